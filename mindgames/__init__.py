@@ -1,0 +1,35 @@
+"""Games for multi-turn GRPO and for evaluation. The names listed here are the public Python API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mindgames.core import *  # noqa: F403
+
+__all__ = [  # noqa: F405
+    "ContextFull",
+    "Episode",
+    "Game",
+    "IllegalMove",
+    "InputError",
+    "Message",
+    "Options",
+    "Policy",
+    "PolicyError",
+    "Reply",
+    "Request",
+    "Sampling",
+    "Task",
+    "Turn",
+    "make",
+    "make_policy",
+    "play",
+    "read_episodes",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `mindgames --help` does not wait for pydantic and asyncio.
+    if name in __all__:
+        return getattr(import_module("mindgames.core"), name)
+    raise AttributeError(f"module 'mindgames' has no attribute {name!r}")

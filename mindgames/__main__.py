@@ -1,0 +1,3 @@
+from mindgames.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""The vocabulary, the play loop, the registry and credit. Imports nothing else of mindgames."""
+
+from mindgames.core.deal import MODEL_SEAT, Deal, is_training_seed, training_seed
+from mindgames.core.episode import Ending, Episode, Message, Reply, Tokens, Turn, Usage, read_episodes
+from mindgames.core.errors import ContextFull, IllegalMove, InputError, PolicyError
+from mindgames.core.game import Bot, Game, Options
+from mindgames.core.loop import play
+from mindgames.core.policy import Policy, Request, Sampling
+from mindgames.core.registry import game_class, game_names, make, make_policy
+
+__all__ = [
+    "MODEL_SEAT",
+    "Bot",
+    "ContextFull",
+    "Deal",
+    "Ending",
+    "Episode",
+    "Game",
+    "IllegalMove",
+    "InputError",
+    "Message",
+    "Options",
+    "Policy",
+    "PolicyError",
+    "Reply",
+    "Request",
+    "Sampling",
+    "Tokens",
+    "Turn",
+    "Usage",
+    "game_class",
+    "game_names",
+    "is_training_seed",
+    "make",
+    "make_policy",
+    "play",
+    "read_episodes",
+    "training_seed",
+]

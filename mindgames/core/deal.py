@@ -1,0 +1,34 @@
+"""Which game to play, and which seeds belong to training."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from mindgames.core.game import Game
+from mindgames.core.registry import make
+
+MODEL_SEAT = "model"
+_FIRST_TRAINING_SEED = 2**48  # evaluations count up from 0; every training seed is still exact as a JSON number
+
+
+@dataclass(frozen=True, slots=True)
+class Deal:
+    """A game, its options and a seed. With no seed, whoever plays it chooses one."""
+
+    game: str
+    seed: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    seats: tuple[str, ...] = ()  # in training: `model` or `bot:NAME` for each seat; empty gives the model all of them
+
+    def make(self) -> Game:
+        return make(self.game, seed=self.seed or 0, **self.options)
+
+
+def training_seed(run_seed: int, step: int, group: int) -> int:
+    """The seed that one group of one step shares. It is never a held-out seed."""
+    digest = hashlib.sha256(f"{run_seed}:{step}:{group}".encode()).digest()
+    return _FIRST_TRAINING_SEED + int.from_bytes(digest[:6])
+
+
+def is_training_seed(seed: int) -> bool:
+    return seed >= _FIRST_TRAINING_SEED

@@ -1,0 +1,139 @@
+"""The one record of play, smallest part first, and its stored form."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from mindgames.core.errors import InputError
+from mindgames.core.files import read_jsonl
+
+FORMAT_VERSION = 1
+EPISODES_FILE = "episodes.jsonl"
+MAX_EPISODE_CHARS = 512_000_000
+
+Message = dict[str, Any]
+"""A chat message: `role` and `content`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a reply took, summed over retried requests. None is unknown, not zero."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """The ids that a sampler read and wrote. Training uses these and never encodes the text again."""
+
+    prompt: list[int]
+    reply: list[int]
+    logprobs: list[float]
+
+    def __post_init__(self) -> None:
+        if len(self.reply) != len(self.logprobs):
+            raise ValueError(f"the sampler gave {len(self.reply)} token ids but {len(self.logprobs)} log-probs")
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A policy's answer. Moves are read from `text` alone, never from `reasoning`."""
+
+    text: str
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    provider: str | None = None
+    usage: Usage | None = None
+    tokens: Tokens | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One prompt and its reply. A retry after an invalid reply is a turn of its own."""
+
+    seat: int
+    state: dict[str, Any]  # the referee's view before the move
+    messages: list[Message]
+    reply: Reply
+    rewards: list[float]  # by seat
+    move: str | None = None
+    error: str | None = None  # why the reply was invalid
+
+
+class Ending(StrEnum):
+    """Why an episode stopped."""
+
+    FINISHED = "finished"
+    STEP_LIMIT = "step_limit"
+    CONTEXT = "context"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Episode:
+    """One game, played to its end. In a competitive game `reward`, `score` and `success` are those of seat 0."""
+
+    version: int = FORMAT_VERSION
+    game: str
+    seed: int
+    repeat: int = 0  # tells apart the episodes of a group, which share a deal
+    step: int | None = None  # the training step that learnt from it
+    options: dict[str, Any]
+    policies: list[str]  # by seat
+    reward: float
+    rewards: list[float]  # by seat
+    score: float
+    success: bool
+    ending: Ending
+    metrics: dict[str, float] = field(default_factory=dict)
+    state: dict[str, Any]  # the referee's view at the end
+    turns: list[Turn]
+
+    @property
+    def truncated(self) -> bool:
+        return self.ending is not Ending.FINISHED
+
+    @property
+    def invalid(self) -> int:
+        """How many replies were invalid."""
+        return sum(turn.error is not None for turn in self.turns)
+
+    def to_dict(self) -> dict[str, Any]:
+        return _adapter().dump_python(self, mode="json", exclude_none=True)
+
+    def to_json(self) -> str:
+        """One line of ASCII, so that no character of a model's can break the line or its encoding."""
+        return json.dumps(_adapter().dump_python(self, exclude_none=True), separators=(",", ":"))
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any], where: str = "episode") -> "Episode":
+        version = data.get("version")
+        if version != FORMAT_VERSION:
+            raise InputError(f"{where}: format version {version!r}, but this release reads version {FORMAT_VERSION}")
+        try:
+            return _adapter().validate_python(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{where}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+@cache
+def _adapter() -> TypeAdapter[Episode]:
+    return TypeAdapter(Episode)
+
+
+def read_episodes(path: Path | str) -> Iterator[Episode]:
+    """Stream the episodes of a file, or of the `episodes.jsonl` in a folder."""
+    path = Path(path)
+    file = path / EPISODES_FILE if path.is_dir() else path
+    for number, data in read_jsonl(file, MAX_EPISODE_CHARS):
+        yield Episode.from_dict(data, f"{file}, line {number}")

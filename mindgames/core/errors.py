@@ -1,0 +1,72 @@
+"""What can go wrong, named for the boundary that failed, and the wording of input errors."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class MindgamesError(Exception):
+    """A failure that a user can act on. The command line prints it without a traceback."""
+
+
+class InputError(MindgamesError, ValueError):
+    """A setting, a name or a file is wrong."""
+
+
+class PolicyError(MindgamesError):
+    """A policy could not answer. The episode has failed and has no score."""
+
+
+class IllegalMove(ValueError):
+    """The rules forbid the move. The message is shown to the seat, so it must reveal nothing hidden."""
+
+
+class ContextFull(Exception):
+    """The prompt does not fit the model's context. The episode ends as truncated."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Word the error for a name that is not among `known`, with the nearest one if there is any."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    return f"unknown {kind} {name[:80]!r}; {advice}"
+
+
+def validate(model: type[ModelT], values: Mapping[str, Any], where: str) -> ModelT:
+    """Build `model` from a user's values, or raise a one-line `InputError` that begins with `where`."""
+    try:
+        return model(**values)
+    except ValidationError as error:
+        problems = [_problem(model, detail) for detail in error.errors()[:3]]
+        raise InputError(f"{where}: {'; '.join(problems)}") from None
+
+
+def _problem(model: type[BaseModel], detail: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, detail["loc"]))
+    if detail["type"] == "extra_forbidden":
+        *parents, last = detail["loc"]
+        for parent in parents:
+            inner = getattr(model.model_fields.get(parent), "annotation", None)
+            if not (isinstance(inner, type) and issubclass(inner, BaseModel)):
+                return f"unknown option {name!r}"
+            model = inner
+        return unknown("option", str(last), model.model_fields)
+    message = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "missing":
+        return f"{name} is required"
+    return f"{name}={str(detail['input'])[:80]}: {message}" if name else message
+
+
+def require(module: str, extra: str) -> None:
+    """Name the install line when the extra that brings `module` is absent."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(
+            f"this needs the {extra!r} extra: in the mindgames checkout, run `uv sync --inexact --extra {extra}`"
+            f" or `pip install '.[{extra}]'`"
+        )

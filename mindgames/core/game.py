@@ -1,0 +1,97 @@
+"""The contract that every game keeps."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mindgames.core.episode import Message
+
+Bot = Callable[[Any, random.Random], str]
+"""Chooses a move from `Game.view()` and a random generator, and from nothing else."""
+
+
+class Options(BaseModel):
+    """A game's typed settings. Each game subclasses this and adds its own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    retries: int = Field(1, ge=0, le=10, description="Further tries after an invalid reply, before the seat forfeits")
+    invalid_penalty: float = Field(0.1, ge=0, description="Taken from the reward for each invalid reply")
+
+
+class Game(ABC):
+    """One episode of a game. All chance comes from `self.rng`, so the seed and the options fix the deal."""
+
+    name: str = ""  # the name it was made by; `make` sets it
+    options_class: ClassVar[type[Options]] = Options
+    bots: ClassVar[Mapping[str, Bot]] = {}  # besides `random`, which picks among `legal_moves()` unless listed here
+    blind_bots: ClassVar[tuple[str, ...]] = ()  # those of `bots` that ignore the table: the baselines to beat
+    competitive: ClassVar[bool] = False  # what the mover wins the others lose; otherwise all seats share every reward
+    blocking: ClassVar[bool] = False  # `step` waits on something, so the play loop runs it in a thread
+
+    seats: int = 1
+    seat: int = 0  # whose turn it is
+    done: bool = False
+    truncated: bool = False  # `done` came from a step limit and not from the rules
+
+    def __init__(self, seed: int, options: Any) -> None:
+        self.seed = seed
+        self.options = options
+        self.rng = random.Random(seed)
+
+    @abstractmethod
+    def prompt(self) -> list[Message]:
+        """All that the seat to move may know, standing alone: the fixed rules first, then its view."""
+
+    @abstractmethod
+    def parse(self, reply: str) -> str | None:
+        """The move that a reply commits to, in canonical spelling. Whether it is legal is for `step` to say."""
+
+    @abstractmethod
+    def step(self, move: str) -> float:
+        """Make a move and return the mover's reward, or raise `IllegalMove` and change nothing."""
+
+    @abstractmethod
+    def forfeit(self) -> float:
+        """Move on when the seat has run out of retries, and return its reward. It must never be a free pass."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """The referee's view, as fresh JSON data. Never shown to a seat."""
+
+    @property
+    @abstractmethod
+    def score(self) -> float:
+        """The game's published measure so far."""
+
+    @property
+    @abstractmethod
+    def success(self) -> bool:
+        """Whether the game has been won."""
+
+    def legal_moves(self) -> list[str]:
+        """The canonical moves open to the seat; empty where they are not finite."""
+        return []
+
+    def view(self) -> Any:
+        """What the seat to move may know, in the form that this game's bots read."""
+        return self.prompt()
+
+    def spell(self, move: str) -> str:
+        """The reply that the prompt asks for, for this move. Bots answer with it, and warm starts learn it."""
+        return move
+
+    def penalize(self) -> float:
+        """Count an invalid reply and return its reward."""
+        return -self.options.invalid_penalty
+
+    def metrics(self) -> dict[str, float]:
+        """Further figures of the episode, which evaluations average."""
+        return {}
+
+    def redeal(self, rng: random.Random) -> None:
+        """Shuffle all that the seat to move cannot see. With this, `mindgames check` can test for leaks."""
+        raise NotImplementedError

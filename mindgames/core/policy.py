@@ -1,0 +1,47 @@
+"""Things that answer a prompt."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mindgames.core.episode import Message, Reply
+from mindgames.core.game import Game
+
+
+class Sampling(BaseModel):
+    """How a model is sampled. None leaves a setting to the model or its server."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1)
+    max_tokens: int | None = Field(None, ge=1)
+    stop: tuple[str, ...] = ()
+    thinking: bool | None = None  # the chat template's `enable_thinking`
+    extra_body: dict[str, Any] = {}  # reasoning and provider settings, sent to an API as they are
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A turn to be answered. A model reads `messages`; a bot reads `game.view()`."""
+
+    messages: list[Message]
+    game: Game
+    turn: int = 0  # how many turns the episode has had
+    repeat: int = 0
+
+
+class Policy(ABC):
+    """Answers the turns of many episodes at once, and so keeps no state for any of them."""
+
+    name: str
+
+    @abstractmethod
+    async def reply(self, request: Request) -> Reply:
+        """Answer, or raise `ContextFull` or `PolicyError`."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections."""

@@ -1,0 +1,96 @@
+"""Games and policies by name. Each is imported when first asked for."""
+
+import hashlib
+import pkgutil
+import sys
+from functools import cache
+from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from mindgames.core.errors import InputError, require, unknown, validate
+from mindgames.core.game import Game
+from mindgames.core.policy import Policy, Sampling
+
+_GAMES = {
+    "addition": "mindgames.games.addition:Addition",
+    "arithmetic": "mindgames.games.arithmetic:Arithmetic",
+    "chat": "mindgames.games.chat:Chat",
+    "code": "mindgames.games.code:Code",
+    "hanabi": "mindgames.games.hanabi:Hanabi",
+    "tetris": "mindgames.games.tetris:Tetris",
+}
+_POLICIES = {
+    "bot": "mindgames.policies.bot:BotPolicy",
+    "hf": "mindgames.policies.hf:HfPolicy",
+    "human": "mindgames.policies.human:HumanPolicy",
+    "openai": "mindgames.policies.openai:OpenAIPolicy",
+}
+_EXTRAS = {"hf": ("transformers", "train"), "openai": ("tenacity", "agents")}
+
+
+@cache
+def _games() -> dict[str, str]:
+    return {point.name.lower(): point.value for point in entry_points(group="mindgames.games")} | _GAMES
+
+
+def game_names() -> list[str]:
+    """The built-in games, and those that other packages add through the entry-point group `mindgames.games`."""
+    return sorted(_games())
+
+
+def canonical_name(name: str) -> str:
+    return name.strip() if ":" in name else name.strip().lower()
+
+
+def game_class(name: str) -> type[Game]:
+    """Find a game by its name, or as `FILE.py:CLASS`."""
+    name = canonical_name(name)
+    file, _, attribute = name.rpartition(":")
+    if file.endswith(".py"):
+        found = getattr(_load_file(Path(file).expanduser().resolve()), attribute, None)
+    elif name in _games():
+        found = pkgutil.resolve_name(_games()[name])
+    elif name.endswith(".py"):
+        raise InputError(f"name the game's class too, as in {name}:MyGame")
+    else:
+        raise InputError(unknown("game", name, _games()))
+    if not (isinstance(found, type) and issubclass(found, Game)):
+        raise InputError(f"{name} is not a subclass of mindgames.Game")
+    return found
+
+
+@cache
+def _load_file(path: Path) -> object:
+    module_name = "mindgames_file_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    spec = spec_from_file_location(module_name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"{path}: no such file")
+    module = sys.modules[module_name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def make(name: str, /, seed: int = 0, **options: Any) -> Game:
+    """Deal one episode of a game."""
+    if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
+        # `random.Random` would give -1 the deal of 1, and None a deal that nobody can repeat.
+        raise InputError(f"seed must be a whole number from 0 up, not {seed!r}")
+    kind = game_class(name)
+    game = kind(seed, validate(kind.options_class, options, name))
+    game.name = canonical_name(name)
+    return game
+
+
+def make_policy(spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:
+    """Build `bot:NAME`, `openai:MODEL`, `hf:MODEL_OR_FOLDER` or `human`. `settings` go to that policy's class."""
+    kind, _, name = spec.strip().partition(":")
+    kind = kind.lower()
+    if kind not in _POLICIES:
+        raise InputError(f"{unknown('kind of policy', kind, _POLICIES)} (write KIND:NAME, as in bot:expert)")
+    if not name and kind != "human":
+        raise InputError(f"policy {spec!r} needs a name after the colon, as in bot:expert or openai:MODEL")
+    if kind in _EXTRAS:
+        require(*_EXTRAS[kind])
+    return pkgutil.resolve_name(_POLICIES[kind])(name, sampling or Sampling(), **settings)

@@ -1,0 +1,1 @@
+"""Dataset rows: reading them as deals, and writing them."""

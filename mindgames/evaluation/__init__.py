@@ -1,0 +1,1 @@
+"""Parallel runs, run folders, statistics, reports and the viewer."""

@@ -1,0 +1,1 @@
+"""Things that answer a prompt. `mindgames.make_policy` builds them by name."""

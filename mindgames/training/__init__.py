@@ -1,0 +1,1 @@
+"""Recipes, GPU plans, process supervision, warm starts and publishing."""
