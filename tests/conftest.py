@@ -1,0 +1,25 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Reads the rows of a file recorded from an independent engine, or skips the test where it is absent."""
+
+    def rows(name):
+        path = REFERENCE / name
+        if not path.exists():
+            pytest.skip(f"the reference file {name} is not beside the checkout")
+        with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8") as file:
+            return [json.loads(line) for line in file]
+
+    return rows
