@@ -1,0 +1,241 @@
+"""One typed description of a training run, and the YAML that it is written in."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from mindgames.core import Deal, InputError, Sampling, game_class
+from mindgames.core.errors import validate
+from mindgames.core.registry import canonical_name
+from mindgames.swift.settings import TrainerSettings
+
+RECIPES = Path(__file__).with_name("recipes")
+DEFAULT_GAME = "tetris"
+SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
+EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
+MAX_RECIPE_BYTES = 1_000_000
+_DEFAULT_RECIPE = "any"
+_GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
+
+_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Share(Section):
+    """One game of a mix."""
+
+    game: str
+    options: dict[str, Any] = {}
+    seats: tuple[str, ...] = ()
+    weight: int = Field(1, ge=1, le=1000, description="How many groups it gets, relative to the others")
+
+
+class WarmStart(Section):
+    """Supervised training before GRPO."""
+
+    source: str = Field(EXPERT, description="`expert`, or a JSONL file of SFT rows")
+    episodes: int = Field(1000, ge=1, description="How many of the expert's games to learn from")
+    steps: int = Field(400, ge=0, description="Optimiser steps; 0 for no warm start")
+    batch_size: int = Field(64, ge=1, description="Turns in each step")
+    learning_rate: float = Field(1e-4, gt=0)
+
+
+class Evaluation(Section):
+    """The held-out games that are played just before GRPO and after it."""
+
+    episodes: int = Field(400, ge=0, description="Held-out deals; 0 for no evaluation")
+    workers: int = Field(256, ge=1, description="Episodes in play at once")
+    sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
+
+
+class Server(Section):
+    """vLLM, whether it has GPUs of its own or shares the trainer's."""
+
+    host: str = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
+    port: int | None = Field(None, ge=1, le=65535, description="A free one if unset")
+    sync_port: int | None = Field(None, ge=1, le=65535, description="For the weight sync; a free one if unset")
+    tensor_parallel: int | None = Field(None, ge=1, description="GPUs for each copy of the model; all of them if unset")
+    max_num_seqs: int = Field(256, ge=1, description="Replies that each copy writes at once")
+    gpu_memory_utilization: float | None = Field(None, gt=0, le=1, description="0.9, or 0.4 on the trainer's GPUs")
+    swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
+
+
+class Wandb(Section):
+    project: str | None = Field(None, description="Turns logging to W&B on")
+    entity: str | None = None
+    name: str | None = Field(None, description="The run's name; the folder's if unset")
+    artifact: bool = Field(True, description="Upload the result as a `model` artifact")
+
+
+class Hub(Section):
+    repo: str | None = Field(None, description="OWNER/NAME; turns the push on")
+    private: bool = True
+
+
+class Recipe(Section):
+    version: Literal[1] = 1
+
+    game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")
+    options: dict[str, Any] = Field({}, description="That game's options")
+    seats: tuple[str, ...] = Field((), description="`model` or `bot:NAME` for each seat; the model in all if empty")
+    mix: tuple[Share, ...] = Field((), description="Several games, in place of `game`")
+    dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
+
+    model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
+    small_model: dict[str, int] = Field({}, description="Sizes for `model: small`")
+    tuner: Annotated[Literal["lora", "full"], _AnyCase] = "lora"
+    lora_rank: int = Field(8, ge=1, le=512)
+    warm_start: WarmStart = WarmStart(steps=0)
+
+    steps: int = Field(500, ge=1, description="Optimiser steps; each plays one new batch")
+    group_size: int = Field(16, ge=2, description="Episodes that share a deal")
+    groups_per_step: int = Field(8, ge=1)
+    learning_rate: float = Field(1e-5, gt=0)
+    schedule: Annotated[Literal["constant", "linear", "cosine"], _AnyCase] = "constant"
+    beta: float = Field(0, ge=0, description="The weight of the KL term; above 0 it costs one more pass")
+    seed: int = Field(0, ge=0, lt=2**31)
+    max_length: int = Field(4096, ge=2, description="The context: one turn's prompt and its reply")
+    sampling: Sampling = Sampling()
+    trainer: TrainerSettings = TrainerSettings()
+    evaluation: Evaluation = Evaluation()
+
+    gpus: str = Field("auto", description="`4+4`: serve + train; `2`: shared; `cpu`; `cpu:1+1`: processes, no GPU")
+    deepspeed: str | None = Field(None, description="`zero2`, `zero3`, another of ms-swift's names, or a JSON file")
+    server: Server = Server()
+    save_every: int = Field(25, ge=1, description="Steps between checkpoints")
+    stall_minutes: float = Field(60, gt=0, description="Stop when no step ends for this long")
+    wandb: Wandb = Wandb()
+    hub: Hub = Hub()
+    swift: dict[str, Any] = Field({}, description="Further flags of `swift rlhf`")
+
+    @field_validator("gpus", mode="before")
+    @classmethod
+    def _spell_gpus(cls, value: Any) -> str:
+        text = re.sub(r"\s", "", str(value)).lower()
+        if text == "0":
+            return "cpu"
+        if not _GPUS.fullmatch(text):
+            raise ValueError("write SERVE+TRAIN (4+4), a count to share (1), cpu, cpu:1+1 or auto")
+        return text
+
+    @field_validator("sampling")
+    @classmethod
+    def _fill_sampling(cls, sampling: Sampling) -> Sampling:
+        # Left unset, the trainer and the evaluation would each take another default.
+        if sampling.temperature == 0:
+            raise ValueError("at temperature 0 the episodes of a group are all the same; use temperature 1")
+        if sampling.extra_body:
+            raise ValueError("extra_body is for APIs; pass ms-swift's flags under `swift`")
+        defaults = Sampling(temperature=1, top_p=1, top_k=-1, max_tokens=512)
+        return defaults.model_copy(update=sampling.model_dump(exclude_defaults=True))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_sampling(cls, values: Any) -> Any:
+        return {"sampling": {}, **values}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(map(bool, (self.game, self.mix, self.dataset))) != 1:
+            raise ValueError("give exactly one of `game`, `mix` and `dataset`")
+        if not self.game and (self.options or self.seats):
+            raise ValueError("`options` (--set) and `seats` go with `game`; a mix or a dataset names its own")
+        return self
+
+    @property
+    def evaluation_sampling(self) -> Sampling:
+        return self.sampling.model_copy(update=self.evaluation.sampling.model_dump(exclude_defaults=True))
+
+    def deals(self) -> list[Deal]:
+        """The rows that training draws its groups from."""
+        if self.dataset:
+            from mindgames.datasets.files import read_deals
+
+            return read_deals(self.dataset)
+        shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
+        return [
+            Deal(canonical_name(share.game), None, share.options, share.seats)
+            for share in shares
+            for _ in range(share.weight)
+        ]
+
+    def replace(self, **changes: Any) -> "Recipe":
+        """A copy with other values. Sections and `options` are merged key by key."""
+        return validate(Recipe, merge(self.model_dump(), changes), "recipe")
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:
+    """Read a YAML file, a recipe of the package, or the recipe for a game, and apply `changes` to it.
+
+    `small` takes the game's recipe for the small model. A game with no recipe of its own gets a general one.
+    """
+    name = str(source or DEFAULT_GAME).strip()
+    if name.lower().endswith((".yaml", ".yml")):
+        return validate(Recipe, merge(read_yaml(Path(name).expanduser()), changes), name)
+    name = canonical_name(name)
+    prefix = "small-" if small else ""
+    shipped = {path.stem: path for path in RECIPES.glob("*.yaml") if not path.stem.endswith(_DEFAULT_RECIPE)}
+    if path := shipped.get(prefix + name) or (shipped.get(name) if name.startswith("small-") or not small else None):
+        values = read_yaml(path)
+    else:
+        game_class(name)
+        values = read_yaml(RECIPES / f"{prefix}{_DEFAULT_RECIPE}.yaml") | {"game": name}
+    return validate(Recipe, merge(values, changes), f"the recipe for {name}")
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML as people write it: `5e-6` is a number, and a key that comes twice is a mistake."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # a few lines of aliases can stand for gigabytes
+            raise yaml.MarkedYAMLError(problem="write the value out, not *ALIAS", problem_mark=self.get_mark())
+        return super().compose_node(parent, index)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise InputError(f"{path}: a recipe holds at most {MAX_RECIPE_BYTES:,} bytes")
+    try:
+        values = yaml.load(path.read_bytes(), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path}: not text; save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: expected lines of `key: value`, such as `game: tetris`")
+    return {key.lower(): value for key, value in values.items()}

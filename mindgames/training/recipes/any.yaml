@@ -1,0 +1,2 @@
+# For a game that has no recipe of its own.
+sampling: {thinking: false}
