@@ -1,0 +1,72 @@
+"""Answering the turns of many episodes in one call."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from mindgames.core import Game, Policy, Reply, Request
+
+Answer = Callable[[list[Request]], Sequence[Reply | Exception]]
+"""A reply for each request, or the exception that this request alone should raise."""
+
+_QUIET_PASSES = 16  # passes of the event loop with no new request; an episode needs a few to end or to start
+_PATIENCE_SECONDS = 30.0
+_POLL_SECONDS = 0.005
+
+
+class BatchPolicy(Policy):
+    """Waits until every running episode has asked, then answers them all, ordered by deal, repeat and turn.
+
+    `answer` runs on the event loop's thread, which is the one that holds a trainer's device and process group.
+    """
+
+    def __init__(self, name: str, answer: Answer) -> None:
+        self.name = name
+        self._answer = answer
+        self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
+        self._in_threads: list[tuple[Game, int]] = []  # answered games that step in a thread, and the seat answered
+        self._gathering: asyncio.Task[None] | None = None
+
+    async def reply(self, request: Request) -> Reply:
+        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, future))
+        if self._gathering is None or self._gathering.done():
+            self._gathering = asyncio.create_task(self._gather())
+        return await future
+
+    async def _gather(self) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        await self._settle()
+        while self._stepping() and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self._settle()
+        batch = sorted((pair for pair in self._waiting if not pair[1].done()), key=lambda pair: _order(pair[0]))
+        self._waiting, self._in_threads = [], []
+        if not batch:
+            return
+        try:
+            answered = list(zip(batch, self._answer([request for request, _ in batch]), strict=True))
+        except Exception as error:
+            answered = [(pair, error) for pair in batch]
+        for (request, future), result in answered:
+            if isinstance(result, Exception):
+                future.set_exception(result)
+                continue
+            future.set_result(result)
+            if request.game.blocking:
+                self._in_threads.append((request.game, request.game.seat))
+
+    async def _settle(self) -> None:
+        quiet = 0
+        while quiet < _QUIET_PASSES:
+            before = len(self._waiting)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._waiting) == before else 0
+
+    def _stepping(self) -> bool:
+        asked = {id(request.game) for request, _ in self._waiting}
+        return any(not game.done and game.seat == seat and id(game) not in asked for game, seat in self._in_threads)
+
+
+def _order(request: Request) -> tuple[str, int, int, int]:
+    return request.game.name, request.game.seed, request.repeat, request.turn

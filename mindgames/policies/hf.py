@@ -1,0 +1,91 @@
+"""A transformers model in this process, as a policy."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import find_adapter_config_file
+
+from mindgames.core import ContextFull, InputError, Message, Reply, Request, Sampling, Tokens, Usage
+from mindgames.policies.batch import BatchPolicy
+from mindgames.policies.sampler import context_length, sample
+
+
+def render(tokenizer: Any, messages: list[Message], thinking: bool | None = None) -> str:
+    """The text that a model reads before its reply."""
+    switches = {} if thinking is None else {"enable_thinking": thinking}
+    return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **switches)
+
+
+class HfPolicy(BatchPolicy):
+    """`name` is a Hub id, a model's folder or a LoRA adapter's.
+
+    Settings left out mean the model's own distribution (temperature 1, no cut-off), whatever its
+    `generation_config.json` says: a trainer rewrites that file, and checkpoints must be sampled alike to be compared.
+    Each turn's chance comes from its deal, repeat and number, so an evaluation repeats however it is batched.
+    """
+
+    def __init__(self, name: str, sampling: Sampling | None = None) -> None:
+        super().__init__(f"hf:{name}", self._reply_to_all)
+        self.sampling = sampling or Sampling()
+        self.model, self.tokenizer = _load(name)
+        ends = self.model.generation_config.eos_token_id
+        self._stop_ids = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+
+    def _reply_to_all(self, requests: list[Request]) -> list[Reply | Exception]:
+        texts = [render(self.tokenizer, request.messages, self.sampling.thinking) for request in requests]
+        prompts = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        context = context_length(self.model)
+        fitting = [index for index, prompt in enumerate(prompts) if len(prompt) < context]
+        seeds = [f"{request.game.seed}:{request.repeat}:{request.turn}" for request in requests]
+        sampled = sample(
+            self.model,
+            [prompts[index] for index in fitting],
+            self.sampling,
+            self._stop_ids,
+            seeds=[seeds[index] for index in fitting],
+            decode=self.tokenizer.decode,
+        )
+        replies = dict(zip(fitting, map(self._read, sampled), strict=True))
+        return [
+            replies.get(index) or ContextFull(f"a prompt of {len(prompt)} tokens fills a context of {context}")
+            for index, prompt in enumerate(prompts)
+        ]
+
+    def _read(self, tokens: Tokens) -> Reply:
+        ended = tokens.reply[-1] in self._stop_ids
+        whole = text = self.tokenizer.decode(tokens.reply[:-1] if ended else tokens.reply)
+        for stop in self.sampling.stop:
+            text = text.partition(stop)[0]
+        return Reply(
+            text,
+            finish_reason="stop" if ended or text != whole else "length",
+            usage=Usage(prompt_tokens=len(tokens.prompt), completion_tokens=len(tokens.reply)),
+        )
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        name = str(folder)
+        if not any((folder / file).is_file() for file in ("config.json", "adapter_config.json")):
+            raise InputError(f"{name} holds no config.json or adapter_config.json; name a model or checkpoint folder")
+    elif name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise InputError(f"{name}: no such folder")
+    try:
+        adapter = find_adapter_config_file(name)
+        base = json.loads(Path(adapter).read_bytes())["base_model_name_or_path"] if adapter else name
+        tokenizer = AutoTokenizer.from_pretrained(base)
+        if not tokenizer.chat_template:
+            raise ValueError("its tokenizer has no chat template, so choose an instruction-tuned model")
+        placement = {"dtype": "auto", "device_map": "auto"} if torch.cuda.is_available() else {"dtype": torch.float32}
+        model = AutoModelForCausalLM.from_pretrained(base, **placement)
+        if adapter:
+            from peft import PeftModel
+
+            model = PeftModel.from_pretrained(model, name)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot load {name}: {str(error).strip().splitlines()[0]}") from None
+    return model.eval(), tokenizer

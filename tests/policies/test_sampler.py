@@ -1,0 +1,129 @@
+from collections import Counter
+
+import pytest
+
+from mindgames.core import ContextFull, PolicyError, Sampling
+
+pytestmark = pytest.mark.slow
+
+OPENING = list(range(3, 20))
+PROMPTS = [OPENING + [5, 6, 7], OPENING + [9], OPENING + [5, 6, 7], OPENING, OPENING + [4] * 9]
+STOPS = {0, 1, 2, 3}
+
+
+def tiny(family, lora=False):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 64}
+    if family != "gpt2":
+        shape |= {"intermediate_size": 32, "num_key_value_heads": 1, "head_dim": 16}
+    if family == "mistral":
+        shape["sliding_window"] = 6
+    config = AutoConfig.for_model(family, vocab_size=24, initializer_range=0.2, **shape)
+    model = AutoModelForCausalLM.from_config(config)
+    if lora:
+        from peft import LoraConfig, get_peft_model
+
+        adapter = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", init_lora_weights=False)
+        model = get_peft_model(model, adapter)
+    return model.eval()
+
+
+def sample(*args, **kwargs):
+    from mindgames.policies.sampler import sample
+
+    return sample(*args, **kwargs)
+
+
+def logprobs_alone(model, tokens, temperature):
+    import torch
+
+    with torch.no_grad():
+        logits = model(input_ids=torch.tensor([tokens.prompt + tokens.reply])).logits[0, len(tokens.prompt) - 1 : -1]
+    return (logits / temperature).log_softmax(-1)
+
+
+@pytest.mark.parametrize(
+    ("family", "lora"),
+    [("llama", False), ("qwen2", False), ("qwen3", False), ("qwen3", True), ("mistral", False), ("gpt2", False)],
+)
+def test_logprobs_are_those_of_each_sequence_read_alone(family, lora):
+    model = tiny(family, lora)
+    sampled = sample(model, PROMPTS, Sampling(temperature=0.7, top_k=12, max_tokens=9), STOPS, seeds=range(5))
+    assert [tokens.prompt for tokens in sampled] == PROMPTS
+    assert len({len(tokens.reply) for tokens in sampled}) > 1
+    for tokens in sampled:
+        assert not STOPS & set(tokens.reply[:-1])
+        assert tokens.reply[-1] in STOPS or len(tokens.reply) == 9
+        expected = logprobs_alone(model, tokens, 0.7)[range(len(tokens.reply)), tokens.reply]
+        assert tokens.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("settings", [{"share": False}, {"cache_tokens": 1}, {"cache_tokens": 80}])
+def test_a_reply_does_not_depend_on_its_batch(settings):
+    model, sampling = tiny("llama"), Sampling(max_tokens=9)
+    together = sample(model, PROMPTS, sampling, STOPS, seeds=range(5))
+    apart = sample(model, PROMPTS, sampling, STOPS, seeds=range(5), **settings)
+    assert [tokens.reply for tokens in together] == [tokens.reply for tokens in apart]
+
+
+def test_the_opening_and_repeated_prompts_are_read_once():
+    model, shapes = tiny("llama"), []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(tuple(ids[0].shape)))
+    sample(model, [OPENING + [5, 6], OPENING + [7, 8]] * 4, Sampling(max_tokens=1), STOPS)
+    assert shapes == [(1, len(OPENING)), (2, 2)]
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(None, None), (-1, 1.0), (3, None), (None, 0.5), (5, 0.6)])
+def test_draws_follow_the_cut_distribution(top_k, top_p):
+    from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+    model = tiny("llama")
+    sampled = sample(model, [[5]] * 4000, Sampling(top_k=top_k, top_p=top_p, max_tokens=1), (), seeds=range(4000))
+    scores = TopKLogitsWarper(top_k if top_k and top_k > 0 else 24)(None, logprobs_alone(model, sampled[0], 1))
+    expected = TopPLogitsWarper(top_p or 1.0)(None, scores).softmax(-1)[0].tolist()
+    counts = Counter(tokens.reply[0] for tokens in sampled)
+    assert all(expected[token] > 0 for token in counts)
+    assert [counts[token] / 4000 for token in range(24)] == pytest.approx(expected, abs=0.025)
+
+
+def test_temperature_zero_is_greedy():
+    model = tiny("qwen2")
+    for tokens in sample(model, PROMPTS, Sampling(temperature=0, max_tokens=4), ()):
+        assert tokens.reply == logprobs_alone(model, tokens, 1).argmax(-1).tolist()
+
+
+def test_a_training_model_in_bfloat16_is_sampled_repeatably_and_left_training():
+    import torch
+
+    model = tiny("llama").to(torch.bfloat16).train()
+    model.gradient_checkpointing_enable()
+    first, second, other = (
+        sample(model, PROMPTS, Sampling(max_tokens=6), (), generator=torch.Generator().manual_seed(seed))
+        for seed in (1, 1, 2)
+    )
+    assert first == second != other
+    assert first[0].reply != first[2].reply
+    assert all(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_replies_end_at_the_context(family):
+    model = tiny(family)
+    assert [len(tokens.reply) for tokens in sample(model, [[4] * 62, [4] * 50], Sampling(), ())] == [2, 14]
+    with pytest.raises(ContextFull):
+        sample(model, [[4] * 64], Sampling(), ())
+
+
+def test_stop_strings_end_a_reply():
+    (tokens,) = sample(tiny("llama"), [[4]], Sampling(stop=("xxx",)), (), decode=lambda ids: "x" * len(ids))
+    assert len(tokens.reply) == 3
+
+
+def test_diverged_weights_are_an_error():
+    model = tiny("llama")
+    model.lm_head.weight.data[7] = float("nan")
+    with pytest.raises(PolicyError, match="not finite"):
+        sample(model, PROMPTS, Sampling(), STOPS)
