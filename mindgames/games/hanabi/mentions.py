@@ -1,0 +1,123 @@
+"""The ways in which a move is spelt."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mindgames.games.hanabi.cards import COLORS, LETTERS
+
+_LATEX = re.compile(r"\\(?:text[a-z]{0,2}|math[a-z]{2}|boxed|quad)\b|\\[ ,;]")
+_LOOKALIKES = str.maketrans("\u2019\u2212\u2013\u2014\r", "'--- ")
+_WORD = re.compile(
+    r"(?:player|seat|slot|card|rank|p)(?=[0-9])|[a-z][a-z0-9]*+(?:'[a-z]++)?"
+    r"|[+-]?[0-9]++(?:(?:\.\.?|[-/])[0-9]++)*+(?:'?[a-z]++|%)?|[.,;:?!(/\n-]|[^\W_]"
+)
+
+_COLOR_WORDS = dict(zip(LETTERS.lower(), COLORS, strict=True)) | {color: color for color in COLORS}
+_OTHER_COLORS = "purple|orange|black|pink|brown|gr[ae]y|violet|teal|cyan|rainbow|multicolou?r"
+_END = r"(?![^ ])"
+_COLOR = rf"(?:{'|'.join(_COLOR_WORDS)}|{_OTHER_COLORS}){_END}"
+_SLOT_WORD = r"(?:card|slot|position|index)"
+_SLOT_MOVE = re.compile(
+    rf"(?: [:(])?(?:(?: (?:my|the|from))?(?: {_SLOT_WORD}(?: (?:in|at|from))?){{1,2}}(?: number| :)?)?"
+    rf" (?P<slot>-?[0-9]++){_END}"
+    rf"(?! (?:cards?|more|{'|'.join(COLORS)}){_END})(?P<several> (?:or|and|,|/)(?: {_SLOT_WORD})? [0-9]++{_END}(?! [a-z]))?"
+)
+_HINT_PART = re.compile(
+    r"(?P<joint>(?: (?:to|about|their|the|that|of|for|on|all|with|and|or|[:,(/-])(?![^ ])){0,3}) (?:"
+    rf"(?:player|seat|p)(?: :)? (?P<player>[+-]?[0-9]++)|(?P<offset>\+[0-9]++)|(?:my |your )?(?P<partner>partner|teammate|them)"
+    rf"|(?P<slot>(?:card|slot)s?(?: :)? [0-9]++)"
+    rf"|(?:colou?r(?: :)? )?(?P<color>{_COLOR})|colou?r(?: :)? (?P<unknown>[a-z0-9]++)"
+    r"|(?:rank|number|value)(?: :)? (?P<rank>-?[0-9]++)|(?P<plural>[0-9])'?s|(?P<number>-?[0-9]++)"
+    rf"){_END}"
+)
+_VERB = re.compile(rf"(?<![^ ])(?:play|discard|hint|reveal|clue){_END}")
+_AFTER_A_BARE_RANK = re.compile(r"$| (?:[^a-z]|because|since|so|as|now|this|is|would)")
+_MAX_HINT_PARTS = 6
+_MAX_DIGITS = 9
+
+
+class Mention(NamedTuple):
+    """A move named in `words[start:end]`. With no `value` it is a move that nobody could make."""
+
+    start: int
+    end: int
+    verb: str
+    value: str | None  # the slot or the clue
+    target: str | None = None  # as written: `1`, `+1` or left out
+
+    def move(self, seat: int, players: int) -> str | None:
+        if self.value is None:
+            return None
+        if self.verb != "hint":
+            return f"{self.verb} {self.value}"
+        target = self.target or ("+1" if players == 2 else "-1")
+        if len(target) > _MAX_DIGITS or not 0 <= int(target) < players:
+            return None
+        listener = (seat + int(target)) % players if target.startswith("+") else int(target)
+        return None if listener == seat else f"hint {listener} {self.value}"
+
+    def same_as(self, other: "Mention") -> bool:
+        same_target = self.target == other.target or other.target is None or self.target is None
+        return (self.verb, self.value) == (other.verb, other.value) and same_target
+
+
+def plain(text: str) -> str:
+    """Lower-case words and punctuation with one space between them, and no brackets or markup."""
+    return " ".join(_WORD.findall(_LATEX.sub(" ", text.lower().translate(_LOOKALIKES))))
+
+
+def mentions(words: str) -> Iterator[Mention]:
+    """Every move named in `plain` text. A verb with nothing to act on names none."""
+    for verb in _VERB.finditer(words):
+        mention = _slot_move(words, verb) if verb[0] in ("play", "discard") else _hint(words, verb)
+        if mention:
+            yield mention
+
+
+def _slot_move(words: str, verb: re.Match[str]) -> Mention | None:
+    match = _SLOT_MOVE.match(words, verb.end())
+    if not match:
+        return None
+    return Mention(verb.start(), match.end(), verb[0], None if match["several"] else _number(match["slot"]))
+
+
+def _hint(words: str, verb: re.Match[str]) -> Mention | None:
+    targets: list[str] = []
+    clues: list[str | None] = []
+    numbers: list[str] = []  # with no word to say whether they are a seat or a rank
+    end = verb.end()
+    for _ in range(_MAX_HINT_PARTS):
+        part = _HINT_PART.match(words, end)
+        if not part or ((clues or len(numbers) > 1) and _starts_a_remark(words, part)):
+            break
+        end = part.end()
+        if target := part["player"] or part["offset"]:
+            targets.append(target)
+        elif color := part["color"] or part["unknown"]:
+            clues.append(_COLOR_WORDS.get(color))
+        elif rank := part["rank"] or part["plural"]:
+            clues.append(_number(rank))
+        elif part["number"]:
+            (clues if clues else numbers).append(part["number"])
+    if numbers and not targets and (clues or len(numbers) > 1):
+        targets.append(numbers.pop(0))
+    if not targets and len(numbers) == 1 and not _AFTER_A_BARE_RANK.match(words, end):
+        return None
+    clues += map(_number, numbers)
+    if not clues:
+        return None
+    clear = len(clues) == 1 and len(targets) <= 1
+    return Mention(verb.start(), end, "hint", clues[0] if clear else None, targets[0] if targets else None)
+
+
+def _starts_a_remark(words: str, part: re.Match[str]) -> bool:
+    """After a whole hint, `(red 1)` or `, 2 tokens remain` explains it, while `, rank 3` makes it two hints."""
+    joint = part["joint"].split()
+    if not joint or joint[-1] in ("to", "or", "/"):
+        return False
+    return joint[0] not in (",", "and") or re.compile(" [a-z]").match(words, part.end()) is not None
+
+
+def _number(digits: str) -> str | None:
+    return str(int(digits)) if digits.isdigit() and len(digits) <= _MAX_DIGITS else None

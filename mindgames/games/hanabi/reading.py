@@ -1,0 +1,147 @@
+"""Which move a reply commits to. Every pattern here takes time in proportion to the reply."""
+
+import json
+import re
+from typing import Any
+
+from mindgames.core.text import without_thinking
+from mindgames.games.hanabi.mentions import Mention, mentions, plain
+
+_JSON_TEXT = r'[^{}"\\]++|"(?:[^"\\]++|\\.)*+"'
+_MARK = re.compile(
+    rf"(?P<json>\{{(?=\s*+\")(?:{_JSON_TEXT}|\{{(?:{_JSON_TEXT})*+\}})*+\}})"
+    r"|(?P<tag><(?:answer|action|move)>)"
+    r"|(?P<box>\\boxed\s*+\{)"
+    r"|(?<![a-z])(?P<past>(?:last|previous|recent|their|other|alternative|possible|partner's) )?"
+    r"(?:action|final[ _]answer|final[ _]move|(?P<loose>answer|move))[*_`'\" ]{0,6}:",
+    re.IGNORECASE,
+)
+_JSON_MOVE_KEYS = ("action", "move", "final_answer", "answer")
+_JSON_FIELDS = {
+    "player": ("player", "target", "target_player", "player_id", "seat", "to"),
+    "slot": ("slot", "card", "index", "card_index", "position"),
+    "color": ("color", "colour"),
+    "rank": ("rank", "number"),
+    "": ("value", "clue", "hint"),
+}
+_BOX = re.compile(r"(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+(?=\})")
+_FENCE = re.compile(r"```[a-z]*+(?=\r?\n)")
+_MAX_MOVE_CHARS = 200  # a longer line is prose
+_CLAUSE_CHARS = 120
+
+_CLAUSE_END = re.compile(r"[.,;:!?\n]| (?:but|so|because|since|therefore|then|and|as) ")
+_REJECTS_BEFORE = re.compile(
+    r"\b(?:not|never|cannot|\w+n't|dont|cant|wont|neither|nor|avoid\w*|against|instead of|rather than|reject\w*"
+    r"|refuse|ruled? out|if|unless|whether|either|(?:risky|unsafe|dangerous|unwise|bad|wrong|mistake|illegal) to"
+    r"|no (?:reason|need|point|way)|(?:they|he|she|partner|teammate|player \d) (?:will|would|can|could|should|may"
+    r"|might|must|to))\b"
+)
+_REJECTS_AFTER = re.compile(
+    r" (?:now |here |yet )?(?:\?|or\b|(?:is|was|would|will|seems|looks|feels|could|might|may)(?: \w+){0,3}? "
+    r"(?<!not )(?<!not a )(?<!not too )(?:risky|unsafe|dangerous|unwise|bad|wrong|mistake|illegal|impossible|worse|fail"
+    r"|misfire|lose|waste|wasteful|cost a life)\b"
+    r"|(?:is not|isn't|would not be|wouldn't be)(?! (?:a |too )?(?:risky|bad|dangerous|wrong|mistake))"
+    r"|(?:won't|will not|doesn't|does not|wouldn't|would not) (?:work|help)"
+    r"|[^.\n]*\bbut\b[^.\n]*\b(?:won't|will not|shouldn't|should not|(?:better|rather) not|can't|cannot|against"
+    r"|too (?:risky|dangerous))(?: (?:do |risk )?(?:it|that|so))?(?: [.,!\n]|$))"
+)
+
+
+def read_move(reply: str, seat: int, players: int) -> str | None:
+    """A marked answer, else the last line that is only a move, else the one move that the prose chooses."""
+    text = without_thinking(reply)
+    marked = _marked_answer(text)
+    mention = _unmarked(text) if marked is None else _marked(marked)
+    return mention.move(seat, players) if mention else None
+
+
+def _marked_answer(text: str) -> str | None:
+    """The text of the last marked answer."""
+    last: re.Match[str] | str | None = None
+    for mark in _MARK.finditer(text):
+        if mark["json"]:
+            last = _json_answer(mark["json"]) or last
+        elif not mark["past"] and (not mark["loose"] or _labels_a_move(text, mark)):
+            last = mark
+    if last is None or isinstance(last, str):
+        return last
+    rest = text[last.end() :]
+    if last["tag"]:
+        return rest.partition("</")[0]
+    if last["box"]:
+        box = _BOX.match(rest)
+        return box[0] if box else ""
+    return next((line for line in _FENCE.sub("", rest).splitlines() if any(map(str.isalnum, line))), "")
+
+
+def _labels_a_move(text: str, mark: re.Match[str]) -> bool:
+    """`Answer:` and `Move:` are common in prose too, so they count only with a move, alone, beside them."""
+    return _only_move(text[mark.end() : mark.end() + 60].partition("\n")[0]) is not None
+
+
+def _json_answer(source: str) -> str | None:
+    try:
+        data = json.loads(source, strict=False)
+    except (ValueError, RecursionError):
+        # A trailing comma or a missing quote elsewhere does not make the action unclear.
+        broken = re.findall(r'"action"\s*+:\s*+"([^"]*+)"', source, re.IGNORECASE)
+        return broken[-1] if broken else None
+    return _json_move(data, _JSON_MOVE_KEYS)
+
+
+def _json_move(data: dict[str, Any], keys: tuple[str, ...]) -> str | None:
+    fields = {key.lower(): value for key, value in data.items()}
+    key = next((key for key in keys if key in fields), None)
+    if key is None:
+        return next(filter(None, (_json_move(v, keys) for v in fields.values() if isinstance(v, dict))), None)
+    action = fields[key]
+    if isinstance(action, dict):
+        return _json_move(action, (*keys, "type")) or "none"
+    words = plain(str(action))
+    if any(mentions(words)):
+        return words
+    wanted = ("slot",) if words in ("play", "discard") else ("player", "color", "rank", "")
+    given = [(label, fields.get(name)) for label in wanted for name in _JSON_FIELDS[label]]
+    return " ".join([str(action), *(f"{label} {value}" for label, value in given if value not in (None, ""))]) or "none"
+
+
+def _marked(answer: str) -> Mention | None:
+    """A marked answer may go on to give its reasons, and those may name other moves."""
+    words = plain(answer)
+    first = next(mentions(words), None)
+    if (
+        first
+        and not words[: first.start].strip("(: \n")
+        and re.match(r" (?:because|since|so|\(|-)", words[first.end :])
+    ):
+        return first
+    return _unmarked(answer)
+
+
+def _unmarked(text: str) -> Mention | None:
+    for line in reversed(text.splitlines()):
+        if mention := _only_move(line):
+            return mention
+    return _chosen_in_prose(plain(text))
+
+
+def _only_move(line: str) -> Mention | None:
+    line = line.strip()
+    if not line or len(line) > _MAX_MOVE_CHARS or line.startswith("* "):  # a bullet lists an option
+        return None
+    words = plain(line).strip("(.! ")
+    first = next(mentions(words), None)
+    return first if first and first.start == 0 and first.end == len(words) else None
+
+
+def _chosen_in_prose(words: str) -> Mention | None:
+    last = None
+    for mention in mentions(words):
+        if last and not mention.same_as(last):
+            return None
+        last = mention
+    if last is None:
+        return None
+    before = _CLAUSE_END.split(words[max(last.start - _CLAUSE_CHARS, 0) : last.start])[-1]
+    after = words[last.end : last.end + _CLAUSE_CHARS]
+    return None if _REJECTS_BEFORE.search(before) or _REJECTS_AFTER.match(after) else last
