@@ -7,6 +7,7 @@ from mindgames.core.game import Bot, Game, Options
 from mindgames.core.loop import play
 from mindgames.core.policy import Policy, Request, Sampling
 from mindgames.core.registry import game_class, game_names, make, make_policy
+from mindgames.core.task import Task, TaskOptions
 
 __all__ = [
     "MODEL_SEAT",
@@ -25,6 +26,8 @@ __all__ = [
     "Reply",
     "Request",
     "Sampling",
+    "Task",
+    "TaskOptions",
     "Tokens",
     "Turn",
     "Usage",

@@ -1,0 +1,85 @@
+"""A game of one turn: a question and a verifier."""
+
+import random
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from mindgames.core.episode import Message
+from mindgames.core.errors import IllegalMove, InputError
+from mindgames.core.game import Game, Options
+from mindgames.core.text import without_thinking
+
+
+class TaskOptions(Options):
+    """One try and no penalty, so that the reward is the verifier's verdict and nothing else."""
+
+    retries: int = Field(0, ge=0, le=10, description=Options.model_fields["retries"].description)
+    invalid_penalty: float = Field(0.0, ge=0, description=Options.model_fields["invalid_penalty"].description)
+
+
+def _random_word(question: str, rng: random.Random) -> str:
+    return rng.choice(question.split())
+
+
+class Task(Game):
+    """Write `question` and `verify`. The verdict is the reward and the score, and 1 is a success.
+
+    Bots are given the question's text. Unless a task has its own, `random` answers with a word of the question.
+    """
+
+    options_class: ClassVar[type[Options]] = TaskOptions
+    instructions: str = ""  # the system message, if there is one
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.bots = {"random": _random_word, **cls.bots}
+
+    def __init__(self, seed: int, options: Any) -> None:
+        super().__init__(seed, options)
+        self.submitted: str | None = None
+        self._verdict = 0.0
+        self._question = self.question()
+
+    @abstractmethod
+    def question(self) -> str:
+        """Draw the question from `self.rng`, and keep on `self` whatever `verify` needs. Called once."""
+
+    @abstractmethod
+    def verify(self, answer: str) -> float:
+        """Grade an answer from 0 to 1; a bool will do. Raise `IllegalMove` if it is no answer at all."""
+
+    def prompt(self) -> list[Message]:
+        system = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        return [*system, {"role": "user", "content": self._question}]
+
+    def view(self) -> str:
+        return self._question
+
+    def parse(self, reply: str) -> str | None:
+        return without_thinking(reply).strip() or None
+
+    def step(self, move: str) -> float:
+        if self.done:
+            raise IllegalMove("the question has been answered")
+        verdict = self.verify(move)
+        if verdict is None or not 0 <= verdict <= 1:
+            raise InputError(f"{type(self).__name__}.verify returned {verdict!r}; return a bool or a number in 0..1")
+        self.submitted, self._verdict, self.done = move, float(verdict), True
+        return self._verdict
+
+    def forfeit(self) -> float:
+        self.done = True
+        return 0.0
+
+    def state(self) -> dict[str, Any]:
+        return {"question": self._question, "submitted": self.submitted}
+
+    @property
+    def score(self) -> float:
+        return self._verdict
+
+    @property
+    def success(self) -> bool:
+        return self._verdict == 1
