@@ -1,0 +1,25 @@
+"""Markdown in which users' and models' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+
+def code(value: object) -> str:
+    """An inline code span on one line. Nothing inside it is read as markup, a link or HTML."""
+    text = " ".join(str(value).split()) or " "
+    ticks = "`" * (_longest_ticks(text) + 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def fenced(text: str, language: str) -> str:
+    ticks = "`" * max(3, _longest_ticks(text) + 1)
+    return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

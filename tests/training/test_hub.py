@@ -1,0 +1,159 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from mindgames.cli.push import app
+from mindgames.core import Deal, InputError
+from mindgames.datasets.rows import row_from_deal
+from mindgames.training import hub as publishing
+from mindgames.training.hub import HubError, check_write_access, push_dataset, push_model
+from tests.training.finished_run import SECRET, append, finished_run
+from tests.training.hub_stand_in import READ_TOKEN, Repo, serve_hub
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    with serve_hub() as hub:
+        for name, value in hub.environment(tmp_path).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.delenv("HF_REPO_ID", raising=False)
+        # The client read its variables when it was imported.
+        settings = {"ENDPOINT": hub.url, "HF_HUB_OFFLINE": False, "HF_TOKEN_PATH": str(tmp_path / "no-token")}
+        for name, value in (settings | {"HF_HUB_DISABLE_XET": True, "HF_HUB_DISABLE_TELEMETRY": True}).items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(publishing, "RETRY_WAITS", (0,))
+        yield hub
+
+
+def test_the_check_makes_a_private_repo_and_can_be_repeated(hub):
+    assert check_write_access("new") == check_write_access("tester/new") == "tester/new"
+    assert hub.repos["models/tester/new"].private
+
+
+@pytest.mark.parametrize(
+    ("token", "repo", "cause"),
+    [
+        ("", "tester/new", "needs a token"),
+        ("hf_expired", "tester/new", "HTTP 401"),
+        (READ_TOKEN, "tester/new", "HTTP 403"),
+        (READ_TOKEN, "tester/open", "HTTP 403"),
+        (None, "someone/new", "HTTP 403"),
+        (None, "a/b/c", "USER/NAME"),
+        (None, "tester/open", "exists and is public"),
+    ],
+)
+def test_the_check_names_what_is_wrong(hub, monkeypatch, token, repo, cause):
+    hub.repos["models/tester/open"] = Repo(private=False)
+    if token is not None:
+        monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(InputError, match=cause):
+        check_write_access(repo)
+    assert list(hub.repos) == ["models/tester/open"]
+
+
+def test_the_check_gives_up_on_a_silent_hub(hub, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setattr(publishing, "CHECK_SECONDS", 0.1)
+        with pytest.raises(HubError, match="did not answer"):
+            check_write_access("tester/new")
+
+
+def test_only_the_model_and_its_figures_go_up(hub, tmp_path):
+    hub.repos["models/tester/m"] = Repo(True, {"model.safetensors": b"older", "notes.md": b"mine"})
+    assert push_model(finished_run(tmp_path / "run"), "m") == f"{hub.url}/tester/m"
+
+    files = hub.repos["models/tester/m"].files
+    assert sorted(files) == [
+        *("README.md", "adapter_config.json", "adapter_model.safetensors", "metrics.jsonl", "notes.md"),
+        *("recipe.yaml", "tokenizer.json"),
+    ]
+    assert files["adapter_model.safetensors"] == b"weights"
+    assert json.loads(files["adapter_config.json"]) == {"base_model_name_or_path": "Qwen/Qwen3-8B", "r": 8}
+    assert not any(SECRET.encode() in data for data in files.values())
+    card = files["README.md"].decode()
+    assert yaml.safe_load(card.split("---\n")[1])["base_model"] == "Qwen/Qwen3-8B"
+    assert "| Before GRPO | 64 | 1.25 (0.25 to 2.25) | 10.0% (5.0% to 20.0%) |" in card
+    assert "| After GRPO | 64 | 9.50 (8.50 to 10.50) |" in card
+    assert "| 3 | 3.00 | 50.0% |" in card
+    assert "--policy hf:tester/m" in card
+    assert "game: hanabi" in card
+
+
+def test_an_adapter_on_warm_started_weights_does_not_claim_the_hub_model(hub, tmp_path):
+    folder = finished_run(tmp_path / "run")
+    config = json.dumps({"base_model_name_or_path": str(folder / "warm_start")})
+    (folder / "model/adapter_config.json").write_text(config)
+    push_model(folder, "m")
+    files = hub.repos["models/tester/m"].files
+    assert files["adapter_config.json"].decode() == config
+    assert b"not in this repository" in files["README.md"]
+
+
+def test_a_failed_push_is_retried_by_the_command(hub, tmp_path):
+    folder = finished_run(tmp_path / "run")
+    hub.fail_commits = 3
+    with pytest.raises(HubError, match=f"(?s)HTTP 503.*mindgames push {folder}"):
+        push_model(folder, "tester/m", private=False)
+    assert not hub.repos["models/tester/m"].files
+
+    assert CliRunner().invoke(app, [str(folder)]).stdout.endswith(f"Pushed to {hub.url}/tester/m\n")
+    assert "adapter_model.safetensors" in hub.repos["models/tester/m"].files
+    CliRunner().invoke(app, [str(folder), "--repo", "tester/other"])
+    assert hub.repos["models/tester/other"].private  # only the repository that was made public stays so
+
+
+def test_an_unfinished_run_is_refused(hub, tmp_path):
+    append(tmp_path / "recipe.yaml", "game: hanabi\n")
+    assert "holds no weights" in str(CliRunner().invoke(app, [str(tmp_path), "--repo", "m"]).exception)
+    assert not hub.repos
+
+
+def test_datasets_go_up_with_a_card(hub, tmp_path):
+    row = json.dumps(row_from_deal(Deal("hanabi", 1))) + "\n"
+    for name in ("data/train.jsonl", "data/eval/level 2.jsonl", "data/.env", "data/.cache/x.jsonl", "more.jsonl"):
+        append(tmp_path / name, row * 2)
+    assert push_dataset([tmp_path / "data", tmp_path / "more.jsonl"], "d") == f"{hub.url}/datasets/tester/d"
+    repo = hub.repos["datasets/tester/d"]
+    assert repo.private
+    assert sorted(repo.files) == ["README.md", "eval/level 2.jsonl", "more.jsonl", "train.jsonl"]
+    assert repo.files["train.jsonl"].decode() == row * 2
+    assert b"| `train.jsonl` | 2 | `hanabi` deals |" in repo.files["README.md"]
+
+
+def test_a_broken_dataset_is_refused_before_a_repo_is_made(hub, tmp_path):
+    append(tmp_path / "rows.jsonl", "{}\nnonsense\n")
+    with pytest.raises(InputError, match="rows.jsonl, line 2"):
+        push_dataset([tmp_path / "rows.jsonl"], "d")
+    assert not hub.repos
+
+
+@pytest.mark.slow
+def test_what_arrives_plays_a_game(hub, tmp_path):
+    program = """
+import asyncio, pathlib, sys
+import mindgames
+from mindgames.training.hub import push_model
+from mindgames.training.small_model import build_small_model
+
+folder = pathlib.Path(sys.argv[1])
+build_small_model([mindgames.Deal("addition", seed) for seed in range(8)], folder / "model")
+push_model(folder, "tester/small")
+for source in (folder / "model", "tester/small"):
+    policy = mindgames.make_policy(f"hf:{source}", mindgames.Sampling(temperature=0, max_tokens=6))
+    print(asyncio.run(mindgames.play(mindgames.make("addition"), policy)).to_json())
+"""
+    done = subprocess.run([sys.executable, "-c", program, tmp_path], env=os.environ, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    local, arrived = (json.loads(line) for line in done.stdout.splitlines()[-2:])
+    assert arrived["policies"] == ["hf:tester/small"]
+    assert arrived["turns"][0]["reply"]["text"] == local["turns"][0]["reply"]["text"]
+    assert list((tmp_path / "hf-home").rglob("model.safetensors"))

@@ -1,0 +1,178 @@
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+
+from mindgames.core import InputError
+from mindgames.training import tracking
+from mindgames.training.tracking import Artifact, Tracker, check_wandb
+from tests.training.finished_run import SECRET, append, finished_run, metrics_line, rollout_line
+from tests.training.wandb_offline import environment, read_runs
+
+KEY = "k" * 40
+
+
+@pytest.fixture(autouse=True)
+def offline(tmp_path, monkeypatch):
+    for name, value in environment(tmp_path).items():
+        monkeypatch.setenv(name, value)
+
+
+@contextmanager
+def online(monkeypatch, status, key=KEY):
+    """Points the client at a W&B that gives every request this status, or with None never answers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            body = {"data": {"viewer": {"id": "1", "entity": "me", "username": "me"}}} if status == 200 else {}
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, socket.create_server(("127.0.0.1", 0)) as silent:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv(
+            "WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port if status else silent.getsockname()[1]}"
+        )
+        monkeypatch.setenv("WANDB_MODE", "online")
+        monkeypatch.setenv("WANDB_API_KEY", key)
+        monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "2")
+        yield
+        server.shutdown()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def logged_through(folder, step):
+    state = folder / "wandb.json"
+    return lambda: state.exists() and json.loads(state.read_text())["metrics"] == step
+
+
+def scores(run):
+    return [(row["train/global_step"], row["train/score"]) for row in run.history if "train/score" in row]
+
+
+@pytest.mark.slow
+def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
+    folder = finished_run(tmp_path / "run", steps=2)
+    metrics = folder / "metrics.jsonl"
+    with pytest.raises(KeyboardInterrupt), Tracker(folder, name="my run/1"):
+        wait_for(logged_through(folder, 2))
+        append(metrics, metrics_line(3, eval_score=7.5, warnings=["all groups tie"]))
+        append(metrics, '{"step": 4, "sco')
+        wait_for(logged_through(folder, 3))
+        raise KeyboardInterrupt
+    with Tracker(folder, name="my run/1") as tracker:
+        wait_for(lambda: len(list(folder.glob("wandb/offline-run-*"))) == 2)
+        metrics.write_text(metrics_line(1) + metrics_line(2) + metrics_line(3, score=30) + metrics_line(4))
+        append(folder / "rollouts/episodes.jsonl", rollout_line(4))
+        assert tracker.finish(Artifact(aliases=("best",))) is None
+
+    first, second = read_runs(folder)
+    assert first.id == second.id == json.loads((folder / "wandb.json").read_text())["id"]
+    assert (first.name, first.project, first.exit_code, second.exit_code) == ("my run/1", "mindgames", 1, 0)
+    assert scores(first) == [(1, 1), (2, 2), (3, 3)]
+    assert scores(second) == [(3, 30), (4, 4)]
+    assert {"eval/score": 7.5, "time/rollout_seconds": 2.0, "train/tied_groups": 0.25}.items() <= first.history[
+        -1
+    ].items()
+    assert second.config["game"] == "hanabi"
+    assert second.summary["after/score"]["mean"] == 9.5
+
+    (row,) = [row for row in second.history if "episodes.path" in row]
+    turns = second.table(row, "episodes")
+    assert [(t["step"], t["turn"], t["prompt"], t["reply"]) for t in turns] == [
+        (4, 0, "Rules\n\nView 0", "<b>play 0</b>"),
+        (4, 1, "View 1", "<b>play 0</b>"),
+    ]
+    assert not [artifact for artifact in first.artifacts if artifact.type == "model"]
+    (model,) = [artifact for artifact in second.artifacts if artifact.type == "model"]
+    assert model.name == "my-run-1-ckpt"
+    assert "best" in model.aliases
+    assert sorted(entry.path for entry in model.manifest.contents) == [
+        *("eval/after/summary.json", "eval/before/summary.json", "metrics.jsonl", "model/adapter_config.json"),
+        *("model/adapter_model.safetensors", "model/tokenizer.json", "recipe.yaml", "rollouts/episodes.jsonl"),
+    ]
+    written = [
+        file for root in (folder / "wandb", tmp_path / "wandb-home") for file in root.rglob("*") if file.is_file()
+    ]
+    assert not [file for file in written if SECRET.encode() in file.read_bytes()]
+
+
+@pytest.mark.slow
+def test_a_service_that_hangs_costs_only_the_deadline(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracking, "FINISH_SECONDS", 1)
+    with online(monkeypatch, None), Tracker(finished_run(tmp_path / "run")) as tracker:
+        client = psutil.Process(tracker._process.pid)
+        wait_for(client.children)
+        started = [client, *client.children()]
+        assert "may lack part of this run" in tracker.finish()
+    wait_for(lambda: not any(map(alive, started)))
+    assert json.loads((tmp_path / "run/wandb.json").read_text())["metrics"] == -1  # the next start sends it all
+
+
+@pytest.mark.slow
+def test_a_killed_supervisor_leaves_no_client(tmp_path):
+    folder = finished_run(tmp_path / "run", steps=1)
+    program = (
+        "import sys, pathlib, mindgames.training.tracking as t\nwith t.Tracker(pathlib.Path(sys.argv[1])): input()"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, folder], stdin=subprocess.PIPE) as supervisor:
+        wait_for(logged_through(folder, 1))
+        started = psutil.Process(supervisor.pid).children(recursive=True)
+        supervisor.kill()
+    wait_for(lambda: not any(map(alive, started)))
+    assert read_runs(folder)[0].exit_code == 1
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_client_that_crashes_is_only_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracking, "_CLIENT", (sys.executable, "-c", "raise SystemExit(1)"))
+    with Tracker(tmp_path) as tracker:
+        tracker._process.wait()
+        assert "logs/wandb.log" in tracker.finish(Artifact())
+
+
+def test_offline_needs_no_key_and_a_wrong_mode_is_refused(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "Offline")
+    assert check_wandb() is None
+    monkeypatch.setenv("WANDB_MODE", "ofline")
+    with pytest.raises(InputError, match="WANDB_MODE=ofline"):
+        check_wandb()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("status", "key", "cause"), [(200, "", "needs a key"), (401, KEY, "rejected the key")])
+def test_a_missing_or_rejected_key_is_refused(monkeypatch, status, key, cause):
+    with online(monkeypatch, status, key), pytest.raises(InputError, match=cause):
+        check_wandb()
+
+
+@pytest.mark.slow
+def test_a_good_key_passes_and_an_outage_only_warns(monkeypatch):
+    with online(monkeypatch, 200):
+        assert check_wandb() is None
+    with online(monkeypatch, 503):
+        assert "training goes on" in check_wandb()
