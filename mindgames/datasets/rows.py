@@ -1,18 +1,32 @@
-"""The deal that a dataset row asks for."""
+"""The deal that a dataset row asks for, in every row format that we read."""
 
+import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from mindgames.core import Deal
+from mindgames.core import Deal, InputError, game_names
+from mindgames.core.registry import canonical_name
+
+_OLD_HANABI_NAME = "hanabi_env"
+_OLD_HANABI_ID = re.compile(r"hanabi(standard)?-v0(-train|-raw)?", re.IGNORECASE)
+_OLD_HANABI_KEYS = {"num_players": "players", "info_tokens": "max_info_tokens", "fuse_tokens": "max_life_tokens"}
+_NEMO_TETRIS_KEYS = ("dim_board", "box_type")
 
 
 def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
-    """None where the row is not one of ours."""
-    config = row.get("env_config")
-    if not config:
+    """None where the row is not one of ours. The game itself is not loaded, so its options are not checked yet."""
+    config = env_config(row)
+    name = canonical_name(str(config.pop("name", "")))
+    if name == _OLD_HANABI_NAME or (not name and _OLD_HANABI_ID.fullmatch(str(config.get("env_id")))):
+        name, config = "hanabi", _from_old_hanabi(config)
+    elif name in ("", "tetris") and (nemo := _from_nemo_tetris(row)):
+        name, config = "tetris", nemo | config
+    if name not in game_names() and not name.rpartition(":")[0].endswith(".py"):
         return None
-    options = {key: value for key, value in config.items() if value is not None}
-    return Deal(options.pop("name"), options.pop("seed", None), options, tuple(options.pop("seats", ())))
+    seed = read_seed(config.pop("seed", row.get("seed")))
+    seats = _read_seats(config.pop("seats", ()))
+    return Deal(name, seed, config, seats)
 
 
 def row_from_deal(deal: Deal) -> dict[str, Any]:
@@ -21,4 +35,49 @@ def row_from_deal(deal: Deal) -> dict[str, Any]:
         config["seed"] = deal.seed
     if deal.seats:
         config["seats"] = list(deal.seats)
-    return {"messages": [{"role": "user", "content": deal.game}], "env_config": config}
+    # ms-swift wants messages and tells rows apart by them. No model reads these: the game writes every prompt.
+    return {"messages": [{"role": "user", "content": json.dumps(config)}], "env_config": config}
+
+
+def env_config(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row's `env_config` as it was written: HF `datasets` adds None for other rows' keys, or makes it JSON text."""
+    config = row.get("env_config")
+    if isinstance(config, str):
+        try:
+            config = json.loads(config)
+        except (ValueError, RecursionError):
+            return {}
+    if not isinstance(config, Mapping):
+        return {}
+    return {key.lower(): value for key, value in config.items() if value is not None}
+
+
+def read_seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    digits = str(seed).strip().removesuffix(".0")  # pandas turns a column of integers with gaps into floats
+    if not (digits.isdecimal() and len(digits) <= 20):
+        raise InputError(f"seed must be a whole number from 0 up, of at most 20 digits, not {str(seed)[:80]!r}")
+    return int(digits)
+
+
+def _read_seats(seats: Any) -> tuple[str, ...]:
+    if not isinstance(seats, list | tuple) or not all(isinstance(seat, str) for seat in seats):
+        raise InputError(f'seats must be a list such as ["model", "bot:expert"], not {str(seats)[:80]!r}')
+    return tuple(seat.strip().lower() for seat in seats)
+
+
+def _from_old_hanabi(config: dict[str, Any]) -> dict[str, Any]:
+    """Every id gets the standard rules, though the old `Hanabi-v0` had hints that marked one card."""
+    env_id = config.pop("env_id", None)
+    if env_id is not None and not _OLD_HANABI_ID.fullmatch(str(env_id).strip()):
+        raise InputError(f"unknown env_id {str(env_id)[:80]!r}; write Hanabi-v0-train, or leave it out")
+    return {_OLD_HANABI_KEYS.get(key, key): value for key, value in config.items()}
+
+
+def _from_nemo_tetris(row: Mapping[str, Any]) -> dict[str, Any]:
+    options = {key: row[key] for key in _NEMO_TETRIS_KEYS if row.get(key) is not None}
+    # NeMo Gym's Sokoban rows have `dim_x` too, so these two count only beside a key that is Tetris's own.
+    if options and row.get("dim_x") is not None and row.get("dim_y") is not None:
+        options.setdefault("dim_board", [row["dim_x"], row["dim_y"]])
+    return options

@@ -8,8 +8,8 @@ from pydantic import Field, field_validator
 
 from mindgames.core import Game, IllegalMove, Message, Options
 from mindgames.games.tetris.bots import always_down, blind_script, expert
-from mindgames.games.tetris.replies import read_move
-from mindgames.games.tetris.rules import ACTIONS, Board, Outcome, draw_pieces, published_reward
+from mindgames.games.tetris.replies import read_move, split_move
+from mindgames.games.tetris.rules import ACTIONS, Board, Outcome, Supply, published_reward
 from mindgames.games.tetris.view import View, full_prompt, terse_prompt
 
 MAX_SIDE = 40
@@ -21,6 +21,7 @@ class TetrisOptions(Options):
     box_type: int = Field(3, ge=0, le=3, description="The pieces: 0 or 1, a dot; 2, I and -; 3, I, - and O")
     max_steps: int | None = Field(None, ge=1, description="Actions in a game; by default 2 x width x height x height")
     style: Literal["full", "terse"] = Field("full", description="`terse` is a few words, for small models")
+    tool_calls: int | None = Field(None, ge=1, le=1000, description="Play by at most this many calls of a tool")
 
     @field_validator("dim_board", mode="before")
     @classmethod
@@ -44,13 +45,19 @@ class Tetris(Game):
     blind_bots = ("always_down", "blind_script")
     options: TetrisOptions
 
+    def __new__(cls, seed: int = 0, options: TetrisOptions | None = None) -> "Tetris":
+        # The form of play is an option, not a second game, so that an episode's record is enough to deal it again.
+        from mindgames.games.tetris.tools import ToolTetris
+
+        return super().__new__(ToolTetris if options and options.tool_calls else cls)
+
     def __init__(self, seed: int, options: TetrisOptions) -> None:
         super().__init__(seed, options)
         width, height = options.dim_board
         self.max_steps = options.max_steps or 2 * width * height * height
         self.board = Board(width, (0,) * height)
-        self._pieces = draw_pieces(self.rng, options.box_type, width)
-        self.piece = next(self._pieces)
+        self._supply = Supply(self.rng, options.box_type, width)
+        self.piece = self._supply.draw()
         self.history: list[Outcome] = []
         self.steps = 0  # actions made, and those lost to forfeits
         self.lines = 0
@@ -74,9 +81,7 @@ class Tetris(Game):
         """Make each action in turn. Those left when the game ends are dropped."""
         if self.done:
             raise IllegalMove("the game is over")
-        actions = move.lower().split() if isinstance(move, str) else []
-        if not actions or not ACTIONS.keys() >= set(actions):
-            raise IllegalMove("a move is one or more of left, right and down")
+        actions = split_move(move)
         before = self.steps
         for action in actions:
             self._act(action)
@@ -97,7 +102,7 @@ class Tetris(Game):
             self.board, self.lines = self.board.lock(self.piece)
             self.done = self.success or self.board.overflowed
             if not self.board.overflowed:
-                self.piece = next(self._pieces)
+                self.piece = self._supply.draw()
         self.history.append(Outcome(action, self.lines, locks, (self.piece.x, self.piece.y) != (before.x, before.y)))
         self._spend(1)
 
@@ -109,6 +114,11 @@ class Tetris(Game):
     @property
     def score(self) -> float:
         return published_reward(self.steps, self.lines)
+
+    @property
+    def unused_cost(self) -> float:
+        """What stalling from here would add to the score. Walking away from a game must cost no less."""
+        return published_reward(self.max_steps - self.steps, 0)
 
     @property
     def success(self) -> bool:

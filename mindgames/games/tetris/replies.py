@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from mindgames.core import IllegalMove
 from mindgames.core.text import without_thinking
 from mindgames.games.tetris.rules import ACTIONS
 
@@ -16,6 +17,13 @@ def read_action(name: object) -> str | None:
     """An action from its label, in any case, or from its id."""
     word = str(name).strip().lower()
     return word if word in ACTIONS else _BY_ID.get(word)
+
+
+def split_move(move: str) -> list[str]:
+    actions = str(move).lower().split()
+    if not actions or not _all_actions(actions):
+        raise IllegalMove("the only actions are left, right and down")
+    return actions
 
 
 def read_move(reply: str) -> str | None:

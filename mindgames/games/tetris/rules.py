@@ -1,7 +1,6 @@
 """The board, its pieces and what one action does. `x` grows rightwards and `y` downwards."""
 
 import random
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -94,16 +93,20 @@ def published_reward(actions: int, lines: int) -> float:
     return round(LINE_REWARD * lines - ACTION_COST * actions, 6)
 
 
-def spawn_columns(shape: str, width: int) -> range:
-    return range(-min(dx for dx, _ in SHAPES[shape]), width)
+class Supply:
+    """The pieces to come. Shapes that have come up less are likelier."""
 
+    def __init__(self, rng: random.Random, box_type: int, width: int) -> None:
+        self._rng = rng
+        self._width = width
+        self._counts = dict.fromkeys(BOXES[box_type], 0)
 
-def draw_pieces(rng: random.Random, box_type: int, width: int) -> Iterator[Piece]:
-    """Shapes that have come up less are likelier. The order of the draws is what ties a seed to NeMo Gym's game."""
-    counts = dict.fromkeys(BOXES[box_type], 0)
-    while True:
+    def draw(self) -> Piece:
+        # These two draws, in this order and even for a lone shape, are what ties a seed to NeMo Gym's game.
+        counts = self._counts
         bounds = list(accumulate(5 + max(counts.values()) - count for count in counts.values()))
-        draw = rng.randint(1, bounds[-1])
-        shape = next(shape for shape, bound in zip(counts, bounds, strict=True) if bound >= draw)
+        roll = self._rng.randint(1, bounds[-1])
+        shape = next(shape for shape, bound in zip(counts, bounds, strict=True) if bound >= roll)
         counts[shape] += 1
-        yield Piece(shape, rng.randint(spawn_columns(shape, width).start, width - 1))
+        leftmost = -min(dx for dx, _ in SHAPES[shape])
+        return Piece(shape, self._rng.randint(leftmost, self._width - 1))

@@ -17,7 +17,7 @@ never rotate, and never fall by themselves.
 further actions of yours move that new piece.
 - You lose if a piece locks with a cell in the top row, or if your actions run out.
 - Each action costs 0.1. Each row cleared earns 10, and the game ends with the first clear."""
-_FORMAT = "End your reply with one or more actions, in order, like this: <answer>left down down</answer>"
+_SYSTEM = f"{RULES}\n\nEnd your reply with one or more actions, in order, like this: <answer>left down down</answer>"
 _SHAPES = {"dot": "1 cell", "I": "1 wide, 2 tall", "-": "2 wide, 1 tall", "O": "2 wide, 2 tall"}
 _WORD_CELLS = 6  # a word of the terse board has at most 2**6 patterns, few enough for a small model to meet them all
 
@@ -44,7 +44,7 @@ def full_prompt(view: View) -> list[Message]:
         f'Your piece: "{view.piece.shape}"\n'
         f"Actions left: {view.max_steps - view.steps}"
     )
-    return [{"role": "system", "content": f"{RULES}\n\n{_FORMAT}"}, {"role": "user", "content": table}]
+    return [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": table}]
 
 
 def terse_prompt(view: View) -> list[Message]:

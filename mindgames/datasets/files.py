@@ -1,0 +1,72 @@
+"""Dataset files: one JSON object a line."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import MODEL_SEAT, Deal, Game, InputError, game_names
+from mindgames.core.errors import unknown
+from mindgames.core.files import read_jsonl
+from mindgames.datasets.rows import deal_from_row, env_config
+from mindgames.policies.bot import bot_names
+
+MAX_ROW_CHARS = 1_000_000
+
+
+def read_deals(path: Path | str) -> list[Deal]:
+    """The deal of every row. Each game is dealt once here, so that a wrong option fails before any work."""
+    path = Path(path)
+    deals = []
+    checked = set()
+    for number, row in read_jsonl(path, MAX_ROW_CHARS):
+        try:
+            deal = deal_from_row(row)
+            if deal is None:
+                raise InputError(_why_foreign(row))
+            if (kind := repr((deal.game, deal.options, deal.seats))) not in checked:
+                _check_seats(deal.seats, deal.make())
+                checked.add(kind)
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+        deals.append(deal)
+    if not deals:
+        raise InputError(f"{path}: no rows; `mindgames data GAME` writes some")
+    return deals
+
+
+def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]]) -> int:
+    """Stream rows to a file and count them. The old file stays until the last row is written."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file, such as {path / 'rows.jsonl'}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with draft.open("w", encoding="utf-8", newline="\n") as file:
+            count = sum(file.write(json.dumps(row) + "\n") > 0 for row in rows)
+        if not count:
+            raise InputError(f"{path}: there are no rows to write")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return count
+
+
+def _why_foreign(row: Mapping[str, Any]) -> str:
+    if name := env_config(row).get("name"):
+        return unknown("game", str(name), game_names())
+    return 'the row names no game; give it a key such as "env_config": {"name": "tetris"}'
+
+
+def _check_seats(seats: tuple[str, ...], game: Game) -> None:
+    if not seats:
+        return
+    known = [MODEL_SEAT, *(f"bot:{name}" for name in bot_names(game))]
+    if len(seats) != game.seats:
+        raise InputError(f"seats lists {len(seats)}, but {game.name} has {game.seats} here")
+    for seat in seats:
+        if seat not in known:
+            raise InputError(unknown("seat", seat, known))
+    if MODEL_SEAT not in seats:
+        raise InputError(f"seats holds only bots; give at least one to {MODEL_SEAT!r}")

@@ -1,0 +1,47 @@
+"""The standard spread of each game's options, and deals over it."""
+
+import random
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+from mindgames.core import Deal, make, training_seed
+from mindgames.core.registry import canonical_name
+
+_SIDES = (4, 5, 6)
+_TETRIS = [{"dim_board": [width, height], "box_type": box} for width, height, box in product(_SIDES, _SIDES, range(4))]
+_MIXES: dict[str, list[dict[str, Any]]] = {
+    "arithmetic": [{"difficulty": level} for level in range(1, 11)],
+    "hanabi": [{"players": 2}],
+    "tetris": random.Random(0).sample(_TETRIS, len(_TETRIS)),  # shuffled, so that a short file is varied too
+}
+_BEFORE_TRAINING = -1  # a step that no run takes, so these deals differ from those that GRPO draws
+
+
+def standard_mix(game: str, options: Mapping[str, Any] | None = None) -> list[Deal]:
+    """One deal with no seed for each setting in the mix. `options` fix the settings that they name."""
+    game = canonical_name(game)
+    mix: list[Deal] = []
+    for setting in _MIXES.get(game, [{}]):
+        chosen = {**setting, **(options or {})}
+        # Through the game's own validation, so that `4x4` and `[4, 4]` are stored alike.
+        deal = Deal(game, options=make(game, **chosen).options.model_dump(mode="json", include=set(chosen)))
+        if deal not in mix:
+            mix.append(deal)
+    return mix
+
+
+def standard_deals(game: str, count: int, seed: int = 0, options: Mapping[str, Any] | None = None) -> list[Deal]:
+    """Held-out deals, with seeds that count up from `seed`. A seed always meets the same setting of the mix."""
+    mix = standard_mix(game, options)
+    return [_seeded(mix[each % len(mix)], each) for each in range(seed, seed + count)]
+
+
+def training_deals(game: str, count: int, seed: int = 0, options: Mapping[str, Any] | None = None) -> list[Deal]:
+    """Deals over the same mix that no evaluation plays unasked."""
+    mix = standard_mix(game, options)
+    return [_seeded(mix[index % len(mix)], training_seed(seed, _BEFORE_TRAINING, index)) for index in range(count)]
+
+
+def _seeded(deal: Deal, seed: int) -> Deal:
+    return Deal(deal.game, seed, dict(deal.options))

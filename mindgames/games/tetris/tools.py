@@ -1,0 +1,162 @@
+"""Tetris as NeMo Gym's tool-calling agents play it: one conversation, and a `step` tool."""
+
+import json
+from typing import Any
+
+from mindgames.core import IllegalMove, Message
+from mindgames.core.text import without_thinking
+from mindgames.games.tetris.game import Tetris, TetrisOptions
+from mindgames.games.tetris.replies import read_action, split_move
+from mindgames.games.tetris.rules import ACTIONS, published_reward
+from mindgames.games.tetris.view import RULES, describe_box
+
+MAX_CALLS = 10
+STEP_TOOL = {
+    "name": "step",
+    "description": "Make actions in order and see the board. An empty list only shows the board.",
+    "parameters": {
+        "type": "object",
+        "properties": {"actions": {"type": "array", "items": {"type": "string"}, "description": "Left, Right or Down"}},
+        "required": ["actions"],
+        "additionalProperties": False,
+    },
+    "strict": True,
+}
+_LOOK = "look"  # a call with no actions
+_STOP = "stop"  # a reply with no call
+_NEXT_CALL = "; "
+
+
+def opening(options: TetrisOptions) -> list[Message]:
+    """How the conversation starts. It shows no board, since NeMo Gym's agent sends it before the game is dealt."""
+    width, height = options.dim_board
+    task = (
+        f"The board is {width} wide and {height} tall. Pieces in this game: {describe_box(options.box_type)}.\n"
+        "Call `step` with an empty list to see the board. Then keep calling it, with as many actions at a time as you"
+        " like, until it answers that the game is done."
+    )
+    return [{"role": "system", "content": RULES}, {"role": "user", "content": task}]
+
+
+def step_result(game: Tetris, since: int) -> dict[str, Any]:
+    """The tool's answer to the call that began after `since` actions."""
+    history = [
+        {
+            "action_id": list(ACTIONS).index(outcome.action),
+            "action_label": outcome.action.title(),
+            "reward": outcome.reward,
+            "done": game.done and number == len(game.history),
+            "info": {
+                "success": outcome.lines > 0,
+                "dropped": outcome.dropped,
+                "action_is_valid": True,
+                "action_is_effective": outcome.effective,
+            },
+        }
+        for number, outcome in enumerate(game.history, start=1)
+    ]
+    made = game.history[since:]
+    return {
+        "observation": game.state()["board"],
+        "reward": published_reward(len(made), sum(outcome.lines for outcome in made)),
+        "total_reward": game.score,
+        "done": game.done,
+        "steps": history[since:],
+        "history": history,
+    }
+
+
+def split_reply(reply: str) -> tuple[str, list[str]]:
+    """A reply's words, and the inside of each `<tool_call>` block that follows them."""
+    words, *calls = without_thinking(reply).split("<tool_call>")
+    return words.strip(), [call.partition("</tool_call>")[0] for call in calls]
+
+
+def _read_call(call: str) -> str | None:
+    try:
+        function = json.loads(call)
+        arguments = function["arguments"]
+        names = (json.loads(arguments) if isinstance(arguments, str) else arguments)["actions"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    if function.get("name") != STEP_TOOL["name"] or not isinstance(names, list):
+        return None
+    actions = [action for name in names if (action := read_action(name))]
+    return (" ".join(actions) or _LOOK) if len(actions) == len(names) else None
+
+
+def _arguments(call: str) -> dict[str, list[str]]:
+    return {"actions": [] if call == _LOOK else call.title().split()}
+
+
+class ToolTetris(Tetris):
+    """A move is a reply's calls, as in `look; left down`, or `stop` for a reply with none, which ends the game."""
+
+    tools = [{"type": "function", "function": STEP_TOOL}]
+
+    def __init__(self, seed: int, options: TetrisOptions) -> None:
+        super().__init__(seed, options)
+        self.calls = 0
+        self.exchanges: list[tuple[Message, list[Message]]] = []  # each valid reply, and the tool's answers to it
+        self._stopped = False
+
+    def prompt(self) -> list[Message]:
+        return opening(self.options) + [message for reply, answers in self.exchanges for message in (reply, *answers)]
+
+    def parse(self, reply: str) -> str | None:
+        blocks = split_reply(reply)[1]
+        calls = [call for block in blocks if (call := _read_call(block))]
+        return (_NEXT_CALL.join(calls) or _STOP) if len(calls) == len(blocks) else None
+
+    def spell(self, move: str) -> str:
+        if move == _STOP:
+            return "I stop here."
+        functions = ({"name": STEP_TOOL["name"], "arguments": _arguments(call)} for call in move.split(_NEXT_CALL))
+        return "".join(f"<tool_call>{json.dumps(function)}</tool_call>" for function in functions)
+
+    def step(self, move: str) -> float:
+        if self.done:
+            raise IllegalMove("the game is over")
+        if move == _STOP:
+            self._stopped = True
+            return self._abandon()
+        calls = [call if call == _LOOK else " ".join(split_move(call)) for call in str(move).split(_NEXT_CALL)]
+        reply: Message = {"role": "assistant", "content": "", "tool_calls": []}
+        answers: list[Message] = []
+        self.exchanges.append((reply, answers))
+        reward = 0.0
+        for call in calls:
+            since, call_id = len(self.history), f"call{self.calls:05}"
+            reward += 0.0 if call == _LOOK else super().step(call)
+            function = {"name": STEP_TOOL["name"], "arguments": json.dumps(_arguments(call))}
+            reply["tool_calls"].append({"id": call_id, "type": "function", "function": function})
+            answers.append({"role": "tool", "tool_call_id": call_id, "content": json.dumps(step_result(self, since))})
+            reward += self._count_call()
+            if self.done:
+                break
+        return round(reward, 6)
+
+    def penalize(self) -> float:
+        return super().penalize() + self._count_call()
+
+    def forfeit(self) -> float:
+        return self._abandon()
+
+    def _count_call(self) -> float:
+        self.calls += 1
+        if self.done or self.calls != self.options.tool_calls:
+            return 0.0
+        self.truncated = True
+        return self._abandon()
+
+    def _abandon(self) -> float:
+        """End the game. The score stays as NeMo Gym reports it, so the reward alone is charged for giving up."""
+        self.done = True
+        return self.unused_cost
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | {
+            "tool_calls": self.calls,
+            "call_cap_rate": float(self.calls == self.options.tool_calls),
+            "stop_rate": float(self._stopped),
+        }
