@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mindgames.core.game import Game
-from mindgames.core.registry import make
+from mindgames.core.policy import Policy
+from mindgames.core.registry import make, make_policy
 
 MODEL_SEAT = "model"
 _FIRST_TRAINING_SEED = 2**48  # evaluations count up from 0; every training seed is still exact as a JSON number
@@ -22,6 +23,10 @@ class Deal:
 
     def make(self) -> Game:
         return make(self.game, seed=self.seed or 0, **self.options)
+
+    def table(self, model: Policy) -> list[Policy]:
+        """The policies to pass to `play`: `model` in the model's seats, and bots in the rest."""
+        return [model if seat == MODEL_SEAT else make_policy(seat) for seat in self.seats] or [model]
 
 
 def training_seed(run_seed: int, step: int, group: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 Mode = Literal["server", "colocate", "transformers"]
 
 SCHEDULER = "mindgames"
-PLUGIN = Path(__file__).with_name("plugin.py")
+PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"
 
 # vLLM's CPU back end cannot capture graphs, sizes its cache from a variable, and would bind both sides to one core.
 CPU_ENVIRONMENT = {
@@ -23,7 +23,6 @@ def rollout_flags(*, cpu: bool) -> dict[str, Any]:
     flags = {
         "external_plugins": [PLUGIN],
         "multi_turn_scheduler": SCHEDULER,
-        "use_gym_env": True,
         "vllm_use_async_engine": True,
         "vllm_enable_prefix_caching": True,
     }
@@ -35,6 +34,7 @@ def trainer_flags(mode: Mode, *, cpu: bool) -> dict[str, Any]:
         "rlhf_type": "grpo",
         "external_plugins": [PLUGIN],
         "use_vllm": mode != "transformers",
+        "loss_type": "dapo",  # every sampled token weighs the same, however the game is cut into turns
         "lora_dropout": 0,  # dropout would open a gap between the sampler's log-probs and the trainer's
     }
     if mode != "transformers":
