@@ -1,0 +1,67 @@
+"""Two runs, paired by deal, so that the luck of the deal cancels."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from mindgames.core import InputError, read_episodes
+from mindgames.evaluation.stats import Interval, mean_interval, rate_difference
+from mindgames.evaluation.summary import Summary, episode_deal, summarize
+
+
+class Comparison(BaseModel):
+    """`score`, `success` and `reward` are b less a. `a` and `b` summarise the deals that both runs played."""
+
+    model_config = ConfigDict(frozen=True)
+
+    deals: int
+    unpaired: int  # deals that only one of the runs played
+    score: Interval
+    success: Interval
+    reward: Interval
+    a: Summary
+    b: Summary
+
+
+def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
+    a, b = _by_deal(folder_a), _by_deal(folder_b)
+    shared = a.keys() & b.keys()
+    if not shared:
+        raise InputError(f"{folder_a} and {folder_b} share no deal: {_why_apart(folder_a, folder_b)}")
+    score, success, reward = np.array([b[deal] - a[deal] for deal in sorted(shared)]).T.tolist()
+    score_is_success = len(shared) > 1 and all(run[deal][0] == run[deal][1] for run in (a, b) for deal in shared)
+    summary_a, summary_b = (
+        summarize(episode for episode in read_episodes(folder) if episode_deal(episode) in shared)
+        for folder in (folder_a, folder_b)
+    )
+    return Comparison(
+        deals=len(shared),
+        unpaired=len(a.keys() ^ b.keys()),
+        score=rate_difference(score) if score_is_success else mean_interval(score),
+        success=rate_difference(success),
+        reward=mean_interval(reward),
+        a=summary_a,
+        b=summary_b,
+    )
+
+
+def _by_deal(folder: Path | str) -> dict[int, np.ndarray]:
+    """Each deal's mean score, success and reward."""
+    figures = defaultdict(list)
+    for episode in read_episodes(folder):
+        figures[episode_deal(episode)].append((episode.score, episode.success, episode.reward))
+    if not figures:
+        raise InputError(f"{folder} holds no finished episode")
+    return {deal: np.mean(rows, axis=0) for deal, rows in figures.items()}
+
+
+def _why_apart(folder_a: Path | str, folder_b: Path | str) -> str:
+    a, b = next(read_episodes(folder_a)), next(read_episodes(folder_b))
+    if a.game != b.game:
+        return f"one plays {a.game} and the other {b.game}"
+    for name in a.options | b.options:
+        if a.options.get(name) != b.options.get(name):
+            return f"option {name} is {a.options.get(name)!r} in one and {b.options.get(name)!r} in the other"
+    return f"their seeds differ (such as {a.seed} and {b.seed}); evaluate both with the same --seed"

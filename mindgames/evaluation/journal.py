@@ -1,0 +1,46 @@
+"""The paid replies of an unfinished episode. A game is fixed by its deal, so replaying them restores it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from mindgames.core import Message, Reply, Request
+from mindgames.core.errors import InputError
+from mindgames.evaluation.folder import append_record, read_records
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    turn: int
+    prompt: str  # a digest: a reply is replayed only to the prompt that it answered
+    reply: Reply
+
+
+_ENTRY = TypeAdapter(_Entry)
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            entries = [_ENTRY.validate_python(record) for record in read_records(path)]
+        except ValueError as error:
+            cause = error if isinstance(error, InputError) else f"{path}: not a journal of replies"
+            raise InputError(f"{cause}; delete that file to play its episode from the start") from None
+        self.replies = {(entry.turn, entry.prompt): entry.reply for entry in entries}
+
+    def recall(self, request: Request) -> Reply | None:
+        return self.replies.get((request.turn, _digest(request.messages))) if self.replies else None
+
+    def record(self, request: Request, reply: Reply) -> Reply:
+        """Store a reply, less the token ids that only training needs."""
+        entry = _Entry(request.turn, _digest(request.messages), replace(reply, tokens=None))
+        append_record(self._path, _ENTRY.dump_python(entry, exclude_none=True))
+        return entry.reply
+
+
+def _digest(messages: list[Message]) -> str:
+    return hashlib.sha256(json.dumps(messages).encode()).hexdigest()[:16]

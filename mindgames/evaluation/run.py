@@ -1,0 +1,271 @@
+"""Playing many episodes at once into a folder, so that none is lost, doubled or paid for twice."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import Deal, Episode, InputError, Message, Policy, PolicyError, Reply, Request, Usage, play
+from mindgames.core.errors import MindgamesError
+from mindgames.evaluation.folder import FAILURES_FILE, Folder, Key
+from mindgames.evaluation.journal import Journal
+from mindgames.evaluation.seating import seat, seeded
+from mindgames.evaluation.summary import Summary, Tally, deal_id, episode_deal
+from mindgames.policies.bot import BotPolicy
+from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
+
+_FAILURES_IN_A_ROW = 20  # or a failure for every worker, if that is more: then the fault is not in any one episode
+
+
+class Unfinished(MindgamesError):
+    """Some episodes failed or were never played. `summary` covers the rest, and the same call resumes."""
+
+    def __init__(self, reason: str, summary: Summary) -> None:
+        super().__init__(reason)
+        self.summary = summary
+
+
+@dataclass(slots=True)
+class Progress:
+    """Where an evaluation stands, earlier attempts at it included."""
+
+    total: int = 0
+    finished: int = 0
+    failed: int = 0
+    turns: int = 0  # answered so far, in unfinished episodes too
+    finished_turns: int = 0
+    score_sum: float = 0.0
+    tokens: int = 0
+    spent: float | None = None
+    stopping: str | None = None  # why no further request is being sent
+
+    def pay(self, usage: Usage | None) -> None:
+        if usage is not None:
+            self.tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
+            if usage.cost is not None:
+                self.spent = (self.spent or 0.0) + usage.cost
+
+
+async def evaluate(
+    deals: Iterable[Deal],
+    policies: Sequence[Policy],
+    out: Path,
+    *,
+    workers: int,
+    repeats: int = 1,
+    settings: Mapping[str, Any] | None = None,
+    system_prompt: str | None = None,
+    max_cost: float | None = None,
+    baselines: Mapping[str, Summary] | None = None,
+    progress: Progress | None = None,
+) -> Summary:
+    """Play each deal `repeats` times, skipping what `out` already holds, and write and return the summary.
+
+    `settings` is whatever else shapes the results, such as sampling: the folder refuses to resume under others.
+    Raises `Unfinished` unless every episode has finished. The policies stay open.
+    """
+    if workers < 1 or repeats < 1:
+        raise InputError(f"workers and repeats must be 1 or more, not {workers} and {repeats}")
+    folder = Folder(Path(out))
+    run = _Run(folder, policies, progress or Progress(), system_prompt, max_cost)
+    plan = _Plan(list(seeded(deals)), repeats, policies)
+    recorded = {"policies": [policy.name for policy in policies], "system_prompt": system_prompt, **(settings or {})}
+    with folder.claimed(recorded):
+        run.resume(plan)
+        try:
+            await run.play_all(plan.pending(), min(workers, plan.total))
+        finally:
+            summary = run.summary().model_copy(update={"baselines": dict(baselines or {})})
+            summary.write(folder.path)
+    if summary.episodes < plan.total:
+        reason = run.progress.stopping or f"{summary.failed} failed (see {FAILURES_FILE}), the last with: {run.error}"
+        done = f"{summary.episodes} of {plan.total} episodes are finished"
+        raise Unfinished(f"{done}; {reason}\nRun the same command to continue; no paid turn is lost.", summary)
+    return summary
+
+
+class _Plan:
+    """The episodes asked for, and which of them are done. A deal that is listed twice gets twice the repeats."""
+
+    def __init__(self, deals: list[Deal], repeats: int, policies: Sequence[Policy]) -> None:
+        if not deals:
+            raise InputError("there is no deal to play")
+        self.total = len(deals) * repeats
+        self._deals: dict[int, Deal] = {}
+        self._repeats = repeats
+        self._further: Counter[int] = Counter()
+        self._done: dict[int, int] = {}  # a bit for each repeat
+        for deal in deals:
+            game, table = deal.make(), seat(deal, policies)
+            if len(table) not in (1, game.seats):
+                raise InputError(f"{game.name} has {game.seats} seats; give 1 policy or {game.seats}, not {len(table)}")
+            number = deal_id(game.name, game.seed, game.options.model_dump(mode="json", exclude_none=True))
+            if number in self._deals:
+                if deal.seats != self._deals[number].seats:
+                    raise InputError(
+                        f"{game.name} seed {game.seed} is listed with two seatings; give each its own seed"
+                    )
+                self._further[number] += repeats
+            self._deals[number] = deal
+
+    def asks_for(self, key: Key) -> bool:
+        return key.deal in self._deals and 0 <= key.repeat < self._repeats + self._further[key.deal]
+
+    def is_done(self, key: Key) -> bool:
+        return bool(self._done.get(key.deal, 0) >> key.repeat & 1)
+
+    def mark_done(self, key: Key) -> None:
+        self._done[key.deal] = self._done.get(key.deal, 0) | 1 << key.repeat
+
+    def pending(self) -> Iterator[tuple[Key, Deal]]:
+        for number, deal in self._deals.items():
+            keys = (Key(number, repeat) for repeat in range(self._repeats + self._further[number]))
+            yield from ((key, deal) for key in keys if not self.is_done(key))
+
+
+class _Stopping(Exception):
+    """Leaves an episode at its next request. Its journal keeps it."""
+
+
+class _Run:
+    def __init__(
+        self,
+        folder: Folder,
+        policies: Sequence[Policy],
+        progress: Progress,
+        system_prompt: str | None,
+        max_cost: float | None,
+    ) -> None:
+        self.folder, self.policies, self.progress = folder, policies, progress
+        self.system_prompt, self.max_cost = system_prompt, max_cost
+        self.error: str | None = None
+        self._tally = Tally()
+        self._failures_in_a_row = 0
+
+    def resume(self, plan: _Plan) -> None:
+        """Count what the folder holds, and what it has cost."""
+        self.progress.total = plan.total
+        for episode in self.folder.episodes():
+            key = Key(episode_deal(episode), episode.repeat)
+            held = f"{self.folder.path} holds {episode.game} seed {episode.seed}, repeat {episode.repeat},"
+            if not plan.asks_for(key):
+                advice = "ask for the same deals or more of them, or use another folder"
+                raise InputError(f"{held} which is not among the episodes asked for; {advice}")
+            if plan.is_done(key):
+                raise InputError(f"{held} twice; delete one of the two lines")
+            plan.mark_done(key)
+            self.folder.journal(key).unlink(missing_ok=True)  # a kill can fall between the append and the removal
+            self._count(episode)
+            self.progress.turns += len(episode.turns)
+            for turn in episode.turns:
+                self.progress.pay(turn.reply.usage)
+        for path in self.folder.journals():
+            for reply in Journal(path).replies.values():
+                self.progress.pay(reply.usage)
+        for failure in self.folder.failures():
+            self.progress.pay(Usage(cost=failure.get("cost")))
+
+    async def play_all(self, pending: Iterator[tuple[Key, Deal]], workers: int) -> None:
+        tasks = [asyncio.create_task(self._work(pending, max(workers, _FAILURES_IN_A_ROW))) for _ in range(workers)]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def summary(self) -> Summary:
+        progress = self.progress
+        unplayed = progress.total - progress.finished - progress.failed
+        extras = {"failed": progress.failed, "unplayed": unplayed, "spent": progress.spent}
+        return self._tally.summary().model_copy(update=extras)
+
+    async def ask(self, policy: Policy, request: Request, journal: Journal) -> Reply:
+        """A bot's reply is free and repeatable. Any other is recalled, or else bought and written down."""
+        if isinstance(policy, BotPolicy):
+            reply = await policy.reply(request)
+        else:
+            reply = journal.recall(request) or await self._buy(policy, request, journal)
+        self.progress.turns += 1
+        return reply
+
+    async def _buy(self, policy: Policy, request: Request, journal: Journal) -> Reply:
+        if self.max_cost is not None and (self.progress.spent or 0.0) >= self.max_cost:
+            self._stop(f"the spend has reached the cap of {self.max_cost:g}; raise --max-cost")
+        if self.progress.stopping:
+            raise _Stopping
+        reply = journal.record(request, await policy.reply(replace(request, messages=self._prefaced(request.messages))))
+        self.progress.pay(reply.usage)
+        self._failures_in_a_row = 0
+        if self.max_cost is not None and self.progress.spent is None and policy.name.startswith("openai:"):
+            self._stop(f"{policy.name} reports no cost, so the cap on spend cannot hold; give --price")
+        return reply
+
+    async def _work(self, pending: Iterator[tuple[Key, Deal]], failure_limit: int) -> None:
+        for key, deal in pending:
+            try:
+                await self._play(key, deal)
+            except _Stopping:
+                pass
+            except OutOfCredit as error:
+                self._stop(str(error))
+            except PolicyError as error:
+                self._fail(key, deal, error)
+                if self._failures_in_a_row >= failure_limit:
+                    self._stop(f"{failure_limit} in a row failed, the last with: {error}")
+            if self.progress.stopping:
+                return
+            await asyncio.sleep(0)  # bots never wait, and the display and Ctrl-C need the event loop
+
+    async def _play(self, key: Key, deal: Deal) -> None:
+        journal = Journal(self.folder.journal(key))
+        table = [_Journaled(policy, self, journal) for policy in seat(deal, self.policies)]
+        episode = await play(deal.make(), table, repeat=key.repeat)
+        if self.system_prompt:
+            turns = [replace(turn, messages=self._prefaced(turn.messages)) for turn in episode.turns]
+            episode = replace(episode, turns=turns)
+        self.folder.add_episode(key, episode)
+        self._count(episode)
+        self._failures_in_a_row = 0
+
+    def _prefaced(self, messages: list[Message]) -> list[Message]:
+        """The user's system prompt goes ahead of the rules, in the one system message that templates allow."""
+        if not self.system_prompt:
+            return messages
+        if messages[0]["role"] != "system":
+            return [{"role": "system", "content": self.system_prompt}, *messages]
+        return [{"role": "system", "content": f"{self.system_prompt}\n\n{messages[0]['content']}"}, *messages[1:]]
+
+    def _count(self, episode: Episode) -> None:
+        self._tally.add(episode)
+        self.progress.finished += 1
+        self.progress.finished_turns += len(episode.turns)
+        self.progress.score_sum += episode.score
+
+    def _fail(self, key: Key, deal: Deal, error: PolicyError) -> None:
+        usage = error.usage if isinstance(error, RequestFailed) else Usage()
+        when = datetime.now(UTC).isoformat(timespec="seconds")
+        episode = {"game": deal.game, "seed": deal.seed, "repeat": key.repeat}
+        self.folder.add_failure({"time": when, **episode, "error": str(error), "cost": usage.cost})
+        self.progress.pay(usage)
+        self.progress.failed += 1
+        self._failures_in_a_row += 1
+        self.error = str(error)
+
+    def _stop(self, reason: str) -> None:
+        """Send nothing more, but wait for the replies on their way, since those are being paid for."""
+        self.progress.stopping = self.progress.stopping or reason
+
+
+class _Journaled(Policy):
+    """A policy's seat in one episode of a run."""
+
+    def __init__(self, policy: Policy, run: _Run, journal: Journal) -> None:
+        self.name = policy.name
+        self._policy, self._run, self._journal = policy, run, journal
+
+    async def reply(self, request: Request) -> Reply:
+        return await self._run.ask(self._policy, request, self._journal)

@@ -1,0 +1,117 @@
+"""Means with 95% intervals. Episodes of one deal share their luck, so the deal is the unit of evidence."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, PlainSerializer
+from pydantic.dataclasses import dataclass
+from scipy.special import stdtrit
+
+_UPPER_TAIL = 0.975
+_Z = NormalDist().inv_cdf(_UPPER_TAIL)
+
+_NULL_UNLESS_FINITE = PlainSerializer(lambda value: value if math.isfinite(value) else None, when_used="json")
+
+
+def _null_as(default: float) -> Any:
+    return BeforeValidator(lambda value: default if value is None else value)
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """A mean and its 95% interval. With too few deals the bounds are infinite, which JSON stores as null."""
+
+    mean: Annotated[float, _null_as(math.nan), _NULL_UNLESS_FINITE]
+    low: Annotated[float, _null_as(-math.inf), _NULL_UNLESS_FINITE]
+    high: Annotated[float, _null_as(math.inf), _NULL_UNLESS_FINITE]
+
+    def __format__(self, spec: str) -> str:
+        """`f"{interval:.1%}"` gives `41.0% [31.9%, 50.8%]`."""
+        spec = spec or ".3f"
+        if math.isnan(self.mean):
+            return "n/a"
+        bounds = f"{self.low:{spec}}, {self.high:{spec}}" if math.isfinite(self.low) else "too few deals"
+        return f"{self.mean:{spec}} [{bounds}]"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+_UNKNOWN = Interval(math.nan, -math.inf, math.inf)
+
+
+class Sample:
+    """Values, each with the deal that it came from, in 24 bytes a value."""
+
+    def __init__(self) -> None:
+        self._deals, self._totals, self._counts = array("q"), array("d"), array("d")
+
+    def add(self, deal: int, total: float, count: int = 1) -> None:
+        """Add `count` observations of a deal that sum to `total`."""
+        if count:
+            self._deals.append(deal)
+            self._totals.append(total)
+            self._counts.append(count)
+
+    def deals(self) -> int:
+        return len(np.unique(self._deals))
+
+    def mean(self) -> Interval:
+        """Student's t interval on the cluster-robust standard error."""
+        if not self._deals:
+            return _UNKNOWN
+        mean, variance, deals = self._estimate()
+        if deals == 1:
+            return Interval(mean, -math.inf, math.inf)
+        margin = float(stdtrit(deals - 1, _UPPER_TAIL)) * math.sqrt(variance * deals / (deals - 1))
+        return Interval(mean, mean - margin, mean + margin)
+
+    def rate(self) -> Interval:
+        """Wilson's interval, which keeps its width at 0% and 100%, on the sample size that the clustering leaves."""
+        if not self._deals:
+            return _UNKNOWN
+        rate, variance, deals = self._estimate()
+        # Deals that all agree say nothing of how alike a deal's episodes are, so each counts once.
+        size = min(rate * (1 - rate) / variance, sum(self._counts)) if variance > 1e-18 else deals
+        centre = (rate * size + _Z**2 / 2) / (size + _Z**2)
+        margin = _Z * math.sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)
+        return Interval(rate, 0.0 if rate == 0 else centre - margin, 1.0 if rate == 1 else centre + margin)
+
+    def _estimate(self) -> tuple[float, float, int]:
+        """The mean, its variance, and the number of deals. Exact sums make them the same in any order of arrival."""
+        mean = math.fsum(self._totals) / math.fsum(self._counts)
+        _, deal = np.unique(self._deals, return_inverse=True)
+        residuals = np.bincount(deal, np.asarray(self._totals) - mean * np.asarray(self._counts))
+        return mean, math.fsum(residuals**2) / math.fsum(self._counts) ** 2, len(residuals)
+
+
+def mean_interval(values: Sequence[float], deals: Sequence[int] | None = None) -> Interval:
+    """The mean of values that are independent, or that cluster by the numbers in `deals`."""
+    return _sample(values, deals).mean()
+
+
+def rate_interval(values: Sequence[float], deals: Sequence[int] | None = None) -> Interval:
+    """The same for values of 0 and 1."""
+    return _sample(values, deals).rate()
+
+
+def rate_difference(differences: Sequence[float]) -> Interval:
+    """The mean of paired differences of rates.
+
+    One imagined pair each way (Bonett and Price's adjustment) keeps the width when no real pair disagrees.
+    """
+    mean = math.fsum(differences) / len(differences)
+    padded = np.array([*differences, -1.0, 1.0])
+    centre, margin = float(padded.mean()), _Z * float(padded.std()) / math.sqrt(len(padded))
+    return Interval(mean, max(min(centre - margin, mean), -1.0), min(max(centre + margin, mean), 1.0))
+
+
+def _sample(values: Sequence[float], deals: Sequence[int] | None) -> Sample:
+    sample = Sample()
+    for deal, value in zip(range(len(values)) if deals is None else deals, values, strict=True):
+        sample.add(deal, value)
+    return sample

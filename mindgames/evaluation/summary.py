@@ -1,0 +1,165 @@
+"""The figures of a set of episodes, gathered one episode at a time."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mindgames.core import Episode, InputError, Reply
+from mindgames.core.files import write_whole
+from mindgames.evaluation.stats import Interval, Sample
+
+SUMMARY_FILE = "summary.json"
+_SUMMED = ("prompt_tokens", "completion_tokens", "reasoning_tokens", "cost")
+
+
+class Latency(BaseModel):
+    """Seconds from asking for a reply to having it, retries included."""
+
+    mean: float
+    median: float
+    p95: float
+
+
+class Summary(BaseModel):
+    """What `summary.json` holds. docs/evaluation.md defines each figure. None is unknown, not zero."""
+
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    games: list[str]
+    policies: list[str]
+    episodes: int
+    deals: int
+    failed: int = 0
+    unplayed: int = 0
+    score: Interval
+    success: Interval
+    reward: Interval
+    seat_rewards: list[Interval]
+    turns: Interval
+    invalid_rate: Interval
+    cut_off_rate: Interval
+    truncated_rate: Interval
+    endings: dict[str, int]
+    metrics: dict[str, Interval]
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+    spent: float | None = None
+    latency: Latency | None
+    providers: dict[str, int]
+    baselines: dict[str, "Summary"] = {}
+    envs: dict[str, Any] = {}
+
+    def write(self, folder: Path) -> None:
+        write_whole(folder / SUMMARY_FILE, self.model_dump_json(indent=2) + "\n")
+
+
+def read_summary(folder: Path) -> Summary:
+    file = folder / SUMMARY_FILE
+    try:
+        return Summary.model_validate_json(file.read_bytes().decode("utf-8-sig"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def deal_id(game: str, seed: int, options: Mapping[str, Any]) -> int:
+    """A number that is the same for every episode of a deal. `options` are in full, as an episode records them."""
+    text = json.dumps([game, seed, options], sort_keys=True)
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1
+
+
+def episode_deal(episode: Episode) -> int:
+    return deal_id(episode.game, episode.seed, episode.options)
+
+
+class Tally:
+    """Keeps a few numbers of each episode and none of its text."""
+
+    def __init__(self) -> None:
+        self.episodes = 0
+        self._samples: dict[str, Sample] = defaultdict(Sample)
+        self._metrics: dict[str, Sample] = defaultdict(Sample)
+        self._seats: dict[int, Sample] = defaultdict(Sample)
+        self._score_is_success = True
+        self._games: set[str] = set()
+        self._policies: dict[str, None] = {}
+        self._endings: Counter[str] = Counter()
+        self._providers: Counter[str] = Counter()
+        self._usage: dict[str, Any] = {}
+        self._seconds: Counter[float] = Counter()
+
+    def add(self, episode: Episode) -> None:
+        deal, turns = episode_deal(episode), len(episode.turns)
+        self.episodes += 1
+        self._score_is_success &= episode.score == episode.success
+        self._games.add(episode.game)
+        self._policies |= dict.fromkeys(episode.policies)
+        self._endings[episode.ending.value] += 1
+        for name in ("score", "success", "truncated"):
+            self._samples[name].add(deal, getattr(episode, name))
+        self._samples["turns"].add(deal, turns)
+        self._samples["invalid"].add(deal, episode.invalid, turns)
+        self._samples["cut_off"].add(deal, sum(turn.reply.finish_reason == "length" for turn in episode.turns), turns)
+        for seat, reward in enumerate(episode.rewards):
+            self._seats[seat].add(deal, reward)
+        for name, value in episode.metrics.items():
+            self._metrics[name].add(deal, value)
+        for turn in episode.turns:
+            self._add_reply(turn.reply)
+
+    def summary(self) -> Summary:
+        samples, deals = self._samples, self._samples["score"].deals()
+        seat_rewards = [sample.mean() for sample in self._seats.values()]
+        return Summary(
+            games=sorted(self._games),
+            policies=list(self._policies),
+            episodes=self.episodes,
+            deals=deals,
+            score=samples["score"].rate() if self._score_is_success and deals > 1 else samples["score"].mean(),
+            success=samples["success"].rate(),
+            reward=seat_rewards[0] if seat_rewards else Sample().mean(),
+            seat_rewards=seat_rewards,
+            turns=samples["turns"].mean(),
+            invalid_rate=samples["invalid"].rate(),
+            cut_off_rate=samples["cut_off"].rate(),
+            truncated_rate=samples["truncated"].rate(),
+            endings=dict(sorted(self._endings.items())),
+            metrics={name: sample.mean() for name, sample in sorted(self._metrics.items())},
+            latency=self._latency(),
+            providers=dict(self._providers.most_common()),
+            **self._usage,
+        )
+
+    def _add_reply(self, reply: Reply) -> None:
+        if reply.provider:
+            self._providers[reply.provider] += 1
+        if reply.usage is None:
+            return
+        for name in _SUMMED:
+            if (value := getattr(reply.usage, name)) is not None:
+                self._usage[name] = self._usage.get(name, 0) + value
+        if reply.usage.seconds is not None:
+            self._seconds[float(f"{reply.usage.seconds:.3g}")] += 1  # three digits bound the number of keys
+
+    def _latency(self) -> Latency | None:
+        if not self._seconds:
+            return None
+        seconds, counts = np.array(sorted(self._seconds.items())).T
+        median, p95 = seconds[np.searchsorted(counts.cumsum(), counts.sum() * np.array([0.5, 0.95]))]
+        return Latency(mean=np.average(seconds, weights=counts), median=median, p95=p95)
+
+
+def summarize(episodes: Iterable[Episode]) -> Summary:
+    tally = Tally()
+    for episode in episodes:
+        tally.add(episode)
+    return tally.summary()

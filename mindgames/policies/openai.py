@@ -1,0 +1,198 @@
+"""A model behind an OpenAI-compatible endpoint: OpenRouter, OpenAI, vLLM and their like."""
+
+import asyncio
+import json
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+import httpx2
+import openai
+import tenacity
+
+from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Sampling
+from mindgames.core.text import without_thinking
+from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
+from mindgames.policies.openai_replies import (
+    Billed,
+    ChatMessage,
+    Choice,
+    NoRoomForBudget,
+    RequestFailed,
+    Temporary,
+    ToolCall,
+    accept,
+    parse,
+    total,
+)
+
+_MAX_BACKOFF = 60.0
+_CONNECT_SECONDS = 30.0
+_ATTEMPTS_AT_FIRST_CONTACT = 4
+
+
+class OpenAIPolicy(Policy):
+    """Retries what is temporary, and never plays a partial reply.
+
+    A bad key, model or address raises `InputError`, and an empty account `OutOfCredit`: neither is one episode's fault.
+    Each event loop that uses the policy gets its own connections, and awaits `close()` to release them.
+    A game that has `tools` is offered them, and reads each call as a `<tool_call>` block in the reply's text.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        sampling: Sampling | None = None,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        timeout: float = TIMEOUT,
+        attempts: int = ATTEMPTS,
+        backoff: float = 1.0,
+        price: tuple[float, float] | None = None,
+        pacer: Pacer | None = None,
+        on_retry: Callable[[str], None] | None = None,
+    ) -> None:
+        self.model, self.name = name, f"openai:{name}"
+        self.sampling = sampling or Sampling()
+        self.endpoint = Endpoint.find(base_url, api_key)
+        self._timeout, self._attempts, self._backoff = timeout, attempts, backoff
+        self._price, self._pacer, self._on_retry = price, pacer, on_retry
+        self._clients: dict[asyncio.AbstractEventLoop, openai.AsyncOpenAI] = {}
+        self._reached = False
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        """The JSON to send for a turn. `extra_body` has the last word, and a null there leaves a field out."""
+        sampling, endpoint = self.sampling, self.endpoint
+        body: dict[str, Any] = {
+            "model": self.model,
+            "messages": request.messages,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "top_k": sampling.top_k,
+            "max_completion_tokens" if endpoint.is_openai else "max_tokens": sampling.max_tokens,
+            "stop": list(sampling.stop) or None,
+            "tools": getattr(request.game, "tools", None) or None,
+        }
+        extra = dict(sampling.extra_body)
+        if endpoint.is_openrouter:
+            reasoning = {"enabled": sampling.thinking, "effort": extra.pop("reasoning_effort", None)}
+            body["reasoning"] = _present(reasoning) or None
+            # Otherwise OpenRouter cuts the middle out of a prompt that is too long for a small model.
+            body["plugins"] = [{"id": "context-compression", "enabled": False}]
+        elif sampling.thinking is not None:
+            body["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
+        for name, value in extra.items():
+            both_objects = isinstance(value, dict) and isinstance(body.get(name), dict)
+            body[name] = body[name] | value if both_objects else value
+        return _present(body)
+
+    async def reply(self, request: Request) -> Reply:
+        body, started = self._body(request), time.monotonic()
+        bills: list[Billed] = []
+        try:
+            try:
+                choice, provider = await self._persist(body, bills)
+            except NoRoomForBudget:
+                # Some servers shrink the budget to the room that is left and others refuse. Make the others shrink it.
+                unbounded = {k: v for k, v in body.items() if k not in ("max_tokens", "max_completion_tokens")}
+                if unbounded == body:
+                    raise
+                choice, provider = await self._persist(unbounded, bills)
+        except (Temporary, PolicyError) as error:
+            tries = f" on attempt {self._attempts}" if isinstance(error, Temporary) else ""
+            usage = total(bills, time.monotonic() - started, self._price)
+            raise RequestFailed(f"{self.name} failed{tries}: {error}", usage) from None
+        except InputError as error:
+            raise InputError(f"{self.name} at {self.endpoint}: {error}") from None
+        message = choice.message or ChatMessage()
+        return Reply(
+            text=without_thinking(message.text) + "".join(map(_spell_call, message.tool_calls or [])),
+            reasoning=message.thoughts or _inline_thoughts(message.text) or None,
+            finish_reason=choice.finish_reason,
+            provider=provider,
+            usage=total(bills, time.monotonic() - started, self._price),
+        )
+
+    async def close(self) -> None:
+        if client := self._clients.pop(asyncio.get_running_loop(), None):
+            await client.close()
+
+    async def _persist(self, body: dict[str, Any], bills: list[Billed]) -> tuple[Choice, str | None]:
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Temporary),
+            stop=tenacity.stop_after_attempt(self._attempts),
+            wait=self._wait,
+            before_sleep=self._before_retry,
+            reraise=True,
+        )
+        return await retrying(self._attempt, body, bills)
+
+    async def _attempt(self, body: dict[str, Any], bills: list[Billed]) -> tuple[Choice, str | None]:
+        if self._pacer:
+            await self._pacer.wait()
+        try:
+            # The SDK's own timeout is for each read, so a reply that drips keep-alives would never meet it.
+            async with asyncio.timeout(self._timeout):
+                # The plain `post` skips the typed method's copying and models, which are most of its CPU time.
+                response = await self._client().post("/chat/completions", body=body, cast_to=httpx2.Response)
+        except openai.APIStatusError as error:
+            response = error.response
+        except TimeoutError:
+            self._reached = True
+            raise Temporary(f"no whole reply within {self._timeout:g} s") from None
+        except openai.APIConnectionError as error:
+            self._reached |= not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+            raise Temporary(self.endpoint.redact(f"connection failed: {error.__cause__ or error}")) from None
+        self._reached = True
+        text = self.endpoint.redact(response.text)
+        completion = parse(text)
+        if completion.usage:
+            bills.append(completion.usage)
+        return accept(completion, response.status_code, response.headers, text), completion.provider
+
+    def _wait(self, state: tenacity.RetryCallState) -> float:
+        """What the endpoint asks, plus a backoff that doubles. Jitter keeps the workers from returning as one."""
+        backoff = min(self._backoff * 2 ** min(state.attempt_number - 1, 30), _MAX_BACKOFF)
+        return (_failure(state).retry_after or 0.0) + backoff * random.uniform(0.25, 1.0)
+
+    def _before_retry(self, state: tenacity.RetryCallState) -> None:
+        if not self._reached and state.attempt_number >= _ATTEMPTS_AT_FIRST_CONTACT:
+            raise InputError(f"nothing answers there; check the base URL, or start the server ({_failure(state)})")
+        if self._on_retry:
+            self._on_retry(str(_failure(state)))
+
+    def _client(self) -> openai.AsyncOpenAI:
+        loop = asyncio.get_running_loop()
+        if loop not in self._clients:
+            # The number of workers is the only limit: a smaller pool would queue or reconnect at every turn.
+            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+            self._clients[loop] = openai.AsyncOpenAI(
+                base_url=self.endpoint.url,
+                api_key=self.endpoint.key,
+                max_retries=0,
+                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+                http_client=openai.DefaultAioHttpClient(limits=limits),
+            )
+        return self._clients[loop]
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _spell_call(call: ToolCall) -> str:
+    return f"<tool_call>{json.dumps(call.function.model_dump())}</tool_call>"
+
+
+def _inline_thoughts(content: str) -> str:
+    """What a server with no reasoning parser leaves in the content, between think tags."""
+    before, _, after = content.rpartition(answer) if (answer := without_thinking(content)) else (content, "", "")
+    return (before + after).replace("<think>", "").replace("</think>", "").strip()
+
+
+def _failure(state: tenacity.RetryCallState) -> Temporary:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, Temporary)
+    return error

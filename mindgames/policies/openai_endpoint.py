@@ -1,0 +1,84 @@
+"""Where requests go, with which key, and how often."""
+
+import asyncio
+import os
+import time
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from mindgames.core import InputError
+
+ATTEMPTS = 20
+TIMEOUT = 3600.0  # a thinking model can take many minutes over one move, and a dropped reply is still billed
+OPENAI_URL = "https://api.openai.com/v1"
+OPENROUTER_URL = "https://openrouter.ai/api/v1"
+_NO_KEY = "none"  # the SDK insists on one
+_SHORTEST_SECRET = 12  # a local server's key is often a word such as `dummy`, which a reply may hold by chance
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    url: str = field(repr=False)
+    key: str = field(repr=False)
+
+    @staticmethod
+    def find(url: str | None = None, key: str | None = None) -> "Endpoint":
+        """Fill in what is not given from `OPENAI_BASE_URL`, and `OPENROUTER_API_KEY` or `OPENAI_API_KEY`."""
+        url = (url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip().rstrip("/")
+        host = _host(url)
+        if key is None:
+            own = os.environ.get("OPENROUTER_API_KEY") if host == "openrouter.ai" else None
+            key = own or os.environ.get("OPENAI_API_KEY", "")
+        key = key.strip()
+        if not key and host in ("openrouter.ai", "api.openai.com"):
+            raise InputError(f"{host} needs a key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own")
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("the API key holds a character that no key has; copy it again")
+        return Endpoint(url.removesuffix("/chat/completions"), key or _NO_KEY)
+
+    @property
+    def is_openai(self) -> bool:
+        return _host(self.url) == "api.openai.com"
+
+    @property
+    def is_openrouter(self) -> bool:
+        """A gateway in front of OpenRouter names it in its host or path."""
+        return "openrouter" in self.url.lower()
+
+    @property
+    def identity(self) -> str:
+        """What a run must keep to resume. A server on this machine may come back on another port."""
+        return "local" if _host(self.url) in ("localhost", "127.0.0.1", "::1") else str(self)
+
+    def redact(self, text: str) -> str:
+        """Endpoints quote a key that they refuse, and their words reach logs and records."""
+        return text.replace(self.key, "***") if len(self.key) >= _SHORTEST_SECRET else text
+
+    def __str__(self) -> str:
+        """The address without a password or query."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _host(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.hostname
+    except ValueError:
+        pass
+    raise InputError(f"the base URL is not an http or https address such as {OPENROUTER_URL}")
+
+
+class Pacer:
+    """Spaces requests evenly, retries included. Policies that share one share its rate."""
+
+    def __init__(self, requests_per_minute: float) -> None:
+        self._gap = 60 / requests_per_minute
+        self._next = 0.0
+
+    async def wait(self) -> None:
+        now = time.monotonic()
+        start = max(now, self._next)
+        self._next = start + self._gap
+        await asyncio.sleep(start - now)
