@@ -8,15 +8,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import find_adapter_config_file
 
-from mindgames.core import ContextFull, InputError, Message, Reply, Request, Sampling, Tokens, Usage
+from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
 from mindgames.policies.batch import BatchPolicy
+from mindgames.policies.chat import read_reply, render
 from mindgames.policies.sampler import context_length, sample
-
-
-def render(tokenizer: Any, messages: list[Message], thinking: bool | None = None) -> str:
-    """The text that a model reads before its reply."""
-    switches = {} if thinking is None else {"enable_thinking": thinking}
-    return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **switches)
 
 
 class HfPolicy(BatchPolicy):
@@ -48,22 +43,14 @@ class HfPolicy(BatchPolicy):
             seeds=[seeds[index] for index in fitting],
             decode=self.tokenizer.decode,
         )
-        replies = dict(zip(fitting, map(self._read, sampled), strict=True))
+        replies = {
+            index: read_reply(self.tokenizer, tokens, self._stop_ids, self.sampling.stop)
+            for index, tokens in zip(fitting, sampled, strict=True)
+        }
         return [
             replies.get(index) or ContextFull(f"a prompt of {len(prompt)} tokens fills a context of {context}")
             for index, prompt in enumerate(prompts)
         ]
-
-    def _read(self, tokens: Tokens) -> Reply:
-        ended = tokens.reply[-1] in self._stop_ids
-        whole = text = self.tokenizer.decode(tokens.reply[:-1] if ended else tokens.reply)
-        for stop in self.sampling.stop:
-            text = text.partition(stop)[0]
-        return Reply(
-            text,
-            finish_reason="stop" if ended or text != whole else "length",
-            usage=Usage(prompt_tokens=len(tokens.prompt), completion_tokens=len(tokens.reply)),
-        )
 
 
 def _load(name: str) -> tuple[Any, Any]:
