@@ -3,7 +3,7 @@
 from typing import Any
 
 from mindgames.core import Deal, InputError
-from mindgames.datasets.rows import row_from_deal
+from mindgames.datasets.rows import NEMO_TETRIS_KEYS, row_from_deal
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.tools import STEP_TOOL, opening
 
@@ -18,14 +18,25 @@ def nemo_row(deal: Deal, game_id: int, *, tools: bool) -> dict[str, Any]:
     game = deal.make()
     if game.seats != 1:
         raise InputError(f"NeMo Gym plays one seat, but {deal.game} has {game.seats}; use --format grpo")
-    row = {"game_id": game_id, "seed": deal.seed, **row_from_deal(deal)}
-    params: dict[str, Any] = {"input": game.prompt()[:-1]}  # the server's `/reset` gives the last message
-    if isinstance(game, Tetris):
-        row |= {"dim_board": list(game.options.dim_board), "box_type": game.options.box_type}
-        params = {"input": opening(game.options), "tools": [RESPONSES_STEP_TOOL]} if tools else params
-    elif tools:
+    if not tools:
+        params: dict[str, Any] = {"input": game.prompt()[:-1]}  # the server's `/reset` gives the last message
+    elif isinstance(game, Tetris):
+        params = {"input": opening(game.options), "tools": [RESPONSES_STEP_TOOL]}
+    else:
         raise InputError(f"only tetris has a tool; write {deal.game} with --format gymnasium")
-    # Each value stands once, where NeMo Gym's users would edit it.
-    row["env_config"] = {key: value for key, value in row["env_config"].items() if key not in row}
-    agent = {"type": "responses_api_agents", "name": TOOLS_AGENT if tools else GYMNASIUM_AGENT}
-    return row | {"responses_create_params": params, "agent_ref": agent}
+    return {
+        "game_id": game_id,
+        **deal_columns(deal),
+        "responses_create_params": params,
+        "agent_ref": {"type": "responses_api_agents", "name": TOOLS_AGENT if tools else GYMNASIUM_AGENT},
+        "messages": row_from_deal(deal)["messages"],
+    }
+
+
+def deal_columns(deal: Deal) -> dict[str, Any]:
+    """NeMo Gym's own keys, and `env_config` for the rest. Each value stands once, so that editing it works."""
+    columns: dict[str, Any] = {"seed": deal.seed}
+    if deal.game == "tetris":
+        columns |= {key: deal.options[key] for key in NEMO_TETRIS_KEYS if key in deal.options}
+    rest = {key: value for key, value in deal.options.items() if key not in columns}
+    return columns | {"env_config": {"name": deal.game, **rest}}

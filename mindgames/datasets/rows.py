@@ -11,7 +11,7 @@ from mindgames.core.registry import canonical_name
 _OLD_HANABI_NAME = "hanabi_env"
 _OLD_HANABI_ID = re.compile(r"hanabi(standard)?-v0(-train|-raw)?", re.IGNORECASE)
 _OLD_HANABI_KEYS = {"num_players": "players", "info_tokens": "max_info_tokens", "fuse_tokens": "max_life_tokens"}
-_NEMO_TETRIS_KEYS = ("dim_board", "box_type")
+NEMO_TETRIS_KEYS = ("dim_board", "box_type")
 
 
 def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
@@ -20,8 +20,8 @@ def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
     name = canonical_name(str(config.pop("name", "")))
     if name == _OLD_HANABI_NAME or (not name and _OLD_HANABI_ID.fullmatch(str(config.get("env_id")))):
         name, config = "hanabi", _from_old_hanabi(config)
-    elif name in ("", "tetris") and (nemo := _from_nemo_tetris(row)):
-        name, config = "tetris", nemo | config
+    elif name == "tetris" or (not name and any(row.get(key) is not None for key in NEMO_TETRIS_KEYS)):
+        name, config = "tetris", _from_nemo_tetris(row) | config
     if name not in game_names() and not name.rpartition(":")[0].endswith(".py"):
         return None
     seed = read_seed(config.pop("seed", row.get("seed")))
@@ -76,8 +76,7 @@ def _from_old_hanabi(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_nemo_tetris(row: Mapping[str, Any]) -> dict[str, Any]:
-    options = {key: row[key] for key in _NEMO_TETRIS_KEYS if row.get(key) is not None}
-    # NeMo Gym's Sokoban rows have `dim_x` too, so these two count only beside a key that is Tetris's own.
-    if options and row.get("dim_x") is not None and row.get("dim_y") is not None:
+    options = {key: row[key] for key in NEMO_TETRIS_KEYS if row.get(key) is not None}
+    if row.get("dim_x") is not None and row.get("dim_y") is not None:
         options.setdefault("dim_board", [row["dim_x"], row["dim_y"]])
     return options

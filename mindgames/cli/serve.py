@@ -1,0 +1,64 @@
+"""`mindgames serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mindgames.cli._shared import GameName, GameOptions, parse_options
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    game: GameName,
+    options: GameOptions = None,
+    host: Annotated[str | None, typer.Option(help="Loopback unless given. The server asks for no key")] = None,
+    port: Annotated[int | None, typer.Option(help="0 takes a free one")] = None,
+    reward: Annotated[
+        str | None,
+        typer.Option(
+            metavar="score|success|strict",
+            help="Pay the cumulative score (the default), pay it only on success, or also charge for giving up",
+        ),
+    ] = None,
+    max_sessions: Annotated[int | None, typer.Option(help="Games open at once")] = None,
+    session_seconds: Annotated[float | None, typer.Option(help="How long a game may stay idle")] = None,
+    max_body_mb: Annotated[float | None, typer.Option(help="The largest request")] = None,
+    config_root: Annotated[
+        Path | None,
+        typer.Option("--write-config", metavar="DIR", help="Do not serve; write what `gym env start` needs to do so"),
+    ] = None,
+) -> None:
+    """Serve a single-seat game to NeMo Gym."""
+    from mindgames.core.errors import require, validate
+    from mindgames.core.registry import canonical_name
+
+    require("fastapi", "gym")
+    require("uvicorn", "gym")
+    from mindgames.server.app import build_app, listen, run
+    from mindgames.server.config import write_config
+    from mindgames.server.settings import ServerSettings
+
+    if config_root and (host or port is not None):
+        raise typer.BadParameter("NeMo Gym chooses the host and the port; leave them out", param_hint="--write-config")
+    flags = {
+        "game": canonical_name(game),
+        "options": parse_options(options),
+        "host": host,
+        "port": port,
+        "reward": reward and reward.lower(),
+        "max_sessions": max_sessions,
+        "session_seconds": session_seconds,
+        "max_body_mb": max_body_mb,
+    }
+    settings = validate(ServerSettings, {key: value for key, value in flags.items() if value is not None}, "serve")
+    server = build_app(settings)
+    if config_root:
+        print(f"Wrote {write_config(settings, config_root)}")
+        return
+    listener = listen(settings)
+    address = f"[{settings.host}]" if ":" in settings.host else settings.host
+    print(f"Serving {settings.game} at http://{address}:{listener.getsockname()[1]}", flush=True)
+    run(server, listener)

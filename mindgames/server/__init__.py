@@ -1,0 +1,1 @@
+"""A NeMo Gym resource server for any single-seat game."""

@@ -1,0 +1,185 @@
+"""What each of NeMo Gym's requests does to a game. Bodies come in and go out as JSON data."""
+
+import math
+import secrets
+from collections import defaultdict
+from statistics import fmean, median
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from mindgames.core import Game, InputError, Reply, make, training_seed
+from mindgames.core.errors import validate
+from mindgames.core.loop import Referee
+from mindgames.datasets.rows import deal_from_row, env_config
+from mindgames.games.tetris import Tetris
+from mindgames.games.tetris.replies import read_action
+from mindgames.games.tetris.tools import step_result
+from mindgames.games.tetris.view import LEGEND
+from mindgames.server.sessions import Session
+from mindgames.server.settings import ServerSettings
+
+Body = dict[str, Any]
+
+_TASK_INDEX = "_ng_task_index"
+_REMINDER = f"{LEGEND}. Reply as in <answer>left down</answer> or <action>Left</action><action>Down</action>."
+
+
+def deal_game(row: Body, settings: ServerSettings) -> Game:
+    config = {"name": settings.game, **env_config(row)}
+    deal = deal_from_row({**row, "env_config": config})
+    if deal is None or deal.game != settings.game:
+        raise InputError(f"the row asks for {str(config['name'])[:80]!r}, but this server plays {settings.game}")
+    seed = training_seed(secrets.randbits(64), 0, 0) if deal.seed is None else deal.seed
+    options = deal.options | settings.options
+    if deal.game == "tetris":
+        options.pop("tool_calls", None)  # here the agent holds the conversation and counts the calls
+    game = make(deal.game, seed, **options)
+    if game.seats != 1:
+        raise InputError(f"NeMo Gym plays one seat, but {deal.game} has {game.seats}")
+    return game
+
+
+def with_tool(game: Game) -> Tetris:
+    if not isinstance(game, Tetris):
+        raise InputError(f"only tetris has a tool; play {game.name} through /reset, with gymnasium_agent")
+    return game
+
+
+async def tool_step(session: Session, names: Any) -> Body:
+    game = with_tool(session.referee.game)
+    if not isinstance(names, list):
+        raise InputError('actions must be a list, such as ["Left", "Down"]')
+    actions = []
+    for name in names:
+        if (action := read_action(name)) is None:
+            raise InputError(f"unknown action {str(name)[:80]!r}; use Left, Right or Down. No action was made")
+        actions.append(action)
+    since = len(game.history)
+    if actions and not game.done:
+        await session.judge(Reply(" ".join(actions[: game.max_steps - game.steps])))
+    return step_result(game, since)
+
+
+def verify(session: Session | None, settings: ServerSettings) -> Body:
+    if session is None:
+        # The 0 is the protocol's. The mask keeps it out of NeMo Gym's training, since nobody earned it.
+        return {"reward": 0.0, "success": False, "mask_sample": True, "failure_reason": "unknown or expired session"}
+    game = session.referee.game
+    reward = game.score
+    if settings.reward == "success" and not game.success:
+        reward = 0.0
+    elif settings.reward == "strict" and not game.done:
+        reward = round(reward + with_tool(game).unused_cost, 6)
+    return {"reward": reward, "success": game.success}
+
+
+def reset(referee: Referee, row: Body) -> Body:
+    """The first observation brings the rules too, unless the row's own messages hold them."""
+    params = row.get("responses_create_params")
+    given = params.get("input") if isinstance(params, dict) else None
+    known = [item.get("content") for item in given if isinstance(item, dict)] if isinstance(given, list) else []
+    rules = [message["content"] for message in referee.prompt()[:-1] if message["content"] not in known]
+    return {"observation": "\n\n".join([*rules, _observation(referee)]), "info": {"supports_explicit_close": True}}
+
+
+class _Part(BaseModel):
+    type: str = "output_text"
+    text: str | None = None
+
+
+class _Item(BaseModel):
+    type: str = "message"
+    role: str | None = "assistant"
+    content: list[_Part] | str | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(part.text or "" for part in self.content or () if part.type == "output_text")
+
+
+class _Response(BaseModel):
+    output: list[_Item]
+    incomplete_details: dict[str, Any] | None = None
+
+
+class _Step(BaseModel):
+    response: _Response
+
+
+async def gymnasium_step(session: Session, response: Any, settings: ServerSettings) -> Body:
+    referee, game = session.referee, session.referee.game
+    if referee.done:
+        raise InputError("the game is over; call /reset")
+    parsed = validate(_Step, {"response": response}, "/step").response
+    text = "\n".join(item.text for item in parsed.output if (item.type, item.role) == ("message", "assistant"))
+    since = len(game.history) if isinstance(game, Tetris) else 0
+    turn = await session.judge(Reply(text, finish_reason="length" if parsed.incomplete_details else None))
+    total = round(sum(each.rewards[0] for each in referee.turns), 9)
+    info: Body = {"total_reward": total, "score": game.score, "success": game.success}
+    if isinstance(game, Tetris):
+        actions = [outcome.action.title() for outcome in game.history[since:]]
+        info |= {"actions": actions, "num_actions_applied": len(actions)}
+    if turn.error:
+        info["error"] = turn.error
+    reward = turn.rewards[0]
+    if settings.reward == "success":
+        reward = total if referee.done and game.success else 0.0
+    terminated = game.done and not game.truncated
+    return {
+        "observation": _observation(referee) if isinstance(game, Tetris) or not referee.done else None,
+        "reward": reward,
+        "terminated": terminated,
+        "truncated": referee.done and not terminated,
+        "info": info,
+    }
+
+
+def _observation(referee: Referee) -> str:
+    view, game = referee.prompt()[-1]["content"], referee.game
+    return f"{view}\n\n{_REMINDER}" if isinstance(game, Tetris) and game.options.style == "full" else view
+
+
+class _Rollout(BaseModel):
+    task: int | None = Field(None, alias=_TASK_INDEX)
+    reward: float | None = None
+    success: bool | None = None
+    info: dict[str, Any] | None = None
+    mask_sample: bool | None = None
+
+    @property
+    def won(self) -> bool:
+        return bool(self.success or (self.info or {}).get("success"))
+
+
+class _Rollouts(BaseModel):
+    verify_responses: list[_Rollout]
+
+
+def aggregate(body: Body) -> Body:
+    """Figures for each task and for all, under NeMo Gym's names. Masked rollouts count in none."""
+    rollouts = validate(_Rollouts, body, "/aggregate_metrics").verify_responses
+    scored = [each for each in rollouts if each.reward is not None and math.isfinite(each.reward)]
+    scored = [each for each in scored if not each.mask_sample]
+    by_task = defaultdict(list)
+    for rollout in scored:
+        by_task[rollout.task].append(rollout)
+    overall = _figures(scored) if scored else {}
+    return {
+        "group_level_metrics": [{_TASK_INDEX: task, **_figures(group)} for task, group in by_task.items()],
+        "agent_metrics": overall,
+        "key_metrics": {name: value for name, value in overall.items() if name.startswith("mean/")},
+    }
+
+
+def _figures(rollouts: list[_Rollout]) -> dict[str, float]:
+    rewards = [rollout.reward or 0.0 for rollout in rollouts]
+    return {
+        "mean/reward": fmean(rewards),
+        "median/reward": median(rewards),
+        "min/reward": min(rewards),
+        "max/reward": max(rewards),
+        "mean/success": fmean(rollout.won for rollout in rollouts),
+    }
