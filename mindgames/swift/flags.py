@@ -34,6 +34,7 @@ def trainer_flags(mode: Mode, *, cpu: bool) -> dict[str, Any]:
         "rlhf_type": "grpo",
         "external_plugins": [PLUGIN],
         "use_vllm": mode != "transformers",
+        "check_model": False,  # or ms-swift asks ModelScope about every local folder
         "loss_type": "dapo",  # every sampled token weighs the same, however the game is cut into turns
         "lora_dropout": 0,  # dropout would open a gap between the sampler's log-probs and the trainer's
     }

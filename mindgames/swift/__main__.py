@@ -1,0 +1,38 @@
+"""`python -m mindgames.swift rollout|rlhf|sft FLAGS`: ms-swift's commands, adapted before they read their flags.
+
+`swift rlhf` connects to the rollout server before it imports any plugin, which is too late where there is no GPU.
+"""
+
+import os
+import sys
+
+_TORCHRUN_VARIABLES = ("NPROC_PER_NODE", "NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] not in ("rollout", "rlhf", "sft"):
+        sys.exit("usage: python -m mindgames.swift rollout|rlhf|sft [ms-swift's flags]")
+    program, *flags = sys.argv[1:]
+    launch = {name: os.environ[name] for name in _TORCHRUN_VARIABLES if os.environ.get(name)}
+    if program != "rollout" and launch.keys() & {"NPROC_PER_NODE", "NNODES"} and "LOCAL_RANK" not in os.environ:
+        torchrun = [sys.executable, "-m", "torch.distributed.run", *(f"--{k.lower()}={v}" for k, v in launch.items())]
+        os.execv(sys.executable, [*torchrun, "-m", "mindgames.swift", program, *flags])
+
+    from swift import pipelines
+
+    from mindgames.core.errors import MindgamesError
+    from mindgames.swift.cpu import adapt_swift
+    from mindgames.swift.identify import model_flags
+
+    if program == "rlhf":
+        adapt_swift()
+    try:
+        getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
+    except MindgamesError as error:
+        print(f"\nmindgames: {error}", file=sys.stderr, flush=True)
+        # A rollout in flight, or a rank left in a collective, would keep an orderly exit waiting for ever.
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

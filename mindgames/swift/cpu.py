@@ -1,0 +1,71 @@
+"""Lets ms-swift 4.6's vLLM modes run on vLLM's CPU back end. Where there is an accelerator, nothing here acts."""
+
+import os
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+_ACTIVE = "MINDGAMES_VLLM_ON_CPU"  # tells vLLM's own processes that they serve a trainer
+_PIECE_BYTES = 4 << 20  # the store refuses a value past 8 MB
+
+
+class StoreCommunicator:
+    """Stands in for NCCL, by passing bytes through the key-value store that both sides already share."""
+
+    def __init__(self, group: Any, device: Any = None) -> None:
+        self.group, self.rank, self.device = group, group.rank, "cpu"
+
+    def broadcast(self, tensor: Any, src: int, stream: Any = None) -> None:
+        import torch
+
+        sending = self.rank == src
+        data = (tensor.detach().contiguous() if sending else tensor).view(-1).view(torch.uint8)
+        for piece in data.split(_PIECE_BYTES):
+            received = self.group.broadcast_obj(piece.numpy() if sending else None, src)
+            if not sending:
+                piece.copy_(torch.from_numpy(received))
+
+    def send(self, tensors: Iterable[Any]) -> None:
+        # The sync before this one ended in a barrier, so its pieces have been read. The store would keep them an hour.
+        while self.group.entries:
+            self.group.store.delete_key(self.group.entries.popleft()[0])
+        for tensor in tensors:
+            self.broadcast(tensor, self.rank)
+
+
+@cache
+def _vllm_is_on_cpu() -> bool:
+    import torch
+
+    if torch.accelerator.is_available() or find_spec("vllm") is None:
+        return False
+    return import_module("vllm.platforms").current_platform.is_cpu()
+
+
+def adapt_swift() -> None:
+    """Adapt this process, be it the server or the trainer."""
+    if not _vllm_is_on_cpu():
+        return
+    os.environ[_ACTIVE] = "1"
+    import_module("swift.arguments").RolloutArguments._check_device_count = lambda self: None
+    client: Any = import_module("swift.rlhf_trainers.vllm_client")
+    client.PyNcclCommunicator = StoreCommunicator
+    client._broadcast_tensors_for_vllm_weight_sync = StoreCommunicator.send
+
+
+def adapt_vllm() -> None:
+    """Adapt one of vLLM's processes. vLLM calls this in each, through the entry point `vllm.general_plugins`."""
+    if not os.environ.get(_ACTIVE):
+        return
+    layers: Any = import_module("vllm.model_executor.layers.utils")
+    pack = layers.dispatch_cpu_unquantized_gemm
+    # The CPU layers drop their weights once packed, and a sync would have nothing to write into.
+    layers.dispatch_cpu_unquantized_gemm = lambda layer, remove_weight: pack(layer, remove_weight=False)
+    # Pinning memory needs a GPU driver.
+    import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
+    server: Any = import_module("swift.pipelines.infer.rollout")
+    server.PyNcclCommunicator = StoreCommunicator
+    server.synchronize = lambda: None
+    server.broadcast_tensor_for_vllm_weight_sync = StoreCommunicator.broadcast

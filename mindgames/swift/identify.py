@@ -1,0 +1,55 @@
+"""`--model_type` and `--template` for a model that ms-swift does not know by name, such as a fine-tune."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import InputError
+
+_PROBE = [{"role": "system", "content": "Rules."}, {"role": "user", "content": "View."}]
+_COMMON_TEMPLATES = ("chatml",)  # used by models of every architecture
+
+
+def model_flags(argv: list[str]) -> list[str]:
+    """The words to add to a command line. The template is the one that renders as the model's own chat template."""
+    from swift.model import MODEL_MAPPING, get_matched_model_meta, get_processor
+    from swift.model.model_meta import get_matched_model_types
+    from swift.utils import safe_snapshot_download
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("model", "model_type", "template", "model_revision", "use_hf"):
+        parser.add_argument(f"--{name}")
+    given, _ = parser.parse_known_args(argv)
+    if not given.model or (given.model_type and given.template) or get_matched_model_meta(given.model):
+        return []
+
+    use_hf = True if str(given.use_hf).lower() == "true" else None
+    folder = safe_snapshot_download(given.model, revision=given.model_revision, download_model=False, use_hf=use_hf)
+    config = json.loads(Path(folder, "config.json").read_bytes())
+    fitting = get_matched_model_types(config.get("architectures"))
+    model_type = given.model_type or (config["model_type"] if config.get("model_type") in fitting else None)
+    model_type = model_type or next(iter(fitting), None)
+    if model_type is None:
+        raise InputError(f"ms-swift lists no model like {given.model}; name one with --model_type and --template")
+    words = [] if given.model_type else ["--model_type", model_type]
+    if given.template:
+        return words
+
+    tokenizer = get_processor(folder, model_type=model_type)
+    if tokenizer.chat_template:
+        own = tokenizer.apply_chat_template(_PROBE, add_generation_prompt=True, return_dict=False)
+        for template in (*_COMMON_TEMPLATES, *MODEL_MAPPING[model_type].candidate_templates)[::-1]:
+            if own in _renderings(tokenizer, template):
+                return [*words, "--template", template]
+    raise InputError(f"no ms-swift template renders prompts as {given.model} does; name one with --template")
+
+
+def _renderings(tokenizer: Any, template: str) -> list[list[int]]:
+    from swift.template import get_template
+
+    return [
+        get_template(tokenizer, template_type=template).encode({"messages": [dict(message) for message in _PROBE]})[
+            "input_ids"
+        ]
+    ]

@@ -1,0 +1,77 @@
+"""The rollout server's side: each request is one whole episode."""
+
+import traceback
+import uuid
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from swift.infer_engine.protocol import (
+    ChatCompletionResponse,
+    ChatCompletionResponseChoice,
+    ChatMessage,
+    RolloutOutput,
+    UsageInfo,
+)
+from swift.rollout.multi_turn import MultiTurnScheduler
+from swift.utils import get_logger
+
+from mindgames.core import MODEL_SEAT, Policy, Reply, Request, play, training_seed
+from mindgames.datasets.rows import deal_from_row
+from mindgames.swift.codec import Codec, engine_codec
+
+logger = get_logger()
+
+
+class ServerPolicy(Policy):
+    name = MODEL_SEAT
+
+    def __init__(self, engine: Any, codec: Codec, request_config: Any, adapter: Any) -> None:
+        self._engine, self._codec, self._config, self._adapter = engine, codec, request_config, adapter
+
+    async def reply(self, request: Request) -> Reply:
+        from mindgames.swift.vllm_turns import read_output, sampling_params  # a trainer loads this file without vLLM
+
+        prompt = self._codec.prompt_ids(request.messages)
+        params = sampling_params(self._engine, self._codec, self._config, prompt)
+        stream = self._engine._add_request({"input_ids": prompt}, params, uuid.uuid4().hex, self._adapter)
+        outputs = [output async for output in stream]
+        return read_output(self._codec, prompt, outputs[-1])
+
+
+class GameScheduler(MultiTurnScheduler):
+    """Plays the row in `data_dict`, and answers with the episode's JSON in `rollout_infos["episode"]`.
+
+    It travels as one string, since FastAPI would otherwise visit each of a million token ids in Python.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._codec = lru_cache(maxsize=4)(lambda limit, stop: engine_codec(self.infer_engine, limit, list(stop)))
+
+    async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
+        try:
+            infos = await self._play(infer_request.data_dict, request_config)
+        except Exception as error:
+            # Raised from here, it would reach the trainer as a bare HTTP 500.
+            logger.error(traceback.format_exc())
+            infos = {"error": f"{type(error).__name__}: {error}"}
+        if infos is None:
+            response = await self.infer_engine.infer_async(infer_request, request_config, **kwargs)
+            return RolloutOutput(response=response, rollout_infos={"total_reward": 0.0, "num_turns": 1})
+        choice = ChatCompletionResponseChoice(0, ChatMessage("assistant", ""), "stop")
+        response = ChatCompletionResponse(self.infer_engine.model_name, [choice], UsageInfo(0, 0, 0))
+        return RolloutOutput(response=response, rollout_infos=infos)
+
+    async def _play(self, row: dict[str, Any], request_config: Any) -> dict[str, Any] | None:
+        """None for a row that is not a game, which gets one plain completion."""
+        deal = deal_from_row(row)
+        if deal is None:
+            return None
+        if deal.seed is None:
+            deal = replace(deal, seed=training_seed(uuid.uuid4().int, 0, 0))
+        codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()))
+        adapter = await self.infer_engine._get_grpo_lora_request_async()
+        policy = ServerPolicy(self.infer_engine, codec, request_config, adapter)
+        episode = await play(deal.make(), deal.table(policy), repeat=row.get("repeat", 0))
+        return {"episode": episode.to_json(), "total_reward": episode.reward, "num_turns": len(episode.turns)}

@@ -1,0 +1,98 @@
+"""The forward and backward passes of one optimiser step, a micro-batch at a time, with ms-swift's own loss."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from swift.rl_core.data import GRPOBatch
+
+from mindgames.swift.logprobs import LogprobReader, padded, reply_mask
+from mindgames.swift.rows import MicroBatch, Row, plan
+
+_MEAN_OVER_ROWS = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
+_PROBE_ROWS = 8
+_PROBE_TOKENS = 32
+
+
+def make_reader(trainer: Any, model: Any) -> LogprobReader:
+    base = trainer.template.get_base_model(trainer.accelerator.unwrap_model(model))
+    return LogprobReader(base, trainer.temperature)
+
+
+class Update:
+    """Learns from the rows of one batch. Every rank is given them all, and takes its own share."""
+
+    def __init__(self, trainer: Any, rows: Sequence[Row], budget: int) -> None:
+        self._trainer = trainer
+        self._by_rows = trainer.loss_type in _MEAN_OVER_ROWS
+        self._total = self._size(rows)
+        # A row with no advantage has no gradient unless it pays a KL penalty, yet it still counts in the mean.
+        useful = [row for row in rows if row.advantage or trainer.beta]
+        useful = [row for row in useful if not (row.cut_off and trainer.overlong_filter)]
+        filler = rows[0].shortened(_PROBE_TOKENS)
+        self.passes = plan(useful, budget, trainer.accelerator.num_processes, filler)[trainer.accelerator.process_index]
+        self._budget = budget
+        self._fixed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}  # by pass: old and reference log-probs
+
+    def run(self, model: Any, closes_step: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
+        """Accumulate the gradient. Returns the loss, and the sum and count of this rank's log-prob gaps."""
+        results = [
+            self._pass(model, batch, number, closes_step and number == len(self.passes) - 1)
+            for number, batch in enumerate(self.passes)
+        ]
+        losses, gaps = zip(*results, strict=True)
+        return sum(losses), sum(gaps)
+
+    def close_with_probe(self, model: Any, fresh: Sequence[Row]) -> torch.Tensor:
+        """Close the step with a pass of no weight, which measures the gap on rows that these same weights sampled."""
+        rows = [row.shortened(_PROBE_TOKENS) for row in fresh[:: max(len(fresh) // _PROBE_ROWS, 1)][:_PROBE_ROWS]]
+        fitting = plan(rows, self._budget, 1, rows[0])[0][0].rows
+        return self._pass(model, MicroBatch(fitting, counts=False), -1, True)[1]
+
+    def _size(self, rows: Sequence[Row]) -> int:
+        return len(rows) if self._by_rows else sum(len(row.tokens.reply) for row in rows)
+
+    def _pass(self, model: Any, batch: MicroBatch, number: int, last: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        trainer, accelerator = self._trainer, self._trainer.accelerator
+        inputs = self._collate(batch.rows)
+        if number in self._fixed:
+            inputs.old_per_token_logps, inputs.ref_per_token_logps = self._fixed[number]
+        elif trainer.beta:
+            inputs.ref_per_token_logps = self._reference_logprobs(batch.rows)
+        # The ranks' gradients are averaged, so each weighs its share of the whole batch that many times.
+        weight = self._size(batch.rows) / self._total * accelerator.num_processes if batch.counts else 0.0
+        # DeepSpeed takes its optimiser step inside the backward pass that syncs, and has its own way of waiting.
+        accelerator.gradient_state._set_sync_gradients(last)
+        waiting = nullcontext() if last or trainer.is_deepspeed_enabled else accelerator.no_sync(model)
+        with waiting, trainer.reader.active():
+            with trainer.compute_loss_context_manager():
+                logprobs = trainer.reader.read(model, batch.rows, accelerator.device)
+                loss, metrics = trainer._compute_loss_and_metrics(model, {"logprobs": logprobs}, inputs)
+            accelerator.backward(loss * weight, **({"scale_wrt_gas": False} if trainer.is_deepspeed_enabled else {}))
+        trainer._update_metrics(metrics)
+        # On policy the old log-probs are these, so they need no pass of their own, now or in a later iteration.
+        self._fixed.setdefault(number, (logprobs.detach(), inputs.ref_per_token_logps))
+        gaps = (logprobs.detach() - inputs.rollout_per_token_logps).abs()
+        return loss.detach() * weight, torch.stack([gaps.sum(), inputs.completion_mask.sum()])
+
+    def _collate(self, rows: Sequence[Row]) -> Any:
+        accelerator = self._trainer.accelerator
+        mask = reply_mask(rows, accelerator.device)
+        advantages = torch.tensor([row.advantage for row in rows], dtype=torch.float32, device=mask.device)
+        return GRPOBatch(
+            completion_mask=mask,
+            truncated_mask=torch.zeros(len(rows), dtype=torch.bool),  # rows to be masked have been dropped
+            seq_lengths=mask.sum(1),
+            advantages=advantages[:, None].expand(mask.shape),
+            rollout_per_token_logps=padded([row.tokens.logprobs for row in rows], torch.float32, mask.device),
+            num_items_in_batch=mask.sum() * accelerator.num_processes,  # makes every token loss a mean of this batch
+        )
+
+    def _reference_logprobs(self, rows: Sequence[Row]) -> torch.Tensor:
+        trainer = self._trainer
+        model = trainer.model if trainer.ref_model is None else trainer.ref_model
+        reader = make_reader(trainer, model)
+        without_adapter = trainer.null_ref_context() if trainer.ref_model is None else nullcontext()
+        with torch.no_grad(), without_adapter, reader.active():
+            return reader.read(model, rows, trainer.accelerator.device)
