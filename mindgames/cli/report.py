@@ -1,0 +1,23 @@
+"""`mindgames report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Evaluation folders, training folders or episode files")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder to write. Default: report/, inside the run's folder if there is one")
+    ] = None,
+    wandb: Annotated[bool, typer.Option("--wandb", help="Also log the figures and plots to W&B")] = False,
+) -> None:
+    """Write Markdown and plots about one run or several."""
+    from mindgames.evaluation.report import write_report
+
+    home = runs[0] if len(runs) == 1 and runs[0].is_dir() else Path()
+    print(f"Wrote {write_report(runs, out or home / 'report', wandb=wandb)}")

@@ -1,0 +1,132 @@
+"""What a report says of one run, gathered in one pass that keeps a few numbers of each episode and no text."""
+
+import json
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mindgames.core import Episode, Reply
+from mindgames.evaluation.stats import Interval, mean_interval, rate_interval
+from mindgames.evaluation.summary import Tally, episode_deal
+
+MAX_OPTION_VALUES = 24  # an option with more, such as a fixed deck, is not a category
+_Z = NormalDist().inv_cdf(0.975)
+
+
+class Option(NamedTuple):
+    game: str  # empty for the choice of game itself
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """The figures of the episodes that share one value of an option."""
+
+    episodes: int
+    score: Interval
+    success: Interval
+    reward: Interval
+
+
+@dataclass(slots=True)
+class _Group:
+    rewards: list[float]
+    size: int = 0
+    tied: bool = True
+
+
+class Analysis:
+    def __init__(self, episodes: Iterable[Episode]) -> None:
+        self._deals = array("q")
+        self._columns: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._groups: dict[tuple[int, int | None], _Group] = {}
+        self._values: dict[Option, dict[str, int]] = defaultdict(lambda: {"unset": 0})
+        self._codes: dict[Option, bytearray] = defaultdict(bytearray)  # by episode: its value's number
+        tally = Tally()
+        for episode in episodes:
+            tally.add(episode)
+            self._add(episode)
+        self.summary = tally.summary()
+
+    def _add(self, episode: Episode) -> None:
+        options = {Option(episode.game, name): value for name, value in episode.options.items()}
+        for option, value in {Option("", "game"): episode.game, **options}.items():
+            values, codes = self._values[option], self._codes[option]
+            if len(values) <= MAX_OPTION_VALUES + 1:
+                codes.extend(bytes(len(self._deals) - len(codes)))
+                codes.append(values.setdefault(_label(value), len(values)))
+        deal = episode_deal(episode)
+        self._deals.append(deal)
+        for name in ("score", "success", "reward"):
+            self._columns[name].append(getattr(episode, name))
+        counts = [count for turn in episode.turns if (count := _reply_tokens(turn.reply)) is not None]
+        self._columns["tokens"].append(sum(counts) if counts else math.nan)
+        self._columns["turns"].append(len(episode.turns))
+        group = self._groups.setdefault((deal, episode.step), _Group(episode.rewards))
+        group.size += 1
+        group.tied &= group.rewards == episode.rewards  # the referee has rounded them
+
+    def column(self, name: str) -> np.ndarray:
+        """`score`, `success`, `reward`, `turns` or `tokens`, by episode. Tokens are NaN where nobody counted them."""
+        return np.asarray(self._columns[name])
+
+    def commonest_rewards(self, count: int) -> list[tuple[float, int]]:
+        return Counter(round(reward, 6) + 0.0 for reward in self._columns["reward"]).most_common(count)
+
+    def correlation(self, name: str) -> Interval | None:
+        """Pearson's r of reward with a column, and Fisher's interval with each deal counted once."""
+        known = np.isfinite(self.column(name))
+        values, rewards = self.column(name)[known], self.column("reward")[known]
+        if not (known.any() and np.ptp(values) and np.ptp(rewards)):
+            return None
+        r = float(np.corrcoef(values, rewards)[0, 1])
+        deals = len(np.unique(np.asarray(self._deals)[known]))
+        if deals <= 3:
+            return Interval(r, -math.inf, math.inf)
+        centre, margin = math.atanh(max(min(r, 1 - 1e-12), 1e-12 - 1)), _Z / math.sqrt(deals - 3)
+        return Interval(r, math.tanh(centre - margin), math.tanh(centre + margin))
+
+    def groups(self) -> tuple[list[int], Interval]:
+        """The size of each group of episodes that share a deal, and the share of them in which all rewards tie."""
+        groups = [group for group in self._groups.values() if group.size > 1]
+        return [group.size for group in groups], rate_interval([group.tied for group in groups])
+
+    def breakdowns(self) -> dict[Option, dict[str, Slice]]:
+        """The figures by value, for each option that varies within the run."""
+        result = {}
+        games, game_codes = self._values[Option("", "game")], self._padded(Option("", "game"))
+        for option, values in self._values.items():
+            if len(values) > MAX_OPTION_VALUES + 1:
+                continue
+            applies = game_codes == games.get(option.game) if option.game else True
+            masks = {label: (self._padded(option) == code) & applies for label, code in values.items()}
+            if len(present := {label: mask for label, mask in masks.items() if mask.any()}) > 1:
+                result[option] = {label: self._slice(mask) for label, mask in present.items()}
+        return result
+
+    def _padded(self, option: Option) -> np.ndarray:
+        return np.frombuffer(self._codes[option].ljust(len(self._deals), b"\0"), np.uint8)
+
+    def _slice(self, mask: np.ndarray) -> Slice:
+        deals = np.asarray(self._deals)[mask].tolist()
+        score, success, reward = (self.column(name)[mask].tolist() for name in ("score", "success", "reward"))
+        rate = rate_interval(success, deals)
+        return Slice(
+            len(deals), rate if score == success else mean_interval(score, deals), rate, mean_interval(reward, deals)
+        )
+
+
+def _label(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _reply_tokens(reply: Reply) -> int | None:
+    if reply.usage and reply.usage.completion_tokens is not None:
+        return reply.usage.completion_tokens
+    return len(reply.tokens.reply) if reply.tokens else None

@@ -1,0 +1,60 @@
+"""The episode files that a report or the viewer is asked for. They are only read, so their runs may still be going."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from mindgames.core import Episode, InputError, read_episodes
+from mindgames.core.episode import EPISODES_FILE
+
+METRICS_FILE = "metrics.jsonl"
+_STAGES = {"before": "eval/before", "after": "eval/after"}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    file: Path
+
+    def episodes(self) -> Iterator[Episode]:
+        """Every episode that is whole now. A last line that is half written is left out."""
+        with self.file.open(encoding="utf-8-sig", errors="replace") as lines:
+            whole = sum(not line.isspace() and (line.endswith("\n") or _is_json(line)) for line in lines)
+        return islice(read_episodes(self.file), whole)
+
+
+def _is_json(line: str) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
+    """Each path is an episode file, an evaluation's folder, or a training folder, which holds several."""
+    folders = _STAGES | ({"rollouts": "rollouts"} if rollouts else {})
+    sources = []
+    for name, path in short_names(paths).items():
+        file = path / EPISODES_FILE if path.is_dir() else path
+        parts = {part: path / folder / EPISODES_FILE for part, folder in folders.items()}
+        if file.is_file():
+            sources.append(Source(name, file))
+        elif not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+        elif not ((path / METRICS_FILE).is_file() or any(file.is_file() for file in parts.values())):
+            raise InputError(f"{path} holds no {EPISODES_FILE}; name the --out folder of `mindgames eval` or `train`")
+        else:
+            prefix = f"{name}/" if len(paths) > 1 else ""
+            sources += [Source(prefix + part, file) for part, file in parts.items() if file.is_file()]
+    return sources
+
+
+def short_names(paths: Sequence[Path]) -> dict[str, Path]:
+    """Name each path by the part of it that the others do not share."""
+    places = {Path(os.path.abspath(path.parent if path.name == EPISODES_FILE else path)): path for path in paths}
+    shared = os.path.commonpath([place.parent for place in places])
+    return {place.relative_to(shared).as_posix(): path for place, path in places.items()}
