@@ -79,7 +79,7 @@ class Folder:
             return
         if not file.exists():
             raise InputError(f"{self.path} holds episodes but no {RUN_FILE} to resume them by; use another folder")
-        if difference := next(_differences(_read_settings(file), settings), None):
+        if difference := next(differences(_read_settings(file), settings), None):
             raise InputError(f"{self.path} holds another evaluation: {difference}. Restore that, or use another folder")
 
 
@@ -130,10 +130,10 @@ def _check_version(record: Mapping[str, Any], where: str) -> None:
         raise InputError(f"{where}: format version {version!r}, but this release reads version {FORMAT_VERSION}")
 
 
-def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _differences(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
+            yield from differences(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
     elif old != new:
         yield f"{name} was {json.dumps(old)[:200]} and is now {json.dumps(new)[:200]}"
 

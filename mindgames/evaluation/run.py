@@ -3,8 +3,9 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,16 @@ from mindgames.core import Deal, Episode, InputError, Message, Policy, PolicyErr
 from mindgames.core.errors import MindgamesError
 from mindgames.evaluation.folder import FAILURES_FILE, Folder, Key
 from mindgames.evaluation.journal import Journal
-from mindgames.evaluation.seating import seat, seeded
-from mindgames.evaluation.summary import Summary, Tally, deal_id, episode_deal
+from mindgames.evaluation.plan import Plan
+from mindgames.evaluation.progress import Progress
+from mindgames.evaluation.seating import seat
+from mindgames.evaluation.summary import Summary, Tally, episode_deal
+from mindgames.evaluation.vllm_server import VllmServer
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
 
 _FAILURES_IN_A_ROW = 20  # or a failure for every worker, if that is more: then the fault is not in any one episode
+_UNPRICED_IN_A_ROW = 10  # OpenRouter leaves out a cost now and then
 
 
 class Unfinished(MindgamesError):
@@ -26,27 +31,6 @@ class Unfinished(MindgamesError):
     def __init__(self, reason: str, summary: Summary) -> None:
         super().__init__(reason)
         self.summary = summary
-
-
-@dataclass(slots=True)
-class Progress:
-    """Where an evaluation stands, earlier attempts at it included."""
-
-    total: int = 0
-    finished: int = 0
-    failed: int = 0
-    turns: int = 0  # answered so far, in unfinished episodes too
-    finished_turns: int = 0
-    score_sum: float = 0.0
-    tokens: int = 0
-    spent: float | None = None
-    stopping: str | None = None  # why no further request is being sent
-
-    def pay(self, usage: Usage | None) -> None:
-        if usage is not None:
-            self.tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
-            if usage.cost is not None:
-                self.spent = (self.spent or 0.0) + usage.cost
 
 
 async def evaluate(
@@ -61,22 +45,26 @@ async def evaluate(
     max_cost: float | None = None,
     baselines: Mapping[str, Summary] | None = None,
     progress: Progress | None = None,
+    server: VllmServer | None = None,
 ) -> Summary:
     """Play each deal `repeats` times, skipping what `out` already holds, and write and return the summary.
 
     `settings` is whatever else shapes the results, such as sampling: the folder refuses to resume under others.
+    `server` is started only once the folder is accepted, and only if something is left to play.
     Raises `Unfinished` unless every episode has finished. The policies stay open.
     """
     if workers < 1 or repeats < 1:
         raise InputError(f"workers and repeats must be 1 or more, not {workers} and {repeats}")
     folder = Folder(Path(out))
     run = _Run(folder, policies, progress or Progress(), system_prompt, max_cost)
-    plan = _Plan(list(seeded(deals)), repeats, policies)
+    plan = Plan(deals, repeats, policies)
     recorded = {"policies": [policy.name for policy in policies], "system_prompt": system_prompt, **(settings or {})}
     with folder.claimed(recorded):
         run.resume(plan)
         try:
-            await run.play_all(plan.pending(), min(workers, plan.total))
+            if left := plan.total - run.progress.finished:
+                play_all = partial(run.play_all, plan.pending(), min(workers, left))
+                await (server.serve(play_all) if server else play_all())
         finally:
             summary = run.summary().model_copy(update={"baselines": dict(baselines or {})})
             summary.write(folder.path)
@@ -85,45 +73,6 @@ async def evaluate(
         done = f"{summary.episodes} of {plan.total} episodes are finished"
         raise Unfinished(f"{done}; {reason}\nRun the same command to continue; no paid turn is lost.", summary)
     return summary
-
-
-class _Plan:
-    """The episodes asked for, and which of them are done. A deal that is listed twice gets twice the repeats."""
-
-    def __init__(self, deals: list[Deal], repeats: int, policies: Sequence[Policy]) -> None:
-        if not deals:
-            raise InputError("there is no deal to play")
-        self.total = len(deals) * repeats
-        self._deals: dict[int, Deal] = {}
-        self._repeats = repeats
-        self._further: Counter[int] = Counter()
-        self._done: dict[int, int] = {}  # a bit for each repeat
-        for deal in deals:
-            game, table = deal.make(), seat(deal, policies)
-            if len(table) not in (1, game.seats):
-                raise InputError(f"{game.name} has {game.seats} seats; give 1 policy or {game.seats}, not {len(table)}")
-            number = deal_id(game.name, game.seed, game.options.model_dump(mode="json", exclude_none=True))
-            if number in self._deals:
-                if deal.seats != self._deals[number].seats:
-                    raise InputError(
-                        f"{game.name} seed {game.seed} is listed with two seatings; give each its own seed"
-                    )
-                self._further[number] += repeats
-            self._deals[number] = deal
-
-    def asks_for(self, key: Key) -> bool:
-        return key.deal in self._deals and 0 <= key.repeat < self._repeats + self._further[key.deal]
-
-    def is_done(self, key: Key) -> bool:
-        return bool(self._done.get(key.deal, 0) >> key.repeat & 1)
-
-    def mark_done(self, key: Key) -> None:
-        self._done[key.deal] = self._done.get(key.deal, 0) | 1 << key.repeat
-
-    def pending(self) -> Iterator[tuple[Key, Deal]]:
-        for number, deal in self._deals.items():
-            keys = (Key(number, repeat) for repeat in range(self._repeats + self._further[number]))
-            yield from ((key, deal) for key in keys if not self.is_done(key))
 
 
 class _Stopping(Exception):
@@ -143,9 +92,10 @@ class _Run:
         self.system_prompt, self.max_cost = system_prompt, max_cost
         self.error: str | None = None
         self._tally = Tally()
+        self._unpriced: Counter[str] = Counter()
         self._failures_in_a_row = 0
 
-    def resume(self, plan: _Plan) -> None:
+    def resume(self, plan: Plan) -> None:
         """Count what the folder holds, and what it has cost."""
         self.progress.total = plan.total
         for episode in self.folder.episodes():
@@ -164,11 +114,13 @@ class _Run:
                 self.progress.pay(turn.reply.usage)
         for path in self.folder.journals():
             for reply in Journal(path).replies.values():
+                self.progress.turns += 1
                 self.progress.pay(reply.usage)
         for failure in self.folder.failures():
             self.progress.pay(Usage(cost=failure.get("cost")))
 
     async def play_all(self, pending: Iterator[tuple[Key, Deal]], workers: int) -> None:
+        self.progress.start()
         tasks = [asyncio.create_task(self._work(pending, max(workers, _FAILURES_IN_A_ROW))) for _ in range(workers)]
         try:
             await asyncio.gather(*tasks)
@@ -187,8 +139,10 @@ class _Run:
         """A bot's reply is free and repeatable. Any other is recalled, or else bought and written down."""
         if isinstance(policy, BotPolicy):
             reply = await policy.reply(request)
+        elif recalled := journal.recall(request):
+            return recalled
         else:
-            reply = journal.recall(request) or await self._buy(policy, request, journal)
+            reply = await self._buy(policy, request, journal)
         self.progress.turns += 1
         return reply
 
@@ -200,8 +154,11 @@ class _Run:
         reply = journal.record(request, await policy.reply(replace(request, messages=self._prefaced(request.messages))))
         self.progress.pay(reply.usage)
         self._failures_in_a_row = 0
-        if self.max_cost is not None and self.progress.spent is None and policy.name.startswith("openai:"):
-            self._stop(f"{policy.name} reports no cost, so the cap on spend cannot hold; give --price")
+        if self.max_cost is not None and policy.name.startswith("openai:"):
+            unpriced = reply.usage is None or reply.usage.cost is None
+            self._unpriced[policy.name] = self._unpriced[policy.name] + 1 if unpriced else 0
+            if self._unpriced[policy.name] >= _UNPRICED_IN_A_ROW:
+                self._stop(f"{policy.name} reports no cost, so the cap on spend cannot hold; give --price")
         return reply
 
     async def _work(self, pending: Iterator[tuple[Key, Deal]], failure_limit: int) -> None:

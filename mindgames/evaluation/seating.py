@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from mindgames.core import MODEL_SEAT, Deal, Policy, make_policy
+from mindgames.core import Deal, Policy
 
 
 def seeded(deals: Iterable[Deal], first_seed: int = 0) -> Iterator[Deal]:
@@ -14,6 +14,4 @@ def seeded(deals: Iterable[Deal], first_seed: int = 0) -> Iterator[Deal]:
 
 def seat(deal: Deal, policies: Sequence[Policy]) -> list[Policy]:
     """A lone policy leaves to bots the seats that the deal gives them. One policy for each seat overrides the deal."""
-    if len(policies) == 1 and deal.seats:
-        return [policies[0] if name == MODEL_SEAT else make_policy(name) for name in deal.seats]
-    return list(policies)
+    return deal.table(policies[0]) if len(policies) == 1 else list(policies)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mindgames.core import Episode, InputError, Reply
 from mindgames.core.files import write_whole
+from mindgames.evaluation.old_summary import OLD_NAMES, OldSummary
 from mindgames.evaluation.stats import Interval, Sample
 
 SUMMARY_FILE = "summary.json"
@@ -90,7 +91,7 @@ class Tally:
         self._metrics: dict[str, Sample] = defaultdict(Sample)
         self._seats: dict[int, Sample] = defaultdict(Sample)
         self._score_is_success = True
-        self._games: set[str] = set()
+        self._games: dict[str, OldSummary] = defaultdict(OldSummary)
         self._policies: dict[str, None] = {}
         self._endings: Counter[str] = Counter()
         self._providers: Counter[str] = Counter()
@@ -101,7 +102,7 @@ class Tally:
         deal, turns = episode_deal(episode), len(episode.turns)
         self.episodes += 1
         self._score_is_success &= episode.score == episode.success
-        self._games.add(episode.game)
+        self._games[episode.game].add(episode)
         self._policies |= dict.fromkeys(episode.policies)
         self._endings[episode.ending.value] += 1
         for name in ("score", "success", "truncated"):
@@ -136,6 +137,7 @@ class Tally:
             metrics={name: sample.mean() for name, sample in sorted(self._metrics.items())},
             latency=self._latency(),
             providers=dict(self._providers.most_common()),
+            envs={OLD_NAMES.get(game, game): old.figures() for game, old in sorted(self._games.items())},
             **self._usage,
         )
 

@@ -95,6 +95,17 @@ class VllmServer:
             task.cancel()
             await asyncio.wait([task])
 
+    async def serve(self, work: Callable[[], Awaitable[T]]) -> T:
+        """The `with` block and `guard` in one, for a caller whose event loop must go on while the server starts."""
+        starting = asyncio.create_task(asyncio.to_thread(self.__enter__))
+        try:
+            await asyncio.shield(starting)
+            return await self.guard(work())
+        finally:
+            self._leaving.set()
+            await asyncio.wait([starting])
+            self.__exit__()
+
     def __enter__(self) -> "VllmServer":
         require("vllm", "serve")
         if not port_is_free(self.port, self.host):
@@ -109,7 +120,8 @@ class VllmServer:
 
     def __exit__(self, *exception: object) -> None:
         self._leaving.set()
-        self._watcher.join()
+        if self._watcher.is_alive():
+            self._watcher.join()
         self._stop()
 
     def _start(self) -> None:

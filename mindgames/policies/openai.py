@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import aiohttp
 import httpx2
 import openai
 import tenacity
@@ -142,9 +143,10 @@ class OpenAIPolicy(Policy):
         except TimeoutError:
             self._reached = True
             raise Temporary(f"no whole reply within {self._timeout:g} s") from None
-        except openai.APIConnectionError as error:
-            self._reached |= not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-            raise Temporary(self.endpoint.redact(f"connection failed: {error.__cause__ or error}")) from None
+        except (openai.APIConnectionError, aiohttp.ClientError) as error:  # the SDK lets a garbled response through
+            cause = _transport_error(error)
+            self._reached |= not isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            raise Temporary(self.endpoint.redact(f"the connection failed: {cause}")) from None
         self._reached = True
         text = self.endpoint.redact(response.text)
         completion = parse(text)
@@ -166,8 +168,7 @@ class OpenAIPolicy(Policy):
     def _client(self) -> openai.AsyncOpenAI:
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
-            # The number of workers is the only limit: a smaller pool would queue or reconnect at every turn.
-            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+            limits = httpx2.Limits(max_connections=0)  # aiohttp reads 0 as no limit, and None as 100
             self._clients[loop] = openai.AsyncOpenAI(
                 base_url=self.endpoint.url,
                 api_key=self.endpoint.key,
@@ -180,6 +181,13 @@ class OpenAIPolicy(Policy):
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _transport_error(error: BaseException) -> BaseException:
+    """The SDK calls a refused connection and a dropped one a timeout. aiohttp's own error tells them apart."""
+    while not isinstance(error, aiohttp.ClientError) and error.__cause__:
+        error = error.__cause__
+    return error
 
 
 def _spell_call(call: ToolCall) -> str:

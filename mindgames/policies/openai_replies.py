@@ -1,5 +1,6 @@
 """Reading what an OpenAI-compatible endpoint sends back, and deciding what each failure calls for."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -7,13 +8,14 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from mindgames.core import ContextFull, InputError, PolicyError, Usage
 from mindgames.core.errors import MindgamesError
 
 MAX_RETRY_AFTER = 3600.0
 _KEEP_ALIVES = re.compile(r"(?:\s++|:[^\n]*+)*+")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTEXT = re.compile(r"maximum context length|maximum model length|context window|context size", re.IGNORECASE)
 _OUTPUT_BUDGET = re.compile(r"max_tokens|max_completion_tokens|in the (completion|output)|[1-9]\d* output tokens")
 _BAD_MODEL = re.compile(r"not a valid model", re.IGNORECASE)
@@ -123,8 +125,10 @@ def parse(body: str) -> Completion:
     """A body that is no completion, such as a proxy's HTML, becomes an error with that text."""
     body = _KEEP_ALIVES.sub("", body, count=1)
     try:
-        return Completion.model_validate_json(body)
-    except ValidationError:
+        # A reply that was cut inside an emoji holds half a surrogate pair, which nothing can encode again.
+        text = json.dumps(json.loads(body), ensure_ascii=False)
+        return Completion.model_validate_json(_LONE_SURROGATE.sub("\ufffd", text))
+    except (ValueError, RecursionError):
         return Completion(error=f"not a chat completion: {body[:200]!r}")
 
 

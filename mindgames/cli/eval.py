@@ -1,0 +1,137 @@
+"""`mindgames eval`. An option left out takes its default from `evaluation.job.Job`."""
+
+import json
+import shlex
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from mindgames.cli._shared import GameOptions, parse_options
+
+if TYPE_CHECKING:
+    from mindgames.evaluation.job import Job
+
+app = typer.Typer()
+
+
+@app.command("eval")
+def evaluate(
+    context: typer.Context,
+    game: Annotated[str | None, Argument(help="A name from `mindgames games`, or FILE.py:CLASS")] = None,
+    *,
+    policy: Annotated[
+        list[str], Option(metavar="SPEC", help="bot:NAME, openai:MODEL, hf:MODEL or human; once, or once for each seat")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The run's folder. The same command resumes it")],
+    options: GameOptions = None,
+    episodes: Annotated[int | None, Option("--episodes", "--limit", help="Deals to play [100, or every row]")] = None,
+    seed: Annotated[int | None, Option(help="The first deal's seed; the others count up [0]")] = None,
+    dataset: Annotated[Path | None, Option(metavar="FILE", help="Take the deals from a dataset's rows")] = None,
+    repeats: Annotated[int | None, Option(help="Episodes of each deal [1]")] = None,
+    workers: Annotated[int | None, Option(help="Episodes in play at once [16]")] = None,
+    baselines: Annotated[bool, Option(help="Also play the game's bots on the same deals")] = True,
+    tools: Annotated[bool, Option("--tools", help="Tetris: move by tool calls")] = False,
+    export_rollouts: Annotated[Path | None, Option(metavar="FILE", help="Also write NeMo Gym rollouts")] = None,
+    temperature: Annotated[float, Option(help="Always sent, so that no server's default decides")] = 1.0,
+    top_p: Annotated[float, Option(help="Always sent too")] = 1.0,
+    top_k: Annotated[int | None, Option(help="Not every API takes it")] = None,
+    max_tokens: Annotated[int | None, Option(help="For one reply, reasoning included")] = None,
+    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Ends a reply; repeatable")] = None,
+    thinking: Annotated[bool | None, Option("--thinking/--no-thinking", help="For models that can do either")] = None,
+    reasoning_effort: Annotated[str | None, Option(metavar="LEVEL", help="Such as low, medium or high")] = None,
+    extra_body: Annotated[str | None, Option(metavar="JSON", help="Further request fields; null drops one")] = None,
+    system_prompt: Annotated[str | None, Option(metavar="TEXT", help="Goes ahead of the game's rules")] = None,
+    base_url: Annotated[
+        list[str] | None, Option(metavar="URL", help="Once, or once for each openai: policy [$OPENAI_BASE_URL]")
+    ] = None,
+    api_key_env: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The variable with the key, likewise [OPENAI_API_KEY]")
+    ] = None,
+    timeout: Annotated[float | None, Option(metavar="SECONDS", help="For one whole request [3600]")] = None,
+    attempts: Annotated[int | None, Option(help="Requests for one turn before its episode fails [20]")] = None,
+    requests_per_minute: Annotated[float | None, Option(help="A cap over all seats, retries included")] = None,
+    max_cost: Annotated[float | None, Option(help="Send no request once the folder has cost this much")] = None,
+    price: Annotated[
+        tuple[float, float] | None, Option(metavar="IN OUT", help="Per million tokens, where no cost is reported")
+    ] = None,
+    serve: Annotated[bool, Option("--serve", help="Start vLLM for the first openai: policy, and stop it")] = False,
+    vllm_flags: Annotated[str | None, Option(metavar="TEXT", help="Passed to `vllm serve`")] = None,
+    vllm_log: Annotated[Path | None, Option(metavar="FILE", help="The server's log [DIR/vllm.log]")] = None,
+    host: Annotated[str | None, Option(help="Where the server listens [127.0.0.1]")] = None,
+    port: Annotated[int | None, Option(help="The server's port [a free one]")] = None,
+    restarts: Annotated[int | None, Option(help="How often a crashed server is started again [3]")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the options and say what would be played")] = False,
+) -> None:
+    """Play a game with any policy in any seat, and report the score with its interval and baselines."""
+    from mindgames.evaluation.environment import load_env_file
+
+    load_env_file()
+    job = _job({name: value for name, value in context.params.items() if value not in (None, (), [])})
+    if dry_run:
+        _describe(job)
+        return
+    _run(job)
+    if export_rollouts:
+        from mindgames.evaluation import rollouts
+
+        rollouts.export_rollouts(out, export_rollouts)
+
+
+def _job(given: dict[str, Any]) -> "Job":
+    from mindgames.core import Sampling
+    from mindgames.core.errors import validate
+    from mindgames.evaluation.job import Job
+    from mindgames.games.tetris.tools import MAX_CALLS
+
+    given["options"] = ({"tool_calls": MAX_CALLS} if given["tools"] else {}) | parse_options(given.get("options"))
+    given["extra_body"] = _json_object(given.get("extra_body", "{}"))
+    if "reasoning_effort" in given:
+        given["extra_body"]["reasoning_effort"] = given["reasoning_effort"].lower()
+    given["sampling"] = validate(Sampling, {k: v for k, v in given.items() if k in Sampling.model_fields}, "eval")
+    return validate(Job, {name: value for name, value in given.items() if name in Job.model_fields}, "eval")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    from mindgames.core import InputError
+
+    advice = """write one JSON object, such as '{"provider": {"only": ["deepinfra"]}}'"""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--extra-body is not JSON ({error}); {advice}") from None
+    if not isinstance(value, dict):
+        raise InputError(f"--extra-body: {advice}")
+    return value
+
+
+def _describe(job: "Job") -> None:
+    deals, server = job.deals(), job.server()
+    games = ", ".join(sorted({deal.make().name for deal in deals}))
+    print(f"Would play {len(deals) * job.repeats:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}")
+    if server:
+        print(f"Would start: {shlex.join(server.command)}")
+
+
+def _run(job: "Job") -> None:
+    from rich.console import Console
+
+    from mindgames.evaluation.display import summary_lines, watching
+    from mindgames.evaluation.job import run_job
+    from mindgames.evaluation.progress import Progress
+    from mindgames.evaluation.run import Unfinished
+
+    progress, console = Progress(), Console(stderr=True, markup=False, emoji=False, highlight=False)
+    try:
+        with nullcontext() if "human" in job.kinds else watching(progress, console):
+            summary = run_job(job, progress, lambda line: console.print(line, soft_wrap=True))
+    except Unfinished as unfinished:
+        if unfinished.summary.episodes:
+            print(summary_lines(unfinished.summary), end="\n\n", flush=True)
+        raise
+    except KeyboardInterrupt:
+        console.print(f"Stopped with {progress.finished:,} episodes finished. The same command continues.")
+        raise typer.Exit(130) from None
+    print(f"{summary_lines(summary)}\n\nThe episodes and summary.json are in {job.out}")

@@ -1,0 +1,209 @@
+"""All that `mindgames eval` is asked to do, checked before any of it starts."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+
+from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Sampling, game_class, make_policy
+from mindgames.core.registry import canonical_name
+from mindgames.datasets.files import read_deals
+from mindgames.datasets.mixes import standard_deals
+from mindgames.evaluation.baselines import baselines
+from mindgames.evaluation.progress import Progress
+from mindgames.evaluation.run import Unfinished, evaluate
+from mindgames.evaluation.seating import seeded
+from mindgames.evaluation.summary import Summary
+from mindgames.evaluation.vllm_server import VllmServer
+from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
+
+EPISODES = 100
+MAX_EPISODES = 1_000_000
+BASELINE_DEALS = 200
+
+
+class Job(BaseModel):
+    """The fields are the command's options, which `mindgames eval --help` describes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    game: str | None = None
+    options: dict[str, Any] = {}
+    policy: list[str] = Field(min_length=1)
+    out: Path
+    episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
+    seed: int = Field(0, ge=0)
+    dataset: Path | None = None
+    repeats: int = Field(1, ge=1, le=1024)
+    workers: int = Field(16, ge=1, le=4096)
+    baselines: bool = True
+
+    sampling: Sampling = Sampling()
+    system_prompt: str | None = None
+
+    base_url: list[str] = []
+    api_key_env: list[str] = []
+    timeout: float = Field(TIMEOUT, gt=0)
+    attempts: int = Field(ATTEMPTS, ge=1, le=100)
+    requests_per_minute: float | None = Field(None, gt=0)
+    max_cost: float | None = Field(None, gt=0)
+    price: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+
+    serve: bool = False
+    vllm_flags: str = ""
+    vllm_log: Path | None = None
+    host: str = "127.0.0.1"
+    port: int | None = Field(None, ge=1, le=65535)
+    restarts: int = Field(3, ge=0)
+
+    def kind(self, index: int) -> str:
+        return self.policy[index].partition(":")[0].strip().lower()
+
+    @property
+    def kinds(self) -> set[str]:
+        return {self.kind(index) for index in range(len(self.policy))}
+
+    def deals(self) -> list[Deal]:
+        deals = self._dataset_deals(self.dataset) if self.dataset else self._standard_deals()
+        if len(deals) * self.repeats > MAX_EPISODES:
+            raise InputError(
+                f"{len(deals):,} deals of {self.repeats} repeats pass the limit of {MAX_EPISODES:,} episodes"
+            )
+        return deals
+
+    def server(self, say: Callable[[str], None] = print) -> VllmServer | None:
+        """The server for the first `openai:` policy, not yet started."""
+        if not self.serve:
+            if unused := sorted(self.model_fields_set & {"vllm_flags", "vllm_log", "host", "port", "restarts"}):
+                raise InputError(f"--{unused[0].replace('_', '-')} is for the server that --serve starts; add --serve")
+            return None
+        model = next((spec for index, spec in enumerate(self.policy) if self.kind(index) == "openai"), None)
+        if model is None:
+            raise InputError("--serve needs the model to serve, as in --policy openai:Qwen/Qwen3-8B")
+        try:
+            flags = shlex.split(self.vllm_flags)
+        except ValueError as error:
+            raise InputError(f"--vllm-flags: {error}") from None
+        return VllmServer(
+            model.strip().partition(":")[2],
+            self.vllm_log or self.out / "vllm.log",
+            flags=flags,
+            host=self.host,
+            port=self.port,
+            api_key=os.environ.get("VLLM_API_KEY"),
+            restarts=self.restarts,
+            say=say,
+        )
+
+    def _standard_deals(self) -> list[Deal]:
+        if self.game is None:
+            raise InputError("name a game, as in `mindgames eval hanabi`, or give --dataset FILE")
+        return standard_deals(self.game, self.episodes or EPISODES, self.seed, self.options)
+
+    def _dataset_deals(self, dataset: Path) -> list[Deal]:
+        rows = read_deals(dataset)
+        if self.game is not None:
+            rows = [row for row in rows if row.game == canonical_name(self.game)]
+            if not rows:
+                raise InputError(f"{dataset} has no row of the game {self.game!r}")
+        # Rows with no seed stand for any number of deals, as they do in training.
+        endless = self.episodes and all(row.seed is None for row in rows)
+        chosen = islice(cycle(rows) if endless else rows, self.episodes)
+        return [replace(deal, options=deal.options | self.options) for deal in seeded(chosen, self.seed)]
+
+
+def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
+    """Evaluate, then add the baselines to the summary. Raises `Unfinished` as `evaluate` does."""
+    deals, server = job.deals(), job.server(say)
+    try:
+        summary = asyncio.run(_evaluate(job, deals, server, progress))
+    except Unfinished as unfinished:
+        unfinished.summary = _with_baselines(job, deals, unfinished.summary)
+        raise
+    return _with_baselines(job, deals, summary)
+
+
+async def _evaluate(job: Job, deals: list[Deal], server: VllmServer | None, progress: Progress) -> Summary:
+    endpoints = _endpoints(job, server)
+    policies = _policies(job, endpoints, progress)
+    # The deals themselves are checked one by one. The first is kept here so that a refusal can name the option.
+    first = deals[0].make()
+    options = first.options.model_dump(mode="json", exclude_none=True)
+    settings: dict[str, Any] = {"game": first.name, "seed": first.seed, "options": options}
+    if job.kinds - {"bot", "human"}:
+        settings |= job.sampling.model_dump(mode="json") | {"endpoints": [e and e.identity for e in endpoints]}
+    try:
+        return await evaluate(
+            deals,
+            policies,
+            job.out,
+            workers=1 if "human" in job.kinds else job.workers,
+            repeats=job.repeats,
+            settings=settings,
+            system_prompt=job.system_prompt,
+            max_cost=job.max_cost,
+            progress=progress,
+            server=server,
+        )
+    finally:
+        for policy in policies:
+            await policy.close()
+
+
+def _endpoints(job: Job, server: VllmServer | None) -> list[Endpoint | None]:
+    """For each policy. The two flags are given once, or once for each `openai:` policy that is not served here."""
+    names = {i: spec.strip().partition(":")[2] for i, spec in enumerate(job.policy) if job.kind(i) == "openai"}
+    remote = [index for index, name in names.items() if not (server and name == server.model)]
+    urls = _one_each(job.base_url, len(remote), "--base-url")
+    variables = _one_each(job.api_key_env, len(remote), "--api-key-env")
+    found = {index: Endpoint(server.base_url, server.api_key) for index in names} if server else {}
+    for index, url, variable in zip(remote, urls, variables, strict=True):
+        if variable and not os.environ.get(variable):
+            # The text is not repeated: the likeliest mistake is to give the key itself.
+            raise InputError("--api-key-env takes the name of a variable that is set, such as OPENAI_API_KEY")
+        found[index] = Endpoint.find(url, variable and os.environ[variable])
+    return [found.get(index) for index in range(len(job.policy))]
+
+
+def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
+    if len(values) > 1 and len(values) != count:
+        raise InputError(f"give {flag} once, or once for each of the {count} openai: policies, not {len(values)} times")
+    return [*values] if len(values) > 1 else [values[0] if values else None] * count
+
+
+def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress) -> list[Policy]:
+    """Seats that name one model share one policy, so that its weights load once."""
+    shared = {
+        "timeout": job.timeout,
+        "attempts": job.attempts,
+        "price": job.price,
+        "pacer": Pacer(job.requests_per_minute) if job.requests_per_minute else None,
+        "on_retry": progress.retry,
+    }
+    seats = list(zip(job.policy, endpoints, strict=True))
+    made = {
+        (spec, at): make_policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))
+        for spec, at in dict.fromkeys(seats)
+    }
+    return [made[each] for each in seats]
+
+
+def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
+    deals = deals[:BASELINE_DEALS]
+    paid = any(getattr(game_class(deal.game), "paid", False) for deal in deals)
+    if paid or not (job.baselines and summary.episodes):
+        return summary
+    if len(job.policy) > 1:
+        # The baselines take the models' seats beside the same bots. At a table of bots alone they take seat 0.
+        seats = [spec.strip().lower() if job.kind(i) == "bot" else MODEL_SEAT for i, spec in enumerate(job.policy)]
+        table = tuple(seats if MODEL_SEAT in seats else [MODEL_SEAT, *seats[1:]])
+        deals = [replace(deal, seats=table) for deal in deals]
+    summary = summary.model_copy(update={"baselines": baselines(deals)})
+    summary.write(job.out)
+    return summary
