@@ -1,0 +1,41 @@
+"""The weights on the server, as a policy."""
+
+import random
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mindgames.core import ContextFull, Message, Policy, Reply, Request, Sampling
+from mindgames.mint.remote import Remote
+from mindgames.policies.chat import read_reply, render
+
+
+def prompt_ids(remote: Remote, messages: list[Message], sampling: Sampling) -> list[int]:
+    text = render(remote.tokenizer, messages, sampling.thinking)
+    return remote.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+
+@dataclass
+class MintPolicy(Policy):
+    """Each turn's seed comes from `salt` and the turn's place, so a resumed run samples as an unbroken one would."""
+
+    remote: Remote
+    sampler: Any
+    sampling: Sampling
+    salt: str
+
+    def __post_init__(self) -> None:
+        self.name = f"mint:{self.remote.recipe.model}"
+
+    async def reply(self, request: Request) -> Reply:
+        tokenizer, context = self.remote.tokenizer, self.remote.recipe.max_length
+        prompt = prompt_ids(self.remote, request.messages, self.sampling)
+        room = context - len(prompt)
+        if room < 1:
+            raise ContextFull(f"a prompt of {len(prompt)} tokens fills a context of {context}")
+        sampling = self.sampling.model_copy(update={"max_tokens": min(room, self.sampling.max_tokens or room)})
+        seed = random.Random(f"{self.salt}:{request.game.seed}:{request.repeat}:{request.turn}").getrandbits(31)
+        tokens, stop_reason = await self.remote.sample(self.sampler, prompt, sampling, seed)
+        # A model may end on any of several special tokens, and its tokenizer names only one as `eos`.
+        ends = tokenizer.all_special_ids if stop_reason == "stop" else ()
+        reply = read_reply(tokenizer, tokens, ends, sampling.stop)
+        return replace(reply, finish_reason=stop_reason, tokens=tokens)

@@ -1,0 +1,246 @@
+"""The calls to the server, each with a deadline and an error that is safe to print."""
+
+import asyncio
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NoReturn, TypeVar
+
+import httpx
+import mint
+
+from mindgames.core import InputError, PolicyError, Sampling, Tokens
+from mindgames.mint.settings import Account
+from mindgames.swift.rows import Row
+from mindgames.training.recipe import Recipe
+
+T = TypeVar("T")
+
+PROBE_SECONDS = 10
+OUTAGE_SECONDS = 120  # the SDK warns, after as long, that the server will drop the session
+_SESSION_SECONDS = 60
+_SAMPLING_PAUSES = (1, 5)  # seconds before each further try
+
+logger = logging.getLogger(__name__)
+
+
+class RemoteError(PolicyError):
+    """The server refused a request, failed it or fell silent."""
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """What the server said of one optimiser step. None where it said nothing."""
+
+    loss: float | None
+    grad_norm: float | None
+    logprob_gap: float | None
+
+
+def datum(row: Row, *, weights: bool) -> Any:
+    """Position i reads token i and is scored on token i + 1, so the reply's scores start at the prompt's last token."""
+    prompt, reply = row.tokens.prompt, row.tokens.reply
+    unscored = [0.0] * (len(prompt) - 1)
+    inputs = {
+        "target_tokens": prompt[1:] + reply,
+        "logprobs": unscored + row.tokens.logprobs,
+        "advantages": unscored + [row.advantage] * len(reply),
+    }
+    if weights:
+        inputs["weights"] = unscored + [1.0] * len(reply)
+    return mint.Datum(mint.ModelInput.from_ints(prompt + reply[:-1]), inputs)
+
+
+class Remote:
+    """One LoRA adapter on a server. Call `open` first and `close` last."""
+
+    tokenizer: Any
+    _service: Any = None
+    _trainer: Any
+
+    def __init__(self, account: Account, recipe: Recipe) -> None:
+        self.account = account
+        self.recipe = recipe
+
+    async def open(self, checkpoint: str | None) -> None:
+        """Make a new adapter, and load the weights and optimiser of `checkpoint` into it."""
+        account, recipe = self.account, self.recipe
+        await self.probe()
+        # tinker 0.22 puts a failed request's headers, key included, into the telemetry that it uploads.
+        os.environ.setdefault("TINKER_TELEMETRY", "0")
+        _relay_sdk_log(account)
+        connecting = _in_thread(lambda: mint.ServiceClient(api_key=account.key, base_url=account.url))
+        self._service = await self._ask("opening a session", connecting, _SESSION_SECONDS)
+        creating = self._service.create_lora_training_client_async(recipe.model, recipe.lora_rank, recipe.seed)
+        self._trainer = await self._ask(f"loading {recipe.model} at rank {recipe.lora_rank}", creating)
+        self.tokenizer = await self._ask("loading the tokenizer", _in_thread(self._trainer.get_tokenizer))
+        if not self.tokenizer.chat_template:
+            raise InputError(f"model: {recipe.model} has no chat template; choose an instruction-tuned model")
+        if checkpoint:
+            await self._ask(f"loading {checkpoint}", self._trainer.load_state_with_optimizer(checkpoint))
+
+    def close(self) -> None:
+        """Stop the heartbeat, so that the server can free the adapter."""
+        if self._service is not None:
+            self._service.holder.close()
+
+    async def probe(self) -> None:
+        """Make the SDK's first request once. The SDK itself would retry a dead server for five minutes in silence."""
+        url, variable = self.account.url, self.account.key_variable
+        try:
+            async with httpx.AsyncClient(timeout=PROBE_SECONDS) as client:
+                response = await client.post(
+                    f"{url}/api/v1/client/config",
+                    json={"sdk_version": mint.__tinker_version__},
+                    headers={"X-API-Key": self.account.key},
+                )
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise RemoteError(f"cannot reach {url} ({self._cause(error)}); check MINT_BASE_URL") from None
+        if response.status_code in (401, 403):
+            raise RemoteError(f"{url} refused the key (HTTP {response.status_code}); check {variable}")
+        if not response.is_success and response.status_code != 429:
+            raise RemoteError(f"{url} answered HTTP {response.status_code}: it is down, or no MinT or Tinker server")
+
+    async def watch(self) -> NoReturn:
+        """Raise once the server has been away for too long. The SDK would wait for a pending result for ever."""
+        seen = time.monotonic()
+        while True:
+            await asyncio.sleep(OUTAGE_SECONDS / 6)
+            try:
+                await self.probe()
+                seen = time.monotonic()
+            except RemoteError:
+                if time.monotonic() - seen >= OUTAGE_SECONDS:
+                    raise RemoteError(f"{self.account.url} has not answered for {OUTAGE_SECONDS} s") from None
+
+    async def sampler(self) -> Any:
+        """Freeze the weights as they are now, for `sample`."""
+        # The SDK's `_async` form of this call blocks the event loop until the server answers.
+        return await self._ask("publishing the weights", _in_thread(self._trainer.save_weights_and_get_sampling_client))
+
+    async def sample(self, sampler: Any, prompt: list[int], sampling: Sampling, seed: int) -> tuple[Tokens, str]:
+        """One reply, and why it stopped."""
+        eos = self.tokenizer.eos_token
+        settings = mint.SamplingParams(
+            **sampling.model_dump(include={"temperature", "top_p", "top_k", "max_tokens"}, exclude_none=True),
+            stop=[*sampling.stop, eos] if sampling.stop else [self.tokenizer.eos_token_id],  # all text or all ids
+            seed=seed,
+        )
+        response = await self._ask("sampling", _sample(sampler, prompt, settings))
+        if len(response.sequences) != 1:
+            raise RemoteError(f"{self.account.url} gave {len(response.sequences)} replies when asked for one")
+        sequence = response.sequences[0]
+        logprobs = sequence.logprobs or []
+        known = sum(map(math.isfinite, logprobs))
+        if not known == len(logprobs) == len(sequence.tokens):
+            raise RemoteError(
+                f"{self.account.url} gave {len(sequence.tokens)} tokens with {known} log-probs; "
+                "training needs one for each token"
+            )
+        return Tokens(prompt, sequence.tokens, logprobs), sequence.stop_reason
+
+    async def update(self, rows: Sequence[Row], learning_rate: float) -> Update:
+        # MinT's demos send `weights` with this loss. Tinker refuses any input that the loss does not read.
+        data = [datum(row, weights=self.account.is_mint) for row in rows]
+        backward = await self._ask("computing gradients", self._trainer.forward_backward(data, "importance_sampling"))
+        adam = mint.AdamParams(learning_rate=learning_rate)
+        stepped = await self._ask("the optimiser step", self._trainer.optim_step(adam))
+        loss = backward.metrics.get("loss:sum")
+        norms = [value for name, value in (stepped.metrics or {}).items() if "grad_norm" in name or "grad_l2" in name]
+        return Update(
+            loss=None if loss is None else loss / sum(len(row.tokens.reply) for row in rows),
+            grad_norm=norms[0] if norms else None,
+            logprob_gap=_logprob_gap(rows, backward.loss_fn_outputs),
+        )
+
+    async def save_checkpoint(self, name: str) -> str:
+        """Store the weights and the optimiser, and return their address."""
+        return (await self._ask("saving a checkpoint", self._trainer.save_state(name))).path
+
+    async def save_weights(self, name: str) -> str:
+        """Store the weights for sampling, and return their address."""
+        return (await self._ask("saving the weights", self._trainer.save_weights_for_sampler(name))).path
+
+    async def discard(self, checkpoint: str) -> None:
+        """Free a checkpoint's storage. A server that cannot do so keeps it, which is no reason to stop."""
+        deleting = self._service.create_rest_client().delete_checkpoint_from_tinker_path_async(checkpoint)
+        with suppress(RemoteError):
+            await self._ask("deleting a checkpoint", deleting, PROBE_SECONDS)
+
+    async def _ask(self, doing: str, call: Awaitable[T], seconds: float | None = None) -> T:
+        seconds = seconds or self.recipe.stall_minutes * 60
+        try:
+            async with asyncio.timeout(seconds):
+                return await call
+        except TimeoutError:
+            raise RemoteError(f"{self.account.url}: {doing} got no answer in {seconds:g} s") from None
+        except (mint.AuthenticationError, mint.PermissionDeniedError) as error:
+            refusal = f"{self.account.url} refused the key while {doing} ({self._cause(error)})"
+            raise RemoteError(f"{refusal}; check {self.account.key_variable}") from None
+        except Exception as error:  # the SDK's failures share no base class
+            raise RemoteError(f"{self.account.url}: {doing} failed: {self._cause(error)}") from None
+
+    def _cause(self, error: Exception) -> str:
+        return _printable(self.account, str(error).partition(" for self.request_id=")[0] or type(error).__name__)
+
+
+async def _sample(sampler: Any, prompt: list[int], settings: Any) -> Any:
+    """The SDK retries a lost connection but not a request that a worker failed, and a step makes thousands."""
+    for pause in _SAMPLING_PAUSES:
+        try:
+            return await sampler.sample_async(mint.ModelInput.from_ints(prompt), 1, settings)
+        except mint.RequestFailedError as error:
+            if error.category is mint.types.RequestErrorCategory.User:
+                raise
+            await asyncio.sleep(pause)
+    return await sampler.sample_async(mint.ModelInput.from_ints(prompt), 1, settings)
+
+
+def _logprob_gap(rows: Sequence[Row], outputs: Sequence[Any]) -> float | None:
+    """The mean distance between the sampler's log-prob of a reply's token and the trainer's."""
+    if len(outputs) != len(rows) or not all("logprobs" in output for output in outputs):
+        return None
+    return fmean(
+        abs(sampled - trained)
+        for row, output in zip(rows, outputs, strict=True)
+        for sampled, trained in zip(reversed(row.tokens.logprobs), reversed(output["logprobs"].tolist()), strict=False)
+    )
+
+
+def _printable(account: Account, text: str) -> str:
+    """A server's words as one short line, with no key and no terminal codes."""
+    return " ".join("".join(c if c.isprintable() else " " for c in account.redact(text)).split())[:400]
+
+
+def _relay_sdk_log(account: Account) -> None:
+    """Pass on what the SDK says of queues and billing. Its errors are raised too, so they are told once, there."""
+
+    class Relay(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno == logging.WARNING:
+                logger.warning("%s", _printable(account, record.getMessage()))
+
+    sdk = logging.getLogger("tinker")
+    sdk.handlers, sdk.propagate = [Relay()], False
+
+
+async def _in_thread(call: Callable[[], T]) -> T:
+    """As `asyncio.to_thread`, but a call that never returns does not keep the process from ending."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)

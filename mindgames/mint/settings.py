@@ -1,0 +1,164 @@
+"""The `MINT_*` variables: which server to call, and what they change in a recipe."""
+
+import difflib
+import os
+import re
+from dataclasses import dataclass, field
+from io import StringIO
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+
+from mindgames.core import InputError
+from mindgames.core.registry import canonical_name
+from mindgames.training.recipe import SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
+
+MINT_URL = "https://mint.macaron.xin"
+TINKER_URL = "https://tinker.thinkingmachines.dev/services/tinker-prod"
+ENV_FILE = Path(".env")
+MAX_ENV_BYTES = 1_000_000
+
+_DEFAULT_GAME = "addition"
+# A hosted step is paid for, so every game starts as small as MinT's own demos do.
+_DEFAULTS = {
+    "model": "Qwen/Qwen3-0.6B",
+    "lora_rank": 16,
+    "group_size": 4,
+    "groups_per_step": 8,
+    "steps": 10,
+    "learning_rate": 1e-4,
+    "save_every": 5,
+    "sampling": {"thinking": False},  # a thinking model would spend all of a short reply on thought
+    "evaluation": {"episodes": 50},
+}
+_DEMOS: dict[str, dict[str, Any]] = {
+    "addition": {"steps": 5, "groups_per_step": 10, "sampling": {"max_tokens": 8}},
+    "chat": {"sampling": {"max_tokens": 128}},
+    "code": {"sampling": {"max_tokens": 256}},
+}
+_RECIPE_KEYS = {
+    "MINT_BASE_MODEL": "model",
+    "MINT_LORA_RANK": "lora_rank",
+    "MINT_RL_STEPS": "steps",
+    "MINT_RL_BATCH": "groups_per_step",
+    "MINT_RL_GROUP": "group_size",
+    "MINT_RL_LR": "learning_rate",
+    "MINT_RL_MAX_TOKENS": "sampling.max_tokens",
+    "MINT_RL_TEMPERATURE": "sampling.temperature",
+}
+_VARIABLES = [*_RECIPE_KEYS, "MINT_API_KEY", "MINT_BASE_URL", "TINKER_API_KEY", "TINKER_BASE_URL"]
+_KEY = re.compile(r"(sk-|tml-|eyJ)[!-~]+")  # the SDK takes these prefixes and no other
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """A server, and the key to it if one is set."""
+
+    url: str
+    key: str = field(repr=False)
+    key_variable: str
+
+    @property
+    def is_mint(self) -> bool:
+        return self.key.startswith("sk-")
+
+    def redact(self, text: str) -> str:
+        return text.replace(self.key, "[key]") if self.key else text
+
+
+def read_account() -> Account:
+    variables = read_variables()
+    key_variable, url_variable = (
+        f"TINKER_{name}" if f"TINKER_{name}" in variables and f"MINT_{name}" not in variables else f"MINT_{name}"
+        for name in ("API_KEY", "BASE_URL")
+    )
+    key = variables.get(key_variable, "")
+    if key and not _KEY.fullmatch(key):
+        raise InputError(f"{key_variable} is not a key: one starts with sk- (MinT) or tml- (Tinker) and has no spaces")
+    # The toolkit would send a Tinker key to MinT's host.
+    url = variables.get(url_variable, TINKER_URL if key.startswith("tml-") else MINT_URL).rstrip("/")
+    if not _is_address(url):
+        raise InputError(f"{url_variable} must be an address like {MINT_URL}, with no user name, password or query")
+    return Account(url, key, key_variable)
+
+
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_host and parts.scheme in ("http", "https") and not re.search(r"[@?#\s]", url)
+
+
+def read_variables() -> dict[str, str]:
+    """Our variables, from the environment or else from `.env`. An empty one counts as unset."""
+    found = {
+        name.upper(): value.strip()
+        for source in (_read_env_file(), os.environ)
+        for name, value in source.items()
+        if value and value.strip()
+    }
+    for name in found.keys() - set(_VARIABLES):
+        # MinT's other tools have variables of their own, so only a near miss is taken for a mistake.
+        if name.startswith("MINT") and (near := difflib.get_close_matches(name, _VARIABLES, n=1, cutoff=0.88)):
+            raise InputError(f"unknown variable {name}; did you mean {near[0]}?")
+    return {name: found[name] for name in _VARIABLES if name in found}
+
+
+def _read_env_file() -> dict[str, str | None]:
+    if not ENV_FILE.is_file():
+        return {}
+    if ENV_FILE.stat().st_size > MAX_ENV_BYTES:
+        raise InputError(f"{ENV_FILE}: larger than the limit of {MAX_ENV_BYTES:,} bytes")
+    try:
+        text = ENV_FILE.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{ENV_FILE}: not UTF-8 text; save it as UTF-8") from None
+    for binding in parse_stream(StringIO(text)):
+        # dotenv skips a line that it cannot read. Skipping the address would send the key to the default host.
+        source, first_line = binding.original
+        ours = re.search(r"(MINT|TINKER)_[A-Z_]+", (source if binding.error else binding.key or "").upper())
+        if ours and (binding.error or binding.value is None or not str(binding.key).isidentifier()):
+            line = first_line + source.count("\n", 0, len(source) - len(source.lstrip()))
+            raise InputError(f"{ENV_FILE}, line {line}: write it as {ours[0]}=VALUE")
+    return dotenv_values(stream=StringIO(text))
+
+
+def mint_recipe(source: str | Path | None = None, **changes: Any) -> Recipe:
+    """`load_recipe` for this back end. `changes` win over variables, those over a YAML file, and it over defaults."""
+    name = str(source or _DEFAULT_GAME).strip()
+    recipe = load_recipe(name)
+    own = read_yaml(Path(name).expanduser()) if name.lower().endswith((".yaml", ".yml")) else {}
+    if own or recipe.model != SMALL_MODEL:
+        demo = _DEMOS.get(canonical_name(recipe.game or ""), {})
+        recipe = recipe.replace(**merge(merge(_DEFAULTS, demo), own))
+    for variable, text in read_variables().items():
+        if variable in _RECIPE_KEYS:
+            section, _, key = _RECIPE_KEYS[variable].rpartition(".")
+            try:
+                recipe = recipe.replace(**({section: {key: text}} if section else {key: text}))
+            except InputError as error:
+                raise InputError(f"{variable}{str(error).removeprefix('recipe')}") from None
+    return recipe.replace(**changes)
+
+
+def refuse_unsupported(recipe: Recipe) -> None:
+    """Name a setting that only ms-swift honours, since ignoring it would train something else than was asked for."""
+    if recipe.model == SMALL_MODEL:
+        raise InputError(f"model: a MinT server trains only the models that it hosts, such as {_DEFAULTS['model']}")
+    asked = {
+        "tuner: full": recipe.tuner != "lora",
+        "warm_start": recipe.warm_start.steps,
+        "beta": recipe.beta,
+        "gpus (--gpus)": recipe.gpus != "auto",
+        "deepspeed": recipe.deepspeed,
+        "trainer.overlap": recipe.trainer.overlap,
+        "hub.repo": recipe.hub.repo,
+        "swift (flags after --)": recipe.swift,
+    }
+    if names := [name for name, value in asked.items() if value]:
+        raise InputError(f"the mint back end has no use for {', '.join(names)}; leave it out, or train with ms-swift")

@@ -1,0 +1,276 @@
+"""The real SDK against a stand-in on loopback that trains a real small model."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+from mindgames.core import Deal, InputError, is_training_seed, read_episodes
+from mindgames.core.credit import advantages
+from mindgames.core.errors import MindgamesError
+from mindgames.evaluation.compare import compare
+from mindgames.mint.settings import mint_recipe
+from mindgames.mint.train import train
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
+RELAY = f"{Path(__file__).with_name('relay.py')}:Relay"
+OUT = Path("run")
+# The command as it runs where only the `mint` extra is installed.
+WITHOUT_TORCH = (
+    "import sys; sys.modules.update(dict.fromkeys(['torch', 'swift', 'peft', 'openai', 'tenacity', 'fastapi']));"
+    "from mindgames.cli import main; main()"
+)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    from mindgames.training.small_model import build_small_model
+
+    return build_small_model([Deal(RELAY)], tmp_path_factory.mktemp("model"), width=32, layers=2)
+
+
+@pytest.fixture
+def server(model):
+    from tests.mint.stand_in import MINT_KEY, StandIn
+
+    server = StandIn(model)
+    os.environ.update(MINT_BASE_URL=server.url, MINT_API_KEY=MINT_KEY)
+    yield server
+    server.close()
+
+
+def recipe(**changes):
+    small = {"steps": 2, "groups_per_step": 4, "learning_rate": 3e-3, "evaluation": {"episodes": 0}}
+    return mint_recipe(RELAY, **small, sampling={"max_tokens": 1}).replace(**changes)
+
+
+def metrics(out=OUT):
+    return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def command(*words):
+    arguments = [sys.executable, "-c", WITHOUT_TORCH, "train", *words, "--backend", "mint"]
+    return subprocess.Popen(arguments, env=os.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def assert_no_key(printed):
+    assert "stand-in-0123" not in printed
+    assert not [file for file in OUT.rglob("*") if file.is_file() and b"stand-in-0123" in file.read_bytes()]
+
+
+def test_reward_rises_in_a_game_of_several_turns(server, capsys):
+    own_turn = {"credit": "turn", "discount": 0.1}
+    weights = train(
+        recipe(steps=20, group_size=8, learning_rate=1e-2, trainer=own_turn, evaluation={"episodes": 40}), OUT
+    )
+
+    steps = metrics()
+    assert [line["step"] for line in steps] == list(range(1, 21))
+    assert fmean(line["reward"] for line in steps[-5:]) > fmean(line["reward"] for line in steps[:5]) + 1
+    assert max(line.get("logprob_gap", 0) for line in steps) < 1e-3
+    change = compare(OUT / "eval/before", OUT / "eval/after")
+    assert change.deals == 40 and change.score.low > 0
+    assert change.b.score.low > 0.7  # a model that does not read its prompt scores at most a half
+    assert not any(is_training_seed(episode.seed) for episode in read_episodes(OUT / "eval/after"))
+    assert max(server.batches) > 8  # the episodes of different groups waited on the server together
+    assert set(server.models.saved) == {weights, json.loads((OUT / "mint.json").read_text())["checkpoint"]}
+    printed = capsys.readouterr().out
+    assert f"step 20/20  mean reward {steps[-1]['reward']:.3f}" in printed and weights in printed
+    assert_no_key(printed)
+
+
+@pytest.mark.parametrize("credit", ["episode", "turn"])
+def test_each_datum_is_a_sampled_turn_of_the_models_seat_with_its_credit(server, credit):
+    trainer = {"credit": credit, "sample_episodes": 16}
+    train(recipe(steps=1, seats=["bot:expert", "model"], sampling={"max_tokens": 3}, trainer=trainer), OUT)
+
+    tokenizer = server.models.tokenizer
+    sampled = {
+        (*body["prompt"]["chunks"][0]["tokens"], *sequence["tokens"]): sequence
+        for route, body, result in server.calls
+        if route == "asample"
+        for sequence in result["sequences"]
+    }
+    ((request, result),) = [(body, result) for route, body, result in server.calls if route == "forward_backward"]
+    sent = []
+    for datum, output in zip(request["forward_backward_input"]["data"], result["loss_fn_outputs"], strict=True):
+        ids = datum["model_input"]["chunks"][0]["tokens"]
+        inputs = {name: tensor["data"] for name, tensor in datum["loss_fn_inputs"].items()}
+        assert inputs["target_tokens"][:-1] == ids[1:]
+        whole = (*ids, inputs["target_tokens"][-1])
+        reply = sampled[whole]["tokens"]
+        zeros, advantage = [0] * (len(ids) - len(reply)), inputs["advantages"][-1]
+        assert inputs["weights"] == zeros + [1] * len(reply)
+        assert inputs["advantages"] == zeros + [advantage] * len(reply)
+        assert inputs["logprobs"] == pytest.approx(zeros + sampled[whole]["logprobs"], abs=1e-4)
+        assert output["logprobs"]["data"][len(zeros) :] == pytest.approx(sampled[whole]["logprobs"], abs=1e-3)
+        sent.append((tokenizer.decode(whole).removesuffix(tokenizer.eos_token), round(advantage, 3)))
+
+    episodes = list(read_episodes(OUT / "rollouts"))
+    expected = []
+    for seed in {episode.seed for episode in episodes}:
+        group = [episode for episode in episodes if episode.seed == seed]
+        assert len(group) == 4 and is_training_seed(seed)
+        for episode, values in zip(group, advantages(group, credit, discount=0.95), strict=True):
+            assert episode.policies == ["bot:expert", "mint:Qwen/Qwen3-0.6B"]
+            for turn, value in zip(episode.turns, values, strict=True):
+                if turn.seat == 1 and value:
+                    prompt = tokenizer.apply_chat_template(turn.messages, tokenize=False, add_generation_prompt=True)
+                    expected.append((prompt + turn.reply.text, round(value, 3)))
+    assert len(sent) == metrics()[0]["datums"] > 8
+    assert sorted(sent) == sorted(expected)
+    assert all(body["sampling_params"]["stop"] == [tokenizer.eos_token_id] for body in server.bodies("asample"))
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(server):
+    import torch
+
+    levels = {"game": RELAY, "levels": [{"rounds": 1}, {"rounds": 2}], "promote_at": 0, "window": 16}
+    wanted = recipe(
+        steps=5, save_every=2, schedule="linear", evaluation={"episodes": 4}, trainer={"curriculum": levels}
+    )
+    unbroken = train(wanted, Path("unbroken"))
+    Path("relay.yaml").write_text(wanted.to_yaml())
+
+    def kill_during_the_second_save(route, body, result):
+        if route == "save_weights" and body["path"] == "step-4":
+            process.kill()
+        return result
+
+    server.tamper = kill_during_the_second_save
+    process = command("relay.yaml", "--out", str(OUT))
+    printed = process.communicate(timeout=300)[0]
+    assert process.returncode == -9, printed
+    assert len(metrics()) == 4
+    server.tamper = lambda route, body, result: result
+
+    with pytest.raises(InputError, match="lora_rank was 16 and is now 8"):
+        train(wanted.replace(lora_rank=8), OUT)
+    resumed = train(wanted, OUT)
+
+    assert [body["path"].rpartition("/")[2] for body in server.bodies("load_weights")] == ["step-2"]
+    assert [line["level"] for line in metrics()] == [0, 1, 1, 1, 1]
+    for name in ("step", "reward", "datums", "learning_rate"):
+        assert [line[name] for line in metrics()] == [line[name] for line in metrics(Path("unbroken"))]
+    assert (OUT / "rollouts/episodes.jsonl").read_text() == Path("unbroken/rollouts/episodes.jsonl").read_text()
+    torch.testing.assert_close(server.models.saved[resumed], server.models.saved[unbroken], atol=2e-4, rtol=0)
+    assert_no_key(printed)
+
+
+def test_a_finished_run_goes_on_when_given_more_steps(server):
+    first = recipe(steps=1, evaluation={"episodes": 4}, trainer={"eval_every": 2, "eval_episodes": 3})
+    weights = train(first, OUT)
+    before, replies = (OUT / "eval/before/episodes.jsonl").read_text(), len(server.bodies("asample"))
+    assert train(first, OUT) == weights
+    assert len(server.bodies("asample")) == replies
+
+    assert train(first.replace(steps=2), OUT) != weights
+    assert ["eval_score" in line for line in metrics()] == [False, True]
+    assert (OUT / "eval/before/episodes.jsonl").read_text() == before
+    assert len(server.bodies("asample")) - replies == (16 + 3 + 4) * 4  # the step, the glance and a new `after`
+
+
+def test_tinker_is_sent_no_weights(server):
+    from tests.mint.stand_in import TINKER_KEY
+
+    os.environ["MINT_API_KEY"] = TINKER_KEY
+    train(recipe(steps=1), OUT)
+    datum = server.bodies("forward_backward")[0]["forward_backward_input"]["data"][0]
+    assert set(datum["loss_fn_inputs"]) == {"target_tokens", "logprobs", "advantages"}
+
+
+def tamper_with_samples(server, change):
+    server.tamper = lambda route, body, result: change(result) if route == "asample" else result
+
+
+@pytest.mark.parametrize("logprobs", [None, []])
+def test_missing_logprobs_are_an_error(server, logprobs):
+    tamper_with_samples(server, lambda result: {"sequences": [result["sequences"][0] | {"logprobs": logprobs}]})
+    with pytest.raises(MindgamesError, match="1 tokens with 0 log-probs"):
+        train(recipe(), OUT)
+    assert not server.bodies("forward_backward") and not metrics()
+
+
+def test_a_sampler_with_other_weights_stops_the_run(server):
+    tamper_with_samples(server, lambda result: {"sequences": [result["sequences"][0] | {"logprobs": [-0.5]}]})
+    with pytest.raises(MindgamesError, match="log-prob gap"):
+        train(recipe(steps=5), OUT)
+    assert len(metrics()) == 3
+
+
+def test_a_failed_sample_is_asked_for_again_and_never_scored(server):
+    failures = [{"error": "a worker died", "category": "server"}]
+    tamper_with_samples(server, lambda result: failures.pop() if failures else result)
+    train(recipe(steps=1), OUT)
+    assert len(server.bodies("asample")) == 16 * 4 + 1 and metrics()[0]["turns"] == 4
+
+
+def test_a_key_that_the_server_echoes_is_neither_printed_nor_stored(server, capfd, caplog):
+    echo = {"error": f"{os.environ['MINT_API_KEY']} is \x1b[31mout of credit", "category": "user"}
+    tamper_with_samples(server, lambda result: echo)
+    with pytest.raises(MindgamesError, match=r"\[key\] is \[31mout of credit") as raised:
+        train(recipe(evaluation={"episodes": 2}), OUT)
+    assert "[key]" in (OUT / "eval/before/failures.jsonl").read_text()
+    assert_no_key(str(raised.value) + "".join(capfd.readouterr()) + caplog.text)
+
+
+def test_a_bad_key_and_a_dead_server_are_named_before_the_sdk_retries(server):
+    os.environ["MINT_API_KEY"] = "sk-stand-in-0123-revoked"
+    with pytest.raises(MindgamesError, match=r"refused the key \(HTTP 401\); check MINT_API_KEY") as raised:
+        train(recipe(), OUT)
+    assert_no_key(str(raised.value))
+    server.down = True
+    with pytest.raises(MindgamesError, match="cannot reach http://127.0.0.1.*check MINT_BASE_URL"):
+        train(recipe(), OUT)
+    assert not server.calls
+
+
+def test_a_server_that_dies_ends_the_run(server, monkeypatch):
+    monkeypatch.setattr("mindgames.mint.remote.OUTAGE_SECONDS", 0.6)
+
+    def die_in_the_second_step(route, body, result):
+        server.down = len(server.bodies("forward_backward")) > 1
+        return result
+
+    server.tamper = die_in_the_second_step
+    with pytest.raises(MindgamesError, match="has not answered for 0.6 s\nThe same command resumes after step 1"):
+        train(recipe(steps=3, save_every=1), OUT)
+
+
+def test_a_request_that_hangs_ends_the_run(server):
+    release = threading.Event()
+    server.tamper = lambda route, body, result: (route == "create_model" and release.wait(60), result)[1]
+    with pytest.raises(MindgamesError, match="loading Qwen/Qwen3-0.6B at rank 16 got no answer in 0.3 s"):
+        train(recipe(stall_minutes=0.005), OUT)
+    release.set()
+
+
+def test_a_context_too_short_for_the_first_prompt_is_refused(server):
+    with pytest.raises(InputError, match=r"max_length=2: a first prompt takes \d+ tokens"):
+        train(recipe(max_length=2), OUT)
+    assert not server.bodies("asample")
+
+
+def test_the_documented_demos_run(server):
+    demos = re.findall(r"^mindgames train (\w+) --backend mint$", (ROOT / "docs/mint.md").read_text(), re.MULTILINE)
+    assert demos == ["addition", "chat", "code"]
+    key = os.environ.pop("MINT_API_KEY")
+    Path(".env").write_bytes(f"\ufeffMINT_API_KEY={key}\r\nMINT_RL_STEPS=1\r\nMINT_RL_BATCH=2\r\n".encode())
+    for game, max_tokens in zip(demos, [8, 128, 256], strict=True):
+        server.calls.clear()
+        process = command(game, "--out", str(OUT / game))
+        printed = process.communicate(timeout=300)[0]
+        assert process.returncode == 0, printed
+        assert re.search(r"^step 1/1  mean reward -?\d\.\d{3}.* datums \d+", printed, re.MULTILINE), printed
+        assert {body["sampling_params"]["max_tokens"] for body in server.bodies("asample")} == {max_tokens}
+        assert compare(OUT / game / "eval/before", OUT / game / "eval/after").deals == 50
+        assert json.loads((OUT / game / "mint.json").read_text())["weights"] in server.models.saved
+        assert_no_key(printed)
