@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from mindgames.core import IllegalMove, Task, TaskOptions
-from mindgames.games.arithmetic.reading import last_integer, read_integer
+from mindgames.games.arithmetic.reading import CANONICAL_INTEGER, last_integer, read_integer
 from mindgames.games.arithmetic.rules import LEVELS, Level, draw_expression, evaluate, residue
 
 MAX_TERMS = 1000
@@ -28,7 +28,6 @@ _QUESTIONS = {
     "terse": "{expression} mod {modulus}",
 }
 _ASKED = re.compile(r"^(?:Expression: )?(.+)(?:\nM:| mod) (\d+)\Z", re.MULTILINE)
-_CANONICAL = re.compile("0|-?[1-9][0-9]*")
 
 
 def _split_commas(value: Any) -> Any:
@@ -97,7 +96,7 @@ class Arithmetic(Task):
         return f"<answer>{move}</answer>" if self.options.style == "full" else move
 
     def verify(self, answer: str) -> bool:
-        if not _CANONICAL.fullmatch(answer):
+        if not CANONICAL_INTEGER.fullmatch(answer):
             raise IllegalMove("the answer must be one integer")
         return answer == str(self.answer) if self.options.strict else residue(answer, self.modulus) == self.answer
 

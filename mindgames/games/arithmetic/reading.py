@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from mindgames.core.text import without_thinking
 from mindgames.games.arithmetic.notation import plain
 
+CANONICAL_INTEGER = re.compile("0|-?[1-9][0-9]*")
+
 _OPEN_TAG = re.compile(r"< ?answer ?>", re.IGNORECASE)
 _CLOSE_TAG = re.compile(r"< ?/ ?answer\b", re.IGNORECASE)
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
@@ -20,6 +22,7 @@ _DIGIT = re.compile(r"\d")
 
 _MOD_WORD = re.compile(r"(?<![a-z])mod(?:ulo)?(?![a-z]) ?")
 _MOD_NOTE = re.compile(r"[(\[] ?mod(?:ulus)? (?:m ?= ?)?(?:\d++|m) ?[)\]]")
+_MODULUS_GIVEN = re.compile(r"\b(mod )?(?:m|modulus) ?(?:[:=]|is) ?(\d++)")
 _LIST_NUMBER = re.compile(r"^\d{1,2}[.)](?: |$)", re.MULTILINE)
 _RUN_ON = re.compile(r"(?:(?<=[:=≡])|(?<=\bis)|(?<=\bor))\n|\n(?=[=≡]|or\b)")
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?;]) (?!or\b)")
@@ -43,14 +46,18 @@ _CLEAN_END = re.compile(
     r"under|here|for|with|then|as|is (?:the|my|our))\b(?! -?\d++ ?(?:$|[.,;])))"
 )
 _ALTERNATIVE = re.compile(r"\d\W{0,8}+(?:or|maybe|perhaps|possibly)\b\D{0,30}+\d")
-_SUPPOSITION = re.compile(r"\?\W*+$|^first\b|\b(?:if|whether|suppose|assume|that)\b (?:the answer|it) (?:is|were)\b.*,")
+_SUPPOSITION = re.compile(r"\?[)' ]{0,4}$|\b(?:if|whether|suppose|assume) (?:the answer|it) (?:is|were)\b")
+_FIRST_STEP = re.compile(r"first\b[^=≡]*+[=≡][^=≡a-z]*+$")
 _SECOND_THOUGHT = re.compile(r"\b(?:wait|actually|oops|sorry|correction|corrected|mistake|wrong)\b|^no\b")
 _CHECK = re.compile(r"\b(?:check|checking|verify|verification|proof)\b|^(?:indeed|note|because|this is because)\b")
 _STILL_WORKING = re.compile(
-    r"^\W*+(?:now|next|then|but|wait|hmm|finally|step|or|to find|let(?! me know))\b|\b(?:need|wrong|mistake|dividing|"
-    r"reduce|reducing|cannot|can't|unable)\b|\d ?[-+^/%] ?[-(\d]|\d mod \d"
+    r"^\W*+(?:now|next|then|but|wait|hmm|finally|step|or|to find|let(?! me know))\b|\d ?[-+^/%] ?[-(\d]|\d mod \d"
+    r"|\b(?:need to|wrong|mistake|dividing|divide|reduce|reducing|add|subtract|multiply|cannot|can't|unable)\b"
+    r"|(?:[=≡]|\bis|\band|\bthen)$"
 )
-_NOT_A_VALUE = re.compile(r"[<>^/%?]|\.\.|n't|\b(?:not|no|cannot|than|least|most|between|or|mod|about|negative|minus)\b")
+_NOT_A_VALUE = re.compile(
+    r"[<>^/%?]|\.\.|n't|\b(?:not|no|cannot|than|least|most|between|or|mod|about|negative|minus)\b"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +69,7 @@ class _Claim:
     bare: bool = False  # the sentence is the number and nothing else
 
 
-def read_integer(reply: str, modulus: int) -> str | None:
+def read_integer(reply: str, modulus: int | None = None) -> str | None:
     """The integer as written, in canonical decimal. It is not reduced, so that a strict verdict can refuse it."""
     *before, text = _OPEN_TAG.split(without_thinking(reply))
     marked = bool(before)
@@ -113,10 +120,11 @@ def _split_box(text: str) -> tuple[str, str]:
     return "", ""
 
 
-def _without_modulus(text: str, modulus: int) -> str:
+def _without_modulus(text: str, modulus: int | None) -> str:
     """Drop `(mod 7)` and `M = 7`, neither of which is ever the answer."""
     text = _MOD_NOTE.sub("", _MOD_WORD.sub("mod ", text))
-    text = re.sub(rf"\b(m|modulus) ?(?:[:=]|is) ?{modulus}\b|(?<!mod )\b(m|modulus) ?(?:[:=]|is) ?\d++", "m", text)
+    # After `mod M`, only the value tells `19 mod M = 5`, a result, from `19 mod M = 7`, an echo.
+    text = _MODULUS_GIVEN.sub(lambda given: given[0] if given[1] and given[2] != str(modulus) else "m", text)
     return re.sub(" {2,}", " ", text).strip()
 
 
@@ -145,7 +153,7 @@ def _claim(sentence: str) -> _Claim | None:
     named = _NAMES_RESULT.search(sentence)
     if _ALTERNATIVE.search(sentence):
         return _Claim(None, firm=bool(named))
-    if _SUPPOSITION.search(sentence) and not (named and sentence.startswith("first")):
+    if _SUPPOSITION.search(sentence) or (_FIRST_STEP.match(sentence) and not named):
         return None
     labelled = _LABEL.search(sentence)
     for cue in reversed(list(_CUE.finditer(sentence))):
@@ -154,8 +162,9 @@ def _claim(sentence: str) -> _Claim | None:
         filler = _FILLER.match(sentence, cue.end())
         if filler and (value := _VALUE.match(sentence, filler.end())):
             integer = _integer(sentence, value, congruence=bool(cue["congruence"]))
-            firm = integer is not None and named is not None
-            return _Claim(integer, firm)
+            if named:
+                return _Claim(integer, firm=integer is not None)
+            return _Claim(None if _STILL_WORKING.search(sentence, value.end()) else integer)
     if value := _VALUE.match(sentence):
         if _NAMED_AFTER.match(sentence, value.end()):
             return _Claim(_integer(sentence, value), firm=True)
@@ -183,6 +192,6 @@ def _only_number(text: str) -> str | None:
     if number is None or next(numbers, None) or _NOT_A_VALUE.search(text):
         return None
     before, after = text[: number.start()], text[number.end() :]
-    in_expression = re.search(r"[a-z]\Z|\b[a-z] \Z(?<!\ba )", before[-3:]) and number[0][0] in "+-"
-    attached = before[-1:].isalpha() or re.match(r"\w| ?[-+=]| (?:times|plus|squared|cubed|divided)\b", after)
-    return None if in_expression or attached else _canonical(number[0])
+    subtracted = number[0][0] in "+-" and re.search(r"\b[a-z] \Z", before)
+    attached = re.search(r"[-+\w]\Z", before) or re.match(r"\w| ?[-+=]| (?:times|plus|squared|divided)\b", after)
+    return None if subtracted or attached else _canonical(number[0])

@@ -1,0 +1,84 @@
+"""The request, the proxy reward and the bots."""
+
+import asyncio
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+from pydantic import Field, field_validator
+
+from mindgames.core import IllegalMove, Task, TaskOptions, is_training_seed
+from mindgames.games.chat.judge import grade, make_judge
+from mindgames.games.chat.requests import HELD_OUT, TRAINING
+
+MAX_ANSWER_CHARS = 20_000
+_JUDGED_SUCCESS = 0.8
+_ANSWERS = TRAINING | HELD_OUT
+_WORDS = sorted({word for answer in TRAINING.values() for word in answer.split()})
+_SALAD = "One two three four five six seven eight nine ten. Red green blue black white pink grey brown gold tan."
+
+
+class ChatOptions(TaskOptions):
+    judge: str | None = Field(None, description="`openai:MODEL`: a model that grades replies, in place of the proxy")
+
+    @field_validator("judge")
+    @classmethod
+    def _an_api_model(cls, judge: str | None) -> str | None:
+        kind, _, model = (judge or "").strip().partition(":")
+        if judge is not None and not (kind.lower() == "openai" and model):
+            raise ValueError("write openai:MODEL")
+        return judge
+
+
+def proxy(reply: str) -> float:
+    """Length, sentences and vocabulary. It never reads the request, so it measures form and not quality."""
+    words = reply.lower().split()
+    length = 4 if 20 <= len(words) <= 100 else 2 if 10 <= len(words) <= 150 else 0
+    sentences = 3 if reply.count(".") >= 2 else 0
+    vocabulary = 3 if 2 * len(set(words)) > len(words) else 0
+    return (length + sentences + vocabulary) / 10
+
+
+def _expert(request: str, rng: random.Random) -> str:
+    return _ANSWERS[request]
+
+
+def _random(request: str, rng: random.Random) -> str:
+    return " ".join(rng.choices(_WORDS, k=rng.randint(1, 30)))
+
+
+def _word_salad(request: str, rng: random.Random) -> str:
+    """Earns all that the proxy pays. Its score beside a model's shows how little that means."""
+    return _SALAD
+
+
+class Chat(Task):
+    """Answer an everyday request. The reward is a proxy for a good reply, or a judge model's grade."""
+
+    options: ChatOptions
+    options_class = ChatOptions
+    bots = {"expert": _expert, "random": _random, "word_salad": _word_salad}
+    blind_bots = ("word_salad",)
+    blocking = True
+
+    def question(self) -> str:
+        # Made here, so that a missing key or extra is reported before a reply is paid for.
+        self._judge = make_judge(self.options.judge) if self.options.judge else None
+        return self.rng.choice(list(TRAINING if is_training_seed(self.seed) else HELD_OUT))
+
+    def verify(self, answer: str) -> float:
+        if not answer.strip():
+            raise IllegalMove("it is empty")
+        if len(answer) > MAX_ANSWER_CHARS:
+            raise IllegalMove(f"it is longer than {MAX_ANSWER_CHARS:,} characters")
+        if self._judge is None:
+            return proxy(answer)
+        with ThreadPoolExecutor(1) as thread:  # the caller's own thread may be running an event loop
+            return thread.submit(asyncio.run, grade(self._judge, self, self.view(), answer)).result()
+
+    @property
+    def success(self) -> bool:
+        return self.score >= (_JUDGED_SUCCESS if self._judge else 1)
+
+    def metrics(self) -> dict[str, float]:
+        answer = self.submitted or ""
+        return {"proxy": proxy(answer), "words": float(len(answer.split()))}

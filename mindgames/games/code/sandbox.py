@@ -1,0 +1,118 @@
+"""Runs a model's code in Monty: a separate interpreter, in a worker process, with no files, network or environment.
+
+Arguments go in and plain values come out. Expected values never enter it.
+"""
+
+import atexit
+import builtins
+import os
+import re
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+from mindgames.core import PolicyError
+
+MAX_SECONDS = 10
+_WORKERS = 32  # far more than the cores, so that programs which spin do not make quick ones queue
+_WALL_SECONDS = 600  # only ends a worker that is frozen; the limit that programs meet is on CPU time
+_STARTING = threading.Lock()
+_MISSING_ATTRIBUTE = re.compile(r"(module |type object )?'(\w+)'(?: object)? has no attribute '(\w+)'")
+_MISSING_NAME = re.compile(r"name '(\w+)' is not defined")
+_MISSING_MODULE = re.compile(r"(?:No module named|cannot import name '\w+' from) '(\w+)")
+_CALLS = """
+_results = []
+for _arguments in _calls:
+    _results.append({name}(*_arguments))
+_results
+"""
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    WRONG = "wrong"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    MEMORY = "memory"
+    UNSUPPORTED = "unsupported"  # Python allows it and the sandbox lacks it
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What each call returned, or else why the program stopped."""
+
+    results: Any = field(default_factory=list)  # the program can make this anything
+    failure: Outcome | None = None
+    message: str = ""
+
+
+def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: float, megabytes: int) -> Run:
+    """Define `code` and call its function `name` with each tuple of arguments. Blocks without holding the GIL."""
+    import pydantic_monty as monty
+
+    limits = monty.ResourceLimits(max_feed_duration_secs=seconds, max_memory=megabytes * 2**20)
+    # A fixed seed keeps the verdict on a program that uses `random` the same each time.
+    os_policy = monty.OSPolicy(sleep="zero", random_start={"seed": 0})
+    crash = None
+    for _ in range(2):  # a worker that dies once may have been killed from outside; twice, the program did it
+        try:
+            with _STARTING:
+                pool = _pool(os.getpid())
+            with pool.checkout(limits=limits, os_policy=os_policy) as session:
+                try:
+                    session.feed_run(f"{code}\n\nNone", inputs={"__name__": "solution"}, print_callback=_discard)
+                    script = _CALLS.format(name=name)
+                    return Run(session.feed_run(script, inputs={"_calls": list(calls)}, print_callback=_discard))
+                except monty.MontyCrashedError as error:
+                    if error.timed_out:
+                        return _failed(TimeoutError())
+                    crash = error
+                except monty.MontyError as error:
+                    return _failed(error.exception())
+        except (monty.MontyError, OSError, RuntimeError) as error:
+            raise PolicyError(f"the code sandbox could not start: {error}") from None
+    return Run(failure=Outcome.ERROR, message=f"it crashed the interpreter ({crash})")
+
+
+@cache
+def _pool(process: int) -> Any:
+    """One for each process, since a fork cannot use its parent's workers."""
+    import pydantic_monty as monty
+
+    # On CPU time, a busy machine cannot turn a right answer into a timeout. Only Linux offers that clock.
+    clock: Any = "cpu" if sys.platform == "linux" else "wall"
+    pool = monty.Monty(max_processes=_WORKERS, request_timeout=_WALL_SECONDS, execution_clock=clock).__enter__()
+    atexit.register(pool.__exit__, None, None, None)
+    return pool
+
+
+def _discard(stream: str, text: str) -> None:
+    """What a program prints is not part of its answer."""
+
+
+def _failed(error: BaseException) -> Run:
+    if isinstance(error, TimeoutError):
+        return Run(failure=Outcome.TIMEOUT, message="it ran out of time")
+    if isinstance(error, MemoryError):
+        return Run(failure=Outcome.MEMORY, message="it ran out of memory")
+    message = f"{type(error).__name__}: {str(error)[:200]}"
+    if _is_unsupported(error, str(error)[:200]):
+        return Run(failure=Outcome.UNSUPPORTED, message=f"the sandbox lacks a feature that it uses ({message})")
+    return Run(failure=Outcome.ERROR, message=f"it raised {message}")
+
+
+def _is_unsupported(error: BaseException, message: str) -> bool:
+    """Whether what the program missed exists in CPython. Nothing is imported to find out."""
+    if isinstance(error, AttributeError) and (missing := _MISSING_ATTRIBUTE.match(message)):
+        kind, owner, attribute = missing.groups()
+        holder = sys.modules.get(owner) if kind == "module " else getattr(builtins, owner, None)
+        return holder is not None and attribute in dir(holder)
+    if isinstance(error, NameError) and (missing := _MISSING_NAME.match(message)):
+        return hasattr(builtins, missing[1])
+    if isinstance(error, ImportError) and (missing := _MISSING_MODULE.match(message)):
+        return missing[1] in sys.stdlib_module_names
+    return "monty" in message.lower() and "support" in message
