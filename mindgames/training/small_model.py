@@ -27,7 +27,7 @@ _CHATML = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 )
 _WORD = r" ?\S+|\s"
-_LONG_NUMBER = re.compile(r"\d\d")
+_LONG_NUMBER = re.compile(r"[^a-zA-Z]*\d\d[^a-zA-Z]*")
 _FITTING_TURNS = 8000
 _FITTING_STEP = -1  # GRPO's steps count up from 0, so it never meets these deals
 _MAX_PHRASES = 64
@@ -123,7 +123,7 @@ def _fit_tokenizer(corpus: _Corpus, words: int) -> Any:
         for word, _ in splitter.pre_tokenize_str(text):
             counts[word] += count
     # Long numbers stay digits: arithmetic cannot be learnt from a token for each.
-    common = [word for word, count in counts.most_common() if count >= _MIN_COUNT and not _LONG_NUMBER.search(word)]
+    common = [word for word, count in counts.most_common() if count >= _MIN_COUNT and not _LONG_NUMBER.fullmatch(word)]
     vocabulary = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *common[:words]])
     backend = Tokenizer(models.BPE({word: index for index, word in enumerate(vocabulary)}, [], ignore_merges=True))
     backend.pre_tokenizer = splitter

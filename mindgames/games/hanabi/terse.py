@@ -1,26 +1,27 @@
-"""The prompt for small models trained from scratch: few distinct words, each always in the same place."""
+"""The prompt for small models trained from scratch: few words, each of which becomes a token."""
 
-from mindgames.games.hanabi.cards import LETTERS, NAMES, CardSet, members, within
+from mindgames.games.hanabi.cards import LETTERS, NAMES, RANKS, CardSet, within
 from mindgames.games.hanabi.options import Deduction
 from mindgames.games.hanabi.prompt import counted, known
 from mindgames.games.hanabi.rules import Needs, View, needs
 
 
 def terse_prompt(view: View, deduction: Deduction) -> tuple[str, str]:
-    """The fixed opening, and the seat's view. Seats count on from the viewer, so every seat reads alike."""
+    """The fixed opening, and the seat's view. Seats count on from the viewer, so every seat reads alike.
+
+    A card is two words, which both begin with its place: `me0` for the viewer's oldest, `+1/2` for the next seat's
+    third. One says what hints leave possible, and the other whether the card fits.
+    """
     table, wanted = view.table, needs(view.table)
     words = [f"{letter}={height}" for letter, height in zip(LETTERS, table.piles, strict=False)]
-    words += [f"tokens={table.tokens}", f"lives={table.lives}", f"deck={table.deck_size}"]
-    words += [f"{NAMES[card]}x{table.left[card]}" for card in members(view.rules.kinds)]
+    words += [f"tokens={table.tokens},lives={table.lives}", f"deck={table.deck_size}"]
     for offset, seat in enumerate(view.others(), start=1):
-        words.append(f"+{offset}")
-        for card, cards in zip(view.hands[seat], table.knowledge[seat], strict=True):
-            words += [NAMES[card], _status(1 << card, wanted), known(cards, deduction)]
-        words += ["- - - -"] * (view.rules.hand_size - len(view.hands[seat]))
-    words.append("me")
+        for slot, (card, cards) in enumerate(zip(view.hands[seat], table.knowledge[seat], strict=True)):
+            place = f"+{offset}/{slot}"
+            words += [f"{place}={NAMES[card]},{_status(1 << card, wanted)}", f"{place}:{_known(cards, deduction)}"]
     own = counted(view) if deduction == "counting" else table.knowledge[view.seat]
-    for cards, mark in zip(own, _marks(view), strict=True):
-        words += [known(cards, deduction), _status(cards, wanted), mark]
+    for slot, (cards, mark) in enumerate(zip(own, _marks(view), strict=True)):
+        words += [f"me{slot}={mark},{_status(cards, wanted)}", f"me{slot}:{_known(cards, deduction)}"]
     return "hanabi", " ".join([*words, _last_move(view)])
 
 
@@ -30,6 +31,12 @@ def terse_move(move: str, seat: int, players: int) -> str:
         return move
     target, clue = rest
     return f"hint {clue}" if players == 2 else f"hint +{(int(target) - seat) % players} {clue}"
+
+
+def _known(cards: CardSet, deduction: Deduction) -> str:
+    """Each colour and rank has a column of its own, so that words which mean nearly the same look nearly the same."""
+    possible = known(cards, deduction)
+    return "".join(sign if sign in possible else "_" for sign in (*RANKS, *LETTERS)).rstrip("_")
 
 
 def _status(cards: CardSet, wanted: Needs) -> str:
@@ -46,10 +53,10 @@ def _marks(view: View) -> list[str]:
     """`new` for each own card whose colour or rank the last move named for the first time."""
     knowledge = view.table.knowledge[view.seat]
     if not view.history or view.history[-1].target != view.seat:
-        return ["."] * len(knowledge)
+        return ["old"] * len(knowledge)
     hint = view.history[-1]
     before = hint.before.knowledge[view.seat]
-    return ["new" if slot in hint.touched and before[slot] != cards else "." for slot, cards in enumerate(knowledge)]
+    return ["new" if slot in hint.touched and before[slot] != cards else "old" for slot, cards in enumerate(knowledge)]
 
 
 def _last_move(view: View) -> str:
