@@ -4,22 +4,17 @@ import difflib
 import os
 import re
 from dataclasses import dataclass, field
-from io import StringIO
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
-from dotenv.parser import parse_stream
-
 from mindgames.core import InputError
 from mindgames.core.registry import canonical_name
+from mindgames.evaluation.environment import read_env_file
 from mindgames.training.recipe import SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
 
 MINT_URL = "https://mint.macaron.xin"
 TINKER_URL = "https://tinker.thinkingmachines.dev/services/tinker-prod"
-ENV_FILE = Path(".env")
-MAX_ENV_BYTES = 1_000_000
 
 _DEFAULT_GAME = "addition"
 # A hosted step is paid for, so every game starts as small as MinT's own demos do.
@@ -98,34 +93,16 @@ def read_variables() -> dict[str, str]:
     """Our variables, from the environment or else from `.env`. An empty one counts as unset."""
     found = {
         name.upper(): value.strip()
-        for source in (_read_env_file(), os.environ)
+        for source in (read_env_file(), os.environ)
         for name, value in source.items()
-        if value and value.strip()
+        if value.strip()
     }
     for name in found.keys() - set(_VARIABLES):
         # MinT's other tools have variables of their own, so only a near miss is taken for a mistake.
-        if name.startswith("MINT") and (near := difflib.get_close_matches(name, _VARIABLES, n=1, cutoff=0.88)):
+        bare = name.removeprefix("$ENV:")  # PowerShell's spelling
+        if bare.startswith("MINT") and (near := difflib.get_close_matches(bare, _VARIABLES, n=1, cutoff=0.88)):
             raise InputError(f"unknown variable {name}; did you mean {near[0]}?")
     return {name: found[name] for name in _VARIABLES if name in found}
-
-
-def _read_env_file() -> dict[str, str | None]:
-    if not ENV_FILE.is_file():
-        return {}
-    if ENV_FILE.stat().st_size > MAX_ENV_BYTES:
-        raise InputError(f"{ENV_FILE}: larger than the limit of {MAX_ENV_BYTES:,} bytes")
-    try:
-        text = ENV_FILE.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{ENV_FILE}: not UTF-8 text; save it as UTF-8") from None
-    for binding in parse_stream(StringIO(text)):
-        # dotenv skips a line that it cannot read. Skipping the address would send the key to the default host.
-        source, first_line = binding.original
-        ours = re.search(r"(MINT|TINKER)_[A-Z_]+", (source if binding.error else binding.key or "").upper())
-        if ours and (binding.error or binding.value is None or not str(binding.key).isidentifier()):
-            line = first_line + source.count("\n", 0, len(source) - len(source.lstrip()))
-            raise InputError(f"{ENV_FILE}, line {line}: write it as {ours[0]}=VALUE")
-    return dotenv_values(stream=StringIO(text))
 
 
 def mint_recipe(source: str | Path | None = None, **changes: Any) -> Recipe:

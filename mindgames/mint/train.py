@@ -10,7 +10,8 @@ from mindgames.core.curriculum import Progress
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import write_whole
 from mindgames.evaluation.baselines import baselines
-from mindgames.evaluation.compare import compare
+from mindgames.evaluation.compare import Comparison, compare
+from mindgames.evaluation.environment import load_env_file
 from mindgames.evaluation.summary import Summary
 from mindgames.mint.settings import Account, read_account, refuse_unsupported
 from mindgames.mint.state import STATE_FILE, State, claimed, read_state
@@ -27,6 +28,7 @@ def train(recipe: Recipe, out: Path, *, dry_run: bool = False) -> str | None:
     A dry run checks all that needs no server, prints the settings and returns None.
     """
     refuse_unsupported(recipe)
+    load_env_file()  # for a judge model and W&B
     account = read_account()
     deals = recipe.deals()
     _check_deals(recipe, deals)
@@ -99,7 +101,8 @@ def _describe(recipe: Recipe, account: Account, state: State, out: Path) -> None
 
 def _print_scores(out: Path, bots: dict[str, Summary]) -> None:
     change = compare(out / "eval" / "before", out / "eval" / "after")
-    rows = {f"bot:{name}": summary for name, summary in bots.items()} | {"before": change.a, "after": change.b}
+    rows: dict[str, Summary | Comparison] = {f"bot:{name}": summary for name, summary in bots.items()}
+    rows |= {"before": change.a, "after": change.b, "change": change}
     print(f"{change.deals} held-out deals, with 95% intervals:")
-    for name, row in [*rows.items(), ("change", change)]:
+    for name, row in rows.items():
         print(f"  {name:16} score {format(row.score, '.3f'):28} success {row.success:.1%}")

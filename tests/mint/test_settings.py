@@ -58,7 +58,7 @@ def test_flags_beat_the_environment_which_beats_the_env_file_which_beats_a_recip
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.lower().rstrip(),
-        "# keys\n\nOTHER TOOL's line\nMINT_SFT_STEPS=3\n" + CLEAN.replace("\n", "  # a comment\n\n"),
+        "# keys\n\nMINT_SFT_STEPS=3\n" + CLEAN.replace("\n", "  # a comment\n\n"),
         'export MINT_API_KEY="sk-abc123"\n  MINT_BASE_URL = \'http://127.0.0.1:9/\'\nMINT_RL_LR=" 0.000005 "\n',
     ],
 )
@@ -74,10 +74,10 @@ def test_an_env_file_reads_the_same_however_it_was_saved(text):
     ("content", "message"),
     [
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
-        (b"A=1\n\nset MINT_API_KEY=sk-abc123\n", "line 3: write it as MINT_API_KEY=VALUE"),
-        (b"MINT_BASE_URL: http://127.0.0.1:9\n", "line 1: write it as MINT_BASE_URL=VALUE"),
-        (b'$env:MINT_API_KEY="sk-abc123"\n', "line 1: write it as MINT_API_KEY=VALUE"),
-        (b'MINT_API_KEY="sk-abc123\n', "line 1: write it as MINT_API_KEY=VALUE"),
+        (b"A=1\n\nset MINT_API_KEY=sk-abc123\n", "line 3: write it as NAME=VALUE"),
+        (b"MINT_BASE_URL: http://127.0.0.1:9\n", "line 1: write it as NAME=VALUE"),
+        (b'$env:MINT_API_KEY="sk-abc123"\n', "did you mean MINT_API_KEY"),
+        (b'MINT_API_KEY="sk-abc123\n', "line 1: write it as NAME=VALUE"),
         (b"MINT_API_KEY=abc123\n", "starts with sk-"),
         ("MINT_API_KEY=“sk-abc123”\n".encode(), "starts with sk-"),
         (b"MINT_BASEURL=http://127.0.0.1:9\n", "did you mean MINT_BASE_URL"),
