@@ -1,0 +1,74 @@
+import asyncio
+
+import pytest
+
+from mindgames import make
+from mindgames.core import Deal, Ending, InputError, Sampling, make_policy, play
+
+pytestmark = pytest.mark.slow
+
+OPTIONS = {"style": "terse", "max_steps": 16}
+SAMPLING = Sampling(max_tokens=4)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    from mindgames.training.small_model import build_small_model
+
+    return build_small_model([Deal("tetris", options=OPTIONS)], tmp_path_factory.mktemp("model"), width=32, layers=1)
+
+
+def replies(policy, seeds, repeat=0):
+    async def run():
+        return await asyncio.gather(*(play(make("tetris", seed, **OPTIONS), policy, repeat=repeat) for seed in seeds))
+
+    return [[turn.reply.text for turn in episode.turns] for episode in asyncio.run(run())]
+
+
+def test_an_episode_repeats_in_any_batch_and_its_repeats_differ(folder):
+    policy = make_policy(f"hf:{folder}", SAMPLING)
+    assert replies(policy, range(6))[4:] == replies(policy, [4, 5]) != replies(policy, [4, 5], repeat=1)
+
+
+def test_an_adapter_plays_as_its_merged_model(folder, tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    base = make_policy(f"hf:{folder}", SAMPLING)
+    untouched = replies(base, range(4))
+    tuned = get_peft_model(base.model, LoraConfig(target_modules="all-linear", init_lora_weights=False))
+    tuned.save_pretrained(tmp_path)
+    base.model = tuned.merge_and_unload()
+    assert replies(make_policy(f"hf:{tmp_path}", SAMPLING), range(4)) == replies(base, range(4)) != untouched
+
+
+def test_a_prompt_past_the_context_ends_only_its_own_episode(folder):
+    policy = make_policy(f"hf:{folder}", SAMPLING)
+    policy.model.config.max_position_embeddings = 200
+
+    async def run():
+        return await asyncio.gather(play(make("hanabi"), policy), play(make("tetris", **OPTIONS), policy))
+
+    assert [episode.ending for episode in asyncio.run(run())] == [Ending.CONTEXT, Ending.STEP_LIMIT]
+
+
+def test_a_reply_is_cut_at_its_stop_id_or_string(folder):
+    from mindgames.core import Tokens
+    from mindgames.policies.chat import read_reply
+
+    tokenizer = make_policy(f"hf:{folder}").tokenizer
+
+    def read(text, stops=()):
+        ids = tokenizer.encode(text)
+        reply = read_reply(tokenizer, Tokens([], ids, [0.0] * len(ids)), {tokenizer.eos_token_id}, stops)
+        return reply.text, reply.finish_reason
+
+    assert read("left down<|im_end|>") == ("left down", "stop")
+    assert read("left down", ["down"]) == ("left ", "stop")
+    assert read("left down") == ("left down", "length")
+
+
+def test_a_wrong_folder_is_named(tmp_path):
+    with pytest.raises(InputError, match="no such folder"):
+        make_policy(f"hf:{tmp_path}/missing")
+    with pytest.raises(InputError, match="holds no config.json"):
+        make_policy(f"hf:{tmp_path}")
