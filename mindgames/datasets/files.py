@@ -25,7 +25,7 @@ def read_deals(path: Path | str) -> list[Deal]:
             if deal is None:
                 raise InputError(_why_foreign(row))
             if (kind := repr((deal.game, deal.options, deal.seats))) not in checked:
-                _check_seats(deal.seats, deal.make())
+                check_seats(deal.seats, deal.make())
                 checked.add(kind)
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
@@ -59,7 +59,7 @@ def _why_foreign(row: Mapping[str, Any]) -> str:
     return 'the row names no game; give it a key such as "env_config": {"name": "tetris"}'
 
 
-def _check_seats(seats: tuple[str, ...], game: Game) -> None:
+def check_seats(seats: tuple[str, ...], game: Game) -> None:
     if not seats:
         return
     known = [MODEL_SEAT, *(f"bot:{name}" for name in bot_names(game))]

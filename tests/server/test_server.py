@@ -1,0 +1,241 @@
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+pytest.importorskip("fastapi")
+pytest.importorskip("httpx")
+
+from fastapi.testclient import TestClient
+
+from mindgames.core import Deal, InputError, make
+from mindgames.datasets.mixes import standard_deals
+from mindgames.datasets.nemo_gym import GYMNASIUM_AGENT, TOOLS_AGENT, nemo_row
+from mindgames.policies.bot import BotPolicy
+from mindgames.server import sessions
+from mindgames.server.app import COOKIE, build_app, listen
+from mindgames.server.config import write_config
+from mindgames.server.settings import ServerSettings
+
+LOSS = {"seed": 0, "dim_board": [4, 4], "box_type": 3}  # pressing Down loses in 4 actions
+WIN = {"seed": 0, "dim_board": [2, 2], "box_type": 3}  # one Down clears both rows
+
+
+def client(game="tetris", **settings):
+    return TestClient(build_app(ServerSettings(game=game, **settings)))
+
+
+def says(text):
+    thought = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "<action>Right</action>"}]}
+    message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+    return {"response": {"output": [thought, message]}}
+
+
+def test_the_tool_protocol_from_seed_to_verify():
+    http = client()
+    row = LOSS | {"responses_create_params": {"input": []}, "_ng_task_index": 3, "agent_ref": {"name": "a"}}
+    board = http.post("/seed_session", json=row).json()["observation"]
+    assert board == "_XX_\n____\n____\n____"
+    look = http.post("/step", json={"actions": []}).json()
+    assert look == {"observation": board, "reward": 0, "total_reward": 0, "done": False, "steps": [], "history": []}
+    first = http.post("/step", json={"actions": ["LEFT", 1]}).json()
+    info = {"success": False, "dropped": False, "action_is_valid": True, "action_is_effective": True}
+    assert first["steps"][1] == {"action_id": 1, "action_label": "Right", "reward": -0.1, "done": False, "info": info}
+    last = http.post("/step", json={"actions": ["2"] * 50}).json()
+    assert (last["done"], last["reward"], last["total_reward"]) == (True, -0.4, -0.6)
+    assert [step["done"] for step in last["history"]] == [False] * 5 + [True]
+    assert http.post("/step", json={"actions": ["Down"]}).json() == last | {"reward": 0, "steps": []}
+    request = row | {"response": {"output": []}}
+    assert http.post("/verify", json=request).json() == request | {"reward": -0.6, "success": False}
+    again = http.post("/verify", json=request).json()
+    assert (again["reward"], again["success"], again["mask_sample"]) == (0, False, True)
+    assert http.post("/step", json={"actions": []}).status_code == 400
+
+
+@pytest.mark.slow
+def test_reference_games_replay_through_the_tool(reference):
+    http = client()
+    for row in reference("tetris_episodes.jsonl.gz")[::16]:
+        deal = {key: row[key] for key in LOSS}
+        assert http.post("/seed_session", json=deal).json() == {"observation": row["initial_board"]}
+        result = http.post("/step", json={"actions": [step["action"] for step in row["steps"]]}).json()
+        assert result["observation"] == row["steps"][-1]["board"]
+        seen = [(step["reward"], step["done"], step["info"]["action_is_effective"]) for step in result["steps"]]
+        assert seen == [(step["reward"], step["done"], step["effective"]) for step in row["steps"]]
+        assert http.post("/verify", json=deal).json()["reward"] == pytest.approx(row["total_reward"])
+
+
+@pytest.mark.parametrize(
+    ("reward", "paid"), [("score", [19.9, -0.4, 0]), ("success", [19.9, 0, 0]), ("strict", [19.9, -0.4, -12.8])]
+)
+def test_what_a_win_a_loss_and_doing_nothing_are_paid(reward, paid):
+    http, rewards = client(reward=reward), []
+    for row, downs in ((WIN, 9), (LOSS, 9), (LOSS, 0)):
+        http.post("/seed_session", json=row)
+        http.post("/step", json={"actions": ["Down"] * downs})
+        rewards.append(http.post("/verify", json=row).json()["reward"])
+    assert rewards == paid
+
+
+@pytest.mark.parametrize("actions", [["Down", "Rotate"], ["Down", 3], ["Down", True], ["Down", ["Down"]], "Down", None])
+def test_a_bad_action_is_answered_before_any_is_made(actions):
+    http = client()
+    http.post("/seed_session", json=LOSS)
+    assert http.post("/step", json={"actions": actions}).status_code == 400
+    assert http.post("/step", json={"actions": []}).json()["history"] == []
+
+
+def test_the_gymnasium_protocol_scores_a_reply_with_no_action():
+    http = client()
+    start = http.post("/reset", json=LOSS).json()
+    assert "_XX_\n____" in start["observation"] and "never rotate" in start["observation"]
+    invalid = http.post("/step", json=LOSS | says("Hmm.")).json()
+    assert (invalid["reward"], invalid["terminated"], invalid["info"]["actions"]) == (-0.1, False, [])
+    assert "invalid" in invalid["observation"]
+    assert http.post("/step", json={"response": {"output": 1}}).status_code == 400
+    end = http.post("/step", json=LOSS | says("<action>Down</action>" * 9)).json()
+    assert (end["reward"], end["terminated"], end["truncated"]) == (-0.4, True, False)
+    info = {"total_reward": -0.5, "score": -0.4, "success": False, "actions": ["Down"] * 4, "num_actions_applied": 4}
+    assert end["info"] == info
+    assert http.get("/health").json()["sessions"] == 0
+    assert http.post("/close", json={}).status_code == 200
+
+
+def test_gymnasium_can_pay_on_success_alone():
+    http = client(reward="success")
+    http.post("/reset", json=WIN)
+    assert [http.post("/step", json=says(text)).json()["reward"] for text in ("left", "down")] == [0, 19.8]
+
+
+def test_another_game_plays_through_gymnasium_and_hears_its_rules_once():
+    deal = Deal("arithmetic", 5, {"difficulty": 3})
+    http, game = client("arithmetic"), deal.make()
+    start = http.post("/reset", json=nemo_row(deal, 0, tools=False)).json()
+    assert start["observation"] == game.prompt()[-1]["content"]
+    end = http.post("/step", json=says(f"<answer>{game.state()['answer']}</answer>")).json()
+    assert end["terminated"] and end["info"]["success"] and end["reward"] > 0
+    assert "only tetris" in http.post("/seed_session", json={}).json()["detail"]
+
+
+def test_the_servers_options_win_over_a_rows():
+    board = client(options={"dim_board": "3x2"}).post("/seed_session", json=LOSS).json()["observation"]
+    assert [len(row) for row in board.split("\n")] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        ('{"dim_board": [100000, 100000]}', 400, "40"),
+        ('{"seed": "soon"}', 400, "seed must be"),
+        ('{"env_config": {"name": "elsewhere.py:Game"}}', 400, "this server plays tetris"),
+        ("[]", 400, "JSON object"),
+        ("{", 400, "not JSON"),
+        (b"\xff\xfe\xfd", 400, "not JSON"),
+        ("[" * 100_000, 400, "nested"),
+        (" " * 2**21, 413, "--max-body-mb"),
+        (iter([b" " * 2**20] * 2), 413, "--max-body-mb"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else None,
+)
+def test_bad_requests_open_no_session(body, status, cause):
+    http = client(max_body_mb=1)
+    answer = http.post("/seed_session", content=body)
+    assert answer.status_code == status and cause in answer.json()["detail"]
+    assert http.get("/health").json()["sessions"] == 0
+
+
+def test_verify_echoes_whatever_a_model_wrote():
+    answer = client().post("/verify", content=r'{"response": {"text": "\ud800", "logprob": -Infinity}}')
+    assert answer.json()["response"] == {"text": "\ud800", "logprob": float("-inf")}
+
+
+def test_sessions_are_capped_and_only_idle_ones_expire(monkeypatch):
+    now = sessions.time.monotonic()
+    monkeypatch.setattr(sessions, "time", clock := SimpleNamespace(monotonic=lambda: now))
+    http = client(max_sessions=2, session_seconds=100)
+    busy, idle = (http.post("/seed_session", json=LOSS).cookies[COOKIE] for _ in range(2))
+    assert http.post("/seed_session", json=LOSS).status_code == 503
+
+    def look(key):
+        return http.post("/step", json={"actions": []}, headers={"cookie": f"{COOKIE}={key}"}).status_code
+
+    clock.monotonic = lambda: now + 90
+    assert look(busy) == 200
+    clock.monotonic = lambda: now + 180
+    assert (look(busy), look(idle), http.post("/seed_session", json=LOSS).status_code) == (200, 400, 200)
+
+
+def test_aggregate_metrics_leave_out_masked_rollouts():
+    rollouts = [
+        {"_ng_task_index": 0, "reward": 9.0, "success": True},
+        {"_ng_task_index": 0, "reward": -1.0, "success": False},
+        {"_ng_task_index": 1, "reward": 7.0, "info": {"success": True}},
+        {"_ng_task_index": 1, "reward": 0.0, "mask_sample": True},
+    ]
+    http = client()
+    metrics = http.post("/aggregate_metrics", json={"verify_responses": rollouts}).json()
+    assert metrics["key_metrics"] == {"mean/reward": 5.0, "mean/success": 2 / 3}
+    assert [group["mean/reward"] for group in metrics["group_level_metrics"]] == [4.0, 7.0]
+    empty = http.post("/aggregate_metrics", json={"verify_responses": []}).json()
+    assert empty == {"group_level_metrics": [], "agent_metrics": {}, "key_metrics": {}}
+
+
+def test_what_cannot_be_served_fails_at_the_start():
+    with pytest.raises(InputError, match="one seat"):
+        client("hanabi")
+    with listen(ServerSettings(game="tetris", port=0)) as taken:
+        host, port = taken.getsockname()
+        assert host == "127.0.0.1"
+        with pytest.raises(InputError, match="another --host or --port"):
+            listen(ServerSettings(game="tetris", port=port))
+
+
+@contextmanager
+def launched(root):
+    """Start the written launcher as `gym env start` does, and give the server's address."""
+    path = write_config(ServerSettings(game="tetris", options={"max_steps": 200}, max_sessions=1000), root)
+    config = yaml.safe_load(path.read_text())
+    assert {TOOLS_AGENT, GYMNASIUM_AGENT} <= config.keys()
+    config["mindgames"]["resources_servers"]["mindgames"] |= {"host": "127.0.0.1", "port": 0}
+    env = os.environ | {"NEMO_GYM_CONFIG_DICT": json.dumps(config), "NEMO_GYM_CONFIG_PATH": "mindgames"}
+    with subprocess.Popen([sys.executable, path.with_name("app.py")], env=env, stdout=subprocess.PIPE) as server:
+        try:
+            yield server.stdout.readline().decode().split()[-1]
+        finally:
+            server.terminate()
+
+
+@pytest.mark.slow
+def test_a_thousand_sessions_at_once_never_mix(tmp_path):
+    aiohttp = pytest.importorskip("aiohttp")
+    deals = standard_deals("tetris", 1000)
+
+    async def one(http, deal, all_open):
+        async def post(route, body, cookies=None):
+            async with http.post(route, json=body, cookies=cookies) as answer:
+                return await answer.json(), answer.cookies
+
+        game = make("tetris", deal.seed, **deal.options)
+        _, cookies = await post("/seed_session", {"seed": deal.seed, **deal.options})
+        if await all_open.wait() == 0:
+            assert (await post("/seed_session", {}))[0]["detail"].startswith("1,000 sessions")
+        while not game.done:
+            game.step(move := BotPolicy("expert").move(game))
+            result, _ = await post("/step", {"actions": move.split()}, cookies)
+            assert result["observation"] == game.state()["board"]
+        assert (await post("/verify", {}, cookies))[0] == {"reward": game.score, "success": game.success}
+
+    async def everyone(address):
+        all_open = asyncio.Barrier(len(deals))
+        async with aiohttp.ClientSession(address, cookie_jar=aiohttp.DummyCookieJar()) as http:
+            await asyncio.gather(*(one(http, deal, all_open) for deal in deals))
+            return (await (await http.get("/health")).json())["sessions"]
+
+    with launched(tmp_path) as address:
+        assert asyncio.run(everyone(address)) == 0
