@@ -1,7 +1,6 @@
 """`mindgames eval`. An option left out takes its default from `evaluation.job.Job`."""
 
 import json
-import shlex
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,11 +66,12 @@ def evaluate(
 ) -> None:
     """Play a game with any policy in any seat, and report the score with its interval and baselines."""
     from mindgames.evaluation.environment import load_env_file
+    from mindgames.evaluation.job import describe
 
     load_env_file()
     job = _job({name: value for name, value in context.params.items() if value not in (None, (), [])})
     if dry_run:
-        _describe(job)
+        print(describe(job))
         return
     _run(job)
     if export_rollouts:
@@ -105,14 +105,6 @@ def _json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"--extra-body: {advice}")
     return value
-
-
-def _describe(job: "Job") -> None:
-    deals, server = job.deals(), job.server()
-    games = ", ".join(sorted({deal.make().name for deal in deals}))
-    print(f"Would play {len(deals) * job.repeats:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}")
-    if server:
-        print(f"Would start: {shlex.join(server.command)}")
 
 
 def _run(job: "Job") -> None:

@@ -16,6 +16,7 @@ from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import standard_deals
 from mindgames.evaluation.baselines import baselines
+from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.seating import seeded
@@ -118,6 +119,21 @@ class Job(BaseModel):
         return [replace(deal, options=deal.options | self.options) for deal in seeded(chosen, self.seed)]
 
 
+def describe(job: Job) -> str:
+    """What `run_job` would do. It checks the options, needs no key, and touches no folder, model or endpoint."""
+    deals, server = job.deals(), job.server()
+    endpoints = _endpoints(job, server, key="unused")
+    # A bot stands in for a model with weights or a person, since making either policy has effects.
+    specs = ["bot:random" if job.kind(index) in ("hf", "human") else spec for index, spec in enumerate(job.policy)]
+    plan = Plan(deals, job.repeats, _policies(job.model_copy(update={"policy": specs}), endpoints, Progress()))
+    games = ", ".join(sorted({deal.game for deal in deals}))
+    lines = [f"Would play {plan.total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
+    if server:
+        lines.append(f"Would start: {shlex.join(server.command)}")
+    lines += [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(endpoints) if endpoint]
+    return "\n".join(lines)
+
+
 def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
     """Evaluate, then add the baselines to the summary. Raises `Unfinished` as `evaluate` does."""
     deals, server = job.deals(), job.server(say)
@@ -156,7 +172,7 @@ async def _evaluate(job: Job, deals: list[Deal], server: VllmServer | None, prog
             await policy.close()
 
 
-def _endpoints(job: Job, server: VllmServer | None) -> list[Endpoint | None]:
+def _endpoints(job: Job, server: VllmServer | None, key: str | None = None) -> list[Endpoint | None]:
     """For each policy. The two flags are given once, or once for each `openai:` policy that is not served here."""
     names = {i: spec.strip().partition(":")[2] for i, spec in enumerate(job.policy) if job.kind(i) == "openai"}
     remote = [index for index, name in names.items() if not (server and name == server.model)]
@@ -167,7 +183,7 @@ def _endpoints(job: Job, server: VllmServer | None) -> list[Endpoint | None]:
         if variable and not os.environ.get(variable):
             # The text is not repeated: the likeliest mistake is to give the key itself.
             raise InputError("--api-key-env takes the name of a variable that is set, such as OPENAI_API_KEY")
-        found[index] = Endpoint.find(url, variable and os.environ[variable])
+        found[index] = Endpoint.find(url, os.environ[variable] if variable else key)
     return [found.get(index) for index in range(len(job.policy))]
 
 
