@@ -1,18 +1,24 @@
-"""An evaluation's episodes as NeMo Gym's rollout rows."""
+"""An evaluation's episodes as NeMo Gym's rollout rows, and its figures in the terms that NeMo Gym publishes."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from mindgames.core import Deal, Episode, InputError, Turn, read_episodes
 from mindgames.core.episode import EPISODES_FILE
+from mindgames.core.files import write_whole
 from mindgames.core.loop import Referee
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.nemo_gym import RESPONSES_STEP_TOOL, deal_columns
-from mindgames.evaluation.summary import episode_deal
+from mindgames.evaluation.markdown import code, table
+from mindgames.evaluation.summary import Summary, episode_deal, read_summary
 from mindgames.games.tetris.tools import ToolTetris, split_reply
 
 Item = dict[str, Any]
+
+_COLUMNS = ["Player", "Rollouts", "Success", "Mean reward", "Tool calls", "Reached the call cap"]
+_PUBLISHED = ["Qwen3-4B as NeMo Gym published it: 4x4, box 3", "3,200", "5.09%", "-0.29", "7.48", "36%"]
 
 
 def export_rollouts(run: Path, path: Path) -> int:
@@ -22,6 +28,27 @@ def export_rollouts(run: Path, path: Path) -> int:
     tasks: dict[int, int] = {}
     rows = (rollout_row(each, tasks.setdefault(episode_deal(each), len(tasks))) for each in read_episodes(run))
     return write_rows(path, rows)
+
+
+def write_reward_analysis(run: Path) -> Path:
+    """For a finished evaluation of Tetris by tool calls."""
+    summary, scores = read_summary(run), [episode.score for episode in read_episodes(run)]
+    players = {", ".join(summary.policies): summary} | {f"bot:{bot}": each for bot, each in summary.baselines.items()}
+    parts = [
+        "# Reward analysis",
+        "Reward here is NeMo Gym's, which the summary and the report call score. Intervals are 95%, clustered by deal.",
+        table(_COLUMNS, [*([code(name), *_figures(each)] for name, each in players.items()), _PUBLISHED]),
+        f"Rewards run from {min(scores):g} to {max(scores):g}, with median {median(scores):g}."
+        f" {scores.count(0):,} rollouts scored 0, as one that makes no move does: more than any loss.",
+        "The published run had other deals and another prompt. The bots have the same cap on calls as the model.",
+    ]
+    write_whole(run / "reward-analysis.md", "\n\n".join(parts) + "\n")
+    return run / "reward-analysis.md"
+
+
+def _figures(summary: Summary) -> list[str]:
+    calls, capped = summary.metrics["tool_calls"].mean, summary.metrics["call_cap_rate"].mean
+    return [f"{summary.episodes:,}", f"{summary.success:.1%}", f"{summary.score:.2f}", f"{calls:.2f}", f"{capped:.0%}"]
 
 
 def rollout_row(episode: Episode, task: int) -> dict[str, Any]:

@@ -3,26 +3,23 @@
 import random
 from collections import deque
 from functools import lru_cache
-from itertools import cycle
 
 from mindgames.games.tetris.rules import ACTIONS, BOXES, Board, Piece
 from mindgames.games.tetris.view import View
 
 
+# The blind bots have nothing to look at between pieces. Long turns keep a cap on tool calls from understating them.
 def always_down(view: View, rng: random.Random) -> str:
-    return " ".join(["down"] * (view.board.height - 1))
+    return " ".join(["down"] * view.board.width * (view.board.height - 1))
 
 
 def blind_script(view: View, rng: random.Random) -> str:
-    """Go to the left wall, step right to the next column of a fixed round, and go down."""
+    """For each column of a fixed round: go to the left wall, step right to that column, and go down."""
     width, height = view.board.width, view.board.height
-    columns = cycle(range(width) if BOXES[view.box_type] == ("dot",) else (0, width - 1))
-    played = 0
-    while True:
-        sweep = ["left"] * (width - 1) + ["right"] * next(columns) + ["down"] * (height - 1)
-        if played + len(sweep) > view.steps:
-            return " ".join(sweep[view.steps - played :])
-        played += len(sweep)
+    script = []
+    for column in range(width) if BOXES[view.box_type] == ("dot",) else (0, width - 1):
+        script += ["left"] * (width - 1) + ["right"] * column + ["down"] * (height - 1)
+    return " ".join(script)
 
 
 def expert(view: View, rng: random.Random) -> str:
