@@ -1,12 +1,14 @@
+# The warm start stops early on purpose, to leave GRPO something to show. See docs/learning.md.
 game: tetris
-options: {dim_board: [4, 4], box_type: 2, style: terse}
+options: {dim_board: [4, 4], box_type: 2, max_steps: 40, style: terse}
 model: small
 tuner: full
-warm_start: {episodes: 600, steps: 150, learning_rate: 3e-3}
-steps: 150
+warm_start: {episodes: 600, steps: 170, learning_rate: 3e-3}
+steps: 200
 group_size: 8
 groups_per_step: 8
-learning_rate: 1e-4
+learning_rate: 1.5e-4
+schedule: linear
 save_every: 50
 max_length: 256
 sampling: {max_tokens: 12}

@@ -1,0 +1,120 @@
+"""Train each recipe of docs/learning.md with `mindgames train`, print the table and draw the curves.
+
+    python benchmarks/learning.py [RECIPE...] [--seeds 0 1 2] [--credit turn episode] [--out output/learning]
+
+Finished runs are kept, so the command resumes, and `--report-only` trains nothing.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from mindgames.core.files import read_jsonl
+from mindgames.evaluation.compare import compare
+from mindgames.evaluation.summary import read_summary
+from mindgames.training.folder import Folder
+from mindgames.training.recipe import load_recipe
+
+# For each recipe, the measure that its target is set in, and the target.
+TARGETS = {
+    "small-tetris": ("success", 0.85),
+    "small-tetris-large": ("success", 0.5),
+    "small-hanabi": ("score", 3.0),
+    "small-hanabi-small": ("score", 5.0),
+}
+FORMATS = {"success": ".1%", "score": ".2f"}
+COLORS = {"turn": "#0072b2", "episode": "#d55e00"}
+SMOOTHING = 15
+SECONDS_FILE = "cpu_seconds.txt"
+
+
+def train(recipe, seed, credit, folder):
+    if folder.after.exists():
+        return
+    command = [
+        "train",
+        recipe,
+        f"--seed={seed}",
+        "--gpus=cpu",
+        f"--with=trainer.credit={credit}",
+        f"--out={folder.path}",
+    ]
+    began = os.times()
+    subprocess.run([sys.executable, "-m", "mindgames", *command], check=True)
+    ended = os.times()
+    seconds = ended.children_user + ended.children_system - began.children_user - began.children_system
+    (folder.path / SECONDS_FILE).write_text(f"{seconds:.0f}")
+
+
+def print_table(runs):
+    print("| Recipe | Credit | Seed | Warm start | After GRPO | GRPO's gain [95%] | Target | CPU seconds |")
+    print("|---" * 8 + "|")
+    for (recipe, credit, seed), folder in runs.items():
+        measure, target = TARGETS[recipe]
+        spec, paired = FORMATS[measure], compare(folder.before, folder.after)
+        before, after, gain = getattr(paired.a, measure), getattr(paired.b, measure), getattr(paired, measure)
+        verdict = "met" if after.mean >= target and gain.low > 0 else "**missed**"
+        cells = [f"`{recipe}`", credit, seed, f"{before.mean:{spec}}", f"{after.mean:{spec}}", f"{gain:+{spec}}"]
+        print("|", " | ".join(map(str, [*cells, verdict, (folder.path / SECONDS_FILE).read_text()])), "|")
+
+
+def draw(runs, png):
+    recipes = list(dict.fromkeys(recipe for recipe, _, _ in runs))
+    figure = Figure(figsize=(3.1 * len(recipes), 3.2), layout="constrained")
+    panels = dict(zip(recipes, figure.subplots(1, len(recipes), squeeze=False)[0], strict=True))
+    legend = {}
+    for (recipe, credit, _), folder in runs.items():
+        axes, (measure, target) = panels[recipe], TARGETS[recipe]
+        values = [line[measure] for _, line in read_jsonl(folder.metrics, 1_000_000)]
+        smooth = np.convolve(values, np.ones(SMOOTHING) / SMOOTHING, "valid")
+        (legend[f"training, {credit} credit"],) = axes.plot(
+            np.arange(len(smooth)) + SMOOTHING / 2, smooth, color=COLORS[credit], linewidth=1, alpha=0.8
+        )
+        summaries = read_summary(folder.before), read_summary(folder.after)
+        held_out = [getattr(summary, measure).mean for summary in summaries]
+        (legend["held out"],) = axes.plot([0, len(values)], held_out, "o", color="black", markersize=3)
+        bots = {name: getattr(bot, measure).mean for name, bot in summaries[1].baselines.items()}
+        legend["expert"] = axes.axhline(bots.pop("expert"), color="grey", linestyle="--", linewidth=1)
+        legend["target"] = axes.axhline(target, color="#009e73", linewidth=1)
+        legend["best blind or random play"] = axes.axhline(max(bots.values()), color="grey", linestyle=":", linewidth=1)
+        axes.set(title=recipe, xlabel="GRPO step", ylabel=measure)
+        if measure == "success":
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(recipes) + 2, frameon=False)
+    figure.savefig(png, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("recipes", nargs="*", default=list(TARGETS), help=f"among {', '.join(TARGETS)}")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--credit", nargs="+", choices=list(COLORS), help="the recipe's own if left out")
+    parser.add_argument("--out", type=Path, default=Path("output/learning"))
+    parser.add_argument("--report-only", action="store_true")
+    args = parser.parse_args()
+    if strangers := set(args.recipes) - set(TARGETS):
+        parser.error(f"no target for {', '.join(strangers)}; choose from {', '.join(TARGETS)}")
+    runs = {}
+    for recipe in args.recipes:
+        for credit in args.credit or [load_recipe(recipe).trainer.credit]:
+            for seed in args.seeds:
+                folder = Folder(args.out / f"{recipe}-{credit}-{seed}")
+                if not args.report_only:
+                    train(recipe, seed, credit, folder)
+                if folder.after.exists():
+                    runs[recipe, credit, seed] = folder
+    if not runs:
+        sys.exit(f"{args.out} holds no finished run")
+    print_table(runs)
+    draw(runs, args.out / "learning.png")
+    print(f"\nCurves: {args.out / 'learning.png'}")
+
+
+if __name__ == "__main__":
+    main()
