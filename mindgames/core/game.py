@@ -32,6 +32,7 @@ class Game(ABC):
     competitive: ClassVar[bool] = False  # what the mover wins the others lose; otherwise all seats share every reward
     blocking: ClassVar[bool] = False  # `step` waits on something, so the play loop runs it in a thread
 
+    paid: bool = False  # `step` costs money, so no baseline is played unasked
     seats: int = 1
     seat: int = 0  # whose turn it is
     done: bool = False

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from mindgames.core.episode import Ending, Episode, Message, Reply, Turn
 from mindgames.core.errors import ContextFull, IllegalMove, InputError
@@ -10,6 +11,7 @@ from mindgames.core.policy import Policy, Request
 
 MAX_REPLY_CHARS = 4_000_000
 MAX_TURNS = 10_000  # ends a game that has no step limit of its own and never finishes
+_STEPPERS = ThreadPoolExecutor(256)  # asyncio's own few threads would let a few slow steps hold up all the rest
 
 
 async def play(game: Game, policies: Policy | Sequence[Policy], *, repeat: int = 0) -> Episode:
@@ -27,7 +29,7 @@ async def play(game: Game, policies: Policy | Sequence[Policy], *, repeat: int =
         except ContextFull:
             return referee.episode([policy.name for policy in table], repeat, Ending.CONTEXT)
         if game.blocking:
-            await asyncio.to_thread(referee.judge, request.messages, reply)
+            await asyncio.get_running_loop().run_in_executor(_STEPPERS, referee.judge, request.messages, reply)
         else:
             referee.judge(request.messages, reply)
     return referee.episode([policy.name for policy in table], repeat)

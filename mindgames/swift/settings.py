@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from mindgames.core.credit import Credit
 from mindgames.core.curriculum import Curriculum
-from mindgames.core.errors import validate
+from mindgames.core.errors import InputError, validate
 
 METRICS_FILE = "metrics.jsonl"
 METRICS_VERSION = 1
@@ -43,4 +43,8 @@ class _FromEnvironment(BaseSettings, TrainerSettings):
 
 
 def settings_from_environment() -> TrainerSettings:
-    return TrainerSettings(**validate(_FromEnvironment, {}, f"{_PREFIX}* variables").model_dump())
+    where = f"{_PREFIX}* variables"
+    try:
+        return TrainerSettings(**validate(_FromEnvironment, {}, where).model_dump())
+    except SettingsError as error:
+        raise InputError(f"{where}: {error}; write it as JSON") from None
