@@ -20,11 +20,13 @@ __all__ = [  # noqa: F405
     "Request",
     "Sampling",
     "Task",
+    "TaskOptions",
     "Turn",
     "make",
     "make_policy",
     "play",
     "read_episodes",
+    "without_thinking",
 ]
 
 

@@ -8,6 +8,7 @@ from mindgames.core.loop import play
 from mindgames.core.policy import Policy, Request, Sampling
 from mindgames.core.registry import game_class, game_names, make, make_policy
 from mindgames.core.task import Task, TaskOptions
+from mindgames.core.text import without_thinking
 
 __all__ = [
     "MODEL_SEAT",
@@ -39,4 +40,5 @@ __all__ = [
     "play",
     "read_episodes",
     "training_seed",
+    "without_thinking",
 ]

@@ -1,9 +1,10 @@
 """The integer that a reply commits to: in its last answer tag, else in its last box, else as its conclusion."""
 
 import re
+from collections import deque
 from dataclasses import dataclass
 
-from mindgames.core.text import without_thinking
+from mindgames.core.text import outside_thinking
 from mindgames.games.arithmetic.notation import plain
 
 CANONICAL_INTEGER = re.compile("0|-?[1-9][0-9]*")
@@ -37,6 +38,7 @@ _CUE = re.compile(
     r"|\b(?:is|was|be|equals?|gives?|yields?|leaves?|leaving|giving|get|got|obtain|becomes|so|thus|hence|therefore"
     r"|(?:equal|reduces|simplifies|evaluates|comes|out|down) to|results in|left with|remainder(?: of)?|answer)\b"
 )
+_CUES_TRIED = 50
 _FILLER = re.compile(r"[ ,:]*+(?:(?:us|just|simply|exactly|indeed|actually|then|also|still|clearly|probably) ){0,3}+")
 _NAMES_RESULT = re.compile(rf"\b(?:{_RESULT}|final)\b")
 _LABEL = re.compile(rf"\b(?:{_RESULT}|final|result|solution|value|output|correct(?:ed|ion)|mod|a(?=:))\b")
@@ -71,7 +73,7 @@ class _Claim:
 
 def read_integer(reply: str, modulus: int | None = None) -> str | None:
     """The integer as written, in canonical decimal. It is not reduced, so that a strict verdict can refuse it."""
-    *before, text = _OPEN_TAG.split(without_thinking(reply))
+    *before, text = _OPEN_TAG.split(outside_thinking(reply))
     marked = bool(before)
     if marked:
         text = _CLOSE_TAG.split(text, maxsplit=1)[0]
@@ -132,8 +134,9 @@ def _conclusion(text: str) -> _Claim | None:
     """Follow the sentences: a later claim replaces an earlier one, and working that goes on withdraws it."""
     if len(_LIST_NUMBER.findall(text)) > 1 and re.search(r"^1[.)] ", text, re.MULTILINE):
         text = _LIST_NUMBER.sub("then ", text)
+    sentences = _SENTENCE_END.split(_RUN_ON.sub(" ", text))
     standing = None
-    for sentence in _SENTENCE_END.split(_RUN_ON.sub(" ", text)):
+    for sentence in reversed(dict.fromkeys(reversed(sentences))):  # of a sentence said in a loop, only the last time
         if standing and _SECOND_THOUGHT.search(sentence):
             standing = _Claim(standing.integer)
         claim = _claim(_ASIDE.sub("", sentence).strip()) if _DIGIT.search(sentence) else None
@@ -156,7 +159,7 @@ def _claim(sentence: str) -> _Claim | None:
     if _SUPPOSITION.search(sentence) or (_FIRST_STEP.match(sentence) and not named):
         return None
     labelled = _LABEL.search(sentence)
-    for cue in reversed(list(_CUE.finditer(sentence))):
+    for cue in reversed(deque(_CUE.finditer(sentence), maxlen=_CUES_TRIED)):
         if cue["colon"] and not (labelled and labelled.start() < cue.start()):
             continue
         filler = _FILLER.match(sentence, cue.end())

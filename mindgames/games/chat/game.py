@@ -76,6 +76,11 @@ class Chat(Task):
             return thread.submit(asyncio.run, grade(self._judge, self, self.view(), answer)).result()
 
     @property
+    def paid(self) -> bool:
+        """Each step costs money, so evaluations play no baselines unasked."""
+        return self._judge is not None
+
+    @property
     def success(self) -> bool:
         return self.score >= (_JUDGED_SUCCESS if self._judge else 1)
 

@@ -1,0 +1,78 @@
+"""Who plays a game that is being checked. Run as a module, it replays episodes in a process of their own."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mindgames.core import Episode, Game, Policy, Reply, Request, make, play
+from mindgames.policies.bot import BotPolicy
+
+NONSENSE = "?!"
+
+
+@dataclass
+class Player(Policy):
+    name: str
+    choose: Callable[[Request], str]
+    watch: Callable[[Game], None] | None = None
+
+    async def reply(self, request: Request) -> Reply:
+        if self.watch:
+            self.watch(request.game)
+        await asyncio.sleep(0)  # episodes that are played together take turns, as they do in training
+        return Reply(self.choose(request))
+
+
+def _bot(name: str) -> Player:
+    bot = BotPolicy(name)
+    return Player(bot.name, lambda request: request.game.spell(bot.move(request.game, request.turn)))
+
+
+def _fixed_move(index: int) -> Callable[[Request], str]:
+    return lambda request: request.game.spell((request.game.legal_moves() or [NONSENSE])[index])
+
+
+def own_players(game: Game) -> list[Player]:
+    """The expert, if there is one, and then random play."""
+    return [_bot(name) for name in ("expert", "random") if name == "random" or name in game.bots]
+
+
+def lazy_players(game: Game) -> list[Player]:
+    """Ways to play that a model can fall into without learning the game."""
+    players = [
+        Player("nonsense", lambda request: NONSENSE),
+        Player("echoing the prompt", lambda request: request.messages[-1]["content"]),
+        *map(_bot, ("random", *game.blind_bots)),
+    ]
+    if game.legal_moves():
+        players += [Player("always the first move", _fixed_move(0)), Player("always the last move", _fixed_move(-1))]
+    return players
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    name: str
+    options: dict[str, Any]
+
+    async def play(self, seed: int, players: Sequence[Player]) -> Episode:
+        return await play(make(self.name, seed=seed, **self.options), players)
+
+    def records(self, seeds: int) -> list[str]:
+        """The episodes of `own_players`, all dealt first and then played at once."""
+        players = own_players(make(self.name, **self.options))
+
+        async def together() -> list[Episode]:
+            pairs = [
+                (make(self.name, seed=seed, **self.options), player) for player in players for seed in range(seeds)
+            ]
+            return await asyncio.gather(*(play(game, player) for game, player in pairs))
+
+        return [episode.to_json() for episode in asyncio.run(together())]
+
+
+if __name__ == "__main__":
+    game_name, game_options, seed_count = json.load(sys.stdin)
+    print("\n" + json.dumps(Table(game_name, game_options).records(seed_count)))

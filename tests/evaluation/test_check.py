@@ -1,0 +1,83 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mindgames import InputError
+from mindgames.core import game_names
+from mindgames.evaluation.check import CHECKS, Checker
+
+BROKEN = Path(__file__).with_name("broken_games.py")
+ROOT = Path(__file__).parents[2]
+slow = pytest.mark.slow
+
+
+def checker(name, deals=20):
+    return Checker(name, {}, deals, 12_000)
+
+
+@pytest.mark.parametrize(
+    ("game", "check", "cause"),
+    [
+        ("GlobalRandom", "determinism", "self.rng"),
+        ("SharedCounter", "determinism", "share no state"),
+        ("SeedsGlobalRandom", "determinism", "beside others"),
+        pytest.param("SetOrder", "determinism", "sort a set", marks=slow),
+        pytest.param("Endless", "termination", "always the first move|nonsense", marks=slow),
+        pytest.param("ForfeitIsAFreePass", "termination", "nonsense is still playing", marks=slow),
+        ("Crashes", "termination", "IndexError.*broken_games.py, line"),
+        ("MovesDoNotReadBack", "moves", "'wait', sent as 'Wait', reads as 'Wait'"),
+        ("ListsAnIllegalMove", "moves", "lists 'fly'"),
+        ("TakesAnyMove", "contract", "raise mindgames.IllegalMove"),
+        ("RefusesTooLate", "contract", "changed the game before"),
+        ("SharesItsState", "contract", "return copies"),
+        ("StateIsNotJson", "contract", "JSON"),
+        ("GrowingPrompt", "prompt length", "shorten it to 12,000"),
+        ("PaysForStalling", "lazy policies", "training would learn that"),
+        ("PaysForNonsense", "lazy policies", "nonsense earns"),
+        ("PaysForStallingAndHasNoExpert", "lazy policies", "and bot:random"),
+        ("PaysForAnything", "lazy policies", "nonsense earns 1.000"),
+        ("PaysSecondSeatForFolding", "lazy policies", "in seat 1"),
+        ("LeaksInThePrompt", "leaks", "Left in the deck"),
+        ("LeaksInTheLegalMoves", "leaks", "legal_moves"),
+        ("LeaksToBots", "leaks", "bots can cheat"),
+    ],
+)
+def test_each_fault_fails_its_check_with_the_cause(game, check, cause):
+    finding = checker(f"{BROKEN}:{game}").run(check)
+    assert finding.status == "FAIL"
+    assert re.search(cause, finding.detail), finding.detail
+
+
+def test_a_missing_method_is_named():
+    with pytest.raises(InputError, match="has yet to define verify"):
+        checker(f"{BROKEN}:Unfinished")
+
+
+def test_checks_that_need_a_playable_game_wait_for_it():
+    statuses = [finding.status for finding in checker(f"{BROKEN}:Crashes").findings()]
+    assert statuses == ["FAIL"] + ["skip"] * (len(CHECKS) - 1)
+
+
+@slow
+@pytest.mark.parametrize("game", [*game_names(), f"{BROKEN}:Walk", f"{ROOT}/examples/reverse_word.py:ReverseWord"])
+def test_sound_games_pass(game):
+    if game == "code":
+        pytest.importorskip("pydantic_monty")
+    findings = list(checker(game, deals=8).findings())
+    assert [finding for finding in findings if finding.status == "FAIL"] == []
+    if game == "chat":
+        assert (findings[-1].status, "word_salad" in findings[-1].detail) == ("warn", True)
+
+
+@slow
+def test_the_command_exits_by_its_findings():
+    def check(game):
+        command = [sys.executable, "-m", "mindgames", "check", game]
+        return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+
+    sound, leaky = check("examples/kuhn_poker.py:KuhnPoker"), check(f"{BROKEN}:LeaksInThePrompt")
+    assert (sound.returncode, [line.split()[0] for line in sound.stdout.splitlines()]) == (0, ["pass"] * len(CHECKS))
+    assert (leaky.returncode, leaky.stdout.count("FAIL"), "FAIL  leaks" in leaky.stdout) == (1, 1, True)
