@@ -11,7 +11,7 @@ from mindgames.core import Episode, InputError, read_episodes
 from mindgames.core.episode import EPISODES_FILE
 
 METRICS_FILE = "metrics.jsonl"
-_STAGES = {"before": "eval/before", "after": "eval/after"}
+STAGES = {"before": "eval/before", "after": "eval/after"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,10 +20,13 @@ class Source:
     file: Path
 
     def episodes(self) -> Iterator[Episode]:
-        """Every episode that is whole now. A last line that is half written is left out."""
-        with self.file.open(encoding="utf-8-sig", errors="replace") as lines:
-            whole = sum(not line.isspace() and (line.endswith("\n") or _is_json(line)) for line in lines)
-        return islice(read_episodes(self.file), whole)
+        return islice(read_episodes(self.file), whole_lines(self.file))
+
+
+def whole_lines(file: Path) -> int:
+    """How many records a JSON Lines file holds now, leaving out a last one that is half written."""
+    with file.open(encoding="utf-8-sig", errors="replace") as lines:
+        return sum(not line.isspace() and (line.endswith("\n") or _is_json(line)) for line in lines)
 
 
 def _is_json(line: str) -> bool:
@@ -36,7 +39,7 @@ def _is_json(line: str) -> bool:
 
 def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
     """Each path is an episode file, an evaluation's folder, or a training folder, which holds several."""
-    folders = _STAGES | ({"rollouts": "rollouts"} if rollouts else {})
+    folders = STAGES | ({"rollouts": "rollouts"} if rollouts else {})
     sources = []
     for name, path in short_names(paths).items():
         file = path / EPISODES_FILE if path.is_dir() else path

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,15 @@ import yaml
 from mindgames.core.errors import InputError
 from mindgames.core.files import read_jsonl
 from mindgames.datasets.rows import deal_from_row
+from mindgames.evaluation.compare import compare
 from mindgames.evaluation.markdown import code, fenced, table
+from mindgames.evaluation.sources import STAGES
+from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.swift.settings import METRICS_FILE
 
 RECIPE_FILE = "recipe.yaml"
 MODEL_FOLDER = "model"
 ADAPTER_CONFIG = "adapter_config.json"
-STAGES = {"before": "Before GRPO", "after": "After GRPO"}
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "adapter_model.safetensors", "adapter_model.bin")
 # Only what loading needs. A checkpoint also holds the optimiser's state and the trainer's arguments.
@@ -60,10 +64,10 @@ def recipe_values(folder: Path) -> dict[str, Any]:
     return values if isinstance(values, dict) else {}
 
 
-def stage_summaries(folder: Path) -> dict[str, dict[str, Any]]:
+def stage_summaries(folder: Path) -> dict[str, Summary]:
     """The held-out evaluations that the folder has so far, by stage."""
-    files = {stage: folder / "eval" / stage / "summary.json" for stage in STAGES}
-    return {stage: read_json(file) for stage, file in files.items() if file.is_file()}
+    folders = {stage: folder / place for stage, place in STAGES.items()}
+    return {stage: read_summary(place) for stage, place in folders.items() if (place / SUMMARY_FILE).is_file()}
 
 
 def read_json(file: Path) -> dict[str, Any]:
@@ -87,7 +91,7 @@ def adapter_base(folder: Path) -> str | None:
 
 
 def model_card(folder: Path, repo: str) -> str:
-    game = str(recipe_values(folder).get("game") or "GAME")
+    games = _games(folder)
     base = base_model(folder)
     adapter = (folder / MODEL_FOLDER / ADAPTER_CONFIG).is_file()
     header = {
@@ -95,36 +99,43 @@ def model_card(folder: Path, repo: str) -> str:
         "pipeline_tag": "text-generation",
         "tags": ["mindgames", "grpo", "reinforcement-learning"],
     } | ({"base_model": base} if base else {})
-    opening = f"{'A LoRA adapter' if adapter else 'A model'} trained on {code(game)} with GRPO by mindgames"
+    subject = f" on {', '.join(map(code, games))}" if games else ""
+    opening = f"{'A LoRA adapter' if adapter else 'A model'} trained{subject} with GRPO by mindgames"
     parts = [f"# {repo}", opening + (f", from {code(base)}." if base else ".")]
     if adapter and adapter_base(folder) is None:
         parts.append("The weights under this adapter were a local folder, and are not in this repository.")
     parts += [*_scores(folder), *_training(folder)]
-    parts += ["## Use", fenced(f"mindgames eval {game} --policy hf:{repo} --episodes 100 --out runs/check", "sh")]
+    parts += ["## Use", fenced(_command(folder, repo, games[0] if games else "GAME"), "sh")]
     if recipe := recipe_text(folder):
-        parts += ["Give the recipe's game options with `--set` to play the same game.", "## Recipe"]
-        parts.append(fenced(recipe, "yaml"))
+        parts += ["## Recipe", fenced(recipe, "yaml")]
     return _card(header, parts)
 
 
 def _scores(folder: Path) -> list[str]:
-    summaries = stage_summaries(folder)
-    if not summaries:
+    stages = stage_summaries(folder)
+    if not stages:
         return ["## Scores", "This run has no held-out evaluation."]
-    rows = {STAGES[stage]: summary for stage, summary in summaries.items()}
-    baselines = next(reversed(summaries.values())).get("baselines") or {}
-    rows |= {f"Baseline {code(name)}": summary for name, summary in baselines.items()}
-    cells = [
-        [name, f"{row['episodes']:,}", _interval(row["score"], ".2f"), _interval(row["success"], ".1%")]
-        for name, row in rows.items()
-    ]
-    note = "Means with 95% intervals, on held-out deals that training never saw."
+    rows = {f"{stage.capitalize()} GRPO": summary for stage, summary in stages.items()}
+    rows |= {code(f"bot:{bot}"): each for summary in stages.values() for bot, each in summary.baselines.items()}
+    cells = [[name, f"{s.episodes:,}", f"{s.score:.2f}", f"{s.success:.1%}"] for name, s in rows.items()]
+    with suppress(InputError):  # a stage or its episodes may be missing
+        gain = compare(folder / STAGES["before"], folder / STAGES["after"])
+        cells.insert(2, ["Gain, paired by deal", "", f"{gain.score:+.2f}", f"{gain.success:+.1%}"])
+    note = "Means with 95% intervals, on held-out deals."
     return ["## Scores", note, table(["Policy", "Episodes", "Score", "Success"], cells)]
 
 
-def _interval(figure: Mapping[str, float | None], form: str) -> str:
-    mean, low, high = ("?" if figure.get(key) is None else format(figure[key], form) for key in ("mean", "low", "high"))
-    return f"{mean} ({low} to {high})"
+def _games(folder: Path) -> list[str]:
+    """A recipe may name a mix or a dataset in place of a game, and then the evaluations say what was played."""
+    named = recipe_values(folder).get("game")
+    return [str(named)] if named else sorted({game for each in stage_summaries(folder).values() for game in each.games})
+
+
+def _command(folder: Path, repo: str, game: str) -> str:
+    options = recipe_values(folder).get("options") or {}
+    settings = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in options.items()]
+    words = ["mindgames", "eval", game, *(word for setting in settings for word in ("--set", setting))]
+    return shlex.join([*words, "--policy", f"hf:{repo}", "--out", "runs/check"])
 
 
 def _training(folder: Path) -> list[str]:

@@ -78,9 +78,9 @@ def push_model(folder: Path, repo: str, private: bool = True) -> str:
 
 
 def last_destination(folder: Path) -> tuple[str | None, bool]:
-    """The repository that this training folder was last pushed to, or failed to reach, and whether it is private."""
+    """Where the folder was last pushed, or else where its recipe would push it, and whether that is private."""
     file = folder / DESTINATION_FILE
-    stored = card.read_json(file) if file.is_file() else {}
+    stored = card.read_json(file) if file.is_file() else card.recipe_values(folder).get("hub") or {}
     return stored.get("repo"), stored.get("private", True)
 
 

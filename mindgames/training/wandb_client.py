@@ -123,7 +123,8 @@ class Follower:
 
     def log_results(self, run: Any, artifact: Mapping[str, Any] | None) -> None:
         for stage, summary in card.stage_summaries(self.folder).items():
-            run.summary.update({f"{stage}/{key}": summary[key] for key in ("episodes", "score", "success")})
+            figures = summary.model_dump(mode="json", include={"episodes", "score", "success", "reward"})
+            run.summary.update({f"{stage}/{name}": value for name, value in figures.items()})
         if artifact:
             run.log_artifact(self._artifact(artifact["name"] or f"{run.name}-ckpt"), aliases=artifact["aliases"])
 

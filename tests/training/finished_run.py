@@ -3,6 +3,8 @@
 import json
 
 from mindgames.core import Ending, Episode, Reply, Turn
+from mindgames.evaluation.summary import summarize
+from tests.evaluation.played import made_up, save
 
 SECRET = "hf_" + "s" * 34
 
@@ -27,7 +29,10 @@ def rollout_line(step):
 
 
 def finished_run(folder, steps=3):
-    append(folder / "recipe.yaml", f"game: hanabi\nmodel: Qwen/Qwen3-8B\nswift: [--hub_token, {SECRET}]\n")
+    append(
+        folder / "recipe.yaml",
+        f"game: hanabi\noptions: {{players: 3}}\nmodel: Qwen/Qwen3-8B\nswift: [--hub_token, {SECRET}]\n",
+    )
     append(
         folder / "model/adapter_config.json", json.dumps({"base_model_name_or_path": "/cache/snapshots/abc", "r": 8})
     )
@@ -35,9 +40,10 @@ def finished_run(folder, steps=3):
     append(folder / "model/tokenizer.json", "{}")
     for private in ("model/args.json", "model/optimizer.pt", "model/training_args.bin", "logs/trainer.log", ".env"):
         append(folder / private, SECRET)
-    for stage, mean in (("before", 1.25), ("after", 9.5)):
-        score, success = {"mean": mean, "low": mean - 1, "high": mean + 1}, {"mean": 0.1, "low": 0.05, "high": 0.2}
-        append(folder / f"eval/{stage}/summary.json", json.dumps({"episodes": 64, "score": score, "success": success}))
+    for stage, scores in (("before", [1.0, 1.0, 2.0, 1.0]), ("after", [9.0, 10.0, 10.0, 9.0])):
+        episodes = [made_up(seed, score) for seed, score in enumerate(scores)]
+        summary = summarize(episodes).model_copy(update={"baselines": {"random": summarize([made_up(0, 0.5)])}})
+        summary.write(save(folder / "eval" / stage, episodes))
     for step in range(1, steps + 1):
         append(folder / "metrics.jsonl", metrics_line(step))
         append(folder / "rollouts/episodes.jsonl", rollout_line(step))

@@ -1,5 +1,4 @@
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -81,10 +80,12 @@ def test_only_the_model_and_its_figures_go_up(hub, tmp_path):
     assert not any(SECRET.encode() in data for data in files.values())
     card = files["README.md"].decode()
     assert yaml.safe_load(card.split("---\n")[1])["base_model"] == "Qwen/Qwen3-8B"
-    assert "| Before GRPO | 64 | 1.25 (0.25 to 2.25) | 10.0% (5.0% to 20.0%) |" in card
-    assert "| After GRPO | 64 | 9.50 (8.50 to 10.50) |" in card
+    assert "| Before GRPO | 4 | 1.25 [0.45, 2.05] | 25.0% [" in card
+    assert "| After GRPO | 4 | 9.50 [8.58, 10.42] |" in card
+    assert "| Gain, paired by deal |  | +8.25 [+7.45, +9.05] |" in card
+    assert "| `bot:random` | 1 | 0.50 " in card
     assert "| 3 | 3.00 | 50.0% |" in card
-    assert "--policy hf:tester/m" in card
+    assert "mindgames eval hanabi --set players=3 --policy hf:tester/m" in card
     assert "game: hanabi" in card
 
 
@@ -109,6 +110,12 @@ def test_a_failed_push_is_retried_by_the_command(hub, tmp_path):
     assert "adapter_model.safetensors" in hub.repos["models/tester/m"].files
     CliRunner().invoke(app, [str(folder), "--repo", "tester/other"])
     assert hub.repos["models/tester/other"].private  # only the repository that was made public stays so
+
+
+def test_the_recipe_names_the_repo_of_a_run_that_never_began_its_push(hub, tmp_path):
+    append(finished_run(tmp_path / "run") / "recipe.yaml", "hub: {repo: tester/planned, private: true}\n")
+    CliRunner().invoke(app, [str(tmp_path / "run")])
+    assert hub.repos["models/tester/planned"].commits == 1
 
 
 def test_an_unfinished_run_is_refused(hub, tmp_path):
@@ -136,24 +143,39 @@ def test_a_broken_dataset_is_refused_before_a_repo_is_made(hub, tmp_path):
     assert not hub.repos
 
 
-@pytest.mark.slow
-def test_what_arrives_plays_a_game(hub, tmp_path):
-    program = """
+PUSH_AND_PLAY = """
 import asyncio, pathlib, sys
-import mindgames
+import peft, torch, transformers
+from mindgames.core import Deal, Sampling, make, make_policy, play
 from mindgames.training.hub import push_model
 from mindgames.training.small_model import build_small_model
 
-folder = pathlib.Path(sys.argv[1])
-build_small_model([mindgames.Deal("addition", seed) for seed in range(8)], folder / "model")
-push_model(folder, "tester/small")
-for source in (folder / "model", "tester/small"):
-    policy = mindgames.make_policy(f"hf:{source}", mindgames.Sampling(temperature=0, max_tokens=6))
-    print(asyncio.run(mindgames.play(mindgames.make("addition"), policy)).to_json())
+full, lora = pathlib.Path(sys.argv[1], "full"), pathlib.Path(sys.argv[1], "lora")
+build_small_model([Deal("tetris", seed) for seed in range(2)], full / "model")
+push_model(full, "tester/full")
+
+torch.manual_seed(0)
+config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=64)
+base = transformers.AutoModelForCausalLM.from_pretrained(full / "model")
+peft.get_peft_model(base, config).save_pretrained(lora / "model")
+(lora / "recipe.yaml").write_text("model: tester/full")
+push_model(lora, "tester/lora")
+
+def replies(*sources):
+    for source in sources:
+        policy = make_policy(f"hf:{source}", Sampling(temperature=0, max_tokens=6))
+        print(asyncio.run(play(make("tetris", max_steps=4), policy)).turns[0].reply.tokens.logprobs)
+
+replies(full / "model", lora / "model")
+full.rename(full.with_name("gone"))
+replies("tester/full", "tester/lora")
 """
-    done = subprocess.run([sys.executable, "-c", program, tmp_path], env=os.environ, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_a_model_and_an_adapter_play_from_the_hub_as_they_did_from_disk(hub, tmp_path):
+    done = subprocess.run([sys.executable, "-c", PUSH_AND_PLAY, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    local, arrived = (json.loads(line) for line in done.stdout.splitlines()[-2:])
-    assert arrived["policies"] == ["hf:tester/small"]
-    assert arrived["turns"][0]["reply"]["text"] == local["turns"][0]["reply"]["text"]
-    assert list((tmp_path / "hf-home").rglob("model.safetensors"))
+    full, lora, *arrived = map(json.loads, done.stdout.splitlines()[-4:])
+    assert full != lora
+    assert arrived == [pytest.approx(full, abs=1e-4), pytest.approx(lora, abs=1e-4)]

@@ -106,7 +106,8 @@ def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
     assert model.name == "my-run-1-ckpt"
     assert "best" in model.aliases
     assert sorted(entry.path for entry in model.manifest.contents) == [
-        *("eval/after/summary.json", "eval/before/summary.json", "metrics.jsonl", "model/adapter_config.json"),
+        *("eval/after/episodes.jsonl", "eval/after/summary.json", "eval/before/episodes.jsonl"),
+        *("eval/before/summary.json", "metrics.jsonl", "model/adapter_config.json"),
         *("model/adapter_model.safetensors", "model/tokenizer.json", "recipe.yaml", "rollouts/episodes.jsonl"),
     ]
     written = [

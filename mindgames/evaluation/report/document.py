@@ -23,8 +23,9 @@ _COMMONEST = 8
 def write_report(paths: Sequence[Path], out: Path, *, wandb: bool = False) -> Path:
     """Write `report.md` and its plots into `out`, for episode files, evaluation folders and training folders."""
     report = _Report(paths, out)
-    sections = [report.results, report.differences, report.training, report.figures, report.signal, report.breakdowns]
-    parts = ["# Report", *(part for section in [*sections, report.rewards] for part in section())]
+    parts = ["# Report", *report.results(), *report.differences(), *report.training()]
+    if report.runs:
+        parts += [*report.figures(), *report.signal(), *report.breakdowns(), *report.rewards()]
     write_whole(out / REPORT_FILE, "\n\n".join(parts) + "\n")
     if wandb:
         log_report(out, report.summaries | report.baselines, report.pictures)
@@ -87,7 +88,7 @@ class _Report:
                 )
         yield f"## Difference from {code(first.name)}"
         if rows:
-            yield "Paired by deal. An interval that holds 0 shows no difference."
+            yield "Paired by deal. An interval that holds 0 is no evidence of a difference."
             yield table(["Run", "Shared deals", "Score", "Success", "Reward"], rows)
         yield from notes
 
@@ -109,16 +110,12 @@ class _Report:
             yield "\n".join(f"- Step {line['step']}: {code(text)}" for line in warned[-3:] for text in line["warnings"])
 
     def figures(self) -> Iterable[str]:
-        if not self.runs:
-            return
         columns = [_figures(summary) for summary in self.summaries.values()]
         labels = dict.fromkeys(label for column in columns for label in column)
         yield "## How they played"
         yield table(["", *map(code, self.runs)], ([row, *(c.get(row, "") for c in columns)] for row in labels))
 
     def signal(self) -> Iterable[str]:
-        if not self.runs:
-            return
         groups = {name: analysis.groups() for name, analysis in self.runs.items()}
         rows = [
             [code(n), f"{len(sizes):,}", f"{median(sizes):g}", f"{tied:.1%}"]

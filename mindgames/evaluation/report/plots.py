@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mindgames.core.files import read_jsonl
 from mindgames.evaluation.report.analysis import Analysis
+from mindgames.evaluation.sources import whole_lines
 from mindgames.evaluation.stats import Interval
 from mindgames.evaluation.summary import Summary
 
@@ -93,14 +94,14 @@ def plot_rewards(analysis: Analysis, png: Path, run_number: int) -> None:
     with _panels(png, 1 + len(against), 10, 3) as (histogram, *scatters):
         histogram.hist(rewards[np.isfinite(rewards)], _bins(rewards[np.isfinite(rewards)]), color=color, rwidth=0.9)
         histogram.set(title="Reward distribution", xlabel="Reward", ylabel="Episodes")
-        histogram.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        histogram.yaxis.set_major_locator(_whole_ticks())
         for axes, (name, label) in zip(scatters, against.items(), strict=True):
             points, counts = np.unique(np.c_[analysis.column(name), rewards], axis=0, return_counts=True)
             shown = slice(None, None, math.ceil(len(points) / _MAX_POINTS))
             areas = 10 + 150 * (counts - 1) / max(counts.max(), 10)  # episodes that coincide make one larger dot
             axes.scatter(*points[shown].T, s=areas[shown], color=color, alpha=0.55, linewidths=0)
             axes.set(title=f"Reward against {label.lower()}", xlabel=label, ylabel="Reward")
-            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+            axes.xaxis.set_major_locator(_whole_ticks())
 
 
 def _bins(values: np.ndarray) -> Any:
@@ -144,7 +145,8 @@ def plot_health(metrics_file: Path, png: Path) -> None:
 
 
 def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
-    return [line for _, line in read_jsonl(metrics_file, _MAX_METRICS_CHARS) if isinstance(line.get("step"), int)]
+    lines = islice(read_jsonl(metrics_file, _MAX_METRICS_CHARS), whole_lines(metrics_file))
+    return [line for _, line in lines if isinstance(line.get("step"), int)]
 
 
 def _series(steps: Sequence[Mapping[str, Any]], name: str) -> np.ndarray:
@@ -160,12 +162,16 @@ def _curve(axes: Axes, steps: Sequence[Mapping[str, Any]], name: str, color: str
     axes.plot(x, y, color=color, alpha=0.25, linewidth=0.8)
     axes.plot(x, smooth, color=color, linewidth=1.8, label=label, marker="." if len(y) < 10 else "")
     axes.set_xlabel("Step")
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(_whole_ticks())
 
 
-def _bars(intervals: Iterable[Interval]) -> tuple[np.ndarray, np.ndarray]:
+def _whole_ticks() -> MaxNLocator:
+    return MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+
+
+def _bars(intervals: Iterable[Interval]) -> tuple[list[float], list[list[float]]]:
     mean, low, high = np.array([(each.mean, each.low, each.high) for each in intervals]).reshape(-1, 3).T
-    return mean, np.nan_to_num([mean - low, high - mean], posinf=0).clip(min=0)
+    return mean.tolist(), np.nan_to_num([mean - low, high - mean], posinf=0).clip(min=0).tolist()
 
 
 def _short(label: str) -> str:

@@ -17,6 +17,7 @@ from mindgames.core import Episode, InputError, Turn
 from mindgames.evaluation.sources import Source, find_sources, short_names
 
 MAX_PAGE_BYTES = 256_000_000  # shared equally among the runs; a browser holds the whole page in memory
+_MAX_OPTION_CHARS = 24  # longer values, such as a fixed deck, get no column in the list
 _BEYOND_JAVASCRIPT = re.compile(r"[:,\[]-?(NaN|Infinity|\d{16})")
 
 
@@ -87,7 +88,7 @@ def _row(source: Source, episode: Episode) -> dict[str, Any]:
         "turns": len(episode.turns),
         "invalid": episode.invalid,
         "tokens": sum(filter(None, counts)) or None,
-        "options": {name: text for name, value in episode.options.items() if len(text := str(value)) <= 24},
+        "options": {name: value for name, value in episode.options.items() if len(str(value)) <= _MAX_OPTION_CHARS},
     }
 
 

@@ -70,7 +70,7 @@ function drawHanabi(frame) {
     labelled(`Hints ${state.info_tokens}`, tokens("hints", "info_tokens", "●")),
     labelled(`Lives ${state.lives}`, tokens("lives", "lives", "♥")),
   ];
-  return h("div", "hanabi",
+  return h("div", `hanabi ${state.hands.length > 2 ? "crowded" : ""}`,
     h("div", "centre",
       labelled(`Fireworks ${state.kept_score}`, h("div", "cards piles", piles)),
       labelled("Deck", h("div", `card back deck ${state.deck_size ? "" : "empty"}`, h("b", "", state.deck_size))),

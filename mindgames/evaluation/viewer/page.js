@@ -3,7 +3,8 @@
 const PAGE_SIZE = 100;
 const $ = (id) => document.getElementById(id);
 const clamp = (value, last) => Math.max(0, Math.min(Math.trunc(value) || 0, last));
-const number = (value) => (typeof value === "number" ? String(Number(value.toFixed(3))) : String(value ?? ""));
+const rounded = (value) => Number(Math.abs(value) < 1 ? value.toPrecision(3) : value.toFixed(3));
+const number = (value) => String(typeof value === "number" ? rounded(value) : (value ?? ""));
 const signed = (value) => (value > 0 ? "+" : "") + number(value);
 const tone = (value) => (value > 0 ? "good" : value < 0 ? "bad" : "muted");
 const collator = new Intl.Collator("en", { numeric: true });
@@ -25,7 +26,7 @@ function chooseColumns() {
   const own = (name) => ({ name, of: (row) => row[name] });
   const within = (part) =>
     [...new Set(rows.flatMap((row) => Object.keys(row[part])))].map((name) => ({ name, of: (row) => row[part][name] }));
-  const varies = (column) => rows.some((row) => column.of(row) !== column.of(rows[0]));
+  const varies = (column) => rows.some((row) => String(column.of(row)) !== String(column.of(rows[0])));
   const present = (column) => rows.some((row) => column.of(row) !== null);
   return [
     ...["run", "game", "policy"].map(own).filter(varies),
@@ -135,6 +136,7 @@ function showTurn(index) {
   const seat = (turn ?? turns.at(-1))?.seat ?? 0;
   const frame = { episode, turn, seat, asSeat, state: stateAt(at), next: turn && stateAt(at + 1) };
   $("drawing").replaceChildren(draw(row.game, frame));
+  $("drawing").querySelector(".moving")?.scrollIntoView({ block: "nearest" });
   $("caption").replaceChildren(caption(turn));
   $("text").replaceChildren(...(turn ? exchange(turn) : ending()));
   $("moves").querySelector(".chosen")?.classList.remove("chosen");
