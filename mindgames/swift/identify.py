@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +38,21 @@ def model_flags(argv: list[str]) -> list[str]:
         return words
 
     tokenizer = get_processor(folder, model_type=model_type)
-    if tokenizer.chat_template:
-        own = tokenizer.apply_chat_template(_PROBE, add_generation_prompt=True, return_dict=False)
-        for template in (*_COMMON_TEMPLATES, *MODEL_MAPPING[model_type].candidate_templates)[::-1]:
-            if own in _renderings(tokenizer, template):
-                return [*words, "--template", template]
-    raise InputError(f"no ms-swift template renders prompts as {given.model} does; name one with --template")
+    candidates = (*_COMMON_TEMPLATES, *MODEL_MAPPING[model_type].candidate_templates) if tokenizer.chat_template else ()
+    matches = {
+        name: sum(_renders_alike(tokenizer, name, thinking) for thinking in (True, False)) for name in candidates
+    }
+    if not any(matches.values()):
+        raise InputError(f"no ms-swift template renders prompts as {given.model} does; name one with --template")
+    return [*words, "--template", max(matches, key=matches.__getitem__)]
 
 
-def _renderings(tokenizer: Any, template: str) -> list[list[int]]:
+def _renders_alike(tokenizer: Any, name: str, thinking: bool) -> bool:
     from swift.template import get_template
 
-    return [
-        get_template(tokenizer, template_type=template).encode({"messages": [dict(message) for message in _PROBE]})[
-            "input_ids"
-        ]
-    ]
+    own = tokenizer.apply_chat_template(_PROBE, add_generation_prompt=True, enable_thinking=thinking, return_dict=False)
+    try:
+        template = get_template(tokenizer, template_type=name, enable_thinking=thinking)
+        return template.encode({"messages": deepcopy(_PROBE)})["input_ids"] == own
+    except Exception:  # another family's template fails in its own way on a tokenizer that lacks its tokens
+        return False

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from mindgames.core import Deal, InputError, Sampling, game_class
+from mindgames.core import Deal, InputError, Sampling, game_class, game_names
 from mindgames.core.errors import validate
 from mindgames.core.registry import canonical_name
+from mindgames.datasets.files import read_deals
+from mindgames.evaluation.seating import seeded
 from mindgames.swift.settings import TrainerSettings
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -18,7 +22,7 @@ DEFAULT_GAME = "tetris"
 SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
 MAX_RECIPE_BYTES = 1_000_000
-_DEFAULT_RECIPE = "any"
+_SMALL = "small-"
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -37,6 +41,14 @@ class Share(Section):
     weight: int = Field(1, ge=1, le=1000, description="How many groups it gets, relative to the others")
 
 
+class SmallModel(Section):
+    """Sizes for `model: small`. None leaves one to `build_small_model`."""
+
+    width: int | None = Field(None, ge=1, le=4096)
+    layers: int | None = Field(None, ge=1, le=64)
+    words: int | None = Field(None, ge=0, le=200_000)
+
+
 class WarmStart(Section):
     """Supervised training before GRPO."""
 
@@ -51,6 +63,7 @@ class Evaluation(Section):
     """The held-out games that are played just before GRPO and after it."""
 
     episodes: int = Field(400, ge=0, description="Held-out deals; 0 for no evaluation")
+    dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
     workers: int = Field(256, ge=1, description="Episodes in play at once")
     sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
 
@@ -72,6 +85,8 @@ class Wandb(Section):
     entity: str | None = None
     name: str | None = Field(None, description="The run's name; the folder's if unset")
     artifact: bool = Field(True, description="Upload the result as a `model` artifact")
+    artifact_name: str | None = Field(None, description="`<name>-ckpt` if unset")
+    artifact_aliases: tuple[str, ...] = ("latest", "end")
 
 
 class Hub(Section):
@@ -89,7 +104,7 @@ class Recipe(Section):
     dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
 
     model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
-    small_model: dict[str, int] = Field({}, description="Sizes for `model: small`")
+    small_model: SmallModel = SmallModel()
     tuner: Annotated[Literal["lora", "full"], _AnyCase] = "lora"
     lora_rank: int = Field(8, ge=1, le=512)
     warm_start: WarmStart = WarmStart(steps=0)
@@ -101,7 +116,7 @@ class Recipe(Section):
     schedule: Annotated[Literal["constant", "linear", "cosine"], _AnyCase] = "constant"
     beta: float = Field(0, ge=0, description="The weight of the KL term; above 0 it costs one more pass")
     seed: int = Field(0, ge=0, lt=2**31)
-    max_length: int = Field(4096, ge=2, description="The context: one turn's prompt and its reply")
+    max_length: int = Field(4096, ge=1, description="The longest prompt, in tokens; a longer one truncates its episode")
     sampling: Sampling = Sampling()
     trainer: TrainerSettings = TrainerSettings()
     evaluation: Evaluation = Evaluation()
@@ -117,12 +132,12 @@ class Recipe(Section):
 
     @field_validator("gpus", mode="before")
     @classmethod
-    def _spell_gpus(cls, value: Any) -> str:
+    def spell_gpus(cls, value: Any) -> str:
         text = re.sub(r"\s", "", str(value)).lower()
         if text == "0":
             return "cpu"
         if not _GPUS.fullmatch(text):
-            raise ValueError("write SERVE+TRAIN (4+4), a count to share (1), cpu, cpu:1+1 or auto")
+            raise InputError("write gpus as SERVE+TRAIN (4+4), a count to share (1), cpu, cpu:1+1 or auto")
         return text
 
     @field_validator("sampling")
@@ -133,7 +148,7 @@ class Recipe(Section):
             raise ValueError("at temperature 0 the episodes of a group are all the same; use temperature 1")
         if sampling.extra_body:
             raise ValueError("extra_body is for APIs; pass ms-swift's flags under `swift`")
-        defaults = Sampling(temperature=1, top_p=1, top_k=-1, max_tokens=512)
+        defaults = Sampling(temperature=1, top_p=1, top_k=-1, max_tokens=512, thinking=False)
         return defaults.model_copy(update=sampling.model_dump(exclude_defaults=True))
 
     @model_validator(mode="before")
@@ -153,11 +168,14 @@ class Recipe(Section):
     def evaluation_sampling(self) -> Sampling:
         return self.sampling.model_copy(update=self.evaluation.sampling.model_dump(exclude_defaults=True))
 
+    @property
+    def max_tokens(self) -> int:
+        assert self.sampling.max_tokens
+        return self.sampling.max_tokens
+
     def deals(self) -> list[Deal]:
         """The rows that training draws its groups from."""
         if self.dataset:
-            from mindgames.datasets.files import read_deals
-
             return read_deals(self.dataset)
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
         return [
@@ -165,6 +183,16 @@ class Recipe(Section):
             for share in shares
             for _ in range(share.weight)
         ]
+
+    def held_out_deals(self) -> list[Deal]:
+        """The same games in the same shares, on seeds from 0 up that no row of the training data names."""
+        if self.evaluation.dataset:
+            return list(seeded(read_deals(self.evaluation.dataset)))[: self.evaluation.episodes]
+        deals = self.deals()
+        trained = {deal.seed for deal in deals}
+        seeds = islice((seed for seed in count() if seed not in trained), self.evaluation.episodes)
+        stride = max(1, len(deals) / max(self.evaluation.episodes, 1))  # a long file may be sorted by game
+        return [replace(deals[int(n * stride) % len(deals)], seed=seed) for n, seed in enumerate(seeds)]
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
@@ -180,17 +208,22 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
     `small` takes the game's recipe for the small model. A game with no recipe of its own gets a general one.
     """
     name = str(source or DEFAULT_GAME).strip()
-    if name.lower().endswith((".yaml", ".yml")):
+    if is_file_name(name):
         return validate(Recipe, merge(read_yaml(Path(name).expanduser()), changes), name)
     name = canonical_name(name)
-    prefix = "small-" if small else ""
-    shipped = {path.stem: path for path in RECIPES.glob("*.yaml") if not path.stem.endswith(_DEFAULT_RECIPE)}
-    if path := shipped.get(prefix + name) or (shipped.get(name) if name.startswith("small-") or not small else None):
-        values = read_yaml(path)
-    else:
-        game_class(name)
-        values = read_yaml(RECIPES / f"{prefix}{_DEFAULT_RECIPE}.yaml") | {"game": name}
+    if name.startswith(_SMALL) and ":" not in name:
+        name, small = name.removeprefix(_SMALL), True
+    game_class(name)
+    prefix = _SMALL if small else ""
+    own = RECIPES / f"{prefix}{name}.yaml"
+    values = read_yaml(own if name in game_names() and own.exists() else RECIPES / f"{prefix}any.yaml") | {"game": name}
+    if "dataset" in changes or "mix" in changes:
+        values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}
     return validate(Recipe, merge(values, changes), f"the recipe for {name}")
+
+
+def is_file_name(source: str | Path | None) -> bool:
+    return str(source).strip().lower().endswith((".yaml", ".yml"))
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,2 +1,2 @@
-# For a game that has no recipe of its own.
-sampling: {thinking: false}
+# For a game that has no recipe of its own: the defaults.
+version: 1

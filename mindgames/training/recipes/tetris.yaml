@@ -2,5 +2,4 @@ game: tetris
 model: Qwen/Qwen3-4B
 steps: 200
 groups_per_step: 16
-sampling: {thinking: false}
 trainer: {eval_every: 25}

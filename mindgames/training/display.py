@@ -1,0 +1,118 @@
+"""What a person sees of a run: a bar for the stage in hand, and the table at the end."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from time import monotonic
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Table
+
+from mindgames.evaluation.compare import Comparison
+from mindgames.evaluation.summary import Summary
+
+_LINE_EVERY = 30.0  # seconds between lines of progress, where the output is a file
+
+
+class Display:
+    def __init__(self, show: bool = True) -> None:
+        self.console = Console(quiet=not show, markup=False, highlight=False, emoji=False)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.fields[note]}", markup=False),
+            console=self.console,
+            refresh_per_second=2,
+            disable=not (show and self.console.is_terminal),
+        )
+        self._tasks: dict[str, TaskID] = {}
+        self._printed: tuple[str, int, float] = ("", 0, 0.0)
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def say(self, line: str) -> None:
+        self.console.print(line, soft_wrap=True)
+
+    def warn(self, sentence: str | None) -> None:
+        if sentence:
+            self.say(f"warning: {sentence}")
+
+    def advance(self, stage: str, done: int, total: int, note: str = "") -> None:
+        if stage not in self._tasks:
+            self._tasks[stage] = self._bars.add_task(stage, total=total, completed=done, note=note)
+        self._bars.update(self._tasks[stage], completed=done, total=total, note=note)
+        last_stage, last_done, last_time = self._printed
+        due = stage != last_stage or (done != last_done and (done == total or monotonic() - last_time > _LINE_EVERY))
+        if self._bars.disable and due:
+            self.say(f"{stage}: {done}/{total}  {note}".rstrip())
+            self._printed = (stage, done, monotonic())
+
+
+class Follower:
+    """Reads what has been appended to a file since the last look."""
+
+    def __init__(self, path: Path, *, from_end: bool = False) -> None:
+        self._path = path
+        self._identity, self._offset = self._stat() if from_end else (None, 0)
+
+    def _stat(self) -> tuple[int | None, int]:
+        try:
+            stat = self._path.stat()
+        except FileNotFoundError:
+            return None, 0
+        return stat.st_ino, stat.st_size
+
+    def read(self, whole_lines: bool = False) -> bytes:
+        identity, size = self._stat()
+        if identity != self._identity or size < self._offset:  # a resumed trainer writes its metrics anew
+            self._identity, self._offset = identity, 0
+        if size == self._offset:
+            return b""
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            new = file.read()
+        if whole_lines:
+            new = new[: new.rfind(b"\n") + 1]
+        self._offset += len(new)
+        return new
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self.read(whole_lines=True).splitlines()]
+
+
+def results_table(runs: Mapping[str, Summary], change: Comparison | None, baselines: Mapping[str, Summary]) -> Table:
+    """Each of `runs`, the paired change from the first to the last, and the bots on the same deals."""
+    episodes = next(iter(runs.values())).episodes
+    table = Table(title=f"{episodes} held-out deals, with 95% intervals", title_justify="left", box=None)
+    for heading in ("", "score", "success", "invalid"):
+        table.add_column(heading, justify="right" if heading else "left")
+
+    def add(name: str, summary: Summary) -> None:
+        table.add_row(name, f"{summary.score:.2f}", f"{summary.success:.1%}", f"{summary.invalid_rate.mean:.1%}")
+
+    for name, summary in runs.items():
+        add(name, summary)
+    if change:
+        table.add_row("paired change", f"{change.score:+.2f}", f"{change.success:+.1%}", "", style="bold")
+    for name, summary in baselines.items():
+        add(f"bot:{name}", summary)
+    return table

@@ -1,0 +1,72 @@
+"""Which devices serve and which train."""
+
+import importlib.util
+import os
+import subprocess
+from dataclasses import dataclass
+
+from mindgames.swift.flags import Mode
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Devices are named as in CUDA_VISIBLE_DEVICES. With `cpu`, each name stands for a process."""
+
+    mode: Mode
+    cpu: bool
+    serve: tuple[str, ...] = ()
+    train: tuple[str, ...] = ()
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return self.serve + self.train
+
+    def __str__(self) -> str:
+        if self.cpu:
+            return "the CPU, with a vLLM server" if self.mode == "server" else "the CPU"
+        if self.mode == "server":
+            return f"GPU {','.join(self.train)}, with vLLM on GPU {','.join(self.serve)}"
+        return f"GPU {','.join(self.train)}, " + ("shared with vLLM" if self.mode == "colocate" else "without vLLM")
+
+
+def installed_gpus() -> list[str]:
+    """The index of each GPU that the driver reports."""
+    try:
+        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout.split()
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return []
+
+
+def device_list(text: str) -> tuple[str, ...]:
+    """The devices in a value of CUDA_VISIBLE_DEVICES, where -1 means none."""
+    return tuple(name for name in text.replace(",", " ").split() if name != "-1")
+
+
+def visible_gpus() -> tuple[str, ...]:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    installed = installed_gpus()
+    return tuple(installed) if chosen is None or not installed else device_list(chosen)
+
+
+def choose_layout(gpus: str) -> Layout:
+    """Read a recipe's `gpus`. Whether the devices are there is for the preflight to say."""
+    if gpus == "auto":
+        return _automatic(visible_gpus())
+    cpu = gpus.startswith("cpu")
+    counts = [int(count) for count in (gpus.removeprefix("cpu").removeprefix(":") or "1").split("+")]
+    names = () if cpu else device_list(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    if len(names) < sum(counts):
+        names = tuple(map(str, range(sum(counts))))
+    if len(counts) == 2:
+        return Layout("server", cpu, names[: counts[0]], names[counts[0] : sum(counts)])
+    return Layout("transformers" if cpu else "colocate", cpu, train=names[: counts[0]])
+
+
+def _automatic(gpus: tuple[str, ...]) -> Layout:
+    if not gpus:
+        return choose_layout("cpu")
+    if importlib.util.find_spec("vllm") is None:
+        return Layout("transformers", cpu=False, train=gpus)
+    half = len(gpus) // 2
+    return Layout("server" if half else "colocate", False, gpus[:half], gpus[half:])

@@ -1,0 +1,89 @@
+"""Runs programs together, and ends them all when one dies, when they stall, or when told to."""
+
+import re
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+
+from mindgames.core.errors import MindgamesError
+from mindgames.evaluation.processes import Process
+
+GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
+_LOOK_EVERY = 0.25
+_SHOWN_LINES = 12
+_RANK = r"(?:\[rank\d+\]: )?"
+_OUR_CAUSE = re.compile(rf"{_RANK}mindgames: (.*)")
+_EXCEPTION = re.compile(r"(?:^|[\])]:? )[\w.]*(?:Error|Exception)(?:: |$)")
+
+
+class RunFailed(MindgamesError):
+    """A program died or stalled. All of the run's processes have ended."""
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    argv: Sequence[str]
+    log: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+def supervise(jobs: Sequence[Job], watch: Callable[[], object], stall_minutes: float | None = None) -> None:
+    """Run until the last job succeeds; those before it serve that one and must stay up.
+
+    `watch` is called a few times a second. The run has stalled when its answer stays the same for `stall_minutes`.
+    """
+    with _terminate_as_interrupt(), ExitStack() as stack:
+        running = [
+            (job, stack.enter_context(Process(job.argv, job.log, env=job.variables, grace=GRACE_SECONDS)))
+            for job in jobs
+        ]
+        main = running[-1][1]
+        seen, since = watch(), monotonic()
+        while main.wait(_LOOK_EVERY) != 0:
+            # A dead server soon takes the trainer with it, so the server is asked first.
+            for job, process in running:
+                if (status := process.poll()) is not None and (process, status) != (main, 0):
+                    watch()
+                    raise RunFailed(_report(job, process, _ending(status)))
+            if (now := watch()) != seen:
+                seen, since = now, monotonic()
+            elif stall_minutes and monotonic() - since > stall_minutes * 60:
+                stalled = f"nothing moved for {stall_minutes:g} minutes (raise stall_minutes if a step takes longer)"
+                raise RunFailed("\n".join([stalled, *(_report(*each, "was stopped") for each in running)]))
+        watch()
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    hint = ", which is also what running out of memory does" if -status == signal.SIGKILL else ""
+    return f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}"
+
+
+def _report(job: Job, process: Process, ending: str) -> str:
+    lines = process.tail(500).splitlines()
+    if causes := [found[1] for line in lines if (found := _OUR_CAUSE.match(line))]:
+        return f"{causes[0]}\n(the {job.name} {ending}; its log is {job.log})"
+    # torchrun and vLLM's front end follow the error that matters with long reports of their own.
+    first = next((n for n, line in enumerate(lines) if _EXCEPTION.search(line)), None)
+    crashed = first is not None and (process.poll() or 0) > 0
+    shown = lines[: first + 1] if first is not None and crashed else lines
+    return "\n".join([f"the {job.name} {ending}; from {job.log}:", *(f"  {n[:400]}" for n in shown[-_SHOWN_LINES:])])
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """A scheduler's SIGTERM then ends the run as Ctrl-C does. Only the main thread may take signals."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Trains GAME on 2 GPUs, of which half serve.
+# docs/settings.md lists the variables; arguments go to ms-swift.
+set -euo pipefail
+# shellcheck source=tools/_python.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../_python.sh"
+exec "$PYTHON" -m mindgames.training.launchers split 1+1 "$@"
