@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from mindgames.core import Deal, game_class, play
+from mindgames.core import Deal, play
 from mindgames.evaluation.seating import seat, seeded
 from mindgames.evaluation.summary import Summary, Tally
 from mindgames.policies.bot import BotPolicy
@@ -16,12 +16,12 @@ def baselines(deals: Iterable[Deal]) -> dict[str, Summary]:
 
 
 def _shared_bots(deals: list[Deal]) -> list[str]:
-    """The baselines that every one of the deals' games has."""
-    if not deals:
-        return []
-    examples = {deal.game: deal for deal in deals}.values()
+    """The baselines that every one of the deals' games has. None are played where a move costs money."""
+    examples = {repr((deal.game, deal.options)): deal for deal in deals}.values()
     games = [deal.make() for deal in examples]
-    names = dict.fromkeys(["random", *game_class(deals[0].game).blind_bots, "expert"])
+    if not games or any(getattr(game, "paid", False) for game in games):
+        return []
+    names = dict.fromkeys(["random", *games[0].blind_bots, "expert"])
     return [name for name in names if all(name in g.bots or (name == "random" and g.legal_moves()) for g in games)]
 
 

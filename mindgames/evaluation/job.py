@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 
-from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Sampling, game_class, make_policy
+from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Sampling, make_policy
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import standard_deals
@@ -212,8 +212,7 @@ def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress) ->
 
 def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
     deals = deals[:BASELINE_DEALS]
-    paid = any(getattr(game_class(deal.game), "paid", False) for deal in deals)
-    if paid or not (job.baselines and summary.episodes):
+    if not (job.baselines and summary.episodes):
         return summary
     if len(job.policy) > 1:
         # The baselines take the models' seats beside the same bots. At a table of bots alone they take seat 0.

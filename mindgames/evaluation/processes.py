@@ -129,7 +129,8 @@ def _guard(grace: float) -> None:
     while family and not select.select([orders], [], [], _LOOK_EVERY)[0] and os.getppid() == parent:
         family = _family(session, family)
     for end in (psutil.Process.terminate, psutil.Process.kill):
-        deadline, told = monotonic() + grace, set()
+        deadline = monotonic() + grace
+        told: set[psutil.Process] = set()
         while (family := _family(session, family)) and (not told or monotonic() < deadline):
             for process in family - told:
                 with suppress(psutil.Error):

@@ -26,18 +26,27 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # vLLM's CPU back end would otherwise claim most of the memory, and bind itself to cores that others need.
 _CPU_ENVIRONMENT = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 _CPU_FLAGS = ("--enforce-eager", "--dtype", "float32")
+# The `vllm` command of vllm-cpu 0.23.0 dies looking up its own version under the name `vllm`.
+_RENAMED_VLLM = (
+    "import importlib.metadata as m; real = m.version;"
+    ' m.version = lambda name: real("vllm-cpu") + "+cpu" if name == "vllm" else real(name);'
+    " from vllm.entrypoints.cli.main import main; main()"
+)
 
 
 class ServerError(MindgamesError):
     """The server did not start, or died more often than allowed."""
 
 
-def is_cpu_build() -> bool:
+def _version(distribution: str) -> str:
     try:
-        version("vllm-cpu")
+        return version(distribution)
     except PackageNotFoundError:
-        return False
-    return True
+        return ""
+
+
+def is_cpu_build() -> bool:
+    return bool(_version("vllm-cpu")) or _version("vllm").endswith("+cpu")
 
 
 class VllmServer:
@@ -78,7 +87,8 @@ class VllmServer:
     @property
     def command(self) -> list[str]:
         """`vllm serve` in this interpreter. Of two flags with one name, vLLM takes the later."""
-        serve = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", self.model]
+        program = ["-c", _RENAMED_VLLM] if _version("vllm-cpu") else ["-m", "vllm.entrypoints.cli.main"]
+        serve = [sys.executable, *program, "serve", self.model]
         cpu_flags = _CPU_FLAGS if is_cpu_build() else ()
         return [*serve, *cpu_flags, *self._flags, "--host", self.host, "--port", str(self.port)]
 

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, FiniteFloat, ValidationError, WrapValidator
 
 from mindgames.core import ContextFull, InputError, PolicyError, Usage
 from mindgames.core.errors import MindgamesError
@@ -57,6 +57,16 @@ class RequestFailed(PolicyError):
         self.usage = usage
 
 
+def _or_unknown(value: Any, read: Callable[[Any], Any]) -> Any:
+    try:
+        return read(value)
+    except ValidationError:
+        return None
+
+
+_OPTIONAL = WrapValidator(_or_unknown)  # an odd shape in a field that no move depends on must not void a paid reply
+
+
 class ApiError(BaseModel):
     code: int | str | None = None
     type: str | None = None
@@ -75,9 +85,9 @@ class ToolCall(BaseModel):
 
 class ChatMessage(BaseModel):
     content: str | list[dict[str, Any]] | None = None
-    reasoning: str | None = None
+    reasoning: Annotated[str | None, _OPTIONAL] = None
     reasoning_content: str | None = None
-    reasoning_details: list[dict[str, Any]] | None = None
+    reasoning_details: Annotated[list[dict[str, Any]] | None, _OPTIONAL] = None
     refusal: str | None = None
     tool_calls: list[ToolCall] | None = None
 
@@ -107,7 +117,7 @@ class Billed(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     completion_tokens_details: _Details | None = None
-    cost: float | None = Field(None, allow_inf_nan=False)
+    cost: Annotated[FiniteFloat | None, _OPTIONAL] = None
 
     @property
     def reasoning_tokens(self) -> int | None:
@@ -116,8 +126,8 @@ class Billed(BaseModel):
 
 class Completion(BaseModel):
     choices: list[Choice] | None = None
-    usage: Billed | None = None
-    provider: str | None = None
+    usage: Annotated[Billed | None, _OPTIONAL] = None
+    provider: Annotated[str | None, _OPTIONAL] = None
     error: ApiError | str | None = None
 
 

@@ -1,6 +1,5 @@
 import json
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -143,7 +142,7 @@ def test_the_api_launcher_has_the_old_defaults():
 def test_the_vllm_launcher_builds_the_servers_command():
     os.environ |= {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "DP": "2", "DRY_RUN": "True", "VLLM_API_KEY": KEY}
     printed = CliRunner().invoke(eval_command.app, _eval_launchers.arguments("vllm")[1:]).stdout
-    assert f"{sys.executable} -m vllm.entrypoints.cli.main serve Qwen/Qwen3-8B" in printed
+    assert " serve Qwen/Qwen3-8B " in printed
     assert "--tensor-parallel-size 2 --data-parallel-size 2" in printed
     assert "--max-model-len 8192 --max-num-seqs 32 --host 127.0.0.1" in printed
     assert KEY not in printed

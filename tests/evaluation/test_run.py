@@ -213,6 +213,11 @@ def test_baselines_are_the_bots_on_the_same_deals(tmp_path):
     assert found["zero"] == summarize(read_episodes(tmp_path))
 
 
+def test_baselines_never_spend_money(monkeypatch):
+    monkeypatch.setattr(type(deals(1)[0].make()), "paid", True, raising=False)
+    assert baselines(deals(2)) == {}
+
+
 def test_compare_pairs_by_deal(tmp_path):
     run(deals(30), "bot:zero", tmp_path / "a")
     run(deals(20)[::-1], "bot:expert", tmp_path / "b", repeats=2)

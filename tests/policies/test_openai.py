@@ -145,6 +145,12 @@ def test_a_missing_cost_is_unknown_unless_a_price_is_given():
     assert reply_to(body, price=(2, 10)).usage.cost == pytest.approx(0.003)
 
 
+def test_odd_accounting_does_not_void_a_reply():
+    body = completion("1", usage={"prompt_tokens": 5, "cost": {"total_cost": 1}}) | {"provider": {"id": 7}}
+    reply = reply_to(body, attempts=1)
+    assert (reply.text, reply.provider, reply.usage.prompt_tokens, reply.usage.cost) == ("1", None, 5, None)
+
+
 def test_each_service_gets_its_own_spelling():
     sampling = Sampling(
         temperature=0, top_p=1, max_tokens=9, thinking=True, extra_body={"reasoning_effort": "low", "top_p": None}
