@@ -105,7 +105,7 @@ def read_variables() -> dict[str, str]:
     return {name: found[name] for name in _VARIABLES if name in found}
 
 
-def mint_recipe(source: str | Path | None = None, **changes: Any) -> Recipe:
+def mint_recipe(source: str | Path | None = None, /, **changes: Any) -> Recipe:
     """`load_recipe` for this back end. `changes` win over variables, those over a YAML file, and it over defaults."""
     name = str(source or _DEFAULT_GAME).strip()
     recipe = load_recipe(name)

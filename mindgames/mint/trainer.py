@@ -60,8 +60,10 @@ class Trainer:
             if (stale := self.out / "eval" / "after").exists():
                 shutil.rmtree(stale)
         journal = Journal(self.out, state.step)
+        datums = []
         for step in range(state.step + 1, recipe.steps + 1):
             figures, groups = await self._step(step)
+            datums.append(figures["datums"])
             samples = [episode for same_repeat in zip(*groups, strict=True) for episode in same_repeat]
             journal.write(step, figures, samples[: recipe.trainer.sample_episodes])
             print(_step_line(step, figures, samples), flush=True)
@@ -71,6 +73,8 @@ class Trainer:
                 self._alarm.check(figures["logprob_gap"])
             if step % recipe.save_every == 0 or step == recipe.steps:
                 await self._save(step)
+        if datums and not any(datums):
+            print("warning: every group was tied, so these steps left the weights as they were", flush=True)
         if not state.weights:
             state.weights = await self.remote.save_weights("final")
             state.write(self.out)
