@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# The arithmetic experiment, from data to report. See --help, and docs/games/arithmetic.md.
+set -euo pipefail
+# shellcheck source=tools/_python.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../_python.sh"
+exec "$PYTHON" -m mindgames.training.arithmetic_experiment "$@"
