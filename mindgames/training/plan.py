@@ -206,7 +206,9 @@ def _training_flags(recipe: Recipe, layout: Layout, model: str, dataset: Path, c
         "check_model": False,  # it asks ModelScope about a local folder
         "dataloader_num_workers": 0,
     }
-    return flags | ({"ddp_backend": "gloo", "gradient_checkpointing": False} if layout.cpu else {})
+    if layout.cpu:
+        flags |= {"ddp_backend": "gloo" if _uses_torchrun(recipe, layout) else None, "gradient_checkpointing": False}
+    return flags
 
 
 def _model_flags(recipe: Recipe) -> dict[str, Any]:
@@ -232,9 +234,15 @@ def _device_variables(layout: Layout, devices: tuple[str, ...]) -> dict[str, str
     return variables
 
 
+def _uses_torchrun(recipe: Recipe, layout: Layout) -> bool:
+    """A lone process on the CPU starts seconds sooner without it."""
+    inherited = os.environ.get("NPROC_PER_NODE") or os.environ.get("NNODES")
+    return bool(len(layout.train) > 1 or recipe.deepspeed or not layout.cpu or inherited)
+
+
 def _rank_variables(recipe: Recipe, layout: Layout) -> dict[str, str]:
     # Even one process opens MASTER_PORT when it uses vLLM, and two runs would both take the default.
     variables = _device_variables(layout, layout.train) | {"MASTER_PORT": str(free_port())}
-    if len(layout.train) > 1 or recipe.deepspeed or not layout.cpu or "NPROC_PER_NODE" in os.environ:
+    if _uses_torchrun(recipe, layout):
         variables["NPROC_PER_NODE"] = str(len(layout.train))
     return variables

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -85,10 +86,8 @@ def _snapshot(model: str, revision: str | None, offline: bool) -> Path | None:
             f"model {model} is not a folder, and the Hub did not give its config.json ({type(error).__name__});"
             " check the name, the network and HF_TOKEN"
         ) from None
-    try:
+    with suppress(errors.EntryNotFoundError):  # an older kind of tokenizer, which only transformers can load
         hf_hub_download(model, "tokenizer.json", revision=revision)
-    except errors.EntryNotFoundError:
-        pass  # an older kind of tokenizer, which only transformers can load
     return snapshot
 
 

@@ -1,7 +1,9 @@
 """Runs programs together, and ends them all when one dies, when they stall, or when told to."""
 
+import os
 import re
 import signal
+import sysconfig
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -38,10 +40,7 @@ def supervise(jobs: Sequence[Job], watch: Callable[[], object], stall_minutes: f
     `watch` is called a few times a second. The run has stalled when its answer stays the same for `stall_minutes`.
     """
     with _terminate_as_interrupt(), ExitStack() as stack:
-        running = [
-            (job, stack.enter_context(Process(job.argv, job.log, env=job.variables, grace=GRACE_SECONDS)))
-            for job in jobs
-        ]
+        running = [(job, stack.enter_context(_start(job))) for job in jobs]
         main = running[-1][1]
         seen, since = watch(), monotonic()
         while main.wait(_LOOK_EVERY) != 0:
@@ -56,6 +55,12 @@ def supervise(jobs: Sequence[Job], watch: Callable[[], object], stall_minutes: f
                 stalled = f"nothing moved for {stall_minutes:g} minutes (raise stall_minutes if a step takes longer)"
                 raise RunFailed("\n".join([stalled, *(_report(*each, "was stopped") for each in running)]))
         watch()
+
+
+def _start(job: Job) -> Process:
+    # vLLM and DeepSpeed look for `ninja` on PATH, which lacks this environment unless it was activated.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    return Process(job.argv, job.log, env={"PATH": path, **job.variables}, grace=GRACE_SECONDS)
 
 
 def _ending(status: int) -> str:

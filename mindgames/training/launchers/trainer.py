@@ -174,8 +174,6 @@ class _Launcher:
             recipe, layout, recipe.model, context, dataset=folder.dataset, checkpoints=folder.path, run_dir=folder.path
         )
         passed_on = shared.passed_on(variables) | self.nodes.variables
-        if self.nodes.count > 1:
-            passed_on["NPROC_PER_NODE"] = str(len(layout.train))
         command = command.updated(self._flags(), passed_on)
         if self.servers:
             command = command.updated(self.servers.flags(), self.servers.nccl())
