@@ -16,7 +16,6 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from mindgames.core import Deal, InputError, Policy, Reply, Request, play, training_seed
 from mindgames.policies.bot import BotPolicy
 
-SWIFT_FLAGS = {"model_type": "llama", "template": "chatml"}
 HEAD_SIZE = 32  # the smallest that vLLM's CPU back end serves
 
 _START, _END, _PAD = "<|im_start|>", "<|im_end|>", "<|endoftext|>"

@@ -43,10 +43,9 @@ def test_ms_swift_reads_the_prompts_that_an_evaluation_reads(folder, tokenizer):
     from swift import get_processor, get_template
 
     from mindgames.policies.chat import render
-    from mindgames.training.small_model import SWIFT_FLAGS
 
-    processor = get_processor(str(folder), model_type=SWIFT_FLAGS["model_type"])
-    template = get_template(processor, template_type=SWIFT_FLAGS["template"])
+    processor = get_processor(str(folder), model_type="llama")
+    template = get_template(processor, template_type="chatml")
     for deal in DEALS:
         messages = deal.make().prompt()
         assert template.encode({"messages": messages})["input_ids"] == tokenizer.encode(render(tokenizer, messages))
