@@ -8,7 +8,7 @@ from examples.kuhn_poker import CARDS, KuhnPoker
 
 
 class Walk(mindgames.Game):
-    """Sound: reach the goal within eight steps."""
+    """Reach the goal within eight steps. It is sound, except that "on" is always the best move."""
 
     bots = {"expert": lambda view, rng: "on"}
 
@@ -171,12 +171,9 @@ class PaysForAnything(mindgames.Task):
         return True
 
 
-class PaysSecondSeatForFolding(KuhnPoker):
-    bots = KuhnPoker.bots | {"expert": lambda view, rng: "call" if "bet" in view[1] else "bet"}
-
-    def step(self, move):
-        bonus = 9 if (self.seat, move) == (1, "fold") else 0
-        return super().step(move) + bonus
+class PaysSecondSeatForNonsense(KuhnPoker):
+    def penalize(self):
+        return 5 if self.seat == 1 else -5
 
 
 class LeaksInThePrompt(KuhnPoker):

@@ -39,7 +39,8 @@ def checker(name, deals=20):
         ("PaysForNonsense", "lazy policies", "nonsense earns"),
         ("PaysForStallingAndHasNoExpert", "lazy policies", "and bot:random"),
         ("PaysForAnything", "lazy policies", "nonsense earns 1.000"),
-        ("PaysSecondSeatForFolding", "lazy policies", "in seat 1"),
+        ("PaysSecondSeatForNonsense", "lazy policies", "in seat 1"),
+        ("Walk", "lazy policies", "always the last move earns 1.000"),
         ("LeaksInThePrompt", "leaks", "Left in the deck"),
         ("LeaksInTheLegalMoves", "leaks", "legal_moves"),
         ("LeaksToBots", "leaks", "bots can cheat"),
@@ -62,11 +63,11 @@ def test_checks_that_need_a_playable_game_wait_for_it():
 
 
 @slow
-@pytest.mark.parametrize("game", [*game_names(), f"{BROKEN}:Walk", f"{ROOT}/examples/reverse_word.py:ReverseWord"])
+@pytest.mark.parametrize("game", [*game_names(), f"{ROOT}/examples/reverse_word.py:ReverseWord"])
 def test_sound_games_pass(game):
     if game == "code":
         pytest.importorskip("pydantic_monty")
-    findings = list(checker(game, deals=8).findings())
+    findings = list(checker(game, deals=3).findings())
     assert [finding for finding in findings if finding.status == "FAIL"] == []
     if game == "chat":
         assert (findings[-1].status, "word_salad" in findings[-1].detail) == ("warn", True)

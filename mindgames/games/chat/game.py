@@ -63,6 +63,7 @@ class Chat(Task):
     def question(self) -> str:
         # Made here, so that a missing key or extra is reported before a reply is paid for.
         self._judge = make_judge(self.options.judge) if self.options.judge else None
+        self.paid = self._judge is not None
         return self.rng.choice(list(TRAINING if is_training_seed(self.seed) else HELD_OUT))
 
     def verify(self, answer: str) -> float:
@@ -74,11 +75,6 @@ class Chat(Task):
             return proxy(answer)
         with ThreadPoolExecutor(1) as thread:  # the caller's own thread may be running an event loop
             return thread.submit(asyncio.run, grade(self._judge, self, self.view(), answer)).result()
-
-    @property
-    def paid(self) -> bool:
-        """Each step costs money, so evaluations play no baselines unasked."""
-        return self._judge is not None
 
     @property
     def success(self) -> bool:
