@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from mindgames.core import Game, InputError, Reply, make, training_seed
 from mindgames.core.errors import validate
 from mindgames.core.loop import Referee
-from mindgames.datasets.rows import deal_from_row, env_config
+from mindgames.datasets.rows import deal_from_row, env_config, read_seed
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.replies import read_action
 from mindgames.games.tetris.tools import step_result
@@ -61,17 +61,24 @@ async def tool_step(session: Session, names: Any) -> Body:
     return step_result(game, since)
 
 
-def verify(session: Session | None, settings: ServerSettings) -> Body:
+def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body:
     if session is None:
-        # The 0 is the protocol's. The mask keeps it out of NeMo Gym's training, since nobody earned it.
-        return {"reward": 0.0, "success": False, "mask_sample": True, "failure_reason": "unknown or expired session"}
+        return _unscored("unknown or expired session")
     game = session.referee.game
+    # The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board.
+    if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
+        return _unscored("the session was dealt from another row")
     reward = game.score
     if settings.reward == "success" and not game.success:
         reward = 0.0
     elif settings.reward == "strict" and not game.done:
         reward = round(reward + with_tool(game).unused_cost, 6)
     return {"reward": reward, "success": game.success}
+
+
+def _unscored(reason: str) -> Body:
+    """The 0 is the protocol's. The mask keeps it out of NeMo Gym's figures, since nobody earned it."""
+    return {"reward": 0.0, "success": False, "mask_sample": True, "failure_reason": reason}
 
 
 def reset(referee: Referee, row: Body) -> Body:

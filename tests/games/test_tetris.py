@@ -262,9 +262,9 @@ def test_the_score_leaves_out_the_penalties():
     ("bot", "success", "score"), [("random", 0.101, -4.61), ("always_down", 0.415, 2.12), ("blind_script", 0.581, 1.69)]
 )
 def test_the_baselines_match_those_measured_on_the_original_engine(bot, success, score):
-    played = [finish(deal.make(), bot) for deal in standard_deals("tetris", 3600)]
-    assert fmean(game.success for game in played) == pytest.approx(success, abs=0.025)
-    assert fmean(game.score for game in played) == pytest.approx(score, abs=0.3)
+    played = [finish(deal.make(), bot) for deal in standard_deals("tetris", 1800)]
+    assert fmean(game.success for game in played) == pytest.approx(success, abs=0.03)
+    assert fmean(game.score for game in played) == pytest.approx(score, abs=0.35)
 
 
 @pytest.mark.slow

@@ -150,6 +150,14 @@ def test_bad_requests_open_no_session(body, status, cause):
     assert http.get("/health").json()["sessions"] == 0
 
 
+def test_a_win_on_another_deal_is_not_paid():
+    http = client()
+    http.post("/seed_session", json=WIN)
+    assert http.post("/step", json={"actions": ["Down"]}).json()["total_reward"] == 19.9
+    verdict = http.post("/verify", json=LOSS | {"seed": 1}).json()
+    assert (verdict["reward"], verdict["success"], verdict["mask_sample"]) == (0, False, True)
+
+
 def test_verify_echoes_whatever_a_model_wrote():
     answer = client().post("/verify", content=r'{"response": {"text": "\ud800", "logprob": -Infinity}}')
     assert answer.json()["response"] == {"text": "\ud800", "logprob": float("-inf")}
