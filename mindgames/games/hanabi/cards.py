@@ -4,6 +4,7 @@ A card is the number `5 * color + rank - 1`. A set of cards is an integer with o
 intersect hundreds of such sets a turn.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 Card = int
@@ -33,10 +34,6 @@ def rank_of(card: Card) -> int:
     return card % 5 + 1
 
 
-def clues_for(card: Card) -> tuple[str, str]:
-    return COLORS[card // 5], RANKS[card % 5]
-
-
 def holds(cards: CardSet, card: Card) -> bool:
     return cards >> card & 1 == 1
 
@@ -48,6 +45,11 @@ def within(cards: CardSet, others: CardSet) -> bool:
 @lru_cache(maxsize=4096)
 def members(cards: CardSet) -> tuple[Card, ...]:
     return tuple(card for card in range(len(NAMES)) if holds(cards, card))
+
+
+def chance(cards: CardSet, among: CardSet, copies: Sequence[int]) -> float:
+    """How likely a card that is one of `cards` is to be one of `among`, given the copies that it could be."""
+    return sum(copies[card] for card in members(cards & among)) / sum(copies[card] for card in members(cards))
 
 
 @lru_cache(maxsize=4096)

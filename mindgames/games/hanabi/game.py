@@ -42,7 +42,7 @@ class Hanabi(Game):
 
     def prompt(self) -> list[Message]:
         write = terse_prompt if self.options.style == "terse" else full_prompt
-        rules, view = write(self.view(), self.options.deduction)
+        rules, view = write(self._position.view(), self.options.deduction)
         return [{"role": "system", "content": rules}, {"role": "user", "content": view}]
 
     def legal_moves(self) -> list[str]:

@@ -33,6 +33,8 @@ _HINT_PART = re.compile(
 )
 _VERB = re.compile(rf"(?<![^ ])(?:play|discard|hint|reveal|clue){_END}")
 _AFTER_A_BARE_RANK = re.compile(r"$| (?:[^a-z]|because|since|so|as|now|this|is|would)")
+_LAST_WORD = re.compile(r" [a-z]++(?! [a-z])")
+_ANOTHER_WORD = re.compile(" [a-z]")
 _MAX_HINT_PARTS = 6
 _MAX_DIGITS = 9
 
@@ -103,7 +105,8 @@ def _hint(words: str, verb: re.Match[str]) -> Mention | None:
     if numbers and not targets and (clues or len(numbers) > 1):
         targets.append(numbers.pop(0))
     if not targets and len(numbers) == 1 and not _AFTER_A_BARE_RANK.match(words, end):
-        return None
+        unknown_color = _LAST_WORD.match(words, end)
+        return Mention(verb.start(), unknown_color.end(), "hint", None) if unknown_color else None
     clues += map(_number, numbers)
     if not clues:
         return None
@@ -116,7 +119,7 @@ def _starts_a_remark(words: str, part: re.Match[str]) -> bool:
     joint = part["joint"].split()
     if not joint or joint[-1] in ("to", "or", "/"):
         return False
-    return joint[0] not in (",", "and") or re.compile(" [a-z]").match(words, part.end()) is not None
+    return joint[0] not in (",", "and") or _ANOTHER_WORD.match(words, part.end()) is not None
 
 
 def _number(digits: str) -> str | None:

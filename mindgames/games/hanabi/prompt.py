@@ -1,8 +1,9 @@
 """The prompt for pretrained models and people."""
 
-from functools import cache
+from functools import cache, lru_cache
+from itertools import count, repeat
 
-from mindgames.games.hanabi.cards import COLORS, LETTERS, NAMES, CardSet, holds, members, outline
+from mindgames.games.hanabi.cards import COLORS, LETTERS, NAMES, Card, CardSet, chance, outline
 from mindgames.games.hanabi.options import Deduction
 from mindgames.games.hanabi.rules import Event, Rules, View, needs
 
@@ -18,26 +19,26 @@ _VERBS = {"play": "played", "misplay": "misplayed", "discard": "discarded", "for
 
 def full_prompt(view: View, deduction: Deduction) -> tuple[str, str]:
     """The fixed rules, and the seat's view."""
-    rules, table = view.rules, view.table
-    piles = ", ".join(f"{color} {height}" for color, height in zip(COLORS, table.piles, strict=False))
+    rules, seat, table, hands, history = view
     lines = [
-        f"You are player {view.seat}.",
-        f"Piles: {piles}",
+        f"You are player {seat}.",
+        _piles(table.piles),
         f"Hint tokens: {table.tokens}/{rules.max_info_tokens}. Lives: {table.lives}. Deck: {table.deck_size}.",
-        f"Discards: {_discards(view)}",
+        _discards(table.discards),
     ]
     if not table.deck_size:
         lines.append("This is your last turn.")
-    for seat in view.others():
-        lines.append(f"Player {seat}'s hand:")
-        lines += [
-            f"{slot}: {NAMES[card]} [{known(cards, deduction)}]"
-            for slot, (card, cards) in enumerate(zip(view.hands[seat], table.knowledge[seat], strict=True))
-        ]
-    lines += ["Your hand:", *_own_hand(view, deduction)]
-    if view.history:
+    for other in view.others():
+        lines.append(f"Player {other}'s hand:")
+        lines += map(_seen_card, count(), hands[other], table.knowledge[other], repeat(deduction))
+    lines.append("Your hand:")
+    if deduction == "counting":
+        lines += _counted_hand(view)
+    else:
+        lines += map(_own_card, count(), table.knowledge[seat], repeat(deduction))
+    if history:
         lines.append("Recent moves, latest last, with slots as they were then:")
-        lines += [_describe(event, view.seat) for event in view.history[-_RECENT_MOVES:]]
+        lines += map(_describe, history[-_RECENT_MOVES:])
     lines.append(f"Legal moves: {', '.join(view.legal_moves())}")
     return _rules_text(rules, deduction), "\n".join(lines)
 
@@ -76,31 +77,42 @@ When the deck is empty, everyone gets one more turn. Losing the last life ends t
 End your reply with one legal move on a line of its own. If you fail to, you forfeit a life and your oldest card."""
 
 
-def _discards(view: View) -> str:
-    return " ".join([NAMES[card] for card in sorted(view.table.discards)]) or "none"
+# Most lines are the same as on the turn before, or in another game, so each kind is cached.
 
 
-def _own_hand(view: View, deduction: Deduction) -> list[str]:
-    if deduction != "counting":
-        knowledge = view.table.knowledge[view.seat]
-        return [f"{slot}: [{known(cards, deduction)}]" for slot, cards in enumerate(knowledge)]
+@lru_cache(maxsize=1024)
+def _piles(heights: tuple[int, ...]) -> str:
+    return "Piles: " + ", ".join([f"{color} {height}" for color, height in zip(COLORS, heights, strict=False)])
+
+
+@lru_cache(maxsize=1024)
+def _discards(cards: tuple[Card, ...]) -> str:
+    return f"Discards: {' '.join([NAMES[card] for card in sorted(cards)]) or 'none'}"
+
+
+@lru_cache(maxsize=16384)
+def _seen_card(slot: int, card: Card, cards: CardSet, deduction: Deduction) -> str:
+    return f"{slot}: {NAMES[card]} [{known(cards, deduction)}]"
+
+
+@lru_cache(maxsize=4096)
+def _own_card(slot: int, cards: CardSet, deduction: Deduction) -> str:
+    return f"{slot}: [{known(cards, deduction)}]"
+
+
+def _counted_hand(view: View) -> list[str]:
     unseen, wanted = view.unseen(), needs(view.table)
     return [
-        f"{slot}: [{known(cards, deduction)}] playable {_percent(cards, wanted.playable, unseen)}%,"
-        f" last copy {_percent(cards, wanted.critical, unseen)}%"
+        f"{_own_card(slot, cards, 'counting')} playable {chance(cards, wanted.playable, unseen):.0%},"
+        f" last copy {chance(cards, wanted.critical, unseen):.0%}"
         for slot, cards in enumerate(counted(view))
     ]
 
 
-def _percent(cards: CardSet, among: CardSet, unseen: list[int]) -> int:
-    share = sum(unseen[c] for c in members(cards) if holds(among, c)) / sum(unseen[c] for c in members(cards))
-    return round(100 * share)
-
-
-def _describe(event: Event, viewer: int) -> str:
-    who = "You" if event.seat == viewer else f"Player {event.seat}"
+@lru_cache(maxsize=4096)
+def _describe(event: Event) -> str:
     if event.kind != "hint":
-        return f"{who} {_VERBS[event.kind]} {NAMES[event.card]} from slot {event.slot}"
-    target = "you" if event.target == viewer else f"player {event.target}"
+        return f"Player {event.seat} {_VERBS[event.kind]} {NAMES[event.card]} from slot {event.slot}"
     clue = f"rank {event.clue}" if event.clue.isdigit() else event.clue
-    return f"{who} hinted {clue} to {target}: slot {','.join(map(str, event.touched))}"
+    slots = f"slot{'s' * (len(event.touched) > 1)} {','.join(map(str, event.touched))}"
+    return f"Player {event.seat} hinted {clue} to player {event.target}: {slots}"

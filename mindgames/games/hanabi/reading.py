@@ -2,20 +2,21 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any
 
 from mindgames.core.text import without_thinking
 from mindgames.games.hanabi.mentions import Mention, mentions, plain
 
 _JSON_TEXT = r'[^{}"\\]++|"(?:[^"\\]++|\\.)*+"'
+_JSON = re.compile(rf"\{{(?=\s*+\")(?:{_JSON_TEXT}|\{{(?:{_JSON_TEXT})*+\}})*+\}}")
 _MARK = re.compile(
-    rf"(?P<json>\{{(?=\s*+\")(?:{_JSON_TEXT}|\{{(?:{_JSON_TEXT})*+\}})*+\}})"
-    r"|(?P<tag><(?:answer|action|move)>)"
-    r"|(?P<box>\\boxed\s*+\{)"
-    r"|(?<![a-z])(?P<past>(?:last|previous|recent|their|other|alternative|possible|partner's) )?"
-    r"(?:action|final[ _]answer|final[ _]move|(?P<loose>answer|move))[*_`'\" ]{0,6}:",
+    rf"(?P<json>{_JSON.pattern})|(?P<tag><(?:answer|action|move)>)|(?P<box>\\boxed\s*+\{{)"
+    r"|(?<![a-z])(?:(?P<final>final[ _](?:answer|action|move))|(?P<action>action)|answer|move)[*_`'\" ]{0,6}:",
     re.IGNORECASE,
 )
+_OPENS_A_SENTENCE = re.compile(r"(?:^|[\n.!?'\"])[^\w\n]*+(?:(?:my|chosen|selected) )*+\Z", re.IGNORECASE)
+_NOT_THE_ANSWER = re.compile(r"(?:last|previous|recent|their|other|alternative|possible|'s) \Z", re.IGNORECASE)
 _JSON_MOVE_KEYS = ("action", "move", "final_answer", "answer")
 _JSON_FIELDS = {
     "player": ("player", "target", "target_player", "player_id", "seat", "to"),
@@ -28,6 +29,7 @@ _BOX = re.compile(r"(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+(?=\})")
 _FENCE = re.compile(r"```[a-z]*+(?=\r?\n)")
 _MAX_MOVE_CHARS = 200  # a longer line is prose
 _CLAUSE_CHARS = 120
+_SHORT_REPLY_CHARS = 50
 
 _CLAUSE_END = re.compile(r"[.,;:!?\n]| (?:but|so|because|since|therefore|then|and|as) ")
 _REJECTS_BEFORE = re.compile(
@@ -42,17 +44,25 @@ _REJECTS_AFTER = re.compile(
     r"|misfire|lose|waste|wasteful|cost a life)\b"
     r"|(?:is not|isn't|would not be|wouldn't be)(?! (?:a |too )?(?:risky|bad|dangerous|wrong|mistake))"
     r"|(?:won't|will not|doesn't|does not|wouldn't|would not) (?:work|help)"
-    r"|[^.\n]*\bbut\b[^.\n]*\b(?:won't|will not|shouldn't|should not|(?:better|rather) not|can't|cannot|against"
+    r"|[^.\n]*\bbut\b[^.\n]*\b(?:won't|will not|shouldn't|should not|(?:better|rather) not|can't|cannot|against|rejected"
     r"|too (?:risky|dangerous))(?: (?:do |risk )?(?:it|that|so))?(?: [.,!\n]|$))"
 )
 
 
 def read_move(reply: str, seat: int, players: int) -> str | None:
     """A marked answer, else the last line that is only a move, else the one move that the prose chooses."""
+    read = _read_short if len(reply) <= _SHORT_REPLY_CHARS else _read
+    return read(reply, seat, players)
+
+
+def _read(reply: str, seat: int, players: int) -> str | None:
     text = without_thinking(reply)
     marked = _marked_answer(text)
-    mention = _unmarked(text) if marked is None else _marked(marked)
+    mention = _unmarked(_JSON.sub(" ", text)) if marked is None else _marked(marked)
     return mention.move(seat, players) if mention else None
+
+
+_read_short = lru_cache(maxsize=4096)(_read)  # most replies are a bare move, and there are few of those
 
 
 def _marked_answer(text: str) -> str | None:
@@ -61,7 +71,7 @@ def _marked_answer(text: str) -> str | None:
     for mark in _MARK.finditer(text):
         if mark["json"]:
             last = _json_answer(mark["json"]) or last
-        elif not mark["past"] and (not mark["loose"] or _labels_a_move(text, mark)):
+        elif mark["tag"] or mark["box"] or mark["final"] or _is_a_label(text, mark):
             last = mark
     if last is None or isinstance(last, str):
         return last
@@ -74,9 +84,13 @@ def _marked_answer(text: str) -> str | None:
     return next((line for line in _FENCE.sub("", rest).splitlines() if any(map(str.isalnum, line))), "")
 
 
-def _labels_a_move(text: str, mark: re.Match[str]) -> bool:
-    """`Answer:` and `Move:` are common in prose too, so they count only with a move, alone, beside them."""
-    return _only_move(text[mark.end() : mark.end() + 60].partition("\n")[0]) is not None
+def _is_a_label(text: str, mark: re.Match[str]) -> bool:
+    """`answer:`, `move:` and a mid-sentence `action:` occur in prose too, so they count only beside a bare move."""
+    before = text[max(mark.start() - 30, 0) : mark.start()]
+    if mark["action"] and _OPENS_A_SENTENCE.search(before):
+        return True
+    beside = text[mark.end() : mark.end() + 60].partition("\n")[0]
+    return not _NOT_THE_ANSWER.search(before) and _only_move(beside) is not None
 
 
 def _json_answer(source: str) -> str | None:
@@ -98,7 +112,7 @@ def _json_move(data: dict[str, Any], keys: tuple[str, ...]) -> str | None:
     if isinstance(action, dict):
         return _json_move(action, (*keys, "type")) or "none"
     words = plain(str(action))
-    if any(mentions(words)):
+    if any(mention.verb != "hint" or mention.target for mention in mentions(words)):
         return words
     wanted = ("slot",) if words in ("play", "discard") else ("player", "color", "rank", "")
     given = [(label, fields.get(name)) for label in wanted for name in _JSON_FIELDS[label]]
@@ -112,7 +126,7 @@ def _marked(answer: str) -> Mention | None:
     if (
         first
         and not words[: first.start].strip("(: \n")
-        and re.match(r" (?:because|since|so|\(|-)", words[first.end :])
+        and re.match(r" (?:because|since|so|[(.-])", words[first.end :])
     ):
         return first
     return _unmarked(answer)

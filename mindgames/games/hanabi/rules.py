@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from mindgames.core import IllegalMove
@@ -14,7 +14,6 @@ from mindgames.games.hanabi.cards import (
     Card,
     CardSet,
     card_of,
-    clues_for,
     color_of,
     holds,
     members,
@@ -22,9 +21,9 @@ from mindgames.games.hanabi.cards import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rules:
-    """The sizes of a game."""
+    """The sizes of a game. Games of the same sizes share one object."""
 
     players: int
     colors: int
@@ -46,7 +45,7 @@ class Rules:
     def clues(self) -> tuple[str, ...]:
         return COLORS[: self.colors] + RANKS[: self.ranks]
 
-    @property
+    @cached_property
     def perfect_score(self) -> int:
         return self.colors * self.ranks
 
@@ -67,9 +66,9 @@ class Table(NamedTuple):
     turns_left: int  # counts down once the deck is empty
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Event:
-    """A move, as every seat saw it."""
+    """A move, as every seat saw it. Never changed once made; not frozen, since that costs a tenth of a turn."""
 
     seat: int
     kind: Literal["play", "misplay", "discard", "forfeit", "hint"]
@@ -93,21 +92,20 @@ class View(NamedTuple):
 
     def others(self) -> list[int]:
         """The other seats, in the order of their turns."""
-        return [(self.seat + offset) % self.rules.players for offset in range(1, self.rules.players)]
+        return [*range(self.seat + 1, self.rules.players), *range(self.seat)]
 
     def hints(self) -> list[tuple[int, str]]:
         """The target and the clue of each legal hint."""
-        if not self.table.tokens:
-            return []
-        held = {seat: {clue for card in self.hands[seat] for clue in clues_for(card)} for seat in self.others()}
-        return [(seat, clue) for seat, clues in held.items() for clue in self.rules.clues if clue in clues]
+        targets = self.others() if self.table.tokens else []
+        return [(seat, clue) for seat in targets for clue in _clues_touching(self.hands[seat])]
 
     def legal_moves(self) -> list[str]:
-        slots = range(len(self.table.knowledge[self.seat]))
-        verbs = ("play", "discard") if self.table.tokens < self.rules.max_info_tokens else ("play",)
-        return [f"{verb} {slot}" for verb in verbs for slot in slots] + [
-            f"hint {seat} {clue}" for seat, clue in self.hints()
-        ]
+        table = self.table
+        moves = list(_own_moves(len(table.knowledge[self.seat]), table.tokens < self.rules.max_info_tokens))
+        if table.tokens:
+            for seat in self.others():
+                moves += _hint_moves(seat, _clues_touching(self.hands[seat]))
+        return moves
 
     def unseen(self) -> list[int]:
         """By card: the copies that are in the viewer's hand or in the deck."""
@@ -116,6 +114,29 @@ class View(NamedTuple):
             for card in hand:
                 counts[card] -= 1
         return counts
+
+
+_CLUES = COLORS + RANKS
+_CLUE_BITS = [1 << color | 1 << len(COLORS) + rank for color in range(len(COLORS)) for rank in range(len(RANKS))]
+_CLUES_BY_BITS = [tuple(clue for bit, clue in enumerate(_CLUES) if bits >> bit & 1) for bits in range(2 ** len(_CLUES))]
+
+
+def _clues_touching(hand: Sequence[Card]) -> tuple[str, ...]:
+    bits = 0
+    for card in hand:
+        bits |= _CLUE_BITS[card]
+    return _CLUES_BY_BITS[bits]
+
+
+@cache
+def _hint_moves(seat: int, clues: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"hint {seat} {clue}" for clue in clues)
+
+
+@cache
+def _own_moves(slots: int, may_discard: bool) -> tuple[str, ...]:
+    verbs = ("play", "discard") if may_discard else ("play",)
+    return tuple(f"{verb} {slot}" for verb in verbs for slot in range(slots))
 
 
 class Needs(NamedTuple):
@@ -146,16 +167,18 @@ def needs(table: Table) -> Needs:
 
 def knowledge_after(knowledge: Sequence[CardSet], clue: str, touched: Sequence[int]) -> tuple[CardSet, ...]:
     matching = MATCHING[clue]
-    return tuple(cards & matching if slot in touched else cards & ~matching for slot, cards in enumerate(knowledge))
+    return tuple([cards & matching if slot in touched else cards & ~matching for slot, cards in enumerate(knowledge)])
 
 
 def touched_by(clue: str, hand: Sequence[Card]) -> tuple[int, ...]:
     matching = MATCHING[clue]
-    return tuple(slot for slot, card in enumerate(hand) if matching >> card & 1)
+    return tuple([slot for slot, card in enumerate(hand) if matching >> card & 1])
 
 
 def replaced(values: tuple, index: int, value: object) -> tuple:
-    return (*values[:index], value, *values[index + 1 :])
+    changed = list(values)
+    changed[index] = value
+    return tuple(changed)
 
 
 class Position:
@@ -167,6 +190,7 @@ class Position:
         self.hands = [list(deck[start : start + size]) for start in range(0, dealt, size)]
         self.deck = list(reversed(deck[dealt:]))  # drawn from the end
         self.seat = 0
+        self.over = False
         self.history: tuple[Event, ...] = ()
         self.table = Table(
             piles=(0,) * rules.colors,
@@ -179,13 +203,10 @@ class Position:
             turns_left=rules.players,
         )
 
-    @property
-    def over(self) -> bool:
-        return self._ends(self.table)
-
     def view(self) -> View:
-        hands = tuple(() if seat == self.seat else tuple(hand) for seat, hand in enumerate(self.hands))
-        return View(self.rules, self.seat, self.table, hands, self.history)
+        hands = list(map(tuple, self.hands))
+        hands[self.seat] = ()
+        return View(self.rules, self.seat, self.table, tuple(hands), self.history)
 
     def play(self, slot: int) -> Event:
         card = self._card(slot)
@@ -214,11 +235,11 @@ class Position:
         touched = touched_by(clue, self.hands[target])
         if not touched:
             raise IllegalMove(f"a hint must match a card, and player {target} holds no {clue} card")
-        after = table._replace(
-            tokens=table.tokens - 1,
-            knowledge=replaced(table.knowledge, target, knowledge_after(table.knowledge[target], clue, touched)),
-            turns_left=table.turns_left - (not self.deck),
-        )
+        piles, tokens, lives, deck_size, discards, left, knowledge, turns_left = table
+        knowledge = replaced(knowledge, target, knowledge_after(knowledge[target], clue, touched))
+        turns_left -= not deck_size
+        self.over = not turns_left
+        after = Table(piles, tokens - 1, lives, deck_size, discards, left, knowledge, turns_left)
         return self._record(Event(self.seat, "hint", table, after, target=target, clue=clue, touched=touched))
 
     def redeal(self, rng: random.Random) -> None:
@@ -240,29 +261,27 @@ class Position:
         return hand[slot]
 
     def _give_up(self, slot: int, kind: Literal["play", "misplay", "discard", "forfeit"]) -> Event:
-        table, hand = self.table, self.hands[self.seat]
+        piles, tokens, lives, deck_size, discards, left, knowledge, turns_left = self.table
+        hand, known = self.hands[self.seat], list(knowledge[self.seat])
         card = hand.pop(slot)
-        played = kind == "play"
-        refund = kind == "discard" or (played and rank_of(card) == self.rules.ranks)
-        known = table.knowledge[self.seat][:slot] + table.knowledge[self.seat][slot + 1 :]
-        after = Table(
-            piles=replaced(table.piles, color_of(card), rank_of(card)) if played else table.piles,
-            tokens=min(table.tokens + refund, self.rules.max_info_tokens),
-            lives=table.lives - (kind in ("misplay", "forfeit")),
-            deck_size=table.deck_size,
-            discards=table.discards if played else (*table.discards, card),
-            left=replaced(table.left, card, table.left[card] - 1),
-            knowledge=table.knowledge,
-            turns_left=table.turns_left - (not self.deck),
-        )
-        if self.deck and not self._ends(after):
+        del known[slot]
+        if kind == "play":
+            piles = replaced(piles, color_of(card), rank_of(card))
+            tokens += rank_of(card) == self.rules.ranks and tokens < self.rules.max_info_tokens
+        elif kind == "discard":
+            discards += (card,)
+            tokens += 1
+        else:
+            discards += (card,)
+            lives -= 1
+        turns_left -= not deck_size
+        self.over = not lives or not turns_left or sum(piles) == self.rules.perfect_score
+        if deck_size and not self.over:
             hand.append(self.deck.pop())
-            known += (self.rules.kinds,)
-        after = after._replace(deck_size=len(self.deck), knowledge=replaced(table.knowledge, self.seat, known))
-        return self._record(Event(self.seat, kind, table, after, slot, card))
-
-    def _ends(self, table: Table) -> bool:
-        return not table.lives or not table.turns_left or sum(table.piles) == self.rules.perfect_score
+            known.append(self.rules.kinds)
+        left, knowledge = replaced(left, card, left[card] - 1), replaced(knowledge, self.seat, tuple(known))
+        after = Table(piles, tokens, lives, len(self.deck), discards, left, knowledge, turns_left)
+        return self._record(Event(self.seat, kind, self.table, after, slot, card))
 
     def _record(self, event: Event) -> Event:
         self.table = event.after

@@ -1,0 +1,88 @@
+"""`mindgames games`."""
+
+import inspect
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from mindgames.core import Game
+
+app = typer.Typer()
+
+_BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "to", "exclusiveMaximum": "to below"}
+
+
+@app.command()
+def games(
+    game: Annotated[str | None, typer.Argument(help="Show this game's options; FILE.py:CLASS works too")] = None,
+) -> None:
+    """List the games and their bots, or the options of one game."""
+    from mindgames.core import game_class, game_names
+
+    if game is None:
+        _print_table(("Game", "About", "Bots"), map(_game_row, game_names()))
+        print("\n`mindgames games GAME` lists a game's options.")
+        return
+    kind = game_class(game)
+    print(f"{game}: {_about(kind)}\n\nBots, for --policy bot:NAME: {_bots(kind)}\n\nOptions, for --set KEY=VALUE:\n")
+    schema = kind.options_class.model_json_schema()
+    rows = [
+        (name, _default(field), _values(field, schema), field.get("description", ""))
+        for name, field in schema["properties"].items()
+    ]
+    _print_table(("Option", "Default", "Values", "Meaning"), rows)
+
+
+def _game_row(name: str) -> tuple[str, str, str]:
+    from mindgames.core import game_class
+
+    try:
+        kind = game_class(name)
+    except Exception as error:  # another package's broken game must not hide the rest
+        return name, f"Cannot be loaded: {error}", ""
+    return name, _about(kind), _bots(kind)
+
+
+def _about(kind: "type[Game]") -> str:
+    return inspect.cleandoc(kind.__doc__ or "").partition("\n")[0]
+
+
+def _bots(kind: "type[Game]") -> str:
+    from mindgames.policies.bot import bot_names
+
+    return ", ".join(f"{name} (blind)" if name in kind.blind_bots else name for name in bot_names(kind))
+
+
+def _default(field: dict[str, Any]) -> str:
+    return "unset" if field.get("default") is None else _as_typed(field["default"])
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _values(field: dict[str, Any], schema: dict[str, Any]) -> str:
+    """Word a field of a JSON schema."""
+    if "$ref" in field:
+        return _values(schema["$defs"][field["$ref"].rpartition("/")[2]], schema)
+    if "anyOf" in field:
+        return " or ".join(_values(each, schema) for each in field["anyOf"] if each.get("type") != "null")
+    if "enum" in field:
+        return ", ".join(map(_as_typed, field["enum"]))
+    bounds = [f"{word} {field[key]:,}" for key, word in _BOUNDS.items() if key in field]
+    return " ".join([field.get("type", "any"), *bounds])
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    first, *others = headings
+    columns = [Column(first, no_wrap=True), *(Column(heading, overflow="fold") for heading in others)]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)

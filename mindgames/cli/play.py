@@ -1,0 +1,94 @@
+"""`mindgames play`."""
+
+import random
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mindgames.cli._shared import GameName, GameOptions, parse_options
+
+if TYPE_CHECKING:
+    from mindgames.core import Episode, Game, Policy
+
+app = typer.Typer()
+
+_RETRIES = 10  # a slip of the finger should not forfeit a turn
+
+
+@app.command()
+def play(
+    game: GameName,
+    options: GameOptions = None,
+    partner: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--partner",
+            "--policy",
+            metavar="SPEC",
+            help="bot:NAME, openai:MODEL, hf:MODEL or human; once, or once for each other seat [bot:expert]",
+        ),
+    ] = None,
+    seat: Annotated[int, typer.Option(min=0, help="Your seat; seat 0 starts")] = 0,
+    seed: Annotated[int | None, typer.Option(help="The deal [a new one]")] = None,
+) -> None:
+    """Play a game in the terminal, beside a bot or a model. You see what a model in your seat would see."""
+    import asyncio
+
+    from mindgames.core import make
+    from mindgames.evaluation.environment import load_env_file
+    from mindgames.policies.human import InputEnded
+
+    with suppress(ImportError):  # gives `input` line editing, where the platform has it
+        import readline  # noqa: F401
+
+    load_env_file()
+    seed = random.randrange(1_000_000) if seed is None else seed
+    dealt = make(game, **{"seed": seed, "retries": _RETRIES, **parse_options(options)})
+    policies = _table(dealt, seat, partner or [])
+    print(f"{dealt.name}, seed {dealt.seed}. Seats: {', '.join(policy.name for policy in policies)}. Ctrl-D leaves.")
+    try:
+        episode = asyncio.run(_play(dealt, policies))
+    except (InputEnded, KeyboardInterrupt) as stop:
+        print(f"\nLeft before the end. --seed {dealt.seed} deals this game again.")
+        raise typer.Exit(0 if isinstance(stop, InputEnded) else 130) from None
+    print(f"\n{_result(episode, seat)}")
+
+
+def _table(game: "Game", seat: int, partners: list[str]) -> list["Policy"]:
+    from mindgames.core import InputError, make_policy
+    from mindgames.core.errors import unknown
+    from mindgames.policies.bot import BotPolicy, bot_names
+
+    others = game.seats - 1
+    if seat > others:
+        raise InputError(f"--seat {seat}: the last seat of {game.name} is {others} here")
+    if partners and not others:
+        raise InputError(f"{game.name} has one seat, so leave out --partner")
+    if len(partners) not in (0, 1, others):
+        raise InputError(f"give --partner once, or once for each other seat ({others}), not {len(partners)} times")
+    default = "bot:expert" if "expert" in game.bots else "bot:random"
+    specs = list(partners) if len(partners) > 1 else (partners or [default]) * others
+    specs.insert(seat, "human")
+    policies = {spec: make_policy(spec) for spec in dict.fromkeys(specs)}
+    for policy in policies.values():
+        if isinstance(policy, BotPolicy) and policy.bot not in bot_names(game):
+            raise InputError(f"{game.name}: {unknown('bot', policy.bot, bot_names(game))}")
+    return [policies[spec] for spec in specs]
+
+
+async def _play(game: "Game", policies: list["Policy"]) -> "Episode":
+    from mindgames import core
+
+    try:
+        return await core.play(game, policies)
+    finally:
+        for policy in set(policies):
+            await policy.close()
+
+
+def _result(episode: "Episode", seat: int) -> str:
+    ending = f"Cut short ({episode.ending.replace('_', ' ')})" if episode.truncated else "Game over"
+    figures = {"score": episode.score, "your reward": episode.rewards[seat], **episode.metrics}
+    listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in figures.items())
+    return f"{ending}{': a success' if episode.success else ''}. {listed.capitalize()}."

@@ -1,0 +1,27 @@
+import pytest
+from typer.testing import CliRunner
+
+from mindgames.cli.games import app
+from mindgames.core import game_class, game_names
+
+
+def games(*arguments):
+    result = CliRunner().invoke(app, list(arguments), env={"COLUMNS": "300"}, catch_exceptions=False)
+    return {line.split()[0]: " ".join(line.split()) for line in result.output.splitlines() if line.strip()}
+
+
+def test_every_game_is_listed_with_its_bots():
+    lines = games()
+    assert all("expert" in lines[name] and "random" in lines[name] for name in game_names())
+    assert "always_play (blind)" in lines["hanabi"]
+
+
+@pytest.mark.parametrize("name", game_names())
+def test_every_option_is_listed(name):
+    assert games(name).keys() >= game_class(name).options_class.model_fields.keys()
+
+
+def test_an_option_shows_its_default_values_and_meaning():
+    lines = games("hanabi")
+    assert lines["players"] == "players 2 integer from 2 to 5 Seats at the table"
+    assert lines["deduction"].startswith("deduction hints none, hints, counting")
