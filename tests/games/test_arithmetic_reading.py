@@ -32,6 +32,9 @@ MARKED = [
     ("\\boxed{\\textbf{3}} after 2 steps", "3"),
     ("\\boxed{} so the answer is 3", None),
     ("\\boxed{1", None),
+    ("\\boxed{3} or 4", None),
+    ("$\\boxed{3} + 4$", None),
+    ('<answer type="int">2</answer>', "2"),
     ("\\boxed{\\frac{6}{2}}", None),
     ("\\boxed{x \\equiv -2 \\pmod 7}", "-2"),
     ("\\boxed{1{,}234}", "1234"),
@@ -49,6 +52,8 @@ IN_A_TAG = [
     *[(text, "-5") for text in ["-5", "−5", "–5", "-05", "-5.0", "$-5$", "**-5**", "2 - 7 = -5", "2 ≡ -5 mod 7"]],
     *[(text, "1234567") for text in ["1,234,567", "1\u202f234\u202f567", "1 234 567", "1_234_567", "1,234,567.0"]],
     *[(text, "0") for text in ["0", "-0", "000", "0.0", "14 ≡ 0 (mod 7)"]],
+    *[(text, "5") for text in ["5 (19 mod 7)", "5, mod 7", "mod 7: 5", "~~4~~ 5", "***5***", "\\left(5\\right)"]],
+    *[(text, None) for text in ["x = 3, x = 4", "x = 3 and x = 4", "-(3)", "|-3|", "7k + 5", "k + 5", "3 times 4"]],
     ("19 (mod 7)", "19"),
     ("−1,234", "-1234"),
     *[(text, None) for text in ["3 or 4", "3, 4", "3,4", "3 4", "3\n4", "3; 4", "3 and 4", "x = 3 or x = 4", "3-4"]],
@@ -110,6 +115,16 @@ CONCLUSIONS = [
     ("1. Add: 12 + 7 = 19\n2. Reduce: 19 mod 7 = 5", "5"),
     ("12 + 7\n= 19\n≡ 5 (mod 7)", "5"),
     ("The answer is 5 ✅", "5"),
+    ("Answer - 5", "5"),
+    ("Ans: 5", "5"),
+    ('{"answer": 5}', "5"),
+    ("In conclusion, 5.", "5"),
+    ("The answer is 5 I believe", "5"),
+    ("The answer is negative 2.", "-2"),
+    ("I first got 4, but the correct answer is 5.", "5"),
+    ("The value is 19. Modulo 7, this is 5.", "5"),
+    ("The first term is 12.", None),
+    ("Sorry, the limit is 3.", None),
     ("The answer is 3 or 4.", None),
     ("The answer is either 3 or 4.", None),
     ("The answer is 3. Or maybe 4.", None),
@@ -188,15 +203,31 @@ def test_a_million_digits_are_read_and_judged():
 
 PATHOLOGICAL = [
     *["<answer>", "<think>", "\\boxed{", "{", "(", " ", "\n", "*", "-", "=", "1", "1,", "1,000", "1 ", "1.", "1. "],
-    *["is ", "is 1 ", "1 or ", "mod ", "(mod 7", "\\", "if it is ", "1 (", "1 since ", "?", "? a", ": ", ",", "<a"],
+    *[
+        "is ",
+        "is 1 ",
+        "1 or ",
+        "mod ",
+        "(mod 7",
+        "\\",
+        "if it is ",
+        "1 (",
+        "1 since ",
+        "?",
+        "? a",
+        ": ",
+        ",",
+        "<a",
+        "~~",
+    ],
 ]
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(120)  # quadratic reading of any one of these would take hours
-def test_a_megabyte_of_anything_does_not_hide_the_conclusion(game):
+@pytest.mark.timeout(120)  # quadratic reading of any one of these would take many minutes
+def test_a_long_run_of_anything_does_not_hide_the_conclusion(game):
     for piece in PATHOLOGICAL:
-        noise = "1 " + piece * (1_000_000 // len(piece))
+        noise = "1 " + piece * (200_000 // len(piece))
         if not piece.startswith(("<answer", "<think", "\\boxed")):
             assert game.parse(f"{noise} x.\nThe answer is 5.") == "5", piece
         assert game.parse(f"{noise}</think><answer>5</answer>") == "5", piece

@@ -30,6 +30,8 @@ _COMMAND = re.compile(r"\\(?:(?:begin|end|color|textcolor)\{[a-z*]++\}|([a-z]++|
 # Asterisks multiply when they touch an operand on both sides or on neither. Otherwise they are emphasis.
 _PRODUCT = re.compile(r"(?<=[\d)])\*{1,2}(?=-?\d|\((?!mod))|(?<=[\d)] )\*{1,2}(?!\S)")
 _WRAPPING = re.compile(r"```[a-z]*+|</?[a-z]{1,10}>|</[a-z]{0,10}\Z|<\|\w{1,20}\|>|[*_`$#{}&\"\u201c\u201d]++")
+_STRUCK_OUT = re.compile(r"~~[^~]{1,80}+~~")
+_SIGN_WORD = re.compile(r"(?:^|(?<=\bis )|(?<=[:=] ))(?:negative|minus) (?=\d)")
 _SPACES = re.compile(r"[^\S\n]++")
 _LINE_BREAKS = re.compile(r" ?\n\s*+")
 
@@ -40,5 +42,5 @@ def plain(text: str) -> str:
     text = _GROUPED.sub(lambda number: _NOT_DIGIT.sub("", number[0]), text)
     text = _PMOD.sub(r" (mod \1)", text)
     text = _COMMAND.sub(lambda command: _COMMANDS.get(command[1], " "), text)
-    text = _WRAPPING.sub(" ", _PRODUCT.sub("^", text))
-    return _LINE_BREAKS.sub("\n", _SPACES.sub(" ", text)).strip()
+    text = _WRAPPING.sub(" ", _PRODUCT.sub("^", _STRUCK_OUT.sub(" ", text)))
+    return _SIGN_WORD.sub("-", _LINE_BREAKS.sub("\n", _SPACES.sub(" ", text)).strip())

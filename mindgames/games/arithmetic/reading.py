@@ -9,14 +9,15 @@ from mindgames.games.arithmetic.notation import plain
 
 CANONICAL_INTEGER = re.compile("0|-?[1-9][0-9]*")
 
-_OPEN_TAG = re.compile(r"< ?answer ?>", re.IGNORECASE)
+_OPEN_TAG = re.compile(r"< ?answer(?: [^<>]{0,80})?>", re.IGNORECASE)
 _CLOSE_TAG = re.compile(r"< ?/ ?answer\b", re.IGNORECASE)
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
 _BRACE = re.compile("[{}]")
+_GOES_ON = re.compile(r"[ $]*+(?:or|[-+/]|\\times|\\cdot)[ $]*+-?\d")
 _BETWEEN_CANDIDATES = re.compile(r"[\s$,;/*\\()\[\]]*+(?:(?:text|quad|or|and|maybe|perhaps|possibly)[\s${}\\(\[*]*+)*+")
 
 _NUMBER = r"(?P<number>(?:[-+] ?)?(?:\d++(?:\.\d++)?+|\.\d++))"
-_VALUE = re.compile(rf"[(\[' ]{{0,4}}+{_NUMBER}(?: ?[)\]']){{0,4}}+(?P<mod> ?mod (?P<modulus>\d++|m\b))?")
+_VALUE = re.compile(rf"[(\[' ]{{0,4}}+{_NUMBER}(?: ?[)\]']){{0,4}}+(?P<mod>,? ?mod (?P<modulus>\d++|m\b))?")
 _SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})++")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _DIGIT = re.compile(r"\d")
@@ -29,25 +30,30 @@ _RUN_ON = re.compile(r"(?:(?<=[:=≡])|(?<=\bis)|(?<=\bor))\n|\n(?=[=≡]|or\b)"
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?;]) (?!or\b)")
 _ASIDE = re.compile(
     r"(?<=[\d)])[ ,]{0,3}+(?:\((?:because|since|as|from|check)\b[^)]*+\)?|(?:because|since|as|given)\b[^,]*+"
-    r"|\(?(?:and |but )?(?:not|rather than|instead of) -?\d++\)?)|(?<=\d) \([^()=]{1,80}+=[^()]{1,80}+\)"
+    r"|\(?(?:and |but )?(?:not|rather than|instead of) -?\d++\)?)|(?<=\d) \(\d[^()]{0,80}(?:=|mod )[^()]{1,80}+\)"
 )
 
-_RESULT = r"answer|remainder|residue"
+_RESULT = r"answer|ans|remainder|residue"
 _CUE = re.compile(
-    r"(?P<congruence>≡|\b(?:congruent|equivalent) to\b)|(?<![<>!])=++>?|->|'s\b|(?P<colon>:)"
-    r"|\b(?:is|was|be|equals?|gives?|yields?|leaves?|leaving|giving|get|got|obtain|becomes|so|thus|hence|therefore"
-    r"|(?:equal|reduces|simplifies|evaluates|comes|out|down) to|results in|left with|remainder(?: of)?|answer)\b"
+    r"(?P<congruence>≡|\b(?:congruent|equivalent) to\b)|(?<![<>!])=++>?|->"
+    r"|(?P<colon>:)|(?P<copula>'s\b|\b(?:is|was|be)\b)"
+    r"|\b(?:conclusion|equals?|gives?|yields?|leaves?|leaving|giving|get|got|obtain|becomes|so|thus|hence|therefore"
+    r"|(?:equal|reduces|simplifies|evaluates|comes|out|down) to|results in|left with"
+    r"|remainder(?: of)?|answer(?: - )?)\b"
 )
 _CUES_TRIED = 50
 _FILLER = re.compile(r"[ ,:]*+(?:(?:us|just|simply|exactly|indeed|actually|then|also|still|clearly|probably) ){0,3}+")
 _NAMES_RESULT = re.compile(rf"\b(?:{_RESULT}|final)\b")
 _LABEL = re.compile(rf"\b(?:{_RESULT}|final|result|solution|value|output|correct(?:ed|ion)|mod|a(?=:))\b")
+_SUBJECT = re.compile(rf"{_LABEL.pattern}|\d|\b(?:it|this|that|which|expression|sum|total|x)\b")
 _NAMED_AFTER = re.compile(rf" is (?:the|my|our) (?:final |correct )?(?:{_RESULT}|result)\b")
 _CLEAN_END = re.compile(
     r" ?(?:$|[.,;:!](?! ?-?\d|\.)|[^\w\s.,;:!?(\-+*/^%<>=≡])| (?:\((?![-\d])|- [a-z]{2}|(?:and|which|so|when|after|in|"
-    r"under|here|for|with|then|as|is (?:the|my|our))\b(?! -?\d++ ?(?:$|[.,;])))"
+    r"i|under|here|for|with|then|as|is (?:the|my|our))\b(?! -?\d++ ?(?:$|[.,;])))"
 )
-_ALTERNATIVE = re.compile(r"\d\W{0,8}+(?:or|maybe|perhaps|possibly)\b\D{0,30}+\d")
+_ALTERNATIVE = re.compile(
+    r"\d\W{0,8}+(?:or|maybe|perhaps|possibly)\b\D{0,30}+\d|\b([a-z] ?[=≡]) ?-?\d++(?:,|,? and) \1 ?-?\d++\.?$"
+)
 _SUPPOSITION = re.compile(r"\?[)' ]{0,4}$|\b(?:if|whether|suppose|assume) (?:the answer|it) (?:is|were)\b")
 _FIRST_STEP = re.compile(r"first\b[^=≡]*+[=≡][^=≡a-z]*+$")
 _SECOND_THOUGHT = re.compile(r"\b(?:wait|actually|oops|sorry|correction|corrected|mistake|wrong)\b|^no\b")
@@ -58,7 +64,7 @@ _STILL_WORKING = re.compile(
     r"|(?:[=≡]|\bis|\band|\bthen)$"
 )
 _NOT_A_VALUE = re.compile(
-    r"[<>^/%?]|\.\.|n't|\b(?:not|no|cannot|than|least|most|between|or|mod|about|negative|minus)\b"
+    r"[<>^/%?|]|\.\.|n't|\b(?:not|no|cannot|than|least|most|between|or|mod|about|negative|minus)\b"
 )
 
 
@@ -79,6 +85,8 @@ def read_integer(reply: str, modulus: int | None = None) -> str | None:
         text = _CLOSE_TAG.split(text, maxsplit=1)[0]
     if _BOX.search(text):
         text, marked = _last_box(text), True
+    if CANONICAL_INTEGER.fullmatch(text.strip()):
+        return text.strip()
     text = _without_modulus(plain(text), modulus)
     if marked and _SPACED_THOUSANDS.fullmatch(text):
         return _canonical(text)
@@ -103,9 +111,11 @@ def _canonical(number: str) -> str | None:
 
 
 def _last_box(text: str) -> str:
-    """What the last box holds. It is empty if the box is cut off, or is one of a list of different candidates."""
+    """What the last box holds. It is empty if the box is cut off, or is only part of an expression or a list."""
     *earlier, last = _BOX.split(text)[1:][-2:]
-    content, _ = _split_box(last)
+    content, after = _split_box(last)
+    if _GOES_ON.match(after):
+        return ""
     if earlier:
         other, between = _split_box(earlier[0])
         if other != content and between.strip(" $\n\\[]") and _BETWEEN_CANDIDATES.fullmatch(between):
@@ -158,9 +168,10 @@ def _claim(sentence: str) -> _Claim | None:
         return _Claim(None, firm=bool(named))
     if _SUPPOSITION.search(sentence) or (_FIRST_STEP.match(sentence) and not named):
         return None
-    labelled = _LABEL.search(sentence)
+    # A colon or an `is` states the result only after words that stand for it: not in `the first term is 12`.
+    subjects = {"colon": _LABEL.search(sentence), "copula": _SUBJECT.search(sentence)}
     for cue in reversed(deque(_CUE.finditer(sentence), maxlen=_CUES_TRIED)):
-        if cue["colon"] and not (labelled and labelled.start() < cue.start()):
+        if cue.lastgroup in subjects and not ((subject := subjects[cue.lastgroup]) and subject.start() < cue.start()):
             continue
         filler = _FILLER.match(sentence, cue.end())
         if filler and (value := _VALUE.match(sentence, filler.end())):
@@ -196,5 +207,7 @@ def _only_number(text: str) -> str | None:
         return None
     before, after = text[: number.start()], text[number.end() :]
     subtracted = number[0][0] in "+-" and re.search(r"\b[a-z] \Z", before)
-    attached = re.search(r"[-+\w]\Z", before) or re.match(r"\w| ?[-+=]| (?:times|plus|squared|divided)\b", after)
+    attached = re.search(r"(?:\w|[-+] ?\(?)\Z", before) or re.match(
+        r"\w| ?[-+=]| (?:times|plus|squared|divided)\b", after
+    )
     return None if subtracted or attached else _canonical(number[0])
