@@ -83,13 +83,6 @@ def base_model(folder: Path) -> str | None:
     return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists() else None
 
 
-def adapter_base(folder: Path) -> str | None:
-    """The Hub id of the weights under the folder's adapter; None if they exist only on this machine."""
-    recorded = read_json(folder / MODEL_FOLDER / ADAPTER_CONFIG).get("base_model_name_or_path") or ""
-    made_by_this_run = Path(recorded).resolve().is_relative_to(folder.resolve()) and Path(recorded).is_absolute()
-    return None if made_by_this_run else base_model(folder)
-
-
 def model_card(folder: Path, repo: str) -> str:
     games = _games(folder)
     base = base_model(folder)
@@ -102,7 +95,7 @@ def model_card(folder: Path, repo: str) -> str:
     subject = f" on {', '.join(map(code, games))}" if games else ""
     opening = f"{'A LoRA adapter' if adapter else 'A model'} trained{subject} with GRPO by mindgames"
     parts = [f"# {repo}", opening + (f", from {code(base)}." if base else ".")]
-    if adapter and adapter_base(folder) is None:
+    if adapter and not base:
         parts.append("The weights under this adapter were a local folder, and are not in this repository.")
     parts += [*_scores(folder), *_training(folder)]
     parts += ["## Use", fenced(_command(folder, repo, games[0] if games else "GAME"), "sh")]

@@ -63,7 +63,7 @@ def push_model(folder: Path, repo: str, private: bool = True) -> str:
     """Publish a training folder's model with its card, recipe and figures in one commit, and return the address."""
     files: dict[str, Path | bytes] = {file.name: file for file in card.model_files(folder)}
     write_whole(folder / DESTINATION_FILE, json.dumps({"version": 1, "repo": repo, "private": private}) + "\n")
-    if card.ADAPTER_CONFIG in files and (base := card.adapter_base(folder)):
+    if card.ADAPTER_CONFIG in files and (base := card.base_model(folder)):
         # The trainer records the base model's path in this machine's cache, which nobody else has.
         config = card.read_json(folder / card.MODEL_FOLDER / card.ADAPTER_CONFIG)
         files[card.ADAPTER_CONFIG] = json.dumps(config | {"base_model_name_or_path": base}, indent=2).encode()
@@ -126,8 +126,8 @@ def _commit(files: Mapping[str, Path | bytes], repo: str, kind: str) -> str:
     # Loaders prefer an adapter or a single file to shards, so an earlier push's weights could shadow these.
     present = api.list_repo_files(repo) if kind == "model" else []
     stale = [n for n in present if n not in files and "/" not in n and any(fnmatch(n, p) for p in _STALE)]
-    additions = [CommitOperationAdd(name, source) for name, source in files.items()]
-    operations = [*additions, *map(CommitOperationDelete, stale)]
+    operations: list[CommitOperationAdd | CommitOperationDelete] = [CommitOperationDelete(name) for name in stale]
+    operations += [CommitOperationAdd(name, source) for name, source in files.items()]
     api.create_commit(repo, operations, repo_type=kind, commit_message=f"Publish a {kind} with mindgames")
     return f"{api.endpoint}/{'datasets/' if kind == 'dataset' else ''}{repo}"
 

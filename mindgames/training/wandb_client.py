@@ -97,7 +97,7 @@ class Follower:
             "metrics": -1,
             "rollouts": -1,
         }
-        self.state = new | (card.read_json(file) if file.is_file() else {})
+        self.state: dict[str, Any] = new | (card.read_json(file) if file.is_file() else {})
         self._save()
         self.metrics = Tail(folder / METRICS_FILE, self.state["metrics"])
         self.rollouts = Tail(folder / ROLLOUTS_FOLDER / EPISODES_FILE, self.state["rollouts"])

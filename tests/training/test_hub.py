@@ -89,14 +89,14 @@ def test_only_the_model_and_its_figures_go_up(hub, tmp_path):
     assert "game: hanabi" in card
 
 
-def test_an_adapter_on_warm_started_weights_does_not_claim_the_hub_model(hub, tmp_path):
+def test_an_adapter_on_a_local_model_claims_no_base(hub, tmp_path):
     folder = finished_run(tmp_path / "run")
-    config = json.dumps({"base_model_name_or_path": str(folder / "warm_start")})
-    (folder / "model/adapter_config.json").write_text(config)
+    (folder / "recipe.yaml").write_text(f"model: {tmp_path}")
     push_model(folder, "m")
-    files = hub.repos["models/tester/m"].files
-    assert files["adapter_config.json"].decode() == config
-    assert b"not in this repository" in files["README.md"]
+    card = hub.repos["models/tester/m"].files["README.md"].decode()
+    assert "not in this repository" in card
+    assert "base_model" not in card
+    assert "trained on `demo`" in card  # with no game in the recipe, the evaluations name it
 
 
 def test_a_failed_push_is_retried_by_the_command(hub, tmp_path):
@@ -144,7 +144,7 @@ def test_a_broken_dataset_is_refused_before_a_repo_is_made(hub, tmp_path):
 
 
 PUSH_AND_PLAY = """
-import asyncio, pathlib, sys
+import asyncio, json, pathlib, sys
 import peft, torch, transformers
 from mindgames.core import Deal, Sampling, make, make_policy, play
 from mindgames.training.hub import push_model
@@ -164,7 +164,9 @@ push_model(lora, "tester/lora")
 def replies(*sources):
     for source in sources:
         policy = make_policy(f"hf:{source}", Sampling(temperature=0, max_tokens=6))
-        print(asyncio.run(play(make("tetris", max_steps=4), policy)).turns[0].reply.tokens.logprobs)
+        episode = asyncio.run(play(make("tetris", max_steps=4), policy))
+        logits = policy.model(torch.tensor([[1, 2, 3]])).logits[0, -1, :8]
+        print(json.dumps([*logits.tolist(), *(turn.reply.text for turn in episode.turns)]))
 
 replies(full / "model", lora / "model")
 full.rename(full.with_name("gone"))
@@ -178,4 +180,5 @@ def test_a_model_and_an_adapter_play_from_the_hub_as_they_did_from_disk(hub, tmp
     assert done.returncode == 0, done.stderr[-3000:]
     full, lora, *arrived = map(json.loads, done.stdout.splitlines()[-4:])
     assert full != lora
+    assert len(full) > 8  # the replies follow the logits
     assert arrived == [pytest.approx(full, abs=1e-4), pytest.approx(lora, abs=1e-4)]

@@ -99,7 +99,7 @@ def plot_rewards(analysis: Analysis, png: Path, run_number: int) -> None:
             points, counts = np.unique(np.c_[analysis.column(name), rewards], axis=0, return_counts=True)
             shown = slice(None, None, math.ceil(len(points) / _MAX_POINTS))
             areas = 10 + 150 * (counts - 1) / max(counts.max(), 10)  # episodes that coincide make one larger dot
-            axes.scatter(*points[shown].T, s=areas[shown], color=color, alpha=0.55, linewidths=0)
+            axes.scatter(points[shown, 0], points[shown, 1], s=areas[shown], color=color, alpha=0.55, linewidths=0)
             axes.set(title=f"Reward against {label.lower()}", xlabel=label, ylabel="Reward")
             axes.xaxis.set_major_locator(_whole_ticks())
 

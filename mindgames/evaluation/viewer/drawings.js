@@ -75,7 +75,7 @@ function drawHanabi(frame) {
       labelled(`Fireworks ${state.kept_score}`, h("div", "cards piles", piles)),
       labelled("Deck", h("div", `card back deck ${state.deck_size ? "" : "empty"}`, h("b", "", state.deck_size))),
       h("div", "supplies", supplies)),
-    state.hands.map((_, seat) => hand(frame, seat, start.knowledge[0][0])),
+    h("div", "hands", state.hands.map((_, seat) => hand(frame, seat, start.knowledge[0][0]))),
     labelled(`Discards ${discards.length}`, h("div", "cards discards", discards.map((name) => card(name)))));
 }
 
@@ -88,7 +88,7 @@ function board(text) {
   const rows = text.split("\n");
   const element = h("div", "board", rows.map((row) => [...row].map((cell) => h("i", CELLS[cell] ?? ""))));
   element.style.setProperty("--columns", rows[0].length);
-  element.style.setProperty("--longest", Math.max(rows.length, rows[0].length));
+  element.style.setProperty("--rows", rows.length);
   return element;
 }
 
