@@ -20,7 +20,7 @@ class Session:
 
     async def judge(self, reply: Reply) -> Turn:
         referee = self.referee
-        turn = await asyncio.to_thread(referee.judge, [], reply) if referee.game.blocking else referee.judge([], reply)
+        turn = await referee.rule([], reply)
         # The agent keeps the transcript. Keeping it here too would let long replies fill the memory.
         referee.turns[-1] = replace(turn, state={}, reply=Reply(""), move=None)
         return turn
