@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from mindgames.core import InputError, make
-from mindgames.core.errors import MindgamesError
+from mindgames.core import InputError
+from mindgames.core.errors import MindgamesError, validate
+from mindgames.games.arithmetic import ArithmeticOptions
 from mindgames.training import hub, pipeline
 from mindgames.training.arithmetic_report import REPORT_FILE, write_report
 from mindgames.training.arithmetic_sets import Design, Sets
@@ -59,11 +60,9 @@ def run_experiment(recipe: Recipe, design: Design, out: Path, dataset_repo: str 
         print(f"Pushed the sets to {hub.push_dataset([sets.path], dataset_repo, recipe.hub.private)}")
 
 
-def _read_levels(text: str, options: dict[str, Any]) -> list[int]:
-    levels = {
-        make("arithmetic", **options | {"difficulty": word}).options.difficulty
-        for word in text.replace(",", " ").split()
-    }
+def _read_levels(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    levels = {validate(ArithmeticOptions, {"difficulty": word}, "--eval-levels").difficulty for word in words}
     if not levels:
         raise InputError("--eval-levels names no level; write them as 2,4,6")
     return sorted(levels)
@@ -90,7 +89,7 @@ def experiment(
         recipe = choose_recipe(merge(from_file, {key: value for key, value in typed.items() if value is not None}))
         if recipe.game != "arithmetic":
             raise InputError(f"{changes}: the experiment makes its own data; leave out `game`, `mix` and `dataset`")
-        design = Design(train_per_level, eval_per_level, _read_levels(eval_levels, recipe.options), recipe.options)
+        design = Design(train_per_level, eval_per_level, _read_levels(eval_levels), recipe.options)
         run_experiment(recipe, design, out, dataset_repo, dry_run=dry_run)
     except (MindgamesError, OSError) as error:
         sys.exit(f"error: {error}")
