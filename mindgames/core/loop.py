@@ -28,10 +28,7 @@ async def play(game: Game, policies: Policy | Sequence[Policy], *, repeat: int =
             reply = await table[game.seat].reply(request)
         except ContextFull:
             return referee.episode([policy.name for policy in table], repeat, Ending.CONTEXT)
-        if game.blocking:
-            await asyncio.get_running_loop().run_in_executor(_STEPPERS, referee.judge, request.messages, reply)
-        else:
-            referee.judge(request.messages, reply)
+        await referee.rule(request.messages, reply)
     return referee.episode([policy.name for policy in table], repeat)
 
 
@@ -55,6 +52,12 @@ class Referee:
         *opening, last = messages
         note = f"\n\nYour last reply was invalid: {self.turns[-1].error}. Try again."
         return [*opening, {**last, "content": last["content"] + note}]
+
+    async def rule(self, messages: list[Message], reply: Reply) -> Turn:
+        """`judge`, without holding up other episodes."""
+        if self.game.blocking:
+            return await asyncio.get_running_loop().run_in_executor(_STEPPERS, self.judge, messages, reply)
+        return self.judge(messages, reply)
 
     def judge(self, messages: list[Message], reply: Reply) -> Turn:
         game = self.game

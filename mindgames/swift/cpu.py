@@ -63,6 +63,12 @@ def adapt_vllm() -> None:
     pack = layers.dispatch_cpu_unquantized_gemm
     # The CPU layers drop their weights once packed, and a sync would have nothing to write into.
     layers.dispatch_cpu_unquantized_gemm = lambda layer, remove_weight: pack(layer, remove_weight=False)
+    # vLLM scales an adapter in place, and with no device to copy to, a colocated engine would scale the trainer's.
+    adapters: Any = import_module("vllm.lora.lora_model").LoRAModel
+    load = adapters.from_lora_tensors
+    adapters.from_lora_tensors = lambda tensors, **rest: load(
+        tensors={n: t.clone() for n, t in tensors.items()}, **rest
+    )
     # Pinning memory needs a GPU driver.
     import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
     server: Any = import_module("swift.pipelines.infer.rollout")

@@ -1,0 +1,29 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.swift.harness import HANABI, TETRIS, build, flags_for
+
+
+@pytest.fixture(scope="session")
+def player(tmp_path_factory):
+    """A small model that half knows Tetris and Hanabi, so that its episodes differ in length and reward."""
+    from mindgames.training.small_model import build_small_model
+    from mindgames.training.warm_start import warm_start
+
+    folder = tmp_path_factory.mktemp("player")
+    untrained = build_small_model([TETRIS, HANABI], folder / "untrained", layers=2)
+    settings = {"episodes": 100, "steps": 80, "batch_size": 32, "learning_rate": 3e-3}
+    return warm_start(untrained, [TETRIS, HANABI], folder / "warm", **settings)
+
+
+@pytest.fixture(scope="session")
+def recorded(player, tmp_path_factory):
+    """A file of one batch that the model played: two groups of short games, then two of long ones."""
+    folder = tmp_path_factory.mktemp("recorded")
+    trainer = build(flags_for(player, folder, [TETRIS]))
+    tall = replace(TETRIS, options=TETRIS.options | {"dim_board": [4, 9], "max_steps": 60})
+    deals = [replace(deal, seed=seed) for deal in (HANABI, tall) for seed in (1, 2)]
+    episodes = trainer.rollouts.start([(deal, repeat) for deal in deals for repeat in range(4)])().episodes
+    (folder / "episodes.jsonl").write_text("".join(f"{episode.to_json()}\n" for episode in episodes))
+    return folder / "episodes.jsonl"

@@ -1,0 +1,112 @@
+"""The fast paths against the plainest reading: one row at a time, all logits."""
+
+import random
+
+import pytest
+
+from mindgames.core import Tokens
+from mindgames.swift.rows import Row
+
+pytestmark = pytest.mark.slow
+
+SHAPE = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+GROUPED = SHAPE | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+WINDOW = {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}
+MODELS = {
+    "llama": ("llama", GROUPED, True),
+    "qwen2": ("qwen2", GROUPED, True),
+    "qwen3": ("qwen3", GROUPED, True),
+    "qwen2 with a window": ("qwen2", GROUPED | WINDOW, False),
+    "gpt2": ("gpt2", SHAPE | {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}, False),
+}
+
+
+def make_rows(opening):
+    rng = random.Random(0)
+    rules = rng.choices(range(50), k=opening)
+    lengths = [(1, 3), (7, 1), (4, 6), (9, 2)]
+    rows = [
+        Row(Tokens(rules + [n] + rng.choices(range(50), k=view - 1), rng.choices(range(50), k=reply), [0] * reply), 1)
+        for n, (view, reply) in enumerate(lengths)
+    ]
+    return [*rows, rows[1]]
+
+
+def make_model(name, lora=False, checkpointing=None):
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    family, shape, _ = MODELS[name]
+    base = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, initializer_range=0.2, **shape)).train()
+    if checkpointing:
+        base.gradient_checkpointing_enable({"use_reentrant": checkpointing == "reentrant"})
+        base.enable_input_require_grads()
+    adapter = LoraConfig(target_modules="all-linear", init_lora_weights=False, fan_in_fan_out=family == "gpt2")
+    return base, get_peft_model(base, adapter) if lora else base
+
+
+def gradient(model, logprobs):
+    import torch
+
+    model.zero_grad()
+    (logprobs * torch.arange(logprobs.numel()).view_as(logprobs).cos()).sum().backward()
+    return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
+
+
+def one_by_one(model, rows, temperature):
+    import torch
+
+    lines = []
+    for row in rows:
+        logits = model(torch.tensor([row.ids])).logits[0, len(row.tokens.prompt) - 1 : -1]
+        lines.append((logits / temperature).log_softmax(-1)[range(len(logits)), row.tokens.reply])
+    return torch.nn.utils.rnn.pad_sequence(lines, batch_first=True)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("opening", "lora", "checkpointing"), [(12, False, None), (0, False, "plain"), (12, True, "reentrant")]
+)
+def test_values_and_gradients_are_those_of_reading_each_row_alone(name, opening, lora, checkpointing):
+    import torch
+
+    from mindgames.swift.logprobs import LogprobReader
+
+    base, model = make_model(name, lora, checkpointing)
+    rows, reader, tokens_read = make_rows(opening), LogprobReader(base, 0.7), []
+    hook = base.get_input_embeddings().register_forward_pre_hook(lambda _, ids: tokens_read.append(ids[0].numel()))
+    with reader.active():
+        fast = reader.read(model, rows, torch.device("cpu"))
+        fast_gradient = gradient(model, fast)
+    hook.remove()
+    plain = one_by_one(model, rows, 0.7)
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(fast_gradient, gradient(model, plain), atol=2e-4, rtol=1e-3)
+    assert tokens_read == [opening * (1 if MODELS[name][2] else 4) + 4 * 10]
+
+
+def test_bfloat16_autocast_gives_float32_logprobs_near_the_true_ones():
+    import torch
+
+    from mindgames.swift.logprobs import LogprobReader
+
+    base, model = make_model("qwen3")
+    rows, reader = make_rows(12), LogprobReader(base, 1.0)
+    with reader.active(), torch.autocast("cpu", torch.bfloat16):
+        found = reader.read(model, rows, torch.device("cpu"))
+    torch.testing.assert_close(found, one_by_one(model, rows, 1.0), atol=0.15, rtol=0)
+
+
+def test_every_tensor_is_made_on_the_models_device():
+    """The meta device stands for a GPU: mixing its tensors with the CPU's raises."""
+    import torch
+
+    from mindgames.swift.logprobs import LogprobReader
+
+    base, model = make_model("qwen3")
+    reader = LogprobReader(base.to("meta"), 1.0)
+    with reader.active():
+        found = reader.read(model, make_rows(12), torch.device("meta"))
+    assert (found.device.type, found.shape) == ("meta", (5, 6))

@@ -1,0 +1,40 @@
+"""Two ranks, with episodes of very different lengths, against one."""
+
+import pytest
+
+from mindgames import read_episodes
+from tests.swift.harness import HANABI, PLAIN_SGD, TETRIS, build, change, flags_for, launch, metrics, plugins
+
+pytestmark = pytest.mark.slow
+
+SETTINGS = {"token_budget": 300}
+
+
+def flags(player, folder, **more):
+    replay = {"external_plugins": plugins("replay_first_batch", "user_rewards"), "reward_funcs": "brevity"}
+    return flags_for(player, folder, [TETRIS, HANABI], save_steps=1, **replay, **PLAIN_SGD, **more)
+
+
+@pytest.fixture(scope="module")
+def one_rank(player, recorded, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one_rank")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RECORDED", str(recorded))
+        build(flags(player, folder), **SETTINGS).train()
+    return change(player, folder / "checkpoint-1")
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"deepspeed": "zero2"}, {"deepspeed": "zero3", "gradient_accumulation_steps": 2}], ids=str
+)
+def test_two_ranks_make_the_update_of_one_and_then_play_on(player, recorded, one_rank, tmp_path, more):
+    import torch
+
+    lengths = [sum(len(turn.reply.tokens.prompt) for turn in each.turns) for each in read_episodes(recorded)]
+    assert sum(lengths[8:]) > 3 * sum(lengths[:8])
+    two_ranks = flags(player, tmp_path, max_steps=2, ddp_backend="gloo", **more)
+    launch(two_ranks, SETTINGS, NPROC_PER_NODE="2", RECORDED=str(recorded))
+    assert one_rank.norm() > 0.01
+    torch.testing.assert_close(change(player, tmp_path / "checkpoint-1"), one_rank, atol=2e-6, rtol=1e-3)
+    assert [line["logprob_gap"] < 1e-4 for line in metrics(tmp_path)] == [True, True]
+    assert (tmp_path / "checkpoint-2" / "mindgames_state.json").exists()
