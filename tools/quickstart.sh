@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Installs the trainer into .venv, from uv.lock, and runs `mindgames train`. Arguments go to that command.
+set -euo pipefail
+# shellcheck source=tools/_uv.sh
+source "$(dirname "$0")/_uv.sh"
+extra=train
+if nvidia-smi -L >/dev/null 2>&1; then extra=serve; fi
+exec "$UV" run --project "$checkout" --locked --extra "$extra" mindgames train "$@"
