@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mindgames.core import Episode, InputError, Reply
 from mindgames.core.files import write_whole
+from mindgames.core.registry import canonical_name
 from mindgames.evaluation.old_summary import OLD_NAMES, OldSummary
 from mindgames.evaluation.stats import Interval, Sample
 
@@ -74,7 +75,8 @@ def read_summary(folder: Path) -> Summary:
 
 def deal_id(game: str, seed: int, options: Mapping[str, Any]) -> int:
     """A number that is the same for every episode of a deal. `options` are in full, as an episode records them."""
-    text = json.dumps([game, seed, options], sort_keys=True)
+    alike = json.loads(json.dumps(options), parse_int=float)  # jq and pandas rewrite 1.0 as 1, and 1 as 1.0
+    text = json.dumps([canonical_name(game), seed, alike], sort_keys=True)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1
 
 

@@ -1,4 +1,8 @@
-"""A model behind an OpenAI-compatible endpoint: OpenRouter, OpenAI, vLLM and their like."""
+"""A model behind an OpenAI-compatible endpoint: OpenRouter, OpenAI, vLLM and their like.
+
+The requests go through aiohttp and not the `openai` SDK. The SDK's retries and reply models would have to be bypassed
+(it takes an error inside HTTP 200 for success), and what is left of it doubles the CPU time of a request.
+"""
 
 import asyncio
 import json
@@ -8,8 +12,6 @@ from collections.abc import Callable
 from typing import Any
 
 import aiohttp
-import httpx2
-import openai
 import tenacity
 
 from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Sampling
@@ -60,7 +62,8 @@ class OpenAIPolicy(Policy):
         self.endpoint = Endpoint.find(base_url, api_key)
         self._timeout, self._attempts, self._backoff = timeout, attempts, backoff
         self._price, self._pacer, self._on_retry = price, pacer, on_retry
-        self._clients: dict[asyncio.AbstractEventLoop, openai.AsyncOpenAI] = {}
+        self._clients: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+        self._url = self.endpoint.completions_url
         self._reached = False
 
     def _body(self, request: Request) -> dict[str, Any]:
@@ -134,25 +137,22 @@ class OpenAIPolicy(Policy):
         if self._pacer:
             await self._pacer.wait()
         try:
-            # The SDK's own timeout is for each read, so a reply that drips keep-alives would never meet it.
-            async with asyncio.timeout(self._timeout):
-                # The plain `post` skips the typed method's copying and models, which are most of its CPU time.
-                response = await self._client().post("/chat/completions", body=body, cast_to=httpx2.Response)
-        except openai.APIStatusError as error:
-            response = error.response
-        except TimeoutError:
-            self._reached = True
-            raise Temporary(f"no whole reply within {self._timeout:g} s") from None
-        except (openai.APIConnectionError, aiohttp.ClientError) as error:  # the SDK lets a garbled response through
-            cause = _transport_error(error)
-            self._reached |= not isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-            raise Temporary(self.endpoint.redact(f"the connection failed: {cause}")) from None
+            async with self._client().post(self._url, json=body) as response:
+                text = self.endpoint.redact(await response.text("utf-8", errors="replace"))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._reached |= not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            raise Temporary(self._describe(error)) from None
         self._reached = True
-        text = self.endpoint.redact(response.text)
         completion = parse(text)
         if completion.usage:
             bills.append(completion.usage)
-        return accept(completion, response.status_code, response.headers, text), completion.provider
+        return accept(completion, response.status, response.headers, text), completion.provider
+
+    def _describe(self, error: Exception) -> str:
+        if not isinstance(error, aiohttp.ClientError):
+            return f"no whole reply within {self._timeout:g} s"
+        # The other errors quote the whole URL, which can hold a password.
+        return f"the connection failed: {error if isinstance(error, aiohttp.ClientOSError) else type(error).__name__}"
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
         """What the endpoint asks, plus a backoff that doubles. Jitter keeps the workers from returning as one."""
@@ -165,29 +165,21 @@ class OpenAIPolicy(Policy):
         if self._on_retry:
             self._on_retry(str(_failure(state)))
 
-    def _client(self) -> openai.AsyncOpenAI:
+    def _client(self) -> aiohttp.ClientSession:
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
-            limits = httpx2.Limits(max_connections=0)  # aiohttp reads 0 as no limit, and None as 100
-            self._clients[loop] = openai.AsyncOpenAI(
-                base_url=self.endpoint.url,
-                api_key=self.endpoint.key,
-                max_retries=0,
-                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-                http_client=openai.DefaultAioHttpClient(limits=limits),
+            self._clients[loop] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),  # the number of workers is the only limit
+                # On the whole request, since a reply that drips keep-alives never meets a limit on each read.
+                timeout=aiohttp.ClientTimeout(total=self._timeout, sock_connect=_CONNECT_SECONDS),
+                headers=self.endpoint.headers,
+                proxy=self.endpoint.proxy,
             )
         return self._clients[loop]
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _transport_error(error: BaseException) -> BaseException:
-    """The SDK calls a refused connection and a dropped one a timeout. aiohttp's own error tells them apart."""
-    while not isinstance(error, aiohttp.ClientError) and error.__cause__:
-        error = error.__cause__
-    return error
 
 
 def _spell_call(call: ToolCall) -> str:

@@ -5,6 +5,7 @@ import os
 import time
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from mindgames.core import InputError
 
@@ -12,7 +13,7 @@ ATTEMPTS = 20
 TIMEOUT = 3600.0  # a thinking model can take many minutes over one move, and a dropped reply is still billed
 OPENAI_URL = "https://api.openai.com/v1"
 OPENROUTER_URL = "https://openrouter.ai/api/v1"
-_NO_KEY = "none"  # the SDK insists on one
+_HEADER_OF_VARIABLE = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _SHORTEST_SECRET = 12  # a local server's key is often a word such as `dummy`, which a reply may hold by chance
 
 
@@ -34,7 +35,31 @@ class Endpoint:
             raise InputError(f"{host} needs a key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own")
         if not (key.isascii() and key.isprintable()):
             raise InputError("the API key holds a character that no key has; copy it again")
-        return Endpoint(url.removesuffix("/chat/completions"), key or _NO_KEY)
+        return Endpoint(url.removesuffix("/chat/completions"), key)
+
+    @property
+    def completions_url(self) -> str:
+        parts = urlsplit(self.url)
+        return parts._replace(path=f"{parts.path.rstrip('/')}/chat/completions").geturl()
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """A password in the URL takes the key's place."""
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key and "@" not in urlsplit(self.url).netloc else {}
+        if self.is_openai:
+            headers |= {name: os.environ[each] for each, name in _HEADER_OF_VARIABLE.items() if os.environ.get(each)}
+        return headers
+
+    @property
+    def proxy(self) -> str | None:
+        """From `HTTPS_PROXY` and its kin. A cluster's proxy cannot reach this machine's loopback."""
+        direct = self.is_local or proxy_bypass(_host(self.url))
+        proxy = None if direct else getproxies().get(urlsplit(self.url).scheme)
+        return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+    @property
+    def is_local(self) -> bool:
+        return _host(self.url) in ("localhost", "127.0.0.1", "::1")
 
     @property
     def is_openai(self) -> bool:
@@ -48,7 +73,7 @@ class Endpoint:
     @property
     def identity(self) -> str:
         """What a run must keep to resume. A server on this machine may come back on another port."""
-        return "local" if _host(self.url) in ("localhost", "127.0.0.1", "::1") else str(self)
+        return "local" if self.is_local else str(self)
 
     def redact(self, text: str) -> str:
         """Endpoints quote a key that they refuse, and their words reach logs and records."""

@@ -92,7 +92,7 @@ class Endpoint:
         body = await request.json()
         request[PROMPT] = body["messages"][-1]["content"]
         self.bodies.append(body)
-        self.keys.append(request.headers["Authorization"].removeprefix("Bearer "))
+        self.keys.append(request.headers.get("Authorization", "").removeprefix("Bearer "))
         self.times.append(time.monotonic())
         self.prompts[request[PROMPT]] += 1
         result = (self.script.pop(0) if self.script else self.answer)(request)

@@ -10,7 +10,7 @@ from mindgames.evaluation.compare import compare
 from mindgames.evaluation.folder import Folder
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
-from mindgames.evaluation.summary import read_summary, summarize
+from mindgames.evaluation.summary import deal_id, read_summary, summarize
 from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
 
 RACE = f"{Path(__file__).with_name('race.py')}:Race"
@@ -226,6 +226,11 @@ def test_compare_pairs_by_deal(tmp_path):
     assert (result.score.low, result.score.high) == pytest.approx((3 - result.a.score.high, 3 - result.a.score.low))
     same = compare(tmp_path / "a", tmp_path / "a")
     assert same.score.low == same.score.high == 0 < same.success.high
+
+
+def test_a_deal_is_the_same_however_a_tool_spells_it():
+    assert deal_id("Hanabi ", 1, {"a": 1, "b": [2.0]}) == deal_id("hanabi", 1, {"b": [2], "a": 1.0})
+    assert deal_id("hanabi", 2**60, {}) != deal_id("hanabi", 2**60 + 1, {})
 
 
 def test_compare_says_why_nothing_pairs(tmp_path):

@@ -217,6 +217,25 @@ def test_threads_with_their_own_loops_share_a_policy():
         assert list(pool.map(lambda _: asyncio.run(once()), range(3))) == ["1"] * 3
 
 
+def test_a_password_or_query_in_the_url_is_sent_and_never_quoted():
+    queries = []
+
+    def garbled(request):
+        queries.append(request.query_string)
+        return TEMPORARY["not HTTP"](request)
+
+    with Endpoint(garbled) as endpoint, pytest.raises(PolicyError) as failure:
+        ask(endpoint.url.replace("//", "//me:hunter2@") + "?sig=hunter2", attempts=1)
+    assert (endpoint.keys, queries) == (["Basic bWU6aHVudGVyMg=="], ["sig=hunter2"])
+    assert "hunter2" not in str(failure.value)
+
+
+def test_a_proxy_is_for_other_machines_only(monkeypatch):
+    monkeypatch.setattr("os.environ", {"http_proxy": "proxy.test:3128", "no_proxy": "inside.test"})
+    proxies = [Address.find(f"http://{host}/v1").proxy for host in ("outside.test", "inside.test", "127.0.0.1:8000")]
+    assert proxies == ["http://proxy.test:3128", None, None]
+
+
 def test_addresses_and_keys(monkeypatch):
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENROUTER_API_KEY"):
         monkeypatch.delenv(name, raising=False)
