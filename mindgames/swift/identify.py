@@ -19,7 +19,7 @@ def model_flags(argv: list[str]) -> list[str]:
     from swift.utils import safe_snapshot_download
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("model", "model_type", "template", "model_revision", "use_hf"):
+    for name in ("model", "model_type", "template", "system", "model_revision", "use_hf"):
         parser.add_argument(f"--{name}")
     given, _ = parser.parse_known_args(argv)
     if not given.model or (given.model_type and given.template) or get_matched_model_meta(given.model):
@@ -44,7 +44,18 @@ def model_flags(argv: list[str]) -> list[str]:
     }
     if not any(matches.values()):
         raise InputError(f"no ms-swift template renders prompts as {given.model} does; name one with --template")
-    return [*words, "--template", max(matches, key=matches.__getitem__)]
+    words += ["--template", max(matches, key=matches.__getitem__)]
+    system = _default_system(tokenizer) if given.system is None else None
+    return [*words, "--system", system] if system else words
+
+
+def _default_system(tokenizer: Any) -> str | None:
+    """The system message that the model's own template supplies where a prompt has none, as SmolLM2's does."""
+    with_system, without = (tokenizer.apply_chat_template(chat, tokenize=False) for chat in (_PROBE, _PROBE[1:]))
+    before, _, after = with_system.partition(_PROBE[0]["content"])
+    if without.startswith(before) and without.endswith(after):
+        return without[len(before) : len(without) - len(after)]
+    return None
 
 
 def _renders_alike(tokenizer: Any, name: str, thinking: bool) -> bool:

@@ -49,6 +49,10 @@ def train(recipe: Recipe, out: Path | str, *, show: bool = True) -> Result:
     games = ", ".join(dict.fromkeys(deal.game for deal in run.deals))
     model = "the small model" if run.small else recipe.model
     display.say(f"Training {model} on {games} for {recipe.steps} steps, on {run.layout}. Folder: {folder.path}")
+    if run.small and not recipe.warm_start.steps:
+        display.warn(
+            "there is no warm start (it needs an `expert` bot or SFT rows), so the small model may learn little"
+        )
     if recipe.hub.repo:
         display.say(f"The model will be pushed to {recipe.hub.repo}")
     with folder.claimed(recipe), published(recipe, folder, display.say):

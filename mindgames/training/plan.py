@@ -43,7 +43,7 @@ _RESERVED = {
     "api_key": "a firewall, since ms-swift's trainer sends no key",
 }
 # The server must read prompts as the trainer does.
-_MODEL_FLAGS = ("model_type", "template", "model_revision", "torch_dtype", "response_prefix", "rope_scaling")
+_MODEL_FLAGS = ("model_type", "template", "system", "model_revision", "torch_dtype", "response_prefix", "rope_scaling")
 _VLLM_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _COLOCATED_MEMORY = 0.4
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}

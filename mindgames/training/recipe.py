@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from mindgames.core import Deal, InputError, Sampling, game_class, game_names
+from mindgames.core import MODEL_SEAT, Deal, InputError, Sampling, game_class, game_names
 from mindgames.core.errors import validate
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import read_deals
@@ -140,6 +140,11 @@ class Recipe(Section):
             raise InputError("write gpus as SERVE+TRAIN (4+4), a count to share (1), cpu, cpu:1+1 or auto")
         return text
 
+    @field_validator("game")
+    @classmethod
+    def _spell_game(cls, game: str | None) -> str | None:
+        return game and canonical_name(game)
+
     @field_validator("sampling")
     @classmethod
     def _fill_sampling(cls, sampling: Sampling) -> Sampling:
@@ -192,7 +197,9 @@ class Recipe(Section):
         trained = {deal.seed for deal in deals}
         seeds = islice((seed for seed in count() if seed not in trained), self.evaluation.episodes)
         stride = max(1, len(deals) / max(self.evaluation.episodes, 1))  # a long file may be sorted by game
-        return [replace(deals[int(n * stride) % len(deals)], seed=seed) for n, seed in enumerate(seeds)]
+        return [
+            _with_opponents(replace(deals[int(n * stride) % len(deals)], seed=seed)) for n, seed in enumerate(seeds)
+        ]
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
@@ -200,6 +207,15 @@ class Recipe(Section):
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _with_opponents(deal: Deal) -> Deal:
+    """A score against oneself says nothing of skill, so a competitive game is measured against bots."""
+    kind = game_class(deal.game)
+    if deal.seats or not kind.competitive:
+        return deal
+    opponent = f"bot:{EXPERT if EXPERT in kind.bots else 'random'}"
+    return replace(deal, seats=(MODEL_SEAT, *[opponent] * (deal.make().seats - 1)))
 
 
 def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:
@@ -213,10 +229,12 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
     name = canonical_name(name)
     if name.startswith(_SMALL) and ":" not in name:
         name, small = name.removeprefix(_SMALL), True
-    game_class(name)
+    has_expert = EXPERT in game_class(name).bots
     prefix = _SMALL if small else ""
     own = RECIPES / f"{prefix}{name}.yaml"
     values = read_yaml(own if name in game_names() and own.exists() else RECIPES / f"{prefix}any.yaml") | {"game": name}
+    if not has_expert and "warm_start" not in changes:
+        values = merge(values, {"warm_start": {"steps": 0}})
     if "dataset" in changes or "mix" in changes:
         values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}
     return validate(Recipe, merge(values, changes), f"the recipe for {name}")

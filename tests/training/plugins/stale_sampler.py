@@ -1,0 +1,18 @@
+"""Breaks the weight sync as a real fault does: the trainer believes that each adapter has arrived."""
+
+from swift.rlhf_trainers.vllm_client import VLLMClient
+
+
+def only_once(send):
+    sent = []
+
+    def send_the_first(self, *args, **kwargs):
+        if not sent:
+            sent.append(True)
+            send(self, *args, **kwargs)
+
+    return send_the_first
+
+
+for name in ("update_adapter_flattened_param", "update_adapter_param"):
+    setattr(VLLMClient, name, only_once(getattr(VLLMClient, name)))

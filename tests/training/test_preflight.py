@@ -1,0 +1,114 @@
+"""Each refusal comes before anything is written, and names the setting and a value that works."""
+
+import json
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+from mindgames.core import InputError
+from mindgames.training import pipeline
+from mindgames.training.layout import choose_layout
+from mindgames.training.recipe import load_recipe
+from tests.training import wandb_offline
+
+
+@pytest.fixture
+def refusal(machine, tmp_path):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    machine(8)
+    model = tmp_path / "model"
+    model.mkdir()
+    config = {"num_attention_heads": 14, "num_key_value_heads": 2, "max_position_embeddings": 2048}
+    (model / "config.json").write_text(json.dumps(config))
+    words = Tokenizer(models.WordLevel({"?": 0}, "?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.save(str(model / "tokenizer.json"))
+
+    def refuse(**changes):
+        recipe = load_recipe("tetris", model=str(model), gpus="2+2").replace(**changes)
+        with pytest.raises(InputError) as refused:
+            pipeline.train(recipe, "out")
+        assert not Path("out").exists()
+        return str(refused.value)
+
+    return refuse
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"gpus": "8+8"}, "use --gpus 4+4"),
+        ({"gpus": "4+4"}, "set server.tensor_parallel=2"),
+        ({"server": {"tensor_parallel": 3}}, "set server.tensor_parallel=2"),
+        ({"gpus": "2+3"}, "set groups_per_step=18"),
+        ({"swift": {"generation_batch_size": "20"}}, "set --generation_batch_size=32"),
+        ({"max_length": 16}, "set max_length="),
+        ({"sampling": {"max_tokens": 2000}}, "set sampling.max_tokens="),
+        ({"model": "./absent"}, "no such folder"),
+        ({"options": {"boxtype": 1}}, "did you mean 'box_type'"),
+        ({"seats": ["bot:expert"]}, "only bots"),
+        ({"trainer": {"curriculum": {"game": "tetris", "levels": [{"box_type": 9}], "promote_at": 1}}}, "box_type"),
+        ({"warm_start": {"steps": 1, "source": "absent.jsonl"}}, "absent.jsonl"),
+        ({"deepspeed": "zero_2"}, "did you mean 'zero2'"),
+        ({"swift": {"external_plugins": "absent.py"}}, "absent.py: no such file"),
+        ({"swift": {"hub_token": "secret"}}, "HF_TOKEN"),
+        ({"swift": {"lora_rank": 64}}, "use `lora_rank`"),
+        ({"gpus": "1", "trainer": {"overlap": True}}, "--gpus 1+1"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(refusal, changes, advice):
+    assert advice in refusal(**changes)
+
+
+def test_the_advice_on_lengths_works(refusal, tmp_path):
+    prompt = int(refusal(max_length=16).rpartition("=")[2])
+    reply = int(refusal(sampling={"max_tokens": 2000}).rpartition("=")[2].split()[0])
+    recipe = load_recipe("tetris", model=str(tmp_path / "model"), gpus="2+2", max_length=prompt)
+    server, _ = pipeline.dry_run(recipe.replace(sampling={"max_tokens": reply}), "out")
+    assert server.flags["vllm_max_model_len"] == 2048
+
+
+@pytest.mark.parametrize("key", ["port", "sync_port"])
+def test_a_busy_port_is_refused(refusal, key):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert f"set server.{key}=" in refusal(server={key: busy.getsockname()[1]})
+
+
+def test_a_bad_row_is_refused_by_its_line(refusal):
+    Path("rows.jsonl").write_text(
+        '{"env_config": {"name": "tetris"}}\n{"env_config": {"name": "hanabi", "players": 9}}'
+    )
+    assert "rows.jsonl, line 2" in refusal(game=None, dataset="rows.jsonl")
+
+
+def test_gpus_that_are_absent_or_named_twice_are_refused(refusal):
+    os.environ["CUDA_VISIBLE_DEVICES"] = "0,1,1,2"
+    assert "twice" in refusal()
+    os.environ["CUDA_VISIBLE_DEVICES"] = "6,7,8,9"
+    assert "needs GPU 8,9" in refusal()
+
+
+@pytest.mark.slow
+def test_a_missing_wandb_key_is_refused(refusal, tmp_path):
+    os.environ.update(wandb_offline.environment(tmp_path), WANDB_MODE="online", WANDB_BASE_URL="http://127.0.0.1:9")
+    assert "WANDB_API_KEY" in refusal(wandb={"project": "games"})
+
+
+@pytest.mark.parametrize(
+    ("count", "visible", "expected"),
+    [
+        (8, None, ("server", "0123", "4567")),
+        (8, "5,2", ("server", "5", "2")),
+        (1, None, ("colocate", "", "0")),
+        (8, "", ("transformers", "", "0")),
+    ],
+)
+def test_half_of_the_visible_gpus_serve(machine, count, visible, expected):
+    machine(count)
+    os.environ.update({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    layout = choose_layout("auto")
+    assert (layout.mode, "".join(layout.serve), "".join(layout.train)) == expected
+    assert layout.cpu == (visible == "")

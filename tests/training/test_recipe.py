@@ -1,0 +1,139 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from mindgames.core import InputError, game_names, is_training_seed
+from mindgames.training.choice import choose_recipe, default_folder, flag_changes
+from mindgames.training.folder import Folder
+from mindgames.training.recipe import Recipe, load_recipe
+
+CLEAN = "game: tetris\nlearning_rate: 0.000005\ntuner: full\nswift: {weight_decay: 0.001}\nhub: {private: true}\n"
+
+
+@pytest.mark.parametrize("small", [False, True])
+@pytest.mark.parametrize("game", game_names())
+def test_every_game_has_a_recipe_that_deals_and_survives_being_stored(game, small, tmp_path):
+    recipe = load_recipe(game, small=small)
+    assert [deal.make().name for deal in recipe.deals()] == [game]
+    assert (recipe.model == "small") == small
+    (tmp_path / "stored.yaml").write_text(recipe.to_yaml())
+    assert load_recipe(tmp_path / "stored.yaml") == recipe
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n\r\n").encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.000005", "5e-6").replace("0.001", "1e-3").replace("true", "1").encode(),
+        CLEAN.replace("game: tetris", "Game: Tetris").replace("full", "Full").replace("true", "True").encode(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(saved, tmp_path):
+    (tmp_path / "clean.yaml").write_text(CLEAN)
+    (tmp_path / "saved.yml").write_bytes(saved)
+    assert load_recipe(tmp_path / "saved.yml") == load_recipe(tmp_path / "clean.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("game: tetris\nstpes: 3", "did you mean 'steps'"),
+        ("game: tetris\ntrainer: {credt: turn}", "did you mean 'credit'"),
+        ("game: tetris\nsteps: 3\nsteps: 4", "line 3: 'steps' is given twice"),
+        ("game: tetris\n\tsteps: 3", "line 2"),
+        ("game: tetris\ngroup_size: 1", "group_size=1"),
+        ("game: tetris\ngpus: four", "4\\+4"),
+        ("game: tetris\nsampling: {temperature: 0}", "all the same"),
+        ("game: tetris\ndataset: rows.jsonl", "exactly one"),
+        ("game: tetris\nversion: 2", "version"),
+        ("game: &a tetris\nmodel: *a", "line 2"),
+        ("- tetris", "key: value"),
+        ("", "key: value"),
+        ("a: " + "[" * 400, "nested too deeply"),
+        ("#" * 1_000_001, "at most"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_wrong_file_is_refused_with_its_name_and_the_cause(text, cause, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"mine.yaml.*{cause}"):
+        load_recipe(tmp_path / "mine.yaml")
+
+
+def test_a_mix_keeps_its_shares_in_training_and_in_evaluation():
+    recipe = Recipe(mix=[{"game": "tetris", "weight": 3}, {"game": "hanabi"}], evaluation={"episodes": 8})
+    assert [deal.game for deal in recipe.deals()].count("tetris") == 3
+    held_out = recipe.held_out_deals()
+    assert [deal.seed for deal in held_out] == list(range(8))
+    assert [deal.game for deal in held_out].count("tetris") == 6
+
+
+def test_held_out_seeds_avoid_those_of_the_dataset(tmp_path):
+    rows = [{"env_config": {"name": "tetris", "seed": seed}} for seed in (0, 2)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    seeds = [deal.seed for deal in Recipe(dataset=tmp_path / "rows.jsonl", evaluation={"episodes": 3}).held_out_deals()]
+    assert seeds == [1, 3, 4]
+    assert not any(map(is_training_seed, seeds))
+
+
+def test_the_hardware_and_the_model_choose_the_recipe(machine):
+    assert choose_recipe(None, {}).model == "small"
+    assert choose_recipe("hanabi", {"gpus": "4+4"}).model == "Qwen/Qwen3-8B"
+    trial = choose_recipe("tetris", {"model": "some/model", "steps": 2})
+    assert (trial.steps, trial.tuner, trial.warm_start.steps, "style" in trial.options) == (2, "lora", 0, False)
+    assert default_folder("tetris", trial) == Path("output/tetris-model")
+    machine(8)
+    assert choose_recipe(None, {}).model.startswith("Qwen/Qwen3")
+    assert choose_recipe(None, {"model": "small"}) == load_recipe("small-tetris")
+
+
+def test_flags_that_other_stages_depend_on_become_recipe_keys():
+    words = ["--lora_rank", "32", "--top_k=-1", "--report_to", "a", "b", "--padding-free"]
+    swift = {"report_to": ["a", "b"], "padding_free": True}
+    assert flag_changes(words) == {"lora_rank": "32", "sampling": {"top_k": "-1"}, "swift": swift}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = Folder(tmp_path / "run")
+    with folder.claimed(load_recipe("tetris")):
+        folder.before.mkdir(parents=True)
+    return folder
+
+
+def save(folder, step, whole=True):
+    (folder.checkpoints / f"checkpoint-{step}").mkdir(parents=True)
+    (folder.checkpoints / f"checkpoint-{step}" / ("mindgames_state.json" if whole else "optimizer.pt")).touch()
+
+
+def test_a_folder_resumes_from_its_newest_whole_checkpoint(folder):
+    save(folder, 9), save(folder, 10), save(folder, 11, whole=False)
+    assert folder.step() == 10
+
+
+def test_a_folder_refuses_only_the_changes_that_its_results_depend_on(folder):
+    recipe = load_recipe("tetris")
+    folder.check(recipe.replace(learning_rate=0.5, swift={"epsilon": 0.3}))
+    with pytest.raises(InputError, match="options.box_type=null, not 1"):
+        folder.check(recipe.replace(options={"box_type": 1}))
+    save(folder, 10)
+    folder.check(recipe.replace(steps=9000, gpus="2+2", trainer={"token_budget": 100}))
+    with pytest.raises(InputError, match="learning_rate=.*, not 0.5"):
+        folder.check(recipe.replace(learning_rate=0.5))
+    with pytest.raises(InputError, match="has trained 10 steps"):
+        folder.check(recipe.replace(steps=9))
+
+
+def test_a_folder_takes_one_run_at_a_time(folder):
+    recipe = load_recipe("tetris")
+    with folder.claimed(recipe), pytest.raises(InputError, match="another run"), Folder(folder.path).claimed(recipe):
+        pass
+
+
+@pytest.mark.parametrize("name", ["recipe.yaml", "dataset.jsonl", "model", "sft"])
+def test_a_users_own_files_are_never_replaced(name, tmp_path):
+    (tmp_path / name).write_text("game: tetris")
+    with pytest.raises(InputError, match=f"{name} is not from a run"):
+        Folder(tmp_path).check(load_recipe("tetris"))
