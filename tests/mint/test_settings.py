@@ -17,6 +17,7 @@ def test_the_demos_keep_their_defaults(game, steps, batch, max_tokens):
     assert (recipe.steps, recipe.groups_per_step, recipe.sampling.max_tokens) == (steps, batch, max_tokens)
     assert (recipe.model, recipe.lora_rank, recipe.group_size) == ("Qwen/Qwen3-0.6B", 16, 4)
     assert (recipe.learning_rate, recipe.sampling.temperature, recipe.sampling.thinking) == (1e-4, 1, False)
+    assert recipe.evaluation.episodes == 50
     refuse_unsupported(recipe)
 
 

@@ -133,6 +133,8 @@ def test_each_datum_is_a_sampled_turn_of_the_models_seat_with_its_credit(server,
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(server):
     import torch
 
+    # In float32 a log-prob's last bit depends on its batch, and Adam makes a whole step of a gradient's rounding error.
+    server.models.base.double()
     levels = {"game": RELAY, "levels": [{"rounds": 1}, {"rounds": 2}], "promote_at": 0, "window": 16}
     wanted = recipe(
         steps=5, save_every=2, schedule="linear", evaluation={"episodes": 4}, trainer={"curriculum": levels}
@@ -161,7 +163,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(server):
     for name in ("step", "reward", "datums", "learning_rate"):
         assert [line[name] for line in metrics()] == [line[name] for line in metrics(Path("unbroken"))]
     assert (OUT / "rollouts/episodes.jsonl").read_text() == Path("unbroken/rollouts/episodes.jsonl").read_text()
-    torch.testing.assert_close(server.models.saved[resumed], server.models.saved[unbroken], atol=2e-4, rtol=0)
+    torch.testing.assert_close(server.models.saved[resumed], server.models.saved[unbroken], atol=1e-6, rtol=0)
     assert_no_key(printed)
 
 
@@ -266,11 +268,11 @@ def test_the_documented_demos_run(server):
     Path(".env").write_bytes(f"\ufeffMINT_API_KEY={key}\r\nMINT_RL_STEPS=1\r\nMINT_RL_BATCH=2\r\n".encode())
     for game, max_tokens in zip(demos, [8, 128, 256], strict=True):
         server.calls.clear()
-        process = command(game, "--out", str(OUT / game))
+        process = command(game, "--out", str(OUT / game), "--with", "evaluation.episodes=4")
         printed = process.communicate(timeout=300)[0]
         assert process.returncode == 0, printed
         assert re.search(r"^step 1/1  mean reward -?\d\.\d{3}.* datums \d+", printed, re.MULTILINE), printed
         assert {body["sampling_params"]["max_tokens"] for body in server.bodies("asample")} == {max_tokens}
-        assert compare(OUT / game / "eval/before", OUT / game / "eval/after").deals == 50
+        assert compare(OUT / game / "eval/before", OUT / game / "eval/after").deals == 4
         assert json.loads((OUT / game / "mint.json").read_text())["weights"] in server.models.saved
         assert_no_key(printed)
