@@ -15,6 +15,7 @@ _CACHE_TOKENS = 65_536
 _MAX_ROWS = 1024  # each row holds a few float32 copies of its logits
 _UNSTATED_CONTEXT = 1_000_000
 _SHARING_FAMILIES = {"llama", "qwen2", "qwen3"}
+_WORTH_A_PASS = 8  # tokens of a shared opening that pay for one more call of the model
 _WORTH_A_BATCH = 2048  # prompt tokens that must be saved to pay for one more decoding loop
 
 
@@ -206,7 +207,9 @@ class _SharingReader(_Reader):
     def start(self, prompts: list[list[int]]) -> torch.Tensor:
         distinct: dict[tuple[int, ...], int] = {}
         copies = [distinct.setdefault(tuple(prompt), len(distinct)) for prompt in prompts]
-        shared = min(_shared_length(list(distinct)), min(map(len, distinct)) - 1) if len(distinct) > 1 else 0
+        shared = min(_shared_length(list(distinct)), min(map(len, distinct)) - 1)
+        if len(distinct) == 1 or shared < _WORTH_A_PASS:
+            shared = 0
         ids, mask = self._pad([prompt[shared:] for prompt in distinct])
         if shared:
             super().start([prompts[0][:shared]])
