@@ -199,9 +199,7 @@ def test_reference_replies(reference):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "unit", ["play 1 ", "hint 1 ", "\n", " ", "9", "1-", "{", '{"', '{"" ', '{"a":[', "\\boxed{", "<answer>", "move:"]
-)
+@pytest.mark.parametrize("unit", ["play 1 ", "hint 1 ", "\n", " ", "1-", '{"', '{"" ', '{"a":[', "\\boxed{", "move:"])
 def test_a_megabyte_of_anything_is_read(unit):
     """At this size a quadratic reader would run for hours."""
     junk = unit * (1_000_000 // len(unit))

@@ -21,17 +21,20 @@ _SLOT_WORD = r"(?:card|slot|position|index)"
 _SLOT_MOVE = re.compile(
     rf"(?: [:(])?(?:(?: (?:my|the|from))?(?: {_SLOT_WORD}(?: (?:in|at|from))?){{1,2}}(?: number| :)?)?"
     rf" (?P<slot>-?[0-9]++){_END}"
-    rf"(?! (?:cards?|more|{'|'.join(COLORS)}){_END})(?P<several> (?:or|and|,|/)(?: {_SLOT_WORD})? [0-9]++{_END}(?! [a-z]))?"
+    rf"(?! (?:cards?|more|{'|'.join(COLORS)}){_END})"
+    rf"(?P<several> (?:or|and|,|/)(?: {_SLOT_WORD})? [0-9]++{_END}(?! [a-z]))?"
 )
 _HINT_PART = re.compile(
     r"(?P<joint>(?: (?:to|about|their|the|that|of|for|on|all|with|and|or|[:,(/-])(?![^ ])){0,3}) (?:"
-    rf"(?:player|seat|p)(?: :)? (?P<player>[+-]?[0-9]++)|(?P<offset>\+[0-9]++)|(?:my |your )?(?P<partner>partner|teammate|them)"
+    rf"(?:player|seat|p)(?: :)? (?P<player>[+-]?[0-9]++)|(?P<offset>\+[0-9]++)"
+    r"|(?:my |your )?(?:partner|teammate|them)"
     rf"|(?P<slot>(?:card|slot)s?(?: :)? [0-9]++)"
     rf"|(?:colou?r(?: :)? )?(?P<color>{_COLOR})|colou?r(?: :)? (?P<unknown>[a-z0-9]++)"
     r"|(?:rank|number|value)(?: :)? (?P<rank>-?[0-9]++)|(?P<plural>[0-9])'?s|(?P<number>-?[0-9]++)"
     rf"){_END}"
 )
-_VERB = re.compile(rf"(?<![^ ])(?:play|discard|hint|reveal|clue){_END}")
+VERBS = re.compile("play|discard|hint|reveal|clue")
+_VERB = re.compile(rf"(?<![^ ])(?:{VERBS.pattern}){_END}")
 _AFTER_A_BARE_RANK = re.compile(r"$| (?:[^a-z]|because|since|so|as|now|this|is|would)")
 _LAST_WORD = re.compile(r" [a-z]++(?! [a-z])")
 _ANOTHER_WORD = re.compile(" [a-z]")

@@ -7,7 +7,7 @@ from mindgames.games.hanabi.cards import COLORS, LETTERS, NAMES, Card, CardSet, 
 from mindgames.games.hanabi.options import Deduction
 from mindgames.games.hanabi.rules import Event, Rules, View, needs
 
-_RECENT_MOVES = 6
+_RECENT_ROUNDS = 2
 _LEGENDS = {
     "none": "[R ?] is what hints have named of a card: red, rank not named.",
     "hints": "[RG 12] is what hints tell the holder of a card: red or green, rank 1 or 2.",
@@ -37,8 +37,8 @@ def full_prompt(view: View, deduction: Deduction) -> tuple[str, str]:
     else:
         lines += map(_own_card, count(), table.knowledge[seat], repeat(deduction))
     if history:
-        lines.append("Recent moves, latest last, with slots as they were then:")
-        lines += map(_describe, history[-_RECENT_MOVES:])
+        lines.append("Recent moves, with slots as they were then:")
+        lines += map(_describe, history[-_RECENT_ROUNDS * rules.players :])
     lines.append(f"Legal moves: {', '.join(view.legal_moves())}")
     return _rules_text(rules, deduction), "\n".join(lines)
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from mindgames.core.text import without_thinking
-from mindgames.games.hanabi.mentions import Mention, mentions, plain
+from mindgames.games.hanabi.mentions import VERBS, Mention, mentions, plain
 
 _JSON_TEXT = r'[^{}"\\]++|"(?:[^"\\]++|\\.)*+"'
 _JSON = re.compile(rf"\{{(?=\s*+\")(?:{_JSON_TEXT}|\{{(?:{_JSON_TEXT})*+\}})*+\}}")
@@ -44,8 +44,8 @@ _REJECTS_AFTER = re.compile(
     r"|misfire|lose|waste|wasteful|cost a life)\b"
     r"|(?:is not|isn't|would not be|wouldn't be)(?! (?:a |too )?(?:risky|bad|dangerous|wrong|mistake))"
     r"|(?:won't|will not|doesn't|does not|wouldn't|would not) (?:work|help)"
-    r"|[^.\n]*\bbut\b[^.\n]*\b(?:won't|will not|shouldn't|should not|(?:better|rather) not|can't|cannot|against|rejected"
-    r"|too (?:risky|dangerous))(?: (?:do |risk )?(?:it|that|so))?(?: [.,!\n]|$))"
+    r"|[^.\n]*\bbut\b[^.\n]*\b(?:won't|will not|shouldn't|should not|(?:better|rather) not|can't|cannot|against"
+    r"|rejected|too (?:risky|dangerous))(?: (?:do |risk )?(?:it|that|so))?(?: [.,!\n]|$))"
 )
 
 
@@ -67,21 +67,19 @@ _read_short = lru_cache(maxsize=4096)(_read)  # most replies are a bare move, an
 
 def _marked_answer(text: str) -> str | None:
     """The text of the last marked answer."""
-    last: re.Match[str] | str | None = None
-    for mark in _MARK.finditer(text):
+    for mark in reversed(list(_MARK.finditer(text))):
         if mark["json"]:
-            last = _json_answer(mark["json"]) or last
-        elif mark["tag"] or mark["box"] or mark["final"] or _is_a_label(text, mark):
-            last = mark
-    if last is None or isinstance(last, str):
-        return last
-    rest = text[last.end() :]
-    if last["tag"]:
-        return rest.partition("</")[0]
-    if last["box"]:
-        box = _BOX.match(rest)
-        return box[0] if box else ""
-    return next((line for line in _FENCE.sub("", rest).splitlines() if any(map(str.isalnum, line))), "")
+            if answer := _json_answer(mark["json"]):
+                return answer
+        elif mark["tag"]:
+            return text[mark.end() :].partition("</")[0]
+        elif mark["box"]:
+            box = _BOX.match(text, mark.end())
+            return box[0] if box else ""
+        elif mark["final"] or _is_a_label(text, mark):
+            lines = _FENCE.sub("", text[mark.end() :]).splitlines()
+            return next((line for line in lines if any(map(str.isalnum, line))), "")
+    return None
 
 
 def _is_a_label(text: str, mark: re.Match[str]) -> bool:
@@ -90,7 +88,7 @@ def _is_a_label(text: str, mark: re.Match[str]) -> bool:
     if mark["action"] and _OPENS_A_SENTENCE.search(before):
         return True
     beside = text[mark.end() : mark.end() + 60].partition("\n")[0]
-    return not _NOT_THE_ANSWER.search(before) and _only_move(beside) is not None
+    return _only_move(beside) is not None and not _NOT_THE_ANSWER.search(before)
 
 
 def _json_answer(source: str) -> str | None:
@@ -141,7 +139,8 @@ def _unmarked(text: str) -> Mention | None:
 
 def _only_move(line: str) -> Mention | None:
     line = line.strip()
-    if not line or len(line) > _MAX_MOVE_CHARS or line.startswith("* "):  # a bullet lists an option
+    is_bullet = line.startswith("* ")  # which lists an option
+    if len(line) > _MAX_MOVE_CHARS or is_bullet or not VERBS.search(line.lower()):
         return None
     words = plain(line).strip("(.! ")
     first = next(mentions(words), None)
