@@ -27,15 +27,13 @@ class MintPolicy(Policy):
         self.name = f"mint:{self.remote.recipe.model}"
 
     async def reply(self, request: Request) -> Reply:
-        tokenizer, context = self.remote.tokenizer, self.remote.recipe.max_length
+        tokenizer, limit = self.remote.tokenizer, self.remote.recipe.max_length
         prompt = prompt_ids(self.remote, request.messages, self.sampling)
-        room = context - len(prompt)
-        if room < 1:
-            raise ContextFull(f"a prompt of {len(prompt)} tokens fills a context of {context}")
-        sampling = self.sampling.model_copy(update={"max_tokens": min(room, self.sampling.max_tokens or room)})
+        if len(prompt) > limit:
+            raise ContextFull(f"the prompt has {len(prompt)} tokens and at most {limit} fit")
         seed = random.Random(f"{self.salt}:{request.game.seed}:{request.repeat}:{request.turn}").getrandbits(31)
-        tokens, stop_reason = await self.remote.sample(self.sampler, prompt, sampling, seed)
+        tokens, stop_reason = await self.remote.sample(self.sampler, prompt, self.sampling, seed)
         # A model may end on any of several special tokens, and its tokenizer names only one as `eos`.
         ends = tokenizer.all_special_ids if stop_reason == "stop" else ()
-        reply = read_reply(tokenizer, tokens, ends, sampling.stop)
+        reply = read_reply(tokenizer, tokens, ends, self.sampling.stop)
         return replace(reply, finish_reason=stop_reason, tokens=tokens)

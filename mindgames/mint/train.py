@@ -5,19 +5,22 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+from rich.console import Console
+
 from mindgames.core import MODEL_SEAT, Deal, InputError
 from mindgames.core.curriculum import Progress
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import write_whole
 from mindgames.evaluation.baselines import baselines
-from mindgames.evaluation.compare import Comparison, compare
+from mindgames.evaluation.compare import compare
 from mindgames.evaluation.environment import load_env_file
-from mindgames.evaluation.summary import Summary
+from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.mint.settings import Account, read_account, refuse_unsupported
 from mindgames.mint.state import STATE_FILE, State, claimed, read_state
 from mindgames.policies.bot import bot_names
 from mindgames.swift.schedule import Schedule
 from mindgames.training.card import RECIPE_FILE
+from mindgames.training.display import results_table
 from mindgames.training.recipe import Recipe
 from mindgames.training.tracking import Tracker, check_wandb
 
@@ -30,7 +33,7 @@ def train(recipe: Recipe, out: Path, *, dry_run: bool = False) -> str | None:
     refuse_unsupported(recipe)
     load_env_file()  # for a judge model and W&B
     account = read_account()
-    deals = recipe.deals()
+    deals, held_out = recipe.deals(), recipe.held_out_deals()
     _check_deals(recipe, deals)
     _describe(recipe, account, read_state(out, recipe), out)
     if dry_run:
@@ -42,12 +45,14 @@ def train(recipe: Recipe, out: Path, *, dry_run: bool = False) -> str | None:
     if recipe.wandb.project and (warning := check_wandb()):
         print(f"warning: {warning}")
     schedule = Schedule(deals, recipe.groups_per_step, recipe.seed)
-    bots = baselines(schedule.held_out(recipe.evaluation.episodes))
+    bots = baselines(held_out)
     with claimed(out):
         state = read_state(out, recipe)  # again, now that no other process can move it on
         _run(recipe, account, schedule, state, out, bots)
-    if recipe.evaluation.episodes:
-        _print_scores(out, bots)
+    if held_out:
+        before, after = out / "eval" / "before", out / "eval" / "after"
+        stages = {"before": read_summary(before), "after": read_summary(after)}
+        Console().print(results_table(stages, compare(before, after), bots))
     print(f"Weights: {state.weights} (noted in {out / STATE_FILE})")
     return state.weights
 
@@ -97,12 +102,3 @@ def _describe(recipe: Recipe, account: Account, state: State, out: Path) -> None
         "folder": f"{out}, resuming after step {state.step}" if state.checkpoint else str(out),
     }
     print("\n".join(f"{name:8} {text}" for name, text in lines.items()), flush=True)
-
-
-def _print_scores(out: Path, bots: dict[str, Summary]) -> None:
-    change = compare(out / "eval" / "before", out / "eval" / "after")
-    rows: dict[str, Summary | Comparison] = {f"bot:{name}": summary for name, summary in bots.items()}
-    rows |= {"before": change.a, "after": change.b, "change": change}
-    print(f"{change.deals} held-out deals, with 95% intervals:")
-    for name, row in rows.items():
-        print(f"  {name:16} score {format(row.score, '.3f'):28} success {row.success:.1%}")

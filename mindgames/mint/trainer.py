@@ -51,7 +51,7 @@ class Trainer:
         state, recipe = self.state, self.recipe
         await self.remote.open(state.checkpoint)
         if not state.checkpoint:
-            self._check_context()
+            self._check_prompts()
             state.write(self.out)
             await self._evaluate("before")
         if state.step < recipe.steps:
@@ -148,10 +148,10 @@ class Trainer:
 
     async def _evaluate(self, stage: str) -> None:
         recipe = self.recipe
-        if recipe.evaluation.episodes:
-            print(f"Evaluating {stage} training on {recipe.evaluation.episodes} held-out deals", flush=True)
+        if deals := recipe.held_out_deals():
+            print(f"Evaluating {stage} training on {len(deals)} held-out deals", flush=True)
             await evaluate(
-                self.schedule.held_out(recipe.evaluation.episodes),
+                deals,
                 [await self._evaluation_policy()],
                 self.out / "eval" / stage,
                 workers=recipe.evaluation.workers,
@@ -174,13 +174,12 @@ class Trainer:
             self._sampler = await self.remote.sampler()
         return self._sampler
 
-    def _check_context(self) -> None:
+    def _check_prompts(self) -> None:
         """A run whose first prompts do not fit would end every episode at once, and learn nothing."""
-        sampling, context = self.recipe.sampling, self.recipe.max_length
+        sampling, limit = self.recipe.sampling, self.recipe.max_length
         longest = max(len(prompt_ids(self.remote, deal.make().prompt(), sampling)) for deal in self._deals(1))
-        if longest >= context:
-            enough = longest + (sampling.max_tokens or 1)
-            raise InputError(f"max_length={context}: a first prompt takes {longest} tokens; use {enough} or more")
+        if longest > limit:
+            raise InputError(f"max_length={limit}: a first prompt takes {longest} tokens; use that or more")
 
 
 def _step_line(step: int, figures: dict[str, Any], episodes: Sequence[Episode]) -> str:

@@ -41,6 +41,12 @@ def test_a_dry_run_prints_the_settings_without_the_key_and_writes_nothing(capsys
     assert not OUT.exists()
 
 
+@pytest.mark.parametrize("game", ["arithmetic", "hanabi", "tetris"])
+def test_the_recipes_of_the_package_suit_this_back_end(game, capsys):
+    train(mint_recipe(game), OUT, dry_run=True)
+    assert "Qwen/Qwen3-0.6B, LoRA rank 16" in capsys.readouterr().out
+
+
 def test_a_missing_key_says_where_to_put_one():
     with pytest.raises(InputError, match=r"MINT_API_KEY is not set.*\.env"):
         train(mint_recipe("addition"), OUT)
