@@ -5,6 +5,7 @@ import os
 import subprocess
 from dataclasses import dataclass
 
+from mindgames.core import InputError
 from mindgames.swift.flags import Mode
 
 
@@ -36,6 +37,8 @@ def installed_gpus() -> list[str]:
         return subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout.split()
     except (FileNotFoundError, subprocess.CalledProcessError):
         return []
+    except subprocess.TimeoutExpired:
+        raise InputError("nvidia-smi did not answer within a minute, so the GPU driver is not well") from None
 
 
 def device_list(text: str) -> tuple[str, ...]:

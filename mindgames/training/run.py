@@ -47,7 +47,7 @@ class Run:
 
     @property
     def context(self) -> int:
-        facts = preflight.model_facts(self.first_model, offline=True, revision=self.recipe.swift.get("model_revision"))
+        facts = preflight.model_facts(self.first_model, offline=True)
         return plan.context(self.recipe, facts.context)
 
     def sft_command(self) -> Command:
@@ -79,6 +79,10 @@ class Run:
         recipe, layout = self.recipe, self.layout
         plan.check_extra_flags(recipe.swift)
         plan.check_extra_flags(recipe.server.swift, {"model": "model", "port": "server.port", "host": "server.host"})
+        for name in recipe.swift.keys() & {"model_revision", "adapters"}:
+            raise InputError(
+                f"--{name} would reach the trainer but not the evaluation; give --model that model's folder"
+            )
         self._check_games()
         self.folder.check(recipe)
         preflight.check_deepspeed(recipe.deepspeed, dry_run)
@@ -138,9 +142,7 @@ class Run:
         if self.small and not self.folder.base.exists():
             facts = ModelFacts()  # its lengths are checked as soon as it is built
         else:
-            facts = preflight.model_facts(
-                self.first_model, offline=dry_run, revision=recipe.swift.get("model_revision")
-            )
+            facts = preflight.model_facts(self.first_model, offline=dry_run)
         if layout.mode != "transformers":
             size, gpus = plan.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
             preflight.check_tensor_parallel(facts, size, gpus, "server.tensor_parallel")

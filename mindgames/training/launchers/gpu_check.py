@@ -21,7 +21,7 @@ _MAX_LINE_CHARS = 1_000_000
 def launch(profile: str, words: Sequence[str]) -> None:
     variables = read_variables()
     changes = merge(variables.changes(RECIPE_VARIABLES | {"GPUS": "gpus"}), flag_changes(words))
-    recipe = load_recipe(RECIPES / "gpu-check.yaml", **changes)
+    recipe = load_recipe(variables.text("RECIPE") or RECIPES / "gpu-check.yaml", **changes)
     layout = choose_layout(recipe.gpus)
     recipe = recipe.replace(groups_per_step=recipe.groups_per_step * len(layout.train))
     if shared.is_dry_run(variables):

@@ -35,6 +35,9 @@ def launch(profile: str, words: Sequence[str]) -> None:
     flags = {
         "dataset": datasets,
         "add_version": True,  # it does not resume, so each run gets a folder of its own
+        "per_device_train_batch_size": None,
+        "gradient_accumulation_steps": None,
+        "max_length": variables.count("MAX_LENGTH"),
         "max_steps": variables.count("MAX_STEPS"),
         "num_train_epochs": variables.typed("NUM_TRAIN_EPOCHS", PositiveFloat),
         "learning_rate": variables.typed("LEARNING_RATE", PositiveFloat),
