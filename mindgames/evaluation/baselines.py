@@ -19,7 +19,7 @@ def _shared_bots(deals: list[Deal]) -> list[str]:
     """The baselines that every one of the deals' games has. None are played where a move costs money."""
     examples = {repr((deal.game, deal.options)): deal for deal in deals}.values()
     games = [deal.make() for deal in examples]
-    if not games or any(getattr(game, "paid", False) for game in games):
+    if not games or any(game.paid for game in games):
         return []
     names = dict.fromkeys(["random", *games[0].blind_bots, "expert"])
     return [name for name in names if all(name in g.bots or (name == "random" and g.legal_moves()) for g in games)]

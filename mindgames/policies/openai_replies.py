@@ -16,7 +16,7 @@ from mindgames.core.errors import MindgamesError
 MAX_RETRY_AFTER = 3600.0
 _KEEP_ALIVES = re.compile(r"(?:\s++|:[^\n]*+)*+")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-_CONTEXT = re.compile(r"maximum context length|maximum model length|context window|context size", re.IGNORECASE)
+_CONTEXT = re.compile(r"maximum (context|model) length|max_model_len|context (window|size)", re.IGNORECASE)
 _OUTPUT_BUDGET = re.compile(r"max_tokens|max_completion_tokens|in the (completion|output)|[1-9]\d* output tokens")
 _BAD_MODEL = re.compile(r"not a valid model", re.IGNORECASE)
 # The stable class of an error outranks its status, which inside an HTTP 200 may be missing.

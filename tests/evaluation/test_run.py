@@ -214,7 +214,7 @@ def test_baselines_are_the_bots_on_the_same_deals(tmp_path):
 
 
 def test_baselines_never_spend_money(monkeypatch):
-    monkeypatch.setattr(type(deals(1)[0].make()), "paid", True, raising=False)
+    monkeypatch.setattr(type(deals(1)[0].make()), "paid", True)
     assert baselines(deals(2)) == {}
 
 

@@ -31,7 +31,7 @@ def hanabi_model(request):
 def launch(endpoint, out):
     variables = {"OPENAI_BASE_URL": endpoint.url, "OPENAI_API_KEY": KEY, "OUT_ROOT": str(out), "SUMMARIZE": "0"}
     variables |= {"EPISODES": "100", "WORKERS": str(WORKERS)}
-    return subprocess.Popen(["bash", LAUNCHER, "--timeout", "3"], env=os.environ | variables, cwd=out.parent)
+    return subprocess.Popen(["bash", LAUNCHER, "--timeout", "2"], env=os.environ | variables, cwd=out.parent)
 
 
 def without_usage(out):
@@ -47,7 +47,7 @@ def test_failures_and_two_kills_change_no_episode(tmp_path):
     rng, faults = random.Random(0), Counter()
 
     def unreliable(request):
-        if rng.random() >= 0.3 or endpoint.prompts[request[PROMPT]] > 3:  # a longer streak only adds to the wait
+        if rng.random() >= 0.3 or endpoint.prompts[request[PROMPT]] > 2:  # longer streaks only add backoff
             return hanabi_model(request)
         faults[name := rng.choice(list(TEMPORARY))] += 1
         return TEMPORARY[name](request)

@@ -104,8 +104,14 @@ def test_what_is_not_temporary_is_not_retried(response, kind, words):
     assert len(endpoint.bodies) == 1
 
 
-def test_a_budget_that_does_not_fit_is_left_to_the_server():
-    refusal = "This model's maximum context length is 64 tokens. However, you requested 60 output tokens"
+@pytest.mark.parametrize(
+    "refusal",  # as vLLM 0.23.0 words them
+    [
+        "This model's maximum context length is 64 tokens. However, you requested 60 output tokens",
+        "max_tokens=60 cannot be greater than max_model_len=max_total_tokens=32. Please request fewer output tokens.",
+    ],
+)
+def test_a_budget_that_does_not_fit_is_left_to_the_server(refusal):
     with Endpoint(script=[lambda request: vllm_error(refusal)]) as endpoint:
         assert ask(endpoint.url, Sampling(max_tokens=60)).text == "1"
     assert [body.get("max_tokens") for body in endpoint.bodies] == [60, None]
