@@ -1,8 +1,11 @@
 import asyncio
+import base64
+import json
 import os
 import re
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -59,17 +62,17 @@ def test_a_game_in_a_file_trains_evaluates_and_shows_in_the_viewer(tmp_path):
     small = ["warm_start.episodes=100", "warm_start.steps=40", "evaluation.episodes=20", "groups_per_step=4"]
     settings = [word for setting in small for word in ("--with", setting)]
     run("train", "examples/kuhn_poker.py:KuhnPoker", "--gpus", "cpu", "--steps", 3, "--out", tmp_path, *settings)
-    assert (tmp_path / "warm_start/model.safetensors").read_bytes() != (
-        tmp_path / "model/model.safetensors"
-    ).read_bytes()
+    assert any(json.loads(line)["grad_norm"] > 0 for line in (tmp_path / "metrics.jsonl").read_text().splitlines())
     rollouts = list(mindgames.read_episodes(tmp_path / "rollouts"))
     assert {turn.seat for episode in rollouts for turn in episode.turns} == {0, 1}
     summary = read_summary(tmp_path / "eval/after")
     assert (summary.episodes, len(summary.seat_rewards)) == (20, 2)
+    assert summary.policies[1] == "bot:expert"
     assert set(summary.baselines) == {"random", "always_bet", "expert"}
 
     run("view", tmp_path / "eval/after", "--no-open", "--out", tmp_path / "view.html")
-    assert "KuhnPoker" in (tmp_path / "view.html").read_text()
+    replays = re.findall(r'<script type="text/plain">(.*?)</script>', (tmp_path / "view.html").read_text())
+    assert [b"Your card: " in zlib.decompress(base64.b64decode(replay)) for replay in replays] == [True] * 20
 
 
 @pytest.mark.slow

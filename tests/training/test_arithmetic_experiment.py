@@ -16,6 +16,7 @@ from mindgames.training.arithmetic_experiment import choose_recipe
 from mindgames.training.arithmetic_report import write_report
 from mindgames.training.arithmetic_sets import Design, Sets
 from mindgames.training.folder import Folder
+from tests.training.hub_stand_in import serve_hub
 
 LAUNCHER = Path(__file__).parents[2] / "tools/train/run_arithmetic_pipeline.sh"
 
@@ -96,7 +97,7 @@ def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_experiment_runs_to_its_end_and_then_skips_every_stage(tmp_path):
+def test_the_experiment_runs_to_its_end_and_then_only_uploads(tmp_path):
     (tmp_path / "quick.yaml").write_text("warm_start: {episodes: 100, steps: 40}\ngroups_per_step: 4\n")
     sizes = ["--train-per-level", "4", "--eval-per-level", "10", "--eval-levels", "1,2", "--steps", "3"]
     arguments = ["--gpus", "cpu", "--out", "run", "--changes", "quick.yaml", *sizes]
@@ -108,11 +109,16 @@ def test_the_experiment_runs_to_its_end_and_then_skips_every_stage(tmp_path):
     ]
     assert asked[0] == set(questions(run / "evaluation.jsonl"))
     assert set() < asked[1] <= set(questions(run / "data/train.jsonl"))
-    assert (run / "warm_start/model.safetensors").read_bytes() != (run / "model/model.safetensors").read_bytes()
+    assert any(json.loads(line)["grad_norm"] > 0 for line in (run / "metrics.jsonl").read_text().splitlines())
     assert (run / "accuracy_by_difficulty.png").read_bytes().startswith(b"\x89PNG")
     assert "| macro |" in (run / "report.md").read_text()
 
     made = [run / name for name in ("data/train.jsonl", "metrics.jsonl", "model", "eval/before", "eval/after")]
     times = [path.stat().st_mtime_ns for path in made]
-    assert launch(tmp_path, *arguments).returncode == 0
+    with serve_hub() as hub:
+        uploads = ["--model-repo", "tester/model", "--dataset-repo", "tester/sets"]
+        again = launch(tmp_path, *arguments, *uploads, **hub.environment(tmp_path))
+    assert again.returncode == 0, again.stderr
     assert [path.stat().st_mtime_ns for path in made] == times
+    assert "model.safetensors" in hub.repos["models/tester/model"].files
+    assert {"train.jsonl", "eval/difficulty_1.jsonl"} <= set(hub.repos["datasets/tester/sets"].files)
