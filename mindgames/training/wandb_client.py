@@ -91,13 +91,9 @@ class Follower:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         file = folder / STATE_FILE
-        new = {
-            "version": 1,
-            "id": os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12],
-            "metrics": -1,
-            "rollouts": -1,
-        }
-        self.state: dict[str, Any] = new | (card.read_json(file) if file.is_file() else {})
+        run_id = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12]
+        new: dict[str, Any] = {"version": 1, "id": run_id, "metrics": -1, "rollouts": -1}
+        self.state = new | (card.read_json(file) if file.is_file() else {})
         self._save()
         self.metrics = Tail(folder / METRICS_FILE, self.state["metrics"])
         self.rollouts = Tail(folder / ROLLOUTS_FOLDER / EPISODES_FILE, self.state["rollouts"])
