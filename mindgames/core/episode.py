@@ -15,6 +15,8 @@ from mindgames.core.files import read_jsonl
 
 FORMAT_VERSION = 1
 EPISODES_FILE = "episodes.jsonl"
+METRICS_FILE = "metrics.jsonl"  # of a training run, whose sample episodes are in ROLLOUTS_FOLDER
+ROLLOUTS_FOLDER = "rollouts"
 MAX_EPISODE_CHARS = 512_000_000
 
 Message = dict[str, Any]

@@ -8,9 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from mindgames.core import Episode, InputError, read_episodes
-from mindgames.core.episode import EPISODES_FILE
+from mindgames.core.episode import EPISODES_FILE, ROLLOUTS_FOLDER
 
-METRICS_FILE = "metrics.jsonl"
 STAGES = {"before": "eval/before", "after": "eval/after"}
 
 
@@ -39,7 +38,7 @@ def _is_json(line: str) -> bool:
 
 def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
     """Each path is an episode file, an evaluation's folder, or a training folder, which holds several."""
-    folders = STAGES | ({"rollouts": "rollouts"} if rollouts else {})
+    folders = STAGES | ({ROLLOUTS_FOLDER: ROLLOUTS_FOLDER} if rollouts else {})
     sources = []
     for name, path in short_names(paths).items():
         file = path / EPISODES_FILE if path.is_dir() else path

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from mindgames.core import InputError
 from mindgames.core.curriculum import Progress
+from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import write_whole
 from mindgames.evaluation.folder import differences
-from mindgames.swift.settings import METRICS_FILE
 from mindgames.training.recipe import Recipe
 
 STATE_FILE = "mint.json"

@@ -33,7 +33,7 @@ class GapAlarm:
             raise BrokenSync(
                 f"the sampler/trainer log-prob gap was {', '.join(f'{each:.3f}' for each in self._gaps)} on the last"
                 f" {GAP_PATIENCE} steps, above {self._limit:.3g}: the weight sync is broken, or the two sides hold"
-                " different models. Read the rollout server's log; if the gap is meant, raise max_logprob_gap"
+                " different models. Read the sampler's log; if the gap is meant, raise max_logprob_gap"
             )
 
 

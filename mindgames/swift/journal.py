@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import Episode
-from mindgames.core.episode import EPISODES_FILE
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.core.files import write_whole
-from mindgames.swift.settings import METRICS_FILE, METRICS_VERSION, ROLLOUTS_FOLDER
+
+METRICS_VERSION = 1
 
 
 class Journal:

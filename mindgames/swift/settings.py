@@ -10,9 +10,6 @@ from mindgames.core.credit import Credit
 from mindgames.core.curriculum import Curriculum
 from mindgames.core.errors import InputError, validate
 
-METRICS_FILE = "metrics.jsonl"
-METRICS_VERSION = 1
-ROLLOUTS_FOLDER = "rollouts"
 CHECKPOINT_MARKER = "mindgames_state.json"  # written last, so a checkpoint that has it is whole
 CHECKPOINT_VERSION = 1
 _PREFIX = "MINDGAMES_"

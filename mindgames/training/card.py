@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from mindgames.core.episode import METRICS_FILE
 from mindgames.core.errors import InputError
 from mindgames.core.files import read_jsonl
 from mindgames.datasets.rows import deal_from_row
@@ -19,7 +20,6 @@ from mindgames.evaluation.compare import compare
 from mindgames.evaluation.markdown import code, fenced, table
 from mindgames.evaluation.sources import STAGES
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
-from mindgames.swift.settings import METRICS_FILE
 
 RECIPE_FILE = "recipe.yaml"
 MODEL_FOLDER = "model"

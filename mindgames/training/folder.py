@@ -10,8 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from mindgames.core import InputError
+from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import write_whole
-from mindgames.swift.settings import CHECKPOINT_MARKER, METRICS_FILE
+from mindgames.swift.settings import CHECKPOINT_MARKER
 from mindgames.training.recipe import Recipe, load_recipe
 
 _HEADING = "# The recipe of this training folder. To change it, edit a copy."

@@ -11,9 +11,9 @@ from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, TypeVar
 
+from mindgames.core.episode import METRICS_FILE
 from mindgames.core.errors import InputError, MindgamesError, require
 from mindgames.core.files import write_whole
-from mindgames.swift.settings import METRICS_FILE
 from mindgames.training import card
 
 if TYPE_CHECKING:

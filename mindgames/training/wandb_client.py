@@ -17,10 +17,9 @@ from typing import Any
 
 import wandb
 
-from mindgames.core.episode import EPISODES_FILE, Episode
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER, Episode
 from mindgames.core.files import write_whole
 from mindgames.evaluation.wandb_run import start_run
-from mindgames.swift.settings import METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.training import card
 from mindgames.training.tracking import ABORT_SECONDS
 

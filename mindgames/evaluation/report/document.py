@@ -6,14 +6,14 @@ from pathlib import Path
 from statistics import median
 
 from mindgames.core import InputError
-from mindgames.core.episode import EPISODES_FILE
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
 from mindgames.core.files import write_whole
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.markdown import code, table
 from mindgames.evaluation.report import plots
 from mindgames.evaluation.report.analysis import Analysis, Slice
 from mindgames.evaluation.report.to_wandb import log_report
-from mindgames.evaluation.sources import METRICS_FILE, Source, find_sources, short_names
+from mindgames.evaluation.sources import Source, find_sources, short_names
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 
 REPORT_FILE = "report.md"
