@@ -21,11 +21,13 @@ def main() -> None:
     from swift import pipelines
 
     from mindgames.core.errors import MindgamesError
-    from mindgames.swift.cpu import adapt_swift
+    from mindgames.swift.cpu import adapt_deepspeed, adapt_swift
     from mindgames.swift.identify import model_flags
 
     if program == "rlhf":
         adapt_swift()
+    if "--deepspeed" in flags:
+        adapt_deepspeed()
     try:
         getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
     except MindgamesError as error:

@@ -1,4 +1,4 @@
-"""Lets ms-swift 4.6's vLLM modes run on vLLM's CPU back end. Where there is an accelerator, nothing here acts."""
+"""Lets ms-swift 4.6's vLLM modes and ZeRO-3 run on a CPU. Where there is an accelerator, nothing here acts."""
 
 import os
 from collections.abc import Iterable
@@ -53,6 +53,14 @@ def adapt_swift() -> None:
     client: Any = import_module("swift.rlhf_trainers.vllm_client")
     client.PyNcclCommunicator = StoreCommunicator
     client._broadcast_tensors_for_vllm_weight_sync = StoreCommunicator.send
+
+
+def adapt_deepspeed() -> None:
+    """On the CPU, accelerate leaves DeepSpeed's own view of the ranks unset, and ZeRO-3 needs it to load a model."""
+    import torch
+
+    if "RANK" in os.environ and not torch.accelerator.is_available():
+        import_module("deepspeed").init_distributed("gloo", auto_mpi_discovery=False)
 
 
 def adapt_vllm() -> None:

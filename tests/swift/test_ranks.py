@@ -24,9 +24,7 @@ def one_rank(player, recorded, tmp_path_factory):
     return change(player, folder / "checkpoint-1")
 
 
-@pytest.mark.parametrize(
-    "more", [{}, {"deepspeed": "zero2"}, {"deepspeed": "zero3", "gradient_accumulation_steps": 2}], ids=str
-)
+@pytest.mark.parametrize("more", [{}, {"deepspeed": "zero2"}, {"deepspeed": "zero3"}], ids=["ddp", "zero2", "zero3"])
 def test_two_ranks_make_the_update_of_one_and_then_play_on(player, recorded, one_rank, tmp_path, more):
     import torch
 
@@ -38,3 +36,5 @@ def test_two_ranks_make_the_update_of_one_and_then_play_on(player, recorded, one
     torch.testing.assert_close(change(player, tmp_path / "checkpoint-1"), one_rank, atol=2e-6, rtol=1e-3)
     assert [line["logprob_gap"] < 1e-4 for line in metrics(tmp_path)] == [True, True]
     assert (tmp_path / "checkpoint-2" / "mindgames_state.json").exists()
+    shards = list(tmp_path.glob("checkpoint-2/global_step2/*zero_pp_rank_*optim_states.pt"))
+    assert len(shards) == (2 if "deepspeed" in more else 0)
