@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from mindgames.core import Episode, InputError, read_episodes
-from mindgames.core.episode import EPISODES_FILE, ROLLOUTS_FOLDER
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 
 STAGES = {"before": "eval/before", "after": "eval/after"}
 

@@ -71,7 +71,7 @@ class LogprobReader:
 
     def _shared_logits(self, model: Any, rows: Sequence[Row], device: torch.device) -> torch.Tensor:
         # Each row keeps its prompt's last token, whose logits give the reply's first.
-        opening = commonprefix([row.tokens.prompt[:-1] for row in rows])  # type: ignore[type-var]
+        opening = commonprefix([row.tokens.prompt[:-1] for row in rows])
         shared = len(opening)
         rest = padded([row.ids[shared:-1] for row in rows], torch.long, device)
         count, width = rest.shape

@@ -56,7 +56,7 @@ class GameTrainer(GRPOTrainer):
         super().__init__(**kwargs)
         args = self.args
         if self.settings.overlap:
-            self.rollout_importance_sampling_mode = self.rollout_importance_sampling_mode or "token_truncate"
+            self.rollout_importance_sampling_mode = args.rollout_importance_sampling_mode or "token_truncate"
         self.schedule = Schedule(
             deals, args.generation_batch_size // args.num_generations, args.seed, self.shuffle_dataset
         )
