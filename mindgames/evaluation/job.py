@@ -3,9 +3,9 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pace
 EPISODES = 100
 MAX_EPISODES = 1_000_000
 BASELINE_DEALS = 200
+_DEALS_AT_ONCE = 1000
 
 
 class Job(BaseModel):
@@ -70,13 +71,13 @@ class Job(BaseModel):
     def kinds(self) -> set[str]:
         return {self.kind(index) for index in range(len(self.policy))}
 
-    def deals(self) -> list[Deal]:
-        deals = self._dataset_deals(self.dataset) if self.dataset else self._standard_deals()
-        if len(deals) * self.repeats > MAX_EPISODES:
-            raise InputError(
-                f"{len(deals):,} deals of {self.repeats} repeats pass the limit of {MAX_EPISODES:,} episodes"
-            )
-        return deals
+    def deals(self) -> Iterator[Deal]:
+        """Dealt as they are read, and refused before the first if there are too many."""
+        rows = self._dataset_deals(self.dataset) if self.dataset else None
+        count = len(rows) if rows else self.episodes or EPISODES
+        if count * self.repeats > MAX_EPISODES:
+            raise InputError(f"{count:,} deals of {self.repeats} repeats pass the limit of {MAX_EPISODES:,} episodes")
+        return iter(rows) if rows else self._standard_deals(count)
 
     def server(self, say: Callable[[str], None] = print) -> VllmServer | None:
         """The server for the first `openai:` policy, not yet started."""
@@ -102,10 +103,11 @@ class Job(BaseModel):
             say=say,
         )
 
-    def _standard_deals(self) -> list[Deal]:
+    def _standard_deals(self, count: int) -> Iterator[Deal]:
         if self.game is None:
             raise InputError("name a game, as in `mindgames eval hanabi`, or give --dataset FILE")
-        return standard_deals(self.game, self.episodes or EPISODES, self.seed, self.options)
+        for done in range(0, count, _DEALS_AT_ONCE):
+            yield from standard_deals(self.game, min(count - done, _DEALS_AT_ONCE), self.seed + done, self.options)
 
     def _dataset_deals(self, dataset: Path) -> list[Deal]:
         rows = read_deals(dataset)
@@ -121,7 +123,7 @@ class Job(BaseModel):
 
 def describe(job: Job) -> str:
     """What `run_job` would do. It checks the options, needs no key, and touches no folder, model or endpoint."""
-    deals, server = job.deals(), job.server()
+    deals, server = list(job.deals()), job.server()
     endpoints = _endpoints(job, server, key="unused")
     # A bot stands in for a model with weights or a person, since making either policy has effects.
     specs = ["bot:random" if job.kind(index) in ("hf", "human") else spec for index, spec in enumerate(job.policy)]
@@ -137,26 +139,28 @@ def describe(job: Job) -> str:
 def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
     """Evaluate, then add the baselines to the summary. Raises `Unfinished` as `evaluate` does."""
     deals, server = job.deals(), job.server(say)
+    opening = list(islice(deals, BASELINE_DEALS))
     try:
-        summary = asyncio.run(_evaluate(job, deals, server, progress))
+        summary = asyncio.run(_evaluate(job, chain(opening, deals), server, progress))
     except Unfinished as unfinished:
-        unfinished.summary = _with_baselines(job, deals, unfinished.summary)
+        unfinished.summary = _with_baselines(job, opening, unfinished.summary)
         raise
-    return _with_baselines(job, deals, summary)
+    return _with_baselines(job, opening, summary)
 
 
-async def _evaluate(job: Job, deals: list[Deal], server: VllmServer | None, progress: Progress) -> Summary:
+async def _evaluate(job: Job, deals: Iterator[Deal], server: VllmServer | None, progress: Progress) -> Summary:
     endpoints = _endpoints(job, server)
     policies = _policies(job, endpoints, progress)
     # The deals themselves are checked one by one. The first is kept here so that a refusal can name the option.
-    first = deals[0].make()
+    deal = next(deals)
+    first = deal.make()
     options = first.options.model_dump(mode="json", exclude_none=True)
     settings: dict[str, Any] = {"game": first.name, "seed": first.seed, "options": options}
     if job.kinds - {"bot", "human"}:
         settings |= job.sampling.model_dump(mode="json") | {"endpoints": [e and e.identity for e in endpoints]}
     try:
         return await evaluate(
-            deals,
+            chain([deal], deals),
             policies,
             job.out,
             workers=1 if "human" in job.kinds else job.workers,
@@ -211,7 +215,6 @@ def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress) ->
 
 
 def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
-    deals = deals[:BASELINE_DEALS]
     if not (job.baselines and summary.episodes):
         return summary
     if len(job.policy) > 1:

@@ -45,24 +45,20 @@ _UNKNOWN = Interval(math.nan, -math.inf, math.inf)
 
 
 class Sample:
-    """Values, each with the deal that it came from, in 24 bytes a value."""
+    """A column of values beside a column of deals that other samples share, in 10 bytes a value."""
 
-    def __init__(self) -> None:
-        self._deals, self._totals, self._counts = array("q"), array("d"), array("d")
+    def __init__(self, deals: Sequence[int]) -> None:
+        self._deals, self._totals, self._counts = deals, array("d"), array("H")
 
-    def add(self, deal: int, total: float, count: int = 1) -> None:
-        """Add `count` observations of a deal that sum to `total`."""
-        if count:
-            self._deals.append(deal)
-            self._totals.append(total)
-            self._counts.append(count)
-
-    def deals(self) -> int:
-        return len(np.unique(self._deals))
+    def add(self, row: int, total: float, count: int = 1) -> None:
+        """Add `count` observations of the deal in `row`, which sum to `total`. A row that is skipped has none."""
+        skipped = [0] * (row - len(self._totals))
+        self._totals.extend([*skipped, total])
+        self._counts.extend([*skipped, count])
 
     def mean(self) -> Interval:
         """Student's t interval on the cluster-robust standard error."""
-        if not self._deals:
+        if not any(self._counts):
             return _UNKNOWN
         mean, variance, deals = self._estimate()
         if deals == 1:
@@ -72,7 +68,7 @@ class Sample:
 
     def rate(self) -> Interval:
         """Wilson's interval, which keeps its width at 0% and 100%, on the sample size that the clustering leaves."""
-        if not self._deals:
+        if not any(self._counts):
             return _UNKNOWN
         rate, variance, deals = self._estimate()
         # Deals that all agree say nothing of how alike a deal's episodes are, so each counts once.
@@ -84,8 +80,9 @@ class Sample:
     def _estimate(self) -> tuple[float, float, int]:
         """The mean, its variance, and the number of deals. Exact sums make them the same in any order of arrival."""
         mean = math.fsum(self._totals) / math.fsum(self._counts)
-        _, deal = np.unique(self._deals, return_inverse=True)
-        residuals = np.bincount(deal, np.asarray(self._totals) - mean * np.asarray(self._counts))
+        rows = np.flatnonzero(self._counts)
+        _, deal = np.unique(np.asarray(self._deals)[rows], return_inverse=True)
+        residuals = np.bincount(deal, np.asarray(self._totals)[rows] - mean * np.asarray(self._counts)[rows])
         return mean, math.fsum(residuals**2) / math.fsum(self._counts) ** 2, len(residuals)
 
 
@@ -111,7 +108,7 @@ def rate_difference(differences: Sequence[float]) -> Interval:
 
 
 def _sample(values: Sequence[float], deals: Sequence[int] | None) -> Sample:
-    sample = Sample()
-    for deal, value in zip(range(len(values)) if deals is None else deals, values, strict=True):
-        sample.add(deal, value)
+    sample = Sample(range(len(values)) if deals is None else deals)
+    for row, value in enumerate(values):
+        sample.add(row, value)
     return sample

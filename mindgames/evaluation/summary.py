@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -88,10 +89,10 @@ class Tally:
     """Keeps a few numbers of each episode and none of its text."""
 
     def __init__(self) -> None:
-        self.episodes = 0
-        self._samples: dict[str, Sample] = defaultdict(Sample)
-        self._metrics: dict[str, Sample] = defaultdict(Sample)
-        self._seats: dict[int, Sample] = defaultdict(Sample)
+        self._deals = array("q")
+        self._samples: dict[str, Sample] = defaultdict(lambda: Sample(self._deals))
+        self._metrics: dict[str, Sample] = defaultdict(lambda: Sample(self._deals))
+        self._seats: dict[int, Sample] = defaultdict(lambda: Sample(self._deals))
         self._score_is_success = True
         self._games: dict[str, OldSummary] = defaultdict(OldSummary)
         self._policies: dict[str, None] = {}
@@ -100,27 +101,31 @@ class Tally:
         self._usage: dict[str, Any] = {}
         self._seconds: Counter[float] = Counter()
 
+    @property
+    def episodes(self) -> int:
+        return len(self._deals)
+
     def add(self, episode: Episode) -> None:
-        deal, turns = episode_deal(episode), len(episode.turns)
-        self.episodes += 1
+        row, turns = len(self._deals), len(episode.turns)
+        self._deals.append(episode_deal(episode))
         self._score_is_success &= episode.score == episode.success
         self._games[episode.game].add(episode)
         self._policies |= dict.fromkeys(episode.policies)
         self._endings[episode.ending.value] += 1
         for name in ("score", "success", "truncated"):
-            self._samples[name].add(deal, getattr(episode, name))
-        self._samples["turns"].add(deal, turns)
-        self._samples["invalid"].add(deal, episode.invalid, turns)
-        self._samples["cut_off"].add(deal, sum(turn.reply.finish_reason == "length" for turn in episode.turns), turns)
+            self._samples[name].add(row, getattr(episode, name))
+        self._samples["turns"].add(row, turns)
+        self._samples["invalid"].add(row, episode.invalid, turns)
+        self._samples["cut_off"].add(row, sum(turn.reply.finish_reason == "length" for turn in episode.turns), turns)
         for seat, reward in enumerate(episode.rewards):
-            self._seats[seat].add(deal, reward)
+            self._seats[seat].add(row, reward)
         for name, value in episode.metrics.items():
-            self._metrics[name].add(deal, value)
+            self._metrics[name].add(row, value)
         for turn in episode.turns:
             self._add_reply(turn.reply)
 
     def summary(self) -> Summary:
-        samples, deals = self._samples, self._samples["score"].deals()
+        samples, deals = self._samples, len(np.unique(self._deals))
         seat_rewards = [sample.mean() for sample in self._seats.values()]
         return Summary(
             games=sorted(self._games),
@@ -129,7 +134,7 @@ class Tally:
             deals=deals,
             score=samples["score"].rate() if self._score_is_success and deals > 1 else samples["score"].mean(),
             success=samples["success"].rate(),
-            reward=seat_rewards[0] if seat_rewards else Sample().mean(),
+            reward=seat_rewards[0] if seat_rewards else Sample(()).mean(),
             seat_rewards=seat_rewards,
             turns=samples["turns"].mean(),
             invalid_rate=samples["invalid"].rate(),

@@ -10,6 +10,7 @@ from mindgames.evaluation.compare import compare
 from mindgames.evaluation.folder import Folder
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
+from mindgames.evaluation.stats import mean_interval
 from mindgames.evaluation.summary import deal_id, read_summary, summarize
 from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
 
@@ -182,6 +183,12 @@ def test_each_seat_of_a_contest_has_its_own_reward(tmp_path):
     assert summary.policies == ["bot:expert", "openai:model"]
     assert [reward.mean for reward in summary.seat_rewards] == [1, -1]
     assert [seat["win_rate"] for seat in summary.envs[DUEL]["by_player"].values()] == [1, 0]
+
+
+def test_a_seat_counts_only_in_the_episodes_that_have_it(tmp_path):
+    tables = [Deal(RACE, seed, {"players": 1 + seed % 2, "length": 2 + seed}) for seed in range(5)]
+    first, second = run(tables, "bot:expert", tmp_path, workers=1).seat_rewards
+    assert (first, second) == (mean_interval([2, 3, 4, 5, 6]), mean_interval([3, 5]))
 
 
 def test_a_deal_listed_twice_is_played_twice(tmp_path):
