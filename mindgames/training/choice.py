@@ -8,7 +8,16 @@ from typing import Any
 from mindgames.core import InputError
 from mindgames.training.layout import choose_layout
 from mindgames.training.plan import RECIPE_KEYS
-from mindgames.training.recipe import RECIPES, SMALL_MODEL, Recipe, is_file_name, load_recipe, merge, read_yaml
+from mindgames.training.recipe import (
+    RECIPES,
+    SMALL_MODEL,
+    Recipe,
+    is_file_name,
+    load_recipe,
+    merge,
+    read_yaml,
+    variant_names,
+)
 
 
 def choose_recipe(source: str | Path | None, changes: Mapping[str, Any]) -> Recipe:
@@ -31,7 +40,7 @@ def choose_recipe(source: str | Path | None, changes: Mapping[str, Any]) -> Reci
 
 def default_folder(source: str | Path | None, recipe: Recipe) -> Path:
     """The same for the same command, so that running it again resumes."""
-    if is_file_name(source):
+    if is_file_name(source) or source in variant_names():
         return Path("output", Path(str(source)).stem)
     name = f"{(recipe.game or 'mix').rpartition(':')[2]}-{Path(recipe.model).name}"
     return Path("output", re.sub(r"[^\w.-]+", "-", name.lower()))

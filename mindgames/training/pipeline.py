@@ -118,8 +118,7 @@ class _Pipeline:
         argv = [sys.executable, "-m", "mindgames.training.stages", str(folder.path), *stages]
         # The stage reads the layout from the recipe again, so on GPUs it must see the same ones in the same order.
         variables = {"CUDA_VISIBLE_DEVICES": "" if layout.cpu else ",".join(layout.devices)}
-        name = f"stage {' + '.join(stages)}"
-        supervise([Job(name, argv, folder.logs / "stages.log", variables)], watch, self.recipe.stall_minutes)
+        supervise([Job("stage", argv, folder.logs / "stages.log", variables)], watch, self.recipe.stall_minutes)
 
     def _sft(self) -> None:
         run, warm = self.run, self.recipe.warm_start

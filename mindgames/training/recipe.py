@@ -227,6 +227,8 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
     if is_file_name(name):
         return validate(Recipe, merge(read_yaml(Path(name).expanduser()), changes), name)
     name = canonical_name(name)
+    if name in variant_names():
+        return validate(Recipe, merge(read_yaml(RECIPES / f"{name}.yaml"), changes), f"the recipe {name}")
     if name.startswith(_SMALL) and ":" not in name:
         name, small = name.removeprefix(_SMALL), True
     has_expert = EXPERT in game_class(name).bots
@@ -238,6 +240,11 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
     if "dataset" in changes or "mix" in changes:
         values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}
     return validate(Recipe, merge(values, changes), f"the recipe for {name}")
+
+
+def variant_names() -> list[str]:
+    """A game's further recipes for the small model, such as `small-tetris-large`."""
+    return sorted(path.stem for path in RECIPES.glob(f"{_SMALL}*-*.yaml"))
 
 
 def is_file_name(source: str | Path | None) -> bool:

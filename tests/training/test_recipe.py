@@ -6,7 +6,8 @@ import pytest
 from mindgames.core import InputError, game_names, is_training_seed
 from mindgames.training.choice import choose_recipe, default_folder, flag_changes
 from mindgames.training.folder import Folder
-from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.training.recipe import Recipe, load_recipe, variant_names
+from tests.training.running import CHECKOUT
 
 CLEAN = "game: tetris\nlearning_rate: 0.000005\ntuner: full\nswift: {weight_decay: 0.001}\nhub: {private: true}\n"
 
@@ -60,6 +61,20 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(text, cause, tmp_pa
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=f"mine.yaml.*{cause}"):
         load_recipe(tmp_path / "mine.yaml")
+
+
+@pytest.mark.parametrize("name", variant_names())
+def test_a_variant_is_found_by_name_and_has_its_own_folder(name, machine):
+    recipe = choose_recipe(name, {})
+    assert name.startswith(f"small-{recipe.deals()[0].make().name}-")
+    assert default_folder(name, recipe) == Path("output", name)
+
+
+def test_a_competitive_game_is_measured_against_a_bot_and_one_with_no_expert_gets_no_warm_start():
+    poker = load_recipe(f"{CHECKOUT}/examples/kuhn_poker.py:KuhnPoker", small=True)
+    assert (poker.deals()[0].seats, poker.held_out_deals()[0].seats) == ((), ("model", "bot:expert"))
+    assert poker.warm_start.steps
+    assert not load_recipe(f"{CHECKOUT}/examples/reverse_word.py:ReverseWord", small=True).warm_start.steps
 
 
 def test_a_mix_keeps_its_shares_in_training_and_in_evaluation():

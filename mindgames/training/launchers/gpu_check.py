@@ -24,12 +24,14 @@ def launch(profile: str, words: Sequence[str]) -> None:
     recipe = load_recipe(variables.text("RECIPE") or RECIPES / "gpu-check.yaml", **changes)
     layout = choose_layout(recipe.gpus)
     recipe = recipe.replace(groups_per_step=recipe.groups_per_step * len(layout.train))
+    parent = Path(variables.text("OUTPUT_DIR") or "output").expanduser()
     if shared.is_dry_run(variables):
-        print(*pipeline.dry_run(recipe, variables.text("OUTPUT_DIR") or "output/gpu-check"), sep="\n\n")
+        print(*pipeline.dry_run(recipe, parent / "gpu-check"), sep="\n\n")
         return
     if layout.cpu and recipe.gpus == "auto":
         raise InputError("nvidia-smi finds no GPU, or CUDA_VISIBLE_DEVICES hides them all")
-    folder = Folder(Path(variables.text("OUTPUT_DIR") or tempfile.mkdtemp(prefix="gpu-check-")))
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Folder(Path(tempfile.mkdtemp(prefix="gpu-check-", dir=parent)))  # an old run would prove nothing
     pipeline.train(recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}), folder.path)
     first = _steps(folder)
     pipeline.train(recipe, folder.path)
