@@ -23,8 +23,13 @@ START_SECONDS = 1800.0  # a first start downloads the weights
 _LOOK_EVERY = 0.5
 _EXCEPTION = re.compile(r"\b\w*(Error|Exception|error): .*")
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-# vLLM's CPU back end would otherwise claim most of the memory, and bind itself to cores that others need.
-_CPU_ENVIRONMENT = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+# FlashInfer compiles its sampler as the server warms up, and dies on a machine with no nvcc (vllm#49497).
+_ENVIRONMENT = {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
+CPU_ENVIRONMENT = {
+    "VLLM_CPU_KVCACHE_SPACE": "2",  # gigabytes; it would otherwise claim most of the memory
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or it binds itself to cores that others need
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the model runs in the engine's process, which spares starting another
+}
 _CPU_FLAGS = ("--enforce-eager", "--dtype", "float32")
 # The `vllm` command of vllm-cpu 0.23.0 dies looking up its own version under the name `vllm`.
 _RENAMED_VLLM = (
@@ -135,7 +140,8 @@ class VllmServer:
         self._stop()
 
     def _start(self) -> None:
-        defaults = {name: os.environ.get(name, value) for name, value in _CPU_ENVIRONMENT.items() if is_cpu_build()}
+        wanted = _ENVIRONMENT | (CPU_ENVIRONMENT if is_cpu_build() else {})
+        defaults = {name: os.environ.get(name, value) for name, value in wanted.items()}
         self._say(f"Starting vLLM with {self.model}; its log is {self.log}")
         # The key goes by the environment, because any user can read a command line.
         self._process = Process(self.command, self.log, env={**defaults, **self._env, "VLLM_API_KEY": self.api_key})

@@ -6,18 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from mindgames.evaluation import vllm_server
+
 Mode = Literal["server", "colocate", "transformers"]
 
 SCHEDULER = "mindgames"
 PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"
 
-# vLLM's CPU back end cannot capture graphs, sizes its cache from a variable, and would bind both sides to one core.
-CPU_ENVIRONMENT = {
-    "DS_ACCELERATOR": "cpu",
-    "VLLM_CPU_KVCACHE_SPACE": "2",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the model runs in the engine's process, which spares starting another
-}
+CPU_ENVIRONMENT = {"DS_ACCELERATOR": "cpu", **vllm_server.CPU_ENVIRONMENT}
 
 
 def rollout_flags(*, cpu: bool) -> dict[str, Any]:

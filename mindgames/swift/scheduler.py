@@ -1,5 +1,6 @@
 """The rollout server's side: each request is one whole episode."""
 
+import secrets
 import traceback
 import uuid
 from dataclasses import replace
@@ -33,7 +34,10 @@ class ServerPolicy(Policy):
         from mindgames.swift.vllm_turns import read_output, sampling_params  # a trainer loads this file without vLLM
 
         prompt = self._codec.prompt_ids(request.messages)
-        params = sampling_params(self._engine, self._codec, self._config, prompt)
+        # Data-parallel copies start from one seed, and would give a group's episodes the same replies.
+        has_copies = self._engine.engine.vllm_config.parallel_config.data_parallel_size > 1
+        seed = secrets.randbits(48) if has_copies else None
+        params = sampling_params(self._engine, self._codec, self._config, prompt, seed)
         stream = self._engine._add_request({"input_ids": prompt}, params, uuid.uuid4().hex, self._adapter)
         outputs = [output async for output in stream]
         return read_output(self._codec, prompt, outputs[-1])
@@ -69,7 +73,7 @@ class GameScheduler(MultiTurnScheduler):
         if deal is None:
             return None
         if deal.seed is None:
-            deal = replace(deal, seed=training_seed(uuid.uuid4().int, 0, 0))
+            deal = replace(deal, seed=training_seed(secrets.randbits(48), 0, 0))
         codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()))
         adapter = await self.infer_engine._get_grpo_lora_request_async()
         policy = ServerPolicy(self.infer_engine, codec, request_config, adapter)
