@@ -1,0 +1,58 @@
+"""What earlier releases stored must go on opening. The samples beside this file are never edited, only added to."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import mindgames
+from mindgames.core import Deal
+from mindgames.evaluation.run import evaluate
+from mindgames.evaluation.summary import read_summary
+from mindgames.mint.state import read_state
+from mindgames.swift.journal import Journal
+from mindgames.training.folder import Folder
+from mindgames.training.recipe import Recipe, load_recipe
+
+
+@pytest.fixture
+def sample(tmp_path):
+    return lambda name: Path(shutil.copytree(Path(__file__).with_name(name), tmp_path / name))
+
+
+class Unpriced(mindgames.Policy):
+    name = "sample"
+
+    async def reply(self, request):
+        return mindgames.Reply("down down down")
+
+
+def test_an_evaluation_of_version_1_resumes_with_its_paid_turns(sample):
+    folder = sample("evaluation.v1")
+    stored, (finished,) = read_summary(folder), mindgames.read_episodes(folder)
+    assert (stored.episodes, stored.failed, stored.score.mean) == (1, 1, finished.score)
+    deals = [Deal("tetris", seed, {"dim_board": [4, 4], "box_type": 2, "style": "terse"}) for seed in (0, 1)]
+    summary = asyncio.run(evaluate(deals, [Unpriced()], folder, workers=1))
+    first, second = mindgames.read_episodes(folder)
+    assert (first, second.turns[0].reply.usage.cost) == (finished, 0.25)
+    assert (summary.episodes, summary.spent) == (2, stored.spent)
+
+
+def test_a_training_folder_of_version_1_resumes_with_its_recipe_and_figures(sample):
+    folder = Folder(sample("training.v1"))
+    recipe, figures = load_recipe(folder.recipe), folder.metrics.read_text()
+    loaded = recipe.model_dump(mode="json")
+    assert all(loaded[key] == value for key, value in yaml.safe_load(folder.recipe.read_text()).items())
+    folder.check(recipe)
+    assert folder.step() == 120
+    Journal(folder.path, folder.step())
+    assert folder.metrics.read_text() == figures
+
+
+def test_a_mint_run_of_version_1_resumes(sample):
+    folder = sample("mint.v1")
+    stored = json.loads((folder / "mint.json").read_text())
+    assert read_state(folder, Recipe(**stored["recipe"])).model_dump(mode="json") == stored
