@@ -1,10 +1,13 @@
-"""JSON Lines in, and whole files out."""
+"""JSON Lines in, whole files out, and one process to a folder."""
 
 import json
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from mindgames.core.errors import InputError
 
@@ -42,3 +45,15 @@ def write_whole(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(text, encoding="utf-8", newline="\n")
     draft.replace(path)
+
+
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    """Make `folder` and hold it, or raise `refusal` at once. The system releases the lock when its holder dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock", blocking=False).acquire()
+    except Timeout:
+        raise InputError(refusal) from None
+    with held:
+        yield

@@ -8,11 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
 from mindgames.core import Episode, InputError, read_episodes
 from mindgames.core.episode import EPISODES_FILE, MAX_EPISODE_CHARS
-from mindgames.core.files import read_jsonl, write_whole
+from mindgames.core.files import locked, read_jsonl, write_whole
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
@@ -35,21 +33,15 @@ class Folder:
     @contextmanager
     def claimed(self, settings: Mapping[str, Any]) -> Iterator[None]:
         """Hold the folder for this process, provided that whatever it holds was played with the same settings."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", blocking=False)  # the system releases it when its holder dies
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"another process is evaluating into {self.path}; wait, or use another folder") from None
-        try:
-            self._agree(json.loads(json.dumps(_without_secrets(settings))))
-            self._journals.mkdir(exist_ok=True)
-            (self.path / EPISODES_FILE).touch()
-            yield
-        finally:
-            if self._journals.is_dir() and not self.journals():
-                self._journals.rmdir()
-            lock.release()
+        with locked(self.path, f"another process is evaluating into {self.path}; wait, or use another folder"):
+            try:
+                self._agree(json.loads(json.dumps(_without_secrets(settings))))
+                self._journals.mkdir(exist_ok=True)
+                (self.path / EPISODES_FILE).touch()
+                yield
+            finally:
+                if self._journals.is_dir() and not self.journals():
+                    self._journals.rmdir()
 
     def episodes(self) -> Iterator[Episode]:
         mend(self.path / EPISODES_FILE)

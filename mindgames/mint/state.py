@@ -1,17 +1,15 @@
 """What a training folder remembers of its run. The weights themselves stay on the server."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
 from mindgames.core import InputError
 from mindgames.core.curriculum import Progress
 from mindgames.core.episode import METRICS_FILE
-from mindgames.core.files import write_whole
+from mindgames.core.files import locked, write_whole
 from mindgames.evaluation.folder import differences
 from mindgames.training.recipe import Recipe
 
@@ -60,12 +58,5 @@ def read_state(out: Path, recipe: Recipe) -> State:
     return state
 
 
-@contextmanager
-def claimed(out: Path) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(out / ".lock", blocking=False).acquire()  # the system releases it when its holder dies
-    except Timeout:
-        raise InputError(f"another process is training into {out}; wait, or give another --out") from None
-    with held:
-        yield
+def claimed(out: Path) -> AbstractContextManager[None]:
+    return locked(out, f"another process is training into {out}; wait, or give another --out")
