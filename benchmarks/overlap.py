@@ -1,0 +1,114 @@
+"""The server split with strict alternation and with overlap, against one real vLLM server, one CPU core a side.
+
+python benchmarks/overlap.py              # step time, where both halves have about as much to do
+python benchmarks/overlap.py --learning   # held-out success after the same number of steps
+"""
+
+import argparse
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+from mindgames.core import Deal
+from mindgames.core.episode import METRICS_FILE
+from mindgames.datasets.rows import row_from_deal
+from mindgames.swift.flags import CPU_ENVIRONMENT, command, rollout_flags, trainer_flags
+from mindgames.swift.settings import TrainerSettings
+from mindgames.training.small_model import SWIFT_FLAGS, build_small_model
+from mindgames.training.warm_start import warm_start
+
+TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "max_steps": 40, "style": "terse"})
+# The small model's tokenizer spells these prompts out letter by letter, which gives the trainer as much work as
+# the server. On its own short prompts the server is ten times slower, and overlap has nothing to hide.
+WORDY_TETRIS = Deal("tetris", None, TETRIS.options | {"max_steps": 12, "style": "full"})
+WARM_UP_STEPS = 2
+HELD_OUT_DEALS = 400
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def start(program, flags, core, log, **variables):
+    environment = os.environ | CPU_ENVIRONMENT | {"OMP_NUM_THREADS": "1", "MASTER_PORT": str(free_port())} | variables
+    pinned = ["taskset", "--cpu-list", str(sorted(os.sched_getaffinity(0))[core]), *command(program, flags)]
+    with log.open("w") as file:
+        return subprocess.Popen(pinned, env=environment, stdout=file, stderr=file, start_new_session=True)
+
+
+def train(folder, shared, deal, settings, **flags):
+    """One run's line of figures for each step."""
+    out = Path(tempfile.mkdtemp(dir=folder))
+    (out / "rows.jsonl").write_text(json.dumps(row_from_deal(deal)))
+    usual = {"dataset": out / "rows.jsonl", "output_dir": out, "add_version": False, "report_to": "none"}
+    usual |= {"tuner_type": "full", "num_generations": 8, "max_completion_length": 12, "temperature": 1}
+    usual |= {"vllm_server_group_port": free_port(), "vllm_server_timeout": 600}
+    flags = trainer_flags("server", cpu=True) | shared | usual | flags
+    if start("rlhf", flags, 1, out / "log", **settings.environment()).wait():
+        raise SystemExit((out / "log").read_text()[-3000:])
+    return [json.loads(line) for line in (out / METRICS_FILE).read_text().splitlines()]
+
+
+def compare_time(folder, shared, steps):
+    flags = {"max_steps": steps, "generation_batch_size": 32, "learning_rate": 1e-5, "beta": 0.04}
+    means = {}
+    for overlap in (False, True):
+        lines = train(folder, shared, WORDY_TETRIS, TrainerSettings(overlap=overlap), **flags)[WARM_UP_STEPS:-1]
+        means[overlap] = {
+            part: fmean(line[f"{part}_seconds"] for line in lines) for part in ("rollout", "train", "step")
+        }
+        times = ", ".join(f"{part} {seconds:.2f} s" for part, seconds in means[overlap].items())
+        print(f"{'overlap' if overlap else 'alternation'}: {times}")
+    slower_half = max(means[False]["rollout"], means[False]["train"])
+    print(f"an overlapped step takes {means[True]['step'] / slower_half:.2f}x the slower half of an alternating one")
+
+
+def compare_learning(folder, shared, steps, seeds):
+    flags = {"max_steps": steps, "generation_batch_size": 64, "learning_rate": 1.5e-4, "beta": 0}
+    flags |= {"lr_scheduler_type": "linear", "gradient_checkpointing": False}
+
+    def success(overlap, seed, **changes):
+        settings = TrainerSettings(
+            overlap=overlap, eval_every=changes.get("max_steps", steps), eval_episodes=HELD_OUT_DEALS
+        )
+        return train(folder, shared, TETRIS, settings, **flags | changes, seed=seed)[-1]["eval_success"]
+
+    print(f"warm start: {success(False, 0, max_steps=1, learning_rate=0):.1%} of {HELD_OUT_DEALS} held-out deals")
+    for seed in range(seeds):
+        print(f"seed {seed}: alternation {success(False, seed):.1%}, overlap {success(True, seed):.1%}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--learning", action="store_true")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--seeds", type=int, default=1)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        untrained = build_small_model([TETRIS], folder / "untrained")
+        model = warm_start(
+            untrained, [TETRIS], folder / "model", episodes=600, steps=170, batch_size=64, learning_rate=3e-3
+        )
+        port, shared = free_port(), {"model": model, "use_hf": True, **SWIFT_FLAGS}
+        address = {"host": "127.0.0.1", "port": port, "vllm_max_model_len": 2048}
+        server = start("rollout", rollout_flags(cpu=True) | shared | address, 0, folder / "server.log")
+        shared |= {"vllm_server_host": "127.0.0.1", "vllm_server_port": port}
+        try:
+            if args.learning:
+                compare_learning(folder, shared, args.steps or 100, args.seeds)
+            else:
+                compare_time(folder, shared, args.steps or 13)
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+"""One update on a fixed batch of full Hanabi games: our trainer beside stock ms-swift given one row per turn.
+
+    python benchmarks/update_speed.py            # time, and proof that the gradient is the same
+    python benchmarks/update_speed.py --memory   # peak memory with ten times the turns
+
+The model is a random Llama. Its tokenizer is a byte-level BPE fitted to the prompts, so a prompt has about as many
+tokens as under a large vocabulary, while the output layer stays as small a part of the model as in an 8B one.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import random
+import resource
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import torch
+from swift.pipelines.train.rlhf import SwiftRLHF
+from swift.rl_core.data import GRPOSample
+from tokenizers import ByteLevelBPETokenizer
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+import mindgames
+from mindgames.core import Tokens
+from mindgames.core.credit import advantages
+from mindgames.swift.codec import engine_codec
+from mindgames.swift.flags import arguments, trainer_flags
+from mindgames.swift.rows import episode_rows
+from mindgames.swift.settings import TrainerSettings
+from mindgames.swift.update import Update
+
+BUDGET = TrainerSettings().token_budget
+CLOCK = time.perf_counter if torch.cuda.is_available() else time.process_time  # the latter ignores other programs
+
+
+class Careless(mindgames.Policy):
+    """The expert, with a random hint now and then, so that the games of a group differ."""
+
+    name = "careless"
+
+    async def reply(self, request):
+        rng = random.Random(f"{request.game.seed}:{request.repeat}:{request.turn}")
+        hints = [move for move in request.game.legal_moves() if move.startswith("hint")]
+        if hints and rng.random() < 0.1:
+            return mindgames.Reply(rng.choice(hints))
+        return await mindgames.make_policy("bot:expert").reply(request)
+
+
+def record_groups(count, size):
+    """Groups that are not tied, so that every turn has a gradient and neither side may skip one."""
+    groups, seed = [], 0
+    while len(groups) < count:
+        games = (mindgames.make("hanabi", seed=seed) for _ in range(size))
+        group = [asyncio.run(mindgames.play(game, Careless(), repeat=n)) for n, game in enumerate(games)]
+        if all(all(values) for values in advantages(group)):
+            groups.append(group)
+        seed += 1
+    return groups
+
+
+def build_model(folder, groups, width, layers):
+    bpe = ByteLevelBPETokenizer()
+    texts = [message["content"] for episode in groups[0] for turn in episode.turns for message in turn.messages]
+    bpe.train_from_iterator(texts, 1024, show_progress=False, special_tokens=["<|im_start|>", "<|im_end|>"])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, eos_token="<|im_end|>", pad_token="<|im_end|>")
+    shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": layers}
+    config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=width // 64, **shape)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def build_trainer(folder, row, **flags):
+    class Unstarted(SwiftRLHF):
+        def train(self, trainer):
+            return trainer
+
+    (folder / "rows.jsonl").write_text(json.dumps(row))
+    usual = {"model": folder, "model_type": "llama", "template": "chatml", "dataset": folder / "rows.jsonl"}
+    usual |= {"output_dir": folder / "out", "tuner_type": "full", "beta": 0, "report_to": "none", "use_hf": True}
+    usual |= {"num_generations": 2, "generation_batch_size": 2}
+    on_cpu = not torch.cuda.is_available()
+    with contextlib.redirect_stdout(sys.stderr):
+        return Unstarted(arguments(trainer_flags("transformers", cpu=on_cpu) | usual | flags)).run()
+
+
+def sampled_rows(trainer, groups):
+    """Each turn with the row that our trainer would make of it, had the model sampled the recorded reply."""
+    codec, tokenizer = engine_codec(trainer.engine, None, None), trainer.template.tokenizer
+    turns, rows = [], []
+    for group in groups:
+        for episode, credit in zip(group, advantages(group), strict=True):
+            for turn in episode.turns:
+                reply = [*tokenizer.encode(turn.reply.text), tokenizer.eos_token_id]
+                tokens = Tokens(codec.prompt_ids(turn.messages), reply, [0.0] * len(reply))
+                turns.append(replace(turn, reply=replace(turn.reply, tokens=tokens)))
+            rows += episode_rows(replace(episode, turns=turns[-len(credit) :]), credit)
+    return turns, rows
+
+
+def our_update(trainer, rows):
+    Update(trainer, rows, BUDGET).run(trainer.model)
+
+
+def stock_update(trainer, turns, rows):
+    """What stock ms-swift does between the rewards and the optimiser, in micro-batches of the same budget."""
+    per_batch = BUDGET // max(len(row.ids) for row in rows)
+    steps = trainer.args.steps_per_generation = trainer.current_gradient_accumulation_steps = -(-len(rows) // per_batch)
+    samples = [
+        GRPOSample(
+            messages=[*turn.messages, {"role": "assistant", "content": turn.reply.text}],
+            response_token_ids=[row.tokens.reply],
+            advantages=torch.tensor(row.advantage),
+        )
+        for turn, row in zip(turns, rows, strict=True)
+    ]
+    batches = trainer._prepare_batch_inputs(samples)
+    for batch, chunk in zip(batches, trainer.split_by_mini_batches(samples), strict=True):
+        mask = batch["grpo_batch"].completion_mask
+        batch["grpo_batch"].advantages = (
+            torch.stack([each.advantages for each in chunk]).to(mask.device)[:, None] * mask
+        )
+        trainer.accelerator.backward(trainer.compute_loss(trainer.model, batch) / steps)
+
+
+def timed(update, trainer, *batch):
+    trainer.model.train().zero_grad()
+    began = CLOCK()
+    update(trainer, *batch)
+    gradient = torch.cat([weight.grad.flatten().float() for weight in trainer.model.parameters()]).cpu()
+    return CLOCK() - began, gradient
+
+
+def compare_time(folder, ours, groups, rounds):
+    stock = build_trainer(folder, {"messages": [{"role": "user", "content": "unused"}]}, reward_funcs="format")
+    turns, rows = sampled_rows(ours, groups)
+    print(f"{len(rows)} turns, {sum(len(row.ids) for row in rows):,} tokens, at most {BUDGET} in a micro-batch")
+    results = [(timed(stock_update, stock, turns, rows), timed(our_update, ours, rows)) for _ in range(rounds)]
+    (stock_seconds, expected), (our_seconds, found) = (
+        min(side, key=lambda run: run[0]) for side in zip(*results, strict=True)
+    )
+    print(f"stock {stock_seconds:.1f} s, ours {our_seconds:.1f} s: {stock_seconds / our_seconds:.2f}x")
+    print(f"the gradients differ by {(found - expected).norm() / expected.norm():.1e} of their norm")
+
+
+def compare_memory(ours, groups, size):
+    def peak():
+        if torch.cuda.is_available():
+            return torch.cuda.max_memory_allocated() / 2**20
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+
+    print(f"before any update the process holds {psutil.Process().memory_info().rss / 2**20:.0f} MB")
+    peaks = []
+    for count in (len(groups), 10 * len(groups)):
+        _, rows = sampled_rows(ours, record_groups(count, size))
+        timed(our_update, ours, rows)
+        peaks.append(peak())
+        print(f"{len(rows)} turns: peak {peaks[-1]:.0f} MB")
+    print(f"{peaks[1] / peaks[0]:.2f}x")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--memory", action="store_true")
+    for name, default in {"groups": 1, "group-size": 2, "width": 256, "layers": 4, "rounds": 2}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    args = parser.parse_args()
+    groups = record_groups(args.groups, args.group_size)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        build_model(folder, groups, args.width, args.layers)
+        ours = build_trainer(folder, {"env_config": {"name": "hanabi"}})
+        if args.memory:
+            compare_memory(ours, groups, args.group_size)
+        else:
+            compare_time(folder, ours, groups, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
