@@ -18,7 +18,7 @@ from mindgames.evaluation.report import plot_learning_curve
 from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.training.display import Display, Follower, results_table
 from mindgames.training.folder import Folder
-from mindgames.training.plan import Command
+from mindgames.training.plan import Command, device_variables
 from mindgames.training.publish import check_services, published
 from mindgames.training.recipe import EXPERT, Recipe
 from mindgames.training.run import Run
@@ -117,7 +117,7 @@ class _Pipeline:
 
         argv = [sys.executable, "-m", "mindgames.training.stages", str(folder.path), *stages]
         # The stage reads the layout from the recipe again, so on GPUs it must see the same ones in the same order.
-        variables = {"CUDA_VISIBLE_DEVICES": "" if layout.cpu else ",".join(layout.devices)}
+        variables = device_variables(self.recipe, layout, layout.devices)
         supervise([Job("stage", argv, folder.logs / "stages.log", variables)], watch, self.recipe.stall_minutes)
 
     def _sft(self) -> None:

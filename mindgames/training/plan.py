@@ -11,7 +11,7 @@ from mindgames.core import InputError
 from mindgames.evaluation.processes import free_port
 from mindgames.swift import flags as swift_flags
 from mindgames.training.layout import Layout
-from mindgames.training.recipe import Recipe
+from mindgames.training.recipe import SMALL_MODEL, Recipe
 
 # ms-swift's flags that a recipe has a key for, because more than the trainer depends on them.
 RECIPE_KEYS = {
@@ -124,7 +124,7 @@ def server_command(recipe: Recipe, layout: Layout, model: str, context: int | No
         **_model_flags(recipe),
         "external_plugins": [swift_flags.PLUGIN, *listed(recipe.swift.get("external_plugins"))],
     }
-    return Command("rollout", flags, _device_variables(layout, layout.serve)).updated(recipe.server.swift)
+    return Command("rollout", flags, device_variables(recipe, layout, layout.serve)).updated(recipe.server.swift)
 
 
 def trainer_command(
@@ -225,11 +225,12 @@ def _vllm_flags(recipe: Recipe, layout: Layout, context: int | None) -> dict[str
     }
 
 
-def _device_variables(layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
+def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
     variables = {"CUDA_VISIBLE_DEVICES": "" if layout.cpu else ",".join(devices), "USE_HF": "1"}
     if layout.cpu:
-        shared_cores = {"OMP_NUM_THREADS": "1"} if layout.mode == "server" else {}
-        defaults = swift_flags.CPU_ENVIRONMENT | shared_cores
+        # torch's threads spin while they wait. With tiny tensors, or a server beside them, that costs many times over.
+        one_thread = recipe.model == SMALL_MODEL or layout.mode == "server"
+        defaults = swift_flags.CPU_ENVIRONMENT | ({"OMP_NUM_THREADS": "1"} if one_thread else {})
         variables |= {name: os.environ.get(name) or value for name, value in defaults.items()}
     return variables
 
@@ -242,7 +243,7 @@ def _uses_torchrun(recipe: Recipe, layout: Layout) -> bool:
 
 def _rank_variables(recipe: Recipe, layout: Layout) -> dict[str, str]:
     # Even one process opens MASTER_PORT when it uses vLLM, and two runs would both take the default.
-    variables = _device_variables(layout, layout.train) | {"MASTER_PORT": str(free_port())}
+    variables = device_variables(recipe, layout, layout.train) | {"MASTER_PORT": str(free_port())}
     if _uses_torchrun(recipe, layout):
         variables["NPROC_PER_NODE"] = str(len(layout.train))
     return variables

@@ -71,6 +71,13 @@ def test_the_advice_on_lengths_works(refusal, tmp_path):
     assert server.flags["vllm_max_model_len"] == 2048
 
 
+def test_the_small_model_takes_one_thread_unless_told_otherwise(machine):
+    recipe = load_recipe(small=True)
+    assert pipeline.dry_run(recipe, "out")[-1].variables["OMP_NUM_THREADS"] == "1"
+    os.environ["OMP_NUM_THREADS"] = "4"
+    assert pipeline.dry_run(recipe, "out")[-1].variables["OMP_NUM_THREADS"] == "4"
+
+
 @pytest.mark.parametrize("key", ["port", "sync_port"])
 def test_a_busy_port_is_refused(refusal, key):
     with socket.create_server(("127.0.0.1", 0)) as busy:
