@@ -71,8 +71,9 @@ def sample(
     model.eval()  # in training mode, dropout is on and gradient checkpointing turns the cache off
     try:
         with torch.no_grad():
-            for batch in _batches(rows, cache_tokens):
-                _write(reader(model), batch, sampling, finished)
+            for band in _bands(rows):
+                for batch in _batches(band, cache_tokens):
+                    _write(reader(model), batch, sampling, finished)
     finally:
         for module in training:
             module.training = True
@@ -98,6 +99,18 @@ def _can_share(model: Any) -> bool:
 
 def _shared_length(prompts: Sequence[Any]) -> int:
     return len(os.path.commonprefix(prompts))
+
+
+def _bands(rows: list[_Row]) -> Iterator[list[_Row]]:
+    """Set apart prompts so much longer than the rest that padding all to their length would cost more."""
+    band: list[_Row] = []
+    for row in sorted(rows, key=lambda row: len(row.prompt)):
+        jump = len(row.prompt) - len(band[-1].prompt) if band else 0
+        if jump > len(row.prompt) / 3 and jump * len(band) > _WORTH_A_BATCH:
+            yield band
+            band = []
+        band.append(row)
+    yield band
 
 
 def _batches(rows: list[_Row], cache_tokens: int) -> Iterator[list[_Row]]:

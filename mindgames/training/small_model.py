@@ -27,8 +27,9 @@ _CHATML = (
 )
 _WORD = r" ?\S+|\s"
 _LONG_NUMBER = re.compile(r"[^a-zA-Z]*\d\d[^a-zA-Z]*")
-_FITTING_TURNS = 8000
+_FITTING_TURNS = 12_000
 _FITTING_STEP = -1  # GRPO's steps count up from 0, so it never meets these deals
+_PLAYERS = {"expert": 3, "random": 1, "garbled": 2}  # shares of the turns
 _MAX_PHRASES = 64
 _MIN_COUNT = 2
 _CONTEXT = 4096
@@ -88,15 +89,23 @@ class _Corpus(Policy):
         view = request.game.prompt()[-1]["content"]
         frame = "".join(f"{_START}{message['role']}\n{message['content']}{_END}\n" for message in opening)
         self.phrases.update([f"{frame}{_START}{last['role']}\n", last["content"].removeprefix(view)])
-        (bot,) = self.rng.choices(["expert", "random", None], [14, 4, 2])
-        if bot in request.game.bots or (bot and request.game.legal_moves()):
-            reply = await BotPolicy(bot if bot in request.game.bots else "random").reply(request)
+        (player,) = self.rng.choices(list(_PLAYERS), list(_PLAYERS.values()))
+        if request.game.seed % 2 and "expert" in request.game.bots:
+            player = "expert"  # only a game with no mistakes reaches its late positions
+        if player in request.game.bots or (player == "random" and request.game.legal_moves()):
+            reply = await BotPolicy(player).reply(request)
             self.replies.append(reply.text)
+            self.texts[reply.text] += 1
         else:
-            reply = Reply(self.rng.choice(["", self.rng.choice(self.replies)]))
-        self.texts.update([view, reply.text])
+            reply = Reply(self._garble())
+        self.texts[last["content"]] += 1
         self.turns += 1
         return reply
+
+    def _garble(self) -> str:
+        """The start of one earlier reply and the end of another, as a half-taught model writes."""
+        start, end = (self.rng.choice(self.replies).split() for _ in range(2))
+        return " ".join(start[: self.rng.randint(0, 2)] + end[-1:])
 
 
 async def _read_games(deals: Sequence[Deal], seed: int) -> _Corpus:
@@ -128,7 +137,7 @@ def _fit_tokenizer(corpus: _Corpus, words: int) -> Any:
     backend.pre_tokenizer = splitter
     backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens([_PAD, _START, _END])
-    phrases = [phrase for phrase, count in corpus.phrases.most_common(_MAX_PHRASES) if phrase and count >= _MIN_COUNT]
+    phrases = [phrase for phrase, _ in corpus.phrases.most_common(_MAX_PHRASES) if phrase]
     backend.add_tokens([AddedToken(text, normalized=False) for text in [f"{_END}\n{_START}assistant\n", *phrases]])
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END, pad_token=_PAD, chat_template=_CHATML)
 

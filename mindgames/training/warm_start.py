@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,7 @@ _WARM_START_STEP = -2  # GRPO's steps count up from 0, so it never meets these d
 _GAMES_AT_ONCE = 512
 _EXPERT_SHARE = 0.5  # of the turns of later rounds; a model that stalls would otherwise fill them with one position
 _WARMUP = 0.05
+_SHORT = 26
 
 
 class _Example(NamedTuple):
@@ -113,6 +115,14 @@ def _length(example: _Example) -> int:
 
 
 def _loss(model: Any, batch: list[_Example]) -> torch.Tensor:
+    """The mean over reply tokens. Examples are read in bands of length, so that one long one does not pad the rest."""
+    bands = defaultdict(list)
+    for example in batch:
+        bands[(_length(example) // _SHORT).bit_length()].append(example)
+    return torch.cat([_token_losses(model, band) for band in bands.values()]).mean()
+
+
+def _token_losses(model: Any, batch: list[_Example]) -> torch.Tensor:
     # Padding goes on the right, where a causal model never looks, so no mask is needed.
     width = max(map(_length, batch))
     ids = torch.tensor([[*prompt, *reply] + [0] * (width - len(prompt) - len(reply)) for prompt, reply in batch])
@@ -120,4 +130,4 @@ def _loss(model: Any, batch: list[_Example]) -> torch.Tensor:
     ends = torch.tensor([[_length(example)] for example in batch])
     taught = (starts <= torch.arange(1, width)) & (torch.arange(1, width) < ends)
     hidden = model.model(input_ids=ids[:, :-1], use_cache=False).last_hidden_state
-    return torch.nn.functional.cross_entropy(model.lm_head(hidden[taught]), ids[:, 1:][taught])
+    return torch.nn.functional.cross_entropy(model.lm_head(hidden[taught]), ids[:, 1:][taught], reduction="none")

@@ -127,3 +127,12 @@ def test_diverged_weights_are_an_error():
     model.lm_head.weight.data[7] = float("nan")
     with pytest.raises(PolicyError, match="not finite"):
         sample(model, PROMPTS, Sampling(), STOPS)
+
+
+def test_one_long_prompt_does_not_pad_the_rest():
+    model, shapes = tiny("llama"), []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(tuple(ids[0].shape)))
+    short = [[first, second] for first in range(10) for second in range(10)]
+    sampled = sample(model, [[4] * 60, *short], Sampling(max_tokens=1), STOPS)
+    assert shapes == [(100, 2), (1, 60)]
+    assert [tokens.prompt for tokens in sampled] == [[4] * 60, *short]

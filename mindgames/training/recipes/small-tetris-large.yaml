@@ -6,10 +6,10 @@ mix:
 model: small
 tuner: full
 warm_start: {episodes: 2000, steps: 500, learning_rate: 3e-3}
-steps: 120
+steps: 80
 group_size: 8
-groups_per_step: 8
-learning_rate: 1.5e-4
+groups_per_step: 16
+learning_rate: 2e-4
 schedule: linear
 save_every: 50
 max_length: 256
