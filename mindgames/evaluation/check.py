@@ -20,7 +20,8 @@ from mindgames.evaluation.stats import mean_interval
 
 _WATCHED_DEALS = 10
 _POSITIONS = 150
-_MOVES_TRIED = 40
+_MOVES_READ = 40
+_MOVES_MADE = 4  # fewer, since each takes a copy of the game
 _REDEALS = 4
 
 Status = Literal["pass", "warn", "skip", "FAIL"]
@@ -139,19 +140,19 @@ class Checker:
         return json.loads(other.stdout.splitlines()[-1])
 
     def moves(self) -> Verdict:
-        tried = 0
+        rng, tried = random.Random(0), 0
         for position in self.positions:
-            rng, legal = random.Random(0), position.legal_moves()
+            legal = position.legal_moves()
             chosen = [bot(position.view(), rng) for bot in position.bots.values()]
-            for move in rng.sample(legal, min(len(legal), _MOVES_TRIED)) + chosen:
+            for move in rng.sample(legal, min(len(legal), _MOVES_READ)) + chosen:
                 tried += 1
                 reply = position.spell(move)
                 if (read := position.parse(reply)) != move:
                     raise _Broken(
                         f"{_where(position)}: the move {move[:80]!r}, sent as {reply[:80]!r}, reads as {read!r}"
                     )
-                if move in legal:
-                    _check_accepted(copy.deepcopy(position), move)
+            for move in rng.sample(legal, min(len(legal), _MOVES_MADE)):
+                _check_accepted(copy.deepcopy(position), move)
         return "pass", f"{tried:,} moves read back as themselves"
 
     def prompt_length(self) -> Verdict:
