@@ -7,23 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from mindgames.core import InputError
 from mindgames.core.episode import METRICS_FILE
-from mindgames.core.files import write_whole
+from mindgames.core.files import locked, write_whole
 from mindgames.swift.settings import CHECKPOINT_MARKER
 from mindgames.training.recipe import Recipe, load_recipe
 
 _HEADING = "# The recipe of this training folder. To change it, edit a copy."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
-    *("steps", "gpus", "deepspeed", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
+    *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
     *("trainer.token_budget", "trainer.overlap", "trainer.max_logprob_gap", "trainer.sample_episodes"),
     *("trainer.eval_every", "trainer.eval_episodes", "swift.num_train_epochs"),
 )
 # Until the first checkpoint, nothing in the folder depends on these either.
-_GRPO_ONLY = ("group_size", "groups_per_step", "learning_rate", "schedule", "beta", "trainer", "swift")
+_GRPO_ONLY = ("group_size", "groups_per_step", "learning_rate", "schedule", "beta", "trainer", "swift", "deepspeed")
 _NOT_THE_MODEL = (
     *("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state.json", "training_args.bin", "args.json"),
     *("global_step*", "latest", "zero_to_fp32.py", "README.md", "additional_config.json", CHECKPOINT_MARKER),
@@ -80,15 +78,19 @@ class Folder:
         if step > recipe.steps and "num_train_epochs" not in recipe.swift:
             raise InputError(f"{self.path} has trained {step} steps; ask for at least that many, or use another folder")
 
+    def check_ranks(self, ranks: int, steps: int) -> None:
+        """ZeRO writes a shard of the optimiser for each trainer process, and each reads its own back."""
+        checkpoint = self.last_checkpoint()
+        shards = len(list(checkpoint.glob("global_step*/*optim_states.pt"))) if checkpoint else 0
+        if shards not in (0, ranks) and self.step() < steps:
+            raise InputError(
+                f"{checkpoint} was written by {shards} trainer processes; resume with {shards}, not {ranks}"
+            )
+
     @contextmanager
     def claimed(self, recipe: Recipe) -> Iterator[None]:
         """Hold the folder against a second run, and record the recipe."""
-        self.logs.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.logs / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"another run is training in {self.path}; wait for it, or use another folder") from None
-        with lock:
+        with locked(self.logs, f"another run is training in {self.path}; wait for it, or use another folder"):
             self.check(recipe)
             write_whole(self.recipe, f"{_HEADING}\n{recipe.to_yaml()}")
             yield

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 
@@ -32,13 +33,22 @@ class Layout:
 
 def installed_gpus() -> list[str]:
     """The index of each GPU that the driver reports."""
+    return _nvidia_smi("--query-gpu=index", "--format=csv,noheader").split()
+
+
+def driver_cuda() -> int | None:
+    """The newest major version of CUDA that the driver runs, with any compatibility package counted."""
+    found = re.search(r"CUDA Version: *(\d+)", _nvidia_smi())
+    return int(found[1]) if found else None
+
+
+def _nvidia_smi(*flags: str) -> str:
     try:
-        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-        return subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout.split()
+        return subprocess.run(["nvidia-smi", *flags], capture_output=True, text=True, timeout=60, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError):
-        return []
+        return ""
     except subprocess.TimeoutExpired:
-        raise InputError("nvidia-smi did not answer within a minute, so the GPU driver is not well") from None
+        raise InputError("nvidia-smi did not answer within a minute; check the GPU driver") from None
 
 
 def device_list(text: str) -> tuple[str, ...]:

@@ -100,6 +100,11 @@ def context(recipe: Recipe, model_context: int | None) -> int:
     return min(wanted, model_context or wanted)
 
 
+def deepspeed(recipe: Recipe, layout: Layout) -> str | None:
+    """Full tuning on GPUs needs DeepSpeed's float32 master weights: in bfloat16 a step of 1e-5 vanishes."""
+    return recipe.deepspeed or ("zero2" if recipe.tuner == "full" and not layout.cpu else None)
+
+
 def tensor_parallel(recipe: Recipe, layout: Layout) -> int:
     return recipe.server.tensor_parallel or len(layout.serve) or 1
 
@@ -159,7 +164,7 @@ def trainer_command(
         "save_total_limit": 2,  # so that a whole one remains while the next is written
     }
     if layout.mode == "colocate":
-        flags |= _vllm_flags(recipe, layout, context)
+        flags |= _vllm_flags(recipe, layout, context) | _colocated_lora_flags(recipe)
     if server:
         flags |= {
             "vllm_server_host": reachable(server.flags["host"]),
@@ -199,7 +204,7 @@ def _training_flags(recipe: Recipe, layout: Layout, model: str, dataset: Path, c
         "add_version": False,
         "tuner_type": recipe.tuner,
         "lora_rank": recipe.lora_rank if recipe.tuner == "lora" else None,
-        "deepspeed": recipe.deepspeed,
+        "deepspeed": deepspeed(recipe, layout),
         "seed": recipe.seed,
         "logging_steps": 1,
         "report_to": "none",
@@ -209,6 +214,17 @@ def _training_flags(recipe: Recipe, layout: Layout, model: str, dataset: Path, c
     if layout.cpu:
         flags |= {"ddp_backend": "gloo" if _uses_torchrun(recipe, layout) else None, "gradient_checkpointing": False}
     return flags
+
+
+def _colocated_lora_flags(recipe: Recipe) -> dict[str, Any]:
+    """Without this ms-swift merges the adapter into 16-bit weights, which round most of a small update away."""
+    if recipe.tuner != "lora":
+        return {}
+    if recipe.lora_rank != (rank := vllm_lora_rank(recipe.lora_rank)):  # ms-swift hands the rank to vLLM as it is
+        raise InputError(
+            f"colocated vLLM takes no adapter of rank {recipe.lora_rank}; set lora_rank (LORA_RANK) to {rank}"
+        )
+    return {"vllm_enable_lora": True}
 
 
 def _model_flags(recipe: Recipe) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib.metadata import requires
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from mindgames.core.files import read_jsonl
 from mindgames.datasets.files import MAX_ROW_CHARS
 from mindgames.evaluation.processes import port_is_free
 from mindgames.policies.bot import BotPolicy
-from mindgames.training.layout import installed_gpus
+from mindgames.training.layout import driver_cuda, installed_gpus
 from mindgames.training.plan import Command
 from mindgames.training.supervisor import Job, supervise
 
@@ -98,6 +99,11 @@ def check_gpus(devices: Sequence[str], setting: str, advice: str) -> None:
     if absent := [name for name in devices if not installed or (name.isdigit() and name not in installed)]:
         found = f"GPU {','.join(installed)}" if installed else "none"
         raise InputError(f"{setting} needs GPU {','.join(absent)}, but nvidia-smi finds {found}; {advice}")
+    needs_13 = find_spec("torch") and any("-cu13" in each for each in requires("torch") or ())
+    if needs_13 and (cuda := driver_cuda()) and cuda < 13:
+        raise InputError(
+            f"this torch needs CUDA 13, but the NVIDIA driver runs CUDA {cuda}; install driver 580 or newer"
+        )
 
 
 def check_batch(batch: int, group: int, ranks: int, setting: str, per_group: bool) -> None:

@@ -85,7 +85,8 @@ class Run:
             )
         self._check_games()
         self.folder.check(recipe)
-        preflight.check_deepspeed(recipe.deepspeed, dry_run)
+        self.folder.check_ranks(len(layout.train), recipe.steps)
+        preflight.check_deepspeed(plan.deepspeed(recipe, layout), dry_run)
         commands = self.grpo_commands()
         for command in commands:
             preflight.check_plugins(command)

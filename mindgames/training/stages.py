@@ -66,14 +66,26 @@ class Stages:
         self._evaluate("Before GRPO", self.run.start_model, deals, self.folder.before, baselines(deals))
 
     def export(self) -> None:
-        """An adapter stays one if others can fetch its base. One for a folder of this machine is merged into it."""
+        """An adapter stays one if others can fetch its base. One for a folder of this machine is merged into it.
+
+        That merge is in float32, since 16-bit weights would round much of GRPO's small update away.
+        """
         checkpoint, start = self.folder.last_checkpoint(), self.run.start_model
         assert checkpoint
-        _export(checkpoint, self.folder.model, merge_into=start if Path(start).is_dir() else None)
+        _export(checkpoint, self.folder.model, merge_into=start if Path(start).is_dir() else None, dtype="float32")
 
     def after(self) -> None:
         bots = read_summary(self.folder.before).baselines
-        self._evaluate("After GRPO", str(self.folder.model), self.recipe.held_out_deals(), self.folder.after, bots)
+        checkpoint = self.folder.last_checkpoint()
+        # vLLM would load a merged model in 16 bits, so it gets the adapter, as it did in training.
+        as_adapter = checkpoint and (checkpoint / _ADAPTER_CONFIG).exists() and not self.run.layout.cpu
+        self._evaluate(
+            "After GRPO",
+            str(checkpoint if as_adapter else self.folder.model),
+            self.recipe.held_out_deals(),
+            self.folder.after,
+            bots,
+        )
 
     def _evaluate(self, label: str, model: str, deals: list[Deal], out: Path, bots: dict[str, Summary]) -> None:
         self._report(label, 0, len(deals))
@@ -128,14 +140,14 @@ class Stages:
                 file.write(json.dumps({"stage": label, "done": done, "total": total, "note": note}) + "\n")
 
 
-def _export(checkpoint: Path, folder: Path, merge_into: str | None) -> None:
+def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str = "auto") -> None:
     if not (merge_into and (checkpoint / _ADAPTER_CONFIG).exists()):
         copy_model(checkpoint, folder)
         return
     from peft import PeftModel
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    base = AutoModelForCausalLM.from_pretrained(merge_into, dtype="auto")
+    base = AutoModelForCausalLM.from_pretrained(merge_into, dtype=dtype)
     with drafting(folder) as draft:
         PeftModel.from_pretrained(base, checkpoint, torch_device="cpu").merge_and_unload().save_pretrained(draft)
         AutoTokenizer.from_pretrained(merge_into).save_pretrained(draft)

@@ -73,8 +73,8 @@ def test_the_two_terminal_example(launch):
         ({"NUM_TRAIN_EPOCHS": "2"}, {"num_train_epochs": "2.0", "max_steps": None}),
         ({"NUM_TRAIN_EPOCHS": "2", "MAX_STEPS": ""}, {"num_train_epochs": "2.0", "max_steps": None}),
         ({"NUM_TRAIN_EPOCHS": "2", "MAX_STEPS": "7\r"}, {"num_train_epochs": None, "max_steps": "7"}),
-        ({"TRAIN_TYPE": "Full"}, {"tuner_type": "full", "lora_rank": None}),
-        ({"TRAIN_TYPE": "full", "TUNER_TYPE": "lora"}, {"tuner_type": "lora"}),
+        ({"TRAIN_TYPE": "Full"}, {"tuner_type": "full", "deepspeed": "zero2", "vllm_enable_lora": None}),
+        ({"TRAIN_TYPE": "full", "TUNER_TYPE": "lora"}, {"tuner_type": "lora", "vllm_enable_lora": "true"}),
         ({"MAX_PROMPT_LENGTH": "2000"}, {"max_length": "2000"}),
         ({"NUM_GENERATIONS": "4"}, {"generation_batch_size": "4", "vllm_mode": "colocate"}),
         ({"REWARD_FUNCS": "a, b c", "REWARD_MODEL": "r/m"}, {"reward_funcs": ["a", "b", "c"], "reward_model": "r/m"}),
@@ -102,6 +102,7 @@ def test_a_variable_keeps_its_meaning(launch, variables, expected):
         (TRAIN, {"USE_VLLM": "maybe"}, "USE_VLLM=maybe"),
         (TRAIN, {"GENERATION_BATCH_SIZE": "20"}, "set GENERATION_BATCH_SIZE=32"),
         (WANDB, {"CUDA_VISIBLE_DEVICES": "5,6,7"}, "set GENERATION_BATCH_SIZE=48"),
+        (TRAIN, {"LORA_RANK": "20"}, "(LORA_RANK) to 32"),
         (TRAIN, {"NPROC_PER_NODE": "4"}, "set NPROC_PER_NODE=1"),
         (TRAIN, {"NNODES": "2", "NODE_RANK": "0"}, "set MASTER_ADDR"),
         (TRAIN, {"DATASET": "absent.jsonl"}, "absent.jsonl"),
@@ -141,7 +142,7 @@ def test_a_trainer_that_does_not_fit_its_server_is_refused(launch, machine, vari
     [("4plus4", ["0,1,2,3", "4,5,6,7"]), ("2plus2", ["0,1", "2,3"]), ("1plus1", ["0", "1"]), ("colocate", ["0"])],
 )
 def test_each_split_gives_the_two_sides_their_own_gpus(launch, name, devices):
-    commands = launch(f"train_grpo_{name}.sh", "--lora_rank", "20", GAME="tetris", GENERATION_BATCH_SIZE="64")
+    commands = launch(f"train_grpo_{name}.sh", "--lora_rank", "32", GAME="tetris", GENERATION_BATCH_SIZE="64")
     assert [command["CUDA_VISIBLE_DEVICES"] for command in commands] == devices
     assert commands[-1]["generation_batch_size"] == "64"
     for server in commands[:-1]:

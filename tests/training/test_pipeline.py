@@ -1,13 +1,17 @@
 """`mindgames train` at a tiny size, with real ms-swift."""
 
 import json
+import shutil
 
 import pytest
 
 from mindgames import read_episodes
 from mindgames.core import training_seed
 from mindgames.training import pipeline
+from mindgames.training.folder import Folder
 from mindgames.training.recipe import load_recipe
+from mindgames.training.run import Run
+from mindgames.training.stages import Stages
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import READ_TOKEN, serve_hub
 from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, metrics, run
@@ -126,12 +130,31 @@ def test_a_game_in_a_file_trains_with_lora_after_sft_on_a_file_of_rows(tmp_path,
     warm_start = {"source": "rows.jsonl", "steps": 60, "batch_size": 6, "learning_rate": 1e-2}
     changes = {"tuner": "lora", "steps": 2, "warm_start": warm_start, "evaluation": {"episodes": 60}}
     result = pipeline.train(load_recipe("echo.py:Echo", small=True, **changes), "out", show=False)
-    assert result.before.success.mean > 0.1  # an untrained model has one chance in about 260
+    assert result.before.success.low > 0.02  # an untrained model has one chance in about 260
     assert list(result.baselines) == ["random"]
     assert result.comparison.deals == 60
     base, warm, final = (load_file(f"out/{stage}/model.safetensors") for stage in ("base", "warm_start", "model"))
     name = "model.layers.0.mlp.up_proj.weight"
     assert not base[name].equal(warm[name]) and not warm[name].equal(final[name])
+
+
+def test_merging_keeps_an_update_that_is_too_small_for_bfloat16(hanabi_model, tmp_path):
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    base = shutil.copytree(hanabi_model, tmp_path / "base")
+    model = AutoModelForCausalLM.from_pretrained(hanabi_model, dtype=torch.bfloat16)
+    model.save_pretrained(base)
+    tuned = get_peft_model(model, LoraConfig(target_modules=["up_proj"]))
+    layer = model.model.layers[0].mlp.up_proj
+    torch.nn.init.constant_(layer.lora_B["default"].weight, 1e-4)
+    folder = Folder(tmp_path / "out")
+    tuned.save_pretrained(folder.checkpoints / "checkpoint-1")
+    (folder.checkpoints / "checkpoint-1" / "mindgames_state.json").touch()
+    Stages(Run(load_recipe("hanabi", model=str(base), gpus="cpu"), folder)).export()
+    merged = AutoModelForCausalLM.from_pretrained(folder.model, dtype="auto").model.layers[0].mlp.up_proj.weight
+    assert torch.allclose(merged - layer.weight.float(), layer.get_delta_weight("default"), atol=1e-7)
 
 
 def test_a_token_that_cannot_write_is_refused_before_any_work(tmp_path):

@@ -91,6 +91,13 @@ def test_a_bad_row_is_refused_by_its_line(refusal):
     assert "rows.jsonl, line 2" in refusal(game=None, dataset="rows.jsonl")
 
 
+def test_a_driver_too_old_for_torch_is_refused(refusal, monkeypatch):
+    monkeypatch.setattr("mindgames.training.preflight.requires", lambda name: ["nvidia-cudnn-cu13==9.19.0.56"])
+    header = "| NVIDIA-SMI 550.54   Driver Version: 550.54   CUDA Version: 12.4 |"
+    Path("bin/nvidia-smi").write_text(f"#!/bin/sh\n[ $# = 0 ] && echo '{header}' || echo 0 1 2 3\n")
+    assert "driver 580" in refusal()
+
+
 def test_gpus_that_are_absent_or_named_twice_are_refused(refusal):
     os.environ["CUDA_VISIBLE_DEVICES"] = "0,1,1,2"
     assert "twice" in refusal()

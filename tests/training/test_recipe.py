@@ -141,6 +141,18 @@ def test_a_folder_refuses_only_the_changes_that_its_results_depend_on(folder):
         folder.check(recipe.replace(steps=9))
 
 
+def test_a_checkpoint_holds_a_run_to_its_deepspeed_setting_and_its_ranks(folder):
+    save(folder, 10)
+    with pytest.raises(InputError, match="deepspeed=null"):
+        folder.check(load_recipe("tetris", deepspeed="zero3"))
+    (shards := folder.last_checkpoint() / "global_step10").mkdir()
+    for rank in range(2):
+        (shards / f"bf16_zero_pp_rank_{rank}_mp_rank_00_optim_states.pt").touch()
+    folder.check_ranks(2, 20)
+    with pytest.raises(InputError, match="resume with 2, not 4"):
+        folder.check_ranks(4, 20)
+
+
 def test_a_folder_takes_one_run_at_a_time(folder):
     recipe = load_recipe("tetris")
     with folder.claimed(recipe), pytest.raises(InputError, match="another run"), Folder(folder.path).claimed(recipe):

@@ -157,7 +157,8 @@ class _Launcher:
     def command(self) -> Command:
         variables, recipe, layout, folder = self.variables, self.recipe, self.layout, self.folder
         folder.check(recipe)
-        preflight.check_deepspeed(recipe.deepspeed, shared.is_dry_run(variables))
+        folder.check_ranks(self.ranks, recipe.steps)
+        preflight.check_deepspeed(plan.deepspeed(recipe, layout), shared.is_dry_run(variables))
         facts = shared.model_facts(recipe, variables)
         context = facts.context
         if layout.mode == "colocate":
