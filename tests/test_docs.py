@@ -1,0 +1,58 @@
+"""The docs as a reader meets them. A `bash` block runs anywhere; an `sh` block needs a GPU, a key or some minutes."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mindgames
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "bash")], ids=lambda page: page.stem)
+def test_the_commands_of_a_page_run_in_order(page, tmp_path):
+    for name in ("tools", "data", "examples", "benchmarks"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path, "PYTHON": sys.executable, "BROWSER": "true"}
+    script = ["bash", "-euxo", "pipefail", "-c", "\n".join(blocks(page, "bash"))]
+    done = subprocess.run(script, cwd=tmp_path, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_the_api_page_lists_every_public_name_and_its_example_runs():
+    page = ROOT / "docs" / "api.md"
+    for name in mindgames.__all__:
+        assert getattr(mindgames, name)
+        assert f"`{name}" in page.read_text()
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    assert names["episode"].score > 15
