@@ -19,7 +19,7 @@ from mindgames.core.episode import METRICS_FILE
 from mindgames.datasets.rows import row_from_deal
 from mindgames.swift.flags import CPU_ENVIRONMENT, command, rollout_flags, trainer_flags
 from mindgames.swift.settings import TrainerSettings
-from mindgames.training.small_model import SWIFT_FLAGS, build_small_model
+from mindgames.training.small_model import build_small_model
 from mindgames.training.warm_start import warm_start
 
 TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "max_steps": 40, "style": "terse"})
@@ -57,7 +57,8 @@ def train(folder, shared, deal, settings, **flags):
 
 
 def compare_time(folder, shared, steps):
-    flags = {"max_steps": steps, "generation_batch_size": 32, "learning_rate": 1e-5, "beta": 0.04}
+    flags = {"max_steps": steps, "generation_batch_size": 64, "learning_rate": 1e-5, "beta": 0.04}
+    flags |= {"gradient_checkpointing": False}
     means = {}
     for overlap in (False, True):
         lines = train(folder, shared, WORDY_TETRIS, TrainerSettings(overlap=overlap), **flags)[WARM_UP_STEPS:-1]
@@ -66,8 +67,9 @@ def compare_time(folder, shared, steps):
         }
         times = ", ".join(f"{part} {seconds:.2f} s" for part, seconds in means[overlap].items())
         print(f"{'overlap' if overlap else 'alternation'}: {times}")
-    slower_half = max(means[False]["rollout"], means[False]["train"])
-    print(f"an overlapped step takes {means[True]['step'] / slower_half:.2f}x the slower half of an alternating one")
+    for overlap, name in ((False, "an alternating step"), (True, "its own")):
+        slower_half = max(means[overlap]["rollout"], means[overlap]["train"])
+        print(f"an overlapped step takes {means[True]['step'] / slower_half:.2f}x the slower half of {name}")
 
 
 def compare_learning(folder, shared, steps, seeds):
@@ -97,7 +99,7 @@ def main():
         model = warm_start(
             untrained, [TETRIS], folder / "model", episodes=600, steps=170, batch_size=64, learning_rate=3e-3
         )
-        port, shared = free_port(), {"model": model, "use_hf": True, **SWIFT_FLAGS}
+        port, shared = free_port(), {"model": model, "use_hf": True}
         address = {"host": "127.0.0.1", "port": port, "vllm_max_model_len": 2048}
         server = start("rollout", rollout_flags(cpu=True) | shared | address, 0, folder / "server.log")
         shared |= {"vllm_server_host": "127.0.0.1", "vllm_server_port": port}
@@ -105,7 +107,7 @@ def main():
             if args.learning:
                 compare_learning(folder, shared, args.steps or 100, args.seeds)
             else:
-                compare_time(folder, shared, args.steps or 13)
+                compare_time(folder, shared, args.steps or 9)
         finally:
             os.killpg(server.pid, signal.SIGKILL)
 

@@ -11,6 +11,7 @@ from mindgames.swift.logprobs import LogprobReader, padded, reply_mask
 from mindgames.swift.rows import MicroBatch, Row, plan
 
 _MEAN_OVER_ROWS = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
+_PROBE = -1  # in place of a pass's number
 _PROBE_ROWS = 8
 _PROBE_TOKENS = 32
 
@@ -48,7 +49,7 @@ class Update:
         """Close the step with a pass of no weight, which measures the gap on rows that these same weights sampled."""
         rows = [row.shortened(_PROBE_TOKENS) for row in fresh[:: max(len(fresh) // _PROBE_ROWS, 1)][:_PROBE_ROWS]]
         fitting = plan(rows, self._budget, 1, rows[0])[0][0].rows
-        return self._pass(model, MicroBatch(fitting, counts=False), -1, True)[1]
+        return self._pass(model, MicroBatch(fitting, counts=False), _PROBE, True)[1]
 
     def _size(self, rows: Sequence[Row]) -> int:
         return len(rows) if self._by_rows else sum(len(row.tokens.reply) for row in rows)
@@ -58,6 +59,8 @@ class Update:
         inputs = self._collate(batch.rows)
         if number in self._fixed:
             inputs.old_per_token_logps, inputs.ref_per_token_logps = self._fixed[number]
+        elif number == _PROBE:
+            inputs.ref_per_token_logps = inputs.rollout_per_token_logps  # any will do, and the server is waiting
         elif trainer.beta:
             inputs.ref_per_token_logps = self._reference_logprobs(batch.rows)
         # The ranks' gradients are averaged, so each weighs its share of the whole batch that many times.
@@ -70,7 +73,8 @@ class Update:
                 logprobs = trainer.reader.read(model, batch.rows, accelerator.device)
                 loss, metrics = trainer._compute_loss_and_metrics(model, {"logprobs": logprobs}, inputs)
             accelerator.backward(loss * weight, **({"scale_wrt_gas": False} if trainer.is_deepspeed_enabled else {}))
-        trainer._update_metrics(metrics)
+        if batch.counts:
+            trainer._update_metrics(metrics)
         # On policy the old log-probs are these, so they need no pass of their own, now or in a later iteration.
         self._fixed.setdefault(number, (logprobs.detach(), inputs.ref_per_token_logps))
         gaps = (logprobs.detach() - inputs.rollout_per_token_logps).abs()

@@ -1,5 +1,5 @@
 game: hanabi
 options: {players: 2}
 sampling: {max_tokens: 1024}
-trainer: {credit: turn, eval_every: 50}
+trainer: {eval_every: 50}
 evaluation: {episodes: 200}
