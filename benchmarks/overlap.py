@@ -97,7 +97,7 @@ def main():
         folder = Path(name)
         untrained = build_small_model([TETRIS], folder / "untrained")
         model = warm_start(
-            untrained, [TETRIS], folder / "model", episodes=600, steps=170, batch_size=64, learning_rate=3e-3
+            untrained, [TETRIS], folder / "model", episodes=1000, steps=200, batch_size=64, learning_rate=3e-3
         )
         port, shared = free_port(), {"model": model, "use_hf": True}
         address = {"host": "127.0.0.1", "port": port, "vllm_max_model_len": 2048}
