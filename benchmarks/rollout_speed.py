@@ -46,7 +46,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--groups", type=int, default=1)
     parser.add_argument("--group-size", type=int, default=8)
-    parser.add_argument("--turns", type=int, default=6)
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--reply-tokens", type=int, default=6)
     args = parser.parse_args()
     policy = make_policy(f"hf:{args.model}")
