@@ -21,9 +21,9 @@ def test_the_demos_keep_their_defaults(game, steps, batch, max_tokens):
     refuse_unsupported(recipe)
 
 
-def test_another_game_keeps_its_own_options_and_credit():
+def test_another_game_keeps_its_own_options_and_trainer_settings():
     recipe = mint_recipe("hanabi")
-    assert (recipe.options, recipe.trainer.credit, recipe.steps) == ({"players": 2}, "turn", 10)
+    assert (recipe.options, recipe.trainer.eval_every, recipe.steps) == ({"players": 2}, 50, 10)
 
 
 def test_every_variable_reaches_the_recipe():
