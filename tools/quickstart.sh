@@ -3,6 +3,7 @@
 set -euo pipefail
 # shellcheck source=tools/_uv.sh
 source "$(dirname "$0")/_uv.sh"
-extra=train
-if nvidia-smi -L >/dev/null 2>&1; then extra=serve; fi
-exec "$UV" run --project "$checkout" --locked --extra "$extra" mindgames train "$@"
+install=(--extra train --extra agents)
+# --exact removes the tests' CPU build of vLLM, which has the same files.
+if nvidia-smi -L >/dev/null 2>&1; then install=(--exact --extra serve); fi
+exec "$UV" run --project "$checkout" --locked "${install[@]}" mindgames train "$@"

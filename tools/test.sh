@@ -4,4 +4,6 @@ set -euo pipefail
 # shellcheck source=tools/_uv.sh
 source "$(dirname "$0")/_uv.sh"
 cd "$checkout"
-exec "$UV" run --locked --extra train --extra agents --extra code --extra gym --extra mint --group cpu-vllm pytest "$@"
+# --exact removes the GPU build of vLLM, which has the same files as the tests' CPU build.
+install=(--exact --extra train --extra agents --extra code --extra gym --extra mint --group cpu-vllm)
+exec "$UV" run --locked "${install[@]}" pytest "$@"
