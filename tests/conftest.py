@@ -1,11 +1,15 @@
 import gzip
 import json
+import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+# A shell's background job ignores Ctrl-C and passes that on, and some tests send it to the programs that they start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
