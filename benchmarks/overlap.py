@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ from statistics import fmean
 from mindgames.core import Deal
 from mindgames.core.episode import METRICS_FILE
 from mindgames.datasets.rows import row_from_deal
+from mindgames.evaluation.processes import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, command, rollout_flags, trainer_flags
 from mindgames.swift.settings import TrainerSettings
 from mindgames.training.small_model import build_small_model
@@ -28,12 +28,6 @@ TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "max_steps": 
 WORDY_TETRIS = Deal("tetris", None, TETRIS.options | {"max_steps": 12, "style": "full"})
 WARM_UP_STEPS = 2
 HELD_OUT_DEALS = 400
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def start(program, flags, core, log, **variables):

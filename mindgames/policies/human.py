@@ -2,12 +2,10 @@
 
 import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from mindgames.core import Message, Policy, Reply, Request, Sampling
 from mindgames.core.errors import MindgamesError
+from mindgames.core.signals import as_interrupt
 
 _FENCE = "```"
 _CLEAR_SCREEN_AND_SCROLLBACK = "\033[H\033[2J\033[3J"
@@ -29,7 +27,8 @@ class HumanPolicy(Policy):
 
     async def reply(self, request: Request) -> Reply:
         # Blocking the event loop is deliberate: no other episode can write to the screen while a person reads it.
-        with _interruptible():
+        # asyncio puts Ctrl-C off until the next `await`, which would leave `input` waiting for Enter.
+        with as_interrupt(signal.SIGINT):
             self._change_seats(request)
             *opening, view = request.messages
             for message in [view] if opening == self._opening else request.messages:
@@ -45,19 +44,6 @@ class HumanPolicy(Policy):
             print(_CLEAR_SCREEN_AND_SCROLLBACK, end="")
             _read_line(f"Pass the keyboard to player {seat}, who presses Enter. ")
             self._opening = []
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """asyncio puts Ctrl-C off until the next `await`, which would leave `input` waiting for Enter."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
 
 
 def _printable(text: str) -> str:

@@ -38,10 +38,10 @@ def can_share_opening(config: Any) -> bool:
 class LogprobReader:
     """Reads micro-batches with one model. `base` is the transformers model inside any PEFT or parallel wrappers."""
 
-    def __init__(self, base: Any, temperature: float, share_opening: bool = True) -> None:
+    def __init__(self, base: Any, temperature: float) -> None:
         self._config = base.config
         self._temperature = temperature or 1.0  # vLLM leaves the logits of greedy sampling unscaled
-        self._shares = share_opening and can_share_opening(base.config)
+        self._shares = can_share_opening(base.config)
         self._trims_logits = "logits_to_keep" in inspect.signature(type(base).forward).parameters
 
     @contextmanager

@@ -4,14 +4,14 @@ import os
 import re
 import signal
 import sysconfig
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 
 from mindgames.core.errors import MindgamesError
+from mindgames.core.signals import as_interrupt
 from mindgames.evaluation.processes import Process
 
 GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
@@ -39,7 +39,8 @@ def supervise(jobs: Sequence[Job], watch: Callable[[], object], stall_minutes: f
 
     `watch` is called a few times a second. The run has stalled when its answer stays the same for `stall_minutes`.
     """
-    with _terminate_as_interrupt(), ExitStack() as stack:
+    # A scheduler's SIGTERM ends the run as Ctrl-C does.
+    with as_interrupt(signal.SIGTERM), ExitStack() as stack:
         running = [(job, stack.enter_context(_start(job))) for job in jobs]
         main = running[-1][1]
         seen, since = watch(), monotonic()
@@ -79,16 +80,3 @@ def _report(job: Job, process: Process, ending: str) -> str:
     crashed = first is not None and (process.poll() or 0) > 0
     shown = lines[: first + 1] if first is not None and crashed else lines
     return "\n".join([f"the {job.name} {ending}; from {job.log}:", *(f"  {n[:400]}" for n in shown[-_SHOWN_LINES:])])
-
-
-@contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    """A scheduler's SIGTERM then ends the run as Ctrl-C does. Only the main thread may take signals."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

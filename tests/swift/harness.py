@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from unittest import mock
 
 from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
+from mindgames.evaluation.processes import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, PLUGIN, arguments, command, trainer_flags
 from mindgames.swift.settings import TrainerSettings
 
@@ -83,12 +83,6 @@ def change(model, checkpoint):
 
     before, after = (load_file(folder / "model.safetensors") for folder in (model, checkpoint))
     return torch.cat([(after[name] - before[name]).flatten() for name in sorted(before)])
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def plugins(*names):
