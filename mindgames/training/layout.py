@@ -33,16 +33,16 @@ class Layout:
 
 def installed_gpus() -> list[str]:
     """The index of each GPU that the driver reports."""
-    return _nvidia_smi("--query-gpu=index", "--format=csv,noheader").split()
+    return nvidia_smi("--query-gpu=index", "--format=csv,noheader").split()
 
 
 def driver_cuda() -> int | None:
     """The newest major version of CUDA that the driver runs, with any compatibility package counted."""
-    found = re.search(r"CUDA Version: *(\d+)", _nvidia_smi())
+    found = re.search(r"CUDA Version: *(\d+)", nvidia_smi())
     return int(found[1]) if found else None
 
 
-def _nvidia_smi(*flags: str) -> str:
+def nvidia_smi(*flags: str) -> str:
     try:
         return subprocess.run(["nvidia-smi", *flags], capture_output=True, text=True, timeout=60, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError):
