@@ -13,6 +13,7 @@ from mindgames.core.files import locked, write_whole
 from mindgames.swift.settings import CHECKPOINT_MARKER
 from mindgames.training.recipe import Recipe, load_recipe
 
+DEFAULTS = 2  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
 _HEADING = "# The recipe of this training folder. To change it, edit a copy."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
@@ -32,6 +33,7 @@ class Folder:
     def __init__(self, path: Path, checkpoints: str = "checkpoints") -> None:
         self.path = path = path.expanduser().absolute()
         self.recipe = path / "recipe.yaml"
+        self.origin = path / "origin.json"
         self.dataset = path / "dataset.jsonl"
         self.base = path / "base"
         self.sft = path / "sft"
@@ -44,6 +46,16 @@ class Folder:
         self.curve = path / "learning_curve.png"
         self.logs = path / "logs"
         self.progress = self.logs / "progress.jsonl"
+
+    @property
+    def defaults(self) -> int:
+        """Which generation of defaults this folder trains with. The first generation wrote no origin.json."""
+        if self.origin.exists():
+            return json.loads(self.origin.read_bytes())["defaults"]
+        return 1 if self._is_ours() else DEFAULTS
+
+    def _is_ours(self) -> bool:
+        return self.recipe.is_file() and self.recipe.read_bytes().startswith(_HEADING.encode())
 
     def last_checkpoint(self) -> Path | None:
         """The newest whole one. A kill during a save leaves a newer one that lacks its marker."""
@@ -59,7 +71,7 @@ class Folder:
         results, step = (self.base, self.warm_start, self.before, self.model), self.step()
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; name a folder to train in")
-        if not (self.recipe.is_file() and self.recipe.read_bytes().startswith(_HEADING.encode())):
+        if not self._is_ours():
             ours = (self.recipe, self.dataset, self.sft, self.after, self.metrics, *results)
             if found := next((path for path in ours if path.exists()), self.last_checkpoint()):
                 raise InputError(f"{found} is not from a run of mindgames, and would be replaced; use another folder")
@@ -92,6 +104,7 @@ class Folder:
         """Hold the folder against a second run, and record the recipe."""
         with locked(self.logs, f"another run is training in {self.path}; wait for it, or use another folder"):
             self.check(recipe)
+            write_whole(self.origin, json.dumps({"version": 1, "defaults": self.defaults, "datasets": {}}) + "\n")
             write_whole(self.recipe, f"{_HEADING}\n{recipe.to_yaml()}")
             yield
 
