@@ -44,8 +44,13 @@ def _vllm_is_on_cpu() -> bool:
     return import_module("vllm.platforms").current_platform.is_cpu()
 
 
+@cache
 def adapt_swift() -> None:
     """Adapt this process, be it the server or the trainer."""
+    import torch
+
+    # transformers loads each rank's optimiser onto `cpu:0`, a name that torch does not know.
+    torch.serialization.register_package(11, lambda _: None, lambda data, place: data if place[:4] == "cpu:" else None)
     if not _vllm_is_on_cpu():
         return
     os.environ[_ACTIVE] = "1"

@@ -28,11 +28,10 @@ def install() -> None:
 
 def make_trainer(**kwargs: Any) -> Any:
     """Our trainer for a dataset of games, and ms-swift's own for any other."""
-    from swift.rlhf_trainers import GRPOTrainer
-
+    from mindgames.swift.sync import SyncTrainer
     from mindgames.swift.trainer import GameTrainer
 
-    return (GameTrainer if _holds_games(kwargs["train_dataset"]) else GRPOTrainer)(**kwargs)
+    return (GameTrainer if _holds_games(kwargs["train_dataset"]) else SyncTrainer)(**kwargs)
 
 
 def _holds_games(dataset: Any) -> bool:

@@ -14,7 +14,6 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from swift.rlhf_trainers import GRPOTrainer
 from swift.utils import get_logger
 from transformers.trainer_utils import rotate_checkpoints
 
@@ -32,6 +31,7 @@ from mindgames.swift.rollouts import Played, RolloutFailed, make_rollouts
 from mindgames.swift.rows import Row, episode_rows
 from mindgames.swift.schedule import Schedule
 from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, settings_from_environment
+from mindgames.swift.sync import SyncTrainer
 from mindgames.swift.update import Update, make_reader
 
 logger = get_logger()
@@ -48,7 +48,7 @@ class Batch:
     figures: dict[str, float]
 
 
-class GameTrainer(GRPOTrainer):
+class GameTrainer(SyncTrainer):
     def __init__(self, **kwargs: Any) -> None:
         self.settings = settings_from_environment()
         refuse_unsupported(kwargs["args"], kwargs, self.settings)

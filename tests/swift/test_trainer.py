@@ -116,12 +116,12 @@ def test_a_users_reward_function_counts_with_its_weight(player, tmp_path):
 
 
 def test_a_dataset_that_is_not_ours_gets_the_stock_trainer(player, tmp_path):
-    from swift.rlhf_trainers import GRPOTrainer
+    from mindgames.swift.trainer import GameTrainer
 
     rows = [{"messages": [{"role": "user", "content": f"Say {n}"}]} for n in range(4)]
     flags = {"reward_funcs": "brevity", "external_plugins": plugins("user_rewards"), "per_device_train_batch_size": 16}
     trainer = build(flags_for(player, tmp_path, rows, **flags))
-    assert type(trainer) is GRPOTrainer
+    assert not isinstance(trainer, GameTrainer)
     trainer.train()
     assert change(player, tmp_path / "checkpoint-1").norm() > 0
 
