@@ -21,8 +21,8 @@ from mindgames.policies.bot import bot_names
 from mindgames.swift.schedule import Schedule
 from mindgames.training.card import RECIPE_FILE
 from mindgames.training.display import results_table
-from mindgames.training.recipe import Recipe
-from mindgames.training.tracking import Tracker, check_wandb
+from mindgames.training.recipe import Recipe, Wandb
+from mindgames.training.tracking import Tracker, check_wandb, describe_wandb
 
 
 def train(recipe: Recipe, out: Path, *, dry_run: bool = False) -> str | None:
@@ -42,7 +42,7 @@ def train(recipe: Recipe, out: Path, *, dry_run: bool = False) -> str | None:
     if not account.key:
         raise InputError("MINT_API_KEY is not set: export it, or write MINT_API_KEY=sk-... in a file named .env here")
     require("mint", "mint")
-    if recipe.wandb.project and (warning := check_wandb()):
+    if recipe.wandb.project and (warning := check_wandb(_wandb(recipe))):
         print(f"warning: {warning}")
     schedule = Schedule(deals, recipe.groups_per_step, recipe.seed)
     bots = baselines(held_out)
@@ -77,6 +77,10 @@ def _run(
             print(f"warning: {warning}")
 
 
+def _wandb(recipe: Recipe) -> Wandb:
+    return recipe.wandb.model_copy(update={"artifact": False})  # the weights stay on the server
+
+
 def _check_deals(recipe: Recipe, deals: list[Deal]) -> None:
     """Every level and seating is tried now, and not after steps have been paid for."""
     if curriculum := recipe.trainer.curriculum:
@@ -100,5 +104,6 @@ def _describe(recipe: Recipe, account: Account, state: State, out: Path) -> None
         "steps": f"{recipe.steps}, each of {recipe.groups_per_step} groups of {recipe.group_size} episodes",
         "replies": f"up to {sampling.max_tokens} tokens at temperature {sampling.temperature:g}",
         "folder": f"{out}, resuming after step {state.step}" if state.checkpoint else str(out),
+        "W&B": describe_wandb(_wandb(recipe), out),
     }
     print("\n".join(f"{name:8} {text}" for name, text in lines.items()), flush=True)

@@ -2,23 +2,27 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 import psutil
 
 from mindgames.core.errors import InputError, require
+from mindgames.evaluation.wandb_run import check_project, check_variables
+from mindgames.training.recipe import Wandb
 
 LOG_FILE = "logs/wandb.log"
 CHECK_SECONDS = 45.0
 ABORT_SECONDS = 10.0
 FINISH_SECONDS = 180.0
 _SLOWEST_UPLOAD = 2_000_000  # bytes a second; an artifact extends the deadline by its size at this rate
-_MODES = ("online", "offline", "disabled", "shared", "dryrun", "run")
+_SAME_MODE = {"dryrun": "offline", "run": "online", "shared": "online"}
 _CLIENT = (sys.executable, "-m", "mindgames.training.wandb_client")
 
 
@@ -30,16 +34,35 @@ class Artifact:
     aliases: tuple[str, ...] = ("latest", "end")
 
 
-def check_wandb() -> str | None:
-    """Refuse a missing or rejected key. An outage is no reason not to train, so it gives only a warning."""
+def artifact_name(given: str | None, run: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", given or f"{run}-ckpt")[:128]
+
+
+def describe_wandb(wandb: Wandb, folder: Path) -> str:
+    """Check the names, and word where the run will be logged. Needs neither the network nor the client."""
+    if not wandb.project:
+        return "off"
+    variables = _checked_environment(wandb)
+    if (mode := _mode(variables)) == "disabled":
+        return "disabled by WANDB_MODE"
+    project = "/".join(filter(None, [variables.get("WANDB_ENTITY"), wandb.project]))
+    run = variables.get("WANDB_NAME", folder.resolve().name)
+    host = urlsplit(variables.get("WANDB_BASE_URL", "")).hostname
+    text = f"project {project}, run {run}, {mode}" + (f", server {host}" if host else "")
+    if not wandb.artifact:
+        return f"{text}; no artifact"
+    aliases = ", ".join(dict.fromkeys([*wandb.artifact_aliases, "latest"]))  # the client always adds this one
+    return f"{text}; artifact {artifact_name(wandb.artifact_name, run)} ({aliases})"
+
+
+def check_wandb(wandb: Wandb) -> str | None:
+    """Refuse a bad name or key. An outage is no reason not to train, so it gives only a warning."""
+    variables = _checked_environment(wandb)
     require("wandb", "train")
-    mode = _environment().get("WANDB_MODE", "online")
-    if mode not in _MODES:
-        raise InputError(f"WANDB_MODE={mode[:40]}: choose from online, offline, disabled")
-    if mode in ("offline", "dryrun", "disabled"):
+    if _mode(variables) != "online":
         return None
     process = subprocess.Popen(
-        [*_CLIENT, "check"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=_environment(), text=True
+        [*_CLIENT, "check"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables, text=True
     )
     try:
         verdict = process.communicate(timeout=CHECK_SECONDS)[0].strip()
@@ -60,8 +83,7 @@ class Tracker:
         self, folder: Path, name: str | None = None, project: str | None = None, entity: str | None = None
     ) -> None:
         self.folder = folder.resolve()
-        given = {"WANDB_NAME": name, "WANDB_PROJECT": project, "WANDB_ENTITY": entity}
-        self._variables = {"WANDB_NAME": self.folder.name} | _environment() | {k: v for k, v in given.items() if v}
+        self._variables = {"WANDB_NAME": self.folder.name} | _environment(name, project, entity)
         self._process: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -105,12 +127,30 @@ class Tracker:
         return process.returncode == 0
 
 
-def _environment() -> dict[str, str]:
+def _checked_environment(wandb: Wandb) -> dict[str, str]:
+    from_variable = wandb.project == os.environ.get("WANDB_PROJECT")
+    check_project(wandb.project or "", "WANDB_PROJECT" if from_variable else "wandb.project")
+    variables = _environment(wandb.name, wandb.project, wandb.entity)
+    check_variables(variables)
+    if wandb.artifact and _mode(variables) != "disabled":
+        for alias in wandb.artifact_aliases:
+            if set(alias) & set("/:"):
+                raise InputError(f"wandb.artifact_aliases: {alias[:80]!r} has / or :, which W&B refuses in an alias")
+    return variables
+
+
+def _mode(variables: dict[str, str]) -> str:
+    mode = variables.get("WANDB_MODE", "online")
+    return _SAME_MODE.get(mode, mode)
+
+
+def _environment(name: str | None, project: str | None, entity: str | None) -> dict[str, str]:
     """Launchers export empty variables for unset ones, which the client would take as values."""
     variables = {key: value for key, value in os.environ.items() if value or not key.startswith("WANDB_")}
     if "WANDB_MODE" in variables:
         variables["WANDB_MODE"] = variables["WANDB_MODE"].strip().lower()
-    return variables
+    given = {"WANDB_NAME": name, "WANDB_PROJECT": project, "WANDB_ENTITY": entity}
+    return variables | {key: value for key, value in given.items() if value}
 
 
 def _kill(process: "subprocess.Popen[str]") -> None:

@@ -21,7 +21,7 @@ from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER,
 from mindgames.core.files import write_whole
 from mindgames.evaluation.wandb_run import start_run
 from mindgames.training import card
-from mindgames.training.tracking import ABORT_SECONDS
+from mindgames.training.tracking import ABORT_SECONDS, artifact_name
 
 STATE_FILE = "wandb.json"
 STEP = "train/global_step"
@@ -121,10 +121,10 @@ class Follower:
             figures = summary.model_dump(mode="json", include={"episodes", "score", "success", "reward"})
             run.summary.update({f"{stage}/{name}": value for name, value in figures.items()})
         if artifact:
-            run.log_artifact(self._artifact(artifact["name"] or f"{run.name}-ckpt"), aliases=artifact["aliases"])
+            run.log_artifact(self._artifact(artifact_name(artifact["name"], run.name)), aliases=artifact["aliases"])
 
     def _artifact(self, name: str) -> Any:
-        artifact = wandb.Artifact(re.sub(r"[^A-Za-z0-9_.-]", "-", name)[:128], type="model")
+        artifact = wandb.Artifact(name, type="model")
         records = (METRICS_FILE, f"{ROLLOUTS_FOLDER}/{EPISODES_FILE}", "eval/*/summary.json", f"eval/*/{EPISODES_FILE}")
         files = [file for pattern in (*records, "*.png") for file in self.folder.glob(pattern)]
         for file in [*card.model_files(self.folder), *files]:

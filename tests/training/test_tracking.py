@@ -6,17 +6,24 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import psutil
 import pytest
 
 from mindgames.core import InputError
+from mindgames.evaluation.wandb_run import check_variables, start_run
+from mindgames.mint.train import train as train_on_mint
 from mindgames.training import tracking
-from mindgames.training.tracking import Artifact, Tracker, check_wandb
+from mindgames.training.folder import Folder
+from mindgames.training.publish import describe_services
+from mindgames.training.recipe import Recipe, Wandb
+from mindgames.training.tracking import Artifact, Tracker, artifact_name, check_wandb
 from tests.training.finished_run import SECRET, append, finished_run, metrics_line, rollout_line
 from tests.training.wandb_offline import environment, read_runs
 
 KEY = "k" * 40
+WANDB = Wandb(project="games")
 
 
 @pytest.fixture(autouse=True)
@@ -158,22 +165,131 @@ def test_a_client_that_crashes_is_only_a_warning(tmp_path, monkeypatch):
 
 def test_offline_needs_no_key_and_a_wrong_mode_is_refused(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "Offline")
-    assert check_wandb() is None
+    assert check_wandb(WANDB) is None
     monkeypatch.setenv("WANDB_MODE", "ofline")
     with pytest.raises(InputError, match="WANDB_MODE=ofline"):
-        check_wandb()
+        check_wandb(WANDB)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("status", "key", "cause"), [(200, "", "needs a key"), (401, KEY, "rejected the key")])
 def test_a_missing_or_rejected_key_is_refused(monkeypatch, status, key, cause):
     with online(monkeypatch, status, key), pytest.raises(InputError, match=cause):
-        check_wandb()
+        check_wandb(WANDB)
 
 
 @pytest.mark.slow
 def test_a_good_key_passes_and_an_outage_only_warns(monkeypatch):
     with online(monkeypatch, 200):
-        assert check_wandb() is None
+        assert check_wandb(WANDB) is None
     with online(monkeypatch, 503):
-        assert "training goes on" in check_wandb()
+        assert "training goes on" in check_wandb(WANDB)
+
+
+def described(**sections):
+    lines = []
+    describe_services(Recipe(game="hanabi", **sections), Folder(Path("runs/my run")), lines.append)
+    return lines
+
+
+def test_the_services_are_described_without_their_clients_or_keys(monkeypatch):
+    for client in ("wandb", "huggingface_hub"):
+        monkeypatch.setitem(sys.modules, client, None)
+    assert described() == ["W&B: off", "Hub: nothing is pushed"]
+    assert described(wandb={"project": "games"}, hub={"repo": "me/model"}) == [
+        "W&B: project games, run my run, offline; artifact my-run-ckpt (latest, end)",
+        "Hub: the model with its card, recipe and metrics goes to me/model (private)",
+    ]
+    variables = {"MODE": "", "ENTITY": "team", "NAME": "first", "API_KEY": KEY, "BASE_URL": f"http://me:{KEY}@lab.test"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    wandb = {"project": "games", "artifact_name": "a/b", "artifact_aliases": ["best"]}
+    assert described(wandb=wandb, hub={"repo": "model", "private": False}) == [
+        "W&B: project team/games, run first, online, server lab.test; artifact a-b (best, latest)",
+        "Hub: the model with its card, recipe and metrics goes to model in the token's account (public)",
+    ]
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    assert described(wandb=wandb)[0] == "W&B: disabled by WANDB_MODE"
+
+
+@pytest.mark.parametrize(
+    ("sections", "variables", "setting"),
+    [
+        ({"wandb": {"project": "a/b"}}, {}, "wandb.project"),
+        ({"wandb": {"project": "a/b"}}, {"WANDB_PROJECT": "a/b"}, "WANDB_PROJECT"),
+        ({"wandb": {"project": "a", "artifact_aliases": ["v:1"]}}, {}, "wandb.artifact_aliases"),
+        ({"wandb": {"project": "a"}}, {"WANDB_RUN_ID": "a#1"}, "WANDB_RUN_ID"),
+        ({"wandb": {"project": "a"}}, {"WANDB_BASE_URL": f"me:{KEY}@lab.test"}, "WANDB_BASE_URL"),
+        ({"hub": {"repo": "a/b/c"}}, {}, "hub.repo"),
+    ],
+)
+def test_a_bad_name_is_refused_by_its_setting(monkeypatch, sections, variables, setting):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(InputError, match=f"^{setting}") as refusal:
+        described(**sections)
+    assert KEY not in str(refusal.value)
+
+
+def test_settings_that_never_reach_the_client_are_not_checked(monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "a/b")
+    monkeypatch.setenv("WANDB_RUN_ID", "")
+    assert described()[0] == "W&B: off"
+    assert check_wandb(Wandb(project="games", artifact=False, artifact_aliases=("v:1",))) is None
+
+
+def test_mint_and_reports_check_the_same_names(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    settings = {"game": "hanabi", "model": "Qwen/Qwen3-0.6B"}
+    train_on_mint(Recipe(**settings, wandb=WANDB), tmp_path / "run", dry_run=True)
+    assert "project games, run run, offline; no artifact" in capsys.readouterr().out
+    with pytest.raises(InputError, match="wandb.project"):
+        train_on_mint(Recipe(**settings, wandb={"project": "a/b"}), tmp_path / "run", dry_run=True)
+    monkeypatch.setenv("WANDB_PROJECT", "a/b")
+    with pytest.raises(InputError, match="WANDB_PROJECT"):
+        start_run(tmp_path, "report")
+
+
+NAMES = [
+    *("", " ", "games", " a", "a\n", "café", "a,,b", "a--b", "a..b", "a.git", "-a", "a.", "_a_", "/a", "a/", "a/b/c"),
+    *(f"a{mark}b" for mark in " /\\#?%:;,'\"@.-_"),
+    *("n" * length for length in (64, 65, 96, 97, 128, 129)),
+    "n" * 97 + "/a",
+]
+ADDRESSES = [
+    scheme + place
+    for scheme in ("https://", "http://", "ftp://", "https:/", " https://", "")
+    for place in (
+        *("", "lab.test", "lab.test:8080/", "lab.test:port", "me:word@lab.test", "lab test", "[::1]", "[::1"),
+        *("wandb.ai", "wandb.ai/me", "app.wandb.ai", "api.wandb.ai", "api.qa.wandb.ai", "api.forge.coreweave.com"),
+        *("forge.coreweave.com", "qa.forge.coreweave.com/api/wandb/", "forge.coreweave.com:8/api/wandb"),
+    )
+]
+
+
+def accepts(refusals, call, *arguments, **named):
+    try:
+        call(*arguments, **named)
+    except refusals:
+        return False
+    return True
+
+
+@pytest.mark.slow
+def test_the_clients_accept_the_same_names():
+    import wandb
+    from huggingface_hub.utils import validate_repo_id
+    from wandb.sdk.artifacts._validators import validate_aliases
+
+    cases = [{f"WANDB_{key}": name} for key in ("PROJECT", "ENTITY", "NAME", "RUN_ID", "TAGS") for name in NAMES]
+    cases += [{"WANDB_MODE": mode} for mode in ("online", "offline", "disabled", "shared", "dryrun", "run", "off", "")]
+    cases += [{"WANDB_BASE_URL": address} for address in ADDRESSES]
+    for variables in cases:
+        theirs = accepts((ValueError, wandb.Error), wandb.Settings().update_from_env_vars, variables)
+        assert accepts(InputError, check_variables, variables) == theirs, variables
+    for name in filter(None, NAMES):
+        ours = accepts(InputError, check_wandb, Wandb(project="games", artifact_aliases=(name,)))
+        assert ours == accepts(ValueError, validate_aliases, [name]), name
+        ours = accepts(InputError, described, hub={"repo": name})
+        assert ours == accepts(ValueError, validate_repo_id, name.strip()), name
+        wandb.Artifact(artifact_name(name, "run"), type="model")
