@@ -22,6 +22,10 @@ class PolicyError(MindgamesError):
     """A policy could not answer. The episode has failed and has no score."""
 
 
+class DiskFull(MindgamesError, OSError):
+    """A write found no room: the disk is full, or a quota is used up."""
+
+
 class IllegalMove(ValueError):
     """The rules forbid the move. The message is shown to the seat, so it must reveal nothing hidden."""
 

@@ -1,15 +1,24 @@
-"""JSON Lines in, whole files out, and one process to a folder."""
+"""JSON Lines in, whole files and whole lines out, and one process to a folder."""
 
+import errno
+import hashlib
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mindgames.core.errors import InputError
+from mindgames.core.errors import DiskFull, InputError, MindgamesError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TORCH_WRITER = "inline_container.cc"
+_NEXT_TO_NO_ROOM = 2**20
+_MAX_DIGESTED_ROW_CHARS = 64_000_000
 
 
 def read_jsonl(path: Path, max_chars: int) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -39,20 +48,105 @@ def _parse(line: str, where: str) -> dict[str, Any]:
     return value
 
 
+def content_digest(path: Path) -> str:
+    """Of the rows if the file is JSON Lines, so that saving it another way is no change; otherwise of the bytes."""
+    digest = hashlib.sha256()
+    try:
+        for _, row in read_jsonl(path, _MAX_DIGESTED_ROW_CHARS):
+            digest.update(json.dumps(row, sort_keys=True).encode())
+    except InputError:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return digest.hexdigest()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Raise `DiskFull`, naming `path`, if the block fails for want of room."""
+    try:
+        yield
+    except MindgamesError:
+        raise
+    except Exception as error:
+        # torch.save says only that its archive came out short.
+        if _says_no_room(error) or (_TORCH_WRITER in str(error) and full_disk(path)):
+            raise DiskFull(_no_room_for(path)) from error
+        raise
+
+
+def full_disk(folder: Path) -> str | None:
+    """What `DiskFull` would say, if there is next to no room now. It tries a write, since free space hides quotas."""
+    place = next(each for each in (folder, *folder.absolute().parents) if os.path.isdir(each))
+    try:
+        with tempfile.TemporaryFile(dir=place) as probe:
+            probe.write(os.urandom(_NEXT_TO_NO_ROOM))  # zeros would take no room on a disk that compresses
+    except OSError as error:
+        return _no_room_for(folder) if _says_no_room(error) else None
+    return None
+
+
+def _says_no_room(error: Exception) -> bool:
+    if isinstance(error, OSError) and error.errno:
+        return error.errno in _NO_ROOM
+    # safetensors, tokenizers and shutil.copytree keep only the system's words.
+    return any(os.strerror(number) in str(error) for number in _NO_ROOM)
+
+
+def _no_room_for(path: Path) -> str:
+    return (
+        f"the disk is full (or a quota is used up), so {path} cannot be written; make room, and run the command again"
+    )
+
+
+@contextmanager
+def drafting(path: Path, tag: str = "draft") -> Iterator[Path]:
+    """A place for a file or a folder, which takes the name `path` once it is whole, and is removed otherwise.
+
+    What a kill leaves is removed by the next draft with the same `tag`. Writers that may meet need a tag each.
+    """
+    draft = path.with_name(f".{path.name}.{tag}")
+    _remove(draft)
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            draft.replace(path)
+    finally:
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
 def write_whole(path: Path, text: str) -> None:
     """Replace `path` in one step, so that a kill leaves either the old file or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8", newline="\n")
-    draft.replace(path)
+    with drafting(path, tag=str(os.getpid())) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def append_line(path: Path, line: str) -> None:
+    """Add all of the line or none of it: room may come back, and the next line would then run on from a torn one."""
+    size = path.stat().st_size if path.exists() else 0
+    with writing(path):
+        try:
+            with path.open("ab") as file:
+                file.write(line.encode() + b"\n")
+        except OSError:
+            with suppress(OSError):
+                os.truncate(path, size)
+            raise
 
 
 @contextmanager
 def locked(folder: Path, refusal: str) -> Iterator[None]:
     """Make `folder` and hold it, or raise `refusal` at once. The system releases the lock when its holder dies."""
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / ".lock", blocking=False).acquire()
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            held = FileLock(folder / ".lock", blocking=False).acquire()
     except Timeout:
         raise InputError(refusal) from None
     with held:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mindgames.core import MODEL_SEAT, Deal, Game, InputError, game_names
 from mindgames.core.errors import unknown
-from mindgames.core.files import read_jsonl
+from mindgames.core.files import drafting, read_jsonl
 from mindgames.datasets.rows import deal_from_row, env_config
 from mindgames.policies.bot import bot_names
 
@@ -40,16 +40,11 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]]) -> int:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / 'rows.jsonl'}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    try:
+    with drafting(path) as draft:
         with draft.open("w", encoding="utf-8", newline="\n") as file:
             count = sum(file.write(json.dumps(row) + "\n") > 0 for row in rows)
         if not count:
             raise InputError(f"{path}: there are no rows to write")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     return count
 
 

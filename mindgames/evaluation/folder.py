@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mindgames.core import Episode, InputError, read_episodes
 from mindgames.core.episode import EPISODES_FILE, MAX_EPISODE_CHARS
-from mindgames.core.files import locked, read_jsonl, write_whole
+from mindgames.core.files import append_line, locked, read_jsonl, write_whole, writing
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
@@ -36,8 +36,9 @@ class Folder:
         with locked(self.path, f"another process is evaluating into {self.path}; wait, or use another folder"):
             try:
                 self._agree(json.loads(json.dumps(_without_secrets(settings))))
-                self._journals.mkdir(exist_ok=True)
-                (self.path / EPISODES_FILE).touch()
+                with writing(self.path):
+                    self._journals.mkdir(exist_ok=True)
+                    (self.path / EPISODES_FILE).touch()
                 yield
             finally:
                 if self._journals.is_dir() and not self.journals():
@@ -48,7 +49,7 @@ class Folder:
         return read_episodes(self.path)
 
     def add_episode(self, key: Key, episode: Episode) -> None:
-        append(self.path / EPISODES_FILE, episode.to_json())
+        append_line(self.path / EPISODES_FILE, episode.to_json())
         self.journal(key).unlink(missing_ok=True)
 
     def failures(self) -> Iterator[dict[str, Any]]:
@@ -75,13 +76,8 @@ class Folder:
             raise InputError(f"{self.path} holds another evaluation: {difference}. Restore that, or use another folder")
 
 
-def append(path: Path, line: str) -> None:
-    with path.open("ab") as file:
-        file.write(line.encode() + b"\n")
-
-
 def append_record(path: Path, record: Mapping[str, Any]) -> None:
-    append(path, json.dumps({"version": FORMAT_VERSION, **record}))
+    append_line(path, json.dumps({"version": FORMAT_VERSION, **record}))
 
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:
@@ -96,7 +92,7 @@ def mend(path: Path) -> None:
     """Cut off a last line that a kill left half written. One that lacks only its line end is kept."""
     if not path.stat().st_size:
         return
-    with path.open("r+b") as file:
+    with writing(path), path.open("r+b") as file:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             start = content.rfind(b"\n") + 1
         file.seek(start)

@@ -11,6 +11,7 @@ from mindgames.core.curriculum import Progress
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import locked, write_whole
 from mindgames.evaluation.folder import differences
+from mindgames.training.folder import DEFAULTS, Origin, data_files
 from mindgames.training.recipe import Recipe
 
 STATE_FILE = "mint.json"
@@ -55,7 +56,13 @@ def read_state(out: Path, recipe: Recipe) -> State:
         raise InputError(f"{out} holds another run: {difference}. Restore that, or give another --out")
     if state.step > recipe.steps:
         raise InputError(f"{out} has trained {state.step} steps; ask for --steps {state.step} or more")
+    if origin := Origin.read(out):
+        origin.check(out, data_files(recipe), origin.datasets)
     return state
+
+
+def write_origin(out: Path, recipe: Recipe, state: State) -> None:
+    Origin.write(out, 1 if state.checkpoint else DEFAULTS, data_files(recipe))
 
 
 def claimed(out: Path) -> AbstractContextManager[None]:

@@ -16,7 +16,7 @@ from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import Summary
 from mindgames.mint.policy import MintPolicy, prompt_ids
 from mindgames.mint.remote import Remote
-from mindgames.mint.state import State
+from mindgames.mint.state import State, write_origin
 from mindgames.swift.alarms import Advisor, GapAlarm
 from mindgames.swift.figures import Group, step_figures
 from mindgames.swift.journal import Journal
@@ -50,6 +50,7 @@ class Trainer:
     async def _train(self) -> None:
         state, recipe = self.state, self.recipe
         await self.remote.open(state.checkpoint)
+        write_origin(self.out, recipe, state)
         if not state.checkpoint:
             self._check_prompts()
             state.write(self.out)

@@ -1,6 +1,8 @@
 """A run's own record: a line of figures for each step, and sample episodes."""
 
 import json
+import mmap
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 from mindgames.core import Episode
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
-from mindgames.core.files import write_whole
+from mindgames.core.files import append_line, writing
 
 METRICS_VERSION = 1
 
@@ -19,14 +21,29 @@ class Journal:
         self._metrics = folder / METRICS_FILE
         self._episodes = folder / ROLLOUTS_FOLDER / EPISODES_FILE
         for path in (self._metrics, self._episodes):
-            lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []  # less any torn end
-            write_whole(path, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= first_step))
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+                os.truncate(path, _end_of_step(path, first_step))
 
     def write(self, step: int, figures: Mapping[str, Any], episodes: Iterable[Episode] = ()) -> None:
-        with self._episodes.open("a", encoding="utf-8") as file:
-            file.writelines(f"{_sample(episode, step).to_json()}\n" for episode in episodes)
-        with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"version": METRICS_VERSION, "step": step, **figures}) + "\n")
+        for episode in episodes:
+            append_line(self._episodes, _sample(episode, step).to_json())
+        append_line(self._metrics, json.dumps({"version": METRICS_VERSION, "step": step, **figures}))
+
+
+def _end_of_step(path: Path, step: int) -> int:
+    """Where the last whole line up to `step` ends. Steps ascend, so only the lines from there on are read."""
+    if not (step and path.stat().st_size):
+        return 0
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        end = content.rfind(b"\n") + 1
+        while end:
+            start = content.rfind(b"\n", 0, end - 1) + 1
+            if json.loads(content[start:end])["step"] <= step:
+                break
+            end = start
+    return end
 
 
 def _sample(episode: Episode, step: int) -> Episode:

@@ -1,10 +1,13 @@
 """What a person sees of a run: a bar for the stage in hand, and the table at the end."""
 
 import json
+import os
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from time import monotonic
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from rich.console import Console
 from rich.progress import (
@@ -22,6 +25,8 @@ from mindgames.evaluation.compare import Comparison
 from mindgames.evaluation.summary import Summary
 
 _LINE_EVERY = 30.0  # seconds between lines of progress, where the output is a file
+_REMEMBERED_BYTES = 2**16
+_ROW_BYTES_PER_LOOK = 2**20
 
 
 class Display:
@@ -68,35 +73,44 @@ class Display:
 
 
 class Follower:
-    """Reads what has been appended to a file since the last look."""
+    """Reads what has been appended to a file since the last look, and starts over if what it had read has changed.
+
+    A resumed trainer cuts its metrics short in place, and they may regrow between two looks, so size tells nothing.
+    """
 
     def __init__(self, path: Path, *, from_end: bool = False) -> None:
         self._path = path
-        self._identity, self._offset = self._stat() if from_end else (None, 0)
+        self._offset, self._behind = 0, b""
+        if from_end:
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                self._offset = file.seek(max(0, os.fstat(file.fileno()).st_size - _REMEMBERED_BYTES))
+                self._advance(file.read())
 
-    def _stat(self) -> tuple[int | None, int]:
-        try:
-            stat = self._path.stat()
-        except FileNotFoundError:
-            return None, 0
-        return stat.st_ino, stat.st_size
-
-    def read(self, whole_lines: bool = False) -> bytes:
-        identity, size = self._stat()
-        if identity != self._identity or size < self._offset:  # a resumed trainer writes its metrics anew
-            self._identity, self._offset = identity, 0
-        if size == self._offset:
-            return b""
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            new = file.read()
-        if whole_lines:
-            new = new[: new.rfind(b"\n") + 1]
-        self._offset += len(new)
-        return new
+    def read(self) -> bytes:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            self._find_place(file)
+            return self._advance(file.read())
+        return b""
 
     def rows(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.read(whole_lines=True).splitlines()]
+        """The whole lines that are new. A long backlog comes over several looks."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            self._find_place(file)
+            begun = self._behind.rpartition(b"\n")[2]
+            lines = takewhile(lambda line: line.endswith(b"\n"), file.readlines(_ROW_BYTES_PER_LOOK))
+            new = self._advance(b"".join(lines))
+            return [json.loads(line) for line in (begun + new).splitlines()] if new else []
+        return []
+
+    def _find_place(self, file: BinaryIO) -> None:
+        file.seek(self._offset - len(self._behind))
+        if file.read(len(self._behind)) != self._behind:
+            self._offset, self._behind = file.seek(0), b""
+
+    def _advance(self, new: bytes) -> bytes:
+        self._offset += len(new)
+        self._behind = (self._behind + new)[-_REMEMBERED_BYTES:]
+        return new
 
 
 def results_table(runs: Mapping[str, Summary], change: Comparison | None, baselines: Mapping[str, Summary]) -> Table:

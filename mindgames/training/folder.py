@@ -1,19 +1,24 @@
 """A training folder: where each stage's result lies, which are finished, and what may change between runs."""
 
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
 
 from mindgames.core import InputError
 from mindgames.core.episode import METRICS_FILE
-from mindgames.core.files import locked, write_whole
+from mindgames.core.files import content_digest, drafting, locked, write_whole
 from mindgames.swift.settings import CHECKPOINT_MARKER
-from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.training.recipe import EXPERT, Recipe, load_recipe
 
 DEFAULTS = 2  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
+ORIGIN_FILE = "origin.json"
+_FURTHER = "further."
 _HEADING = "# The recipe of this training folder. To change it, edit a copy."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
@@ -29,11 +34,56 @@ _NOT_THE_MODEL = (
 )
 
 
+class Origin(BaseModel):
+    """What a folder's results came from, beyond what its recipe says."""
+
+    version: Literal[1] = 1
+    defaults: int
+    datasets: dict[str, str] = {}  # a digest of content for each key of `data_files`
+
+    @staticmethod
+    def read(folder: Path) -> "Origin | None":
+        file = folder / ORIGIN_FILE
+        try:
+            return Origin.model_validate_json(file.read_text("utf-8-sig", "replace")) if file.exists() else None
+        except ValidationError:
+            raise InputError(f"{file} is not one that this release wrote; restore it, or use another folder") from None
+
+    def check(self, folder: Path, files: Mapping[str, Path], keys: Collection[str]) -> None:
+        """Refuse a change to the files under `keys`. Whatever reads a missing file will report it."""
+        for key, file in files.items():
+            if key in keys and key in self.datasets and content_digest(file) != self.datasets[key]:
+                raise InputError(
+                    f"{file} has changed since the run in {folder} used it;"
+                    " restore its rows to resume, or train in another folder"
+                )
+
+    @staticmethod
+    def write(folder: Path, defaults: int, files: Mapping[str, Path]) -> None:
+        """A recipe's file that is absent now keeps its digest, since it may come back changed."""
+        old = Origin.read(folder) or Origin(defaults=defaults)
+        kept = {key: digest for key, digest in old.datasets.items() if not key.startswith(_FURTHER)}
+        new = Origin(defaults=old.defaults, datasets=kept | {key: content_digest(file) for key, file in files.items()})
+        write_whole(folder / ORIGIN_FILE, new.model_dump_json(indent=2) + "\n")
+
+
+def data_files(recipe: Recipe, datasets: Sequence[Path] = ()) -> dict[str, Path]:
+    """The local files that a run reads rows from, by the recipe's key, or by their order in `datasets`."""
+    warm = recipe.warm_start
+    further = [path for path in datasets if path != recipe.dataset and os.path.isfile(path)]
+    named = {
+        "dataset": recipe.dataset,
+        "evaluation.dataset": recipe.evaluation.dataset,
+        "warm_start.source": Path(warm.source) if warm.steps and warm.source != EXPERT else None,
+        **{f"{_FURTHER}{number}": path for number, path in enumerate(further, start=1)},
+    }
+    return {key: path for key, path in named.items() if path and os.path.isfile(path)}
+
+
 class Folder:
     def __init__(self, path: Path, checkpoints: str = "checkpoints") -> None:
         self.path = path = path.expanduser().absolute()
         self.recipe = path / "recipe.yaml"
-        self.origin = path / "origin.json"
         self.dataset = path / "dataset.jsonl"
         self.base = path / "base"
         self.sft = path / "sft"
@@ -50,8 +100,8 @@ class Folder:
     @property
     def defaults(self) -> int:
         """Which generation of defaults this folder trains with. The first generation wrote no origin.json."""
-        if self.origin.exists():
-            return json.loads(self.origin.read_bytes())["defaults"]
+        if origin := Origin.read(self.path):
+            return origin.defaults
         return 1 if self._is_ours() else DEFAULTS
 
     def _is_ours(self) -> bool:
@@ -66,8 +116,8 @@ class Folder:
         checkpoint = self.last_checkpoint()
         return _step(checkpoint) if checkpoint else 0
 
-    def check(self, recipe: Recipe) -> None:
-        """Refuse a recipe that the results already here do not belong to."""
+    def check(self, recipe: Recipe, datasets: Sequence[Path] = ()) -> None:
+        """Refuse a recipe, or rows, that the results already here do not belong to. `datasets` are trained on too."""
         results, step = (self.base, self.warm_start, self.before, self.model), self.step()
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; name a folder to train in")
@@ -89,6 +139,26 @@ class Folder:
                 )
         if step > recipe.steps and "num_train_epochs" not in recipe.swift:
             raise InputError(f"{self.path} has trained {step} steps; ask for at least that many, or use another folder")
+        self._check_rows(recipe, data_files(recipe, datasets))
+
+    def _check_rows(self, recipe: Recipe, files: Mapping[str, Path]) -> None:
+        if not (origin := Origin.read(self.path)):
+            return
+        trained = self.step() > 0 or self.model.exists()
+        imitated = self.warm_start.exists() and recipe.warm_start.source == EXPERT
+        held_out = self.before.exists() and not recipe.evaluation.dataset
+        was, now = ([key for key in keys if key.startswith(_FURTHER)] for keys in (origin.datasets, files))
+        if trained and len(was) != len(now):
+            raise InputError(
+                f"{self.path} holds a run with {len(was)} further dataset files, not {len(now)};"
+                " name the same files to resume, or train in another folder"
+            )
+        used = {
+            "dataset": trained or self.base.exists() or imitated or held_out,
+            "evaluation.dataset": self.before.exists(),
+            "warm_start.source": self.warm_start.exists(),
+        }
+        origin.check(self.path, files, [key for key in files if used.get(key, trained)])
 
     def check_ranks(self, ranks: int, steps: int) -> None:
         """ZeRO writes a shard of the optimiser for each trainer process, and each reads its own back."""
@@ -100,11 +170,12 @@ class Folder:
             )
 
     @contextmanager
-    def claimed(self, recipe: Recipe) -> Iterator[None]:
-        """Hold the folder against a second run, and record the recipe."""
+    def claimed(self, recipe: Recipe, datasets: Sequence[Path] = ()) -> Iterator[None]:
+        """Hold the folder against a second run, and record its origin and recipe."""
         with locked(self.logs, f"another run is training in {self.path}; wait for it, or use another folder"):
-            self.check(recipe)
-            write_whole(self.origin, json.dumps({"version": 1, "defaults": self.defaults, "datasets": {}}) + "\n")
+            self.check(recipe, datasets)
+            # First, since a recipe with no origin beside it marks the first generation of defaults.
+            Origin.write(self.path, self.defaults, data_files(recipe, datasets))
             write_whole(self.recipe, f"{_HEADING}\n{recipe.to_yaml()}")
             yield
 
@@ -113,15 +184,6 @@ class Folder:
         for path in (self.after, self.model):
             if path.exists():
                 shutil.rmtree(path)
-
-
-@contextmanager
-def drafting(folder: Path) -> Iterator[Path]:
-    """A place to write, which takes the name `folder` once it is whole."""
-    draft = folder.with_name(f".{folder.name}.draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    yield draft
-    draft.rename(folder)
 
 
 def copy_model(checkpoint: Path, folder: Path) -> None:

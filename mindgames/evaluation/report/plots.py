@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from mindgames.core.files import read_jsonl
+from mindgames.core.files import drafting, read_jsonl
 from mindgames.evaluation.report.analysis import Analysis
 from mindgames.evaluation.sources import whole_lines
 from mindgames.evaluation.stats import Interval
@@ -48,8 +48,8 @@ def _panels(png: Path, columns: int, width: float, height: float = 3.4) -> Itera
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables carry such names in full
         figure = Figure(figsize=(width, height), layout="constrained")
         yield list(figure.subplots(1, columns, squeeze=False)[0])
-        png.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(png, dpi=130)
+        with drafting(png) as draft:
+            figure.savefig(draft, dpi=130, format=png.suffix[1:] or "png")
 
 
 def plot_grouped_bars(

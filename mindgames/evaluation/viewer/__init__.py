@@ -14,6 +14,7 @@ from typing import Any
 from jinja2 import Template
 
 from mindgames.core import Episode, InputError, Turn
+from mindgames.core.files import drafting
 from mindgames.evaluation.sources import Source, find_sources, short_names
 
 MAX_PAGE_BYTES = 256_000_000  # shared equally among the runs; a browser holds the whole page in memory
@@ -35,16 +36,11 @@ def write_page(paths: Sequence[Path], page: Path, *, limit: int | None = None) -
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         contents=contents,
     )
-    page.parent.mkdir(parents=True, exist_ok=True)
-    draft = page.with_name(f".{page.name}.draft")
-    try:
+    with drafting(page) as draft:
         with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
             file.writelines(stream)
         if not contents.rows:
             raise InputError(f"{', '.join(map(str, paths))}: no finished episode to show")
-        draft.replace(page)
-    finally:
-        draft.unlink(missing_ok=True)
     return contents.notes
 
 
