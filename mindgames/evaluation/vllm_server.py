@@ -23,8 +23,12 @@ START_SECONDS = 1800.0  # a first start downloads the weights
 _LOOK_EVERY = 0.5
 _EXCEPTION = re.compile(r"\b\w*(Error|Exception|error): .*")
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-# FlashInfer compiles its sampler as the server warms up, and dies on a machine with no nvcc (vllm#49497).
-_ENVIRONMENT = {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
+ENVIRONMENT = {
+    # FlashInfer compiles its sampler as the server warms up, and dies on a machine with no nvcc (vllm#49497).
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    # vLLM 0.23 gives Qwen3 on CUDA a new model runner. The older is the one that the CPU build, and so the tests, run.
+    "VLLM_USE_V2_MODEL_RUNNER": "0",
+}
 CPU_ENVIRONMENT = {
     "VLLM_CPU_KVCACHE_SPACE": "2",  # gigabytes; it would otherwise claim most of the memory
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or it binds itself to cores that others need
@@ -140,7 +144,7 @@ class VllmServer:
         self._stop()
 
     def _start(self) -> None:
-        wanted = _ENVIRONMENT | (CPU_ENVIRONMENT if is_cpu_build() else {})
+        wanted = ENVIRONMENT | (CPU_ENVIRONMENT if is_cpu_build() else {})
         defaults = {name: os.environ.get(name, value) for name, value in wanted.items()}
         self._say(f"Starting vLLM with {self.model}; its log is {self.log}")
         # The key goes by the environment, because any user can read a command line.

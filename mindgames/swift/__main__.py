@@ -5,18 +5,23 @@
 
 import os
 import sys
+from typing import Any
 
+from mindgames.core import pulse
+
+_NAMES = {"rollout": "the rollout server", "rlhf": "the trainer", "sft": "the trainer"}
 _TORCHRUN_VARIABLES = ("NPROC_PER_NODE", "NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or sys.argv[1] not in ("rollout", "rlhf", "sft"):
+    if len(sys.argv) < 2 or sys.argv[1] not in _NAMES:
         sys.exit("usage: python -m mindgames.swift rollout|rlhf|sft [ms-swift's flags]")
     program, *flags = sys.argv[1:]
     launch = {name: os.environ[name] for name in _TORCHRUN_VARIABLES if os.environ.get(name)}
     if program != "rollout" and launch.keys() & {"NPROC_PER_NODE", "NNODES"} and "LOCAL_RANK" not in os.environ:
         torchrun = [sys.executable, "-m", "torch.distributed.run", *(f"--{k.lower()}={v}" for k, v in launch.items())]
         os.execv(sys.executable, [*torchrun, "-m", "mindgames.swift", program, *flags])
+    pulse.attend(_NAMES[program])
 
     from swift import pipelines
 
@@ -28,12 +33,25 @@ def main() -> None:
         adapt_swift()
     if "--deepspeed" in flags:
         adapt_deepspeed()
+    _beat_after_each_pass()
     try:
         getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
     except MindgamesError as error:
         print(f"\nmindgames: {error}", file=sys.stderr, flush=True)
         # A rollout in flight, or a rank left in a collective, would keep an orderly exit waiting for ever.
         os._exit(1)
+
+
+def _beat_after_each_pass() -> None:
+    from accelerate import Accelerator
+
+    backward = Accelerator.backward
+
+    def backward_and_beat(*args: Any, **kwargs: Any) -> None:
+        backward(*args, **kwargs)
+        pulse.beat()
+
+    Accelerator.backward = backward_and_beat
 
 
 if __name__ == "__main__":

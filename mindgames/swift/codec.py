@@ -4,7 +4,7 @@ from copy import copy
 from functools import lru_cache
 from typing import Any
 
-from mindgames.core import ContextFull, Message, Reply, Tokens, Usage
+from mindgames.core import ContextFull, Message, Reply, Tokens, Usage, pulse
 
 
 class Codec:
@@ -24,6 +24,7 @@ class Codec:
         return ids
 
     def reply(self, tokens: Tokens, finish_reason: str) -> Reply:
+        pulse.beat()
         # The text begins with any opener, such as `<think>`, that the template put at the end of the prompt.
         ended = bool(tokens.reply) and tokens.reply[-1] in self.stop_ids
         text = self._template.decode_generate_ids(tokens.reply[:-1] if ended else tokens.reply)

@@ -13,7 +13,13 @@ Mode = Literal["server", "colocate", "transformers"]
 SCHEDULER = "mindgames"
 PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"
 
+# The flags that change how a prompt is written.
+PROMPT_FLAGS = ("template", "template_backend", "system", "response_prefix", "use_chat_template")
+PULSE_ROUTE, STACKS_ROUTE = "/mindgames/pulse", "/mindgames/stacks"  # on a rollout server
+
 CPU_ENVIRONMENT = {"DS_ACCELERATOR": "cpu", **vllm_server.CPU_ENVIRONMENT}
+QUICK_ON_CPU = {"torch_dtype": "float32", "gradient_checkpointing": False}
+_SWITCHES = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
 
 
 def rollout_flags(*, cpu: bool) -> dict[str, Any]:
@@ -23,7 +29,7 @@ def rollout_flags(*, cpu: bool) -> dict[str, Any]:
         "vllm_use_async_engine": True,
         "vllm_enable_prefix_caching": True,
     }
-    return flags | ({"vllm_enforce_eager": True, "torch_dtype": "float32"} if cpu else {})
+    return flags | ({"vllm_enforce_eager": True} if cpu else {})  # compiling for a CPU takes many minutes
 
 
 def trainer_flags(mode: Mode, *, cpu: bool) -> dict[str, Any]:
@@ -39,11 +45,29 @@ def trainer_flags(mode: Mode, *, cpu: bool) -> dict[str, Any]:
         flags["vllm_mode"] = mode
     if mode == "server":
         flags["vllm_server_pass_dataset"] = True
-    if cpu:
-        flags |= {"use_cpu": True, "torch_dtype": "float32", "bf16": False, "fp16": False}
     if cpu and mode == "colocate":
         flags["vllm_enforce_eager"] = True
-    return flags
+    return flags | (cpu_flags(mode) if cpu else {})
+
+
+def cpu_flags(mode: Mode) -> dict[str, Any]:
+    """vLLM runs on a CPU only to rehearse a GPU run, so beside it the trainer keeps the model's type.
+
+    Otherwise the CPU is there to train, and most have no fast 16-bit arithmetic.
+    """
+    flags = {"use_cpu": True, "fp16": False}  # ms-swift would turn float16 on for a float32 model
+    return flags | (QUICK_ON_CPU if mode == "transformers" else {})
+
+
+def meaning(value: Any) -> Any:
+    """A flag's value in one spelling: None if it is empty, a number if it is one or a switch, and otherwise text."""
+    if isinstance(value, list | tuple) and len(value) < 2:
+        value = value[0] if value else None
+    text = str(value).strip().lower()
+    try:
+        return _SWITCHES[text] if text in _SWITCHES else float(text)
+    except ValueError:
+        return None if text in ("", "none") else text
 
 
 def arguments(flags: Mapping[str, Any]) -> list[str]:

@@ -19,7 +19,7 @@ def model_flags(argv: list[str]) -> list[str]:
     from swift.utils import safe_snapshot_download
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("model", "model_type", "template", "system", "model_revision", "use_hf"):
+    for name in ("model", "model_type", "template", "template_backend", "system", "model_revision", "use_hf"):
         parser.add_argument(f"--{name}")
     given, _ = parser.parse_known_args(argv)
     if not given.model or (given.model_type and given.template) or get_matched_model_meta(given.model):
@@ -39,11 +39,13 @@ def model_flags(argv: list[str]) -> list[str]:
 
     tokenizer = get_processor(folder, model_type=model_type)
     candidates = (*_COMMON_TEMPLATES, *MODEL_MAPPING[model_type].candidate_templates) if tokenizer.chat_template else ()
+    if candidates and given.template_backend == "jinja":  # the model's own template then writes the prompts
+        return [*words, "--template", MODEL_MAPPING[model_type].candidate_templates[0]]
     matches = {
         name: sum(_renders_alike(tokenizer, name, thinking) for thinking in (True, False)) for name in candidates
     }
     if not any(matches.values()):
-        raise InputError(f"no ms-swift template renders prompts as {given.model} does; name one with --template")
+        raise InputError(f"no ms-swift template renders prompts as {given.model} does; add --template_backend jinja")
     words += ["--template", max(matches, key=matches.__getitem__)]
     system = _default_system(tokenizer) if given.system is None else None
     return [*words, "--system", system] if system else words

@@ -1,28 +1,68 @@
 """The ms-swift settings that have no meaning for a batch of turns. They are refused, never ignored."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from mindgames.core import InputError
+from mindgames.swift.flags import SCHEDULER, meaning
 from mindgames.swift.settings import TrainerSettings
+
+_LEAVE_OUT = "leave it out"
+_HELD_OUT = "leave it out, and set trainer.eval_every (MINDGAMES_EVAL_EVERY) to play held-out deals"
+_ROWS_NAME_GAMES = "leave it out; each row of the dataset names its game"
+_LOSSES = ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "fipo")
+
+# For each flag, the values that games can be trained with, and what to do about any other.
+_LIMITS: dict[str, tuple[tuple[Any, ...], str]] = {
+    "async_generate": ((False,), "leave it out, and set trainer.overlap (MINDGAMES_OVERLAP) to true"),
+    "dynamic_sample": ((False,), "leave it out; tied groups already cost no training time"),
+    "val_dataset": ((), _HELD_OUT),
+    "split_dataset_ratio": ((0,), _HELD_OUT),
+    "advantage_estimator": (("grpo",), "use grpo"),
+    "advantage_reweight": ((), _LEAVE_OUT),
+    "scale_rewards": (("group",), "use group or none"),
+    "loss_type": (_LOSSES, f"use one of {', '.join(_LOSSES)}"),
+    "kl_in_reward": ((False,), "leave it out; --beta adds the KL term to the loss"),
+    "log_entropy": ((False,), "leave it out; `entropy` is always logged"),
+    "top_entropy_quantile": ((1,), "leave it at 1"),
+    "use_liger_kernel": ((False,), "leave it out; logits are made for reply tokens only"),
+    "sequence_parallel_size": ((1,), "leave it at 1"),
+    "padding_free": ((False,), "leave it out; turns are batched by length, within trainer.token_budget"),
+    "packing": ((False,), "leave it out; turns are batched by length, within trainer.token_budget"),
+    "chord_sft_dataset": ((), "warm-start with SFT first"),
+    "teacher_model": ((), _LEAVE_OUT),
+    "teacher_model_server": ((), _LEAVE_OUT),
+    "sdar_loss_coef": ((0,), _LEAVE_OUT),
+    "streaming": ((False,), _LEAVE_OUT),
+    "max_turns": ((), "the game decides when it ends; use its option max_steps, as in --set max_steps=10"),
+    "multi_turn_scheduler": ((SCHEDULER,), _ROWS_NAME_GAMES),
+    "gym_env": ((), _ROWS_NAME_GAMES),
+    "completion_length_limit_scope": (("per_round",), "leave it out; --max_completion_length bounds each turn"),
+    "loss_scale": (("default", "last_round"), "leave it out; every sampled token is trained on, and no other"),
+    "truncation_strategy": ((), "leave it out; a prompt is never cut, and one past max_length ends its episode"),
+    "vllm_use_async_engine": ((True,), "leave it out; a server needs it to play games side by side"),
+    "vllm_reasoning_parser": ((), "leave it out; the games read past a thought by themselves"),
+}
+# ms-swift fills these in by itself, or they matter only to a server.
+_ONLY_AS_TYPED = {"loss_scale", "truncation_strategy", "vllm_use_async_engine", "multi_turn_scheduler", "gym_env"}
+
+
+def refuse_flags(flags: Mapping[str, Any]) -> None:
+    """Takes values as they were typed, or as ms-swift has parsed them."""
+    for name, (allowed, cure) in _LIMITS.items():
+        if meaning(flags.get(name)) not in (None, *allowed):
+            raise InputError(f"games cannot be trained with --{name} {str(flags[name])[:80]}: {cure}")
 
 
 def refuse_unsupported(args: Any, trainer_arguments: dict[str, Any], settings: TrainerSettings) -> None:
+    """For a trainer that ms-swift's own command started, which no launcher has checked."""
+    refuse_flags({name: getattr(args, name, None) for name in _LIMITS.keys() - _ONLY_AS_TYPED})
     teacher = any(trainer_arguments.get(f"teacher_{name}") for name in ("model", "model_server", "use_disable_adapter"))
     refusals = [
-        (args.async_generate, "--async_generate", "set MINDGAMES_OVERLAP=true"),
-        (args.dynamic_sample, "--dynamic_sample", "leave it out; tied groups already cost no training time"),
-        (args.eval_strategy != "no", "a validation set", "set MINDGAMES_EVAL_EVERY"),
-        (args.advantage_estimator != "grpo", f"--advantage_estimator {args.advantage_estimator}", "use grpo"),
-        (args.scale_rewards not in ("group", "none"), f"--scale_rewards {args.scale_rewards}", "use group or none"),
-        (args.loss_type == "real", "--loss_type real", "use dapo or grpo"),
-        (args.kl_in_reward, "--kl_in_reward", "leave it out; --beta adds the KL term to the loss"),
-        (args.log_entropy, "--log_entropy", "leave it out; `entropy` is always logged"),
-        (args.top_entropy_quantile < 1, "--top_entropy_quantile", "leave it at 1"),
-        (args.use_liger_kernel, "--use_liger_kernel", "leave it out; logits are made for reply tokens only"),
+        (args.eval_strategy != "no", "a validation set", _HELD_OUT),
         (trainer_arguments["template"].sequence_parallel_size > 1, "--sequence_parallel_size", "leave it at 1"),
-        (trainer_arguments.get("chord_sft_dataset"), "--chord_sft_dataset", "warm-start with SFT first"),
-        (teacher, "a teacher model", "leave it out"),
-        (not hasattr(trainer_arguments["train_dataset"], "__len__"), "--streaming", "leave it out"),
+        (teacher, "a teacher model", _LEAVE_OUT),
+        (not hasattr(trainer_arguments["train_dataset"], "__len__"), "--streaming", _LEAVE_OUT),
         (settings.overlap and args.vllm_mode != "server", "overlap outside server mode", "turn overlap off"),
         (settings.overlap and args.num_iterations > 1, "overlap with --num_iterations", "turn one of them off"),
     ]

@@ -192,7 +192,9 @@ class ColocatedRollouts(_LocalRollouts):
         for number, prompt in enumerate(prompts):
             params = sampling_params(engine, self._codec, self._config, prompt, None if seed is None else seed + number)
             engine._add_request({"input_ids": prompt}, params, str(number), adapter)
-        outputs: dict[str, Any] = {}
+        replies = {}
         while engine.engine.has_unfinished_requests():
-            outputs |= {output.request_id: output for output in engine.engine.step() if output.finished}
-        return [read_output(self._codec, prompt, outputs[str(number)]) for number, prompt in enumerate(prompts)]
+            for output in filter(lambda output: output.finished, engine.engine.step()):
+                number = int(output.request_id)
+                replies[number] = read_output(self._codec, prompts[number], output)
+        return [replies[number] for number in range(len(prompts))]

@@ -17,9 +17,10 @@ from swift.infer_engine.protocol import (
 from swift.rollout.multi_turn import MultiTurnScheduler
 from swift.utils import get_logger
 
-from mindgames.core import MODEL_SEAT, Policy, Reply, Request, play, training_seed
+from mindgames.core import MODEL_SEAT, Policy, Reply, Request, play, pulse, training_seed
 from mindgames.datasets.rows import deal_from_row
 from mindgames.swift.codec import Codec, engine_codec
+from mindgames.swift.limits import refuse_flags
 
 logger = get_logger()
 
@@ -62,6 +63,7 @@ class GameScheduler(MultiTurnScheduler):
             infos = {"error": f"{type(error).__name__}: {error}"}
         if infos is None:
             response = await self.infer_engine.infer_async(infer_request, request_config, **kwargs)
+            pulse.beat()
             return RolloutOutput(response=response, rollout_infos={"total_reward": 0.0, "num_turns": 1})
         choice = ChatCompletionResponseChoice(0, ChatMessage("assistant", ""), "stop")
         response = ChatCompletionResponse(self.infer_engine.model_name, [choice], UsageInfo(0, 0, 0))
@@ -72,6 +74,7 @@ class GameScheduler(MultiTurnScheduler):
         deal = deal_from_row(row)
         if deal is None:
             return None
+        refuse_flags({"max_turns": self.max_turns})
         if deal.seed is None:
             deal = replace(deal, seed=training_seed(secrets.randbits(48), 0, 0))
         codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()))

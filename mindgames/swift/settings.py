@@ -22,6 +22,11 @@ class TrainerSettings(BaseModel):
     discount: float = Field(0.95, gt=0, le=1, description="For `turn` credit: the factor for each later own turn")
     token_budget: int = Field(8192, ge=1, description="The most tokens in a micro-batch; a longer turn goes alone")
     overlap: bool = Field(False, description="Server mode: play the next batch while training on this one")
+    correct_sampler: bool | None = Field(
+        None,
+        exclude_if=lambda value: value is None,
+        description="Weigh each token by the trainer's probability over vLLM's; unset, it is on",
+    )
     max_logprob_gap: float = Field(0.1, gt=0, description="Stop when the sampler/trainer gap stays above this")
     curriculum: Curriculum | None = Field(None, description="Levels to move through")
     eval_every: int = Field(0, ge=0, description="Steps between held-out evaluations; 0 for none")

@@ -23,6 +23,7 @@ from mindgames.core.curriculum import Progress
 from mindgames.core.files import write_whole
 from mindgames.datasets.rows import deal_from_row
 from mindgames.swift.alarms import Advisor, GapAlarm
+from mindgames.swift.base import BaseTrainer
 from mindgames.swift.bonuses import score_bonuses, weighted
 from mindgames.swift.figures import step_figures
 from mindgames.swift.journal import Journal
@@ -31,7 +32,6 @@ from mindgames.swift.rollouts import Played, RolloutFailed, make_rollouts
 from mindgames.swift.rows import Row, episode_rows
 from mindgames.swift.schedule import Schedule
 from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, settings_from_environment
-from mindgames.swift.sync import SyncTrainer
 from mindgames.swift.update import Update, make_reader
 
 logger = get_logger()
@@ -48,14 +48,13 @@ class Batch:
     figures: dict[str, float]
 
 
-class GameTrainer(SyncTrainer):
+class GameTrainer(BaseTrainer):
     def __init__(self, **kwargs: Any) -> None:
-        self.settings = settings_from_environment()
-        refuse_unsupported(kwargs["args"], kwargs, self.settings)
+        refuse_unsupported(kwargs["args"], kwargs, settings_from_environment())
         deals = _read_deals(kwargs["train_dataset"])
         super().__init__(**kwargs)
         args = self.args
-        if self.settings.overlap:
+        if self.settings.overlap:  # a stale batch needs the correction, whatever `correct_sampler` says
             self.rollout_importance_sampling_mode = args.rollout_importance_sampling_mode or "token_truncate"
         self.schedule = Schedule(
             deals, args.generation_batch_size // args.num_generations, args.seed, self.shuffle_dataset
@@ -183,16 +182,15 @@ class GameTrainer(SyncTrainer):
 
     # After the optimiser's step
 
-    def _maybe_log_save_evaluate(self, tr_loss: Any, grad_norm: Any, *args: Any, **kwargs: Any) -> None:
-        if self._figures:  # this is also called as each epoch ends
-            self._record_step(grad_norm)
-            self._figures = {}
-        super()._maybe_log_save_evaluate(tr_loss, grad_norm, *args, **kwargs)
-
-    def _record_step(self, grad_norm: Any) -> None:
+    def _record_step(self, grad_norm: Any, versions: int | None) -> None:
+        if not self._figures:  # this is also called as each epoch ends
+            return
         assert self._batch
         step, batch, settings = self.state.global_step, self._batch, self.settings
         figures = {"max_steps": self.state.max_steps, **self._figures, "learning_rate": self._get_learning_rate()}
+        self._figures = {}
+        if versions:
+            figures["weight_versions"] = versions
         if grad_norm is not None:
             figures["grad_norm"] = float(grad_norm)
         if settings.eval_every and step % settings.eval_every == 0:

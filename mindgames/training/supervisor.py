@@ -8,9 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import monotonic
 
+from mindgames.core import pulse
 from mindgames.core.errors import MindgamesError
+from mindgames.core.files import full_disk, writing
 from mindgames.core.signals import as_interrupt
 from mindgames.evaluation.processes import Process
 
@@ -34,34 +37,49 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
-def supervise(jobs: Sequence[Job], watch: Callable[[], object], stall_minutes: float | None = None) -> None:
+def supervise(
+    jobs: Sequence[Job],
+    watch: Callable[[], object],
+    stall_minutes: float | None = None,
+    other_stacks: Callable[[], str] = lambda: "",
+) -> None:
     """Run until the last job succeeds; those before it serve that one and must stay up.
 
-    `watch` is called a few times a second. The run has stalled when its answer stays the same for `stall_minutes`.
+    `watch` is called a few times a second. The run has stalled when, for `stall_minutes`, its answer stays the same
+    and no job finishes a turn or a pass. `other_stacks` adds processes that run elsewhere to the report of that.
     """
     # A scheduler's SIGTERM ends the run as Ctrl-C does.
     with as_interrupt(signal.SIGTERM), ExitStack() as stack:
-        running = [(job, stack.enter_context(_start(job))) for job in jobs]
+        beats = Path(stack.enter_context(TemporaryDirectory(prefix="mindgames-")))
+        running = [(job, stack.enter_context(_start(job, beats))) for job in jobs]
         main = running[-1][1]
-        seen, since = watch(), monotonic()
+        seen, since = (watch(), 0), monotonic()
         while main.wait(_LOOK_EVERY) != 0:
             # A dead server soon takes the trainer with it, so the server is asked first.
             for job, process in running:
                 if (status := process.poll()) is not None and (process, status) != (main, 0):
                     watch()
-                    raise RunFailed(_report(job, process, _ending(status)))
-            if (now := watch()) != seen:
+                    # With no room left, a program cannot even log why it died.
+                    causes = [full_disk(job.log.parent), _report(job, process, _ending(status))]
+                    raise RunFailed("\n".join(filter(None, causes)))
+            if (now := (watch(), pulse.last_beat(beats))) != seen:
                 seen, since = now, monotonic()
             elif stall_minutes and monotonic() - since > stall_minutes * 60:
-                stalled = f"nothing moved for {stall_minutes:g} minutes (raise stall_minutes if a step takes longer)"
-                raise RunFailed("\n".join([stalled, *(_report(*each, "was stopped") for each in running)]))
+                stalled = (
+                    f"nothing moved for {stall_minutes:g} minutes: no turn and no pass finished"
+                    " (raise stall_minutes if one of those, or the start, takes longer)"
+                )
+                logs = [_report(*each, "was stopped") for each in running]
+                raise RunFailed("\n".join(filter(None, [stalled, pulse.stacks(beats), other_stacks(), *logs])))
         watch()
 
 
-def _start(job: Job) -> Process:
+def _start(job: Job, beats: Path) -> Process:
     # vLLM and DeepSpeed look for `ninja` on PATH, which lacks this environment unless it was activated.
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    return Process(job.argv, job.log, env={"PATH": path, **job.variables}, grace=GRACE_SECONDS)
+    variables = {"PATH": path, pulse.VARIABLE: str(beats), **job.variables}
+    with writing(job.log):
+        return Process(job.argv, job.log, env=variables, grace=GRACE_SECONDS)
 
 
 def _ending(status: int) -> str:

@@ -29,7 +29,12 @@ from tests.training.wandb_offline import environment, read_runs
 def drawn(monkeypatch):
     """The figures that would have been saved, by file name."""
     figures = {}
-    monkeypatch.setattr(Figure, "savefig", lambda figure, png, **_: figures.update({png.name: figure}))
+
+    def save(figure, draft, **_):
+        draft.touch()
+        figures[draft.stem.removeprefix(".")] = figure
+
+    monkeypatch.setattr(Figure, "savefig", save)
     return figures
 
 

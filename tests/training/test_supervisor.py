@@ -36,6 +36,26 @@ def test_a_failure_shows_the_lines_that_explain_it(code, shown, tmp_path):
         supervise([job("trainer", code, tmp_path)], lambda: None)
 
 
+@pytest.mark.slow
+def test_finished_work_is_no_stall_and_a_stall_shows_the_stack(tmp_path):
+    code = f"""
+import pathlib, time
+from mindgames.core import pulse
+pulse.attend("the trainer")
+for _ in range(40):
+    pulse.beat()
+    time.sleep(0.2)
+pathlib.Path({str(tmp_path / "done")!r}).touch()
+def all_reduce_for_ever():
+    time.sleep(600)
+all_reduce_for_ever()
+"""
+    stuck = Job("trainer", [sys.executable, "-c", code], tmp_path / "trainer.log")
+    with pytest.raises(RunFailed, match=r"the trainer \(process \d+\), innermost.*\n.*in all_reduce_for_ever"):
+        supervise([stuck], lambda: None, stall_minutes=0.1)
+    assert (tmp_path / "done").exists()
+
+
 def test_a_follower_waits_for_whole_lines_and_starts_over_on_a_new_file(tmp_path):
     file, follower = tmp_path / "metrics.jsonl", Follower(tmp_path / "metrics.jsonl")
     assert follower.rows() == []

@@ -1,0 +1,53 @@
+"""ms-swift's GRPO trainer with what 16-bit training on several ranks needs, for games and for any other dataset."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from mindgames.core.errors import DiskFull
+from mindgames.core.files import writing
+from mindgames.swift.ranks import RanksDiffer, weight_versions
+from mindgames.swift.settings import settings_from_environment
+from mindgames.swift.sync import SyncTrainer
+
+
+class BaseTrainer(SyncTrainer):
+    def __init__(self, **kwargs: Any) -> None:
+        self.settings = settings_from_environment()
+        args = kwargs["args"]
+        # vLLM's kernels round otherwise than the trainer's, so its samples are a little off policy even when fresh.
+        if args.use_vllm and self.settings.correct_sampler is not False:
+            args.rollout_importance_sampling_mode = args.rollout_importance_sampling_mode or "token_truncate"
+        # A step of 1e-6 vanishes in a 16-bit weight. DeepSpeed and FSDP keep float32 copies by themselves.
+        if args.tuner_type == "full" and not (args.deepspeed or args.fsdp):
+            for weight in kwargs["model"].parameters():
+                weight.data = weight.data.float() if weight.requires_grad else weight.data
+        super().__init__(**kwargs)
+
+    def _maybe_log_save_evaluate(self, tr_loss: Any, grad_norm: Any, *args: Any, **kwargs: Any) -> None:
+        versions = weight_versions(self.model)
+        self._record_step(grad_norm, versions)
+        if versions and versions > 1:
+            self.accelerator.wait_for_everyone()  # or the first rank to leave would end the one that keeps the record
+            raise RanksDiffer(
+                f"the trainer's ranks hold different weights after step {self.state.global_step}, so they have stopped"
+                " sharing gradients; that step was not saved. Look for a plugin that changes the weights or their"
+                " type, or for GPUs of different models"
+            )
+        super()._maybe_log_save_evaluate(tr_loss, grad_norm, *args, **kwargs)
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        with writing(Path(self.args.output_dir)):
+            return super().train(*args, **kwargs)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        checkpoint = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        try:
+            with writing(checkpoint):
+                super()._save_checkpoint(model, trial)
+        except DiskFull:
+            shutil.rmtree(checkpoint, ignore_errors=True)
+            raise
+
+    def _record_step(self, grad_norm: Any, versions: int | None) -> None:
+        """ms-swift's own log is the only record of a dataset that is not of games."""

@@ -1,0 +1,32 @@
+"""Whether the trainer's ranks still hold one model."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+
+from mindgames.core.errors import MindgamesError
+
+_PIECE = 1 << 24  # values at a time, since the sum widens each to 8 bytes
+_INTEGERS = {2: torch.int16, 4: torch.int32}
+
+
+class RanksDiffer(MindgamesError):
+    """Each rank is training a model of its own, and only the first one's is served and saved."""
+
+
+def weight_versions(model: Any) -> int | None:
+    """How many different sets of trained weights the ranks hold. None where ZeRO-3 or FSDP keeps one, in shards."""
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    if any(hasattr(weight, "ds_id") or hasattr(weight, "full_tensor") for weight in trained):
+        return None
+    if not torch.distributed.is_initialized() or torch.distributed.get_world_size() == 1:
+        return 1
+    return len(set(gather_object([_checksums(trained)])))
+
+
+def _checksums(weights: Iterable[torch.Tensor]) -> tuple[int, ...]:
+    """Sums of the bits, and not of the values, so that the smallest difference counts."""
+    bits = (weight.detach().flatten().view(_INTEGERS[weight.element_size()]) for weight in weights)
+    return tuple(torch.stack([piece.sum() for each in bits for piece in each.split(_PIECE)]).tolist())
