@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from mindgames.core import InputError
 from mindgames.core.registry import canonical_name
 from mindgames.evaluation.environment import read_env_file
-from mindgames.training.recipe import SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
+from mindgames.training.recipe import REPLY_TOKENS, SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
 
 MINT_URL = "https://mint.macaron.xin"
 TINKER_URL = "https://tinker.thinkingmachines.dev/services/tinker-prod"
@@ -109,6 +109,8 @@ def mint_recipe(source: str | Path | None = None, /, **changes: Any) -> Recipe:
     """`load_recipe` for this back end. `changes` win over variables, those over a YAML file, and it over defaults."""
     name = str(source or _DEFAULT_GAME).strip()
     recipe = load_recipe(name)
+    if "max_tokens" not in recipe.sampling.model_fields_set:  # tokens are paid for, so thinking does not raise it
+        recipe = recipe.replace(sampling={"max_tokens": REPLY_TOKENS})
     own = read_yaml(Path(name).expanduser()) if name.lower().endswith((".yaml", ".yml")) else {}
     if own or recipe.model != SMALL_MODEL:
         demo = _DEMOS.get(canonical_name(recipe.game or ""), {})

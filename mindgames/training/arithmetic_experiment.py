@@ -17,6 +17,7 @@ from mindgames.training.layout import choose_layout
 from mindgames.training.recipe import RECIPES, SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
 
 _PUBLISHED = RECIPES / "arithmetic-experiment.yaml"
+_NO_GAME: dict[str, Any] = {"game": None, "options": {}}
 _GREEDY = {"evaluation": {"sampling": {"temperature": 0}}}
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -35,9 +36,7 @@ def run_experiment(recipe: Recipe, design: Design, out: Path, dataset_repo: str 
     sets = Sets(design, folder)
     written = sets.are_written()
     evaluation = {"dataset": sets.every_level, "episodes": design.eval_per_level * len(design.eval_levels)}
-    on_sets = Recipe(
-        **merge(recipe.model_dump(exclude={"game", "options"}), {"dataset": sets.train, "evaluation": evaluation})
-    )
+    on_sets = Recipe(**merge(recipe.chosen(), {"evaluation": evaluation}) | _NO_GAME | {"dataset": sets.train})
     levels = ", ".join(map(str, design.eval_levels))
     print(
         f"Data{' (already written)' * written}: {design.train_per_level:,} questions a level to train on, and"

@@ -74,4 +74,8 @@ def read_flags(words: Sequence[str]) -> dict[str, Any]:
 
 def flag_changes(words: Sequence[str]) -> dict[str, Any]:
     """Flags for ms-swift as changes to a recipe. One that the recipe has a key for also reaches the other stages."""
-    return nested({RECIPE_KEYS.get(name, f"swift.{name}"): value for name, value in read_flags(words).items()})
+    return as_changes(read_flags(words))
+
+
+def as_changes(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return nested({RECIPE_KEYS.get(name, f"swift.{name}"): value for name, value in flags.items()})

@@ -24,7 +24,7 @@ _HEADING = "# The recipe of this training folder. To change it, edit a copy."
 _FREE = (
     *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
     *("trainer.token_budget", "trainer.overlap", "trainer.max_logprob_gap", "trainer.sample_episodes"),
-    *("trainer.eval_every", "trainer.eval_episodes", "swift.num_train_epochs"),
+    *("trainer.eval_every", "trainer.eval_episodes", "trainer.correct_sampler", "swift.num_train_epochs"),
 )
 # Until the first checkpoint, nothing in the folder depends on these either.
 _GRPO_ONLY = ("group_size", "groups_per_step", "learning_rate", "schedule", "beta", "trainer", "swift", "deepspeed")

@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections import deque
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
@@ -44,6 +45,7 @@ def train(recipe: Recipe, out: Path | str, *, show: bool = True) -> Result:
     """Run a recipe in the folder `out`, or take up where an earlier call stopped."""
     folder, display = Folder(Path(out)), Display(show)
     run = Run(recipe, folder)
+    recipe = run.recipe
     run.check(display.say, dry_run=False)
     check_services(recipe, display.say)
     games = ", ".join(dict.fromkeys(deal.game for deal in run.deals))
@@ -53,9 +55,7 @@ def train(recipe: Recipe, out: Path | str, *, show: bool = True) -> Result:
         display.warn(
             "there is no warm start (it needs an `expert` bot or SFT rows), so the small model may learn little"
         )
-    if recipe.hub.repo:
-        display.say(f"The model will be pushed to {recipe.hub.repo}")
-    with folder.claimed(recipe), published(recipe, folder, display.say):
+    with folder.claimed(run.stored), published(recipe, folder, display.say):
         with display:
             _Pipeline(run, display).run_stages()
         return _conclude(run, display)
@@ -64,7 +64,7 @@ def train(recipe: Recipe, out: Path | str, *, show: bool = True) -> Result:
 def dry_run(recipe: Recipe, out: Path | str) -> list[Command]:
     """Check what needs no GPU or network, and return the ms-swift commands of a run. Nothing is written."""
     run = Run(recipe, Folder(Path(out)))
-    run.check(print, dry_run=True)
+    run.check(partial(print, file=sys.stderr), dry_run=True)
     return [*([run.sft_command()] if recipe.warm_start.steps and not run.imitates else []), *run.grpo_commands()]
 
 
@@ -140,7 +140,11 @@ class _Pipeline:
             return step
 
         self.display.advance("Warm start", 0, warm.steps, "starting ms-swift")
-        supervise([job(run.sft_command(), self.folder)], watch, self.recipe.stall_minutes)
+        try:
+            supervise([job(run.sft_command(), self.folder)], watch, self.recipe.stall_minutes)
+        except RunFailed:
+            shutil.rmtree(self.folder.sft, ignore_errors=True)  # it begins again, and may have filled the disk
+            raise
 
     def _grpo(self) -> None:
         recipe, folder = self.recipe, self.folder

@@ -1,6 +1,7 @@
 """The command lines of the rollout server, the trainer and the warm start, all from one recipe."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,9 @@ from typing import Any, Literal, Self
 
 from mindgames.core import InputError
 from mindgames.evaluation.processes import free_port
+from mindgames.evaluation.vllm_server import ENVIRONMENT
 from mindgames.swift import flags as swift_flags
+from mindgames.training.folder import Folder
 from mindgames.training.layout import Layout
 from mindgames.training.recipe import SMALL_MODEL, Recipe
 
@@ -33,6 +36,7 @@ RECIPE_KEYS = {
     "save_steps": "save_every",
 }
 _RESERVED = {
+    "train_type": "--tuner_type, which is its name since ms-swift 4",
     "dataset": "the recipe's `dataset` (DATASET)",
     "output_dir": "--out (OUTPUT_DIR)",
     "add_version": "--out (OUTPUT_DIR)",
@@ -43,7 +47,15 @@ _RESERVED = {
     "api_key": "a firewall, since ms-swift's trainer sends no key",
 }
 # The server must read prompts as the trainer does.
-_MODEL_FLAGS = ("model_type", "template", "system", "model_revision", "torch_dtype", "response_prefix", "rope_scaling")
+MODEL_FLAGS = (
+    *swift_flags.PROMPT_FLAGS,
+    *("model_type", "model_revision", "torch_dtype", "rope_scaling", "new_special_tokens", "agent_template"),
+    *("custom_register_path", "use_hf"),
+)
+ENGINE = re.compile(r"vllm_(?!mode$|server_)\w+")  # the flags that set vLLM up, wherever it runs
+SERVER_ADDRESS = ("vllm_server_host", "vllm_server_port", "vllm_server_group_port", "vllm_server_base_url")
+# For games the trainer keeps its own record of episodes, and plays held-out deals in place of a validation set.
+_OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy", "eval_steps"))
 _VLLM_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _COLOCATED_MEMORY = 0.4
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -78,6 +90,15 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
+def count(flags: Mapping[str, Any], name: str) -> int | None:
+    """A flag's value as a whole number above 0, or None if it is absent."""
+    if flags.get(name) is None:
+        return None
+    if not re.fullmatch(r"[1-9]\d{0,17}", text := str(flags[name]).strip()):
+        raise InputError(f"--{name} {text[:80]}: expected a whole number above 0")
+    return int(text)
+
+
 def check_extra_flags(flags: Mapping[str, Any], keys: Mapping[str, str] = RECIPE_KEYS) -> None:
     for name in flags:
         if name in _RESERVED or name in keys:
@@ -96,12 +117,16 @@ def is_loopback(host: str) -> bool:
 
 def context(recipe: Recipe, model_context: int | None) -> int:
     """The tokens that vLLM keeps room for in each request."""
+    if asked := count(recipe.swift | recipe.server.swift, "vllm_max_model_len"):
+        if model_context and asked > model_context and "rope_scaling" not in recipe.swift:
+            raise InputError(f"the model's context holds {model_context} tokens; set --vllm_max_model_len to that")
+        return asked
     wanted = recipe.max_length + recipe.max_tokens
     return min(wanted, model_context or wanted)
 
 
 def deepspeed(recipe: Recipe, layout: Layout) -> str | None:
-    """Full tuning on GPUs needs DeepSpeed's float32 master weights: in bfloat16 a step of 1e-5 vanishes."""
+    """Full tuning takes 16 bytes a weight, most of which ZeRO-2 shares out. An install for a CPU has no DeepSpeed."""
     return recipe.deepspeed or ("zero2" if recipe.tuner == "full" and not layout.cpu else None)
 
 
@@ -115,8 +140,11 @@ def vllm_lora_rank(rank: int) -> int:
 
 def server_command(recipe: Recipe, layout: Layout, model: str, context: int | None) -> Command:
     lora = recipe.tuner == "lora"
+    if lora and (most := count(recipe.server.swift, "vllm_max_lora_rank") or recipe.lora_rank) < recipe.lora_rank:
+        raise InputError(f"--vllm_max_lora_rank {most} is below the adapter's {recipe.lora_rank}; leave it out")
     flags = {
         "model": model,
+        **_model_flags(recipe),
         **swift_flags.rollout_flags(cpu=layout.cpu),
         "host": recipe.server.host,
         "port": recipe.server.port or free_port(),
@@ -126,7 +154,6 @@ def server_command(recipe: Recipe, layout: Layout, model: str, context: int | No
         "vllm_max_lora_rank": vllm_lora_rank(recipe.lora_rank) if lora else None,
         "enable_thinking": recipe.sampling.thinking,
         "seed": recipe.seed,
-        **_model_flags(recipe),
         "external_plugins": [swift_flags.PLUGIN, *listed(recipe.swift.get("external_plugins"))],
     }
     return Command("rollout", flags, device_variables(recipe, layout, layout.serve)).updated(recipe.server.swift)
@@ -142,6 +169,7 @@ def trainer_command(
     checkpoints: Path,
     run_dir: Path,
     server: Command | None = None,
+    games: bool = True,
 ) -> Command:
     sampling = recipe.sampling
     flags = {
@@ -163,6 +191,10 @@ def trainer_command(
         "save_steps": recipe.save_every,
         "save_total_limit": 2,  # so that a whole one remains while the next is written
     }
+    if layout.mode != "transformers" and recipe.trainer.correct_sampler is not False:
+        flags["rollout_importance_sampling_mode"] = "token_truncate"
+    if layout.cpu and Folder(run_dir).defaults == 1:
+        flags |= swift_flags.QUICK_ON_CPU
     if layout.mode == "colocate":
         flags |= _vllm_flags(recipe, layout, context) | _colocated_lora_flags(recipe)
     if server:
@@ -173,7 +205,8 @@ def trainer_command(
             "vllm_server_timeout": recipe.stall_minutes * 60,
         }
     settings = recipe.trainer.model_copy(update={"run_dir": run_dir})
-    return Command("rlhf", flags, _rank_variables(recipe, layout) | settings.environment()).updated(recipe.swift)
+    command = Command("rlhf", flags, _rank_variables(recipe, layout) | settings.environment())
+    return command.updated(recipe.swift | (_OUR_OWN_WAY if games else {}))
 
 
 def sft_command(recipe: Recipe, layout: Layout, model: str, *, dataset: Path, checkpoints: Path) -> Command:
@@ -183,7 +216,7 @@ def sft_command(recipe: Recipe, layout: Layout, model: str, *, dataset: Path, ch
     at_once = max(size for size in range(1, min(share, fitting) + 1) if share % size == 0)
     flags = {
         **_training_flags(recipe, layout, model, dataset, checkpoints),
-        **({"use_cpu": True, "torch_dtype": "float32", "bf16": False, "fp16": False} if layout.cpu else {}),
+        **(swift_flags.cpu_flags(layout.mode) if layout.cpu else {}),
         "max_steps": warm.steps,
         "per_device_train_batch_size": at_once,
         "gradient_accumulation_steps": share // at_once,
@@ -211,14 +244,12 @@ def _training_flags(recipe: Recipe, layout: Layout, model: str, dataset: Path, c
         "check_model": False,  # it asks ModelScope about a local folder
         "dataloader_num_workers": 0,
     }
-    if layout.cpu:
-        flags |= {"ddp_backend": "gloo" if _uses_torchrun(recipe, layout) else None, "gradient_checkpointing": False}
-    return flags
+    return flags | ({"ddp_backend": "gloo"} if layout.cpu and _uses_torchrun(recipe, layout) else {})
 
 
 def _colocated_lora_flags(recipe: Recipe) -> dict[str, Any]:
     """Without this ms-swift merges the adapter into 16-bit weights, which round most of a small update away."""
-    if recipe.tuner != "lora":
+    if recipe.tuner != "lora" or not swift_flags.meaning(recipe.swift.get("vllm_enable_lora", True)):
         return {}
     if recipe.lora_rank != (rank := vllm_lora_rank(recipe.lora_rank)):  # ms-swift hands the rank to vLLM as it is
         raise InputError(
@@ -228,7 +259,7 @@ def _colocated_lora_flags(recipe: Recipe) -> dict[str, Any]:
 
 
 def _model_flags(recipe: Recipe) -> dict[str, Any]:
-    return {name: recipe.swift[name] for name in _MODEL_FLAGS if name in recipe.swift}
+    return {name: recipe.swift[name] for name in MODEL_FLAGS if name in recipe.swift}
 
 
 def _vllm_flags(recipe: Recipe, layout: Layout, context: int | None) -> dict[str, Any]:
@@ -243,12 +274,12 @@ def _vllm_flags(recipe: Recipe, layout: Layout, context: int | None) -> dict[str
 
 def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
     variables = {"CUDA_VISIBLE_DEVICES": "" if layout.cpu else ",".join(devices), "USE_HF": "1"}
+    defaults = {} if layout.mode == "transformers" else dict(ENVIRONMENT)
     if layout.cpu:
         # torch's threads spin while they wait. With tiny tensors, or a server beside them, that costs many times over.
         one_thread = recipe.model == SMALL_MODEL or layout.mode == "server"
-        defaults = swift_flags.CPU_ENVIRONMENT | ({"OMP_NUM_THREADS": "1"} if one_thread else {})
-        variables |= {name: os.environ.get(name) or value for name, value in defaults.items()}
-    return variables
+        defaults |= swift_flags.CPU_ENVIRONMENT | ({"OMP_NUM_THREADS": "1"} if one_thread else {})
+    return variables | {name: os.environ.get(name) or value for name, value in defaults.items()}
 
 
 def _uses_torchrun(recipe: Recipe, layout: Layout) -> bool:

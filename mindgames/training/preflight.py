@@ -3,12 +3,10 @@
 import asyncio
 import json
 import socket
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import requires
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +20,7 @@ from mindgames.evaluation.processes import port_is_free
 from mindgames.policies.bot import BotPolicy
 from mindgames.training.layout import driver_cuda, installed_gpus
 from mindgames.training.plan import Command
-from mindgames.training.supervisor import Job, supervise
+from mindgames.training.recipe import THINKING_TOKENS, Recipe
 
 _DEEPSPEED = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 _KINDS_PLAYED = 16
@@ -30,6 +28,7 @@ _GAMES_OF_A_KIND = 4
 _PROMPTS_COUNTED = 32
 _MARKUP_TOKENS = 6  # what a chat template puts around each message, and before the reply
 _TIME_WAIT_SECONDS = 70
+_SHORTEST_THOUGHT = 2048
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ class ModelFacts:
     kv_heads: int | None = None
     context: int | None = None
     tokenizer: Path | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    templated: str | None = None  # the model's name, if its chat template can be read
 
 
 def model_facts(model: str, *, offline: bool = False, revision: str | None = None) -> ModelFacts:
@@ -62,11 +63,14 @@ def model_facts(model: str, *, offline: bool = False, revision: str | None = Non
     except ValueError:
         raise InputError(f"{config_file} is not JSON") from None
     text = config.get("text_config") or config
+    can_fetch = not (offline or folder.is_dir())
     return ModelFacts(
         text.get("num_attention_heads"),
         text.get("num_key_value_heads"),
         text.get("max_position_embeddings"),
         tokenizer if tokenizer.is_file() else None,
+        config,
+        model if can_fetch or config_file.with_name("tokenizer_config.json").is_file() else None,
     )
 
 
@@ -229,9 +233,14 @@ def check_plugins(command: Command) -> None:
             raise InputError(f"external plugin {plugin}: no such file")
 
 
-def check_flags(commands: Sequence[Command]) -> None:
-    """Have ms-swift's own parsers read the command lines, which takes as long as importing ms-swift."""
-    lines: list[Any] = [command.argv[command.argv.index(command.program) :] for command in commands]
-    with tempfile.TemporaryDirectory() as folder:
-        argv = [sys.executable, "-m", "mindgames.swift.parse", json.dumps(lines)]
-        supervise([Job("check of the flags", argv, Path(folder, "flags.log"))], lambda: None, stall_minutes=10)
+def advice(recipe: Recipe, episodes: int, setting: str, reply_setting: str) -> Iterator[str]:
+    """Warnings about settings that work, but poorly. `setting` counts the `episodes` of a step."""
+    if episodes == recipe.group_size:
+        yield (
+            "warning: each step plays a single deal, so its gradient is noisy, and nothing at all if that group is"
+            f" tied; 8 deals or more learn better, with {setting}"
+        )
+    for sampling in (recipe.sampling, recipe.evaluation_sampling):
+        if sampling.thinking and (limit := sampling.max_tokens or 0) < _SHORTEST_THOUGHT:
+            yield f"warning: {limit} tokens will cut most thoughts off; set {reply_setting}={THINKING_TOKENS}"
+            return

@@ -19,8 +19,11 @@ from mindgames.swift.settings import TrainerSettings
 
 RECIPES = Path(__file__).with_name("recipes")
 DEFAULT_GAME = "tetris"
+DEFAULT_PROJECT = "mindgames"  # on W&B
 SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
+LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}  # an adapter starts at nothing, and needs the larger step
+REPLY_TOKENS, THINKING_TOKENS = 512, 8192
 MAX_RECIPE_BYTES = 1_000_000
 _SMALL = "small-"
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
@@ -112,7 +115,7 @@ class Recipe(Section):
     steps: int = Field(500, ge=1, description="Optimiser steps; each plays one new batch")
     group_size: int = Field(16, ge=2, description="Episodes that share a deal")
     groups_per_step: int = Field(8, ge=1)
-    learning_rate: float = Field(1e-5, gt=0)
+    learning_rate: float = Field(LEARNING_RATES["lora"], gt=0, description="If unset, that of the tuner")
     schedule: Annotated[Literal["constant", "linear", "cosine"], _AnyCase] = "constant"
     beta: float = Field(0, ge=0, description="The weight of the KL term; above 0 it costs one more pass")
     seed: int = Field(0, ge=0, lt=2**31)
@@ -125,7 +128,7 @@ class Recipe(Section):
     deepspeed: str | None = Field(None, description="`zero2`, `zero3`, another of ms-swift's names, or a JSON file")
     server: Server = Server()
     save_every: int = Field(25, ge=1, description="Steps between checkpoints")
-    stall_minutes: float = Field(60, gt=0, description="Stop when no step ends for this long")
+    stall_minutes: float = Field(60, gt=0, description="Stop when no turn and no pass finishes for this long")
     wandb: Wandb = Wandb()
     hub: Hub = Hub()
     swift: dict[str, Any] = Field({}, description="Further flags of `swift rlhf`")
@@ -153,8 +156,10 @@ class Recipe(Section):
             raise ValueError("at temperature 0 the episodes of a group are all the same; use temperature 1")
         if sampling.extra_body:
             raise ValueError("extra_body is for APIs; pass ms-swift's flags under `swift`")
-        defaults = Sampling(temperature=1, top_p=1, top_k=-1, max_tokens=512, thinking=False)
-        return defaults.model_copy(update=sampling.model_dump(exclude_defaults=True))
+        reply = THINKING_TOKENS if sampling.thinking else REPLY_TOKENS
+        defaults = Sampling(temperature=1, top_p=1, top_k=-1, max_tokens=reply, thinking=False)
+        given = sampling.model_dump(exclude_defaults=True)
+        return Sampling.model_construct(set(given), **dict(defaults) | given)
 
     @model_validator(mode="before")
     @classmethod
@@ -167,6 +172,12 @@ class Recipe(Section):
             raise ValueError("give exactly one of `game`, `mix` and `dataset`")
         if not self.game and (self.options or self.seats):
             raise ValueError("`options` (--set) and `seats` go with `game`; a mix or a dataset names its own")
+        return self
+
+    @model_validator(mode="after")
+    def _rate_of_tuner(self) -> Self:
+        if "learning_rate" not in self.model_fields_set:
+            vars(self)["learning_rate"] = LEARNING_RATES[self.tuner]  # and it stays unset
         return self
 
     @property
@@ -203,7 +214,16 @@ class Recipe(Section):
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
-        return validate(Recipe, merge(self.model_dump(), changes), "recipe")
+        return validate(Recipe, merge(self.chosen(), changes), "recipe")
+
+    def chosen(self) -> dict[str, Any]:
+        """Every value, less the defaults that follow other keys: the rate its tuner, and the reply limit thinking."""
+        values = self.model_dump()
+        if "learning_rate" not in self.model_fields_set:
+            del values["learning_rate"]
+        if "max_tokens" not in self.sampling.model_fields_set:
+            del values["sampling"]["max_tokens"]
+        return values
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
@@ -239,7 +259,10 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
         values = merge(values, {"warm_start": {"steps": 0}})
     if "dataset" in changes or "mix" in changes:
         values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}
-    return validate(Recipe, merge(values, changes), f"the recipe for {name}")
+    recipe = validate(Recipe, merge(values, changes), f"the recipe for {name}")
+    if recipe.sampling.thinking and not small:  # a game's own reply limit is for replies with no thought
+        return Recipe(**merge(values | {"sampling": {}}, changes))
+    return recipe
 
 
 def variant_names() -> list[str]:

@@ -10,21 +10,27 @@ from mindgames.core import Deal, InputError
 from mindgames.core.errors import require
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import check_seats
-from mindgames.training import plan, preflight
+from mindgames.training import flags, plan, preflight
+from mindgames.training.defaults import as_begun, keeps_its_flags
+from mindgames.training.fit import RECIPE_NAMES, Fit
 from mindgames.training.folder import Folder
-from mindgames.training.layout import Layout, choose_layout, visible_gpus
+from mindgames.training.layout import choose_layout, visible_gpus
 from mindgames.training.plan import Command
 from mindgames.training.preflight import ModelFacts
+from mindgames.training.publish import describe_services
 from mindgames.training.recipe import EXPERT, SMALL_MODEL, Recipe
 
 LENGTH_KEYS = {"prompt": "max_length", "reply": "sampling.max_tokens"}
+_SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}
 
 
 class Run:
     def __init__(self, recipe: Recipe, folder: Folder) -> None:
-        self.recipe, self.folder = recipe, folder
-        self.small = recipe.model == SMALL_MODEL
+        self.folder, self.small = folder, recipe.model == SMALL_MODEL
+        self.stored = self.recipe = as_begun(recipe, folder)
         self.layout = choose_layout("cpu" if self.small and recipe.gpus == "auto" else recipe.gpus)
+        if not keeps_its_flags(folder):
+            self.recipe, self.layout = flags.honoured(self.stored, self.layout)
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         self.start_model = str(folder.warm_start) if recipe.warm_start.steps else self.first_model
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
@@ -51,8 +57,7 @@ class Run:
         return plan.context(self.recipe, facts.context)
 
     def sft_command(self) -> Command:
-        everything = Layout("transformers", self.layout.cpu, train=self.layout.devices)
-        layout = replace(everything, train=self.layout.train) if self.layout.cpu else everything
+        layout = replace(self.layout, serve=(), train=self.layout.devices)
         return plan.sft_command(
             self.recipe, layout, self.first_model, dataset=self.sft_rows, checkpoints=self.folder.sft
         )
@@ -78,30 +83,35 @@ class Run:
         """Quickest first. A dry run leaves out what depends on this machine or on a network."""
         recipe, layout = self.recipe, self.layout
         plan.check_extra_flags(recipe.swift)
-        plan.check_extra_flags(recipe.server.swift, {"model": "model", "port": "server.port", "host": "server.host"})
+        plan.check_extra_flags(recipe.server.swift, _SERVER_KEYS)
         for name in recipe.swift.keys() & {"model_revision", "adapters"}:
             raise InputError(
                 f"--{name} would reach the trainer but not the evaluation; give --model that model's folder"
             )
         self._check_games()
-        self.folder.check(recipe)
+        self.folder.check(self.stored)
+        if not keeps_its_flags(self.folder):
+            given = self.stored.swift | self.stored.server.swift
+            flags.refuse_everywhere(given, self.deals)
+            flags.serve_flags(given)
         self.folder.check_ranks(len(layout.train), recipe.steps)
         preflight.check_deepspeed(plan.deepspeed(recipe, layout), dry_run)
         commands = self.grpo_commands()
         for command in commands:
             preflight.check_plugins(command)
-        batch = str(commands[-1].flags["generation_batch_size"])
-        if not batch.isdigit():
-            raise InputError(f"--generation_batch_size {batch}: expected a whole number of episodes")
+        batch = plan.count(commands[-1].flags, "generation_batch_size") or 0
         by_flag = "generation_batch_size" in recipe.swift
         setting = "--generation_batch_size" if by_flag else "groups_per_step"
-        preflight.check_batch(int(batch), recipe.group_size, len(layout.train), setting, per_group=not by_flag)
+        if by_flag:
+            say(f"By ms-swift's batch flags, a step plays {batch} episodes")
+        preflight.check_batch(batch, recipe.group_size, len(layout.train), setting, per_group=not by_flag)
+        more = f"{setting}={8 * recipe.group_size if by_flag else 8}"
+        for line in preflight.advice(recipe, batch, more, LENGTH_KEYS["reply"]):
+            say(line)
+        describe_services(recipe, self.folder, say)
         if not dry_run:
             self._check_machine(say)
-        self._check_model(dry_run)
-        if not dry_run and (recipe.swift or recipe.server.swift) and self.folder.step() < recipe.steps:
-            say("Checking the flags for ms-swift")
-            preflight.check_flags(commands)
+        self._check_model(commands, say, dry_run)
 
     def _check_games(self) -> None:
         warm = self.recipe.warm_start
@@ -138,7 +148,7 @@ class Run:
             preflight.check_port(server.port or 0, server.host, "server.port", say)
             preflight.check_free(server.sync_port or 0, "server.sync_port")
 
-    def _check_model(self, dry_run: bool) -> None:
+    def _check_model(self, commands: list[Command], say: Callable[[str], None], dry_run: bool) -> None:
         recipe, layout = self.recipe, self.layout
         if self.small and not self.folder.base.exists():
             facts = ModelFacts()  # its lengths are checked as soon as it is built
@@ -148,4 +158,17 @@ class Run:
             size, gpus = plan.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
             preflight.check_tensor_parallel(facts, size, gpus, "server.tensor_parallel")
         longest = preflight.longest_prompt(facts, self.every_level())
-        preflight.check_lengths(longest, recipe.max_length, recipe.max_tokens, facts.context, LENGTH_KEYS)
+        asked = plan.count(recipe.swift | recipe.server.swift, "vllm_max_model_len")
+        preflight.check_lengths(longest, recipe.max_length, recipe.max_tokens, asked or facts.context, LENGTH_KEYS)
+        if self.folder.step() >= recipe.steps:
+            return
+        fit, evaluates = Fit(facts, commands, RECIPE_NAMES, say, dry_run), recipe.evaluation.episodes > 0
+        fit.check_memory(recipe, layout, ranks=len(layout.train), evaluates=evaluates)
+        if not keeps_its_flags(self.folder):
+            fit.check_family()
+            fit.ask_swift(
+                flags=bool(recipe.swift or recipe.server.swift),
+                deals=() if self.small else self.deals,  # the small model has no other template than its own
+                rows=recipe.dataset,
+                evaluates=evaluates,
+            )

@@ -11,14 +11,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from time import monotonic
 
-from mindgames.core import Deal, Policy, make_policy
+from mindgames.core import Deal, Policy, make_policy, pulse
 from mindgames.core.errors import MindgamesError
+from mindgames.core.files import append_line, drafting
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.run import Progress, evaluate
 from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.evaluation.vllm_server import VllmServer
 from mindgames.training import plan
-from mindgames.training.folder import Folder, copy_model, drafting
+from mindgames.training.flags import serve_flags
+from mindgames.training.folder import Folder, copy_model
 from mindgames.training.preflight import check_lengths, longest_prompt, model_facts
 from mindgames.training.recipe import load_recipe
 from mindgames.training.run import LENGTH_KEYS, Run
@@ -77,8 +79,9 @@ class Stages:
     def after(self) -> None:
         bots = read_summary(self.folder.before).baselines
         checkpoint = self.folder.last_checkpoint()
-        # vLLM would load a merged model in 16 bits, so it gets the adapter, as it did in training.
-        as_adapter = checkpoint and (checkpoint / _ADAPTER_CONFIG).exists() and not self.run.layout.cpu
+        in_float32 = self.run.layout.cpu and self.run.layout.mode == "transformers"
+        # A GPU would load a merged model in 16 bits, so it gets the adapter, as it did in training.
+        as_adapter = checkpoint and (checkpoint / _ADAPTER_CONFIG).exists() and not in_float32
         self._evaluate(
             "After GRPO",
             str(checkpoint if as_adapter else self.folder.model),
@@ -92,7 +95,7 @@ class Stages:
         sampling, layout = self.recipe.evaluation_sampling, self.run.layout
         with drafting(out) as draft, ExitStack() as stack:
             server = None
-            if layout.cpu or layout.mode == "transformers":
+            if layout.mode == "transformers":
                 policy = make_policy(f"hf:{model}", sampling)
             else:
                 server = stack.enter_context(self.vllm_server(model))
@@ -101,12 +104,16 @@ class Stages:
 
     def vllm_server(self, model: str) -> VllmServer:
         """`vllm serve` on all of the run's GPUs, which stand idle otherwise."""
-        recipe, devices = self.recipe, self.run.layout.devices
-        size = plan.tensor_parallel(recipe, self.run.layout)
+        recipe, layout = self.recipe, self.run.layout
+        size = plan.tensor_parallel(recipe, layout)
+        copies = 1 if layout.cpu else len(layout.devices) // size  # on a CPU they would only share its cores
         base = self.run.start_model if Path(model, _ADAPTER_CONFIG).exists() else model
-        flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={len(devices) // size}"]
+        flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={copies}"]
         flags += [f"--max-model-len={self.run.context}", f"--max-num-seqs={recipe.server.max_num_seqs}"]
         flags += ["--generation-config=vllm", f"--seed={recipe.seed}"]  # a trainer rewrites the model's own settings
+        if layout.mode == "server" and recipe.server.gpu_memory_utilization:
+            flags += [f"--gpu-memory-utilization={recipe.server.gpu_memory_utilization}"]
+        flags += serve_flags({"torch_dtype": "auto"} | recipe.swift | recipe.server.swift)
         if base != model:
             flags += ["--enable-lora", f"--max-lora-rank={plan.vllm_lora_rank(recipe.lora_rank)}"]
             flags += ["--lora-modules", json.dumps({"name": model, "path": model})]
@@ -136,8 +143,7 @@ class Stages:
     def _report(self, label: str, done: int, total: int, note: str = "") -> None:
         if done in (0, total) or monotonic() - self._reported > _REPORT_EVERY:
             self._reported = monotonic()
-            with self.folder.progress.open("a", encoding="utf-8") as file:
-                file.write(json.dumps({"stage": label, "done": done, "total": total, "note": note}) + "\n")
+            append_line(self.folder.progress, json.dumps({"stage": label, "done": done, "total": total, "note": note}))
 
 
 def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str = "auto") -> None:
@@ -155,6 +161,7 @@ def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str =
 
 def main(path: str, *names: str) -> None:
     folder = Folder(Path(path))
+    pulse.attend("the stage")
     try:
         stages = Stages(Run(load_recipe(folder.recipe), folder))
         for name in names:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import PositiveInt, TypeAdapter, ValidationError
@@ -11,8 +11,9 @@ from mindgames.core import InputError
 from mindgames.evaluation.environment import read_env_file
 from mindgames.swift.settings import settings_from_environment
 from mindgames.training.choice import nested
+from mindgames.training.plan import listed
 from mindgames.training.preflight import check_batch
-from mindgames.training.recipe import DEFAULT_GAME, Recipe, merge
+from mindgames.training.recipe import DEFAULT_GAME, DEFAULT_PROJECT, Recipe, merge
 
 T = TypeVar("T")
 
@@ -47,7 +48,6 @@ WANDB_VARIABLES = {
     "UPLOAD_CKPT_TO_WANDB": "wandb.artifact",
     "CKPT_ARTIFACT_NAME": "wandb.artifact_name",
 }
-_DEFAULT_PROJECT = "mindgames"
 _FROM_ENV_FILE = ("WANDB_", "HF_", "HUB_")  # a name such as MODEL or PORT in that file is likely another program's
 
 
@@ -57,6 +57,11 @@ class Variables:
     def __init__(self, defaults: Mapping[str, str]) -> None:
         self.given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
         self._values = {**defaults, **self.given}
+
+    def take(self, flags: dict[str, Any], names: Iterable[str]) -> None:
+        """Move the flags of these names to the variables that are called the same, where every check will see them."""
+        for name in flags.keys() & set(names):
+            self.given[name.upper()] = self._values[name.upper()] = ",".join(map(str, listed(flags.pop(name))))
 
     def text(self, name: str) -> str:
         return self._values.get(name, "")
@@ -116,7 +121,7 @@ def service_changes(variables: Variables) -> dict[str, Any]:
     }
     reporters = [name.lower() for name in variables.words("REPORT_TO")]
     if "wandb" in reporters or (not reporters and variables.text("WANDB_PROJECT")):
-        changes["wandb"] = {"project": _DEFAULT_PROJECT} | variables.changes(WANDB_VARIABLES).get("wandb", {})
+        changes["wandb"] = {"project": DEFAULT_PROJECT} | variables.changes(WANDB_VARIABLES).get("wandb", {})
         if aliases := variables.words("CKPT_ARTIFACT_ALIASES"):
             changes["wandb"]["artifact_aliases"] = aliases
     repo, push = variables.text("HF_REPO_ID") or variables.text("HUB_MODEL_ID"), variables.flag("PUSH_TO_HUB")

@@ -32,7 +32,7 @@ TWO_TERMINALS = {
 
 def read_commands(output):
     """Each printed command as its variables and flags in one dictionary."""
-    for line in filter(None, output.splitlines()):
+    for line in (line for line in output.splitlines() if " -m mindgames.swift " in line):
         words = shlex.split(line)
         start = words.index("-m")
         variables = dict(word.split("=", 1) for word in words[: start - 1])
@@ -40,8 +40,9 @@ def read_commands(output):
 
 
 @pytest.fixture
-def launch(machine, capsys):
+def launch(machine, capsys, monkeypatch):
     """Calls what a script would, in this process. Gives the commands, or the message if `status` is not 0."""
+    monkeypatch.setattr("mindgames.training.fit._ask", lambda *args, **kwargs: None)  # see test_flags.py
 
     def call(name, *words, status=0, **variables):
         arguments = re.search(r'launchers (.*) "\$@"', Path(script(name)[1]).read_text())[1].split()
@@ -50,6 +51,7 @@ def launch(machine, capsys):
         returned, printed = main(*arguments, *words), capsys.readouterr()
         os.environ.clear(), os.environ.update(before)
         assert returned == status, printed.err
+        call.said = printed.err
         return printed.err if status else list(read_commands(printed.out))
 
     return call
@@ -65,6 +67,49 @@ def test_the_two_terminal_example(launch):
     assert trainer["external_plugins"] == server["external_plugins"] == str(PLUGIN)
     assert trainer["USE_HF"] == server["USE_HF"] == "1"
     assert "reward_funcs" not in trainer
+    assert server["vllm_max_num_seqs"] == "256"
+    assert "a single deal" in launch.said and "GENERATION_BATCH_SIZE=128" in launch.said
+
+
+def test_a_dry_run_says_where_the_results_go(launch):
+    launch(WANDB, WANDB_PROJECT="games", WANDB_ENTITY="lab", HF_REPO_ID="lab/hanabi")
+    assert "lab/games" in launch.said and "lab/hanabi (private)" in launch.said
+    for name in (WANDB, "train_grpo_4plus4.sh"):
+        assert "a/b" in launch(name, status=1, WANDB_PROJECT="a/b")
+
+
+def test_flags_count_as_the_variables_of_their_names(launch):
+    (trainer,) = launch(TRAIN, "--vllm_mode", "server", "--vllm_server_port", "8100", "--report_to", "wandb")
+    assert (trainer["vllm_server_host"], trainer["vllm_server_port"], trainer["report_to"]) == (
+        "127.0.0.1",
+        "8100",
+        "none",
+    )
+    assert "vllm_max_model_len" not in trainer and "W&B: project mindgames" in launch.said
+    (trainer,) = launch(TRAIN, "--per_device_train_batch_size", "4", "--gradient_accumulation_steps", "8")
+    assert trainer["generation_batch_size"] == "32"
+    (server,) = launch(ROLLOUT, "--vllm_data_parallel_size", "2")
+    assert (server["vllm_tensor_parallel_size"], server["vllm_data_parallel_size"]) == ("2", "2")
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "advice"),
+    [
+        (WANDB, "--vllm_max_model_len 16384", "give it to that launcher"),
+        (TRAIN, "--dynamic_sample true", "tied groups"),
+        (TRAIN, "--train_type full", "--tuner_type"),
+        (ROLLOUT, "--max_turns 3", "max_steps"),
+        (ROLLOUT, "--system Brief", "system message"),
+    ],
+)
+def test_a_flag_that_cannot_be_honoured_is_refused(launch, name, words, advice):
+    assert advice in launch(name, *words.split(), status=1)
+
+
+def test_a_dataset_that_is_not_of_games_keeps_ms_swifts_flags(launch):
+    words = ["--dynamic_sample", "true", "--log_completions", "true", "--system", "Brief"]
+    (trainer,) = launch(TRAIN, *words, DATASET="hf::some/questions", REWARD_FUNCS="accuracy")
+    assert (trainer["dynamic_sample"], trainer["log_completions"], trainer["system"]) == ("true", "true", "Brief")
 
 
 @pytest.mark.parametrize(

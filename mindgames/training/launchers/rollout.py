@@ -6,8 +6,10 @@ from pathlib import Path
 
 from mindgames.core import Deal, InputError, game_class
 from mindgames.core.errors import require
-from mindgames.training import plan, preflight
+from mindgames.swift.flags import PROMPT_FLAGS
+from mindgames.training import flags, plan, preflight
 from mindgames.training.choice import read_flags
+from mindgames.training.fit import LAUNCHER_NAMES, Fit
 from mindgames.training.launchers import shared
 from mindgames.training.layout import Layout
 from mindgames.training.plan import Command
@@ -20,7 +22,7 @@ _FOR_GAMES = {
     "HOST": "127.0.0.1",
     "PORT": "8000",
     "CUDA_VISIBLE_DEVICES": "0,1,2,3",
-    "VLLM_MAX_NUM_SEQS": "16",
+    "VLLM_MAX_NUM_SEQS": "256",
     "NCCL_P2P_DISABLE": "0",
     "NCCL_IB_DISABLE": "0",
 }
@@ -45,6 +47,10 @@ _KEYS = {
     "VLLM_MAX_NUM_SEQS": "server.max_num_seqs",
     "VLLM_GPU_MEMORY_UTILIZATION": "server.gpu_memory_utilization",
 }
+_FLAG_VARIABLES = (
+    *("enable_thinking", "seed", "vllm_enable_lora", "vllm_max_lora_rank", "vllm_max_model_len", "vllm_max_num_seqs"),
+    *("vllm_tensor_parallel_size", "vllm_data_parallel_size", "vllm_gpu_memory_utilization"),
+)
 
 
 def launch(game: str, words: Sequence[str]) -> None:
@@ -68,6 +74,7 @@ def launch(game: str, words: Sequence[str]) -> None:
         command.flags["vllm_max_lora_rank"],
         variables.count("VLLM_MAX_MODEL_LEN"),
         recipe.sampling.thinking,
+        {name: str(command.flags[name]) for name in PROMPT_FLAGS if name in command.flags},
     )
     with note.posted(port):
         shared.run_aloud("rollout server", command, Path(variables.text("ROLLOUT_LOG") or f"output/rollout-{port}.log"))
@@ -76,8 +83,11 @@ def launch(game: str, words: Sequence[str]) -> None:
 def _plan(variables: Variables, devices: tuple[str, ...], words: Sequence[str], plays: bool) -> tuple[Recipe, Command]:
     extra = read_flags(words)
     plan.check_extra_flags(extra, {"model": "MODEL", "host": "HOST", "port": "PORT"})
+    variables.take(extra, _FLAG_VARIABLES)
     game = (variables.text("GYM_ENV") or "hanabi").removesuffix("_env")
     game_class(game)
+    deals = [Deal(game)] if plays else []
+    flags.refuse_everywhere(extra, deals)
     tuner = "full" if variables.flag("VLLM_ENABLE_LORA") is False else "lora"
     recipe = Recipe(game=game, tuner=tuner, swift={"external_plugins": shared.plugins(variables)})
     recipe = recipe.replace(**variables.changes(_KEYS))
@@ -94,7 +104,7 @@ def _plan(variables: Variables, devices: tuple[str, ...], words: Sequence[str], 
     context = variables.count("VLLM_MAX_MODEL_LEN")
     if context and facts.context and context > facts.context:
         raise InputError(f"the model's context holds {facts.context} tokens; set VLLM_MAX_MODEL_LEN={facts.context}")
-    if plays and context and context <= (longest := preflight.longest_prompt(facts, [Deal(game)]) or 0):
+    if plays and context and context <= (longest := preflight.longest_prompt(facts, deals) or 0):
         shared.say(f"warning: a prompt of the standard {game} has {longest} tokens; raise VLLM_MAX_MODEL_LEN for it")
 
     layout = Layout("server", not devices, serve=devices[: size * copies] or ("cpu",) * size * copies)
@@ -106,4 +116,8 @@ def _plan(variables: Variables, devices: tuple[str, ...], words: Sequence[str], 
         command = command.updated({"multi_turn_scheduler": None, "vllm_use_async_engine": None})
     command = command.updated(extra, shared.passed_on(variables))
     preflight.check_plugins(command)
+    fit = Fit(facts, [command], LAUNCHER_NAMES, shared.say, shared.is_dry_run(variables))
+    fit.check_family()
+    fit.check_memory(recipe, layout)
+    fit.ask_swift(flags=bool(extra), deals=deals, rows=None, evaluates=False)
     return recipe, command

@@ -1,6 +1,9 @@
 """The rollout servers that a trainer launcher is pointed at, which other terminals or machines run."""
 
+import http.client
+import json
 import socket
+from contextlib import closing
 from time import monotonic
 from typing import Annotated, Any
 
@@ -8,6 +11,7 @@ from pydantic import Field
 
 from mindgames.core import InputError
 from mindgames.evaluation.processes import free_port
+from mindgames.swift.flags import PROMPT_FLAGS, PULSE_ROUTE, STACKS_ROUTE
 from mindgames.training import plan, preflight
 from mindgames.training.launchers.shared import NCCL_VARIABLES, ServerNote, is_dry_run, say
 from mindgames.training.layout import Layout, installed_gpus
@@ -18,6 +22,7 @@ from mindgames.training.variables import Variables
 _Port = Annotated[int, Field(ge=1, le=65535)]
 _START_SECONDS = 1800  # a server's first start downloads the weights
 _LOOK_EVERY = 2.0
+_STACK_SECONDS = 15.0
 
 
 class Servers:
@@ -34,10 +39,15 @@ class Servers:
         self._notes = [note for note in map(ServerNote.read, self._local) if note and not is_dry_run(variables)]
         self._answered: set[tuple[str, int]] = set()
         self._looked = 0.0
+        self.beats: dict[tuple[str, int], Any] = {}  # when each last finished a turn
 
     @property
     def context(self) -> int | None:
         return min((note.context for note in self._notes if note.context), default=None)
+
+    @property
+    def take_adapters(self) -> bool:
+        return any(note.lora_rank for note in self._notes)
 
     def flags(self) -> dict[str, Any]:
         all_local = len(self._local) == len(self._addresses)
@@ -55,6 +65,11 @@ class Servers:
 
     def check_against(self, recipe: Recipe, layout: Layout) -> None:
         given = self._variables.given
+        for name in filter(plan.ENGINE.fullmatch, recipe.swift):
+            raise InputError(f"--{name} sets up vLLM, which the rollout server runs; give it to that launcher")
+        written = {name: str(recipe.swift[name]) for name in PROMPT_FLAGS if name in recipe.swift}
+        if written and not self._notes:
+            say(f"warning: the rollout server writes the prompts, so it needs --{' and --'.join(written)} too")
         for note in self._notes:
             if shared := [gpu for gpu in layout.train if gpu in note.gpus and not layout.cpu]:
                 others = [gpu for gpu in installed_gpus() if gpu not in note.gpus][: len(layout.train)]
@@ -70,6 +85,8 @@ class Servers:
                 )
             if "ENABLE_THINKING" in given and recipe.sampling.thinking != note.thinking:
                 raise InputError("the rollout server writes the prompts; start it with the same ENABLE_THINKING")
+            for name in (name for name, value in written.items() if note.prompt_flags.get(name) != value):
+                raise InputError(f"the rollout server writes the prompts; start it with the same --{name}")
             if note.model != recipe.model:
                 say(f"warning: the rollout server has MODEL={note.model}, and the trainer MODEL={recipe.model}")
 
@@ -87,6 +104,7 @@ class Servers:
             try:
                 socket.create_connection((host, port), timeout=_LOOK_EVERY).close()
                 self._answered.add((host, port))
+                self.beats[host, port] = _get(host, port, PULSE_ROUTE, _LOOK_EVERY) or self.beats.get((host, port))
             except OSError as error:
                 if (host, port) in self._answered and isinstance(error, ConnectionRefusedError):
                     raise RunFailed(
@@ -94,3 +112,19 @@ class Servers:
                     ) from None
                 if first_look:
                     say(f"No rollout server answers at {host}:{port} yet; the trainer waits for one")
+
+    def stacks(self) -> str:
+        silent = "does not answer"
+        reports = [(host, port, _get(host, port, STACKS_ROUTE, _STACK_SECONDS)) for host, port in self._addresses]
+        return "\n".join(f"The server at {host}:{port}: {report or silent}" for host, port, report in reports)
+
+
+def _get(host: str, port: int, route: str, timeout: float) -> Any:
+    """None from a server that is busy or has no such route."""
+    with closing(http.client.HTTPConnection(host, port, timeout=timeout)) as link:
+        try:
+            link.request("GET", route)
+            response = link.getresponse()
+            return json.load(response) if response.status == 200 else None
+        except (OSError, ValueError, http.client.HTTPException):
+            return None

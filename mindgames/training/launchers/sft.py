@@ -9,6 +9,7 @@ from mindgames.core import InputError
 from mindgames.core.errors import require
 from mindgames.training import plan, preflight
 from mindgames.training.choice import read_flags
+from mindgames.training.fit import LAUNCHER_NAMES, Fit
 from mindgames.training.launchers import shared
 from mindgames.training.layout import Layout
 from mindgames.training.recipe import Recipe
@@ -30,7 +31,7 @@ def launch(profile: str, words: Sequence[str]) -> None:
             preflight.check_sft_rows(Path(name))
     devices, out = shared.gpus(variables), Path(variables.text("OUTPUT_DIR")).expanduser().absolute()
     recipe = Recipe(dataset=Path(datasets[0])).replace(**variables.changes(RECIPE_VARIABLES))
-    shared.model_facts(recipe, variables)
+    facts = shared.model_facts(recipe, variables)
     layout = Layout("transformers", not devices, train=devices or ("cpu",))
     flags = {
         "dataset": datasets,
@@ -46,6 +47,8 @@ def launch(profile: str, words: Sequence[str]) -> None:
     }
     command = plan.sft_command(recipe, layout, recipe.model, dataset=Path(datasets[0]), checkpoints=out)
     command = command.updated(flags | extra, shared.passed_on(variables))
+    fit = Fit(facts, [command], LAUNCHER_NAMES, shared.say, shared.is_dry_run(variables))
+    fit.ask_swift(flags=bool(extra), deals=(), rows=None, evaluates=False)
     if shared.is_dry_run(variables):
         print(command)
         return

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import psutil
@@ -82,7 +82,12 @@ def plugins(variables: Variables) -> list[str]:
 
 
 def run_aloud(
-    name: str, command: Command, log: Path, watch: Callable[[], object] = lambda: None, stall: float | None = None
+    name: str,
+    command: Command,
+    log: Path,
+    watch: Callable[[], object] = lambda: None,
+    stall: float | None = None,
+    other_stacks: Callable[[], str] = lambda: "",
 ) -> None:
     """Supervise one program, and show its log as it grows."""
     output = Follower(log, from_end=True)
@@ -93,7 +98,7 @@ def run_aloud(
         return watch()
 
     say(str(command))
-    supervise([Job(name, command.argv, log, command.variables)], echo, stall)
+    supervise([Job(name, command.argv, log, command.variables)], echo, stall, other_stacks)
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,7 @@ class ServerNote:
     lora_rank: int | None
     context: int | None
     thinking: bool | None
+    prompt_flags: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def _path(port: int) -> Path:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
@@ -15,15 +16,17 @@ from mindgames.core.errors import require
 from mindgames.core.files import read_jsonl
 from mindgames.datasets.files import MAX_ROW_CHARS, read_deals
 from mindgames.datasets.rows import deal_from_row
-from mindgames.swift.flags import Mode
-from mindgames.training import plan, preflight
-from mindgames.training.choice import flag_changes
+from mindgames.swift.flags import Mode, meaning
+from mindgames.training import flags, plan, preflight
+from mindgames.training.choice import as_changes, read_flags
+from mindgames.training.defaults import as_begun, keeps_its_flags
+from mindgames.training.fit import LAUNCHER_NAMES, Fit
 from mindgames.training.folder import Folder, copy_model
 from mindgames.training.launchers import shared
 from mindgames.training.launchers.servers import Servers
 from mindgames.training.layout import Layout
 from mindgames.training.plan import Command
-from mindgames.training.publish import check_services, published
+from mindgames.training.publish import check_services, describe_services, published
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.supervisor import RunFailed
 from mindgames.training.variables import Variables, launcher_changes, read_variables, with_batch
@@ -43,6 +46,11 @@ _SERVER_WANDB = _BASE | {
     "REPORT_TO": "wandb",
     "RUN_NAME": "grpo-hanabi",
 }
+_FLAG_VARIABLES = (
+    *("use_vllm", "vllm_mode", "vllm_server_host", "vllm_server_port", "vllm_server_group_port", "vllm_server_timeout"),
+    *("enable_thinking", "generation_batch_size", "report_to", "run_name"),
+)
+_COLOCATED_VARIABLES = ("vllm_tensor_parallel_size", "vllm_max_model_len", "vllm_gpu_memory_utilization")
 
 
 def _defaults(profile: str) -> dict[str, str]:
@@ -103,10 +111,17 @@ class _Launcher:
         self.nodes = Nodes.read(variables)
         self.folder = Folder(Path(variables.text("OUTPUT_DIR")), checkpoints=".")
         self.datasets = [shared.in_checkout(name) for name in variables.words("DATASET")]
+        self.files = [Path(shared.in_checkout(name.partition("#")[0])) for name in self.datasets]  # less a count
+        self.checks_flags = not keeps_its_flags(self.folder)
+        self.typed = read_flags(words)
+        if self.checks_flags:
+            _take_flags(variables, self.typed)
         self.layout = self._layout()
+        if self.checks_flags and self.layout.mode == "colocate":
+            variables.take(self.typed, _COLOCATED_VARIABLES)
         self.ranks = len(self.layout.train) * self.nodes.count
-        self.recipe = self._recipe(words)
         self.deals = self._deals()
+        self.recipe = as_begun(self._recipe(), self.folder)
         self.servers = Servers(variables) if self.layout.mode == "server" else None
 
     @property
@@ -128,8 +143,8 @@ class _Launcher:
             )
         return Layout(mode, not devices, train=devices or ("cpu",) * processes)
 
-    def _recipe(self, words: Sequence[str]) -> Recipe:
-        variables, typed = self.variables, flag_changes(words)
+    def _recipe(self) -> Recipe:
+        variables, typed = self.variables, as_changes(self.typed)
         plan.check_extra_flags(typed.get("swift", {}))
         extra: dict[str, Any] = {
             "reward_funcs": variables.words("REWARD_FUNCS"),
@@ -141,22 +156,27 @@ class _Launcher:
         swift = {name: value for name, value in extra.items() if value} | changes.pop("swift", {})
         if plugins := shared.plugins(variables) + plan.listed(swift.get("external_plugins")):
             swift["external_plugins"] = plugins
-        batch = swift.pop("generation_batch_size", None)
+        batch = plan.count(swift, "generation_batch_size") or variables.count("GENERATION_BATCH_SIZE")
+        swift.pop("generation_batch_size", None)
+        if self.checks_flags:
+            flags.refuse_everywhere(swift, self.deals)
+            batch = flags.step_episodes(swift, self.ranks, batch, games=bool(self.deals))
+            if self.deals and "eval_steps" in swift:
+                changes = merge(changes, {"trainer": {"eval_every": plan.count(swift, "eval_steps")}})
         recipe = Recipe(dataset=Path(self.datasets[0])).replace(**changes, swift=swift)
-        batch = int(batch) if str(batch).isdigit() and int(batch) else variables.count("GENERATION_BATCH_SIZE")
         return with_batch(recipe, batch or recipe.group_size, self.ranks)
 
     def _deals(self) -> list[Deal]:
         """Empty for a dataset that is not of games, which trains as in stock ms-swift."""
         files = [Path(name) for name in self.datasets if name.lower().endswith(".jsonl") and "::" not in name]
-        rewarded = self.recipe.swift.keys() & {"reward_funcs", "reward_model"}
+        rewarded = any(n in self.typed or self.variables.text(n.upper()) for n in ("reward_funcs", "reward_model"))
         if not files and not rewarded:
             raise InputError(f"DATASET={self.datasets[0]} is not a .jsonl file of games, so set REWARD_FUNCS for it")
         return [deal for file in files if not rewarded or _holds_games(file) for deal in read_deals(file)]
 
     def command(self) -> Command:
         variables, recipe, layout, folder = self.variables, self.recipe, self.layout, self.folder
-        folder.check(recipe)
+        folder.check(recipe, self.files)
         folder.check_ranks(self.ranks, recipe.steps)
         preflight.check_deepspeed(plan.deepspeed(recipe, layout), shared.is_dry_run(variables))
         facts = shared.model_facts(recipe, variables)
@@ -166,27 +186,47 @@ class _Launcher:
             preflight.check_tensor_parallel(facts, size, len(layout.train), "VLLM_TENSOR_PARALLEL_SIZE")
             context = variables.count("VLLM_MAX_MODEL_LEN") or plan.context(recipe, facts.context)
         if self.servers:
-            self.servers.check_against(recipe, layout)
+            self.servers.check_against(recipe if self.checks_flags else recipe.model_copy(update={"swift": {}}), layout)
             context = self.servers.context or context
         longest = preflight.longest_prompt(facts, self.deals) if self.deals else None
         preflight.check_lengths(longest, recipe.max_length, recipe.max_tokens, context, shared.LENGTH_VARIABLES)
 
+        paths = {"dataset": folder.dataset, "checkpoints": folder.path, "run_dir": folder.path}
         command = plan.trainer_command(
-            recipe, layout, recipe.model, context, dataset=folder.dataset, checkpoints=folder.path, run_dir=folder.path
+            recipe, layout, recipe.model, context, server=None, games=bool(self.deals), **paths
         )
-        passed_on = shared.passed_on(variables) | self.nodes.variables
-        command = command.updated(self._flags(), passed_on)
-        if self.servers:
-            command = command.updated(self.servers.flags(), self.servers.nccl())
-        command = command.updated({name: value for name, value in recipe.swift.items() if name != "external_plugins"})
+        own = self._flags() | (self.servers.flags() if self.servers else {})
+        passed_on = shared.passed_on(variables) | self.nodes.variables | (self.servers.nccl() if self.servers else {})
+        command = command.updated({name: value for name, value in own.items() if name not in recipe.swift}, passed_on)
         preflight.check_plugins(command)
+        describe_services(recipe, folder, shared.say)
+        if not self.is_finished:
+            self._check_fit(facts, command)
         return command
+
+    def _check_fit(self, facts: preflight.ModelFacts, command: Command) -> None:
+        recipe, layout = self.recipe, self.layout
+        batch, more = recipe.group_size * recipe.groups_per_step, f"GENERATION_BATCH_SIZE={8 * recipe.group_size}"
+        for line in preflight.advice(recipe, batch, more, shared.LENGTH_VARIABLES["reply"]) if self.deals else ():
+            shared.say(line)
+        fit = Fit(facts, [command], LAUNCHER_NAMES, shared.say, shared.is_dry_run(self.variables))
+        fit.check_memory(recipe, layout, ranks=self.ranks)
+        if not self.checks_flags:
+            return
+        if self.deals and layout.mode == "transformers":
+            flags.refuse_unsampled(recipe.swift)
+        adapters = self.servers.take_adapters if self.servers else meaning(command.flags.get("vllm_enable_lora"))
+        if recipe.tuner == "lora" and adapters:
+            flags.refuse_unservable_adapter(recipe.swift, "leave it out, or give vLLM --vllm_enable_lora false")
+        fit.check_family()
+        added = self.typed or (recipe.swift and not fit.dry_run)
+        fit.ask_swift(flags=bool(added), deals=() if self.servers else self.deals, rows=self.files[0], evaluates=False)
 
     def _flags(self) -> dict[str, Any]:
         recipe, variables = self.recipe, self.variables
         # The games' figures reach W&B from a process of our own, so that an outage cannot stop the trainer.
         reporters = [name.lower() for name in variables.words("REPORT_TO")]
-        flags = {
+        own = {
             "dataset": self.datasets,
             "max_steps": None if "num_train_epochs" in recipe.swift else recipe.steps,
             "report_to": [name for name in reporters if name != "wandb" or not self.deals] or "none",
@@ -194,9 +234,10 @@ class _Launcher:
             "resume_from_checkpoint": self.folder.last_checkpoint(),
         }
         if self.deals:
-            return flags
-        accumulation = recipe.group_size * recipe.groups_per_step // self.ranks
-        return flags | {
+            return own
+        at_once = plan.count(recipe.swift, "per_device_train_batch_size") or 1
+        accumulation = recipe.group_size * recipe.groups_per_step // self.ranks // at_once
+        return own | {
             "add_version": True,
             "gradient_accumulation_steps": accumulation,
             "resume_from_checkpoint": None,
@@ -219,7 +260,7 @@ class _Launcher:
         check_services(recipe, shared.say)
         if self.variables.flag("PUSH_TO_HUB") and not recipe.hub.repo:
             shared.say("HF_REPO_ID is not set, so nothing will be pushed to the Hub")
-        with folder.claimed(recipe), ExitStack() as stack:
+        with folder.claimed(recipe, self.files), ExitStack() as stack:
             publishing = published(recipe, folder, shared.say)
             if self.deals:
                 stack.enter_context(publishing)
@@ -233,15 +274,15 @@ class _Launcher:
                 stack.enter_context(publishing)
 
     def _train(self, command: Command) -> None:
-        log = self.folder.logs / "trainer.log"
+        log, servers = self.folder.logs / "trainer.log", self.servers
         record = self.folder.metrics if self.deals else log
 
         def watch() -> object:
-            if self.servers:
-                self.servers.check_alive()
-            return record.stat().st_size if record.exists() else None
+            if servers:
+                servers.check_alive()
+            return record.stat().st_size if record.exists() else None, servers and dict(servers.beats)
 
-        shared.run_aloud("trainer", command, log, watch, self.recipe.stall_minutes)
+        shared.run_aloud("trainer", command, log, watch, self.recipe.stall_minutes, servers.stacks if servers else str)
 
     def _last_checkpoint(self) -> Path:
         stock = max(self.folder.path.glob("v*/checkpoint-*"), key=lambda path: path.stat().st_mtime, default=None)
@@ -249,6 +290,13 @@ class _Launcher:
         if checkpoint is None:
             raise RunFailed(f"the trainer left no checkpoint in {self.folder.path}; see {self.folder.logs}")
         return checkpoint
+
+
+def _take_flags(variables: Variables, typed: dict[str, Any]) -> None:
+    if urls := [urlsplit(url) for url in plan.listed(typed.get("vllm_server_base_url"))]:
+        typed["vllm_server_host"] = [url.hostname for url in urls]
+        typed["vllm_server_port"] = [url.netloc.partition(":")[2] or 80 for url in urls]
+    variables.take(typed, _FLAG_VARIABLES)
 
 
 def _holds_games(file: Path) -> bool:

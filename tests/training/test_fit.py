@@ -1,0 +1,112 @@
+"""Models that would train wrongly, or not at all, are refused with a setting that works."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mindgames.core import Deal, InputError
+from mindgames.training import fit, pipeline
+from mindgames.training.recipe import load_recipe
+
+QWEN3_8B = {
+    "model_type": "qwen3", "hidden_size": 4096, "intermediate_size": 12288, "vocab_size": 151936, "head_dim": 128,
+    "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 40960,
+}
+MIXTURE = QWEN3_8B | {"model_type": "qwen3_moe", "num_experts": 8, "moe_intermediate_size": 768}
+ATTENTION = {"target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]}
+
+
+@pytest.fixture
+def dry_run(machine, monkeypatch):
+    monkeypatch.setattr(fit, "_ask", lambda *args, **kwargs: None)
+    sizes = "".join(f"{index}, 40960\\n" for index in range(8))
+    Path("bin/nvidia-smi").write_text(
+        f'#!/bin/sh\ncase "$1" in *memory*) printf "{sizes}";; *) echo 0 1 2 3 4 5 6 7;; esac'
+    )
+    Path("bin/nvidia-smi").chmod(0o755)
+    Path("model").mkdir()
+
+    def run(config, **changes):
+        Path("model/config.json").write_text(json.dumps(config))
+        return pipeline.dry_run(load_recipe("hanabi", **{"model": "./model", "gpus": "4+4"} | changes), "out")
+
+    return run
+
+
+def test_memory_is_printed_and_what_cannot_fit_is_refused(dry_run, capsys):
+    dry_run(QWEN3_8B)
+    assert "GB of 43 on each trainer GPU (weights 16.5" in capsys.readouterr().err
+    with pytest.raises(InputError, match="needs at least 45.* on each trainer GPU.*set deepspeed=zero2_offload"):
+        dry_run(QWEN3_8B, tuner="full")
+    dry_run(QWEN3_8B, tuner="full", deepspeed="zero2_offload")
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"tuner": "full", "deepspeed": "zero3"}, "set tuner=lora and add --target_modules"),
+        ({}, "none of this model's experts.*--target_modules q_proj"),
+        ({"swift": ATTENTION, "server": {"tensor_parallel": 2}}, "server.tensor_parallel=4"),
+    ],
+)
+def test_a_mixture_of_experts_trains_only_where_the_sync_works(dry_run, changes, advice):
+    with pytest.raises(InputError, match=advice):
+        dry_run(MIXTURE, **changes)
+    assert dry_run(MIXTURE, swift=ATTENTION)
+
+
+def test_vllm_keeps_the_model_runner_that_has_run(dry_run):
+    for command in dry_run(QWEN3_8B):
+        assert command.variables["VLLM_USE_V2_MODEL_RUNNER"] == "0"
+
+
+def test_thoughts_that_would_be_cut_off_and_a_single_deal_get_advice(dry_run, capsys):
+    dry_run(QWEN3_8B, sampling={"thinking": True})
+    assert "warning" not in capsys.readouterr().err
+    dry_run(QWEN3_8B, sampling={"thinking": True, "max_tokens": 1024}, groups_per_step=1)
+    said = capsys.readouterr().err
+    assert "set sampling.max_tokens=8192" in said and "a single deal" in said and "groups_per_step=8" in said
+
+
+def with_template(qwen, folder, change):
+    shutil.copytree(qwen, folder)
+    (folder / "chat_template.jinja").write_text(change((qwen / "chat_template.jinja").read_text()))
+    return folder
+
+
+def always_thinking(template):
+    return template.rpartition("{%- if enable_thinking is defined")[0] + "{{- '<think>\\n' }}{%- endif %}"
+
+
+def check(model, thinking=False, evaluates=True, **flags):
+    from mindgames.swift.prompts import check_prompts
+
+    words = {name: [f"--{name}", value] for name, value in (flags | {"use_hf": "true"}).items()}
+    check_prompts(str(model), words, thinking, [Deal("hanabi").make().prompt()], evaluates, "sampling.thinking")
+
+
+@pytest.mark.slow
+def test_a_model_that_always_thinks_is_refused_before_any_work(qwen, tmp_path):
+    model = with_template(qwen, tmp_path / "Qwen3-4B-Thinking-2507", always_thinking)
+    recipe = load_recipe("small-tetris", model=str(model), gpus="cpu")
+    with pytest.raises(InputError, match=r"in place of '.*<think>\\n'; set sampling.thinking=true$"):
+        pipeline.train(recipe, tmp_path / "out", show=False)
+    assert not (tmp_path / "out").exists()
+    check(model, thinking=True)
+    with pytest.raises(InputError, match="sampling.thinking=true"):
+        check(model, evaluates=False)
+
+
+@pytest.mark.slow
+def test_prompts_that_evaluation_would_write_otherwise_are_refused(qwen, tmp_path):
+    check(qwen), check(qwen, thinking=True), check(qwen, template="qwen3")
+    for name, value in (("response_prefix", "Move:"), ("template", "chatml")):
+        with pytest.raises(InputError, match=f"leave out --{name}, or set evaluation.episodes=0"):
+            check(qwen, **{name: value})
+        check(qwen, evaluates=False, **{name: value})
+    dated = with_template(qwen, tmp_path / "Qwen3-4B", lambda template: "Today is Monday. " + template)
+    with pytest.raises(InputError, match="add --template_backend jinja$"):
+        check(dated)
+    check(dated, template_backend="jinja")
