@@ -15,6 +15,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(config, items):
+    if "matrix" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("matrix")])
+        items[:] = [item for item in items if not item.get_closest_marker("matrix")]
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory):
+    """A tiny Qwen3 in bfloat16 that half knows terse Tetris and Hanabi."""
+    from mindgames.training.tiny_qwen import build_tiny_qwen
+    from tests.swift.harness import HANABI, TETRIS
+
+    return build_tiny_qwen([TETRIS, HANABI], tmp_path_factory.mktemp("qwen"))
+
+
 @pytest.fixture(scope="session")
 def reference():
     """Reads the rows of a file recorded from an independent engine, or skips the test where it is absent."""

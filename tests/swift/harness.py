@@ -16,6 +16,10 @@ from mindgames.swift.settings import TrainerSettings
 TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "style": "terse"})
 HANABI = Deal("hanabi", None, {"variant": "mini", "style": "terse"})
 MODEL_FLAGS = {"model_type": "llama", "template": "chatml", "use_hf": True}
+AS_ON_A_GPU = {
+    **dict.fromkeys(("model_type", "template", "torch_dtype", "gradient_checkpointing")),  # as ms-swift chooses them
+    "enable_thinking": False,
+}
 PLAIN_SGD = {"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0, "weight_decay": 0}
 
 

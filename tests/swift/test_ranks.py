@@ -1,4 +1,7 @@
-"""Two ranks, with episodes of very different lengths, against one."""
+"""Two ranks, with episodes of very different lengths, against one.
+
+This is the one place for float32, in which the shares of a batch can be checked to the sixth digit.
+"""
 
 import pytest
 

@@ -1,6 +1,7 @@
 """The trainer as `swift rlhf` builds it, playing in process."""
 
 import json
+import resource
 from dataclasses import replace
 from statistics import fmean, stdev
 
@@ -8,9 +9,9 @@ import pytest
 
 from mindgames import InputError, read_episodes
 from mindgames.core import Ending, is_training_seed
-from mindgames.core.errors import MindgamesError
+from mindgames.core.errors import DiskFull, MindgamesError
 from mindgames.datasets.rows import row_from_deal
-from tests.swift.harness import HANABI, PLAIN_SGD, TETRIS, build, change, flags_for, metrics, plugins
+from tests.swift.harness import AS_ON_A_GPU, HANABI, PLAIN_SGD, TETRIS, build, change, flags_for, metrics, plugins
 
 pytestmark = pytest.mark.slow
 
@@ -184,3 +185,22 @@ def test_old_checkpoints_go_only_once_a_newer_one_is_whole(player, tmp_path):
 def test_what_cannot_be_trained_is_refused_before_any_step(player, tmp_path, rows, flags, message):
     with pytest.raises(InputError, match=message):
         build(flags_for(player, tmp_path, rows, **flags))
+
+
+def test_full_tuning_in_bfloat16_keeps_a_step_of_its_default_rate(qwen, tmp_path):
+    trainer = build(flags_for(qwen, tmp_path, [TETRIS], **AS_ON_A_GPU, learning_rate=1e-6))
+    trainer.train()
+    assert trainer.args.bf16
+    assert (change(qwen, tmp_path / "checkpoint-1") != 0).float().mean() > 0.9
+
+
+def test_a_checkpoint_that_fills_the_disk_is_named_and_removed(player, tmp_path):
+    trainer = build(flags_for(player, tmp_path, [TETRIS]))
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, before[1]))
+    try:
+        with pytest.raises(DiskFull, match="checkpoint-1 cannot be written"):
+            trainer.train()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.glob("checkpoint-*"))

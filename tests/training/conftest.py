@@ -32,10 +32,10 @@ def hanabi_rows(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def rollout_server(hanabi_model, tmp_path_factory):
+def rollout_server(qwen, tmp_path_factory):
     """`rollout_hanabi_gym.sh` on real vLLM. It takes minutes to start, so there is one, and the last test kills it."""
     port, folder = free_port(), tmp_path_factory.mktemp("rollout-server")
-    variables = {"MODEL": hanabi_model, "PORT": port, "CUDA_VISIBLE_DEVICES": "", "VLLM_MAX_MODEL_LEN": 256}
+    variables = {"MODEL": qwen, "PORT": port, "CUDA_VISIBLE_DEVICES": "", "VLLM_MAX_MODEL_LEN": 256}
     with Running(script("rollout_hanabi_gym.sh"), folder, **variables) as server:
         server.port = port
         server.child("rollout")

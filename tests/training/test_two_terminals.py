@@ -1,11 +1,16 @@
-"""The launchers train Hanabi through one real vLLM server. The order matters: the last test kills that server."""
+"""The launchers train a bfloat16 Qwen3 through one real vLLM server. The order matters: the last test kills it."""
 
+import json
 import signal
+from dataclasses import replace
 
 import pytest
 
 from mindgames import read_episodes
+from mindgames.core import Deal
+from mindgames.datasets.rows import row_from_deal
 from mindgames.evaluation.processes import free_port
+from tests.swift.harness import HANABI, TETRIS
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import WRITE_TOKEN, serve_hub
 from tests.training.running import PATIENCE, PLUGINS, Running, metrics, run, script
@@ -13,12 +18,13 @@ from tests.training.running import PATIENCE, PLUGINS, Running, metrics, run, scr
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]
 
 TRAIN = script("train_grpo_msswift.sh")
+GAP = 0.05  # what bfloat16 leaves is about a tenth of this
 
 
 @pytest.fixture
-def variables(rollout_server, hanabi_model, hanabi_rows, tmp_path):
+def variables(rollout_server, qwen, hanabi_rows, tmp_path):
     return {
-        "MODEL": hanabi_model,
+        "MODEL": qwen,
         "DATASET": hanabi_rows,
         "OUTPUT_DIR": tmp_path / "out",
         "CUDA_VISIBLE_DEVICES": "",
@@ -39,7 +45,7 @@ def assert_trained_in_sync(out, steps):
     from safetensors.torch import load_file
 
     assert [line["step"] for line in metrics(out)] == list(range(1, steps + 1))
-    assert max(line["logprob_gap"] for line in metrics(out)) < 1e-3
+    assert max(line["logprob_gap"] for line in metrics(out)) < GAP
     adapter = load_file(out / "model" / "adapter_model.safetensors")
     assert max(weight.abs().max() for name, weight in adapter.items() if "lora_B" in name) > 1e-2  # it starts at 0
 
@@ -65,12 +71,43 @@ def test_hanabi_trains_and_reaches_wandb_and_the_hub(variables, tmp_path):
     assert not any(WRITE_TOKEN.encode() in content for content in written)
 
 
-def test_a_broken_sync_stops_the_trainer(variables, tmp_path):
-    broken = {"EXTERNAL_PLUGINS": PLUGINS / "stale_sampler.py", "MAX_STEPS": 40}
+def rows(folder, *deals):
+    (folder / "rows.jsonl").write_text("\n".join(json.dumps(row_from_deal(deal)) for deal in deals))
+    return folder / "rows.jsonl"
+
+
+def test_overlap_tunes_every_weight_on_two_ranks_with_a_bot_and_a_game_past_the_context(variables, tmp_path):
+    """The server still holds the adapter of the test before."""
+    deals = [TETRIS, replace(HANABI, seats=("model", "bot:expert")), replace(HANABI, options={}), TETRIS]
+    full = {"TUNER_TYPE": "full", "DEEPSPEED": "zero2", "NPROC_PER_NODE": 2, "LEARNING_RATE": "1e-3", "MAX_STEPS": 4}
+    overlap = {"MINDGAMES_OVERLAP": "true", "MINDGAMES_EVAL_EPISODES": 4, "MINDGAMES_SAMPLE_EPISODES": 4}
+    dataset = {"DATASET": rows(tmp_path, *deals), "GENERATION_BATCH_SIZE": 16}
+    # With a temporary folder of its own the trainer finds no note of the server's context, as on another machine.
+    run([*TRAIN, "--eval_steps", 2], tmp_path, TMPDIR=tmp_path, **variables | full | overlap | dataset)
+    out = variables["OUTPUT_DIR"]
+    assert [line["logprob_gap"] < GAP for line in metrics(out) if "logprob_gap" in line] == [True] * 3
+    assert [line["weight_versions"] for line in metrics(out)] == [1] * 4
+    assert ["eval_score" in line for line in metrics(out)] == [False, True, False, True]
+    episodes = list(read_episodes(out / "rollouts"))
+    assert {tuple(each.policies) for each in episodes} == {("model",), ("model", "bot:expert"), ("model", "model")}
+    assert {each.ending for each in episodes if each.policies == ["model", "model"]} == {"context"}
+
+
+def test_ranks_that_stop_sharing_gradients_stop_the_run(variables, tmp_path):
+    drifting = {"EXTERNAL_PLUGINS": PLUGINS / "drift_apart.py", "NPROC_PER_NODE": 2, "SAVE_STEPS": 1}
+    output = run(TRAIN, tmp_path, 1, **variables | drifting)
+    assert "\nerror: the trainer's ranks hold different weights after step 1" in output
+    assert [line["weight_versions"] for line in metrics(variables["OUTPUT_DIR"])] == [2]
+    assert not list(variables["OUTPUT_DIR"].glob("checkpoint-*"))
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_broken_sync_stops_the_trainer(variables, tmp_path, overlap):
+    broken = {"EXTERNAL_PLUGINS": PLUGINS / "stale_sampler.py", "MAX_STEPS": 40, "MINDGAMES_OVERLAP": overlap}
     output = run(TRAIN, tmp_path, 1, **variables | broken)
     assert "\nerror: the sampler/trainer log-prob gap was" in output
     gaps = [line["logprob_gap"] for line in metrics(variables["OUTPUT_DIR"])]
-    assert gaps[0] < 1e-3 < 0.1 < gaps[-1]
+    assert gaps[0] < GAP < 0.1 < gaps[-1]
     assert not (variables["OUTPUT_DIR"] / "model").exists()
 
 
@@ -82,6 +119,19 @@ def test_two_nodes_train_together(variables, tmp_path):
     out = variables["OUTPUT_DIR"]
     assert_trained_in_sync(out, 3)
     assert len(list(out.glob("checkpoint-3/global_step3/*optim_states.pt"))) == 2  # a shard from each node
+
+
+def test_a_long_step_is_no_stall_and_a_stuck_turn_is_shown(variables, tmp_path):
+    release = tmp_path / "release"
+    slow = Deal(f"{PLUGINS / 'slow_game.py'}:Slow", None, {"release": str(release)})
+    try:
+        output = run(TRAIN, tmp_path, 1, **variables | {"DATASET": rows(tmp_path, slow), "STALL_MINUTES": 0.75})
+    finally:
+        release.touch()
+    # The last turn comes a minute into the step, and no other turn waits in this function.
+    assert "nothing moved for 0.75 minutes" in output
+    assert "in wait_for_the_dealer" in output.partition("the rollout server's game loop (process")[2]
+    assert "in training_step" in output.partition("the trainer (process")[2]
 
 
 def test_ctrl_c_and_then_a_killed_server_each_end_everything(rollout_server, variables, tmp_path):
@@ -100,4 +150,4 @@ def test_ctrl_c_and_then_a_killed_server_each_end_everything(rollout_server, var
         trainer.finish(1, within=60)
         assert not trainer.survivors() and not rollout_server.survivors()
     assert metrics(out)[0] == stopped[0]  # with its timings, so it was resumed and not played again
-    assert max(line["logprob_gap"] for line in metrics(out)) < 1e-3
+    assert max(line["logprob_gap"] for line in metrics(out)) < GAP

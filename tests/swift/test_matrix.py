@@ -1,0 +1,176 @@
+"""Every way of training, in bfloat16 on two ranks through real vLLM: `bash tools/test.sh -m matrix`.
+
+CI leaves it out for its length, and runs the cases in `IN_CI` as ordinary tests.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from mindgames.swift.flags import command, rollout_flags
+from tests.swift import harness
+from tests.swift.harness import HANABI, TETRIS, build, flags_for, launch, metrics, plugins
+
+pytestmark = pytest.mark.slow
+
+CONTEXT = 256
+QUESTIONS = [{"messages": [{"role": "user", "content": word}]} for word in ("left ", "down ", "play 0 ", "right ")]
+ZEROS = ("ddp", "zero2", "zero3")
+# `merged` is LoRA for a vLLM that takes no adapters.
+CASES = [
+    *itertools.product(ZEROS, ("lora", "full"), ("server", "colocate"), ("games", "questions")),
+    *itertools.product(ZEROS, ("merged",), ("colocate",), ("games",)),
+]
+IN_CI = [("ddp", "lora", "colocate", "questions"), ("zero3", "merged", "colocate", "games")]
+
+
+def settings(qwen, folder, tuner, data, mode, **more):
+    flags = {
+        **harness.AS_ON_A_GPU,
+        "tuner_type": "full" if tuner == "full" else "lora",
+        "external_plugins": plugins("replay_first_batch", "watch_weights", "user_rewards"),
+        "reward_funcs": "brevity",
+        "temperature": 1,
+        "save_steps": 1,
+        "logging_steps": 1,
+        "rollout_importance_sampling_mode": "token_truncate" if mode == "transformers" else None,
+        # With this epsilon Adam's step is in proportion to the gradient, so a wrongly scaled one shows.
+        "adam_epsilon": 1,
+        "learning_rate": 0.1,
+        "max_grad_norm": 0,
+        "weight_decay": 0,
+    }
+    if data == "questions":
+        flags |= {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 2 if mode == "transformers" else 1}
+    if mode == "colocate":
+        flags |= {"vllm_enable_lora": tuner == "lora", "vllm_max_model_len": CONTEXT}
+    return flags_for(qwen, folder, [TETRIS, HANABI] if data == "games" else QUESTIONS, mode, **flags | more)
+
+
+def held(folder, rank, step, when="end"):
+    import torch
+
+    return torch.load(folder / "watch" / f"{rank}-{step}-{when}.pt")
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(
+        first[name].dtype == second[name].dtype and first[name].equal(second[name]) for name in first
+    )
+
+
+def types(weights):
+    return {weight.dtype for weight in weights.values()}
+
+
+def first_update(folder):
+    import torch
+
+    before, after = held(folder, 0, 0, "begin")["trained"], held(folder, 0, 1)["trained"]
+    return torch.cat([(after[name].float() - before[name].float()).flatten() for name in before])
+
+
+@pytest.fixture(scope="module")
+def games(qwen, tmp_path_factory):
+    """One batch: two groups of short games, then two of long ones."""
+    folder = tmp_path_factory.mktemp("games")
+    trainer = build(flags_for(qwen, folder, [TETRIS], **harness.AS_ON_A_GPU, temperature=1))
+    long = replace(HANABI, options=HANABI.options | {"max_steps": 12})
+    deals = [replace(deal, seed=seed) for deal in (TETRIS, long) for seed in (1, 2)]
+    episodes = trainer.rollouts.start([(deal, repeat) for deal in deals for repeat in range(4)])().episodes
+    (folder / "episodes.jsonl").write_text("".join(f"{episode.to_json()}\n" for episode in episodes))
+    return folder / "episodes.jsonl"
+
+
+@pytest.fixture(scope="module")
+def one_rank(qwen, games, tmp_path_factory):
+    folders = {}
+
+    def update(tuner, data):
+        if (tuner, data) not in folders:
+            folder = folders[tuner, data] = tmp_path_factory.mktemp("one_rank")
+            variables = {"RECORDED": str(games), "WATCH": str(folder / "watch")}
+            launch(settings(qwen, folder, tuner, data, "transformers"), **variables)
+        return first_update(folders[tuner, data])
+
+    return update
+
+
+@pytest.fixture(scope="module")
+def server(qwen, tmp_path_factory):
+    """One for all cases, so those that tune every weight follow trainers that left an adapter on it."""
+    port, log = harness.free_port(), tmp_path_factory.mktemp("server") / "server.log"
+    flags = {"model": qwen, "host": "127.0.0.1", "port": port, "vllm_max_model_len": CONTEXT, "vllm_enable_lora": True}
+    start = command("rollout", rollout_flags(cpu=True) | flags | {"use_hf": True, "enable_thinking": False})
+    with log.open("w") as file:
+        process = subprocess.Popen(start, env=harness.environment(), stdout=file, stderr=file, start_new_session=True)
+    yield {"vllm_server_host": "127.0.0.1", "vllm_server_port": port, "vllm_server_timeout": 600}
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+@pytest.mark.parametrize(
+    ("zero", "tuner", "mode", "data"),
+    [pytest.param(*case, marks=pytest.mark.matrix, id="-".join(case)) for case in CASES]
+    + [pytest.param(*case, id="-".join(("ci", *case))) for case in IN_CI],
+)
+def test_two_ranks_train_one_model_and_resume(qwen, games, one_rank, request, tmp_path, zero, tuner, mode, data):
+    import torch
+
+    def train(**more):
+        more |= {"ddp_backend": "gloo", "deepspeed": None if zero == "ddp" else zero}
+        if mode == "server":
+            more |= request.getfixturevalue("server") | {"vllm_server_group_port": harness.free_port()}
+        variables = {"NPROC_PER_NODE": "2", "RECORDED": str(games), "WATCH": str(tmp_path / "watch")}
+        launch(settings(qwen, tmp_path, tuner, data, mode, **more), {"token_budget": 300}, **variables)
+
+    train(max_steps=2)
+    train(max_steps=3, resume_from_checkpoint=tmp_path / "checkpoint-2")
+
+    start = held(tmp_path, 0, 0, "begin")
+    assert types(start["frozen"]) == (set() if tuner == "full" else {torch.bfloat16})
+    for step in (1, 2, 3):
+        first, second = (held(tmp_path, rank, step) for rank in (0, 1))
+        assert same(first["trained"], second["trained"])
+        assert same(first["frozen"], start["frozen"]) and same(second["frozen"], start["frozen"])
+        assert types(first["trained"]) == types(start["trained"])
+    assert zero != "ddp" or types(start["trained"]) == {torch.float32}  # DeepSpeed has float32 copies of its own
+
+    expected = one_rank("full" if tuner == "full" else "lora", data)
+    error = ((first_update(tmp_path) - expected).norm() / expected.norm()).item()
+    print(f"\nupdate of norm {expected.norm():.3f}, off by {error:.1%}")
+    assert error < 0.05
+
+    assert same(held(tmp_path, 1, 2, "begin")["trained"], held(tmp_path, 1, 2)["trained"])
+    assert not same(held(tmp_path, 0, 3)["trained"], held(tmp_path, 0, 2)["trained"])
+    assert optimiser_steps(tmp_path / "checkpoint-3") == {3}
+    gaps = sampler_gaps(tmp_path, data)
+    print(f"gaps {gaps}")
+    assert len(gaps) == 2 and max(gaps) < 0.05
+
+
+def optimiser_steps(checkpoint):
+    import torch
+
+    def counts(value):
+        if isinstance(value, dict):
+            return {int(value["step"])} if "exp_avg" in value else set().union(*map(counts, value.values()))
+        return set()
+
+    files = [*checkpoint.glob("optimizer.pt"), *checkpoint.glob("global_step*/*optim_states.pt")]
+    return set().union(*(counts(torch.load(file, weights_only=False)) for file in files))
+
+
+def sampler_gaps(folder, data):
+    """Of the steps that the sampler played: the second, and the one after the resume."""
+    if data == "games":
+        return [line["logprob_gap"] for line in metrics(folder)[1:]]
+    history = json.loads((folder / "checkpoint-3" / "trainer_state.json").read_text())["log_history"]
+    return [line["rollout_correction/log_ppl_abs_diff"] for line in history if line["step"] > 1 and "loss" in line]

@@ -1,0 +1,47 @@
+"""A game whose turns each hold the rollout server up for 2 s, and whose last waits until the file `release` exists."""
+
+import os
+import sys
+import time
+
+from mindgames import Game, Options
+
+
+class SlowOptions(Options):
+    release: str = ""
+
+
+class Slow(Game):
+    """Any reply is a move."""
+
+    options_class = SlowOptions
+    moves = 0
+
+    def prompt(self):
+        return [{"role": "system", "content": "Wait."}, {"role": "user", "content": "play"}]
+
+    def parse(self, reply):
+        return "wait"
+
+    def legal_moves(self):
+        return ["wait"]
+
+    def step(self, move):
+        self.moves += 1
+        self.done = self.moves == 5
+        if "vllm" in sys.modules:  # and not while a launcher measures the prompts
+            wait_for_the_dealer(self.options.release) if self.done else time.sleep(2)
+        return 0.0
+
+    def forfeit(self):
+        return self.step("wait")
+
+    def state(self):
+        return {}
+
+    score = success = property(lambda self: 0)
+
+
+def wait_for_the_dealer(release):
+    while not os.path.exists(release):
+        time.sleep(0.1)
