@@ -86,7 +86,9 @@ def build_trainer(folder, row, **flags):
     usual |= {"num_generations": 2, "generation_batch_size": 2}
     on_cpu = not torch.cuda.is_available()
     with contextlib.redirect_stdout(sys.stderr):
-        return Unstarted(arguments(trainer_flags("transformers", cpu=on_cpu) | usual | flags)).run()
+        return Unstarted(
+            arguments(trainer_flags("transformers", cpu=on_cpu) | {"gradient_checkpointing": True} | usual | flags)
+        ).run()
 
 
 def sampled_rows(trainer, groups):

@@ -45,7 +45,11 @@ class Fit:
 
     def check_family(self) -> None:
         config, server, trainer = self.facts.config, self._flags("rollout"), self._flags("rlhf")
-        if str(config.get("model_type")).startswith("qwen3_5") and not self.dry_run and not find_spec("qwen_vl_utils"):
+        if (
+            str(config.get("model_type")).startswith("qwen3_5")
+            and find_spec("swift")
+            and not find_spec("qwen_vl_utils")
+        ):
             raise InputError("ms-swift needs qwen-vl-utils for this model, even for text; install it, or take a Qwen3")
         if not any((config.get("text_config") or config).get(name) for name in _EXPERT_COUNTS):
             return
@@ -112,9 +116,11 @@ class Fit:
         if deals and self.facts.templated:
             writer = self._flags("rollout") or self._flags("rlhf")
             kinds = list({repr((deal.game, deal.options)): deal for deal in deals}.values())
+            # A plugin may register the template that a flag names.
+            names = [*MODEL_FLAGS, *["external_plugins"] * bool(writer.keys() & {"template", "model_type"})]
             question["prompts"] = {
                 "model": self.facts.templated,
-                "flags": {n: arguments({n: writer[n]}) for n in MODEL_FLAGS if writer.get(n) is not None},
+                "flags": {n: arguments({n: writer[n]}) for n in names if writer.get(n) is not None},
                 "thinking": bool(meaning(writer.get("enable_thinking"))),
                 "prompts": [deal.make().prompt() for deal in kinds[:: -(-len(kinds) // _KINDS_OF_PROMPT)]],
                 "evaluates": evaluates,

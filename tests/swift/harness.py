@@ -43,6 +43,7 @@ def flags_for(model, folder, rows, mode="transformers", **flags):
         "learning_rate": 1e-3,
         "lr_scheduler_type": "constant",
         "dataloader_num_workers": 0,
+        "gradient_checkpointing": True,
     }
     return trainer_flags(mode, cpu=True) | MODEL_FLAGS | usual | flags
 

@@ -11,8 +11,15 @@ from mindgames.training import fit, pipeline
 from mindgames.training.recipe import load_recipe
 
 QWEN3_8B = {
-    "model_type": "qwen3", "hidden_size": 4096, "intermediate_size": 12288, "vocab_size": 151936, "head_dim": 128,
-    "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 40960,
+    "model_type": "qwen3",
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "vocab_size": 151936,
+    "head_dim": 128,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 40960,
 }
 MIXTURE = QWEN3_8B | {"model_type": "qwen3_moe", "num_experts": 8, "moe_intermediate_size": 768}
 ATTENTION = {"target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]}
