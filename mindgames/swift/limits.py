@@ -47,11 +47,14 @@ _LIMITS: dict[str, tuple[tuple[Any, ...], str]] = {
 _ONLY_AS_TYPED = {"loss_scale", "truncation_strategy", "vllm_use_async_engine", "multi_turn_scheduler", "gym_env"}
 
 
-def refuse_flags(flags: Mapping[str, Any]) -> None:
+def unsupported(flags: Mapping[str, Any]) -> list[str]:
     """Takes values as they were typed, or as ms-swift has parsed them."""
-    for name, (allowed, cure) in _LIMITS.items():
-        if meaning(flags.get(name)) not in (None, *allowed):
-            raise InputError(f"games cannot be trained with --{name} {str(flags[name])[:80]}: {cure}")
+    return [name for name, (allowed, _) in _LIMITS.items() if meaning(flags.get(name)) not in (None, *allowed)]
+
+
+def refuse_flags(flags: Mapping[str, Any]) -> None:
+    for name in unsupported(flags):
+        raise InputError(f"games cannot be trained with --{name} {str(flags[name])[:80]}: {_LIMITS[name][1]}")
 
 
 def refuse_unsupported(args: Any, trainer_arguments: dict[str, Any], settings: TrainerSettings) -> None:

@@ -14,6 +14,7 @@ from swift.utils import import_external_file
 from swift.utils.utils import _patch_get_type_hints
 from transformers import HfArgumentParser, SchedulerType
 from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.training_args import OptimizerNames
 
 from mindgames.core.errors import MindgamesError, unknown
@@ -25,6 +26,7 @@ ARGUMENT_CLASSES = {"rollout": "RolloutArguments", "rlhf": "RLHFArguments", "sft
 _CHOICES = {
     "lr_scheduler_type": [each.value for each in SchedulerType],
     "optim": [each.value for each in OptimizerNames],
+    "attn_impl": ["eager", "flash_attn", *ALL_ATTENTION_FUNCTIONS],
     "report_to": [*INTEGRATION_TO_CALLBACK, "none", "all"],
 }
 _GIVEN_TO_REWARDS = "self completions messages prompt_id request_id finish_reason is_truncated rollout_infos"
@@ -51,11 +53,22 @@ def problem(program: str, flags: list[str], columns: list[str] | None = None, in
 
 
 def _late_failures(given: dict[str, Any], columns: list[str] | None, installed: bool) -> Iterator[str]:
-    for name, choices in _CHOICES.items():
+    from swift.optimizers import optimizers_map
+
+    if given.keys() & {"reward_funcs", "optimizer"}:  # which plugins may add to
+        for plugin in (*given.get("external_plugins", ()), *given.get("custom_register_path", ())):
+            try:
+                if Path(plugin) != PLUGIN:
+                    import_external_file(plugin)
+            except Exception as error:
+                yield f"the plugin {plugin} fails as it loads: {type(error).__name__}: {error}".replace("\n", " ")
+    for name, choices in (_CHOICES | {"optimizer": list(optimizers_map)}).items():
         values = given.get(name, [])
         for value in values if isinstance(values, list) else [values]:
-            if value not in choices:
+            if value not in choices and not (name == "attn_impl" and "/" in value):  # that is a kernel on the Hub
                 yield unknown(f"--{name}", value, choices)
+    if given.get("fsdp") and given.get("deepspeed"):
+        yield "--fsdp cannot go with DeepSpeed, which full tuning turns on; use --deepspeed zero3 in its place"
     yield from _wrong_rewards(given, columns)
     if installed:
         for name in set(given.get("report_to", ())) - {*get_available_reporting_integrations(), "none", "all"}:
@@ -67,11 +80,7 @@ def _late_failures(given: dict[str, Any], columns: list[str] | None, installed: 
 def _wrong_rewards(given: dict[str, Any], columns: list[str] | None) -> Iterator[str]:
     from swift.rewards import orms
 
-    names = given.get("reward_funcs", [])
-    for plugin in given.get("external_plugins", []) if names else ():
-        if Path(plugin) != PLUGIN:
-            import_external_file(plugin)
-    for name in names:
+    for name in given.get("reward_funcs", []):
         if name not in orms:
             yield unknown("reward function", name, orms)
         elif columns is not None:

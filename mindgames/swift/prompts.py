@@ -51,8 +51,8 @@ def _difference(model: str, flags: dict[str, list[str]], thinking: bool, prompts
         codec = Codec(args.get_template(), sys.maxsize, None, [])
     except ImportError as error:
         raise InputError(f"ms-swift cannot load {model} without a package: {str(error).splitlines()[0]}") from None
-    except KeyError as error:
-        raise InputError(f"ms-swift knows no template or model type named {error}") from None
+    except (KeyError, ValueError) as error:
+        raise InputError(f"ms-swift cannot write prompts for {model}: {str(error).splitlines()[0][:200]}") from None
     tokenizer: Any = AutoTokenizer.from_pretrained(args.model_dir)
     if not tokenizer.chat_template:
         return "it has none"

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from mindgames.swift.limits import unsupported
 from mindgames.training.folder import Folder
+from mindgames.training.layout import Layout
 from mindgames.training.recipe import Recipe, load_recipe
 
 _FIRST_LEARNING_RATE = 1e-5  # for either tuner
@@ -21,6 +23,6 @@ def as_begun(recipe: Recipe, folder: Folder) -> Recipe:
     return recipe.replace(**first)
 
 
-def keeps_its_flags(folder: Folder) -> bool:
-    """The first release passed flags and models on as they came. What has trained that way goes on that way."""
-    return folder.defaults == 1 and folder.step() > 0
+def ignored_flags(recipe: Recipe, layout: Layout) -> list[str]:
+    """Of a folder that keeps its flags: those that did nothing at first, and would now act or be refused."""
+    return [*unsupported(recipe.swift), *["vllm_max_model_len"] * (layout.mode != "colocate")]

@@ -53,7 +53,7 @@ class Fit:
             raise InputError("ms-swift needs qwen-vl-utils for this model, even for text; install it, or take a Qwen3")
         if not any((config.get("text_config") or config).get(name) for name in _EXPERT_COUNTS):
             return
-        if (copies := count(server, "vllm_data_parallel_size") or 1) > 1:
+        if (copies := count(server, "vllm_data_parallel_size") or 1) > 1 and server.get("vllm_use_async_engine"):
             size = copies * (count(server, "vllm_tensor_parallel_size") or 1)
             raise InputError(
                 "ms-swift's weight sync hangs on several copies of a mixture of experts;"
@@ -143,7 +143,7 @@ def _columns(rows: Path) -> list[str] | None:
 
 def _ask(question: Mapping[str, Any], offline: bool) -> None:
     """In a process of its own, since importing ms-swift takes seconds and a gigabyte that would never come back."""
-    variables = {"CUDA_VISIBLE_DEVICES": "", "USE_HF": "1"} | ({"HF_HUB_OFFLINE": "1"} if offline else {})
+    variables = {"USE_HF": "1"} | ({"HF_HUB_OFFLINE": "1"} if offline else {})
     with tempfile.TemporaryDirectory() as folder:
         file, log = Path(folder, "question.json"), Path(folder, "check.log")
         file.write_text(json.dumps(question), encoding="utf-8")

@@ -45,7 +45,7 @@ _FOR_ANY_DATASET: dict[str, tuple[tuple[Any, ...], str]] = {
     **dict.fromkeys(_OF_OTHER_ALGORITHMS, ((), "leave it out; GRPO does not read it")),
 }
 _FOR_GAMES = {
-    **dict.fromkeys(("save_only_model", "resume_only_model", "load_best_model_at_end"), ((False,), _RESUMES)),
+    "load_best_model_at_end": ((False,), _RESUMES),
     "eval_strategy": ((False, "steps"), "use --eval_steps, which plays held-out deals"),
 }
 _ONE_MACHINE = "this command starts its own server; train_grpo_msswift.sh with VLLM_SERVER_HOST uses another's"
@@ -73,6 +73,9 @@ def refuse_everywhere(flags: Mapping[str, Any], deals: Sequence[Deal]) -> None:
     if deals:
         refuse_flags(flags)
         _refuse(flags, _FOR_GAMES)
+        rewards = len(listed(flags.get("reward_funcs")) + listed(flags.get("reward_model"))) + 1
+        if len(listed(flags.get("reward_weights"))) not in (0, rewards):
+            raise InputError(f"--reward_weights takes {rewards} here: one for each reward function, then the game's")
     games = {deal.game: deal for deal in deals}.values()
     if "system" in flags and any(deal.make().prompt()[0]["role"] == "system" for deal in games):
         raise InputError("--system would never reach the model, since a game's rules are its system message; drop it")
@@ -184,10 +187,14 @@ def serve_flags(flags: Mapping[str, Any]) -> list[str]:
         settings |= json.loads(extra) if isinstance(extra, str) else extra
     except (TypeError, ValueError):
         raise InputError("--vllm_engine_kwargs takes a JSON object") from None
+    if settings.get("load_format") == "dummy":  # random weights, which in training the first sync replaces
+        del settings["load_format"]
     words = []
     for name, value in settings.items():
         if isinstance(value, bool) or str(value).lower() in ("true", "false"):
             words.append(f"--{'' if meaning(value) else 'no-'}{name.replace('_', '-')}")
+        elif isinstance(value, list):
+            words += [f"--{name.replace('_', '-')}", *map(str, value)]
         elif value is not None:
             words.append(f"--{name.replace('_', '-')}={json.dumps(value) if isinstance(value, dict) else value}")
     return words

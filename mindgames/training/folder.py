@@ -39,6 +39,7 @@ class Origin(BaseModel):
 
     version: Literal[1] = 1
     defaults: int
+    keeps_flags: bool = False
     datasets: dict[str, str] = {}  # a digest of content for each key of `data_files`
 
     @staticmethod
@@ -59,11 +60,11 @@ class Origin(BaseModel):
                 )
 
     @staticmethod
-    def write(folder: Path, defaults: int, files: Mapping[str, Path]) -> None:
+    def write(folder: Path, defaults: int, files: Mapping[str, Path], keeps_flags: bool = False) -> None:
         """A recipe's file that is absent now keeps its digest, since it may come back changed."""
-        old = Origin.read(folder) or Origin(defaults=defaults)
+        old = Origin.read(folder) or Origin(defaults=defaults, keeps_flags=keeps_flags)
         kept = {key: digest for key, digest in old.datasets.items() if not key.startswith(_FURTHER)}
-        new = Origin(defaults=old.defaults, datasets=kept | {key: content_digest(file) for key, file in files.items()})
+        new = old.model_copy(update={"datasets": kept | {key: content_digest(file) for key, file in files.items()}})
         write_whole(folder / ORIGIN_FILE, new.model_dump_json(indent=2) + "\n")
 
 
@@ -103,6 +104,12 @@ class Folder:
         if origin := Origin.read(self.path):
             return origin.defaults
         return 1 if self._is_ours() else DEFAULTS
+
+    @property
+    def keeps_flags(self) -> bool:
+        """The first release passed ms-swift's flags on as they came. What has trained that way goes on that way."""
+        origin = Origin.read(self.path)
+        return origin.keeps_flags if origin else self._is_ours() and self.step() > 0
 
     def _is_ours(self) -> bool:
         return self.recipe.is_file() and self.recipe.read_bytes().startswith(_HEADING.encode())
@@ -175,7 +182,7 @@ class Folder:
         with locked(self.logs, f"another run is training in {self.path}; wait for it, or use another folder"):
             self.check(recipe, datasets)
             # First, since a recipe with no origin beside it marks the first generation of defaults.
-            Origin.write(self.path, self.defaults, data_files(recipe, datasets))
+            Origin.write(self.path, self.defaults, data_files(recipe, datasets), self.keeps_flags)
             write_whole(self.recipe, f"{_HEADING}\n{recipe.to_yaml()}")
             yield
 

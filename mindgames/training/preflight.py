@@ -18,6 +18,7 @@ from mindgames.core.files import read_jsonl
 from mindgames.datasets.files import MAX_ROW_CHARS
 from mindgames.evaluation.processes import port_is_free
 from mindgames.policies.bot import BotPolicy
+from mindgames.swift.flags import meaning
 from mindgames.training.layout import driver_cuda, installed_gpus
 from mindgames.training.plan import Command
 from mindgames.training.recipe import THINKING_TOKENS, Recipe
@@ -240,6 +241,8 @@ def advice(recipe: Recipe, episodes: int, setting: str, reply_setting: str) -> I
             "warning: each step plays a single deal, so its gradient is noisy, and nothing at all if that group is"
             f" tied; 8 deals or more learn better, with {setting}"
         )
+    if meaning(recipe.swift.get("save_only_model")):
+        yield "warning: with --save_only_model a checkpoint holds no optimiser, so the run cannot resume as it was"
     for sampling in (recipe.sampling, recipe.evaluation_sampling):
         if sampling.thinking and (limit := sampling.max_tokens or 0) < _SHORTEST_THOUGHT:
             yield f"warning: {limit} tokens will cut most thoughts off; set {reply_setting}={THINKING_TOKENS}"

@@ -11,7 +11,7 @@ from mindgames.core.errors import require
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import check_seats
 from mindgames.training import flags, plan, preflight
-from mindgames.training.defaults import as_begun, keeps_its_flags
+from mindgames.training.defaults import as_begun, ignored_flags
 from mindgames.training.fit import RECIPE_NAMES, Fit
 from mindgames.training.folder import Folder
 from mindgames.training.layout import choose_layout, visible_gpus
@@ -29,7 +29,10 @@ class Run:
         self.folder, self.small = folder, recipe.model == SMALL_MODEL
         self.stored = self.recipe = as_begun(recipe, folder)
         self.layout = choose_layout("cpu" if self.small and recipe.gpus == "auto" else recipe.gpus)
-        if not keeps_its_flags(folder):
+        if folder.keeps_flags:
+            kept = {n: value for n, value in recipe.swift.items() if n not in ignored_flags(recipe, self.layout)}
+            self.recipe = self.stored.model_copy(update={"swift": kept})
+        else:
             self.recipe, self.layout = flags.honoured(self.stored, self.layout)
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         self.start_model = str(folder.warm_start) if recipe.warm_start.steps else self.first_model
@@ -56,6 +59,11 @@ class Run:
         facts = preflight.model_facts(self.first_model, offline=True)
         return plan.context(self.recipe, facts.context)
 
+    @property
+    def in_float32(self) -> bool:
+        """On a CPU, unless the run rehearses one on GPUs, as it has since the second generation of defaults."""
+        return self.layout.cpu and (self.layout.mode == "transformers" or self.folder.defaults == 1)
+
     def sft_command(self) -> Command:
         layout = replace(self.layout, serve=(), train=self.layout.devices)
         return plan.sft_command(
@@ -67,6 +75,8 @@ class Run:
         recipe, folder, model = self.recipe, self.folder, self.start_model
         context = self.context
         server = plan.server_command(recipe, self.layout, model, context) if self.layout.mode == "server" else None
+        if server and self.in_float32:
+            server = server.updated({"torch_dtype": "float32"})
         trainer = plan.trainer_command(
             recipe,
             self.layout,
@@ -90,7 +100,7 @@ class Run:
             )
         self._check_games()
         self.folder.check(self.stored)
-        if not keeps_its_flags(self.folder):
+        if not self.folder.keeps_flags:
             given = self.stored.swift | self.stored.server.swift
             flags.refuse_everywhere(given, self.deals)
             flags.serve_flags(given)
@@ -164,7 +174,7 @@ class Run:
             return
         fit, evaluates = Fit(facts, commands, RECIPE_NAMES, say, dry_run), recipe.evaluation.episodes > 0
         fit.check_memory(recipe, layout, ranks=len(layout.train), evaluates=evaluates)
-        if not keeps_its_flags(self.folder):
+        if not self.folder.keeps_flags:
             fit.check_family()
             fit.ask_swift(
                 flags=bool(recipe.swift or recipe.server.swift),

@@ -79,9 +79,8 @@ class Stages:
     def after(self) -> None:
         bots = read_summary(self.folder.before).baselines
         checkpoint = self.folder.last_checkpoint()
-        in_float32 = self.run.layout.cpu and self.run.layout.mode == "transformers"
         # A GPU would load a merged model in 16 bits, so it gets the adapter, as it did in training.
-        as_adapter = checkpoint and (checkpoint / _ADAPTER_CONFIG).exists() and not in_float32
+        as_adapter = checkpoint and (checkpoint / _ADAPTER_CONFIG).exists() and not self.run.in_float32
         self._evaluate(
             "After GRPO",
             str(checkpoint if as_adapter else self.folder.model),
@@ -95,7 +94,7 @@ class Stages:
         sampling, layout = self.recipe.evaluation_sampling, self.run.layout
         with drafting(out) as draft, ExitStack() as stack:
             server = None
-            if layout.mode == "transformers":
+            if layout.mode == "transformers" or self.run.in_float32:
                 policy = make_policy(f"hf:{model}", sampling)
             else:
                 server = stack.enter_context(self.vllm_server(model))

@@ -1,5 +1,7 @@
 """Defaults that follow other keys, and folders that began under the first release's."""
 
+from pathlib import Path
+
 import pytest
 
 from mindgames.mint.settings import mint_recipe
@@ -9,6 +11,7 @@ from mindgames.training.recipe import Recipe, load_recipe
 from mindgames.training.run import Run
 
 THINKING = {"sampling": {"thinking": True}}
+IGNORED = {"system": "Be brief.", "max_turns": 5, "vllm_max_model_len": 10}
 
 
 def test_full_tuning_has_a_rate_of_its_own():
@@ -34,7 +37,7 @@ def test_the_sampler_is_corrected_for_wherever_it_is_vllm(machine, gpus, mode):
 
 
 def test_a_folder_of_the_first_release_resumes_as_it_began(machine, tmp_path):
-    asked = load_recipe("hanabi", gpus="cpu:1+2", tuner="full", swift={"system": "Be brief."}, **THINKING)
+    asked = load_recipe("hanabi", gpus="cpu:1+2", tuner="full", swift=IGNORED, **THINKING)
     folder = Folder(tmp_path / "out")
     with folder.claimed(asked.replace(learning_rate=1e-5, sampling={"max_tokens": 1024})):
         (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
@@ -42,9 +45,23 @@ def test_a_folder_of_the_first_release_resumes_as_it_began(machine, tmp_path):
     (folder.path / "origin.json").unlink()
     first = {"learning_rate": 1e-5, "max_completion_length": 1024, "torch_dtype": "float32", "system": "Be brief."}
     for _ in range(2):  # the second time, this release has written the folder's recipe
-        trainer = pipeline.dry_run(asked, folder.path)[-1]
+        server, trainer = pipeline.dry_run(asked, folder.path)
+        assert (server.flags["torch_dtype"], server.flags["vllm_max_model_len"]) == ("float32", 4096 + 1024)
+        assert "max_turns" not in trainer.flags
         assert trainer.flags.items() >= first.items()
         assert "rollout_importance_sampling_mode" not in trainer.flags
         assert trainer.variables["MINDGAMES_CORRECT_SAMPLER"] == "false"
         with folder.claimed(Run(asked, folder).stored):
             pass
+
+
+def test_a_folder_of_the_first_release_with_no_checkpoint_honours_its_flags_from_then_on(machine, monkeypatch):
+    monkeypatch.setattr("mindgames.training.fit._ask", lambda *args, **kwargs: None)
+    asked, folder = load_recipe("hanabi", gpus="4+4", swift={"vllm_server_port": 8123}), Folder(Path("out"))
+    with folder.claimed(asked):
+        (folder.path / "origin.json").unlink()
+    with folder.claimed(Run(asked, folder).stored):
+        (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
+        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
+    server, trainer = pipeline.dry_run(asked, folder.path)
+    assert (server.flags["port"], trainer.flags["vllm_server_port"], folder.defaults) == (8123, 8123, 1)

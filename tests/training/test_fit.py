@@ -113,6 +113,8 @@ def test_prompts_that_evaluation_would_write_otherwise_are_refused(qwen, tmp_pat
         with pytest.raises(InputError, match=f"leave out --{name}, or set evaluation.episodes=0"):
             check(qwen, **{name: value})
         check(qwen, evaluates=False, **{name: value})
+    with pytest.raises(InputError, match="nosuch"):
+        check(qwen, template="nosuch")
     dated = with_template(qwen, tmp_path / "Qwen3-4B", lambda template: "Today is Monday. " + template)
     with pytest.raises(InputError, match="add --template_backend jinja$"):
         check(dated)

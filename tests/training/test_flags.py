@@ -7,6 +7,7 @@ import pytest
 from mindgames.core import InputError
 from mindgames.training import fit, pipeline
 from mindgames.training.choice import choose_recipe, flag_changes
+from mindgames.training.flags import serve_flags
 from mindgames.training.folder import Folder
 from mindgames.training.run import Run
 from mindgames.training.stages import Stages
@@ -53,6 +54,11 @@ def test_a_flag_for_vllm_reaches_the_server_and_the_evaluations(planned, tmp_pat
     server, _ = planned(words)
     assert server.items() >= in_server.items()
     assert in_evaluation in Stages(Run(recipe_with(words), Folder(tmp_path / "out"))).vllm_server("model").command
+
+
+def test_the_evaluations_never_get_random_weights():
+    settings = {"load_format": "dummy", "cudagraph_capture_sizes": [1, 2]}
+    assert serve_flags({"vllm_engine_kwargs": settings}) == ["--cudagraph-capture-sizes", "1", "2"]
 
 
 def test_flags_that_have_a_way_of_ours_take_it(machine, tmp_path):
@@ -108,7 +114,8 @@ def test_one_gpu_samples_as_the_flags_say(planned):
         ("--split_dataset_ratio 0.01", "trainer.eval_every"),
         ("--gamma 0.9", "GRPO does not read it"),
         ("--rlhf_type dpo", "grpo"),
-        ("--save_only_model true", "resumes"),
+        ("--save_strategy no", "resumes"),
+        ("--reward_funcs format --reward_weights 1", "takes 2 here"),
         ("--use_dora true", "--vllm_enable_lora false"),
         ("--repetition_penalty 1.1", "the evaluations would not get it"),
         ("--generation_batch_size 128 --gradient_accumulation_steps 4", "one for each batch of 128"),
@@ -147,6 +154,9 @@ def test_a_dry_run_asks_ms_swifts_own_parser(machine):
         ("--lr_scheduler_type cosin", "did you mean 'cosine'"),
         ("--reward_funcs acuracy", "did you mean 'accuracy'"),
         ("--reward_funcs format accuracy", "needs a column `solution`"),
+        ("--optimizer moun", "did you mean 'muon'"),
+        ("--attn_impl spda", "did you mean 'sdpa'"),
+        ("--fsdp fsdp2 --deepspeed zero2", "cannot go with DeepSpeed"),
         ("--attn_impl flash_attn", "needs the package flash-attn"),
         ("--report_to swanlab", "needs the package"),
         ("--reward_funcs format --report_to tensorboard --optim adamw_torch", None),

@@ -97,6 +97,8 @@ def test_flags_count_as_the_variables_of_their_names(launch):
     [
         (WANDB, "--vllm_max_model_len 16384", "give it to that launcher"),
         (TRAIN, "--dynamic_sample true", "tied groups"),
+        (TRAIN, "--vllm_server_port 8000", "--vllm_mode server"),
+        (TRAIN, "--vllm_server_base_url", "http://127.0.0.1:8000"),
         (TRAIN, "--train_type full", "--tuner_type"),
         (ROLLOUT, "--max_turns 3", "max_steps"),
         (ROLLOUT, "--system Brief", "system message"),

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, HttpUrl, NonNegativeInt, PositiveFloat, TypeAdapter, ValidationError
 
 from mindgames.core import Deal, InputError
 from mindgames.core.errors import require
@@ -19,7 +18,7 @@ from mindgames.datasets.rows import deal_from_row
 from mindgames.swift.flags import Mode, meaning
 from mindgames.training import flags, plan, preflight
 from mindgames.training.choice import as_changes, read_flags
-from mindgames.training.defaults import as_begun, keeps_its_flags
+from mindgames.training.defaults import as_begun, ignored_flags
 from mindgames.training.fit import LAUNCHER_NAMES, Fit
 from mindgames.training.folder import Folder, copy_model
 from mindgames.training.launchers import shared
@@ -112,12 +111,15 @@ class _Launcher:
         self.folder = Folder(Path(variables.text("OUTPUT_DIR")), checkpoints=".")
         self.datasets = [shared.in_checkout(name) for name in variables.words("DATASET")]
         self.files = [Path(shared.in_checkout(name.partition("#")[0])) for name in self.datasets]  # less a count
-        self.checks_flags = not keeps_its_flags(self.folder)
+        self.checks_flags = not self.folder.keeps_flags
         self.typed = read_flags(words)
+        self.given_flags = set(self.typed)
         if self.checks_flags:
             _take_flags(variables, self.typed)
         self.layout = self._layout()
-        if self.checks_flags and self.layout.mode == "colocate":
+        if self.checks_flags and self.layout.mode != "server":
+            for name in self.given_flags.intersection(plan.SERVER_ADDRESS):
+                raise InputError(f"--{name} needs a rollout server; add --use_vllm true --vllm_mode server")
             variables.take(self.typed, _COLOCATED_VARIABLES)
         self.ranks = len(self.layout.train) * self.nodes.count
         self.deals = self._deals()
@@ -198,6 +200,8 @@ class _Launcher:
         own = self._flags() | (self.servers.flags() if self.servers else {})
         passed_on = shared.passed_on(variables) | self.nodes.variables | (self.servers.nccl() if self.servers else {})
         command = command.updated({name: value for name, value in own.items() if name not in recipe.swift}, passed_on)
+        if self.deals and not self.checks_flags:
+            command = command.updated({name: None for name in ignored_flags(recipe, layout) if name in recipe.swift})
         preflight.check_plugins(command)
         describe_services(recipe, folder, shared.say)
         if not self.is_finished:
@@ -219,7 +223,7 @@ class _Launcher:
         if recipe.tuner == "lora" and adapters:
             flags.refuse_unservable_adapter(recipe.swift, "leave it out, or give vLLM --vllm_enable_lora false")
         fit.check_family()
-        added = self.typed or (recipe.swift and not fit.dry_run)
+        added = self.given_flags or (recipe.swift and not fit.dry_run)
         fit.ask_swift(flags=bool(added), deals=() if self.servers else self.deals, rows=self.files[0], evaluates=False)
 
     def _flags(self) -> dict[str, Any]:
@@ -293,9 +297,15 @@ class _Launcher:
 
 
 def _take_flags(variables: Variables, typed: dict[str, Any]) -> None:
-    if urls := [urlsplit(url) for url in plan.listed(typed.get("vllm_server_base_url"))]:
-        typed["vllm_server_host"] = [url.hostname for url in urls]
-        typed["vllm_server_port"] = [url.netloc.partition(":")[2] or 80 for url in urls]
+    if "vllm_server_base_url" in typed:
+        try:
+            urls = TypeAdapter(list[HttpUrl]).validate_python(plan.listed(typed["vllm_server_base_url"]))
+        except ValidationError:
+            raise InputError("--vllm_server_base_url takes addresses such as http://127.0.0.1:8000") from None
+        typed["vllm_server_host"] = [str(url.host).strip("[]") for url in urls]
+        typed["vllm_server_port"] = [url.port for url in urls]
+    for name in typed.keys() & {"max_new_tokens", "response_length"}:  # ms-swift lets these older names win
+        typed["max_completion_length"] = typed.pop(name)
     variables.take(typed, _FLAG_VARIABLES)
 
 
