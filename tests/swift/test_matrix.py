@@ -73,6 +73,12 @@ def first_update(folder):
     import torch
 
     before, after = held(folder, 0, 0, "begin")["trained"], held(folder, 0, 1)["trained"]
+    if torch.bfloat16 in types(after):  # these round much of one step off, and DeepSpeed's own copies keep it
+        from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
+
+        exact = get_fp32_state_dict_from_zero_checkpoint(folder / "checkpoint-1", exclude_frozen_parameters=True)
+        assert all(exact[name].bfloat16().equal(after[name]) for name in after)
+        after = exact
     return torch.cat([(after[name].float() - before[name].float()).flatten() for name in before])
 
 
