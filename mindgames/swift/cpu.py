@@ -70,6 +70,9 @@ def adapt_deepspeed() -> None:
 
 def adapt_vllm() -> None:
     """Adapt one of vLLM's processes. vLLM calls this in each, through the entry point `vllm.general_plugins`."""
+    if import_module("vllm.platforms").current_platform.is_cpu():
+        # Serving an adapter pins memory, which needs a GPU driver. The evaluation after training serves one too.
+        import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
     if not os.environ.get(_ACTIVE):
         return
     layers: Any = import_module("vllm.model_executor.layers.utils")
@@ -82,8 +85,6 @@ def adapt_vllm() -> None:
     adapters.from_lora_tensors = lambda tensors, **rest: load(
         tensors={n: t.clone() for n, t in tensors.items()}, **rest
     )
-    # Pinning memory needs a GPU driver.
-    import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
     server: Any = import_module("swift.pipelines.infer.rollout")
     server.PyNcclCommunicator = StoreCommunicator
     server.synchronize = lambda: None
