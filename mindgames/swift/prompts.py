@@ -25,8 +25,11 @@ def check_prompts(
     evaluates: bool,
     thinking_name: str,
 ) -> None:
-    """`flags` holds the words of each flag that bears on the model. The advice of a refusal has been tried."""
-    found = _difference(model, flags, thinking, prompts)
+    """`flags` holds the words of each flag that bears on the model. The advice of a refusal has been tried.
+
+    A run with no evaluations is refused only for a model that always thinks, which would be trained not to.
+    """
+    found = _difference(model, flags, thinking, prompts, ending="" if evaluates else "<think>")
     chosen = [name for name in flags if name in PROMPT_FLAGS]
     if not found or (chosen and not evaluates):
         return
@@ -44,7 +47,10 @@ def check_prompts(
     raise InputError(f"training would not give the model the tokens that its own chat template does: {found}; {cure}")
 
 
-def _difference(model: str, flags: dict[str, list[str]], thinking: bool, prompts: list[list[Message]]) -> str | None:
+def _difference(
+    model: str, flags: dict[str, list[str]], thinking: bool, prompts: list[list[Message]], ending: str = ""
+) -> str | None:
+    """Counts only the prompts that the model's own template gives this `ending`."""
     words = [*arguments({"model": model, "enable_thinking": thinking}), *sum(flags.values(), [])]
     try:
         args, _ = parse_args(BaseArguments, words + model_flags(words))
@@ -55,11 +61,11 @@ def _difference(model: str, flags: dict[str, list[str]], thinking: bool, prompts
         raise InputError(f"ms-swift cannot write prompts for {model}: {str(error).splitlines()[0][:200]}") from None
     tokenizer: Any = AutoTokenizer.from_pretrained(args.model_dir)
     if not tokenizer.chat_template:
-        return "it has none"
+        return None if ending else "it has none"
     for messages in prompts:
-        trained = codec.prompt_ids(messages)
-        own = tokenizer(render(tokenizer, messages, thinking), add_special_tokens=False)["input_ids"]
-        if trained != own:
+        trained, text = codec.prompt_ids(messages), render(tokenizer, messages, thinking)
+        own = tokenizer(text, add_special_tokens=False)["input_ids"]
+        if trained != own and text.rstrip().endswith(ending):
             same = len(commonprefix([trained, own]))
             start = max(same - _SHOWN_TOKENS // 2, 0)
             ours, theirs = (tokenizer.decode(ids[start : same + _SHOWN_TOKENS]) for ids in (trained, own))

@@ -107,6 +107,14 @@ def test_a_model_that_always_thinks_is_refused_before_any_work(qwen, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_template_with_no_thinking_switch_matters_only_to_evaluations(qwen, tmp_path):
+    model = with_template(qwen, tmp_path / "Qwen3-8B", lambda text: text.replace("enable_thinking is defined", "false"))
+    with pytest.raises(InputError, match="would not give the model the tokens"):
+        check(model)
+    check(model, evaluates=False)
+
+
+@pytest.mark.slow
 def test_prompts_that_evaluation_would_write_otherwise_are_refused(qwen, tmp_path):
     check(qwen), check(qwen, thinking=True), check(qwen, template="qwen3")
     for name, value in (("response_prefix", "Move:"), ("template", "chatml")):
