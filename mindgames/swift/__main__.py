@@ -28,12 +28,14 @@ def main() -> None:
     from mindgames.core.errors import MindgamesError
     from mindgames.swift.cpu import adapt_deepspeed, adapt_swift
     from mindgames.swift.identify import model_flags
+    from mindgames.swift.ranks import pause_at_exit
 
     if program == "rlhf":
         adapt_swift()
     if "--deepspeed" in flags:
         adapt_deepspeed()
     _beat_after_each_pass()
+    pause_at_exit()
     try:
         getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
     except MindgamesError as error:

@@ -12,6 +12,7 @@ from mindgames.core import pulse
 from mindgames.datasets.rows import deal_from_row
 from mindgames.swift.cpu import adapt_swift
 from mindgames.swift.flags import SCHEDULER
+from mindgames.swift.ranks import pause_at_exit
 from mindgames.swift.scheduler import GameScheduler
 from mindgames.swift.settings import settings_from_environment
 
@@ -28,6 +29,7 @@ def install() -> None:
 
         adapt_server(server.SwiftRolloutDeploy)
     adapt_swift()
+    pause_at_exit()
 
 
 def make_trainer(**kwargs: Any) -> Any:

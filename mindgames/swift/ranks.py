@@ -1,6 +1,10 @@
-"""Whether the trainer's ranks still hold one model."""
+"""Whether the trainer's ranks still hold one model, and how they end."""
 
+import atexit
+import os
+import time
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import torch
@@ -30,3 +34,13 @@ def _checksums(weights: Iterable[torch.Tensor]) -> tuple[int, ...]:
     """Sums of the bits, and not of the values, so that the smallest difference counts."""
     bits = (weight.detach().flatten().view(_INTEGERS[weight.element_size()]) for weight in weights)
     return tuple(torch.stack([piece.sum() for each in bits for piece in each.split(_PIECE)]).tolist())
+
+
+@cache
+def pause_at_exit() -> None:
+    """Give gloo's threads the interpreter lock, which they need to free their last tensors, before Python shuts down.
+
+    One that asks later aborts the process, and so fails a finished run. Destroying the group does not wait for them.
+    """
+    if "RANK" in os.environ:
+        atexit.register(time.sleep, 1)

@@ -3,10 +3,24 @@
 This is the one place for float32, in which the shares of a batch can be checked to the sixth digit.
 """
 
+import subprocess
+import sys
+
 import pytest
 
 from mindgames import read_episodes
-from tests.swift.harness import HANABI, PLAIN_SGD, TETRIS, build, change, flags_for, launch, metrics, plugins
+from tests.swift.harness import (
+    HANABI,
+    PLAIN_SGD,
+    TETRIS,
+    build,
+    change,
+    environment,
+    flags_for,
+    launch,
+    metrics,
+    plugins,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +55,27 @@ def test_two_ranks_make_the_update_of_one_and_then_play_on(player, recorded, one
     assert (tmp_path / "checkpoint-2" / "mindgames_state.json").exists()
     shards = list(tmp_path.glob("checkpoint-2/global_step2/*zero_pp_rank_*optim_states.pt"))
     assert len(shards) == (2 if "deepspeed" in more else 0)
+
+
+LEAVES_A_TENSOR_TO_GLOO = """
+import sys, time, torch
+from mindgames.swift.ranks import pause_at_exit
+
+class SlowToGo:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+
+pause_at_exit()
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+held = torch.distributed.group.WORLD, SlowToGo()
+sys.setswitchinterval(100)  # gloo's thread gets the interpreter lock only when this one waits
+torch.distributed.all_gather([torch.empty(20_000_000)], torch.ones(20_000_000), async_op=True)
+end = time.time() + 1
+while time.time() < end:
+    pass
+"""
+
+
+def test_a_rank_that_ends_just_after_a_collective_is_not_aborted():
+    done = subprocess.run([sys.executable, "-c", LEAVES_A_TENSOR_TO_GLOO], env=environment(RANK="0"), timeout=300)
+    assert done.returncode == 0
