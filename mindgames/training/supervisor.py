@@ -23,6 +23,7 @@ _SHOWN_LINES = 12
 _RANK = r"(?:\[rank\d+\]: )?"
 _OUR_CAUSE = re.compile(rf"{_RANK}mindgames: (.*)")
 _EXCEPTION = re.compile(r"(?:^|[\])]:? )[\w.]*(?:Error|Exception)(?:: |$)")
+_KILLED_RANK = re.compile(r"failed \(exitcode: (-\d+)\) local_rank: (\d+)")  # torchrun's words
 
 
 class RunFailed(MindgamesError):
@@ -93,6 +94,10 @@ def _report(job: Job, process: Process, ending: str) -> str:
     lines = process.tail(500).splitlines()
     if causes := [found[1] for line in lines if (found := _OUR_CAUSE.match(line))]:
         return f"{causes[0]}\n(the {job.name} {ending}; its log is {job.log})"
+    for number, line in enumerate(lines):
+        if killed := _KILLED_RANK.search(line):
+            ending, lines = f"lost its rank {killed[2]}, which {_ending(int(killed[1]))}", lines[:number]
+            break
     # torchrun and vLLM's front end follow the error that matters with long reports of their own.
     first = next((n for n, line in enumerate(lines) if _EXCEPTION.search(line)), None)
     crashed = first is not None and (process.poll() or 0) > 0

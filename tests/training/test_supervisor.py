@@ -4,6 +4,7 @@ import sys
 import psutil
 import pytest
 
+from mindgames.evaluation.processes import free_port
 from mindgames.training.display import Follower
 from mindgames.training.supervisor import Job, RunFailed, supervise
 from tests.training.running import MINDGAMES, Running
@@ -91,3 +92,11 @@ def test_a_fault_ends_the_real_server_and_trainer(victim, number, status, messag
         assert message in running.finish(status, within=45)
         assert running.family >= {processes["rollout"], processes["rlhf"]}
         assert not running.survivors(within=20 if status == -9 else 0)
+
+
+@pytest.mark.slow
+def test_a_rank_that_a_signal_kills_is_named(tmp_path):
+    rank = "if [ $RANK = 1 ]; then echo last words; kill -9 $BASHPID; fi; sleep 60"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
+    with pytest.raises(RunFailed, match="(?s)lost its rank 1, which was killed by signal 9.*memory.*last words"):
+        supervise([Job("trainer", [*torchrun, "--no_python", "bash", "-c", rank], tmp_path / "log")], lambda: None)
