@@ -1,7 +1,9 @@
 import gzip
 import json
+import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -42,3 +44,19 @@ def reference():
             return [json.loads(line) for line in file]
 
     return rows
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """An empty folder and environment. Calling it with a number gives it an `nvidia-smi` that lists so many GPUs."""
+    tools = tmp_path / "bin"
+    tools.mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def install_gpus(count):
+        (tools / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '%s\\n' {' '.join(map(str, range(count)))}\n")
+        (tools / "nvidia-smi").chmod(0o755)
+
+    with mock.patch.dict(os.environ, {"PATH": str(tools), "HOME": str(tmp_path)}, clear=True):
+        yield install_gpus

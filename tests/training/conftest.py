@@ -1,6 +1,4 @@
 import json
-import os
-from unittest import mock
 
 import pytest
 
@@ -40,19 +38,3 @@ def rollout_server(qwen, tmp_path_factory):
         server.port = port
         server.child("rollout")
         yield server
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    """An empty folder and environment. Calling it with a number gives it an `nvidia-smi` that lists so many GPUs."""
-    tools = tmp_path / "bin"
-    tools.mkdir()
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-
-    def install_gpus(count):
-        (tools / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '%s\\n' {' '.join(map(str, range(count)))}\n")
-        (tools / "nvidia-smi").chmod(0o755)
-
-    with mock.patch.dict(os.environ, {"PATH": str(tools), "HOME": str(tmp_path)}, clear=True):
-        yield install_gpus
