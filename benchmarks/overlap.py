@@ -16,11 +16,11 @@ from statistics import fmean
 from mindgames.core import Deal
 from mindgames.core.episode import METRICS_FILE
 from mindgames.datasets.rows import row_from_deal
-from mindgames.evaluation.processes import free_port
+from mindgames.rl.settings import TrainerSettings
+from mindgames.runtime.processes import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, command, rollout_flags, trainer_flags
-from mindgames.swift.settings import TrainerSettings
-from mindgames.training.small_model import build_small_model
-from mindgames.training.warm_start import warm_start
+from mindgames.training.small.model import build_small_model
+from mindgames.training.small.warm_start import warm_start
 
 TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "max_steps": 40, "style": "terse"})
 # The small model's tokenizer spells these prompts out letter by letter, which gives the trainer as much work as

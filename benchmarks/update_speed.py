@@ -28,11 +28,11 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import mindgames
 from mindgames.core import Tokens
-from mindgames.core.credit import advantages
+from mindgames.rl.credit import advantages
+from mindgames.rl.samples import episode_rows
+from mindgames.rl.settings import TrainerSettings
 from mindgames.swift.codec import engine_codec
 from mindgames.swift.flags import arguments, trainer_flags
-from mindgames.swift.rows import episode_rows
-from mindgames.swift.settings import TrainerSettings
 from mindgames.swift.update import Update
 
 BUDGET = TrainerSettings().token_budget

@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def qwen(tmp_path_factory):
     """A tiny Qwen3 in bfloat16 that half knows terse Tetris and Hanabi."""
-    from mindgames.training.tiny_qwen import build_tiny_qwen
+    from mindgames.training.small.tiny_qwen import build_tiny_qwen
     from tests.swift.harness import HANABI, TETRIS
 
     return build_tiny_qwen([TETRIS, HANABI], tmp_path_factory.mktemp("qwen"))

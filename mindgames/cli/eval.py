@@ -65,8 +65,8 @@ def evaluate(
     dry_run: Annotated[bool, Option("--dry-run", help="Check the options and say what would be played")] = False,
 ) -> None:
     """Play a game with any policy in any seat, and report the score with its interval and baselines."""
-    from mindgames.evaluation.environment import load_env_file
     from mindgames.evaluation.job import describe
+    from mindgames.runtime.environment import load_env_file
 
     load_env_file()
     job = _job({name: value for name, value in context.params.items() if value not in (None, (), [])})
@@ -75,7 +75,7 @@ def evaluate(
         return
     _run(job)
     if export_rollouts:
-        from mindgames.evaluation import rollouts
+        from mindgames.reports import rollouts
 
         rollouts.export_rollouts(out, export_rollouts)
 

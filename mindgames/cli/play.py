@@ -36,8 +36,8 @@ def play(
     import asyncio
 
     from mindgames.core import make
-    from mindgames.evaluation.environment import load_env_file
     from mindgames.policies.human import InputEnded
+    from mindgames.runtime.environment import load_env_file
 
     with suppress(ImportError):  # gives `input` line editing, where the platform has it
         import readline  # noqa: F401

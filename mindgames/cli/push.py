@@ -23,7 +23,7 @@ def push(
     import os
 
     from mindgames.core.errors import InputError
-    from mindgames.training import card, hub
+    from mindgames.publishing import card, hub
 
     trained = [path for path in paths if (path / card.RECIPE_FILE).is_file() or (path / card.MODEL_FOLDER).is_dir()]
     if trained and len(paths) > 1:

@@ -17,7 +17,8 @@ def report(
     wandb: Annotated[bool, typer.Option("--wandb", help="Also log the figures and plots to W&B")] = False,
 ) -> None:
     """Write Markdown and plots about one run or several."""
-    from mindgames.evaluation.report import write_report
+    from mindgames.publishing.report import log_report
+    from mindgames.reports.document import write_report
 
     home = runs[0] if len(runs) == 1 and runs[0].is_dir() else Path()
-    print(f"Wrote {write_report(runs, out or home / 'report', wandb=wandb)}")
+    print(f"Wrote {write_report(runs, out or home / 'report', log_report if wandb else None)}")

@@ -20,7 +20,7 @@ def view(
     """Replay episodes turn by turn, in one self-contained HTML page."""
     import webbrowser
 
-    from mindgames.evaluation.viewer import write_page
+    from mindgames.reports.viewer import write_page
 
     page = out or (runs[0] if len(runs) == 1 and runs[0].is_dir() else Path()) / "view.html"
     for note in write_page(runs, page, limit=limit):

@@ -1,7 +1,8 @@
 """Which game to play, and which seeds belong to training."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mindgames.core.game import Game
@@ -37,3 +38,9 @@ def training_seed(run_seed: int, step: int, group: int) -> int:
 
 def is_training_seed(seed: int) -> bool:
     return seed >= _FIRST_TRAINING_SEED
+
+
+def seeded(deals: Iterable[Deal], first_seed: int = 0) -> Iterator[Deal]:
+    """Deal number i takes `first_seed + i` unless it has a seed of its own."""
+    for seed, deal in enumerate(deals, first_seed):
+        yield replace(deal, seed=seed) if deal.seed is None else deal

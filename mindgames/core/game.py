@@ -5,18 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from mindgames.core.episode import Message
+from mindgames.core.errors import Settings
 
 Bot = Callable[[Any, random.Random], str]
 """Chooses a move from `Game.view()` and a random generator, and from nothing else."""
 
 
-class Options(BaseModel):
+class Options(Settings):
     """A game's typed settings. Each game subclasses this and adds its own."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     retries: int = Field(1, ge=0, le=10, description="Further tries after an invalid reply, before the seat forfeits")
     invalid_penalty: float = Field(0.1, ge=0, description="Taken from the reward for each invalid reply")

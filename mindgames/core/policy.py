@@ -4,16 +4,15 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from mindgames.core.episode import Message, Reply
+from mindgames.core.errors import Settings
 from mindgames.core.game import Game
 
 
-class Sampling(BaseModel):
+class Sampling(Settings):
     """How a model is sampled. None leaves a setting to the model or its server."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     temperature: float | None = Field(None, ge=0)
     top_p: float | None = Field(None, gt=0, le=1)

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Iterable
 
 from mindgames.core import Deal, play
-from mindgames.evaluation.seating import seat, seeded
+from mindgames.core.deal import seeded
+from mindgames.evaluation.seating import seat
 from mindgames.evaluation.summary import Summary, Tally
 from mindgames.policies.bot import BotPolicy
 

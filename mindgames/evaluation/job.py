@@ -9,9 +9,11 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 
 from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Sampling, make_policy
+from mindgames.core.deal import seeded
+from mindgames.core.errors import Settings
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import standard_deals
@@ -19,10 +21,9 @@ from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
-from mindgames.evaluation.seating import seeded
 from mindgames.evaluation.summary import Summary
-from mindgames.evaluation.vllm_server import VllmServer
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
+from mindgames.runtime.vllm_server import VllmServer
 
 EPISODES = 100
 MAX_EPISODES = 1_000_000
@@ -30,10 +31,8 @@ BASELINE_DEALS = 200
 _DEALS_AT_ONCE = 1000
 
 
-class Job(BaseModel):
+class Job(Settings):
     """The fields are the command's options, which `mindgames eval --help` describes."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     game: str | None = None
     options: dict[str, Any] = {}

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from mindgames.core import Deal, Game, InputError, Policy
+from mindgames.core.deal import seeded
 from mindgames.core.errors import unknown
 from mindgames.evaluation.folder import Key
-from mindgames.evaluation.seating import seat, seeded
+from mindgames.evaluation.seating import seat
 from mindgames.evaluation.summary import deal_id
 from mindgames.policies.bot import BotPolicy, bot_names
 

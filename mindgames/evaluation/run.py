@@ -17,9 +17,9 @@ from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.seating import seat
 from mindgames.evaluation.summary import Summary, Tally, episode_deal
-from mindgames.evaluation.vllm_server import VllmServer
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
+from mindgames.runtime.vllm_server import VllmServer
 
 _FAILURES_IN_A_ROW = 20  # or a failure for every worker, if that is more: then the fault is not in any one episode
 _UNPRICED_IN_A_ROW = 10  # OpenRouter leaves out a cost now and then

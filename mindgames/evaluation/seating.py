@@ -1,15 +1,8 @@
 """Who sits where, and which seed a deal gets."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from mindgames.core import Deal, Policy
-
-
-def seeded(deals: Iterable[Deal], first_seed: int = 0) -> Iterator[Deal]:
-    """Deal number i takes `first_seed + i` unless it has a seed of its own."""
-    for seed, deal in enumerate(deals, first_seed):
-        yield replace(deal, seed=seed) if deal.seed is None else deal
 
 
 def seat(deal: Deal, policies: Sequence[Policy]) -> list[Policy]:

@@ -18,7 +18,7 @@ import mint
 
 from mindgames.core import InputError, PolicyError, Sampling, Tokens
 from mindgames.mint.settings import Account
-from mindgames.swift.rows import Row
+from mindgames.rl.samples import Row
 from mindgames.training.recipe import Recipe
 
 T = TypeVar("T")

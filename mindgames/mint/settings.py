@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from mindgames.core import InputError
 from mindgames.core.registry import canonical_name
-from mindgames.evaluation.environment import read_env_file
+from mindgames.runtime.environment import read_env_file
 from mindgames.training.recipe import REPLY_TOKENS, SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
 
 MINT_URL = "https://mint.macaron.xin"

@@ -7,10 +7,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from mindgames.core import InputError
-from mindgames.core.curriculum import Progress
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import locked, write_whole
 from mindgames.evaluation.folder import differences
+from mindgames.rl.curriculum import Progress
 from mindgames.training.folder import DEFAULTS, Origin, data_files
 from mindgames.training.recipe import Recipe
 

@@ -8,21 +8,22 @@ from pathlib import Path
 from rich.console import Console
 
 from mindgames.core import MODEL_SEAT, Deal, InputError
-from mindgames.core.curriculum import Progress
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import write_whole
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.compare import compare
-from mindgames.evaluation.environment import load_env_file
 from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.mint.settings import Account, read_account, refuse_unsupported
 from mindgames.mint.state import STATE_FILE, State, claimed, read_state
 from mindgames.policies.bot import bot_names
-from mindgames.swift.schedule import Schedule
-from mindgames.training.card import RECIPE_FILE
+from mindgames.publishing.card import RECIPE_FILE
+from mindgames.publishing.settings import Wandb
+from mindgames.publishing.tracking import Tracker, check_wandb, describe_wandb
+from mindgames.rl.curriculum import Progress
+from mindgames.rl.schedule import Schedule
+from mindgames.runtime.environment import load_env_file
 from mindgames.training.display import results_table
-from mindgames.training.recipe import Recipe, Wandb
-from mindgames.training.tracking import Tracker, check_wandb, describe_wandb
+from mindgames.training.recipe import Recipe
 
 
 def train(recipe: Recipe, out: Path, *, dry_run: bool = False) -> str | None:

@@ -11,17 +11,17 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from mindgames.core import Deal, Episode, InputError, play
-from mindgames.core.credit import advantages
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import Summary
 from mindgames.mint.policy import MintPolicy, prompt_ids
 from mindgames.mint.remote import Remote
 from mindgames.mint.state import State, write_origin
-from mindgames.swift.alarms import Advisor, GapAlarm
-from mindgames.swift.figures import Group, step_figures
-from mindgames.swift.journal import Journal
-from mindgames.swift.rows import Row, episode_rows
-from mindgames.swift.schedule import Schedule
+from mindgames.rl.alarms import Advisor, GapAlarm
+from mindgames.rl.credit import advantages
+from mindgames.rl.figures import Group, step_figures
+from mindgames.rl.record import Journal
+from mindgames.rl.samples import Row, episode_rows
+from mindgames.rl.schedule import Schedule
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""All that touches ms-swift. `settings` and `flags` load neither ms-swift nor torch."""
+"""All that touches ms-swift. `flags` and `limits` load neither ms-swift nor torch."""

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from mindgames.core import pulse
+from mindgames.runtime import pulse
 
 _NAMES = {"rollout": "the rollout server", "rlhf": "the trainer", "sft": "the trainer"}
 _TORCHRUN_VARIABLES = ("NPROC_PER_NODE", "NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")

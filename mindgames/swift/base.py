@@ -6,8 +6,8 @@ from typing import Any
 
 from mindgames.core.errors import DiskFull
 from mindgames.core.files import writing
+from mindgames.rl.settings import settings_from_environment
 from mindgames.swift.ranks import RanksDiffer, weight_versions
-from mindgames.swift.settings import settings_from_environment
 from mindgames.swift.sync import SyncTrainer
 
 

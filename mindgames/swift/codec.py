@@ -4,7 +4,8 @@ from copy import copy
 from functools import lru_cache
 from typing import Any
 
-from mindgames.core import ContextFull, Message, Reply, Tokens, Usage, pulse
+from mindgames.core import ContextFull, Message, Reply, Tokens, Usage
+from mindgames.runtime import pulse
 
 
 class Codec:

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from mindgames.evaluation import vllm_server
-
-Mode = Literal["server", "colocate", "transformers"]
+from mindgames.runtime import vllm_server
+from mindgames.runtime.layout import Mode
 
 SCHEDULER = "mindgames"
 PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"

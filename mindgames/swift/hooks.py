@@ -8,13 +8,13 @@ from swift.dataset import AutoPreprocessor, RowPreprocessor
 from swift.rollout import multi_turns
 from swift.trainers import TrainerFactory
 
-from mindgames.core import pulse
 from mindgames.datasets.rows import deal_from_row
+from mindgames.rl.settings import settings_from_environment
+from mindgames.runtime import pulse
 from mindgames.swift.cpu import adapt_swift
 from mindgames.swift.flags import SCHEDULER
 from mindgames.swift.ranks import pause_at_exit
 from mindgames.swift.scheduler import GameScheduler
-from mindgames.swift.settings import settings_from_environment
 
 
 @cache

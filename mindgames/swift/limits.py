@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from mindgames.core import InputError
+from mindgames.rl.settings import TrainerSettings
 from mindgames.swift.flags import SCHEDULER, meaning
-from mindgames.swift.settings import TrainerSettings
 
 _LEAVE_OUT = "leave it out"
 _HELD_OUT = "leave it out, and set trainer.eval_every (MINDGAMES_EVAL_EVERY) to play held-out deals"

@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
-from mindgames.swift.rows import Row
+from mindgames.rl.samples import Row
 
 _FAMILIES = {"llama", "qwen2", "qwen3"}
 _ATTENTION = "mindgames_shared_opening"

@@ -17,8 +17,9 @@ from swift.infer_engine.protocol import (
 from swift.rollout.multi_turn import MultiTurnScheduler
 from swift.utils import get_logger
 
-from mindgames.core import MODEL_SEAT, Policy, Reply, Request, play, pulse, training_seed
+from mindgames.core import MODEL_SEAT, Policy, Reply, Request, play, training_seed
 from mindgames.datasets.rows import deal_from_row
+from mindgames.runtime import pulse
 from mindgames.swift.codec import Codec, engine_codec
 from mindgames.swift.limits import refuse_flags
 

@@ -12,7 +12,7 @@ from typing import Any
 from fastapi import Depends
 from swift.rlhf_trainers.utils import VLLM_LORA_INT_ID
 
-from mindgames.core import pulse
+from mindgames.runtime import pulse
 from mindgames.swift.flags import PULSE_ROUTE, STACKS_ROUTE
 
 

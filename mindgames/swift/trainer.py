@@ -18,20 +18,20 @@ from swift.utils import get_logger
 from transformers.trainer_utils import rotate_checkpoints
 
 from mindgames.core import Deal, Episode, InputError
-from mindgames.core.credit import advantages
-from mindgames.core.curriculum import Progress
 from mindgames.core.files import write_whole
 from mindgames.datasets.rows import deal_from_row
-from mindgames.swift.alarms import Advisor, GapAlarm
+from mindgames.rl.alarms import Advisor, GapAlarm
+from mindgames.rl.credit import advantages
+from mindgames.rl.curriculum import Progress
+from mindgames.rl.figures import step_figures
+from mindgames.rl.record import Journal
+from mindgames.rl.samples import Row, episode_rows
+from mindgames.rl.schedule import Schedule
+from mindgames.rl.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, settings_from_environment
 from mindgames.swift.base import BaseTrainer
 from mindgames.swift.bonuses import score_bonuses, weighted
-from mindgames.swift.figures import step_figures
-from mindgames.swift.journal import Journal
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.rollouts import Played, RolloutFailed, make_rollouts
-from mindgames.swift.rows import Row, episode_rows
-from mindgames.swift.schedule import Schedule
-from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, settings_from_environment
 from mindgames.swift.update import Update, make_reader
 
 logger = get_logger()

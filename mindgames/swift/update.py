@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from swift.rl_core.data import GRPOBatch
 
+from mindgames.rl.samples import MicroBatch, Row, plan
 from mindgames.swift.logprobs import LogprobReader, padded, reply_mask
-from mindgames.swift.rows import MicroBatch, Row, plan
 
 _MEAN_OVER_ROWS = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
 _PROBE = -1  # in place of a pass's number

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import InputError
-from mindgames.training.layout import choose_layout
-from mindgames.training.plan import RECIPE_KEYS
+from mindgames.runtime.layout import choose_layout
+from mindgames.training.ms_swift.plan import RECIPE_KEYS
 from mindgames.training.recipe import (
     RECIPES,
     SMALL_MODEL,

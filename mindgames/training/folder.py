@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from mindgames.core import InputError
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import content_digest, drafting, locked, write_whole
-from mindgames.swift.settings import CHECKPOINT_MARKER
+from mindgames.rl.settings import CHECKPOINT_MARKER
 from mindgames.training.recipe import EXPERT, Recipe, load_recipe
 
 DEFAULTS = 2  # raised when a default changes what a recipe learns; a folder keeps the number that it began with

@@ -15,15 +15,15 @@ from mindgames.datasets.files import MAX_ROW_CHARS, write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.datasets.sft import expert_episodes, sft_rows
 from mindgames.evaluation.compare import Comparison, compare
-from mindgames.evaluation.report import plot_learning_curve
 from mindgames.evaluation.summary import Summary, read_summary
+from mindgames.publishing.publish import check_services, published
+from mindgames.reports.plots import plot_learning_curve
+from mindgames.runtime.supervisor import Job, RunFailed, supervise
 from mindgames.training.display import Display, Follower, results_table
 from mindgames.training.folder import Folder
-from mindgames.training.plan import Command, device_variables
-from mindgames.training.publish import check_services, published
+from mindgames.training.ms_swift.plan import Command, device_variables
+from mindgames.training.ms_swift.run import Run
 from mindgames.training.recipe import EXPERT, Recipe
-from mindgames.training.run import Run
-from mindgames.training.supervisor import Job, RunFailed, supervise
 
 _EXPERT_STEP = -3  # GRPO's steps count up from 0, so it never meets the warm start's deals
 _RECENT_STEPS = 10
@@ -47,7 +47,7 @@ def train(recipe: Recipe, out: Path | str, *, show: bool = True) -> Result:
     run = Run(recipe, folder)
     recipe = run.recipe
     run.check(display.say, dry_run=False)
-    check_services(recipe, display.say)
+    check_services(recipe.wandb, recipe.hub, display.say)
     games = ", ".join(dict.fromkeys(deal.game for deal in run.deals))
     model = "the small model" if run.small else recipe.model
     display.say(f"Training {model} on {games} for {recipe.steps} steps, on {run.layout}. Folder: {folder.path}")
@@ -55,7 +55,7 @@ def train(recipe: Recipe, out: Path | str, *, show: bool = True) -> Result:
         display.warn(
             "there is no warm start (it needs an `expert` bot or SFT rows), so the small model may learn little"
         )
-    with folder.claimed(run.stored), published(recipe, folder, display.say):
+    with folder.claimed(run.stored), published(recipe.wandb, recipe.hub, folder.path, display.say):
         with display:
             _Pipeline(run, display).run_stages()
         return _conclude(run, display)
@@ -115,7 +115,7 @@ class _Pipeline:
                 latest.update(row)
             return dict(latest)
 
-        argv = [sys.executable, "-m", "mindgames.training.stages", str(folder.path), *stages]
+        argv = [sys.executable, "-m", "mindgames.training.ms_swift.stages", str(folder.path), *stages]
         # The stage reads the layout from the recipe again, so on GPUs it must see the same ones in the same order.
         variables = device_variables(self.recipe, layout, layout.devices)
         supervise([Job("stage", argv, folder.logs / "stages.log", variables)], watch, self.recipe.stall_minutes)

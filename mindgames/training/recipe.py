@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mindgames.core import MODEL_SEAT, Deal, InputError, Sampling, game_class, game_names
-from mindgames.core.errors import validate
+from mindgames.core.deal import seeded
+from mindgames.core.errors import Settings, validate
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import read_deals
-from mindgames.evaluation.seating import seeded
-from mindgames.swift.settings import TrainerSettings
+from mindgames.publishing.settings import Hub, Wandb
+from mindgames.rl.settings import TrainerSettings
 
 RECIPES = Path(__file__).with_name("recipes")
 DEFAULT_GAME = "tetris"
-DEFAULT_PROJECT = "mindgames"  # on W&B
 SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
 LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}  # an adapter starts at nothing, and needs the larger step
@@ -31,11 +31,7 @@ _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Share(Section):
+class Share(Settings):
     """One game of a mix."""
 
     game: str
@@ -44,7 +40,7 @@ class Share(Section):
     weight: int = Field(1, ge=1, le=1000, description="How many groups it gets, relative to the others")
 
 
-class SmallModel(Section):
+class SmallModel(Settings):
     """Sizes for `model: small`. None leaves one to `build_small_model`."""
 
     width: int | None = Field(None, ge=1, le=4096)
@@ -52,7 +48,7 @@ class SmallModel(Section):
     words: int | None = Field(None, ge=0, le=200_000)
 
 
-class WarmStart(Section):
+class WarmStart(Settings):
     """Supervised training before GRPO."""
 
     source: str = Field(EXPERT, description="`expert`, or a JSONL file of SFT rows")
@@ -62,7 +58,7 @@ class WarmStart(Section):
     learning_rate: float = Field(1e-4, gt=0)
 
 
-class Evaluation(Section):
+class Evaluation(Settings):
     """The held-out games that are played just before GRPO and after it."""
 
     episodes: int = Field(400, ge=0, description="Held-out deals; 0 for no evaluation")
@@ -71,7 +67,7 @@ class Evaluation(Section):
     sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
 
 
-class Server(Section):
+class Server(Settings):
     """vLLM, whether it has GPUs of its own or shares the trainer's."""
 
     host: str = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
@@ -83,21 +79,7 @@ class Server(Section):
     swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
 
 
-class Wandb(Section):
-    project: str | None = Field(None, description="Turns logging to W&B on")
-    entity: str | None = None
-    name: str | None = Field(None, description="The run's name; the folder's if unset")
-    artifact: bool = Field(True, description="Upload the result as a `model` artifact")
-    artifact_name: str | None = Field(None, description="`<name>-ckpt` if unset")
-    artifact_aliases: tuple[str, ...] = ("latest", "end")
-
-
-class Hub(Section):
-    repo: str | None = Field(None, description="OWNER/NAME; turns the push on")
-    private: bool = True
-
-
-class Recipe(Section):
+class Recipe(Settings):
     version: Literal[1] = 1
 
     game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from mindgames.core import InputError
-from mindgames.evaluation.environment import read_env_file
-from mindgames.swift.settings import settings_from_environment
+from mindgames.publishing.settings import DEFAULT_PROJECT
+from mindgames.rl.settings import settings_from_environment
+from mindgames.runtime.environment import read_env_file
 from mindgames.training.choice import nested
-from mindgames.training.plan import listed
-from mindgames.training.preflight import check_batch
-from mindgames.training.recipe import DEFAULT_GAME, DEFAULT_PROJECT, Recipe, merge
+from mindgames.training.ms_swift.plan import listed
+from mindgames.training.ms_swift.preflight import check_batch
+from mindgames.training.recipe import DEFAULT_GAME, Recipe, merge
 
 T = TypeVar("T")
 

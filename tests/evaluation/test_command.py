@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from mindgames.cli import _eval_launchers, compare
 from mindgames.cli import eval as eval_command
 from mindgames.core import InputError, read_episodes
 from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.summary import read_summary
+from mindgames.launchers import compare, evaluations
 from tests.evaluation.endpoint import Endpoint, completion, error
 
 RACE = f"{Path(__file__).with_name('race.py')}:Race"
@@ -132,7 +132,7 @@ def test_a_line_of_the_env_file_is_never_skipped():
 
 def test_the_api_launcher_has_the_old_defaults():
     os.environ |= {"MAX_TOKENS": "None", "SEED": ""}
-    assert " ".join(_eval_launchers.arguments("api")) == (
+    assert " ".join(evaluations.arguments("api")) == (
         "eval hanabi --policy openai:qwen/qwen3-235b-a22b-thinking-2507 --set players=2 --episodes 100 --workers 50"
         " --seed 0 --temperature 0.2 --top-p 1.0 --out outputs/hanabi_qwen3_235b_thinking_parallel"
     )
@@ -141,7 +141,7 @@ def test_the_api_launcher_has_the_old_defaults():
 
 def test_the_vllm_launcher_builds_the_servers_command():
     os.environ |= {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "DP": "2", "DRY_RUN": "True", "VLLM_API_KEY": KEY}
-    printed = CliRunner().invoke(eval_command.app, _eval_launchers.arguments("vllm")[1:]).stdout
+    printed = CliRunner().invoke(eval_command.app, evaluations.arguments("vllm")[1:]).stdout
     assert " serve Qwen/Qwen3-8B " in printed
     assert "--tensor-parallel-size 2 --data-parallel-size 2" in printed
     assert "--max-model-len 8192 --max-num-seqs 32 --host 127.0.0.1" in printed
@@ -152,4 +152,4 @@ def test_the_vllm_launcher_builds_the_servers_command():
 def test_a_bad_variable_is_named(name, value):
     os.environ[name] = value
     with pytest.raises(InputError, match=f"(?i){name}.*{value}"):
-        _eval_launchers.arguments("api")
+        evaluations.arguments("api")

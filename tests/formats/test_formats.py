@@ -13,7 +13,7 @@ from mindgames.core import Deal
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import read_summary
 from mindgames.mint.state import read_state
-from mindgames.swift.journal import Journal
+from mindgames.rl.record import Journal
 from mindgames.training.folder import Folder
 from mindgames.training.recipe import Recipe, load_recipe
 

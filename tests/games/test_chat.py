@@ -52,7 +52,7 @@ def test_a_judge_is_an_api_model():
 @pytest.fixture
 def judge(monkeypatch):
     """A loopback endpoint that gives `judge.answers` in turn: a verdict's text, or an HTTP status."""
-    pytest.importorskip("openai")
+    pytest.importorskip("aiohttp")
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -12,11 +12,11 @@ from statistics import fmean
 import pytest
 
 from mindgames.core import Deal, InputError, is_training_seed, read_episodes
-from mindgames.core.credit import advantages
 from mindgames.core.errors import MindgamesError
 from mindgames.evaluation.compare import compare
 from mindgames.mint.settings import mint_recipe
 from mindgames.mint.train import train
+from mindgames.rl.credit import advantages
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +32,7 @@ WITHOUT_TORCH = (
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    from mindgames.training.small_model import build_small_model
+    from mindgames.training.small.model import build_small_model
 
     return build_small_model([Deal(RELAY)], tmp_path_factory.mktemp("model"), width=32, layers=2)
 

@@ -13,7 +13,7 @@ SAMPLING = Sampling(max_tokens=4)
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    from mindgames.training.small_model import build_small_model
+    from mindgames.training.small.model import build_small_model
 
     return build_small_model([Deal("tetris", options=OPTIONS)], tmp_path_factory.mktemp("model"), width=32, layers=1)
 

@@ -8,11 +8,11 @@ import pytest
 from aiohttp import web
 
 from mindgames.core import ContextFull, InputError, PolicyError, Request, Sampling, make
-from mindgames.evaluation.processes import free_port
 from mindgames.policies.openai import OpenAIPolicy
 from mindgames.policies.openai_endpoint import Endpoint as Address
 from mindgames.policies.openai_endpoint import Pacer
 from mindgames.policies.openai_replies import OutOfCredit, Temporary, accept, parse
+from mindgames.runtime.processes import free_port
 from tests.evaluation.endpoint import COST, TEMPORARY, Endpoint, completion, drip, error
 
 KEY = "sk-or-v1-0123456789abcdef"

@@ -8,8 +8,8 @@ from tests.swift.harness import HANABI, TETRIS, build, flags_for
 @pytest.fixture(scope="session")
 def player(tmp_path_factory):
     """A small model that half knows Tetris and Hanabi, so that its episodes differ in length and reward."""
-    from mindgames.training.small_model import build_small_model
-    from mindgames.training.warm_start import warm_start
+    from mindgames.training.small.model import build_small_model
+    from mindgames.training.small.warm_start import warm_start
 
     folder = tmp_path_factory.mktemp("player")
     untrained = build_small_model([TETRIS, HANABI], folder / "untrained", layers=2)

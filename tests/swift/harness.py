@@ -9,9 +9,9 @@ from unittest import mock
 
 from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
-from mindgames.evaluation.processes import free_port
+from mindgames.rl.settings import TrainerSettings
+from mindgames.runtime.processes import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, PLUGIN, arguments, command, trainer_flags
-from mindgames.swift.settings import TrainerSettings
 
 TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "style": "terse"})
 HANABI = Deal("hanabi", None, {"variant": "mini", "style": "terse"})

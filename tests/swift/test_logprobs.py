@@ -5,7 +5,7 @@ import random
 import pytest
 
 from mindgames.core import Tokens
-from mindgames.swift.rows import Row
+from mindgames.rl.samples import Row
 
 pytestmark = pytest.mark.slow
 

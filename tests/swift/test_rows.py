@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mindgames.core import Tokens
-from mindgames.swift.rows import Row, plan
+from mindgames.rl.samples import Row, plan
 
 
 def row(length, token=0, opening=""):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mindgames.core import Deal
-from mindgames.evaluation.processes import free_port
+from mindgames.runtime.processes import free_port
 from tests.training.running import Running, script
 
 HANABI = Deal("hanabi", None, {"variant": "mini", "style": "terse"})
@@ -12,8 +12,8 @@ HANABI = Deal("hanabi", None, {"variant": "mini", "style": "terse"})
 @pytest.fixture(scope="session")
 def hanabi_model(tmp_path_factory):
     """A small model that half knows Hanabi, so that the episodes of a group differ."""
-    from mindgames.training.small_model import build_small_model
-    from mindgames.training.warm_start import warm_start
+    from mindgames.training.small.model import build_small_model
+    from mindgames.training.small.warm_start import warm_start
 
     folder = tmp_path_factory.mktemp("hanabi-model")
     base = build_small_model([HANABI], folder / "base", layers=2)

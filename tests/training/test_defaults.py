@@ -7,8 +7,8 @@ import pytest
 from mindgames.mint.settings import mint_recipe
 from mindgames.training import pipeline
 from mindgames.training.folder import Folder
+from mindgames.training.ms_swift.run import Run
 from mindgames.training.recipe import Recipe, load_recipe
-from mindgames.training.run import Run
 
 THINKING = {"sampling": {"thinking": True}}
 IGNORED = {"system": "Be brief.", "max_turns": 5, "vllm_max_model_len": 10}
@@ -56,7 +56,7 @@ def test_a_folder_of_the_first_release_resumes_as_it_began(machine, tmp_path):
 
 
 def test_a_folder_of_the_first_release_with_no_checkpoint_honours_its_flags_from_then_on(machine, monkeypatch):
-    monkeypatch.setattr("mindgames.training.fit._ask", lambda *args, **kwargs: None)
+    monkeypatch.setattr("mindgames.training.ms_swift.fit._ask", lambda *args, **kwargs: None)
     asked, folder = load_recipe("hanabi", gpus="4+4", swift={"vllm_server_port": 8123}), Folder(Path("out"))
     with folder.claimed(asked):
         (folder.path / "origin.json").unlink()

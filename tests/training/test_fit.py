@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import Deal, InputError
-from mindgames.training import fit, pipeline
+from mindgames.training import pipeline
+from mindgames.training.ms_swift import fit
 from mindgames.training.recipe import load_recipe
 
 QWEN3_8B = {

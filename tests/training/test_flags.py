@@ -5,12 +5,13 @@ import shlex
 import pytest
 
 from mindgames.core import InputError
-from mindgames.training import fit, pipeline
+from mindgames.training import pipeline
 from mindgames.training.choice import choose_recipe, flag_changes
-from mindgames.training.flags import serve_flags
 from mindgames.training.folder import Folder
-from mindgames.training.run import Run
-from mindgames.training.stages import Stages
+from mindgames.training.ms_swift import fit
+from mindgames.training.ms_swift.flags import serve_flags
+from mindgames.training.ms_swift.run import Run
+from mindgames.training.ms_swift.stages import Stages
 
 
 def recipe_with(words, gpus="4+4", **changes):

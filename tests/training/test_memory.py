@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from mindgames.core import InputError
-from mindgames.training.memory import LAUNCHER_NAMES, RECIPE_NAMES, Load, Shape, check_memory
+from mindgames.training.ms_swift.memory import LAUNCHER_NAMES, RECIPE_NAMES, Load, Shape, check_memory
 
 QWEN_8B = {
     "model_type": "qwen3",
@@ -40,7 +40,7 @@ def check(monkeypatch):
 
     def run(config, load, gpus=H100, names=RECIPE_NAMES, installed=True):
         report = gpus if isinstance(gpus, str) else "".join(f"{n}, {gpus}\n" for n in range(8))
-        monkeypatch.setattr("mindgames.training.memory.nvidia_smi", lambda *flags: report)
+        monkeypatch.setattr("mindgames.training.ms_swift.memory.nvidia_smi", lambda *flags: report)
         said = []
         check_memory(Shape.read(config), load, said.append, names, installed=installed)
         return "\n".join(said)
@@ -218,5 +218,5 @@ def test_a_dry_run_uses_the_sizes_only_if_all_its_gpus_are_here(check):
 
 
 def test_it_needs_neither_torch_nor_transformers():
-    code = "import sys, mindgames.training.memory; assert not {'torch', 'transformers'} & set(sys.modules)"
+    code = "import sys, mindgames.training.ms_swift.memory; assert not {'torch', 'transformers'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,9 +9,9 @@ from mindgames import read_episodes
 from mindgames.core import training_seed
 from mindgames.training import pipeline
 from mindgames.training.folder import Folder
+from mindgames.training.ms_swift.run import Run
+from mindgames.training.ms_swift.stages import Stages
 from mindgames.training.recipe import load_recipe
-from mindgames.training.run import Run
-from mindgames.training.stages import Stages
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import READ_TOKEN, serve_hub
 from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, metrics, run

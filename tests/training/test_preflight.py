@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import InputError
+from mindgames.runtime.layout import choose_layout
 from mindgames.training import pipeline
-from mindgames.training.layout import choose_layout
 from mindgames.training.recipe import load_recipe
 from tests.training import wandb_offline
 
@@ -92,7 +92,7 @@ def test_a_bad_row_is_refused_by_its_line(refusal):
 
 
 def test_a_driver_too_old_for_torch_is_refused(refusal, monkeypatch):
-    monkeypatch.setattr("mindgames.training.preflight.requires", lambda name: ["nvidia-cudnn-cu13==9.19.0.56"])
+    monkeypatch.setattr("mindgames.training.ms_swift.preflight.requires", lambda name: ["nvidia-cudnn-cu13==9.19.0.56"])
     header = "| NVIDIA-SMI 550.54   Driver Version: 550.54   CUDA Version: 12.4 |"
     Path("bin/nvidia-smi").write_text(f"#!/bin/sh\n[ $# = 0 ] && echo '{header}' || echo 0 1 2 3\n")
     assert "driver 580" in refusal()

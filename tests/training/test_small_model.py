@@ -13,7 +13,7 @@ DEALS = [TETRIS, Deal("hanabi", options={"variant": "mini"}), Deal("arithmetic",
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    from mindgames.training.small_model import build_small_model
+    from mindgames.training.small.model import build_small_model
 
     return build_small_model(DEALS, tmp_path_factory.mktemp("model"), layers=2)
 
@@ -52,7 +52,7 @@ def test_ms_swift_reads_the_prompts_that_an_evaluation_reads(folder, tokenizer):
 
 
 def test_a_held_out_seed_in_the_rows_is_never_learnt_from():
-    from mindgames.training.small_model import training_deals
+    from mindgames.training.small.model import training_deals
 
     seeds = {deal.seed for deal in islice(training_deals([Deal("tetris", seed=3)], 0, -1), 50)}
     assert len(seeds) == 50
@@ -60,14 +60,14 @@ def test_a_held_out_seed_in_the_rows_is_never_learnt_from():
 
 
 def test_a_width_that_vllm_could_not_serve_is_refused(tmp_path):
-    from mindgames.training.small_model import build_small_model
+    from mindgames.training.small.model import build_small_model
 
     with pytest.raises(InputError, match="multiple of 32"):
         build_small_model(DEALS, tmp_path, width=48)
 
 
 def test_the_warm_start_beats_blind_play(folder, tmp_path):
-    from mindgames.training.warm_start import warm_start
+    from mindgames.training.small.warm_start import warm_start
 
     steps = []
     settings = {"episodes": 400, "steps": 200, "batch_size": 32, "learning_rate": 3e-3}

@@ -9,7 +9,7 @@ import pytest
 from mindgames import read_episodes
 from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
-from mindgames.evaluation.processes import free_port
+from mindgames.runtime.processes import free_port
 from tests.swift.harness import HANABI, TETRIS
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import WRITE_TOKEN, serve_hub

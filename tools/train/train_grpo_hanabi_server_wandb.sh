@@ -4,4 +4,4 @@
 set -euo pipefail
 # shellcheck source=tools/_python.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../_python.sh"
-exec "$PYTHON" -m mindgames.training.launchers trainer hanabi "$@"
+exec "$PYTHON" -m mindgames.launchers trainer hanabi "$@"

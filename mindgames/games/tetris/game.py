@@ -2,7 +2,7 @@
 
 import random
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -43,13 +43,12 @@ class Tetris(Game):
     options_class = TetrisOptions
     bots = {"expert": expert, "always_down": always_down, "blind_script": blind_script}
     blind_bots = ("always_down", "blind_script")
+    by_tools: ClassVar["type[Tetris]"]  # tools.py sets it
     options: TetrisOptions
 
     def __new__(cls, seed: int = 0, options: TetrisOptions | None = None) -> "Tetris":
         # The form of play is an option, not a second game, so that an episode's record is enough to deal it again.
-        from mindgames.games.tetris.tools import ToolTetris
-
-        return super().__new__(ToolTetris if options and options.tool_calls else cls)
+        return super().__new__(cls.by_tools if options and options.tool_calls else cls)
 
     def __init__(self, seed: int, options: TetrisOptions) -> None:
         super().__init__(seed, options)

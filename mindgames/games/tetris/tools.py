@@ -160,3 +160,6 @@ class ToolTetris(Tetris):
             "call_cap_rate": float(self.calls == self.options.tool_calls),
             "stop_rate": float(self._stopped),
         }
+
+
+Tetris.by_tools = ToolTetris

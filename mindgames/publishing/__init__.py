@@ -1,0 +1,1 @@
+"""W&B and the Hugging Face Hub."""

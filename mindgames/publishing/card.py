@@ -1,0 +1,171 @@
+"""What a training folder may publish, and the cards that describe a model or a dataset on the Hub."""
+
+import json
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mindgames.core.episode import METRICS_FILE
+from mindgames.core.errors import InputError
+from mindgames.core.files import read_jsonl
+from mindgames.datasets.rows import deal_from_row
+from mindgames.evaluation.compare import compare
+from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
+from mindgames.reports.markdown import code, fenced, table
+from mindgames.reports.sources import STAGES
+
+RECIPE_FILE = "recipe.yaml"
+MODEL_FOLDER = "model"
+ADAPTER_CONFIG = "adapter_config.json"
+
+WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "adapter_model.safetensors", "adapter_model.bin")
+# Only what loading needs. A checkpoint also holds the optimiser's state and the trainer's arguments.
+_BESIDE_WEIGHTS = (
+    *("*.index.json", "config.json", "generation_config.json", ADAPTER_CONFIG, "*processor_config.json"),
+    *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
+    *("*.model", "*.tiktoken", "modeling_*.py", "configuration_*.py", "tokenization_*.py"),
+)
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_TOKEN = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|wandb_v1_\w{20,})")
+_MAX_LINE_CHARS = 64_000_000
+
+
+def model_files(folder: Path) -> list[Path]:
+    """The weights of a training folder, and the files that loading them needs."""
+    model = folder / MODEL_FOLDER
+    weights = {file for pattern in WEIGHTS for file in model.glob(pattern)}
+    if not weights:
+        raise InputError(f"{model} holds no weights; finish the run with the `mindgames train` command that began it")
+    return sorted(weights | {file for pattern in _BESIDE_WEIGHTS for file in model.glob(pattern) if file.is_file()})
+
+
+def recipe_text(folder: Path) -> str:
+    """The folder's recipe, with anything that looks like a key or equals one in the environment struck out."""
+    file = folder / RECIPE_FILE
+    text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
+    for name, value in os.environ.items():
+        if _SECRET_VARIABLE.search(name) and len(value) >= 16:
+            text = text.replace(value, "REDACTED")
+    return _TOKEN.sub("REDACTED", text)
+
+
+def recipe_values(folder: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(recipe_text(folder))
+    except yaml.YAMLError as error:
+        raise InputError(f"{folder / RECIPE_FILE}: not YAML ({' '.join(str(error).split())})") from None
+    return values if isinstance(values, dict) else {}
+
+
+def stage_summaries(folder: Path) -> dict[str, Summary]:
+    """The held-out evaluations that the folder has so far, by stage."""
+    folders = {stage: folder / place for stage, place in STAGES.items()}
+    return {stage: read_summary(place) for stage, place in folders.items() if (place / SUMMARY_FILE).is_file()}
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{file}: not JSON ({error})") from None
+
+
+def base_model(folder: Path) -> str | None:
+    """The Hub id of the model that training began from; None if that was a local folder."""
+    name = str(recipe_values(folder).get("model") or "")
+    return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists() else None
+
+
+def model_card(folder: Path, repo: str) -> str:
+    games = _games(folder)
+    base = base_model(folder)
+    adapter = (folder / MODEL_FOLDER / ADAPTER_CONFIG).is_file()
+    header = {
+        "library_name": "peft" if adapter else "transformers",
+        "pipeline_tag": "text-generation",
+        "tags": ["mindgames", "grpo", "reinforcement-learning"],
+    } | ({"base_model": base} if base else {})
+    subject = f" on {', '.join(map(code, games))}" if games else ""
+    opening = f"{'A LoRA adapter' if adapter else 'A model'} trained{subject} with GRPO by mindgames"
+    parts = [f"# {repo}", opening + (f", from {code(base)}." if base else ".")]
+    if adapter and not base:
+        parts.append("The weights under this adapter were a local folder, and are not in this repository.")
+    parts += [*_scores(folder), *_training(folder)]
+    parts += ["## Use", fenced(_command(folder, repo, games[0] if games else "GAME"), "sh")]
+    if recipe := recipe_text(folder):
+        parts += ["## Recipe", fenced(recipe, "yaml")]
+    return _card(header, parts)
+
+
+def _scores(folder: Path) -> list[str]:
+    stages = stage_summaries(folder)
+    if not stages:
+        return ["## Scores", "This run has no held-out evaluation."]
+    rows = {f"{stage.capitalize()} GRPO": summary for stage, summary in stages.items()}
+    rows |= {code(f"bot:{bot}"): each for summary in stages.values() for bot, each in summary.baselines.items()}
+    cells = [[name, f"{s.episodes:,}", f"{s.score:.2f}", f"{s.success:.1%}"] for name, s in rows.items()]
+    with suppress(InputError):  # a stage or its episodes may be missing
+        gain = compare(folder / STAGES["before"], folder / STAGES["after"])
+        cells.insert(2, ["Gain, paired by deal", "", f"{gain.score:+.2f}", f"{gain.success:+.1%}"])
+    note = "Means with 95% intervals, on held-out deals."
+    return ["## Scores", note, table(["Policy", "Episodes", "Score", "Success"], cells)]
+
+
+def _games(folder: Path) -> list[str]:
+    """A recipe may name a mix or a dataset in place of a game, and then the evaluations say what was played."""
+    named = recipe_values(folder).get("game")
+    return [str(named)] if named else sorted({game for each in stage_summaries(folder).values() for game in each.games})
+
+
+def _command(folder: Path, repo: str, game: str) -> str:
+    options = recipe_values(folder).get("options") or {}
+    settings = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in options.items()]
+    words = ["mindgames", "eval", game, *(word for setting in settings for word in ("--set", setting))]
+    return shlex.join([*words, "--policy", f"hf:{repo}", "--out", "runs/check"])
+
+
+def _training(folder: Path) -> list[str]:
+    file = folder / METRICS_FILE
+    steps = [line for _, line in read_jsonl(file, _MAX_LINE_CHARS) if "score" in line] if file.is_file() else []
+    if not steps:
+        return []
+    columns = {"step": "d", "score": ".2f", "success": ".1%", "reward": ".2f", "invalid_rate": ".1%"}
+    shown = [steps[index] for index in sorted({(len(steps) - 1) * quarter // 4 for quarter in range(5)})]
+    cells = [["" if s.get(key) is None else format(s[key], form) for key, form in columns.items()] for s in shown]
+    note = f"Single batches, sampled while training. {code(METRICS_FILE)} has all {len(steps):,} steps."
+    return ["## Training", note, table(["Step", "Score", "Success", "Reward", "Invalid replies"], cells)]
+
+
+def dataset_card(files: Mapping[str, Path], repo: str) -> str:
+    """`files` maps names in the repository to local files. Each is its own configuration, since columns differ."""
+    rows = []
+    for name, file in files.items():
+        kinds = Counter(_row_kind(row, f"{file}, line {number}") for number, row in read_jsonl(file, _MAX_LINE_CHARS))
+        if not kinds:
+            raise InputError(f"{file}: no rows to publish")
+        rows.append([code(name), f"{kinds.total():,}", ", ".join(sorted(kinds))])
+    configs = [{"config_name": re.sub(r"[^\w.-]", "_", str(Path(n).with_suffix(""))), "data_files": n} for n in files]
+    header = {"tags": ["mindgames"], "task_categories": ["text-generation"], "configs": configs}
+    note = "JSON Lines for mindgames. A deal is a game, its options and, if it has one, the seed that fixes it."
+    return _card(header, [f"# {repo}", note, table(["File", "Rows", "Holds"], rows)])
+
+
+def _row_kind(row: Mapping[str, Any], where: str) -> str:
+    try:
+        deal = deal_from_row(row)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    if deal:
+        return f"{code(deal.game)} deals"
+    return "episodes" if "turns" in row else "conversations" if "messages" in row else "other rows"
+
+
+def _card(header: Mapping[str, Any], parts: list[str]) -> str:
+    return f"---\n{yaml.safe_dump(dict(header), sort_keys=False)}---\n\n" + "\n\n".join(parts) + "\n"

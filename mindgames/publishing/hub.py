@@ -1,0 +1,175 @@
+"""Publishing models and datasets on the Hugging Face Hub. The token is `HF_TOKEN`, or that of `hf auth login`."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, TypeVar
+
+from mindgames.core.episode import METRICS_FILE
+from mindgames.core.errors import InputError, MindgamesError, require
+from mindgames.core.files import write_whole
+from mindgames.publishing import card
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfApi
+
+DESTINATION_FILE = "hub.json"
+CHECK_SECONDS = 30.0
+RETRY_WAITS = (2.0, 15.0, 60.0)
+_STALE = (*card.WEIGHTS, "*.index.json", card.ADAPTER_CONFIG)
+
+T = TypeVar("T")
+
+
+class HubError(MindgamesError):
+    """The Hub could not be reached, or failed. The same request may work later."""
+
+
+def check_write_access(repo: str, private: bool = True, kind: str = "model") -> str:
+    """Prove that the token can write to `repo`, and return its full id.
+
+    A repository that does not exist is created, empty: nothing short of that tests a fine-grained token's rights.
+    """
+    require("huggingface_hub", "train")
+    from huggingface_hub import HfApi
+
+    with _explained(repo):
+        return _within(CHECK_SECONDS, lambda: _open_repo(HfApi(), repo.strip(), private, kind))
+
+
+def _open_repo(api: "HfApi", repo: str, private: bool, kind: str) -> str:
+    from huggingface_hub.utils import validate_repo_id
+
+    validate_repo_id(repo)
+    user = api.whoami()["name"]
+    repo = repo if "/" in repo else f"{user}/{repo}"
+    api.create_repo(repo, repo_type=kind, private=private, exist_ok=True)
+    api.auth_check(repo, repo_type=kind, write=True)
+    if private and not api.repo_info(repo, repo_type=kind).private:
+        raise InputError(
+            f"{repo} exists and is public, but this push is private; name another repository,"
+            " or allow it with HUB_PRIVATE_REPO=false (`mindgames push --public`)"
+        )
+    return repo
+
+
+def push_model(folder: Path, repo: str, private: bool = True) -> str:
+    """Publish a training folder's model with its card, recipe and figures in one commit, and return the address."""
+    files: dict[str, Path | bytes] = {file.name: file for file in card.model_files(folder)}
+    write_whole(folder / DESTINATION_FILE, json.dumps({"version": 1, "repo": repo, "private": private}) + "\n")
+    if card.ADAPTER_CONFIG in files and (base := card.base_model(folder)):
+        # The trainer records the base model's path in this machine's cache, which nobody else has.
+        config = card.read_json(folder / card.MODEL_FOLDER / card.ADAPTER_CONFIG)
+        files[card.ADAPTER_CONFIG] = json.dumps(config | {"base_model_name_or_path": base}, indent=2).encode()
+    if recipe := card.recipe_text(folder):
+        files[card.RECIPE_FILE] = recipe.encode()
+    if (folder / METRICS_FILE).is_file():
+        files[METRICS_FILE] = folder / METRICS_FILE
+    try:
+        return _push(files, lambda name: card.model_card(folder, name), repo, private, "model")
+    except MindgamesError as error:
+        raise type(error)(f"{error}\nThe model is safe; retry with `mindgames push {quote(str(folder))}`") from None
+
+
+def last_destination(folder: Path) -> tuple[str | None, bool]:
+    """Where the folder was last pushed, or else where its recipe would push it, and whether that is private."""
+    file = folder / DESTINATION_FILE
+    stored = card.read_json(file) if file.is_file() else card.recipe_values(folder).get("hub") or {}
+    return stored.get("repo"), stored.get("private", True)
+
+
+def push_dataset(paths: Sequence[Path], repo: str, private: bool = True) -> str:
+    """Publish JSON Lines files, and those under folders, with a card in one commit, and return the address."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        for name, file in _dataset_files(path).items():
+            if files.setdefault(name, file) != file:
+                raise InputError(f"{files[name]} and {file} would both be {name}; push the folder that holds them")
+    text = card.dataset_card(files, repo)  # reads every row, so a broken file is refused before anything is created
+    return _push(files, lambda _: text, repo, private, "dataset")
+
+
+def _dataset_files(path: Path) -> dict[str, Path]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    found = {f.relative_to(path).as_posix(): f for f in sorted(path.rglob("*"))} if path.is_dir() else {path.name: path}
+    files = {n: f for n, f in found.items() if f.suffix.lower() == ".jsonl" and f.is_file() and "/." not in f"/{n}"}
+    if not files:
+        raise InputError(f"{path}: neither a training folder nor .jsonl files")
+    return files
+
+
+def _push(files: Mapping[str, Path | bytes], readme: Callable[[str], str], repo: str, private: bool, kind: str) -> str:
+    def attempt() -> str:
+        name = check_write_access(repo, private, kind)
+        with _explained(name):
+            return _commit({**files, "README.md": readme(name).encode()}, name, kind)
+
+    for wait in RETRY_WAITS:
+        try:
+            return attempt()
+        except HubError:
+            time.sleep(wait)
+    return attempt()
+
+
+def _commit(files: Mapping[str, Path | bytes], repo: str, kind: str) -> str:
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+    api = HfApi()
+    # Loaders prefer an adapter or a single file to shards, so an earlier push's weights could shadow these.
+    present = api.list_repo_files(repo) if kind == "model" else []
+    stale = [n for n in present if n not in files and "/" not in n and any(fnmatch(n, p) for p in _STALE)]
+    operations: list[CommitOperationAdd | CommitOperationDelete] = [CommitOperationDelete(name) for name in stale]
+    operations += [CommitOperationAdd(name, source) for name, source in files.items()]
+    api.create_commit(repo, operations, repo_type=kind, commit_message=f"Publish a {kind} with mindgames")
+    return f"{api.endpoint}/{'datasets/' if kind == 'dataset' else ''}{repo}"
+
+
+@contextmanager
+def _explained(repo: str) -> Iterator[None]:
+    """Sort the client's failures into those that a user must mend and those worth another try."""
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except MindgamesError:
+        raise
+    except errors.HFValidationError:
+        raise InputError(f"{repo!r} is not a repository id; write it as USER/NAME") from None
+    except errors.LocalTokenNotFoundError:
+        raise InputError(f"pushing to {repo} needs a token: set HF_TOKEN, or run `hf auth login`") from None
+    except errors.OfflineModeIsEnabled:
+        raise InputError(f"cannot push to {repo} while HF_HUB_OFFLINE is set; unset it") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        detail = f"HTTP {status}: {' '.join((error.server_message or 'no reason given').split())[:200]}"
+        if status in (408, 409, 429) or status >= 500:
+            raise HubError(f"the Hub failed for {repo} ({detail})") from None
+        advice = "; set HF_TOKEN to a token that may write there, or name another repository" * (400 < status < 405)
+        raise InputError(f"the Hub refused {repo} ({detail}){advice}") from None
+    except Exception as error:  # the HTTP and Xet transports share no base class
+        raise HubError(f"could not reach the Hub for {repo} ({type(error).__name__}: {error})") from error
+
+
+def _within(seconds: float, call: Callable[[], T]) -> T:
+    """The client sets no timeout on these requests, and a preflight must answer."""
+    result: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return result.result(seconds)
+    except TimeoutError:
+        raise HubError(f"the Hub did not answer within {seconds:g} seconds") from None

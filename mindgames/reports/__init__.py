@@ -1,0 +1,1 @@
+"""Markdown, plots and the viewer, over evaluations and training folders."""

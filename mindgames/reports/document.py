@@ -1,0 +1,207 @@
+"""The report's sections, in the order that they are read."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from mindgames.core import InputError
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
+from mindgames.core.files import write_whole
+from mindgames.evaluation.compare import compare
+from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
+from mindgames.reports import plots
+from mindgames.reports.analysis import Analysis, Slice
+from mindgames.reports.markdown import code, table
+from mindgames.reports.sources import Source, find_sources, short_names
+
+REPORT_FILE = "report.md"
+_COMMONEST = 8
+
+Publish = Callable[[Path, Mapping[str, Summary], Sequence[Path]], None]
+"""Takes a written report's folder, figures and pictures."""
+
+
+def write_report(paths: Sequence[Path], out: Path, publish: Publish | None = None) -> Path:
+    """Write `report.md` and its plots into `out`, for episode files, evaluation folders and training folders."""
+    report = _Report(paths, out)
+    parts = ["# Report", *report.results(), *report.differences(), *report.training()]
+    if report.runs:
+        parts += [*report.figures(), *report.signal(), *report.breakdowns(), *report.rewards()]
+    write_whole(out / REPORT_FILE, "\n\n".join(parts) + "\n")
+    if publish:
+        publish(out, report.summaries | report.baselines, report.pictures)
+    return out / REPORT_FILE
+
+
+class _Report:
+    def __init__(self, paths: Sequence[Path], out: Path) -> None:
+        self.out = out
+        self.pictures: list[Path] = []
+        self.metrics = {n: p / METRICS_FILE for n, p in short_names(paths).items() if (p / METRICS_FILE).is_file()}
+        analyses = {source: Analysis(source.episodes()) for source in find_sources(paths, rollouts=False)}
+        self.sources = [source for source, analysis in analyses.items() if analysis.summary.episodes]
+        self.empty = [source for source in analyses if source not in self.sources]
+        if not (self.sources or self.metrics):
+            raise InputError(f"{', '.join(map(str, paths))}: no finished episode to report on")
+        self.runs = {source.name: analyses[source] for source in self.sources}
+        self.summaries = {name: analysis.summary for name, analysis in self.runs.items()}
+        self.stored = {source: summary for source in self.sources if (summary := _stored_summary(source))}
+        self.baselines = _baselines(self.stored)
+
+    def picture(self, name: str, caption: str, draw: Callable[[Path], None]) -> str:
+        self.pictures.append(self.out / f"{name}.png")
+        draw(self.pictures[-1])
+        return f"![{caption}]({name}.png)"
+
+    def results(self) -> Iterable[str]:
+        if self.runs:
+            yield "## Results"
+            yield "Means with 95% intervals, clustered by deal."
+            rows = [
+                [code(name), f"{s.episodes:,}", f"{s.score:.2f}", f"{s.success:.1%}", f"{s.reward:.2f}"]
+                for name, s in (self.summaries | self.baselines).items()
+            ]
+            yield table(["Run", "Episodes", "Score", "Success", "Reward"], rows)
+            caption = "Score, success and reward of each run"
+            yield self.picture("runs", caption, lambda png: plots.plot_overview(self.summaries, self.baselines, png))
+        if self.runs and not self.baselines:
+            yield "No baselines were recorded. Evaluate `bot:random` and `bot:expert` on the same deals and add them."
+        for source, stored in self.stored.items():
+            if stored.failed or stored.unplayed:
+                missing = f"{stored.failed:,} failed and {stored.unplayed:,} unplayed episodes are in no figure"
+                yield f"**{code(source.name)} is unfinished:** {missing}. Run its command again."
+        for source in self.empty:
+            yield f"{code(source.name)} has no finished episode yet."
+
+    def differences(self) -> Iterable[str]:
+        if len(self.sources) < 2:
+            return
+        first, *others = self.sources
+        rows, notes = [], []
+        for other in others:
+            try:
+                c = compare(first.file, other.file)
+            except InputError as error:
+                notes.append(f"{code(other.name)} cannot be paired: {code(error)}")
+            else:
+                rows.append(
+                    [code(other.name), f"{c.deals:,}", f"{c.score:+.2f}", f"{c.success:+.1%}", f"{c.reward:+.2f}"]
+                )
+        yield f"## Difference from {code(first.name)}"
+        if rows:
+            yield "Paired by deal. An interval that holds 0 is no evidence of a difference."
+            yield table(["Run", "Shared deals", "Score", "Success", "Reward"], rows)
+        yield from notes
+
+    def training(self) -> Iterable[str]:
+        for number, (name, file) in enumerate(self.metrics.items(), start=1):
+            yield f"## Training of {code(name)}"
+            yield from self._curves(file, number)
+
+    def _curves(self, file: Path, number: int) -> Iterable[str]:
+        own = [summary for source, summary in self.stored.items() if source.file.is_relative_to(file.parent)]
+        bots = next((summary.baselines for summary in own if summary.baselines), {})
+        yield self.picture(
+            f"learning-{number}", "Learning curve", lambda png: plots.plot_learning_curve(file, png, bots)
+        )
+        yield self.picture(f"health-{number}", "Training health", lambda png: plots.plot_health(file, png))
+        warned = [line for line in plots.read_steps(file) if line.get("warnings")]
+        if warned:
+            yield f"The trainer warned at {len(warned):,} steps. The latest:"
+            yield "\n".join(f"- Step {line['step']}: {code(text)}" for line in warned[-3:] for text in line["warnings"])
+
+    def figures(self) -> Iterable[str]:
+        columns = [_figures(summary) for summary in self.summaries.values()]
+        labels = dict.fromkeys(label for column in columns for label in column)
+        yield "## How they played"
+        yield table(["", *map(code, self.runs)], ([row, *(c.get(row, "") for c in columns)] for row in labels))
+
+    def signal(self) -> Iterable[str]:
+        groups = {name: analysis.groups() for name, analysis in self.runs.items()}
+        rows = [
+            [code(n), f"{len(sizes):,}", f"{median(sizes):g}", f"{tied:.1%}"]
+            for n, (sizes, tied) in groups.items()
+            if sizes
+        ]
+        yield "## Will GRPO get a signal?"
+        yield "GRPO compares episodes of one deal. A group whose rewards all tie has no advantage, and teaches nothing."
+        if rows:
+            yield table(["Run", "Groups", "Episodes in each", "Tied"], rows)
+        else:
+            yield "No deal was played twice. Evaluate with `--repeats 16`, at the training temperature, to find out."
+
+    def breakdowns(self) -> Iterable[str]:
+        by_run = {name: analysis.breakdowns() for name, analysis in self.runs.items()}
+        options = dict.fromkeys(option for breakdowns in by_run.values() for option in breakdowns)
+        several_games = len({game for summary in self.summaries.values() for game in summary.games}) > 1
+        for number, option in enumerate(options, start=1):
+            title = f"{option.name} ({option.game})" if option.game and several_games else option.name
+            yield f"## By {code(title)}"
+            yield from self._breakdown({n: each[option] for n, each in by_run.items() if option in each}, title, number)
+
+    def _breakdown(self, slices: Mapping[str, Mapping[str, Slice]], title: str, number: int) -> Iterable[str]:
+        rows = [
+            [code(value), code(name), f"{s.episodes:,}", f"{s.score:.2f}", f"{s.success:.1%}", f"{s.reward:.2f}"]
+            for value in plots.natural_order({value for values in slices.values() for value in values})
+            for name, values in slices.items()
+            if (s := values.get(value))
+        ]
+        yield table(["Value", "Run", "Episodes", "Score", "Success", "Reward"], rows)
+        scores = {name: {value: s.score for value, s in values.items()} for name, values in slices.items()}
+        draw = partial(plots.plot_grouped_bars, scores, xlabel=title, ylabel="Score")
+        yield self.picture(f"option-{number}", "Score by value of the option", draw)
+
+    def rewards(self) -> Iterable[str]:
+        for index, (name, analysis) in enumerate(self.runs.items()):
+            yield f"## Rewards of {code(name)}"
+            draw = partial(plots.plot_rewards, analysis, run_number=index)
+            yield self.picture(f"rewards-{index + 1}", "Reward: its distribution, and against turns and tokens", draw)
+            rewards, total = analysis.column("reward"), analysis.summary.episodes
+            yield f"From {rewards.min():g} to {rewards.max():g}, with median {median(rewards):g}. The commonest:"
+            rows = [[f"{value:g}", f"{n:,}", f"{n / total:.1%}"] for value, n in analysis.commonest_rewards(_COMMONEST)]
+            yield table(["Reward", "Episodes", "Share"], rows)
+            found = {"Turns": analysis.correlation("turns"), "Reply tokens": analysis.correlation("tokens")}
+            rows = [[label, f"{r:+.2f}" if r else "constant or not counted"] for label, r in found.items()]
+            yield table(["Reward against", "Pearson's r"], rows)
+
+
+def _stored_summary(source: Source) -> Summary | None:
+    """Only the evaluation's own summary knows its baselines, and what it failed to play."""
+    folder = source.file.parent
+    return read_summary(folder) if source.file.name == EPISODES_FILE and (folder / SUMMARY_FILE).is_file() else None
+
+
+def _baselines(stored: Mapping[Source, Summary]) -> dict[str, Summary]:
+    """Runs on the same deals share their baselines. Where they differ, each is named for its run."""
+    distinct: dict[str, tuple[str, dict[str, Summary]]] = {}
+    for source, summary in stored.items():
+        if summary.baselines:
+            figures = repr([(bot, s.games, s.deals, s.score, s.reward) for bot, s in summary.baselines.items()])
+            distinct.setdefault(figures, (source.name, summary.baselines))
+    return {
+        f"bot:{bot}" + (f" ({run})" if len(distinct) > 1 else ""): summary
+        for run, bots in distinct.values()
+        for bot, summary in bots.items()
+    }
+
+
+def _figures(summary: Summary) -> dict[str, str]:
+    figures = {
+        "Game": ", ".join(map(code, summary.games)),
+        "Policy": ", ".join(map(code, summary.policies)),
+        "Deals": f"{summary.deals:,}",
+        "Turns": f"{summary.turns:.1f}",
+        "Invalid replies": f"{summary.invalid_rate:.1%}",
+        "Replies cut off": f"{summary.cut_off_rate:.1%}",
+        "Truncated episodes": f"{summary.truncated_rate:.1%}",
+    }
+    figures |= {code(name): f"{interval:.2f}" for name, interval in summary.metrics.items()}
+    for kind in ("prompt", "completion", "reasoning"):
+        if (total := getattr(summary, f"{kind}_tokens")) is not None:
+            figures[f"{kind.capitalize()} tokens an episode"] = f"{total / summary.episodes:,.0f}"
+    if summary.cost is not None:
+        figures["Cost in all"] = f"{summary.cost:,.4f}"
+    if summary.latency:
+        figures["Seconds a reply: median, 95th percentile"] = f"{summary.latency.median:g}, {summary.latency.p95:g}"
+    return figures

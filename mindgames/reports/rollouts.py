@@ -1,0 +1,111 @@
+"""An evaluation's episodes as NeMo Gym's rollout rows, and its figures in the terms that NeMo Gym publishes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from mindgames.core import Deal, Episode, InputError, Turn, read_episodes
+from mindgames.core.episode import EPISODES_FILE
+from mindgames.core.files import write_whole
+from mindgames.core.loop import Referee
+from mindgames.datasets.files import write_rows
+from mindgames.datasets.nemo_gym import RESPONSES_STEP_TOOL, deal_columns
+from mindgames.evaluation.summary import Summary, episode_deal, read_summary
+from mindgames.games.tetris.tools import ToolTetris, split_reply
+from mindgames.reports.markdown import code, table
+
+Item = dict[str, Any]
+
+_COLUMNS = ["Player", "Rollouts", "Success", "Mean reward", "Tool calls", "Reached the call cap"]
+_PUBLISHED = ["Qwen3-4B as NeMo Gym published it: 4x4, box 3", "3,200", "5.09%", "-0.29", "7.48", "36%"]
+
+
+def export_rollouts(run: Path, path: Path) -> int:
+    """Write a row for each episode of an evaluation folder, and count them."""
+    if path.resolve() == (run / EPISODES_FILE).resolve():
+        raise InputError(f"{path} is the evaluation's own record; export to {run / 'rollouts.jsonl'}")
+    tasks: dict[int, int] = {}
+    rows = (rollout_row(each, tasks.setdefault(episode_deal(each), len(tasks))) for each in read_episodes(run))
+    return write_rows(path, rows)
+
+
+def write_reward_analysis(run: Path) -> Path:
+    """For a finished evaluation of Tetris by tool calls."""
+    summary, scores = read_summary(run), [episode.score for episode in read_episodes(run)]
+    players = {", ".join(summary.policies): summary} | {f"bot:{bot}": each for bot, each in summary.baselines.items()}
+    parts = [
+        "# Reward analysis",
+        "Reward here is NeMo Gym's, which the summary and the report call score. Intervals are 95%, clustered by deal.",
+        table(_COLUMNS, [*([code(name), *_figures(each)] for name, each in players.items()), _PUBLISHED]),
+        f"Rewards run from {min(scores):g} to {max(scores):g}, with median {median(scores):g}."
+        f" {scores.count(0):,} rollouts scored 0, as one that makes no move does: more than any loss.",
+        "The published run had other deals and another prompt. The bots have the same cap on calls as the model.",
+    ]
+    write_whole(run / "reward-analysis.md", "\n\n".join(parts) + "\n")
+    return run / "reward-analysis.md"
+
+
+def _figures(summary: Summary) -> list[str]:
+    calls, capped = summary.metrics["tool_calls"].mean, summary.metrics["call_cap_rate"].mean
+    return [f"{summary.episodes:,}", f"{summary.success:.1%}", f"{summary.score:.2f}", f"{calls:.2f}", f"{capped:.0%}"]
+
+
+def rollout_row(episode: Episode, task: int) -> dict[str, Any]:
+    """The reward is what `mindgames serve` would pay under the same protocol."""
+    if len(episode.rewards) != 1:
+        raise InputError(f"NeMo Gym's rows hold one seat, but {episode.game} has {len(episode.rewards)}")
+    deal = Deal(episode.game, episode.seed, episode.options)
+    game = deal.make()
+    params: Item = {"input": episode.turns[0].messages if episode.turns else game.prompt()}
+    if isinstance(game, ToolTetris):
+        params["tools"] = [RESPONSES_STEP_TOOL]
+        output = list(_tool_items(episode, game))
+        outcome: Item = {"reward": episode.score, "success": episode.success}
+    else:
+        output = list(_gymnasium_items(episode))
+        info = {"total_reward": episode.reward, "score": episode.score, "success": episode.success}
+        ending = {"terminated": not episode.truncated, "truncated": episode.truncated}
+        outcome = {"reward": episode.reward, **ending, "info": info}
+    response = {
+        "id": f"resp_{task}_{episode.repeat}",
+        "object": "response",
+        "created_at": 0,  # an episode records no time
+        "model": episode.policies[0].partition(":")[2] or episode.policies[0],
+        "output": output,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": params.get("tools", []),
+    }
+    indices = {"_ng_task_index": task, "_ng_rollout_index": episode.repeat}
+    return {**deal_columns(deal), **indices, "responses_create_params": params, "response": response, **outcome}
+
+
+def _gymnasium_items(episode: Episode) -> Iterator[Item]:
+    for number, turn in enumerate(episode.turns):
+        if number:
+            yield {"type": "message", "role": "user", "content": turn.messages[-1]["content"]}
+        yield from _said(turn, turn.reply.text, number)
+
+
+def _tool_items(episode: Episode, game: ToolTetris) -> Iterator[Item]:
+    """No prompt holds the tool's last answer, so the game is played again."""
+    referee = Referee(game)
+    for number, turn in enumerate(episode.turns):
+        exchanges = len(game.exchanges)
+        referee.judge([], turn.reply)
+        yield from _said(turn, turn.reply.text if turn.error else split_reply(turn.reply.text)[0], number)
+        for reply, answers in game.exchanges[exchanges:]:
+            for call in reply["tool_calls"]:
+                yield {"type": "function_call", "call_id": call["id"], **call["function"]}
+            for answer in answers:
+                yield {"type": "function_call_output", "call_id": answer["tool_call_id"], "output": answer["content"]}
+
+
+def _said(turn: Turn, text: str, number: int) -> Iterator[Item]:
+    if turn.reply.reasoning:
+        summary = [{"type": "summary_text", "text": turn.reply.reasoning}]
+        yield {"type": "reasoning", "id": f"rs_{number}", "summary": summary}
+    if text:
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        yield {"type": "message", "id": f"msg_{number}", "role": "assistant", "status": "completed", "content": content}

@@ -1,0 +1,121 @@
+"""One HTML page that replays episodes. Each is compressed apart, and the browser inflates only the one on show."""
+
+import base64
+import hashlib
+import json
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Template
+
+from mindgames.core import Episode, InputError, Turn
+from mindgames.core.files import drafting
+from mindgames.reports.sources import Source, find_sources, short_names
+
+MAX_PAGE_BYTES = 256_000_000  # shared equally among the runs; a browser holds the whole page in memory
+_MAX_OPTION_CHARS = 24  # longer values, such as a fixed deck, get no column in the list
+_BEYOND_JAVASCRIPT = re.compile(r"[:,\[]-?(NaN|Infinity|\d{16})")
+
+
+def write_page(paths: Sequence[Path], page: Path, *, limit: int | None = None) -> list[str]:
+    """Write the viewer for episode files, evaluation folders and training folders. Returns what it left out."""
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{page}: the page's name must end in .html")
+    contents = _Contents(find_sources(paths, rollouts=True), limit)
+    script = _asset("drawings.js") + _asset("page.js")
+    template = Template(_asset("page.html"), autoescape=True)
+    stream = template.generate(
+        title=", ".join(short_names(paths)),
+        style=_asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        contents=contents,
+    )
+    with drafting(page) as draft:
+        with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
+            file.writelines(stream)
+        if not contents.rows:
+            raise InputError(f"{', '.join(map(str, paths))}: no finished episode to show")
+    return contents.notes
+
+
+class _Contents:
+    """The template draws the episodes one at a time, and then the index that has built up meanwhile."""
+
+    def __init__(self, sources: list[Source], limit: int | None) -> None:
+        self._sources = sources
+        self._limit = limit
+        self.rows: list[dict[str, Any]] = []
+        self.notes: list[str] = []
+
+    def episodes(self) -> Iterator[str]:
+        for source in self._sources:
+            room = MAX_PAGE_BYTES // len(self._sources)
+            for count, episode in enumerate(source.episodes()):
+                if count == self._limit or room <= 0:
+                    cause = "as asked" if room > 0 else f"to keep the page near {MAX_PAGE_BYTES // 10**6} MB"
+                    self.notes.append(f"{source.name}: only the first {count:,} episodes are shown, {cause}")
+                    break
+                self.rows.append(_row(source, episode))
+                packed = _pack(_replay(episode))
+                room -= len(packed)
+                yield packed
+
+    def index(self) -> str:
+        return _pack({"rows": self.rows, "notes": self.notes})
+
+
+def _row(source: Source, episode: Episode) -> dict[str, Any]:
+    counts = [turn.reply.usage.completion_tokens for turn in episode.turns if turn.reply.usage]
+    return {
+        **{name: getattr(episode, name) for name in ("game", "seed", "repeat", "step", "score", "reward", "metrics")},
+        "run": source.name,
+        "policy": " + ".join(dict.fromkeys(episode.policies)),
+        "outcome": episode.ending.value.replace("_", " ")
+        if episode.truncated
+        else "won"
+        if episode.success
+        else "ended",
+        "turns": len(episode.turns),
+        "invalid": episode.invalid,
+        "tokens": sum(filter(None, counts)) or None,
+        "options": {name: value for name, value in episode.options.items() if len(str(value)) <= _MAX_OPTION_CHARS},
+    }
+
+
+def _replay(episode: Episode) -> dict[str, Any]:
+    """Turns refer to messages by number, since most prompts repeat the rules or the conversation so far."""
+    numbers: dict[str, int] = {}
+    turns = [
+        _turn(turn, [numbers.setdefault(json.dumps(message), len(numbers)) for message in turn.messages])
+        for turn in episode.turns
+    ]
+    kept = {name: getattr(episode, name) for name in ("options", "policies", "rewards", "state")}
+    return {**kept, "turns": turns, "messages": list(numbers)}
+
+
+def _turn(turn: Turn, messages: list[int]) -> dict[str, Any]:
+    reply = turn.reply
+    return {
+        **{name: getattr(turn, name) for name in ("seat", "state", "move", "error", "rewards")},
+        **{name: getattr(reply, name) for name in ("text", "reasoning", "finish_reason", "provider")},
+        "usage": asdict(reply.usage) if reply.usage else {},
+        "messages": messages,
+    }
+
+
+def _pack(data: dict[str, Any]) -> str:
+    """Base64 has no character that means anything in HTML, so no text of a model's can end its element."""
+    text = json.dumps(data, separators=(",", ":"))
+    if _BEYOND_JAVASCRIPT.search(text):  # it cannot parse NaN, and would round a long integer
+        text = json.dumps(json.loads(text, parse_constant=str, parse_int=lambda n: n if len(n) > 15 else int(n)))
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def _asset(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")

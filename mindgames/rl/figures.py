@@ -1,0 +1,32 @@
+"""What a step's groups say about the run."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from mindgames.core import Episode
+from mindgames.rl.credit import is_tied
+
+Group = Sequence[Episode]
+
+
+def step_figures(groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | None = None) -> dict[str, float]:
+    """The figures of one step. In a mix of games, `score/GAME` is added for each."""
+    episodes = [episode for group in groups for episode in group]
+    sampled = [turn for episode in episodes for turn in episode.turns if turn.reply.tokens]
+    logprobs = [value for turn in sampled if turn.reply.tokens for value in turn.reply.tokens.logprobs]
+    figures = {
+        "score": fmean(episode.score for episode in episodes),
+        "success": fmean(episode.success for episode in episodes),
+        "reward": fmean(episode.reward for episode in episodes),
+        "invalid_rate": sum(turn.error is not None for turn in sampled) / max(len(sampled), 1),
+        "truncated_rate": fmean(episode.truncated for episode in episodes),
+        "cut_off_rate": sum(turn.reply.finish_reason == "length" for turn in sampled) / max(len(sampled), 1),
+        "turns": fmean(len(episode.turns) for episode in episodes),
+        "reply_tokens": len(logprobs) / max(len(sampled), 1),
+        "entropy": -sum(logprobs) / max(len(logprobs), 1),
+        "tied_groups": fmean(is_tied(group, bonuses[n] if bonuses else None) for n, group in enumerate(groups)),
+    }
+    games = sorted({episode.game for episode in episodes})
+    if len(games) > 1:
+        figures |= {f"score/{game}": fmean(e.score for e in episodes if e.game == game) for game in games}
+    return figures

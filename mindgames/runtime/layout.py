@@ -1,0 +1,87 @@
+"""Which devices serve and which train."""
+
+import importlib.util
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from typing import Literal
+
+from mindgames.core import InputError
+
+Mode = Literal["server", "colocate", "transformers"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Devices are named as in CUDA_VISIBLE_DEVICES. With `cpu`, each name stands for a process."""
+
+    mode: Mode
+    cpu: bool
+    serve: tuple[str, ...] = ()
+    train: tuple[str, ...] = ()
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return self.serve + self.train
+
+    def __str__(self) -> str:
+        if self.cpu:
+            return "the CPU, with a vLLM server" if self.mode == "server" else "the CPU"
+        if self.mode == "server":
+            return f"GPU {','.join(self.train)}, with vLLM on GPU {','.join(self.serve)}"
+        return f"GPU {','.join(self.train)}, " + ("shared with vLLM" if self.mode == "colocate" else "without vLLM")
+
+
+def installed_gpus() -> list[str]:
+    """The index of each GPU that the driver reports."""
+    return nvidia_smi("--query-gpu=index", "--format=csv,noheader").split()
+
+
+def driver_cuda() -> int | None:
+    """The newest major version of CUDA that the driver runs, with any compatibility package counted."""
+    found = re.search(r"CUDA Version: *(\d+)", nvidia_smi())
+    return int(found[1]) if found else None
+
+
+def nvidia_smi(*flags: str) -> str:
+    try:
+        return subprocess.run(["nvidia-smi", *flags], capture_output=True, text=True, timeout=60, check=True).stdout
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return ""
+    except subprocess.TimeoutExpired:
+        raise InputError("nvidia-smi did not answer within a minute; check the GPU driver") from None
+
+
+def device_list(text: str) -> tuple[str, ...]:
+    """The devices in a value of CUDA_VISIBLE_DEVICES, where -1 means none."""
+    return tuple(name for name in text.replace(",", " ").split() if name != "-1")
+
+
+def visible_gpus() -> tuple[str, ...]:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    installed = installed_gpus()
+    return tuple(installed) if chosen is None or not installed else device_list(chosen)
+
+
+def choose_layout(gpus: str) -> Layout:
+    """Read a recipe's `gpus`. Whether the devices are there is for the preflight to say."""
+    if gpus == "auto":
+        return _automatic(visible_gpus())
+    cpu = gpus.startswith("cpu")
+    counts = [int(count) for count in (gpus.removeprefix("cpu").removeprefix(":") or "1").split("+")]
+    names = () if cpu else device_list(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    if len(names) < sum(counts):
+        names = tuple(map(str, range(sum(counts))))
+    if len(counts) == 2:
+        return Layout("server", cpu, names[: counts[0]], names[counts[0] : sum(counts)])
+    return Layout("transformers" if cpu else "colocate", cpu, train=names[: counts[0]])
+
+
+def _automatic(gpus: tuple[str, ...]) -> Layout:
+    if not gpus:
+        return choose_layout("cpu")
+    if importlib.util.find_spec("vllm") is None:
+        return Layout("transformers", cpu=False, train=gpus)
+    half = len(gpus) // 2
+    return Layout("server" if half else "colocate", False, gpus[:half], gpus[half:])

@@ -1,0 +1,154 @@
+"""Whether a model fits the commands that are planned for it: its family, its memory, and how ms-swift reads it."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import Deal, InputError
+from mindgames.core.files import read_jsonl
+from mindgames.datasets.files import MAX_ROW_CHARS
+from mindgames.datasets.rows import deal_from_row
+from mindgames.runtime.layout import Layout
+from mindgames.runtime.supervisor import Job, RunFailed, supervise
+from mindgames.swift.flags import arguments, meaning
+from mindgames.training.ms_swift import memory
+from mindgames.training.ms_swift.plan import MODEL_FLAGS, Command, count
+from mindgames.training.ms_swift.preflight import ModelFacts
+from mindgames.training.recipe import Recipe
+
+RECIPE_NAMES = memory.RECIPE_NAMES | {"thinking": "sampling.thinking"}
+LAUNCHER_NAMES = memory.LAUNCHER_NAMES | {"thinking": "ENABLE_THINKING"}
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
+_ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
+_SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
+_KINDS_OF_PROMPT = 16
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`names` spells settings as this way in does. A dry run uses no network, and may be meant for another machine."""
+
+    facts: ModelFacts
+    commands: Sequence[Command]
+    names: Mapping[str, str]
+    say: Callable[[str], None]
+    dry_run: bool
+
+    def _flags(self, program: str) -> dict[str, Any]:
+        return next((command.flags for command in self.commands if command.program == program), {})
+
+    def check_family(self) -> None:
+        config, server, trainer = self.facts.config, self._flags("rollout"), self._flags("rlhf")
+        if (
+            str(config.get("model_type")).startswith("qwen3_5")
+            and find_spec("swift")
+            and not find_spec("qwen_vl_utils")
+        ):
+            raise InputError("ms-swift needs qwen-vl-utils for this model, even for text; install it, or take a Qwen3")
+        if not any((config.get("text_config") or config).get(name) for name in _EXPERT_COUNTS):
+            return
+        if (copies := count(server, "vllm_data_parallel_size") or 1) > 1 and server.get("vllm_use_async_engine"):
+            size = copies * (count(server, "vllm_tensor_parallel_size") or 1)
+            raise InputError(
+                "ms-swift's weight sync hangs on several copies of a mixture of experts;"
+                f" serve one, with {self.names['tensor_parallel']}={size}"
+            )
+        if trainer.get("tuner_type") == "full" and trainer["use_vllm"]:
+            raise InputError(
+                "ms-swift's weight sync does not reach vLLM's experts, so they cannot be tuned;"
+                f" set {self.names['tuner']}=lora and add {_ATTENTION_ONLY}"
+            )
+        chosen = meaning(trainer.get("target_modules")) not in (None, "all-linear")
+        if trainer.get("tuner_type") == "lora" and not (
+            chosen or trainer.keys() & {"target_regex", "target_parameters"}
+        ):
+            raise InputError(f"LoRA would reach none of this model's experts; to train so, add {_ATTENTION_ONLY}")
+
+    def check_memory(self, recipe: Recipe, layout: Layout, *, ranks: int = 1, evaluates: bool = False) -> None:
+        trainer = self._flags("rlhf")
+        vllm = self._flags("rollout") or trainer
+        shape = memory.Shape.read(self.facts.config)
+        unusual = [name for name in trainer | vllm if name.startswith(_SAVE_MEMORY)]
+        if layout.cpu:
+            return
+        if not self.facts.config:
+            self.say("Memory: not estimated, since the model's config.json is not on this machine yet")
+            return
+        if shape is None or unusual:
+            self.say(f"Memory: not estimated {f'with --{unusual[0]}' if unusual else 'for a model of this kind'}")
+            return
+        dtype = meaning((trainer | vllm).get("torch_dtype"))
+        load = memory.Load(
+            mode=layout.mode,
+            train=layout.train,
+            serve=layout.serve,
+            ranks=ranks,
+            tuner=recipe.tuner,
+            lora_rank=recipe.lora_rank,
+            deepspeed=trainer.get("deepspeed"),
+            reference=recipe.tuner == "full" and recipe.beta > 0,
+            micro_batch=recipe.trainer.token_budget,
+            context=count(vllm, "vllm_max_model_len") or self.facts.context or 1,
+            tensor_parallel=count(vllm, "vllm_tensor_parallel_size") or 1,
+            utilization=float(vllm.get("vllm_gpu_memory_utilization") or 0.9),
+            sleeps=bool(meaning(trainer.get("sleep_level"))),
+            evaluates=evaluates,
+            weight_bytes=dtype and (4 if dtype == "float32" else 2),
+        )
+        memory.check_memory(shape, load, self.say, self.names, installed=not self.dry_run)
+
+    def ask_swift(self, *, flags: bool, deals: Sequence[Deal], rows: Path | None, evaluates: bool) -> None:
+        """Have ms-swift parse the commands, if users added `flags`, and write the first prompt of each kind of deal.
+
+        `rows` is the dataset, if there is one, whose columns reward functions may ask for.
+        """
+        question: dict[str, Any] = {}
+        if flags:
+            lines = [command.argv[command.argv.index(command.program) :] for command in self.commands]
+            columns = ["env_config"] if rows is None else _columns(rows)
+            question["flags"] = {"commands": lines, "columns": columns, "installed": not self.dry_run}
+        if deals and self.facts.templated:
+            writer = self._flags("rollout") or self._flags("rlhf")
+            kinds = list({repr((deal.game, deal.options)): deal for deal in deals}.values())
+            # A plugin may register the template that a flag names.
+            names = [*MODEL_FLAGS, *["external_plugins"] * bool(writer.keys() & {"template", "model_type"})]
+            question["prompts"] = {
+                "model": self.facts.templated,
+                "flags": {n: arguments({n: writer[n]}) for n in names if writer.get(n) is not None},
+                "thinking": bool(meaning(writer.get("enable_thinking"))),
+                "prompts": [deal.make().prompt() for deal in kinds[:: -(-len(kinds) // _KINDS_OF_PROMPT)]],
+                "evaluates": evaluates,
+                "thinking_name": self.names["thinking"],
+            }
+        if question and not find_spec("swift"):
+            self.say("warning: ms-swift is not installed, so it has not checked the flags and the prompts")
+        elif question:
+            self.say(f"Checking the {' and the '.join(question)} with ms-swift")
+            _ask(question, offline=self.dry_run)
+
+
+def _columns(rows: Path) -> list[str] | None:
+    """None unless these are games, since ms-swift renames the columns of other datasets."""
+    if not (rows.is_file() and rows.suffix.lower() == ".jsonl"):
+        return None
+    first = [row for _, row in islice(read_jsonl(rows, MAX_ROW_CHARS), 100)]
+    return sorted({name for row in first for name in row}) if any(map(deal_from_row, first)) else None
+
+
+def _ask(question: Mapping[str, Any], offline: bool) -> None:
+    """In a process of its own, since importing ms-swift takes seconds and a gigabyte that would never come back."""
+    variables = {"USE_HF": "1"} | ({"HF_HUB_OFFLINE": "1"} if offline else {})
+    with tempfile.TemporaryDirectory() as folder:
+        file, log = Path(folder, "question.json"), Path(folder, "check.log")
+        file.write_text(json.dumps(question), encoding="utf-8")
+        argv = [sys.executable, "-m", "mindgames.swift.parse", str(file)]
+        try:
+            supervise([Job("check by ms-swift", argv, log, variables)], lambda: None, stall_minutes=10)
+        except RunFailed as failure:  # less the last line, which names a log that is about to go
+            raise InputError(str(failure).partition("\n(the check")[0]) from None

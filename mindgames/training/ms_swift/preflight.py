@@ -1,0 +1,249 @@
+"""What can be checked before any weights load. A refusal names the setting as its user spells it, and a value."""
+
+import asyncio
+import json
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from importlib.metadata import requires
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import Deal, InputError, Message, play
+from mindgames.core.errors import require, unknown
+from mindgames.core.files import read_jsonl
+from mindgames.datasets.files import MAX_ROW_CHARS
+from mindgames.policies.bot import BotPolicy
+from mindgames.runtime.layout import driver_cuda, installed_gpus
+from mindgames.runtime.processes import port_is_free
+from mindgames.swift.flags import meaning
+from mindgames.training.ms_swift.plan import Command
+from mindgames.training.recipe import THINKING_TOKENS, Recipe
+
+_DEEPSPEED = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
+_KINDS_PLAYED = 16
+_GAMES_OF_A_KIND = 4
+_PROMPTS_COUNTED = 32
+_MARKUP_TOKENS = 6  # what a chat template puts around each message, and before the reply
+_TIME_WAIT_SECONDS = 70
+_SHORTEST_THOUGHT = 2048
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a model's small files say. None is unknown, and skips the checks that need it."""
+
+    heads: int | None = None
+    kv_heads: int | None = None
+    context: int | None = None
+    tokenizer: Path | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    templated: str | None = None  # the model's name, if its chat template can be read
+
+
+def model_facts(model: str, *, offline: bool = False, revision: str | None = None) -> ModelFacts:
+    """With `offline`, a Hub model is known only if it is in the cache."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        config_file, tokenizer = folder / "config.json", folder / "tokenizer.json"
+        if not config_file.is_file():
+            raise InputError(f"{model} holds no config.json; name a whole model, and not an adapter or a run's folder")
+    elif model.startswith((".", "/", "~")) or model.count("/") > 1:
+        if offline:  # a dry run may be meant for another machine
+            return ModelFacts()
+        raise InputError(f"model {model}: no such folder")
+    elif snapshot := _snapshot(model, revision, offline):
+        config_file, tokenizer = snapshot / "config.json", snapshot / "tokenizer.json"
+    else:
+        return ModelFacts()
+    try:
+        config = json.loads(config_file.read_bytes())
+    except ValueError:
+        raise InputError(f"{config_file} is not JSON") from None
+    text = config.get("text_config") or config
+    can_fetch = not (offline or folder.is_dir())
+    return ModelFacts(
+        text.get("num_attention_heads"),
+        text.get("num_key_value_heads"),
+        text.get("max_position_embeddings"),
+        tokenizer if tokenizer.is_file() else None,
+        config,
+        model if can_fetch or config_file.with_name("tokenizer_config.json").is_file() else None,
+    )
+
+
+def _snapshot(model: str, revision: str | None, offline: bool) -> Path | None:
+    if offline and find_spec("huggingface_hub") is None:
+        return None
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        if offline:
+            cached = try_to_load_from_cache(model, "config.json", revision=revision)
+            return Path(cached).parent if isinstance(cached, str) else None
+        snapshot = Path(hf_hub_download(model, "config.json", revision=revision)).parent
+    except errors.GatedRepoError:
+        raise InputError(f"model {model} is gated; accept its terms on the Hub and set HF_TOKEN") from None
+    except (errors.HFValidationError, errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
+        raise InputError(
+            f"model {model} is not a folder, and the Hub did not give its config.json ({type(error).__name__});"
+            " check the name, the network and HF_TOKEN"
+        ) from None
+    with suppress(errors.EntryNotFoundError):  # an older kind of tokenizer, which only transformers can load
+        hf_hub_download(model, "tokenizer.json", revision=revision)
+    return snapshot
+
+
+def check_gpus(devices: Sequence[str], setting: str, advice: str) -> None:
+    if len(set(devices)) < len(devices):
+        raise InputError(f"CUDA_VISIBLE_DEVICES names a GPU twice; use {','.join(dict.fromkeys(devices))}")
+    installed = installed_gpus()
+    if absent := [name for name in devices if not installed or (name.isdigit() and name not in installed)]:
+        found = f"GPU {','.join(installed)}" if installed else "none"
+        raise InputError(f"{setting} needs GPU {','.join(absent)}, but nvidia-smi finds {found}; {advice}")
+    needs_13 = find_spec("torch") and any("-cu13" in each for each in requires("torch") or ())
+    if needs_13 and (cuda := driver_cuda()) and cuda < 13:
+        raise InputError(
+            f"this torch needs CUDA 13, but the NVIDIA driver runs CUDA {cuda}; install driver 580 or newer"
+        )
+
+
+def check_batch(batch: int, group: int, ranks: int, setting: str, per_group: bool) -> None:
+    """`setting` counts groups if `per_group`, and otherwise episodes."""
+    if batch % group == 0 and batch % ranks == 0:
+        return
+    working = next(size for size in range(batch, batch + group * ranks + 1) if size % group == size % ranks == 0)
+    divisor = f"groups of {group}" if batch % group else f"equal shares for {ranks} trainer processes"
+    value = working // group if per_group else working
+    raise InputError(f"a step's {batch} episodes do not divide into {divisor}; set {setting}={value}")
+
+
+def check_tensor_parallel(facts: ModelFacts, size: int, gpus: int, setting: str) -> None:
+    def fits_heads(size: int) -> bool:
+        kv_heads = facts.kv_heads or size
+        return (facts.heads or size) % size == 0 and (kv_heads % size == 0 or size % kv_heads == 0)
+
+    if gpus % size == 0 and fits_heads(size):
+        return
+    working = max(each for each in range(1, min(size, gpus) + 1) if gpus % each == 0 and fits_heads(each))
+    heads = f"the model's {facts.heads} attention heads and {facts.kv_heads or facts.heads} key-value heads"
+    what = f"the {gpus} GPU{'s' * (gpus > 1)} that vLLM has" if gpus % size else heads
+    raise InputError(f"tensor parallelism of {size} does not divide {what}; set {setting}={working}")
+
+
+def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
+    """The most tokens in a prompt of a few games played by bots, or None without a tokenizer."""
+    if facts.tokenizer is None or find_spec("tokenizers") is None:
+        return None
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(facts.tokenizer))
+    tokenizer.no_truncation()
+
+    def tokens(messages: list[Message]) -> int:
+        # The small model has one token for the rules with their markup, so the markup is spelt out where it is known.
+        if tokenizer.token_to_id("<|im_start|>") is None:
+            return sum(len(tokenizer.encode(m["content"])) + _MARKUP_TOKENS for m in messages) + _MARKUP_TOKENS
+        chat = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
+        return len(tokenizer.encode(f"{chat}<|im_start|>assistant\n"))
+
+    prompts = sorted(asyncio.run(_prompts(deals)), key=lambda messages: sum(len(m["content"]) for m in messages))
+    return max(map(tokens, prompts[-_PROMPTS_COUNTED:]))
+
+
+async def _prompts(deals: Sequence[Deal]) -> list[list[Message]]:
+    kinds = list({repr((deal.game, deal.options)): deal for deal in deals}.values())
+    prompts = [deal.make().prompt() for deal in kinds]
+    for deal in kinds[:: -(-len(kinds) // _KINDS_PLAYED)]:
+        for seed in range(_GAMES_OF_A_KIND):
+            game = replace(deal, seed=seed).make()
+            bot = "expert" if "expert" in game.bots else "random" if game.legal_moves() else None
+            if bot and not game.blocking:
+                prompts += [turn.messages for turn in (await play(game, BotPolicy(bot))).turns]
+    return prompts
+
+
+def check_lengths(longest: int | None, prompt: int, reply: int, context: int | None, names: Mapping[str, str]) -> None:
+    """`names` spells the settings `prompt` and `reply`."""
+    if longest and context and longest >= context:
+        raise InputError(f"a prompt has {longest} tokens and the context holds {context}; use a smaller game or style")
+    if longest and longest > prompt:
+        roomy = 2 ** longest.bit_length()
+        raise InputError(f"a prompt has {longest} tokens, past the limit of {prompt}; set {names['prompt']}={roomy}")
+    if context and (longest or 1) + reply > context:
+        raise InputError(
+            f"a prompt{f' of {longest} tokens' if longest else ''} and a reply of {reply} do not fit the context of"
+            f" {context}; set {names['reply']}={context - (longest or context // 2)} or less"
+        )
+
+
+def check_free(port: int, setting: str) -> None:
+    if not port_is_free(port, "0.0.0.0"):
+        working = next((other for other in range(port + 1, 65536) if _binds(other)), 8000)
+        raise InputError(f"port {port} is in use; stop what listens there, or set {setting}={working}")
+
+
+def check_port(port: int, host: str, setting: str, say: Callable[[str], None]) -> None:
+    """ms-swift moves to another port, without a word, when it cannot bind its own on every address."""
+    if not port_is_free(0, host):
+        raise InputError(f"{host} is not an address of this machine; listen on 127.0.0.1")
+    check_free(port, setting)
+    for second in range(_TIME_WAIT_SECONDS):
+        if _binds(port):
+            return
+        if second == 0:
+            say(f"Port {port} was in use a moment ago; waiting up to a minute for the system to release it")
+        time.sleep(1)
+    raise InputError(f"port {port} is held by a connection; set {setting} to another port")
+
+
+def _binds(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True
+
+
+def check_sft_rows(path: Path) -> None:
+    rows = 0
+    for number, row in read_jsonl(path, MAX_ROW_CHARS):
+        messages = row.get("messages")
+        last = messages[-1] if isinstance(messages, list) and messages else None
+        if not (isinstance(last, dict) and last.get("role") == "assistant"):
+            raise InputError(f"{path}, line {number}: an SFT row has `messages` that end with the assistant's reply")
+        rows += 1
+    if not rows:
+        raise InputError(f"{path}: no rows to warm-start from")
+
+
+def check_deepspeed(config: str | None, dry_run: bool) -> None:
+    if config and config not in _DEEPSPEED and not Path(config).is_file():
+        raise InputError(f"{unknown('DeepSpeed setting', config, _DEEPSPEED)} (or name a JSON file)")
+    if config and not dry_run:
+        require("deepspeed", "serve")
+
+
+def check_plugins(command: Command) -> None:
+    for plugin in command.flags.get("external_plugins", []):
+        if not Path(plugin).expanduser().is_file():
+            raise InputError(f"external plugin {plugin}: no such file")
+
+
+def advice(recipe: Recipe, episodes: int, setting: str, reply_setting: str) -> Iterator[str]:
+    """Warnings about settings that work, but poorly. `setting` counts the `episodes` of a step."""
+    if episodes == recipe.group_size:
+        yield (
+            "warning: each step plays a single deal, so its gradient is noisy, and nothing at all if that group is"
+            f" tied; 8 deals or more learn better, with {setting}"
+        )
+    if meaning(recipe.swift.get("save_only_model")):
+        yield "warning: with --save_only_model a checkpoint holds no optimiser, so the run cannot resume as it was"
+    for sampling in (recipe.sampling, recipe.evaluation_sampling):
+        if sampling.thinking and (limit := sampling.max_tokens or 0) < _SHORTEST_THOUGHT:
+            yield f"warning: {limit} tokens will cut most thoughts off; set {reply_setting}={THINKING_TOKENS}"
+            return

@@ -1,0 +1,1 @@
+"""Models that are built on the spot, small enough for a CPU."""

@@ -1,0 +1,48 @@
+"""A Qwen3 that a CPU can train: bfloat16, grouped heads, tied embeddings and the real chat template, at a tiny size."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from transformers import AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
+from trl.chat_template_utils import qwen3_chat_template
+
+from mindgames.core import Deal
+from mindgames.training.small.model import HEAD_SIZE, build_small_model
+from mindgames.training.small.warm_start import warm_start
+
+NAME = "Qwen3-0.6B"  # ms-swift picks a model's template by its folder's name
+_WITHOUT_THINKING = "{%- set enable_thinking = false %}"
+
+
+def build_tiny_qwen(deals: Sequence[Deal], parent: Path) -> Path:
+    """Write one that half knows these games, so that the episodes of a group differ, and return its folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        untrained = Path(scratch, "untrained")
+        tokenizer = AutoTokenizer.from_pretrained(build_small_model(deals, Path(scratch, "words"), layers=1))
+        tokenizer.add_tokens(["<think>", "</think>"])
+        tokenizer.chat_template = _WITHOUT_THINKING + qwen3_chat_template
+        tokenizer.save_pretrained(untrained)
+        config = Qwen3Config(
+            vocab_size=len(tokenizer),
+            hidden_size=64,
+            intermediate_size=128,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            head_dim=HEAD_SIZE,
+            max_position_embeddings=4096,
+            tie_word_embeddings=True,
+            eos_token_id=tokenizer.eos_token_id,
+        )
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            Qwen3ForCausalLM(config).save_pretrained(untrained)
+        warm = warm_start(
+            untrained, deals, Path(scratch, "warm"), episodes=100, steps=120, batch_size=32, learning_rate=5e-3
+        )
+        Qwen3ForCausalLM.from_pretrained(warm, dtype=torch.bfloat16).save_pretrained(parent / NAME)
+    tokenizer.chat_template = qwen3_chat_template
+    tokenizer.save_pretrained(parent / NAME)
+    return parent / NAME

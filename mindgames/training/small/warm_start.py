@@ -1,0 +1,133 @@
+"""Teaching the small model to imitate `bot:expert`. Other models are warm-started by `swift sft`."""
+
+import asyncio
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from mindgames.core import ContextFull, Deal, InputError, Reply, Request, Sampling, play
+from mindgames.policies.batch import BatchPolicy
+from mindgames.policies.bot import BotPolicy
+from mindgames.policies.chat import read_reply, render
+from mindgames.policies.sampler import context_length, sample
+from mindgames.training.small.model import training_deals
+
+_ROUNDS = 4
+_WARM_START_STEP = -2  # GRPO's steps count up from 0, so it never meets these deals
+_GAMES_AT_ONCE = 512
+_EXPERT_SHARE = 0.5  # of the turns of later rounds; a model that stalls would otherwise fill them with one position
+_WARMUP = 0.05
+_SHORT = 26
+
+
+class _Example(NamedTuple):
+    prompt: list[int]
+    reply: list[int]
+
+
+def warm_start(
+    source: Path,
+    deals: Sequence[Deal],
+    folder: Path,
+    *,
+    episodes: int,
+    steps: int,
+    batch_size: int,
+    learning_rate: float,
+    seed: int = 0,
+    on_step: Callable[[int, float], None] | None = None,
+) -> Path:
+    """Train the model in `source` on turns that the expert labels, and write it to `folder`.
+
+    The expert plays the first quarter of the `episodes` alone. In the rest the model makes half of the moves, so that
+    it also learns what to do after its own mistakes (DAgger, Ross et al. 2011). `on_step` is told each step and loss.
+    """
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    rng = random.Random(seed)
+    lessons = _Lessons(model, tokenizer, rng)
+    fresh = training_deals(deals, seed, _WARM_START_STEP)
+    optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98), fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / (_WARMUP * steps + 1), 1 - step / max(steps, 1))
+    )
+    rounds = min(_ROUNDS, steps)
+    for number in range(rounds):
+        count = -(-episodes // rounds)
+        asyncio.run(lessons.play(list(islice(fresh, count)), _EXPERT_SHARE if number else 1.0))
+        if not lessons.examples:
+            raise InputError(f"no prompt of these games fits the small model's {context_length(model)} tokens")
+        for step in range(steps * number // rounds, steps * (number + 1) // rounds):
+            loss = _loss(model, rng.choices(lessons.examples, k=batch_size))
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+            if on_step:
+                on_step(step + 1, loss.item())
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+class _Lessons:
+    """Plays games, and keeps the expert's reply to every prompt that comes up."""
+
+    def __init__(self, model: Any, tokenizer: Any, rng: random.Random) -> None:
+        self.model, self.tokenizer, self.rng = model, tokenizer, rng
+        self.expert = BotPolicy("expert")
+        self.examples: list[_Example] = []
+
+    async def play(self, deals: list[Deal], expert_share: float) -> None:
+        policy = BatchPolicy("warm start", lambda requests: self._answer(requests, expert_share))
+        for start in range(0, len(deals), _GAMES_AT_ONCE):
+            await asyncio.gather(*(play(deal.make(), policy) for deal in deals[start : start + _GAMES_AT_ONCE]))
+
+    def _answer(self, requests: list[Request], expert_share: float) -> list[Reply | Exception]:
+        end, context = self.tokenizer.eos_token_id, context_length(self.model)
+        texts = [request.game.spell(self.expert.move(request.game, request.turn)) for request in requests]
+        prompts = self._encode([render(self.tokenizer, request.messages) for request in requests])
+        examples = [_Example(prompt, [*reply, end]) for prompt, reply in zip(prompts, self._encode(texts), strict=True)]
+        fitting = [index for index, example in enumerate(examples) if _length(example) <= context]
+        self.examples += [examples[index] for index in fitting]
+        replies = {index: Reply(texts[index]) for index in fitting}
+        own = [index for index in fitting if self.rng.random() >= expert_share]
+        sampling = Sampling(max_tokens=max(len(example.reply) for example in examples) + 1)
+        seeds = [self.rng.getrandbits(64) for _ in own]
+        sampled = sample(self.model, [prompts[index] for index in own], sampling, {end}, seeds=seeds)
+        for index, tokens in zip(own, sampled, strict=True):
+            replies[index] = read_reply(self.tokenizer, tokens, {end})
+        return [replies.get(index) or ContextFull() for index in range(len(requests))]
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.tokenizer.backend_tokenizer.encode_batch_fast(texts)]
+
+
+def _length(example: _Example) -> int:
+    return len(example.prompt) + len(example.reply)
+
+
+def _loss(model: Any, batch: list[_Example]) -> torch.Tensor:
+    """The mean over reply tokens. Examples are read in bands of length, so that one long one does not pad the rest."""
+    bands = defaultdict(list)
+    for example in batch:
+        bands[(_length(example) // _SHORT).bit_length()].append(example)
+    return torch.cat([_token_losses(model, band) for band in bands.values()]).mean()
+
+
+def _token_losses(model: Any, batch: list[_Example]) -> torch.Tensor:
+    # Padding goes on the right, where a causal model never looks, so no mask is needed.
+    width = max(map(_length, batch))
+    ids = torch.tensor([[*prompt, *reply] + [0] * (width - len(prompt) - len(reply)) for prompt, reply in batch])
+    starts = torch.tensor([[len(example.prompt)] for example in batch])
+    ends = torch.tensor([[_length(example)] for example in batch])
+    taught = (starts <= torch.arange(1, width)) & (torch.arange(1, width) < ends)
+    hidden = model.model(input_ids=ids[:, :-1], use_cache=False).last_hidden_state
+    return torch.nn.functional.cross_entropy(model.lm_head(hidden[taught]), ids[:, 1:][taught], reduction="none")

@@ -1,0 +1,203 @@
+import math
+import shutil
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from mindgames.cli.view import app
+from mindgames.core import InputError, Reply, Turn
+from mindgames.reports import viewer
+from mindgames.reports.viewer import write_page
+from tests.evaluation.played import MARKUP, Erring, made_up, played, save
+from tests.training.finished_run import finished_run
+
+SUITS = {"R": "red", "Y": "yellow", "G": "green", "W": "white", "B": "blue"}
+
+
+@pytest.fixture(scope="module")
+def games():
+    return {"hanabi": played("hanabi", 3, Erring(), players=3), "tetris": played("tetris", 1, dim_board=[5, 4])}
+
+
+@pytest.fixture(scope="module")
+def browser(games):  # they are played first, since Playwright takes over the thread's event loop
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens the page of some episodes or a folder. It may raise no error and ask for nothing but itself."""
+    page, errors, requests = browser.new_page(), [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("request", lambda request: requests.append(request.url))
+
+    def show(source, place=""):
+        write_page([save(tmp_path / "run", source) if isinstance(source, list) else source], tmp_path / "view.html")
+        page.goto((tmp_path / "view.html").as_uri() + place)
+        page.locator("#status").wait_for(state="hidden")
+        return page
+
+    yield show
+    page.close()
+    assert (errors, len(requests)) == ([], 1)
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+def column(page, name):
+    return texts(page, f"#rows td:nth-child({texts(page, '#columns th').index(name) + 1})")
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def test_the_command_writes_the_page_and_opens_it(tmp_path, monkeypatch):
+    opened = []
+    monkeypatch.setattr("webbrowser.open", opened.append)
+    run = save(tmp_path / "run", [made_up(seed, 1.0) for seed in range(3)])
+    result = CliRunner().invoke(app, [str(run), "--limit", "2"])
+    assert opened == [(run / "view.html").as_uri()]
+    assert "only the first 2 episodes" in result.stderr
+    assert (run / "view.html").read_text().count('<script type="text/plain">') == 2
+    assert CliRunner().invoke(app, [str(run), "--no-open"]).stderr == ""
+    assert len(opened) == 1
+
+
+def test_a_page_that_would_be_too_large_says_what_it_leaves_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(viewer, "MAX_PAGE_BYTES", 2)
+    runs = [save(tmp_path / name, [made_up(seed, 1.0) for seed in range(3)]) for name in "ab"]
+    assert [note.split(" episodes")[0] for note in write_page(runs, tmp_path / "view.html")] == [
+        "a: only the first 1",
+        "b: only the first 1",
+    ]
+
+
+def test_bad_input_overwrites_nothing(tmp_path):
+    run, page = save(tmp_path / "run", []), tmp_path / "view.html"
+    page.write_text("older")
+    with pytest.raises(InputError, match="no finished episode"):
+        write_page([run], page)
+    with pytest.raises(InputError, match="must end in .html"):
+        write_page([run], run / "episodes.jsonl")
+    assert page.read_text() == "older"
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["run", "view.html"]
+
+
+@pytest.mark.slow
+def test_the_list_sorts_filters_and_pages_through_3200_episodes(show):
+    page = show([made_up(seed, float(seed * 7 % 3200), options={"level": seed % 2}) for seed in range(3200)])
+    assert page.text_content("#count") == "1–100 of 3,200 episodes"
+    page.click("th:has-text('score')")
+    assert column(page, "score") == [str(n) for n in range(100)]
+    page.click("th:has-text('score')")
+    press(page, "ArrowRight")
+    assert column(page, "score")[:2] == ["3099", "3098"]
+    press(page, "/")
+    page.keyboard.type("won score < 9 level=1")
+    assert column(page, "score") == ["7", "5", "3"]
+    press(page, "ArrowDown", "Enter")
+    page.locator("#facts:has-text('score 5')").wait_for()
+    press(page, "n")
+    page.locator("#facts:has-text('score 3')").wait_for()
+    press(page, "Escape")
+    page.locator("#list").wait_for()
+    assert "3" in texts(page, "#rows .chosen td")
+
+
+@pytest.mark.slow
+def test_hanabi_is_drawn_as_it_was_and_a_seat_never_sees_its_own_cards(show, games):
+    episode = games["hanabi"]
+    page = show([episode], "#episode=0")
+    for turn in episode.turns[:8]:
+        state = turn.state
+        assert texts(page, ".hand .card") == [card for hand in state["hands"] for card in hand]
+        assert texts(page, ".piles .card") == [f"{suit}{height}" for suit, height in state["fireworks"].items()]
+        assert sorted(texts(page, ".discards .card")) == sorted(state["discards"])
+        assert page.locator(".hints i:not(.out)").count() == state["info_tokens"]
+        assert "".join(texts(page, ".knowledge i:not(.out)")) == "".join(map("".join, state["knowledge"]))
+        assert texts(page, ".touched .card") == touched(turn)
+        assert texts(page, "#prompt pre") == [message["content"] for message in turn.messages]
+        assert texts(page, "#reasoning pre, #reply pre") == [turn.reply.reasoning, turn.reply.text]
+        press(page, "v")
+        others = [card for seat, hand in enumerate(state["hands"]) if seat != turn.seat for card in hand]
+        assert texts(page, ".hand .card:not(.back)") == others
+        press(page, "v", "ArrowRight")
+    press(page, "Home", "v")
+    backs = page.locator(".moving .card").evaluate_all("cards => cards.map(card => card.outerHTML)")
+    assert (len(backs), len(set(backs))) == (5, 1)
+    press(page, "End")
+    assert texts(page, ".piles b") == [str(height) for height in episode.state["fireworks"].values()]
+    assert page.url.endswith(f"#episode=0&turn={len(episode.turns) + 1}&view=seat")
+
+
+def touched(turn):
+    if turn.error:
+        return []
+    verb, target, *clue = turn.move.split()
+    if verb != "hint":
+        return [turn.state["hands"][turn.seat][int(target)]]
+    return [card for card in turn.state["hands"][int(target)] if clue[0] in (SUITS[card[0]], card[1])]
+
+
+@pytest.mark.slow
+def test_tetris_is_drawn_before_and_after_each_move(show, games):
+    episode = games["tetris"]
+    page = show([episode], "#episode=0&turn=2")
+    states = [*(turn.state for turn in episode.turns), episode.state]
+    cells = page.locator(".board i").evaluate_all("cells => cells.map(cell => cell.className)")
+    drawn = "".join({"": "_", "settled": "#", "piece": "X"}[cell] for cell in cells)
+    assert drawn == (states[1]["board"] + states[2]["board"]).replace("\n", "")
+    corners = [page.locator(".board i").nth(index).bounding_box() for index in (0, 4, 5)]
+    assert corners[0]["y"] == corners[1]["y"] < corners[2]["y"]
+
+
+@pytest.mark.slow
+def test_any_other_game_shows_its_state_to_the_referee_alone(show):
+    state = {"secret": 10**20 + 1, "odds": math.nan, "grid": [["X", None], ["O", "X"]], "piles": [3, {"top": True}]}
+    turn = Turn(0, state, [{"role": "user", "content": "Guess."}], Reply("7"), [0.0], "7")
+    page = show([replace(made_up(0, 1.0), turns=[turn]), made_up(1, 0.0, turns=0)], "#episode=0")
+    assert texts(page, "#drawing pre") == ["100000000000000000001", "NaN", "3", "true"]
+    assert texts(page, ".grid td") == ["X", "", "O", "X"]
+    page.click("#as-seat")
+    assert page.text_content("#drawing") == "Guess."
+    press(page, "n")
+    page.locator("#result").wait_for()
+
+
+@pytest.mark.slow
+def test_a_models_text_stays_text(show, tmp_path):
+    text = MARKUP + "\r\n\x00"
+    call = {"role": "assistant", "content": None, "tool_calls": [{"name": "step"}]}
+    turn = Turn(
+        0, {text: text}, [call, {"role": text, "content": text}], Reply(text, text, text, text), [0.0], text, text
+    )
+    episode = made_up(0, 1.0, game=text, policies=[text], options={"a": "<b>"}, metrics={text: 1})
+    page = show(save(tmp_path / "<b>{{ 7 }}", [replace(episode, turns=[turn]), made_up(1, 1.0)]))
+    assert column(page, "policy") == [text, "model"]
+    press(page, "Enter")
+    page.locator("#replay").wait_for()
+    assert texts(page, "#reasoning pre, #reply pre, #drawing pre") == [text] * 3
+    assert '"name": "step"' in page.text_content("#prompt")
+    assert page.locator("img").count() == 0
+    assert page.title() == "<b>{{ 7 }} · mindgames"
+
+
+@pytest.mark.slow
+def test_a_training_folder_shows_its_stages_and_its_rollouts_by_step(show, tmp_path):
+    page = show(finished_run(tmp_path / "training"))
+    assert column(page, "run") == ["before"] * 4 + ["after"] * 4 + ["rollouts"] * 3
+    page.fill("#filter", "step>1")
+    assert column(page, "step") == ["2", "3"]
+    page.click("#rows tr:last-child")
+    page.locator("#heading:has-text('step 3')").wait_for()
