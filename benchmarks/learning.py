@@ -18,7 +18,7 @@ from matplotlib.ticker import PercentFormatter
 from mindgames.core.files import read_jsonl
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import read_summary
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import load_recipe
 
 # For each recipe, the measure that its target is set in, and the target.
@@ -104,7 +104,7 @@ def main():
     for recipe in args.recipes:
         for credit in args.credit or [load_recipe(recipe).trainer.credit]:
             for seed in args.seeds:
-                folder = Folder(args.out / f"{recipe}-{credit}-{seed}")
+                folder = TrainingFolder(args.out / f"{recipe}-{credit}-{seed}")
                 if not args.report_only:
                     train(recipe, seed, credit, folder)
                 if folder.after.exists():

@@ -16,9 +16,9 @@ from statistics import fmean
 from mindgames.core import Deal
 from mindgames.core.episode import METRICS_FILE
 from mindgames.datasets.rows import row_from_deal
-from mindgames.rl.settings import TrainerSettings
-from mindgames.runtime.processes import free_port
+from mindgames.runtime.ports import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, command, rollout_flags, trainer_flags
+from mindgames.swift.settings import ProcessSettings
 from mindgames.training.small.model import build_small_model
 from mindgames.training.small.warm_start import warm_start
 
@@ -55,7 +55,7 @@ def compare_time(folder, shared, steps):
     flags |= {"gradient_checkpointing": False}
     means = {}
     for overlap in (False, True):
-        lines = train(folder, shared, WORDY_TETRIS, TrainerSettings(overlap=overlap), **flags)[WARM_UP_STEPS:-1]
+        lines = train(folder, shared, WORDY_TETRIS, ProcessSettings(overlap=overlap), **flags)[WARM_UP_STEPS:-1]
         means[overlap] = {
             part: fmean(line[f"{part}_seconds"] for line in lines) for part in ("rollout", "train", "step")
         }
@@ -71,7 +71,7 @@ def compare_learning(folder, shared, steps, seeds):
     flags |= {"lr_scheduler_type": "linear", "gradient_checkpointing": False}
 
     def success(overlap, seed, **changes):
-        settings = TrainerSettings(
+        settings = ProcessSettings(
             overlap=overlap, eval_every=changes.get("max_steps", steps), eval_episodes=HELD_OUT_DEALS
         )
         return train(folder, shared, TETRIS, settings, **flags | changes, seed=seed)[-1]["eval_success"]

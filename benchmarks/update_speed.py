@@ -29,13 +29,13 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 import mindgames
 from mindgames.core import Tokens
 from mindgames.rl.credit import advantages
-from mindgames.rl.samples import episode_rows
-from mindgames.rl.settings import TrainerSettings
+from mindgames.rl.samples import episode_samples
 from mindgames.swift.codec import engine_codec
 from mindgames.swift.flags import arguments, trainer_flags
+from mindgames.swift.settings import ProcessSettings
 from mindgames.swift.update import Update
 
-BUDGET = TrainerSettings().token_budget
+BUDGET = ProcessSettings().token_budget
 CLOCK = time.perf_counter if torch.cuda.is_available() else time.process_time  # the latter ignores other programs
 
 
@@ -91,38 +91,40 @@ def build_trainer(folder, row, **flags):
         ).run()
 
 
-def sampled_rows(trainer, groups):
+def turn_samples(trainer, groups):
     """Each turn with the row that our trainer would make of it, had the model sampled the recorded reply."""
     codec, tokenizer = engine_codec(trainer.engine, None, None), trainer.template.tokenizer
-    turns, rows = [], []
+    turns, samples = [], []
     for group in groups:
         for episode, credit in zip(group, advantages(group), strict=True):
             for turn in episode.turns:
                 reply = [*tokenizer.encode(turn.reply.text), tokenizer.eos_token_id]
                 tokens = Tokens(codec.prompt_ids(turn.messages), reply, [0.0] * len(reply))
                 turns.append(replace(turn, reply=replace(turn.reply, tokens=tokens)))
-            rows += episode_rows(replace(episode, turns=turns[-len(credit) :]), credit)
-    return turns, rows
+            samples += episode_samples(replace(episode, turns=turns[-len(credit) :]), credit)
+    return turns, samples
 
 
-def our_update(trainer, rows):
-    Update(trainer, rows, BUDGET).run(trainer.model)
+def our_update(trainer, samples):
+    Update(trainer, samples, BUDGET).run(trainer.model)
 
 
-def stock_update(trainer, turns, rows):
+def stock_update(trainer, turns, samples):
     """What stock ms-swift does between the rewards and the optimiser, in micro-batches of the same budget."""
-    per_batch = BUDGET // max(len(row.ids) for row in rows)
-    steps = trainer.args.steps_per_generation = trainer.current_gradient_accumulation_steps = -(-len(rows) // per_batch)
-    samples = [
+    per_batch = BUDGET // max(len(sample.ids) for sample in samples)
+    steps = trainer.args.steps_per_generation = trainer.current_gradient_accumulation_steps = -(
+        -len(samples) // per_batch
+    )
+    completions = [
         GRPOSample(
             messages=[*turn.messages, {"role": "assistant", "content": turn.reply.text}],
-            response_token_ids=[row.tokens.reply],
-            advantages=torch.tensor(row.advantage),
+            response_token_ids=[sample.tokens.reply],
+            advantages=torch.tensor(sample.advantage),
         )
-        for turn, row in zip(turns, rows, strict=True)
+        for turn, sample in zip(turns, samples, strict=True)
     ]
-    batches = trainer._prepare_batch_inputs(samples)
-    for batch, chunk in zip(batches, trainer.split_by_mini_batches(samples), strict=True):
+    batches = trainer._prepare_batch_inputs(completions)
+    for batch, chunk in zip(batches, trainer.split_by_mini_batches(completions), strict=True):
         mask = batch["grpo_batch"].completion_mask
         batch["grpo_batch"].advantages = (
             torch.stack([each.advantages for each in chunk]).to(mask.device)[:, None] * mask
@@ -140,9 +142,9 @@ def timed(update, trainer, *batch):
 
 def compare_time(folder, ours, groups, rounds):
     stock = build_trainer(folder, {"messages": [{"role": "user", "content": "unused"}]}, reward_funcs="format")
-    turns, rows = sampled_rows(ours, groups)
-    print(f"{len(rows)} turns, {sum(len(row.ids) for row in rows):,} tokens, at most {BUDGET} in a micro-batch")
-    results = [(timed(stock_update, stock, turns, rows), timed(our_update, ours, rows)) for _ in range(rounds)]
+    turns, samples = turn_samples(ours, groups)
+    print(f"{len(samples)} turns, {sum(len(each.ids) for each in samples):,} tokens, at most {BUDGET} in a micro-batch")
+    results = [(timed(stock_update, stock, turns, samples), timed(our_update, ours, samples)) for _ in range(rounds)]
     (stock_seconds, expected), (our_seconds, found) = (
         min(side, key=lambda run: run[0]) for side in zip(*results, strict=True)
     )
@@ -159,10 +161,10 @@ def compare_memory(ours, groups, size):
     print(f"before any update the process holds {psutil.Process().memory_info().rss / 2**20:.0f} MB")
     peaks = []
     for count in (len(groups), 10 * len(groups)):
-        _, rows = sampled_rows(ours, record_groups(count, size))
-        timed(our_update, ours, rows)
+        _, samples = turn_samples(ours, record_groups(count, size))
+        timed(our_update, ours, samples)
         peaks.append(peak())
-        print(f"{len(rows)} turns: peak {peaks[-1]:.0f} MB")
+        print(f"{len(samples)} turns: peak {peaks[-1]:.0f} MB")
     print(f"{peaks[1] / peaks[0]:.2f}x")
 
 

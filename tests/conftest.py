@@ -17,7 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+LONGEST = ("test_rehearsal", "test_two_terminals", "test_matrix", "test_pipeline")
+
+
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.stem not in LONGEST)  # so that no worker is left with one of them at the end
     if "matrix" not in config.option.markexpr:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("matrix")])
         items[:] = [item for item in items if not item.get_closest_marker("matrix")]
@@ -30,6 +34,19 @@ def qwen(tmp_path_factory):
     from tests.swift.harness import HANABI, TETRIS
 
     return build_tiny_qwen([TETRIS, HANABI], tmp_path_factory.mktemp("qwen"))
+
+
+@pytest.fixture(scope="session")
+def player(tmp_path_factory):
+    """A small model that half knows Tetris and Hanabi, so that its episodes differ in length and reward."""
+    from mindgames.training.small.model import build_small_model
+    from mindgames.training.small.warm_start import warm_start
+    from tests.swift.harness import HANABI, TETRIS
+
+    folder = tmp_path_factory.mktemp("player")
+    untrained = build_small_model([TETRIS, HANABI], folder / "untrained", layers=2)
+    settings = {"episodes": 100, "steps": 80, "batch_size": 32, "learning_rate": 3e-3}
+    return warm_start(untrained, [TETRIS, HANABI], folder / "warm", **settings)
 
 
 @pytest.fixture(scope="session")

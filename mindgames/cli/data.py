@@ -77,7 +77,7 @@ def data(
     out = out or Path(f"{name}.{'sft' if sft else row_format}.jsonl")
 
     if source:
-        rows = sft_rows(best_episodes(source, game, best or _BEST_SHARE))
+        rows = sft_rows(best_episodes(source, game, best or _BEST_SHARE), winners=True)
     elif row_format is Format.GRPO and not (sft or held_out or count or seed is not None):
         rows = map(row_from_deal, standard_mix(game, settings))
     else:

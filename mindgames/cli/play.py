@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from mindgames.cli._shared import GameName, GameOptions, parse_options
 
 if TYPE_CHECKING:
-    from mindgames.core import Episode, Game, Policy
+    from mindgames.core import Episode, Game
 
 app = typer.Typer()
 
@@ -45,20 +46,16 @@ def play(
     load_env_file()
     seed = random.randrange(1_000_000) if seed is None else seed
     dealt = make(game, **{"seed": seed, "retries": _RETRIES, **parse_options(options)})
-    policies = _table(dealt, seat, partner or [])
-    print(f"{dealt.name}, seed {dealt.seed}. Seats: {', '.join(policy.name for policy in policies)}. Ctrl-D leaves.")
     try:
-        episode = asyncio.run(_play(dealt, policies))
+        episode = asyncio.run(_play(dealt, _specs(dealt, seat, partner or [])))
     except (InputEnded, KeyboardInterrupt) as stop:
         print(f"\nLeft before the end. --seed {dealt.seed} deals this game again.")
         raise typer.Exit(0 if isinstance(stop, InputEnded) else 130) from None
     print(f"\n{_result(episode, seat)}")
 
 
-def _table(game: "Game", seat: int, partners: list[str]) -> list["Policy"]:
-    from mindgames.core import InputError, make_policy
-    from mindgames.core.errors import unknown
-    from mindgames.policies.bot import BotPolicy, bot_names
+def _specs(game: "Game", seat: int, partners: list[str]) -> list[str]:
+    from mindgames.core import InputError
 
     others = game.seats - 1
     if seat > others:
@@ -70,25 +67,23 @@ def _table(game: "Game", seat: int, partners: list[str]) -> list["Policy"]:
     default = "bot:expert" if "expert" in game.bots else "bot:random"
     specs = list(partners) if len(partners) > 1 else (partners or [default]) * others
     specs.insert(seat, "human")
-    policies = {spec: make_policy(spec) for spec in dict.fromkeys(specs)}
-    for policy in policies.values():
-        if isinstance(policy, BotPolicy) and policy.bot not in bot_names(game):
-            raise InputError(f"{game.name}: {unknown('bot', policy.bot, bot_names(game))}")
-    return [policies[spec] for spec in specs]
+    return specs
 
 
-async def _play(game: "Game", policies: list["Policy"]) -> "Episode":
+async def _play(game: "Game", specs: list[str]) -> "Episode":
     from mindgames import core
+    from mindgames.policies.bot import check_table
 
-    try:
-        return await core.play(game, policies)
-    finally:
-        for policy in set(policies):
-            await policy.close()
+    async with core.Roster() as roster:
+        table = [roster.policy(spec) for spec in specs]
+        check_table(game, table)
+        print(f"{game.name}, seed {game.seed}. Seats: {', '.join(policy.name for policy in table)}. Ctrl-D leaves.")
+        return await core.play(game, table)
 
 
 def _result(episode: "Episode", seat: int) -> str:
     ending = f"Cut short ({episode.ending.replace('_', ' ')})" if episode.truncated else "Game over"
-    figures = {"score": episode.score, "your reward": episode.rewards[seat], **episode.metrics}
+    own = replace(episode, model_seats=[seat]).own
+    figures = {"score": own.score, "your reward": own.reward, **episode.metrics}
     listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in figures.items())
-    return f"{ending}{': a success' if episode.success else ''}. {listed.capitalize()}."
+    return f"{ending}{': a success' if own.success else ''}. {listed.capitalize()}."

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -35,46 +35,37 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the commands")] = False,
 ) -> None:
     """Train a model on a game with GRPO, and measure it before and after. Running it again resumes."""
-    from mindgames.core.errors import InputError, unknown
-    from mindgames.training.choice import flag_changes, nested
+    from mindgames.core.errors import InputError, require, unknown
+    from mindgames.runtime.environment import load_env_file
+    from mindgames.training import pipeline
+    from mindgames.training.display import Display
+    from mindgames.training.folder import TrainingFolder
+    from mindgames.training.ms_swift.backend import SwiftBackend
     from mindgames.training.recipe import merge
+    from mindgames.training.resolver import default_folder, from_flags, from_services, nested, resolve
 
-    flags = list(words or [])
+    flags, display = list(words or []), Display(aside=dry_run)
     source = flags.pop(0) if flags and not flags[0].startswith("--") else None
     typed = {"model": model, "gpus": gpus, "steps": steps, "seed": seed, "options": parse_options(options) or None}
-    changes = merge(nested(parse_options(keys)), {key: value for key, value in typed.items() if value is not None})
-    changes = merge(changes, flag_changes(flags))
-    backends = {"swift": _with_swift, "mint": _with_mint}
-    if backend.lower() not in backends:
-        raise InputError(unknown("backend", backend, backends))
+    changes = merge(nested(parse_options(keys)), {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
     try:
-        backends[backend.lower()](source, changes, out, dry_run)
+        if backend.lower() == "swift":
+            recipe = resolve(source, from_services(), changes)
+            pipeline.run(
+                SwiftBackend(recipe, TrainingFolder(out or default_folder(source, recipe)), display), dry_run=dry_run
+            )
+        elif backend.lower() == "mint":
+            require("mint", "mint")
+            from mindgames.mint.backend import MintBackend
+            from mindgames.mint.settings import mint_recipe
+
+            load_env_file()  # for a judge model too
+            recipe = mint_recipe(source, **changes)
+            pipeline.run(
+                MintBackend(recipe, out or Path(f"{default_folder(source, recipe)}-mint"), display), dry_run=dry_run
+            )
+        else:
+            raise InputError(unknown("backend", backend, ("swift", "mint")))
     except KeyboardInterrupt:
         print("Stopped. The same command resumes from the last checkpoint.", file=sys.stderr)
         raise typer.Exit(130) from None
-
-
-def _with_swift(source: str | None, changes: dict[str, Any], out: Path | None, dry_run: bool) -> None:
-    from mindgames.training import pipeline
-    from mindgames.training.choice import choose_recipe, default_folder
-    from mindgames.training.recipe import merge
-    from mindgames.training.variables import read_variables, service_changes
-
-    recipe = choose_recipe(source, merge(service_changes(read_variables()), changes))
-    out = out or default_folder(source, recipe)
-    if dry_run:
-        print(*pipeline.dry_run(recipe, out), sep="\n\n")
-    else:
-        pipeline.train(recipe, out)
-
-
-def _with_mint(source: str | None, changes: dict[str, Any], out: Path | None, dry_run: bool) -> None:
-    from mindgames.core.errors import require
-
-    require("mint", "mint")
-    from mindgames.mint.settings import mint_recipe
-    from mindgames.mint.train import train
-    from mindgames.training.choice import default_folder
-
-    recipe = mint_recipe(source, **changes)
-    train(recipe, out or Path(f"{default_folder(source, recipe)}-mint"), dry_run=dry_run)

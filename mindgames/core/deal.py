@@ -1,4 +1,4 @@
-"""Which game to play, and which seeds belong to training."""
+"""Which game to play, who sits where, and which seeds belong to training."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -6,11 +6,30 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mindgames.core.game import Game
-from mindgames.core.policy import Policy
-from mindgames.core.registry import make, make_policy
+from mindgames.core.registry import make
 
 MODEL_SEAT = "model"
 _FIRST_TRAINING_SEED = 2**48  # evaluations count up from 0; every training seed is still exact as a JSON number
+
+
+class Seat(str):
+    """Who plays a seat: `model`, or a policy's spec. A model's name may be a path, so it keeps its case."""
+
+    def __new__(cls, spec: str) -> "Seat":
+        kind, colon, name = spec.strip().partition(":")
+        return super().__new__(cls, f"{kind.lower()}{colon}{name.lower() if kind.lower() == 'bot' else name}")
+
+    @property
+    def kind(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.partition(":")[2]
+
+    @property
+    def learns(self) -> bool:
+        return self == MODEL_SEAT
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,14 +39,26 @@ class Deal:
     game: str
     seed: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    seats: tuple[str, ...] = ()  # in training: `model` or `bot:NAME` for each seat; empty gives the model all of them
+    seats: tuple[Seat, ...] = ()  # empty gives the model all of them
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seats", tuple(map(Seat, self.seats)))
 
     def make(self) -> Game:
         return make(self.game, seed=self.seed or 0, **self.options)
 
-    def table(self, model: Policy) -> list[Policy]:
-        """The policies to pass to `play`: `model` in the model's seats, and bots in the rest."""
-        return [model if seat == MODEL_SEAT else make_policy(seat) for seat in self.seats] or [model]
+    @property
+    def model_seats(self) -> list[int] | None:
+        return [number for number, seat in enumerate(self.seats) if seat.learns] or None
+
+    @property
+    def kind(self) -> str:
+        """Equal for deals that differ only in their seeds."""
+        return repr((self.game, self.options, self.seats))
+
+
+def each_kind(deals: Iterable[Deal]) -> list[Deal]:
+    return list({deal.kind: deal for deal in deals}.values())
 
 
 def training_seed(run_seed: int, step: int, group: int) -> int:

@@ -1,16 +1,18 @@
 """The one record of play, smallest part first, and its stored form."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from mindgames.core.errors import InputError
+from mindgames.core.errors import InputError, stored
 from mindgames.core.files import read_jsonl
 
 FORMAT_VERSION = 1
@@ -80,9 +82,20 @@ class Ending(StrEnum):
     CONTEXT = "context"
 
 
+class Payoff(NamedTuple):
+    score: float
+    success: float
+    reward: float
+
+
+def from_earnings(score: float, success: bool, earned: Sequence[float]) -> tuple[list[float], list[bool]]:
+    """By seat, where a game tells only seat 0's: another scores what it earned, and succeeds if none earned more."""
+    return [score, *earned[1:]], [success, *(each == max(earned) > min(earned) for each in earned[1:])]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Episode:
-    """One game, played to its end. In a competitive game `reward`, `score` and `success` are those of seat 0."""
+    """One game, played to its end. `reward`, `score` and `success` are those of seat 0, and `own` is the model's."""
 
     version: int = FORMAT_VERSION
     game: str
@@ -90,11 +103,15 @@ class Episode:
     repeat: int = 0  # tells apart the episodes of a group, which share a deal
     step: int | None = None  # the training step that learnt from it
     options: dict[str, Any]
+    setup: dict[str, Any] | None = None  # those of them that fix the deal
     policies: list[str]  # by seat
+    model_seats: list[int] | None = None  # where the deal named them
     reward: float
     rewards: list[float]  # by seat
     score: float
+    scores: list[float] | None = None  # by seat
     success: bool
+    successes: list[bool] | None = None  # by seat
     ending: Ending
     metrics: dict[str, float] = field(default_factory=dict)
     state: dict[str, Any]  # the referee's view at the end
@@ -109,6 +126,31 @@ class Episode:
         """How many replies were invalid."""
         return sum(turn.error is not None for turn in self.turns)
 
+    @property
+    def own_seats(self) -> list[int]:
+        """The model's seats: those that the deal named, or else those that hold no bot, or else all."""
+        others = [seat for seat, name in enumerate(self.policies) if not name.startswith("bot:")]
+        return self.model_seats or others or list(range(len(self.policies)))
+
+    @property
+    def own_turns(self) -> list[Turn]:
+        seats = self.own_seats
+        return [turn for turn in self.turns if turn.seat in seats]
+
+    @property
+    def own(self) -> Payoff:
+        """The mean over the model's seats. With all of them it is seat 0's, since opponents' figures would cancel."""
+        seats = self.own_seats
+        if len(seats) == len(self.policies) or not (self.scores or len(set(self.rewards)) > 1):
+            return Payoff(self.score, self.success, self.reward)
+        by_seat = self.scores, self.successes
+        if not self.scores:  # an older record
+            penalty = self.options.get("invalid_penalty", 0)
+            slips = Counter(turn.seat for turn in self.turns if turn.error is not None)
+            earned = [round(reward + penalty * slips[seat], 9) for seat, reward in enumerate(self.rewards)]
+            by_seat = from_earnings(self.score, self.success, earned)
+        return Payoff(*(fmean(values[seat] for seat in seats) for values in (*by_seat, self.rewards) if values))
+
     def to_dict(self) -> dict[str, Any]:
         return _adapter().dump_python(self, mode="json", exclude_none=True)
 
@@ -118,14 +160,14 @@ class Episode:
 
     @staticmethod
     def from_dict(data: Mapping[str, Any], where: str = "episode") -> "Episode":
-        version = data.get("version")
-        if version != FORMAT_VERSION:
-            raise InputError(f"{where}: format version {version!r}, but this release reads version {FORMAT_VERSION}")
-        try:
+        check_version(data, where)
+        with stored(where):
             return _adapter().validate_python(data)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"{where}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def check_version(record: Mapping[str, Any], where: str) -> None:
+    if (version := record.get("version")) != FORMAT_VERSION:
+        raise InputError(f"{where}: format version {version!r}, but this release reads version {FORMAT_VERSION}")
 
 
 @cache

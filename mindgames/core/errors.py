@@ -2,7 +2,8 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -37,7 +38,7 @@ class IllegalMove(ValueError):
 
 
 class ContextFull(Exception):
-    """The prompt does not fit the model's context. The episode ends as truncated."""
+    """The prompt does not fit the model's context. The episode ends as truncated, and the seat pays for giving up."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
@@ -55,6 +56,16 @@ def validate(model: type[ModelT], values: Mapping[str, Any], where: str) -> Mode
     except ValidationError as error:
         problems = [_problem(model, detail) for detail in error.errors()[:3]]
         raise InputError(f"{where}: {'; '.join(problems)}") from None
+
+
+@contextmanager
+def stored(where: object) -> Iterator[None]:
+    """Word what is wrong with a stored record that the block validates."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{where}: {'.'.join(map(str, first['loc'])) or 'the record'}: {first['msg']}") from None
 
 
 def _problem(model: type[BaseModel], detail: Mapping[str, Any]) -> str:

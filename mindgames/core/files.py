@@ -29,14 +29,14 @@ def read_jsonl(path: Path, max_chars: int) -> Iterator[tuple[int, dict[str, Any]
                 if len(line.rstrip("\n")) > max_chars:
                     raise InputError(f"{path}, line {number}: longer than the limit of {max_chars:,} characters")
                 if line.strip():
-                    yield number, _parse(line, f"{path}, line {number}")
+                    yield number, parse_line(line, f"{path}, line {number}")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
-def _parse(line: str, where: str) -> dict[str, Any]:
+def parse_line(line: str, where: str) -> dict[str, Any]:
     try:
         value = json.loads(line)
     except RecursionError:
@@ -46,6 +46,14 @@ def _parse(line: str, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{where}: expected one JSON object a line, found {type(value).__name__}")
     return value
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    """The one object that a small file of ours holds."""
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{file}: not JSON of ours ({error})") from None
 
 
 def content_digest(path: Path) -> str:

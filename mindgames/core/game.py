@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -13,9 +13,14 @@ from mindgames.core.errors import Settings
 Bot = Callable[[Any, random.Random], str]
 """Chooses a move from `Game.view()` and a random generator, and from nothing else."""
 
+Reward = float | Sequence[float]
+"""The mover's reward, or one for each seat."""
+
 
 class Options(Settings):
     """A game's typed settings. Each game subclasses this and adds its own."""
+
+    display_options: ClassVar[tuple[str, ...]] = ()  # those that change how the game is shown, and so not its deal
 
     retries: int = Field(1, ge=0, le=10, description="Further tries after an invalid reply, before the seat forfeits")
     invalid_penalty: float = Field(0.1, ge=0, description="Taken from the reward for each invalid reply")
@@ -51,11 +56,11 @@ class Game(ABC):
         """The move that a reply commits to, in canonical spelling. Whether it is legal is for `step` to say."""
 
     @abstractmethod
-    def step(self, move: str) -> float:
-        """Make a move and return the mover's reward, or raise `IllegalMove` and change nothing."""
+    def step(self, move: str) -> Reward:
+        """Make a move and return its reward, or raise `IllegalMove` and change nothing."""
 
     @abstractmethod
-    def forfeit(self) -> float:
+    def forfeit(self) -> Reward:
         """Move on when the seat has run out of retries, and return its reward. It must never be a free pass."""
 
     @abstractmethod
@@ -64,13 +69,13 @@ class Game(ABC):
 
     @property
     @abstractmethod
-    def score(self) -> float:
-        """The game's published measure so far."""
+    def score(self) -> float | Sequence[float]:
+        """The game's published measure so far: one for all, seat 0's where seats earn apart, or one for each."""
 
     @property
     @abstractmethod
-    def success(self) -> bool:
-        """Whether the game has been won."""
+    def success(self) -> bool | Sequence[bool]:
+        """Whether the game has been won, likewise."""
 
     def legal_moves(self) -> list[str]:
         """The canonical moves open to the seat; empty where they are not finite."""

@@ -1,12 +1,14 @@
 """The one play loop."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from mindgames.core.episode import Ending, Episode, Message, Reply, Turn
+from mindgames.core.episode import Ending, Episode, Message, Reply, Turn, from_earnings
 from mindgames.core.errors import ContextFull, IllegalMove, InputError
-from mindgames.core.game import Game
+from mindgames.core.game import Game, Reward
+from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.policy import Policy, Request
 
 MAX_REPLY_CHARS = 4_000_000
@@ -23,12 +25,16 @@ async def play(game: Game, policies: Policy | Sequence[Policy], *, repeat: int =
         raise InputError(f"{game.name} has {game.seats} seats here; give 1 policy or {game.seats}, not {len(table)}")
     referee = Referee(game)
     while not referee.done:
+        if game.seat in referee.out:
+            await referee.rule([], None)
+            continue
         request = Request(referee.prompt(), game, len(referee.turns), repeat)
         try:
             reply = await table[game.seat].reply(request)
         except ContextFull:
-            return referee.episode([policy.name for policy in table], repeat, Ending.CONTEXT)
-        await referee.rule(request.messages, reply)
+            referee.drop_out()
+        else:
+            await referee.rule(request.messages, reply)
     return referee.episode([policy.name for policy in table], repeat)
 
 
@@ -38,11 +44,17 @@ class Referee:
     def __init__(self, game: Game) -> None:
         self.game = game
         self.turns: list[Turn] = []
-        self._failures = 0
+        self.out: set[int] = set()  # the seats that have run out of context
+        self._failures = self._judged = 0
+        self._apart = game.competitive  # each seat has rewards of its own
+        self._earned = [0.0] * game.seats  # with no penalty counted
+        self._before_any_turn = [0.0] * game.seats
+        self._shared_penalties: list[tuple[list[float], int, float]] = []  # with the rewards that hold each, and whose
+        self._stopped_at: dict[str, Any] | None = None
 
     @property
     def done(self) -> bool:
-        return self.game.done or len(self.turns) >= MAX_TURNS
+        return self.game.done or self._judged >= MAX_TURNS
 
     def prompt(self) -> list[Message]:
         messages = self.game.prompt()
@@ -53,17 +65,30 @@ class Referee:
         note = f"\n\nYour last reply was invalid: {self.turns[-1].error}. Try again."
         return [*opening, {**last, "content": last["content"] + note}]
 
-    async def rule(self, messages: list[Message], reply: Reply) -> Turn:
+    def drop_out(self) -> None:
+        """The seat to move has run out of context. That must not pay, so its every later turn is an invalid reply.
+
+        Opponents play on. Partners stop with it, and keep the score that they have reached.
+        """
+        if self._apart:
+            self.out.add(self.game.seat)
+        else:
+            self.out.update(range(self.game.seats))
+            self._stopped_at = self._standing()
+
+    async def rule(self, messages: list[Message], reply: Reply | None) -> Turn:
         """`judge`, without holding up other episodes."""
         if self.game.blocking:
             return await asyncio.get_running_loop().run_in_executor(_STEPPERS, self.judge, messages, reply)
         return self.judge(messages, reply)
 
-    def judge(self, messages: list[Message], reply: Reply) -> Turn:
+    def judge(self, messages: list[Message], reply: Reply | None) -> Turn:
+        """A seat that is out has no reply and leaves no turn. What that costs is added to the last turn."""
         game = self.game
         seat, state = game.seat, game.state()
         move = error = None
-        penalty = reward = 0.0
+        reward: Reward = 0.0
+        penalty = 0.0
         try:
             move = self._read(reply)
             reward = game.step(move)
@@ -75,32 +100,75 @@ class Referee:
             if self._failures > game.options.retries and not game.done:
                 reward = game.forfeit()
                 self._failures = 0
-        own = float(reward + penalty)
-        others = -reward / max(game.seats - 1, 1) if game.competitive else own
-        rewards = [own if each == seat else others for each in range(game.seats)]
-        self.turns.append(Turn(seat, state, messages, reply, rewards, move, error))
-        return self.turns[-1]
+        self._judged += 1
+        turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error)
+        if reply:
+            self.turns.append(turn)
+        self._pay(self.turns[-1].rewards if self.turns else self._before_any_turn, seat, reward, penalty)
+        return turn
 
-    def episode(self, policies: list[str], repeat: int = 0, ending: Ending | None = None) -> Episode:
-        game = self.game
-        totals = [round(sum((turn.rewards[seat] for turn in self.turns), 0.0), 9) for seat in range(game.seats)]
+    def episode(self, policies: list[str], repeat: int = 0) -> Episode:
+        game, options = self.game, recorded_options(self.game.options)
+        paid = zip(self._before_any_turn, *(turn.rewards for turn in self.turns), strict=True)
+        totals = [round(sum(rewards), 9) for rewards in paid]
+        ending = Ending.FINISHED if game.done and not game.truncated else Ending.STEP_LIMIT
         return Episode(
             game=game.name or type(game).__name__,
             seed=game.seed,
             repeat=repeat,
-            options=game.options.model_dump(mode="json", exclude_none=True),
+            options=options,
+            setup=setup_of(type(game.options), options),
             policies=policies,
             reward=totals[0],
             rewards=totals,
-            score=float(game.score),
-            success=bool(game.success),
-            ending=ending or (Ending.FINISHED if game.done and not game.truncated else Ending.STEP_LIMIT),
-            metrics=game.metrics(),
-            state=game.state(),
+            ending=Ending.CONTEXT if self.out else ending,
             turns=self.turns,
+            **self._stopped_at or self._standing(),
         )
 
-    def _read(self, reply: Reply) -> str:
+    def _pay(self, rewards: list[float], mover: int, reward: Any, penalty: float) -> None:
+        game, by_seat = self.game, isinstance(reward, Collection)
+        others = -reward / max(game.seats - 1, 1) if game.competitive and not by_seat else reward
+        earned = self._by_seat(
+            "step or forfeit", reward, [reward if seat == mover else others for seat in range(game.seats)]
+        )
+        if by_seat and game.seats > 1:
+            self._apart = True
+            while self._shared_penalties:  # they were shared before the game had shown that it pays by seat
+                held, guilty, amount = self._shared_penalties.pop()
+                held[:] = [each - amount * (seat != guilty) for seat, each in enumerate(held)]
+        elif penalty and not self._apart:
+            self._shared_penalties.append((rewards, mover, penalty))
+        for seat, each in enumerate(map(float, earned)):
+            self._earned[seat] += each
+            rewards[seat] += each + (penalty if seat == mover or not self._apart else 0.0)
+
+    def _standing(self) -> dict[str, Any]:
+        return self.results() | {"metrics": self.game.metrics(), "state": self.game.state()}
+
+    def results(self) -> dict[str, Any]:
+        """The scores and successes so far, under the names that an episode gives them."""
+        game = self.game
+        score: Any = game.score
+        success: Any = game.success
+        implied: tuple[list[Any], list[Any]] = [score] * game.seats, [success] * game.seats
+        if self._apart:
+            implied = from_earnings(score, success, [round(each, 9) for each in self._earned])
+        scores = list(map(float, self._by_seat("score", score, implied[0])))
+        successes = list(map(bool, self._by_seat("success", success, implied[1])))
+        return {"score": scores[0], "scores": scores, "success": successes[0], "successes": successes}
+
+    def _by_seat(self, source: str, value: Any, implied: list[Any]) -> list[Any]:
+        if not isinstance(value, Collection):
+            return implied
+        if isinstance(value, Mapping | Set | str) or len(value) != self.game.seats:
+            wanted = f"one value, or a list with one for each of the {self.game.seats} seats"
+            raise InputError(f"{type(self.game).__name__}.{source} gave {str(value)[:80]}; give {wanted}")
+        return list(value)
+
+    def _read(self, reply: Reply | None) -> str:
+        if reply is None:
+            raise IllegalMove("the prompt does not fit the context")
         if len(reply.text) > MAX_REPLY_CHARS:
             raise IllegalMove(f"it is longer than {MAX_REPLY_CHARS:,} characters")
         move = self.game.parse(reply.text)

@@ -27,7 +27,7 @@ _POLICIES = {
     "human": "mindgames.policies.human:HumanPolicy",
     "openai": "mindgames.policies.openai:OpenAIPolicy",
 }
-_EXTRAS = {"hf": ("transformers", "train"), "openai": ("tenacity", "agents")}
+_EXTRAS = {"hf": ("transformers", "train"), "openai": ("aiohttp", "agents")}
 
 
 @cache
@@ -44,12 +44,18 @@ def canonical_name(name: str) -> str:
     return name.strip() if ":" in name else name.strip().lower()
 
 
+def game_file(name: str) -> tuple[Path | None, str]:
+    """The two parts of `FILE.py:CLASS`. Any other name has no file."""
+    file, _, attribute = canonical_name(name).rpartition(":")
+    return (Path(file).expanduser(), attribute) if file.endswith(".py") else (None, canonical_name(name))
+
+
 def game_class(name: str) -> type[Game]:
     """Find a game by its name, or as `FILE.py:CLASS`."""
     name = canonical_name(name)
-    file, _, attribute = name.rpartition(":")
-    if file.endswith(".py"):
-        found = getattr(_load_file(Path(file).expanduser().resolve()), attribute, None)
+    file, attribute = game_file(name)
+    if file:
+        found = getattr(_load_file(file.resolve()), attribute, None)
     elif name in _games():
         found = pkgutil.resolve_name(_games()[name])
     elif name.endswith(".py"):

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import MODEL_SEAT, Deal, Game, InputError, game_names
+from mindgames.core import MODEL_SEAT, Deal, Game, InputError, Seat, game_names
 from mindgames.core.errors import unknown
 from mindgames.core.files import drafting, read_jsonl
 from mindgames.datasets.rows import deal_from_row, env_config
@@ -24,15 +25,30 @@ def read_deals(path: Path | str) -> list[Deal]:
             deal = deal_from_row(row)
             if deal is None:
                 raise InputError(_why_foreign(row))
-            if (kind := repr((deal.game, deal.options, deal.seats))) not in checked:
+            if deal.kind not in checked:
                 check_seats(deal.seats, deal.make())
-                checked.add(kind)
+                checked.add(deal.kind)
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
         deals.append(deal)
     if not deals:
         raise InputError(f"{path}: no rows; `mindgames data GAME` writes some")
     return deals
+
+
+def first_games(path: Path) -> list[dict[str, Any]]:
+    """The first rows, if this is a file of games. ms-swift takes other files too, and names on a hub."""
+    try:
+        rows = [row for _, row in islice(read_jsonl(path, MAX_ROW_CHARS), 100)]
+    except InputError:
+        if is_jsonl(str(path)):
+            raise
+        return []
+    return rows if any(map(deal_from_row, rows)) else []
+
+
+def is_jsonl(name: str) -> bool:
+    return name.lower().endswith(".jsonl") and "::" not in name
 
 
 def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]]) -> int:
@@ -54,7 +70,7 @@ def _why_foreign(row: Mapping[str, Any]) -> str:
     return 'the row names no game; give it a key such as "env_config": {"name": "tetris"}'
 
 
-def check_seats(seats: tuple[str, ...], game: Game) -> None:
+def check_seats(seats: tuple[Seat, ...], game: Game) -> None:
     if not seats:
         return
     known = [MODEL_SEAT, *(f"bot:{name}" for name in bot_names(game))]
@@ -63,5 +79,5 @@ def check_seats(seats: tuple[str, ...], game: Game) -> None:
     for seat in seats:
         if seat not in known:
             raise InputError(unknown("seat", seat, known))
-    if MODEL_SEAT not in seats:
+    if not any(seat.learns for seat in seats):
         raise InputError(f"seats holds only bots; give at least one to {MODEL_SEAT!r}")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mindgames.core import Deal, InputError, game_names
-from mindgames.core.registry import canonical_name
+from mindgames.core import Deal, InputError, Seat, game_names
+from mindgames.core.registry import canonical_name, game_file
 
 _OLD_HANABI_NAME = "hanabi_env"
 _OLD_HANABI_ID = re.compile(r"hanabi(standard)?-v0(-train|-raw)?", re.IGNORECASE)
@@ -22,7 +22,7 @@ def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
         name, config = "hanabi", _from_old_hanabi(config)
     elif name == "tetris" or (not name and any(row.get(key) is not None for key in NEMO_TETRIS_KEYS)):
         name, config = "tetris", _from_nemo_tetris(row) | config
-    if name not in game_names() and not name.rpartition(":")[0].endswith(".py"):
+    if name not in game_names() and not game_file(name)[0]:
         return None
     seed = read_seed(config.pop("seed", row.get("seed")))
     seats = _read_seats(config.pop("seats", ()))
@@ -61,10 +61,10 @@ def read_seed(seed: Any) -> int | None:
     return int(digits)
 
 
-def _read_seats(seats: Any) -> tuple[str, ...]:
+def _read_seats(seats: Any) -> tuple[Seat, ...]:
     if not isinstance(seats, list | tuple) or not all(isinstance(seat, str) for seat in seats):
         raise InputError(f'seats must be a list such as ["model", "bot:expert"], not {str(seats)[:80]!r}')
-    return tuple(seat.strip().lower() for seat in seats)
+    return tuple(map(Seat, seats))
 
 
 def _from_old_hanabi(config: dict[str, Any]) -> dict[str, Any]:

@@ -95,6 +95,11 @@ class Checker:
                 asyncio.run(self.table.play(seed, [Player(player.name, player.choose, watch)]))
         return positions
 
+    @cached_property
+    def apart(self) -> bool:
+        """Whether the seats have rewards of their own."""
+        return self.sample.competitive or any(len(set(episode.rewards)) > 1 for episode in self.episodes)
+
     def termination(self) -> Verdict:
         if not all(episode.turns for episode in self.episodes):
             raise _Broken("the game is done before its first turn")
@@ -104,7 +109,7 @@ class Checker:
     def contract(self) -> Verdict:
         for episode in self.episodes:
             try:
-                json.dumps([episode.state, episode.rewards, episode.score, episode.metrics], allow_nan=False)
+                json.dumps([episode.state, episode.rewards, episode.scores, episode.metrics], allow_nan=False)
             except (TypeError, ValueError) as error:
                 raise _Broken(f"state(), metrics(), rewards and score must be finite JSON data: {error}") from None
         for position in self.positions:
@@ -185,13 +190,13 @@ class Checker:
         """Each lazy player takes a seat from the best bot, on the same deals. If seats share rewards, it takes all."""
         best, warnings, closest = own_players(self.sample)[0], [], []
         lazy = [player for player in lazy_players(self.sample) if player.name != best.name]
-        for seat in range(self.sample.seats if self.sample.competitive else 1):
+        for seat in range(self.sample.seats if self.apart else 1):
             standard = [episode.rewards[seat] for episode in self._contest(best, best, seat)]
             for player in lazy:
                 episodes = self._contest(player, best, seat)
                 rewards = [episode.rewards[seat] for episode in episodes]
                 gain = mean_interval([reward - other for reward, other in zip(rewards, standard, strict=True)])
-                mean, place = sum(rewards) / self.deals, f" in seat {seat}" if self.sample.competitive else ""
+                mean, place = sum(rewards) / self.deals, f" in seat {seat}" if self.apart else ""
                 account = f"{player.name} earns {mean:.3f}{place}, and {best.name} {mean - gain.mean:.3f}"
                 if best.name == "bot:expert":
                     # A tie with a blind bot is no hidden fault, since every evaluation shows that bot's score.
@@ -212,7 +217,7 @@ class Checker:
         return "pass", f"the closest: {max(closest)[1]}"
 
     def _contest(self, player: Player, others: Player, seat: int) -> list[Episode]:
-        seats = [player if each == seat or not self.sample.competitive else others for each in range(self.sample.seats)]
+        seats = [player if each == seat or not self.apart else others for each in range(self.sample.seats)]
 
         async def play_all() -> list[Episode]:
             return [await self.table.play(seed, seats) for seed in range(self.deals)]
@@ -236,7 +241,7 @@ def _where(game: Game) -> str:
 
 
 def _snapshot(game: Game) -> str:
-    return json.dumps([game.state(), game.prompt(), game.seat, game.done, float(game.score)])
+    return json.dumps([game.state(), game.prompt(), game.seat, game.done, str(game.score)])
 
 
 def _check_position(game: Game) -> None:

@@ -1,7 +1,6 @@
 """An evaluation's folder. Every write is an append or a rename, so a kill at any moment leaves it usable."""
 
 import json
-import mmap
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mindgames.core import Episode, InputError, read_episodes
-from mindgames.core.episode import EPISODES_FILE, MAX_EPISODE_CHARS
-from mindgames.core.files import append_line, locked, read_jsonl, write_whole, writing
+from mindgames.core.episode import EPISODES_FILE, FORMAT_VERSION, check_version
+from mindgames.core.files import append_line, locked, read_json, write_whole, writing
+from mindgames.core.identity import differences
+from mindgames.runtime.log import Log
 
-FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 FAILURES_FILE = "failures.jsonl"
 _SECRET_NAME = re.compile(r"api.?key|secret|password|authorization|(^|[_-])(token|key)$", re.IGNORECASE)
@@ -25,17 +25,17 @@ class Key(NamedTuple):
     repeat: int
 
 
-class Folder:
+class EvaluationFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._journals = path / "unfinished"
 
     @contextmanager
-    def claimed(self, settings: Mapping[str, Any]) -> Iterator[None]:
+    def claimed(self, settings: Mapping[str, Any], default_options: Mapping[str, Any]) -> Iterator[None]:
         """Hold the folder for this process, provided that whatever it holds was played with the same settings."""
         with locked(self.path, f"another process is evaluating into {self.path}; wait, or use another folder"):
             try:
-                self._agree(json.loads(json.dumps(_without_secrets(settings))))
+                self._agree(json.loads(json.dumps(_without_secrets(settings))), default_options)
                 with writing(self.path):
                     self._journals.mkdir(exist_ok=True)
                     (self.path / EPISODES_FILE).touch()
@@ -45,7 +45,7 @@ class Folder:
                     self._journals.rmdir()
 
     def episodes(self) -> Iterator[Episode]:
-        mend(self.path / EPISODES_FILE)
+        Log(self.path / EPISODES_FILE).mend()
         return read_episodes(self.path)
 
     def add_episode(self, key: Key, episode: Episode) -> None:
@@ -58,13 +58,18 @@ class Folder:
     def add_failure(self, failure: Mapping[str, Any]) -> None:
         append_record(self.path / FAILURES_FILE, failure)
 
+    def adopt_journal(self, former: Key, key: Key) -> None:
+        """Version 1 began by naming a journal for its deal as it was spelt."""
+        if self.journal(former).exists():
+            self.journal(former).replace(self.journal(key))
+
     def journal(self, key: Key) -> Path:
         return self._journals / f"{key.deal:016x}-{key.repeat}.jsonl"
 
     def journals(self) -> list[Path]:
         return list(self._journals.glob("*.jsonl"))
 
-    def _agree(self, settings: dict[str, Any]) -> None:
+    def _agree(self, settings: dict[str, Any], default_options: Mapping[str, Any]) -> None:
         file, episodes = self.path / RUN_FILE, self.path / EPISODES_FILE
         # A folder that holds no play takes any settings, so that a mistyped model name can simply be corrected.
         if not (self.journals() or (episodes.exists() and episodes.stat().st_size)):
@@ -72,58 +77,31 @@ class Folder:
             return
         if not file.exists():
             raise InputError(f"{self.path} holds episodes but no {RUN_FILE} to resume them by; use another folder")
-        if difference := next(differences(_read_settings(file), settings), None):
+        # An option that the game has gained since is at its default in what was played.
+        old, new = (
+            each | {"options": {**default_options, **each.get("options", {})}}
+            for each in (_read_settings(file), settings)
+        )
+        for _, difference in differences(old, new):
             raise InputError(f"{self.path} holds another evaluation: {difference}. Restore that, or use another folder")
 
 
 def append_record(path: Path, record: Mapping[str, Any]) -> None:
-    append_line(path, json.dumps({"version": FORMAT_VERSION, **record}))
+    Log(path).append({"version": FORMAT_VERSION, **record})
 
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:
-    if path.exists():
-        mend(path)
-        for number, record in read_jsonl(path, MAX_EPISODE_CHARS):
-            _check_version(record, f"{path}, line {number}")
-            yield record
-
-
-def mend(path: Path) -> None:
-    """Cut off a last line that a kill left half written. One that lacks only its line end is kept."""
-    if not path.stat().st_size:
-        return
-    with writing(path), path.open("r+b") as file:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            start = content.rfind(b"\n") + 1
-        file.seek(start)
-        if last := file.read():
-            try:
-                json.loads(last)
-                file.write(b"\n")
-            except ValueError:
-                file.truncate(start)
+    log = Log(path)
+    log.mend()
+    for record in log.records():
+        check_version(record, log.where)
+        yield record
 
 
 def _read_settings(file: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(file.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{file}: not JSON ({error})") from None
-    _check_version(record if isinstance(record, dict) else {}, str(file))
+    record = read_json(file)
+    check_version(record, str(file))
     return record.get("settings", {})
-
-
-def _check_version(record: Mapping[str, Any], where: str) -> None:
-    if (version := record.get("version")) != FORMAT_VERSION:
-        raise InputError(f"{where}: format version {version!r}, but this release reads version {FORMAT_VERSION}")
-
-
-def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from differences(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
-    elif old != new:
-        yield f"{name} was {json.dumps(old)[:200]} and is now {json.dumps(new)[:200]}"
 
 
 def _without_secrets(value: Any) -> Any:

@@ -11,9 +11,10 @@ from typing import Any
 
 from pydantic import Field, NonNegativeFloat
 
-from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Sampling, make_policy
+from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Sampling, Seat
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings
+from mindgames.core.identity import same_file
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import standard_deals
@@ -63,12 +64,13 @@ class Job(Settings):
     port: int | None = Field(None, ge=1, le=65535)
     restarts: int = Field(3, ge=0)
 
-    def kind(self, index: int) -> str:
-        return self.policy[index].partition(":")[0].strip().lower()
+    @property
+    def seats(self) -> list[Seat]:
+        return list(map(Seat, self.policy))
 
     @property
     def kinds(self) -> set[str]:
-        return {self.kind(index) for index in range(len(self.policy))}
+        return {seat.kind for seat in self.seats}
 
     def deals(self) -> Iterator[Deal]:
         """Dealt as they are read, and refused before the first if there are too many."""
@@ -84,7 +86,7 @@ class Job(Settings):
             if unused := sorted(self.model_fields_set & {"vllm_flags", "vllm_log", "host", "port", "restarts"}):
                 raise InputError(f"--{unused[0].replace('_', '-')} is for the server that --serve starts; add --serve")
             return None
-        model = next((spec for index, spec in enumerate(self.policy) if self.kind(index) == "openai"), None)
+        model = next((seat.name for seat in self.seats if seat.kind == "openai"), None)
         if model is None:
             raise InputError("--serve needs the model to serve, as in --policy openai:Qwen/Qwen3-8B")
         try:
@@ -92,7 +94,7 @@ class Job(Settings):
         except ValueError as error:
             raise InputError(f"--vllm-flags: {error}") from None
         return VllmServer(
-            model.strip().partition(":")[2],
+            model,
             self.vllm_log or self.out / "vllm.log",
             flags=flags,
             host=self.host,
@@ -111,7 +113,7 @@ class Job(Settings):
     def _dataset_deals(self, dataset: Path) -> list[Deal]:
         rows = read_deals(dataset)
         if self.game is not None:
-            rows = [row for row in rows if row.game == canonical_name(self.game)]
+            rows = [row for row in rows if same_file(row.game, canonical_name(self.game))]
             if not rows:
                 raise InputError(f"{dataset} has no row of the game {self.game!r}")
         # Rows with no seed stand for any number of deals, as they do in training.
@@ -125,8 +127,10 @@ def describe(job: Job) -> str:
     deals, server = list(job.deals()), job.server()
     endpoints = _endpoints(job, server, key="unused")
     # A bot stands in for a model with weights or a person, since making either policy has effects.
-    specs = ["bot:random" if job.kind(index) in ("hf", "human") else spec for index, spec in enumerate(job.policy)]
-    plan = Plan(deals, job.repeats, _policies(job.model_copy(update={"policy": specs}), endpoints, Progress()))
+    specs = ["bot:random" if seat.kind in ("hf", "human") else seat for seat in job.seats]
+    plan = Plan(
+        deals, job.repeats, _policies(job.model_copy(update={"policy": specs}), endpoints, Progress(), Roster())
+    )
     games = ", ".join(sorted({deal.game for deal in deals}))
     lines = [f"Would play {plan.total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
     if server:
@@ -149,7 +153,6 @@ def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary
 
 async def _evaluate(job: Job, deals: Iterator[Deal], server: VllmServer | None, progress: Progress) -> Summary:
     endpoints = _endpoints(job, server)
-    policies = _policies(job, endpoints, progress)
     # The deals themselves are checked one by one. The first is kept here so that a refusal can name the option.
     deal = next(deals)
     first = deal.make()
@@ -157,10 +160,10 @@ async def _evaluate(job: Job, deals: Iterator[Deal], server: VllmServer | None, 
     settings: dict[str, Any] = {"game": first.name, "seed": first.seed, "options": options}
     if job.kinds - {"bot", "human"}:
         settings |= job.sampling.model_dump(mode="json") | {"endpoints": [e and e.identity for e in endpoints]}
-    try:
+    async with Roster() as roster:
         return await evaluate(
             chain([deal], deals),
-            policies,
+            _policies(job, endpoints, progress, roster),
             job.out,
             workers=1 if "human" in job.kinds else job.workers,
             repeats=job.repeats,
@@ -170,14 +173,11 @@ async def _evaluate(job: Job, deals: Iterator[Deal], server: VllmServer | None, 
             progress=progress,
             server=server,
         )
-    finally:
-        for policy in policies:
-            await policy.close()
 
 
 def _endpoints(job: Job, server: VllmServer | None, key: str | None = None) -> list[Endpoint | None]:
     """For each policy. The two flags are given once, or once for each `openai:` policy that is not served here."""
-    names = {i: spec.strip().partition(":")[2] for i, spec in enumerate(job.policy) if job.kind(i) == "openai"}
+    names = {index: seat.name for index, seat in enumerate(job.seats) if seat.kind == "openai"}
     remote = [index for index, name in names.items() if not (server and name == server.model)]
     urls = _one_each(job.base_url, len(remote), "--base-url")
     variables = _one_each(job.api_key_env, len(remote), "--api-key-env")
@@ -196,8 +196,7 @@ def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
     return [*values] if len(values) > 1 else [values[0] if values else None] * count
 
 
-def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress) -> list[Policy]:
-    """Seats that name one model share one policy, so that its weights load once."""
+def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
     shared = {
         "timeout": job.timeout,
         "attempts": job.attempts,
@@ -205,12 +204,10 @@ def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress) ->
         "pacer": Pacer(job.requests_per_minute) if job.requests_per_minute else None,
         "on_retry": progress.retry,
     }
-    seats = list(zip(job.policy, endpoints, strict=True))
-    made = {
-        (spec, at): make_policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))
-        for spec, at in dict.fromkeys(seats)
-    }
-    return [made[each] for each in seats]
+    return [
+        roster.policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))
+        for spec, at in zip(job.policy, endpoints, strict=True)
+    ]
 
 
 def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
@@ -218,8 +215,8 @@ def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
         return summary
     if len(job.policy) > 1:
         # The baselines take the models' seats beside the same bots. At a table of bots alone they take seat 0.
-        seats = [spec.strip().lower() if job.kind(i) == "bot" else MODEL_SEAT for i, spec in enumerate(job.policy)]
-        table = tuple(seats if MODEL_SEAT in seats else [MODEL_SEAT, *seats[1:]])
+        seats = [seat if seat.kind == "bot" else Seat(MODEL_SEAT) for seat in job.seats]
+        table = tuple(seats if MODEL_SEAT in seats else [Seat(MODEL_SEAT), *seats[1:]])
         deals = [replace(deal, seats=table) for deal in deals]
     summary = summary.model_copy(update={"baselines": baselines(deals)})
     summary.write(job.out)

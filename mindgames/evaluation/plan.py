@@ -3,16 +3,23 @@
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from mindgames.core import Deal, Game, InputError, Policy
+from mindgames.core import Deal, Episode, InputError, Options, Policy, Roster
 from mindgames.core.deal import seeded
-from mindgames.core.errors import unknown
+from mindgames.core.identity import (
+    chosen_options,
+    deal_id,
+    default_options,
+    literal_deal,
+    recorded_options,
+    same_file,
+    short_name,
+)
 from mindgames.evaluation.folder import Key
-from mindgames.evaluation.seating import seat
-from mindgames.evaluation.summary import deal_id
-from mindgames.policies.bot import BotPolicy, bot_names
+from mindgames.policies.bot import check_table
 
 
 class Plan:
@@ -22,28 +29,47 @@ class Plan:
     """
 
     def __init__(self, deals: Iterable[Deal], repeats: int, policies: Sequence[Policy]) -> None:
-        ids, setups = array("q"), dict[str, Deal]()
+        ids, kinds = array("q"), dict[str, tuple[Deal, dict[str, Any]]]()
+        self._classes: dict[str, type[Options]] = {}
+        self._literal: dict[
+            int, dict[str, Any]
+        ] = {}  # for records with no setup, which leave out an option that is None
         self._seeds: list[int] = []
-        self._setups: list[Deal] = []  # for each deal, the first that differs from it in no more than the seed
+        self._kinds: list[Deal] = []  # for each deal, the first that differs from it in no more than the seed
         for deal in seeded(deals):
             game = deal.make()
-            setup = setups.setdefault(repr((deal.game, deal.options, deal.seats)), deal)
-            if setup is deal:
-                _check_table(game, seat(deal, policies))
-            ids.append(deal_id(game.name, game.seed, game.options.model_dump(mode="json", exclude_none=True)))
+            if deal.kind not in kinds:
+                check_table(game, Roster().table(deal, policies))
+                options = recorded_options(game.options)
+                kinds[deal.kind] = deal, chosen_options(type(game.options), options)
+                self._classes[short_name(game.name)] = type(game.options)
+                self._literal[literal_deal(short_name(game.name), 0, options)] = kinds[deal.kind][1]
+            first, chosen = kinds[deal.kind]
+            ids.append(deal_id(game.name, game.seed, chosen))
             self._seeds.append(game.seed)
-            self._setups.append(setup)
+            self._kinds.append(first)
         if not ids:
             raise InputError("there is no deal to play")
+        self.default_options = default_options(next(iter(self._classes.values())))
         self._ids, self._rows, inverse, times = np.unique(
             ids, return_index=True, return_inverse=True, return_counts=True
         )
-        for row, first in enumerate(self._rows[inverse]):
-            if self._setups[row].seats != self._setups[first].seats:
-                raise InputError(f"seed {self._seeds[row]} is listed with two seatings; give each its own seed")
+        for row, earliest in enumerate(self._rows[inverse]):
+            one, other = self._kinds[row], self._kinds[earliest]
+            if one is not other and (one.seats != other.seats or not same_file(one.game, other.game)):
+                twice = "two seatings" if one.seats != other.seats else "two files of one name"
+                raise InputError(f"seed {self._seeds[row]} is listed with {twice}; give each its own seed")
         self.total = len(ids) * repeats
         self._starts = np.concatenate([[0], np.cumsum(times * repeats)])  # of each deal's episodes in `_done`
         self._done = bytearray(self.total)
+
+    def key(self, episode: Episode) -> Key:
+        """Two ways of showing a deal are two episodes here, though a comparison pairs them."""
+        name = short_name(episode.game)
+        chosen = chosen_options(self._classes.get(name, Options), episode.options)
+        if episode.setup is None:
+            chosen = self._literal.get(literal_deal(name, 0, episode.options), chosen)
+        return Key(deal_id(episode.game, episode.seed, chosen), episode.repeat)
 
     def asks_for(self, key: Key) -> bool:
         index = self._ids.searchsorted(key.deal)
@@ -61,15 +87,7 @@ class Plan:
             row = self._rows[index]
             for repeat, done in enumerate(self._done[self._starts[index] : self._starts[index + 1]]):
                 if not done:
-                    yield Key(int(self._ids[index]), repeat), replace(self._setups[row], seed=self._seeds[row])
+                    yield Key(int(self._ids[index]), repeat), replace(self._kinds[row], seed=self._seeds[row])
 
     def _place(self, key: Key) -> int:
         return int(self._starts[self._ids.searchsorted(key.deal)]) + key.repeat
-
-
-def _check_table(game: Game, table: Sequence[Policy]) -> None:
-    if len(table) not in (1, game.seats):
-        raise InputError(f"{game.name} has {game.seats} seats; give 1 policy or {game.seats}, not {len(table)}")
-    for policy in table:
-        if isinstance(policy, BotPolicy) and policy.bot not in bot_names(game):
-            raise InputError(f"{game.name}: {unknown('bot', policy.bot, bot_names(game))}")

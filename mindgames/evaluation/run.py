@@ -9,17 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Episode, InputError, Message, Policy, PolicyError, Reply, Request, Usage, play
+from mindgames.core import Deal, Episode, InputError, Message, Policy, PolicyError, Reply, Request, Roster, Usage, play
 from mindgames.core.errors import MindgamesError
-from mindgames.evaluation.folder import FAILURES_FILE, Folder, Key
+from mindgames.core.identity import literal_deal, recorded_options
+from mindgames.evaluation.folder import FAILURES_FILE, EvaluationFolder, Key
 from mindgames.evaluation.journal import Journal
 from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
-from mindgames.evaluation.seating import seat
-from mindgames.evaluation.summary import Summary, Tally, episode_deal
+from mindgames.evaluation.summary import Summary, Tally
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
 from mindgames.runtime.vllm_server import VllmServer
+from mindgames.runtime.waiting import all_or_none
 
 _FAILURES_IN_A_ROW = 20  # or a failure for every worker, if that is more: then the fault is not in any one episode
 _UNPRICED_IN_A_ROW = 10  # OpenRouter leaves out a cost now and then
@@ -55,11 +56,11 @@ async def evaluate(
     """
     if workers < 1 or repeats < 1:
         raise InputError(f"workers and repeats must be 1 or more, not {workers} and {repeats}")
-    folder = Folder(Path(out))
+    folder = EvaluationFolder(Path(out))
     run = _Run(folder, policies, progress or Progress(), system_prompt, max_cost)
     plan = Plan(deals, repeats, policies)
     recorded = {"policies": [policy.name for policy in policies], "system_prompt": system_prompt, **(settings or {})}
-    with folder.claimed(recorded):
+    with folder.claimed(recorded, plan.default_options):
         run.resume(plan)
         try:
             if left := plan.total - run.progress.finished:
@@ -82,7 +83,7 @@ class _Stopping(Exception):
 class _Run:
     def __init__(
         self,
-        folder: Folder,
+        folder: EvaluationFolder,
         policies: Sequence[Policy],
         progress: Progress,
         system_prompt: str | None,
@@ -91,6 +92,7 @@ class _Run:
         self.folder, self.policies, self.progress = folder, policies, progress
         self.system_prompt, self.max_cost = system_prompt, max_cost
         self.error: str | None = None
+        self._roster = Roster()  # of the seats that a deal names
         self._tally = Tally()
         self._unpriced: Counter[str] = Counter()
         self._failures_in_a_row = 0
@@ -99,7 +101,7 @@ class _Run:
         """Count what the folder holds, and what it has cost."""
         self.progress.total = plan.total
         for episode in self.folder.episodes():
-            key = Key(episode_deal(episode), episode.repeat)
+            key = plan.key(episode)
             held = f"{self.folder.path} holds {episode.game} seed {episode.seed}, repeat {episode.repeat},"
             if not plan.asks_for(key):
                 advice = "ask for the same deals or more of them, or use another folder"
@@ -121,13 +123,9 @@ class _Run:
 
     async def play_all(self, pending: Iterator[tuple[Key, Deal]], workers: int) -> None:
         self.progress.start()
-        tasks = [asyncio.create_task(self._work(pending, max(workers, _FAILURES_IN_A_ROW))) for _ in range(workers)]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        work = (self._work(pending, max(workers, _FAILURES_IN_A_ROW)) for _ in range(workers))
+        async with self._roster:
+            await all_or_none(work)
 
     def summary(self) -> Summary:
         progress = self.progress
@@ -178,9 +176,15 @@ class _Run:
             await asyncio.sleep(0)  # bots never wait, and the display and Ctrl-C need the event loop
 
     async def _play(self, key: Key, deal: Deal) -> None:
+        game = deal.make()
+        self.folder.adopt_journal(
+            Key(literal_deal(game.name, game.seed, recorded_options(game.options)), key.repeat), key
+        )
         journal = Journal(self.folder.journal(key))
-        table = [_Journaled(policy, self, journal) for policy in seat(deal, self.policies)]
-        episode = await play(deal.make(), table, repeat=key.repeat)
+        table = [_Journaled(policy, self, journal) for policy in self._roster.table(deal, self.policies)]
+        episode = await play(game, table, repeat=key.repeat)
+        if len(self.policies) == 1:
+            episode = replace(episode, model_seats=deal.model_seats)
         if self.system_prompt:
             turns = [replace(turn, messages=self._prefaced(turn.messages)) for turn in episode.turns]
             episode = replace(episode, turns=turns)
@@ -200,7 +204,7 @@ class _Run:
         self._tally.add(episode)
         self.progress.finished += 1
         self.progress.finished_turns += len(episode.turns)
-        self.progress.score_sum += episode.score
+        self.progress.score_sum += episode.own.score
 
     def _fail(self, key: Key, deal: Deal, error: PolicyError) -> None:
         usage = error.usage if isinstance(error, RequestFailed) else Usage()

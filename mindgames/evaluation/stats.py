@@ -44,8 +44,8 @@ class Interval:
 _UNKNOWN = Interval(math.nan, -math.inf, math.inf)
 
 
-class Sample:
-    """A column of values beside a column of deals that other samples share, in 10 bytes a value."""
+class Column:
+    """A column of values beside a column of deals that other columns share, in 10 bytes a value."""
 
     def __init__(self, deals: Sequence[int]) -> None:
         self._deals, self._totals, self._counts = deals, array("d"), array("H")
@@ -88,12 +88,12 @@ class Sample:
 
 def mean_interval(values: Sequence[float], deals: Sequence[int] | None = None) -> Interval:
     """The mean of values that are independent, or that cluster by the numbers in `deals`."""
-    return _sample(values, deals).mean()
+    return _column(values, deals).mean()
 
 
 def rate_interval(values: Sequence[float], deals: Sequence[int] | None = None) -> Interval:
     """The same for values of 0 and 1."""
-    return _sample(values, deals).rate()
+    return _column(values, deals).rate()
 
 
 def rate_difference(differences: Sequence[float]) -> Interval:
@@ -107,8 +107,8 @@ def rate_difference(differences: Sequence[float]) -> Interval:
     return Interval(mean, max(min(centre - margin, mean), -1.0), min(max(centre + margin, mean), 1.0))
 
 
-def _sample(values: Sequence[float], deals: Sequence[int] | None) -> Sample:
-    sample = Sample(range(len(values)) if deals is None else deals)
+def _column(values: Sequence[float], deals: Sequence[int] | None) -> Column:
+    column = Column(range(len(values)) if deals is None else deals)
     for row, value in enumerate(values):
-        sample.add(row, value)
-    return sample
+        column.add(row, value)
+    return column

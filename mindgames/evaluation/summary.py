@@ -1,21 +1,20 @@
 """The figures of a set of episodes, gathered one episode at a time."""
 
-import hashlib
-import json
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from mindgames.core import Episode, InputError, Reply
-from mindgames.core.files import write_whole
-from mindgames.core.registry import canonical_name
+from mindgames.core import Episode, Reply
+from mindgames.core.errors import stored
+from mindgames.core.files import read_json, write_whole
+from mindgames.core.identity import episode_deal
 from mindgames.evaluation.old_summary import OLD_NAMES, OldSummary
-from mindgames.evaluation.stats import Interval, Sample
+from mindgames.evaluation.stats import Column, Interval
 
 SUMMARY_FILE = "summary.json"
 _SUMMED = ("prompt_tokens", "completion_tokens", "reasoning_tokens", "cost")
@@ -67,22 +66,8 @@ class Summary(BaseModel):
 
 def read_summary(folder: Path) -> Summary:
     file = folder / SUMMARY_FILE
-    try:
-        return Summary.model_validate_json(file.read_bytes().decode("utf-8-sig"))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-
-
-def deal_id(game: str, seed: int, options: Mapping[str, Any]) -> int:
-    """A number that is the same for every episode of a deal. `options` are in full, as an episode records them."""
-    alike = json.loads(json.dumps(options), parse_int=float)  # jq and pandas rewrite 1.0 as 1, and 1 as 1.0
-    text = json.dumps([canonical_name(game), seed, alike], sort_keys=True)
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1
-
-
-def episode_deal(episode: Episode) -> int:
-    return deal_id(episode.game, episode.seed, episode.options)
+    with stored(file):
+        return Summary.model_validate(read_json(file))
 
 
 class Tally:
@@ -90,9 +75,9 @@ class Tally:
 
     def __init__(self) -> None:
         self._deals = array("q")
-        self._samples: dict[str, Sample] = defaultdict(lambda: Sample(self._deals))
-        self._metrics: dict[str, Sample] = defaultdict(lambda: Sample(self._deals))
-        self._seats: dict[int, Sample] = defaultdict(lambda: Sample(self._deals))
+        self._columns: dict[str, Column] = defaultdict(lambda: Column(self._deals))
+        self._metrics: dict[str, Column] = defaultdict(lambda: Column(self._deals))
+        self._seats: dict[int, Column] = defaultdict(lambda: Column(self._deals))
         self._score_is_success = True
         self._games: dict[str, OldSummary] = defaultdict(OldSummary)
         self._policies: dict[str, None] = {}
@@ -106,17 +91,16 @@ class Tally:
         return len(self._deals)
 
     def add(self, episode: Episode) -> None:
-        row, turns = len(self._deals), len(episode.turns)
+        row, own, turns = len(self._deals), episode.own, episode.own_turns
         self._deals.append(episode_deal(episode))
-        self._score_is_success &= episode.score == episode.success
+        self._score_is_success &= own.score == own.success
         self._games[episode.game].add(episode)
         self._policies |= dict.fromkeys(episode.policies)
         self._endings[episode.ending.value] += 1
-        for name in ("score", "success", "truncated"):
-            self._samples[name].add(row, getattr(episode, name))
-        self._samples["turns"].add(row, turns)
-        self._samples["invalid"].add(row, episode.invalid, turns)
-        self._samples["cut_off"].add(row, sum(turn.reply.finish_reason == "length" for turn in episode.turns), turns)
+        for name, value in (own._asdict() | {"truncated": episode.truncated, "turns": len(episode.turns)}).items():
+            self._columns[name].add(row, value)
+        self._columns["invalid"].add(row, sum(turn.error is not None for turn in turns), len(turns))
+        self._columns["cut_off"].add(row, sum(turn.reply.finish_reason == "length" for turn in turns), len(turns))
         for seat, reward in enumerate(episode.rewards):
             self._seats[seat].add(row, reward)
         for name, value in episode.metrics.items():
@@ -125,23 +109,22 @@ class Tally:
             self._add_reply(turn.reply)
 
     def summary(self) -> Summary:
-        samples, deals = self._samples, len(np.unique(self._deals))
-        seat_rewards = [sample.mean() for sample in self._seats.values()]
+        columns, deals = self._columns, len(np.unique(self._deals))
         return Summary(
             games=sorted(self._games),
             policies=list(self._policies),
             episodes=self.episodes,
             deals=deals,
-            score=samples["score"].rate() if self._score_is_success and deals > 1 else samples["score"].mean(),
-            success=samples["success"].rate(),
-            reward=seat_rewards[0] if seat_rewards else Sample(()).mean(),
-            seat_rewards=seat_rewards,
-            turns=samples["turns"].mean(),
-            invalid_rate=samples["invalid"].rate(),
-            cut_off_rate=samples["cut_off"].rate(),
-            truncated_rate=samples["truncated"].rate(),
+            score=columns["score"].rate() if self._score_is_success and deals > 1 else columns["score"].mean(),
+            success=columns["success"].rate(),
+            reward=columns["reward"].mean(),
+            seat_rewards=[column.mean() for column in self._seats.values()],
+            turns=columns["turns"].mean(),
+            invalid_rate=columns["invalid"].rate(),
+            cut_off_rate=columns["cut_off"].rate(),
+            truncated_rate=columns["truncated"].rate(),
             endings=dict(sorted(self._endings.items())),
-            metrics={name: sample.mean() for name, sample in sorted(self._metrics.items())},
+            metrics={name: column.mean() for name, column in sorted(self._metrics.items())},
             latency=self._latency(),
             providers=dict(self._providers.most_common()),
             envs={OLD_NAMES.get(game, game): old.figures() for game, old in sorted(self._games.items())},

@@ -17,6 +17,8 @@ _ANSWER_THEN_WORDS = re.compile(r"\s*+(\d++)\s++[a-zA-Z]\D*+")
 
 
 class AdditionOptions(TaskOptions):
+    display_options = ("style",)
+
     max_operand: int = Field(99, ge=1, le=10**15, description="Each operand is drawn from 0 up to this")
     style: Literal["full", "terse"] = Field("full", description="`terse`: the bare sum, with no worked example")
 

@@ -1,28 +1,21 @@
 """`python -m mindgames.launchers LAUNCHER PROFILE [ms-swift's flags]`."""
 
 import sys
+from importlib import import_module
 
 from mindgames.core.errors import MindgamesError
-from mindgames.launchers import gpu_check, rollout, sft, split, trainer
-
-LAUNCHERS = {
-    "rollout": rollout.launch,
-    "trainer": trainer.launch,
-    "sft": sft.launch,
-    "split": split.launch,
-    "gpu_check": gpu_check.launch,
-}
 
 
 def main(launcher: str, profile: str, *words: str) -> int:
-    if {"-h", "--help"} & set(words):
-        print(sys.modules[LAUNCHERS[launcher].__module__].__doc__)
+    module = import_module(f"{__package__}.{launcher}")
+    if launcher != "evaluations" and {"-h", "--help"} & set(words):
+        print(module.__doc__)
         print(
             "Its settings are variables, which docs/settings.md lists. Arguments go to ms-swift. DRY_RUN=1 only prints."
         )
         return 0
     try:
-        LAUNCHERS[launcher](profile, [word for word in words if word != "--"])
+        module.launch(profile, [word for word in words if word != "--"])
     except (MindgamesError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -3,21 +3,20 @@
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import Field, field_validator
 
 from mindgames.cli import main
-from mindgames.core.errors import MindgamesError, validate
+from mindgames.core import InputError
 from mindgames.datasets.rows import deal_from_row
 from mindgames.policies.openai_endpoint import OPENROUTER_URL
-from mindgames.runtime.environment import load_env_file
+from mindgames.runtime.environment import Variables, load_env_file
 
 
-class _Launcher(BaseModel):
-    """The fields are the variables."""
-
+class _Hanabi(Variables):
     MODEL: str
     OUT_DIR: Path | None = None
     ENV_ID: str | None = None
@@ -58,7 +57,7 @@ class _Launcher(BaseModel):
         }
 
 
-class _Api(_Launcher):
+class _Api(_Hanabi):
     MODEL: str = "qwen/qwen3-235b-a22b-thinking-2507"
     WORKERS: int = 50
     TEMPERATURE: float = 0.2
@@ -71,7 +70,7 @@ class _Api(_Launcher):
         return super().flags() | {"out": self.OUT_DIR or self.OUT_ROOT}
 
 
-class _Vllm(_Launcher):
+class _Vllm(_Hanabi):
     MODEL: str = "Qwen/Qwen3-8B"
     WORKERS: int = 8
     TEMPERATURE: float = 0.6
@@ -114,24 +113,84 @@ class _Vllm(_Launcher):
         }
 
 
+class _Tetris(Variables):
+    """The defaults are those of NeMo Gym's published Qwen3-4B run."""
+
+    MODEL: str = "Qwen/Qwen3-4B"
+    OUT_DIR: Path = Path("outputs/tetris_qwen3_4b_eval")
+    DATASET: Path | None = None
+    PROMPTS: int = Field(200, ge=1)
+    REPEATS: int = Field(16, ge=1)
+    WORKERS: int = Field(128, ge=1)
+    SEED: int = Field(0, ge=0)
+    TEMPERATURE: float = 0.6
+    TOP_P: float = 0.95
+    MAX_TOKENS: int = Field(4096, ge=1)
+    MAX_RESTARTS: int = Field(20, ge=0)
+    PORT: int | None = None
+    TP: int = Field(1, ge=1)
+    GPU_MEM_UTIL: float = Field(0.9, gt=0, le=1)
+    MAX_MODEL_LEN: int = Field(32768, ge=1)
+    REASONING_PARSER: str = "qwen3"
+    VLLM_FLAGS: str = ""
+    DRY_RUN: bool = False
+
+    def arguments(self) -> list[str]:
+        server = {
+            "enable-auto-tool-choice": True,
+            "tool-call-parser": "hermes",
+            "tensor-parallel-size": self.TP,
+            "gpu-memory-utilization": self.GPU_MEM_UTIL,
+            "max-model-len": self.MAX_MODEL_LEN,
+            "reasoning-parser": self.REASONING_PARSER.lower() != "none" and self.REASONING_PARSER,
+        }
+        flags = {
+            "policy": f"openai:{self.MODEL}",
+            "out": self.OUT_DIR,
+            "dataset": self.DATASET,
+            "episodes": self.PROMPTS,
+            "repeats": self.REPEATS,
+            "workers": self.WORKERS,
+            "seed": self.SEED,
+            "temperature": self.TEMPERATURE,
+            "top-p": self.TOP_P,
+            "max-tokens": self.MAX_TOKENS,
+            "export-rollouts": self.OUT_DIR / "rollouts.jsonl",
+            "restarts": self.MAX_RESTARTS,
+            "port": self.PORT,
+            "vllm-flags": f"{shlex.join(_words(server))} {self.VLLM_FLAGS}".strip(),
+            "dry-run": self.DRY_RUN,
+        }
+        # The published run's server ignored each row's size and pieces, so these are the games that it played.
+        board = [] if self.DATASET else ["--set", "dim_board=4x4", "--set", "box_type=3"]
+        return ["eval", "tetris", "--tools", "--serve", *board, *_words(flags)]
+
+
 def _words(flags: dict[str, Any]) -> list[str]:
     given = {name: value for name, value in flags.items() if value is not None and value is not False}
     return [word for name, value in given.items() for word in [f"--{name}", *([] if value is True else [str(value)])]]
 
 
 def arguments(launcher: str) -> list[str]:
-    """An empty variable counts as unset."""
-    kind: type[_Launcher] = _Api if launcher == "api" else _Vllm
-    values = {name: value for name in kind.model_fields if (value := os.environ.get(name, "").strip())}
-    return ["eval", "hanabi", *_words(validate(kind, values, "environment").flags())]
+    if launcher == "tetris":
+        return _Tetris.read().arguments()
+    return ["eval", "hanabi", *_words((_Api if launcher == "api" else _Vllm).read().flags())]
 
 
-if __name__ == "__main__":
-    try:
-        load_env_file()
-        sys.argv[1:2] = arguments(sys.argv[1])
-    except MindgamesError as error:
-        sys.exit(f"error: {error}")
+def launch(launcher: str, words: Sequence[str]) -> None:
+    if launcher == "tetris" and any(word.partition("=")[0] == "--out" for word in words):
+        raise InputError("set OUT_DIR instead of --out")
+    load_env_file()
+    sys.argv[1:] = [*arguments(launcher), *words]
     if "--dry-run" in sys.argv:
         print(f"Would run: mindgames {shlex.join(sys.argv[1:])}")
-    main()
+    try:
+        main()
+    except SystemExit as ended:
+        if ended.code or launcher != "tetris" or {"--dry-run", "--help"} & set(sys.argv):
+            raise
+    from mindgames.reports.document import write_report
+    from mindgames.reports.rollouts import write_reward_analysis
+
+    out = _Tetris.read().OUT_DIR
+    print(f"Wrote {write_reward_analysis(out)}\nWrote {write_report([out], out / 'report')}")

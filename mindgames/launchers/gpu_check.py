@@ -9,34 +9,37 @@ from pathlib import Path
 
 from mindgames.core import InputError
 from mindgames.core.errors import require
-from mindgames.core.files import read_jsonl
-from mindgames.launchers import shared
+from mindgames.launchers.shared import LauncherVariables
+from mindgames.reports.sources import read_steps
 from mindgames.runtime.layout import choose_layout
 from mindgames.runtime.supervisor import RunFailed
 from mindgames.training import pipeline
-from mindgames.training.choice import flag_changes
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import RECIPES, Recipe, load_recipe, merge
-from mindgames.training.variables import RECIPE_VARIABLES, read_variables
+from mindgames.training.resolver import from_flags, from_variables, read_services
 
-_MAX_LINE_CHARS = 1_000_000
+
+class _Variables(LauncherVariables):
+    GPUS: str = ""
+    RECIPE: str = ""
 
 
 def launch(profile: str, words: Sequence[str]) -> None:
-    variables = read_variables()
-    changes = merge(variables.changes(RECIPE_VARIABLES | {"GPUS": "gpus"}), flag_changes(words))
-    recipe = load_recipe(variables.text("RECIPE") or RECIPES / "gpu-check.yaml", **changes)
+    read_services()
+    variables = _Variables.read()
+    changes = merge(from_variables("launcher"), {"gpus": variables.GPUS} if variables.GPUS else {}, from_flags(words))
+    recipe = load_recipe(variables.RECIPE or RECIPES / "gpu-check.yaml", **changes)
     layout = choose_layout(recipe.gpus)
     recipe = recipe.replace(groups_per_step=recipe.groups_per_step * len(layout.train))
-    parent = Path(variables.text("OUTPUT_DIR") or "output").expanduser()
-    if shared.is_dry_run(variables):
+    parent = (variables.OUTPUT_DIR or Path("output")).expanduser()
+    if variables.DRY_RUN:
         print(*pipeline.dry_run(recipe, parent / "gpu-check"), sep="\n\n")
         return
     if layout.cpu and recipe.gpus == "auto":
         raise InputError("nvidia-smi finds no GPU, or CUDA_VISIBLE_DEVICES hides them all")
     parent.mkdir(parents=True, exist_ok=True)
-    folder = Folder(Path(tempfile.mkdtemp(prefix="gpu-check-", dir=parent)))  # an old run would prove nothing
-    if layout.cpu and "model" not in changes and not variables.text("RECIPE"):
+    folder = TrainingFolder(Path(tempfile.mkdtemp(prefix="gpu-check-", dir=parent)))  # an old run would prove nothing
+    if layout.cpu and "model" not in changes and not variables.RECIPE:
         require("swift", "train")
         from mindgames.training.small.tiny_qwen import build_tiny_qwen
 
@@ -46,10 +49,10 @@ def launch(profile: str, words: Sequence[str]) -> None:
     first: list[dict] = []
     try:
         pipeline.train(recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}), folder.path)
-        first = _steps(folder)
+        first = read_steps(folder.metrics)
         pipeline.train(recipe, folder.path)
     finally:  # a run that stops itself has still shown which claim is false
-        verdicts = _verdicts(recipe, first, steps) if (steps := _steps(folder)) else {}
+        verdicts = _verdicts(recipe, first, steps) if (steps := read_steps(folder.metrics)) else {}
         for claim, holds in verdicts.items():
             print(f"{'ok    ' if holds else 'FAILED'} {claim}")
     if not all(verdicts.values()):
@@ -69,7 +72,3 @@ def _verdicts(recipe: Recipe, first: list[dict], steps: list[dict]) -> dict[str,
     else:
         print("       the trainer's ranks each hold a shard of one copy of the weights, so there are none to compare")
     return verdicts | {"the second run resumed the first": steps[: len(first)] == first and len(steps) == recipe.steps}
-
-
-def _steps(folder: Folder) -> list[dict]:
-    return [row for _, row in read_jsonl(folder.metrics, _MAX_LINE_CHARS)] if folder.metrics.exists() else []

@@ -3,121 +3,108 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt
 
 from mindgames.core import Deal, InputError, game_class
 from mindgames.core.errors import require
-from mindgames.launchers import shared
+from mindgames.launchers.shared import LauncherVariables, run_aloud, say
 from mindgames.runtime.layout import Layout
+from mindgames.runtime.ports import check_port, is_loopback
 from mindgames.swift.flags import PROMPT_FLAGS
-from mindgames.training.choice import read_flags
-from mindgames.training.ms_swift import flags, plan, preflight
-from mindgames.training.ms_swift.fit import LAUNCHER_NAMES, Fit
-from mindgames.training.ms_swift.plan import Command
+from mindgames.training.ms_swift import commands, flags, preflight
+from mindgames.training.ms_swift.commands import Command
+from mindgames.training.ms_swift.fit import Fit
+from mindgames.training.ms_swift.servers import Nccl, ServerNote
+from mindgames.training.names import as_variable, keys_by
 from mindgames.training.recipe import Recipe
-from mindgames.training.variables import Variables, read_variables
+from mindgames.training.resolver import compose, from_variables, read_flags, read_services
 
 NO_GAME = "plain"
+_PLAIN_SERVER = {"port": 8001, "max_num_seqs": 4, "gpu_memory_utilization": 0.8}
 
-_FOR_GAMES = {
-    "HOST": "127.0.0.1",
-    "PORT": "8000",
-    "CUDA_VISIBLE_DEVICES": "0,1,2,3",
-    "VLLM_MAX_NUM_SEQS": "256",
-    "NCCL_P2P_DISABLE": "0",
-    "NCCL_IB_DISABLE": "0",
-}
-_PLAIN = _FOR_GAMES | {
-    "PORT": "8001",
-    "CUDA_VISIBLE_DEVICES": "1",
-    "VLLM_MAX_MODEL_LEN": "8192",
-    "VLLM_MAX_NUM_SEQS": "4",
-    "VLLM_GPU_MEMORY_UTILIZATION": "0.8",
-    "VLLM_ENFORCE_EAGER": "true",
-    "NCCL_P2P_DISABLE": "1",
-    "NCCL_IB_DISABLE": "1",
-}
-_KEYS = {
-    "MODEL": "model",
-    "HOST": "server.host",
-    "PORT": "server.port",
-    "SEED": "seed",
-    "ENABLE_THINKING": "sampling.thinking",
-    "VLLM_MAX_LORA_RANK": "lora_rank",
-    "VLLM_TENSOR_PARALLEL_SIZE": "server.tensor_parallel",
-    "VLLM_MAX_NUM_SEQS": "server.max_num_seqs",
-    "VLLM_GPU_MEMORY_UTILIZATION": "server.gpu_memory_utilization",
-}
-_FLAG_VARIABLES = (
-    *("enable_thinking", "seed", "vllm_enable_lora", "vllm_max_lora_rank", "vllm_max_model_len", "vllm_max_num_seqs"),
-    *("vllm_tensor_parallel_size", "vllm_data_parallel_size", "vllm_gpu_memory_utilization"),
-)
+
+class _Variables(LauncherVariables):
+    GYM_ENV: str = ""
+    ROLLOUT_LOG: Path | None = None
+    VLLM_ENABLE_LORA: bool = True
+    VLLM_DATA_PARALLEL_SIZE: PositiveInt = 1
+    VLLM_ENFORCE_EAGER: bool | None = None
+
+
+class _PlainVariables(_Variables):
+    VLLM_MAX_MODEL_LEN: PositiveInt | None = 8192
+    VLLM_ENFORCE_EAGER: bool | None = True
 
 
 def launch(game: str, words: Sequence[str]) -> None:
-    variables = read_variables(_PLAIN if game == NO_GAME else _FOR_GAMES | {"GYM_ENV": f"{game}_env"})
-    devices = shared.gpus(variables)
-    recipe, command = _plan(variables, devices, words, plays=game != NO_GAME)
-    if shared.is_dry_run(variables):
+    read_services()
+    plays, extra = game != NO_GAME, read_flags(words)
+    flags.check_extra_flags(extra, {"model": "MODEL", "host": "HOST", "port": "PORT"})
+    # A flag with the name of a variable sets that variable, where every check will see it.
+    own = {name for name in _Variables.model_fields if name.startswith("VLLM_")}
+    taken = {name.upper(): str(extra.pop(name)) for name in list(extra) if name.upper() in {*own, *keys_by("rollout")}}
+    variables = (_Variables if plays else _PlainVariables).read(**{name: taken[name] for name in own & taken.keys()})
+    played = (variables.GYM_ENV or (game if plays else "hanabi")).removesuffix("_env")
+    game_class(played)
+    defaults = {"game": played, "tuner": "lora" if variables.VLLM_ENABLE_LORA else "full"}
+    sides = {"server": {"port": 8000} if plays else _PLAIN_SERVER, "swift": {"external_plugins": variables.plugins}}
+    recipe = compose(defaults, sides, from_variables("rollout", os.environ | taken))
+    devices = variables.gpus("0,1,2,3" if plays else "1")
+    command = _command(recipe, variables, devices, extra, [Deal(played)] if plays else [])
+    if variables.DRY_RUN:
         print(command)
         return
     require("swift", "train")
     require("vllm", "serve")
-    port = command.flags["port"]
-    preflight.check_port(port, recipe.server.host, "PORT", shared.say)
-    if not plan.is_loopback(recipe.server.host):
-        shared.say(f"warning: whoever reaches {recipe.server.host} port {port} can replace the weights; use a firewall")
-    note = shared.ServerNote(
+    host, port = recipe.server.host, command.flags["port"]
+    check_port(port, host, "PORT", say)
+    if not is_loopback(host):
+        say(f"warning: whoever reaches {host} port {port} can replace the weights; use a firewall")
+    note = ServerNote(
         os.getpid(),
         recipe.model,
         devices,
-        {name: command.variables[name] for name in shared.NCCL_VARIABLES},
+        {name: command.variables[name] for name in Nccl.model_fields},
         command.flags["vllm_max_lora_rank"],
-        variables.count("VLLM_MAX_MODEL_LEN"),
+        variables.VLLM_MAX_MODEL_LEN,
         recipe.sampling.thinking,
         {name: str(command.flags[name]) for name in PROMPT_FLAGS if name in command.flags},
     )
     with note.posted(port):
-        shared.run_aloud("rollout server", command, Path(variables.text("ROLLOUT_LOG") or f"output/rollout-{port}.log"))
+        run_aloud("rollout server", command, variables.ROLLOUT_LOG or Path(f"output/rollout-{port}.log"))
 
 
-def _plan(variables: Variables, devices: tuple[str, ...], words: Sequence[str], plays: bool) -> tuple[Recipe, Command]:
-    extra = read_flags(words)
-    plan.check_extra_flags(extra, {"model": "MODEL", "host": "HOST", "port": "PORT"})
-    variables.take(extra, _FLAG_VARIABLES)
-    game = (variables.text("GYM_ENV") or "hanabi").removesuffix("_env")
-    game_class(game)
-    deals = [Deal(game)] if plays else []
+def _command(
+    recipe: Recipe, variables: _Variables, devices: tuple[str, ...], extra: dict[str, Any], deals: list[Deal]
+) -> Command:
     flags.refuse_everywhere(extra, deals)
-    tuner = "full" if variables.flag("VLLM_ENABLE_LORA") is False else "lora"
-    recipe = Recipe(game=game, tuner=tuner, swift={"external_plugins": shared.plugins(variables)})
-    recipe = recipe.replace(**variables.changes(_KEYS))
-
-    copies = variables.count("VLLM_DATA_PARALLEL_SIZE") or 1
+    copies, context = variables.VLLM_DATA_PARALLEL_SIZE, variables.VLLM_MAX_MODEL_LEN
     size = recipe.server.tensor_parallel or max(len(devices) // copies, 1)
     if devices and size * copies > len(devices):
         raise InputError(
             f"{copies} x {size} GPUs are asked for, but CUDA_VISIBLE_DEVICES has {len(devices)};"
             f" set VLLM_TENSOR_PARALLEL_SIZE={len(devices)} and VLLM_DATA_PARALLEL_SIZE=1"
         )
-    facts = shared.model_facts(recipe, variables)
+    facts = variables.model_facts(recipe.model)
     preflight.check_tensor_parallel(facts, size, size * copies, "VLLM_TENSOR_PARALLEL_SIZE")
-    context = variables.count("VLLM_MAX_MODEL_LEN")
     if context and facts.context and context > facts.context:
         raise InputError(f"the model's context holds {facts.context} tokens; set VLLM_MAX_MODEL_LEN={facts.context}")
-    if plays and context and context <= (longest := preflight.longest_prompt(facts, deals) or 0):
-        shared.say(f"warning: a prompt of the standard {game} has {longest} tokens; raise VLLM_MAX_MODEL_LEN for it")
+    if deals and context and context <= (longest := preflight.longest_prompt(facts, deals) or 0):
+        say(f"warning: a prompt of the standard {recipe.game} has {longest} tokens; raise VLLM_MAX_MODEL_LEN for it")
 
     layout = Layout("server", not devices, serve=devices[: size * copies] or ("cpu",) * size * copies)
     recipe = recipe.replace(server={"tensor_parallel": size})
-    command = plan.server_command(recipe, layout, recipe.model, context)
-    if (eager := variables.flag("VLLM_ENFORCE_EAGER")) is not None and devices:
-        command = command.updated({"vllm_enforce_eager": eager})
-    if not plays:
+    command = commands.server_command(recipe, layout, recipe.model, context)
+    if variables.VLLM_ENFORCE_EAGER is not None and devices:
+        command = command.updated({"vllm_enforce_eager": variables.VLLM_ENFORCE_EAGER})
+    if not deals:
         command = command.updated({"multi_turn_scheduler": None, "vllm_use_async_engine": None})
-    command = command.updated(extra, shared.passed_on(variables))
+    command = command.updated(extra, variables.passed_on(nccl_off=not deals))
     preflight.check_plugins(command)
-    fit = Fit(facts, [command], LAUNCHER_NAMES, shared.say, shared.is_dry_run(variables))
+    fit = Fit(facts, [command], as_variable, say, variables.DRY_RUN)
     fit.check_family()
     fit.check_memory(recipe, layout)
     fit.ask_swift(flags=bool(extra), deals=deals, rows=None, evaluates=False)
-    return recipe, command
+    return command

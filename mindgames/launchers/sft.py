@@ -3,54 +3,55 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 
 from mindgames.core import InputError
 from mindgames.core.errors import require
-from mindgames.launchers import shared
+from mindgames.datasets.files import is_jsonl
+from mindgames.launchers.shared import LauncherVariables, in_checkout, run_aloud, say
 from mindgames.runtime.layout import Layout
-from mindgames.training.choice import read_flags
-from mindgames.training.ms_swift import plan, preflight
-from mindgames.training.ms_swift.fit import LAUNCHER_NAMES, Fit
-from mindgames.training.recipe import Recipe
-from mindgames.training.variables import RECIPE_VARIABLES, read_variables
+from mindgames.training.ms_swift import commands, flags, preflight
+from mindgames.training.ms_swift.fit import Fit
+from mindgames.training.names import as_variable
+from mindgames.training.resolver import compose, from_variables, read_flags, read_services
 
-_DEFAULTS = {"OUTPUT_DIR": "output/qwen3-8b-sft", "CUDA_VISIBLE_DEVICES": "0"}
+
+class _Variables(LauncherVariables):
+    """Unset, these are left to ms-swift."""
+
+    MAX_LENGTH: PositiveInt | None = None
+    MAX_STEPS: PositiveInt | None = None
+    NUM_TRAIN_EPOCHS: PositiveFloat | None = None
+    LEARNING_RATE: PositiveFloat | None = None
+    SAVE_STEPS: PositiveInt | None = None
 
 
 def launch(profile: str, words: Sequence[str]) -> None:
-    variables, extra = read_variables(_DEFAULTS), read_flags(words)
-    plan.check_extra_flags(extra, {"model": "MODEL"})
-    datasets = [shared.in_checkout(name) for name in variables.words("DATASET")]
-    if not datasets:
+    reporters, variables, extra = read_services().REPORT_TO, _Variables.read(), read_flags(words)
+    flags.check_extra_flags(extra, {"model": "MODEL"})
+    if not (datasets := list(map(in_checkout, variables.DATASET))):
         raise InputError(
             "set DATASET to a file of SFT rows (`mindgames data --help` shows how to write one) or a Hub id"
         )
-    for name in datasets:
-        if name.lower().endswith(".jsonl"):
-            preflight.check_sft_rows(Path(name))
-    devices, out = shared.gpus(variables), Path(variables.text("OUTPUT_DIR")).expanduser().absolute()
-    recipe = Recipe(dataset=Path(datasets[0])).replace(**variables.changes(RECIPE_VARIABLES))
-    facts = shared.model_facts(recipe, variables)
+    for name in filter(is_jsonl, datasets):
+        preflight.check_sft_rows(Path(name))
+    devices, out = variables.gpus("0"), (variables.OUTPUT_DIR or Path("output/qwen3-8b-sft")).expanduser().absolute()
+    recipe = compose({"dataset": datasets[0]}, from_variables("launcher"))
     layout = Layout("transformers", not devices, train=devices or ("cpu",))
-    flags = {
+    own = {
         "dataset": datasets,
         "add_version": True,  # it does not resume, so each run gets a folder of its own
         "per_device_train_batch_size": None,
         "gradient_accumulation_steps": None,
-        "max_length": variables.count("MAX_LENGTH"),
-        "max_steps": variables.count("MAX_STEPS"),
-        "num_train_epochs": variables.typed("NUM_TRAIN_EPOCHS", PositiveFloat),
-        "learning_rate": variables.typed("LEARNING_RATE", PositiveFloat),
-        "save_steps": variables.count("SAVE_STEPS"),
-        "report_to": variables.words("REPORT_TO") or "none",
+        "report_to": reporters or "none",
+        **{name.lower(): getattr(variables, name) for name in _Variables.__annotations__},
     }
-    command = plan.sft_command(recipe, layout, recipe.model, dataset=Path(datasets[0]), checkpoints=out)
-    command = command.updated(flags | extra, shared.passed_on(variables))
-    fit = Fit(facts, [command], LAUNCHER_NAMES, shared.say, shared.is_dry_run(variables))
+    command = commands.sft_command(recipe, layout, recipe.model, dataset=Path(datasets[0]), checkpoints=out)
+    command = command.updated(own | extra, variables.passed_on())
+    fit = Fit(variables.model_facts(recipe.model), [command], as_variable, say, variables.DRY_RUN)
     fit.ask_swift(flags=bool(extra), deals=(), rows=None, evaluates=False)
-    if shared.is_dry_run(variables):
+    if variables.DRY_RUN:
         print(command)
         return
     require("swift", "train")
-    shared.run_aloud("trainer", command, out / "logs" / "sft.log")
+    run_aloud("trainer", command, out / "logs" / "sft.log")

@@ -2,27 +2,23 @@
 
 from collections.abc import Sequence
 
-from mindgames.launchers import shared
-from mindgames.runtime.layout import choose_layout
+from mindgames.launchers.shared import LauncherVariables, in_checkout
 from mindgames.training import pipeline
-from mindgames.training.choice import choose_recipe, default_folder, flag_changes
-from mindgames.training.recipe import merge
-from mindgames.training.variables import launcher_changes, read_variables, with_batch
+from mindgames.training.display import Display
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.resolver import default_folder, from_flags, from_services, from_variables, resolve
+
+
+class _Variables(LauncherVariables):
+    GAME: str = "hanabi"
 
 
 def launch(gpus: str, words: Sequence[str]) -> None:
-    variables = read_variables({"GAME": "hanabi"})
-    changes = merge(launcher_changes(variables), variables.changes({"EVAL_EPISODES": "evaluation.episodes"}))
-    lists = {"reward_funcs": variables.words("REWARD_FUNCS"), "external_plugins": shared.plugins(variables)}
-    changes |= {"gpus": gpus, "swift": {name: value for name, value in lists.items() if value}}
-    if dataset := variables.text("DATASET"):
-        changes["dataset"] = shared.in_checkout(dataset)
-    source = variables.text("GAME")
-    recipe = choose_recipe(source, merge(changes, flag_changes(words)))
-    if batch := variables.count("GENERATION_BATCH_SIZE"):
-        recipe = with_batch(recipe, batch, len(choose_layout(gpus).train))
-    out = variables.text("OUTPUT_DIR") or default_folder(source, recipe)
-    if shared.is_dry_run(variables):
-        print(*pipeline.dry_run(recipe, out), sep="\n\n")
-    else:
-        pipeline.train(recipe, out)
+    variables = _Variables.read()
+    own: dict[str, object] = {"gpus": gpus, "swift": variables.trainer_flags()}
+    if datasets := list(map(in_checkout, variables.DATASET)):
+        own |= {"dataset": datasets[0], "further_datasets": datasets[1:]}
+    recipe = resolve(variables.GAME, from_variables("launcher"), from_services(), own, from_flags(words))
+    folder = TrainingFolder(variables.OUTPUT_DIR or default_folder(variables.GAME, recipe))
+    pipeline.run(SwiftBackend(recipe, folder, Display(aside=variables.DRY_RUN)), dry_run=variables.DRY_RUN)

@@ -6,6 +6,7 @@ from typing import Any
 
 from mindgames.core import ContextFull, Message, Policy, Reply, Request, Sampling
 from mindgames.mint.remote import Remote
+from mindgames.policies.batch import turn_seed
 from mindgames.policies.chat import read_reply, render
 
 
@@ -31,7 +32,7 @@ class MintPolicy(Policy):
         prompt = prompt_ids(self.remote, request.messages, self.sampling)
         if len(prompt) > limit:
             raise ContextFull(f"the prompt has {len(prompt)} tokens and at most {limit} fit")
-        seed = random.Random(f"{self.salt}:{request.game.seed}:{request.repeat}:{request.turn}").getrandbits(31)
+        seed = random.Random(f"{self.salt}:{turn_seed(request)}").getrandbits(31)
         tokens, stop_reason = await self.remote.sample(self.sampler, prompt, self.sampling, seed)
         # A model may end on any of several special tokens, and its tokenizer names only one as `eos`.
         ends = tokenizer.all_special_ids if stop_reason == "stop" else ()

@@ -4,12 +4,10 @@ import asyncio
 import logging
 import math
 import os
-import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NoReturn, TypeVar
 
@@ -18,7 +16,8 @@ import mint
 
 from mindgames.core import InputError, PolicyError, Sampling, Tokens
 from mindgames.mint.settings import Account
-from mindgames.rl.samples import Row
+from mindgames.rl.samples import Sample
+from mindgames.runtime.waiting import in_thread, retried
 from mindgames.training.recipe import Recipe
 
 T = TypeVar("T")
@@ -35,23 +34,14 @@ class RemoteError(PolicyError):
     """The server refused a request, failed it or fell silent."""
 
 
-@dataclass(frozen=True, slots=True)
-class Update:
-    """What the server said of one optimiser step. None where it said nothing."""
-
-    loss: float | None
-    grad_norm: float | None
-    logprob_gap: float | None
-
-
-def datum(row: Row, *, weights: bool) -> Any:
+def datum(sample: Sample, *, weights: bool) -> Any:
     """Position i reads token i and is scored on token i + 1, so the reply's scores start at the prompt's last token."""
-    prompt, reply = row.tokens.prompt, row.tokens.reply
+    prompt, reply = sample.tokens.prompt, sample.tokens.reply
     unscored = [0.0] * (len(prompt) - 1)
     inputs = {
         "target_tokens": prompt[1:] + reply,
-        "logprobs": unscored + row.tokens.logprobs,
-        "advantages": unscored + [row.advantage] * len(reply),
+        "logprobs": unscored + sample.tokens.logprobs,
+        "advantages": unscored + [sample.advantage] * len(reply),
     }
     if weights:
         inputs["weights"] = unscored + [1.0] * len(reply)
@@ -76,11 +66,11 @@ class Remote:
         # tinker 0.22 puts a failed request's headers, key included, into the telemetry that it uploads.
         os.environ.setdefault("TINKER_TELEMETRY", "0")
         _relay_sdk_log(account)
-        connecting = _in_thread(lambda: mint.ServiceClient(api_key=account.key, base_url=account.url))
+        connecting = in_thread(lambda: mint.ServiceClient(api_key=account.key, base_url=account.url))
         self._service = await self._ask("opening a session", connecting, _SESSION_SECONDS)
         creating = self._service.create_lora_training_client_async(recipe.model, recipe.lora_rank, recipe.seed)
         self._trainer = await self._ask(f"loading {recipe.model} at rank {recipe.lora_rank}", creating)
-        self.tokenizer = await self._ask("loading the tokenizer", _in_thread(self._trainer.get_tokenizer))
+        self.tokenizer = await self._ask("loading the tokenizer", in_thread(self._trainer.get_tokenizer))
         if not self.tokenizer.chat_template:
             raise InputError(f"model: {recipe.model} has no chat template; choose an instruction-tuned model")
         if checkpoint:
@@ -123,7 +113,7 @@ class Remote:
     async def sampler(self) -> Any:
         """Freeze the weights as they are now, for `sample`."""
         # The SDK's `_async` form of this call blocks the event loop until the server answers.
-        return await self._ask("publishing the weights", _in_thread(self._trainer.save_weights_and_get_sampling_client))
+        return await self._ask("publishing the weights", in_thread(self._trainer.save_weights_and_get_sampling_client))
 
     async def sample(self, sampler: Any, prompt: list[int], sampling: Sampling, seed: int) -> tuple[Tokens, str]:
         """One reply, and why it stopped."""
@@ -133,7 +123,11 @@ class Remote:
             stop=[*sampling.stop, eos] if sampling.stop else [self.tokenizer.eos_token_id],  # all text or all ids
             seed=seed,
         )
-        response = await self._ask("sampling", _sample(sampler, prompt, settings))
+
+        async def attempt() -> Any:
+            return await sampler.sample_async(mint.ModelInput.from_ints(prompt), 1, settings)
+
+        response = await self._ask("sampling", retried(attempt, _SAMPLING_PAUSES, _is_the_servers_fault)())
         if len(response.sequences) != 1:
             raise RemoteError(f"{self.account.url} gave {len(response.sequences)} replies when asked for one")
         sequence = response.sequences[0]
@@ -146,19 +140,21 @@ class Remote:
             )
         return Tokens(prompt, sequence.tokens, logprobs), sequence.stop_reason
 
-    async def update(self, rows: Sequence[Row], learning_rate: float) -> Update:
+    async def update(self, samples: Sequence[Sample], learning_rate: float) -> dict[str, float]:
+        """Take one optimiser step, and return those of its figures that the server tells."""
         # MinT's demos send `weights` with this loss. Tinker refuses any input that the loss does not read.
-        data = [datum(row, weights=self.account.is_mint) for row in rows]
+        data = [datum(sample, weights=self.account.is_mint) for sample in samples]
         backward = await self._ask("computing gradients", self._trainer.forward_backward(data, "importance_sampling"))
         adam = mint.AdamParams(learning_rate=learning_rate)
         stepped = await self._ask("the optimiser step", self._trainer.optim_step(adam))
         loss = backward.metrics.get("loss:sum")
         norms = [value for name, value in (stepped.metrics or {}).items() if "grad_norm" in name or "grad_l2" in name]
-        return Update(
-            loss=None if loss is None else loss / sum(len(row.tokens.reply) for row in rows),
-            grad_norm=norms[0] if norms else None,
-            logprob_gap=_logprob_gap(rows, backward.loss_fn_outputs),
-        )
+        figures = {
+            "loss": None if loss is None else loss / sum(len(sample.tokens.reply) for sample in samples),
+            "grad_norm": norms[0] if norms else None,
+            "logprob_gap": _logprob_gap(samples, backward.loss_fn_outputs),
+        }
+        return {name: value for name, value in figures.items() if value is not None}
 
     async def save_checkpoint(self, name: str) -> str:
         """Store the weights and the optimiser, and return their address."""
@@ -174,11 +170,11 @@ class Remote:
         with suppress(RemoteError):
             await self._ask("deleting a checkpoint", deleting, PROBE_SECONDS)
 
-    async def _ask(self, doing: str, call: Awaitable[T], seconds: float | None = None) -> T:
+    async def _ask(self, doing: str, call: Awaitable[T] | Future[T], seconds: float | None = None) -> T:
         seconds = seconds or self.recipe.stall_minutes * 60
         try:
             async with asyncio.timeout(seconds):
-                return await call
+                return await (asyncio.wrap_future(call) if isinstance(call, Future) else call)
         except TimeoutError:
             raise RemoteError(f"{self.account.url}: {doing} got no answer in {seconds:g} s") from None
         except (mint.AuthenticationError, mint.PermissionDeniedError) as error:
@@ -191,26 +187,21 @@ class Remote:
         return _printable(self.account, str(error).partition(" for self.request_id=")[0] or type(error).__name__)
 
 
-async def _sample(sampler: Any, prompt: list[int], settings: Any) -> Any:
+def _is_the_servers_fault(error: BaseException) -> bool:
     """The SDK retries a lost connection but not a request that a worker failed, and a step makes thousands."""
-    for pause in _SAMPLING_PAUSES:
-        try:
-            return await sampler.sample_async(mint.ModelInput.from_ints(prompt), 1, settings)
-        except mint.RequestFailedError as error:
-            if error.category is mint.types.RequestErrorCategory.User:
-                raise
-            await asyncio.sleep(pause)
-    return await sampler.sample_async(mint.ModelInput.from_ints(prompt), 1, settings)
+    return isinstance(error, mint.RequestFailedError) and error.category is not mint.types.RequestErrorCategory.User
 
 
-def _logprob_gap(rows: Sequence[Row], outputs: Sequence[Any]) -> float | None:
+def _logprob_gap(samples: Sequence[Sample], outputs: Sequence[Any]) -> float | None:
     """The mean distance between the sampler's log-prob of a reply's token and the trainer's."""
-    if len(outputs) != len(rows) or not all("logprobs" in output for output in outputs):
+    if len(outputs) != len(samples) or not all("logprobs" in output for output in outputs):
         return None
     return fmean(
         abs(sampled - trained)
-        for row, output in zip(rows, outputs, strict=True)
-        for sampled, trained in zip(reversed(row.tokens.logprobs), reversed(output["logprobs"].tolist()), strict=False)
+        for sample, output in zip(samples, outputs, strict=True)
+        for sampled, trained in zip(
+            reversed(sample.tokens.logprobs), reversed(output["logprobs"].tolist()), strict=False
+        )
     )
 
 
@@ -229,18 +220,3 @@ def _relay_sdk_log(account: Account) -> None:
 
     sdk = logging.getLogger("tinker")
     sdk.handlers, sdk.propagate = [Relay()], False
-
-
-async def _in_thread(call: Callable[[], T]) -> T:
-    """As `asyncio.to_thread`, but a call that never returns does not keep the process from ending."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)

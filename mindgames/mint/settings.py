@@ -9,9 +9,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mindgames.core import InputError
-from mindgames.core.registry import canonical_name
-from mindgames.runtime.environment import read_env_file
-from mindgames.training.recipe import REPLY_TOKENS, SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
+from mindgames.datasets.files import is_jsonl
+from mindgames.runtime.environment import given, read_env_file
+from mindgames.training.names import keys_by
+from mindgames.training.recipe import REPLY_TOKENS, SMALL_MODEL, Recipe, is_file_name, load_recipe, merge, read_yaml
+from mindgames.training.resolver import Layer, from_services, from_variables
 
 MINT_URL = "https://mint.macaron.xin"
 TINKER_URL = "https://tinker.thinkingmachines.dev/services/tinker-prod"
@@ -34,17 +36,7 @@ _DEMOS: dict[str, dict[str, Any]] = {
     "chat": {"sampling": {"max_tokens": 128}},
     "code": {"sampling": {"max_tokens": 256}},
 }
-_RECIPE_KEYS = {
-    "MINT_BASE_MODEL": "model",
-    "MINT_LORA_RANK": "lora_rank",
-    "MINT_RL_STEPS": "steps",
-    "MINT_RL_BATCH": "groups_per_step",
-    "MINT_RL_GROUP": "group_size",
-    "MINT_RL_LR": "learning_rate",
-    "MINT_RL_MAX_TOKENS": "sampling.max_tokens",
-    "MINT_RL_TEMPERATURE": "sampling.temperature",
-}
-_VARIABLES = [*_RECIPE_KEYS, "MINT_API_KEY", "MINT_BASE_URL", "TINKER_API_KEY", "TINKER_BASE_URL"]
+_VARIABLES = [*keys_by("mint"), "MINT_API_KEY", "MINT_BASE_URL", "TINKER_API_KEY", "TINKER_BASE_URL"]
 _KEY = re.compile(r"(sk-|tml-|eyJ)[!-~]+")  # the SDK takes these prefixes and no other
 
 
@@ -91,12 +83,7 @@ def _is_address(url: str) -> bool:
 
 def read_variables() -> dict[str, str]:
     """Our variables, from the environment or else from `.env`. An empty one counts as unset."""
-    found = {
-        name.upper(): value.strip()
-        for source in (read_env_file(), os.environ)
-        for name, value in source.items()
-        if value.strip()
-    }
+    found = given(read_env_file()) | {name.upper(): value for name, value in given(os.environ).items()}
     for name in found.keys() - set(_VARIABLES):
         # MinT's other tools have variables of their own, so only a near miss is taken for a mistake.
         bare = name.removeprefix("$ENV:")  # PowerShell's spelling
@@ -106,23 +93,17 @@ def read_variables() -> dict[str, str]:
 
 
 def mint_recipe(source: str | Path | None = None, /, **changes: Any) -> Recipe:
-    """`load_recipe` for this back end. `changes` win over variables, those over a YAML file, and it over defaults."""
+    """`changes` win over variables, those over a YAML file, and it over this back end's defaults."""
     name = str(source or _DEFAULT_GAME).strip()
-    recipe = load_recipe(name)
-    if "max_tokens" not in recipe.sampling.model_fields_set:  # tokens are paid for, so thinking does not raise it
-        recipe = recipe.replace(sampling={"max_tokens": REPLY_TOKENS})
-    own = read_yaml(Path(name).expanduser()) if name.lower().endswith((".yaml", ".yml")) else {}
-    if own or recipe.model != SMALL_MODEL:
-        demo = _DEMOS.get(canonical_name(recipe.game or ""), {})
-        recipe = recipe.replace(**merge(merge(_DEFAULTS, demo), own))
-    for variable, text in read_variables().items():
-        if variable in _RECIPE_KEYS:
-            section, _, key = _RECIPE_KEYS[variable].rpartition(".")
-            try:
-                recipe = recipe.replace(**({section: {key: text}} if section else {key: text}))
-            except InputError as error:
-                raise InputError(f"{variable}{str(error).removeprefix('recipe')}") from None
-    return recipe.replace(**changes)
+    plain = load_recipe(name)
+    own = read_yaml(Path(name).expanduser()) if is_file_name(name) else {}
+    # Tokens are paid for, so thinking does not raise their limit.
+    limit = plain.max_tokens if "max_tokens" in plain.sampling.model_fields_set else REPLY_TOKENS
+    layers: list[Layer] = [{"sampling": {"max_tokens": limit}}]
+    if own or plain.model != SMALL_MODEL:
+        layers += [_DEFAULTS, {} if changes.keys() & {"dataset", "mix"} else _DEMOS.get(plain.game or "", {}), own]
+    services = {**from_services(), "hub": {}}  # HF_REPO_ID may be set for runs that have weights to push
+    return load_recipe(name, **merge(*layers, from_variables("mint", read_variables()), services, changes))
 
 
 def refuse_unsupported(recipe: Recipe) -> None:
@@ -137,6 +118,7 @@ def refuse_unsupported(recipe: Recipe) -> None:
         "deepspeed": recipe.deepspeed,
         "trainer.overlap": recipe.trainer.overlap,
         "hub.repo": recipe.hub.repo,
+        "further_datasets that are not .jsonl files": not all(map(is_jsonl, recipe.further_datasets)),
         "swift (flags after --)": recipe.swift,
     }
     if names := [name for name, value in asked.items() if value]:

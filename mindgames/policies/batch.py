@@ -68,5 +68,10 @@ class BatchPolicy(Policy):
         return any(not game.done and game.seat == seat and id(game) not in asked for game, seat in self._in_threads)
 
 
+def turn_seed(request: Request) -> str:
+    """Chance that depends on the turn alone, so that play repeats however it is batched or resumed."""
+    return f"{request.game.seed}:{request.repeat}:{request.turn}"
+
+
 def _order(request: Request) -> tuple[str, int, int, int]:
     return request.game.name, request.game.seed, request.repeat, request.turn

@@ -1,8 +1,9 @@
 """A game's bots, as policies."""
 
 import random
+from collections.abc import Iterable, Sequence
 
-from mindgames.core import Game, InputError, Policy, Reply, Request, Sampling
+from mindgames.core import Deal, Game, InputError, Policy, Reply, Request, Sampling, each_kind
 from mindgames.core.errors import unknown
 
 
@@ -28,3 +29,20 @@ class BotPolicy(Policy):
 
     async def reply(self, request: Request) -> Reply:
         return Reply(request.game.spell(self.move(request.game, request.turn, request.repeat)))
+
+
+def baseline_bots(deals: Iterable[Deal]) -> list[str]:
+    """`random`, the blind bots and `expert`, of those that all of these games have. None where a move costs money."""
+    games = [deal.make() for deal in each_kind(deals)]
+    if not games or any(game.paid for game in games):
+        return []
+    names = dict.fromkeys(["random", *games[0].blind_bots, "expert"])
+    return [name for name in names if all(name in g.bots or (name == "random" and g.legal_moves()) for g in games)]
+
+
+def check_table(game: Game, table: Sequence[Policy]) -> None:
+    if len(table) not in (1, game.seats):
+        raise InputError(f"{game.name} has {game.seats} seats; give 1 policy or {game.seats}, not {len(table)}")
+    for policy in table:
+        if isinstance(policy, BotPolicy) and policy.bot not in bot_names(game):
+            raise InputError(f"{game.name}: {unknown('bot', policy.bot, bot_names(game))}")

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import find_adapter_config_file
 
 from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
-from mindgames.policies.batch import BatchPolicy
+from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.chat import read_reply, render
 from mindgames.policies.sampler import context_length, sample
 
@@ -34,7 +34,7 @@ class HfPolicy(BatchPolicy):
         prompts = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
         context = context_length(self.model)
         fitting = [index for index, prompt in enumerate(prompts) if len(prompt) < context]
-        seeds = [f"{request.game.seed}:{request.repeat}:{request.turn}" for request in requests]
+        seeds = list(map(turn_seed, requests))
         sampled = sample(
             self.model,
             [prompts[index] for index in fitting],

@@ -19,7 +19,7 @@ from mindgames.datasets.rows import deal_from_row
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.reports.markdown import code, fenced, table
-from mindgames.reports.sources import STAGES
+from mindgames.reports.sources import STAGES, read_steps
 
 RECIPE_FILE = "recipe.yaml"
 MODEL_FOLDER = "model"
@@ -68,13 +68,6 @@ def stage_summaries(folder: Path) -> dict[str, Summary]:
     """The held-out evaluations that the folder has so far, by stage."""
     folders = {stage: folder / place for stage, place in STAGES.items()}
     return {stage: read_summary(place) for stage, place in folders.items() if (place / SUMMARY_FILE).is_file()}
-
-
-def read_json(file: Path) -> dict[str, Any]:
-    try:
-        return json.loads(file.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{file}: not JSON ({error})") from None
 
 
 def base_model(folder: Path) -> str | None:
@@ -132,8 +125,7 @@ def _command(folder: Path, repo: str, game: str) -> str:
 
 
 def _training(folder: Path) -> list[str]:
-    file = folder / METRICS_FILE
-    steps = [line for _, line in read_jsonl(file, _MAX_LINE_CHARS) if "score" in line] if file.is_file() else []
+    steps = [line for line in read_steps(folder / METRICS_FILE) if "score" in line]
     if not steps:
         return []
     columns = {"step": "d", "score": ".2f", "success": ".1%", "reward": ".2f", "invalid_rate": ".1%"}

@@ -1,20 +1,18 @@
 """Publishing models and datasets on the Hugging Face Hub. The token is `HF_TOKEN`, or that of `hf auth login`."""
 
 import json
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from shlex import quote
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.errors import InputError, MindgamesError, require
-from mindgames.core.files import write_whole
+from mindgames.core.files import read_json, write_whole
 from mindgames.publishing import card
+from mindgames.runtime.waiting import in_thread, retried
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
@@ -23,8 +21,6 @@ DESTINATION_FILE = "hub.json"
 CHECK_SECONDS = 30.0
 RETRY_WAITS = (2.0, 15.0, 60.0)
 _STALE = (*card.WEIGHTS, "*.index.json", card.ADAPTER_CONFIG)
-
-T = TypeVar("T")
 
 
 class HubError(MindgamesError):
@@ -40,7 +36,10 @@ def check_write_access(repo: str, private: bool = True, kind: str = "model") -> 
     from huggingface_hub import HfApi
 
     with _explained(repo):
-        return _within(CHECK_SECONDS, lambda: _open_repo(HfApi(), repo.strip(), private, kind))
+        try:  # the client sets no timeout on these requests, and a preflight must answer
+            return in_thread(lambda: _open_repo(HfApi(), repo.strip(), private, kind)).result(CHECK_SECONDS)
+        except TimeoutError:
+            raise HubError(f"the Hub did not answer within {CHECK_SECONDS:g} seconds") from None
 
 
 def _open_repo(api: "HfApi", repo: str, private: bool, kind: str) -> str:
@@ -65,7 +64,7 @@ def push_model(folder: Path, repo: str, private: bool = True) -> str:
     write_whole(folder / DESTINATION_FILE, json.dumps({"version": 1, "repo": repo, "private": private}) + "\n")
     if card.ADAPTER_CONFIG in files and (base := card.base_model(folder)):
         # The trainer records the base model's path in this machine's cache, which nobody else has.
-        config = card.read_json(folder / card.MODEL_FOLDER / card.ADAPTER_CONFIG)
+        config = read_json(folder / card.MODEL_FOLDER / card.ADAPTER_CONFIG)
         files[card.ADAPTER_CONFIG] = json.dumps(config | {"base_model_name_or_path": base}, indent=2).encode()
     if recipe := card.recipe_text(folder):
         files[card.RECIPE_FILE] = recipe.encode()
@@ -80,7 +79,7 @@ def push_model(folder: Path, repo: str, private: bool = True) -> str:
 def last_destination(folder: Path) -> tuple[str | None, bool]:
     """Where the folder was last pushed, or else where its recipe would push it, and whether that is private."""
     file = folder / DESTINATION_FILE
-    stored = card.read_json(file) if file.is_file() else card.recipe_values(folder).get("hub") or {}
+    stored = read_json(file) if file.is_file() else card.recipe_values(folder).get("hub") or {}
     return stored.get("repo"), stored.get("private", True)
 
 
@@ -111,12 +110,7 @@ def _push(files: Mapping[str, Path | bytes], readme: Callable[[str], str], repo:
         with _explained(name):
             return _commit({**files, "README.md": readme(name).encode()}, name, kind)
 
-    for wait in RETRY_WAITS:
-        try:
-            return attempt()
-        except HubError:
-            time.sleep(wait)
-    return attempt()
+    return retried(attempt, RETRY_WAITS, lambda error: isinstance(error, HubError))()
 
 
 def _commit(files: Mapping[str, Path | bytes], repo: str, kind: str) -> str:
@@ -156,20 +150,3 @@ def _explained(repo: str) -> Iterator[None]:
         raise InputError(f"the Hub refused {repo} ({detail}){advice}") from None
     except Exception as error:  # the HTTP and Xet transports share no base class
         raise HubError(f"could not reach the Hub for {repo} ({type(error).__name__}: {error})") from error
-
-
-def _within(seconds: float, call: Callable[[], T]) -> T:
-    """The client sets no timeout on these requests, and a preflight must answer."""
-    result: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(call())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        return result.result(seconds)
-    except TimeoutError:
-        raise HubError(f"the Hub did not answer within {seconds:g} seconds") from None

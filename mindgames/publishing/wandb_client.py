@@ -11,17 +11,20 @@ import time
 import traceback
 import uuid
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from contextlib import suppress
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
 
 import wandb
 
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER, Episode
-from mindgames.core.files import write_whole
+from mindgames.core.errors import InputError
+from mindgames.core.files import read_json, write_whole
 from mindgames.publishing import card
 from mindgames.publishing.tracking import ABORT_SECONDS, artifact_name
 from mindgames.publishing.wandb_run import start_run
+from mindgames.runtime.log import Log
 
 STATE_FILE = "wandb.json"
 STEP = "train/global_step"
@@ -44,58 +47,41 @@ COLUMNS = [
 ]
 
 
-class Tail:
-    """The records of a growing file, each once, even if a resumed trainer rewrites the file without its last steps."""
+class Unsent:
+    """The records of a log, each once, even if a resumed trainer rewrites the log without its last steps."""
 
-    def __init__(self, path: Path, logged_through: int) -> None:
-        self.path = path
-        self._offset = 0
-        self._last = b""
-        self._seen: set[bytes] = set()
-        for record in self.records():
-            if record["step"] > logged_through:
-                self._seen.remove(_digest(self._last))
-                break
-        self._offset, self._last = 0, b""
+    def __init__(self, path: Path, sent_through: int) -> None:
+        self._log = Log(path)
+        self._seen = set(map(_digest, takewhile(lambda record: record["step"] <= sent_through, _steps(Log(path)))))
 
     def records(self) -> Iterator[dict[str, Any]]:
-        if not self.path.is_file():
+        for record in _steps(self._log):
+            if (digest := _digest(record)) not in self._seen:
+                self._seen.add(digest)
+                yield record
+
+
+def _steps(log: Log) -> Iterator[dict[str, Any]]:
+    while True:
+        with suppress(InputError):  # a damaged line, which the log has passed
+            yield from (record for record in log.records() if isinstance(record.get("step"), int))
             return
-        with self.path.open("rb") as file:
-            file.seek(self._offset - len(self._last))
-            if file.read(len(self._last)) != self._last:
-                self._offset, self._last = file.seek(0), b""
-            for line in file:
-                if not line.endswith(b"\n"):
-                    return  # still being written
-                self._offset, self._last = self._offset + len(line), line
-                if (digest := _digest(line)) not in self._seen and (record := _record(line)):
-                    self._seen.add(digest)
-                    yield record
 
 
-def _digest(line: bytes) -> bytes:
-    return hashlib.sha256(line).digest()
+def _digest(record: Mapping[str, Any]) -> bytes:
+    return hashlib.sha256(json.dumps(record).encode()).digest()
 
 
-def _record(line: bytes) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except ValueError:
-        return None
-    return record if isinstance(record, dict) and isinstance(record.get("step"), int) else None
-
-
-class Follower:
+class Uploader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         file = folder / STATE_FILE
         run_id = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12]
         new: dict[str, Any] = {"version": 1, "id": run_id, "metrics": -1, "rollouts": -1}
-        self.state = new | (card.read_json(file) if file.is_file() else {})
+        self.state = new | (read_json(file) if file.is_file() else {})
         self._save()
-        self.metrics = Tail(folder / METRICS_FILE, self.state["metrics"])
-        self.rollouts = Tail(folder / ROLLOUTS_FOLDER / EPISODES_FILE, self.state["rollouts"])
+        self.metrics = Unsent(folder / METRICS_FILE, self.state["metrics"])
+        self.rollouts = Unsent(folder / ROLLOUTS_FOLDER / EPISODES_FILE, self.state["rollouts"])
 
     def _save(self, **logged_through: int) -> None:
         self.state |= logged_through
@@ -150,7 +136,7 @@ def _turn_rows(episode: Episode, index: int) -> Iterator[list[Any]]:
         shown = [message for message in turn.messages if number == 0 or message["role"] != "system"]
         prompt = "\n\n".join(str(message.get("content") or "") for message in shown)
         texts = (prompt, turn.reply.reasoning, turn.reply.text, turn.move, turn.error)
-        place = [episode.step, index, str(episode.seed), episode.score, number, turn.seat]
+        place = [episode.step, index, str(episode.seed), episode.own.score, number, turn.seat]
         yield [*place, *(_clip(text or "") for text in texts), turn.rewards[turn.seat]]
 
 
@@ -161,7 +147,7 @@ def _clip(text: str) -> str:
 
 
 def follow(folder: Path, supervisor: int) -> int:
-    follower = Follower(folder)
+    uploader = Uploader(folder)
     ended = threading.Event()
     order: dict[str, Any] = {}
 
@@ -178,8 +164,8 @@ def follow(folder: Path, supervisor: int) -> int:
     while not last_try:
         last_try = ended.is_set()
         try:
-            run = run or follower.connect()
-            follower.log_news(run)
+            run = run or uploader.connect()
+            uploader.log_news(run)
         except Exception:
             traceback.print_exc()
             whole = whole and run is None  # a late connection catches up; a failed record is skipped
@@ -188,7 +174,7 @@ def follow(folder: Path, supervisor: int) -> int:
         return 1
     try:
         if order:
-            follower.log_results(run, order["artifact"])
+            uploader.log_results(run, order["artifact"])
     finally:
         run.finish(exit_code=0 if order else 1)
     return 0 if whole else 1

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mindgames.core import Episode, Reply
+from mindgames.core.identity import episode_deal
 from mindgames.evaluation.stats import Interval, mean_interval, rate_interval
-from mindgames.evaluation.summary import Tally, episode_deal
+from mindgames.evaluation.summary import Tally
 
 MAX_OPTION_VALUES = 24  # an option with more, such as a fixed deck, is not a category
 _Z = NormalDist().inv_cdf(0.975)
@@ -63,8 +64,8 @@ class Analysis:
                 codes.append(values.setdefault(_label(value), len(values)))
         deal = episode_deal(episode)
         self._deals.append(deal)
-        for name in ("score", "success", "reward"):
-            self._columns[name].append(getattr(episode, name))
+        for name, figure in episode.own._asdict().items():
+            self._columns[name].append(figure)
         counts = [count for turn in episode.turns if (count := _reply_tokens(turn.reply)) is not None]
         self._columns["tokens"].append(sum(counts) if counts else math.nan)
         self._columns["turns"].append(len(episode.turns))

@@ -13,7 +13,7 @@ from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.reports import plots
 from mindgames.reports.analysis import Analysis, Slice
 from mindgames.reports.markdown import code, table
-from mindgames.reports.sources import Source, find_sources, short_names
+from mindgames.reports.sources import Source, find_sources, read_steps, short_names
 
 REPORT_FILE = "report.md"
 _COMMONEST = 8
@@ -106,7 +106,7 @@ class _Report:
             f"learning-{number}", "Learning curve", lambda png: plots.plot_learning_curve(file, png, bots)
         )
         yield self.picture(f"health-{number}", "Training health", lambda png: plots.plot_health(file, png))
-        warned = [line for line in plots.read_steps(file) if line.get("warnings")]
+        warned = [line for line in read_steps(file) if line.get("warnings")]
         if warned:
             yield f"The trainer warned at {len(warned):,} steps. The latest:"
             yield "\n".join(f"- Step {line['step']}: {code(text)}" for line in warned[-3:] for text in line["warnings"])

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from mindgames.core.files import drafting, read_jsonl
+from mindgames.core.files import drafting
 from mindgames.evaluation.stats import Interval
 from mindgames.evaluation.summary import Summary
 from mindgames.reports.analysis import Analysis
-from mindgames.reports.sources import whole_lines
+from mindgames.reports.sources import read_steps
 
 _COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a3d9a", "#8c6d31")  # mostly Okabe-Ito
 _GREY = "#8a919c"
 _MAX_POINTS = 2000
-_MAX_METRICS_CHARS = 1_000_000
 _STYLE: Any = {
     "text.parse_math": False,  # a `$` in a name is a dollar sign
     "text.usetex": False,
@@ -142,11 +141,6 @@ def plot_health(metrics_file: Path, png: Path) -> None:
             if len(curves) > 1:
                 axes.legend()
         panels[0].yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
-    lines = islice(read_jsonl(metrics_file, _MAX_METRICS_CHARS), whole_lines(metrics_file))
-    return [line for _, line in lines if isinstance(line.get("step"), int)]
 
 
 def _series(steps: Sequence[Mapping[str, Any]], name: str) -> np.ndarray:

@@ -8,10 +8,11 @@ from typing import Any
 from mindgames.core import Deal, Episode, InputError, Turn, read_episodes
 from mindgames.core.episode import EPISODES_FILE
 from mindgames.core.files import write_whole
+from mindgames.core.identity import episode_deal
 from mindgames.core.loop import Referee
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.nemo_gym import RESPONSES_STEP_TOOL, deal_columns
-from mindgames.evaluation.summary import Summary, episode_deal, read_summary
+from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.games.tetris.tools import ToolTetris, split_reply
 from mindgames.reports.markdown import code, table
 

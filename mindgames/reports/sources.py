@@ -1,14 +1,14 @@
 """The episode files that a report or the viewer is asked for. They are only read, so their runs may still be going."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from mindgames.core import Episode, InputError, read_episodes
+from mindgames.core import Episode, InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
+from mindgames.runtime.log import Log
 
 STAGES = {"before": "eval/before", "after": "eval/after"}
 
@@ -19,21 +19,12 @@ class Source:
     file: Path
 
     def episodes(self) -> Iterator[Episode]:
-        return islice(read_episodes(self.file), whole_lines(self.file))
+        log = Log(self.file)
+        return (Episode.from_dict(record, log.where) for record in log.records())
 
 
-def whole_lines(file: Path) -> int:
-    """How many records a JSON Lines file holds now, leaving out a last one that is half written."""
-    with file.open(encoding="utf-8-sig", errors="replace") as lines:
-        return sum(not line.isspace() and (line.endswith("\n") or _is_json(line)) for line in lines)
-
-
-def _is_json(line: str) -> bool:
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return False
-    return True
+def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
+    return [line for line in Log(metrics_file).records() if isinstance(line.get("step"), int)]
 
 
 def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:

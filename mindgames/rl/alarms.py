@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from mindgames.core import Deal, game_class, play
+from mindgames.core import Deal, Roster, game_class
 from mindgames.core.errors import MindgamesError
-from mindgames.policies.bot import BotPolicy
-from mindgames.rl.figures import Group
+from mindgames.policies.bot import baseline_bots
+from mindgames.rl.figures import Group, mean_payoff
 
 GAP_PATIENCE = 3  # steps in a row
 WINDOW = 10  # steps that a warning looks back over
@@ -50,7 +50,7 @@ class Advisor:
         """Take in one step, with the deal of each group."""
         self._steps += 1
         self._figures.append(figures)
-        self._played.append([(deal, fmean(e.score for e in group)) for deal, group in zip(deals, groups, strict=True)])
+        self._played.append([(deal, mean_payoff(group).score) for deal, group in zip(deals, groups, strict=True)])
         if self._steps % WINDOW:
             return []
         found = []
@@ -81,8 +81,11 @@ class Advisor:
         for game in sorted({deal.game for deal, _ in played}):
             deals = [deal for deal, _ in played if deal.game == game]
             score = fmean(score for deal, score in played if deal.game == game)
-            for bot in game_class(game).blind_bots:
-                blind = fmean(asyncio.run(_blind_scores(deals, BotPolicy(bot))))
+            kind = game_class(game)
+            if kind.competitive and not all(deal.seats for deal in deals):
+                continue  # a score against oneself says nothing of skill
+            for bot in (name for name in baseline_bots(deals) if name in kind.blind_bots):
+                blind = asyncio.run(_blind_score(deals, bot))
                 if score <= blind:
                     return (
                         f"On {game} the model scored {score:.2f} over {WINDOW} steps, and bot:{bot}, which never looks,"
@@ -91,5 +94,6 @@ class Advisor:
         return None
 
 
-async def _blind_scores(deals: Sequence[Deal], bot: BotPolicy) -> list[float]:
-    return [(await play(deal.make(), deal.table(bot))).score for deal in deals]
+async def _blind_score(deals: Sequence[Deal], bot: str) -> float:
+    async with Roster() as roster:
+        return mean_payoff([await roster.play(deal, roster.policy(f"bot:{bot}")) for deal in deals]).score

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Literal
 
@@ -42,17 +43,25 @@ def advantages(
         deviation = stdev(totals) if len(totals) > 1 else 0.0
         # Returns can differ where totals are tied. Dividing those by almost nothing would swamp the batch.
         divisor = deviation + _EPSILON if scale and deviation > _TIE else 1.0
-        for row, values in zip(result, centred, strict=True):
+        for by_turn, values in zip(result, centred, strict=True):
             for index, value in values.items():
-                row[index] = value / divisor if abs(value) > _TIE else 0.0
+                by_turn[index] = value / divisor if abs(value) > _TIE else 0.0
     return result
 
 
 def is_tied(group: Sequence[Episode], bonuses: Sequence[float] | None = None) -> bool:
-    """Whether each seat earned the same in every episode, which leaves episode credit nothing to learn from."""
+    """Whether the model's seats earned the same in every episode, which leaves episode credit nothing to learn."""
     paid = list(zip(group, bonuses or [0.0] * len(group), strict=True))
-    by_seat = zip(*([reward + bonus for reward in episode.rewards] for episode, bonus in paid), strict=True)
+    by_seat = ([episode.rewards[seat] + bonus for episode, bonus in paid] for seat in group[0].own_seats)
     return all(max(totals) - min(totals) <= _TIE for totals in by_seat)
+
+
+def weighted(episode: Episode, weight: float) -> Episode:
+    """The episode with its rewards scaled beside those of a user's own reward functions."""
+    if weight == 1:
+        return episode
+    turns = [replace(turn, rewards=[weight * reward for reward in turn.rewards]) for turn in episode.turns]
+    return replace(episode, turns=turns, rewards=[weight * reward for reward in episode.rewards])
 
 
 def _returns(episode: Episode, seat: int, discount: float, bonus: float) -> dict[int, float]:

@@ -10,35 +10,38 @@ from pydantic import Field
 from mindgames.core.deal import Deal
 from mindgames.core.episode import Episode
 from mindgames.core.errors import Settings
+from mindgames.core.identity import same_file
 from mindgames.core.registry import canonical_name
 
 
 class Curriculum(Settings):
-    """Levels of one game, easiest first. Rows of other games are played as they are."""
+    """Levels of one game, easiest first. Deals of other games are played as they are."""
 
     game: str
-    levels: list[dict[str, Any]] = Field(min_length=1, description="Options that replace the row's, for each level")
+    levels: list[dict[str, Any]] = Field(min_length=1, description="Options that replace the deal's, for each level")
     promote_at: float = Field(description="The mean score that ends a level")
     window: int = Field(256, ge=1, description="How many of the level's latest episodes that mean is over")
 
+    def teaches(self, game: str) -> bool:
+        return same_file(canonical_name(self.game), canonical_name(game))
+
 
 @dataclass
-class Progress:
+class Standing:
     """Where a run stands in its curriculum. Checkpoints store it."""
 
     level: int = 0
     scores: list[float] = field(default_factory=list)
 
     def apply(self, curriculum: Curriculum, deal: Deal) -> Deal:
-        if canonical_name(deal.game) != canonical_name(curriculum.game):
-            return deal
-        return replace(deal, options=deal.options | curriculum.levels[self.level])
+        taught = curriculum.teaches(deal.game)
+        return replace(deal, options=deal.options | curriculum.levels[self.level]) if taught else deal
 
     def record(self, curriculum: Curriculum, episodes: Sequence[Episode], level: int) -> None:
         """Count episodes that were dealt at `level`. Overlapped rollouts may arrive after that level has ended."""
         if level != self.level:
             return
-        self.scores += [episode.score for episode in episodes if episode.game == canonical_name(curriculum.game)]
+        self.scores += [episode.own.score for episode in episodes if curriculum.teaches(episode.game)]
         del self.scores[: -curriculum.window]
         passed = len(self.scores) == curriculum.window and fmean(self.scores) >= curriculum.promote_at
         if passed and self.level + 1 < len(curriculum.levels):

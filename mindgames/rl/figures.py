@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from mindgames.core import Episode
+from mindgames.core.episode import Payoff
 from mindgames.rl.credit import is_tied
 
 Group = Sequence[Episode]
 
 
+def mean_payoff(episodes: Sequence[Episode]) -> Payoff:
+    return Payoff(*map(fmean, zip(*(episode.own for episode in episodes), strict=True)))
+
+
 def step_figures(groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | None = None) -> dict[str, float]:
-    """The figures of one step. In a mix of games, `score/GAME` is added for each."""
+    """The model's figures in one step. In a mix of games, `score/GAME` is added for each."""
     episodes = [episode for group in groups for episode in group]
-    sampled = [turn for episode in episodes for turn in episode.turns if turn.reply.tokens]
+    sampled = [turn for episode in episodes for turn in episode.own_turns]
     logprobs = [value for turn in sampled if turn.reply.tokens for value in turn.reply.tokens.logprobs]
     figures = {
-        "score": fmean(episode.score for episode in episodes),
-        "success": fmean(episode.success for episode in episodes),
-        "reward": fmean(episode.reward for episode in episodes),
+        **mean_payoff(episodes)._asdict(),
         "invalid_rate": sum(turn.error is not None for turn in sampled) / max(len(sampled), 1),
         "truncated_rate": fmean(episode.truncated for episode in episodes),
         "cut_off_rate": sum(turn.reply.finish_reason == "length" for turn in sampled) / max(len(sampled), 1),
@@ -28,5 +31,5 @@ def step_figures(groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | N
     }
     games = sorted({episode.game for episode in episodes})
     if len(games) > 1:
-        figures |= {f"score/{game}": fmean(e.score for e in episodes if e.game == game) for game in games}
+        figures |= {f"score/{game}": fmean(e.own.score for e in episodes if e.game == game) for game in games}
     return figures

@@ -1,16 +1,61 @@
-"""The `.env` file of the working directory."""
+"""Variables, and the `.env` file of the working directory."""
 
 import os
+from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
+from pydantic import BeforeValidator, Field
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from mindgames.core import InputError
+from mindgames.core.errors import validate
+
+T = TypeVar("T")
 
 ENV_FILE = Path(".env")
 MAX_ENV_BYTES = 1_000_000
+
+
+def words(value: Any) -> Any:
+    """A list, parted by commas or spaces. The name of a file that exists may hold either."""
+    if not isinstance(value, str):
+        return value
+    return [value] if os.path.isfile(value) else value.replace(",", " ").split()
+
+
+Listed = Annotated[list[T], NoDecode, BeforeValidator(words)]
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def given(variables: Mapping[str, Any]) -> dict[str, str]:
+    """An empty variable counts as unset, as in `${NAME:-default}`."""
+    return {name: value.strip() for name, value in variables.items() if value and value.strip()}
+
+
+class Variables(BaseSettings):
+    """Each field is a variable."""
+
+    model_config = SettingsConfigDict(case_sensitive=True, frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def settings_customise_sources(  # type: ignore[override]
+        cls, _: Any, init_settings: Any, env_settings: Any, **others: Any
+    ) -> tuple[Any, ...]:
+        env_settings.env_vars = given(env_settings.env_vars)
+        return init_settings, env_settings
+
+    @classmethod
+    def read(cls, **flags: Any) -> Self:
+        """`flags` beat the environment."""
+        try:
+            return validate(cls, flags, f"{cls.model_config['env_prefix']}* variables".removeprefix("* "))
+        except SettingsError as error:
+            raise InputError(f"{error}; write it as JSON") from None
 
 
 def read_env_file() -> dict[str, str]:
@@ -32,8 +77,8 @@ def read_env_file() -> dict[str, str]:
     return {name.upper(): value for name, value in dotenv_values(stream=StringIO(text)).items() if value}
 
 
-def load_env_file() -> None:
-    """Add its variables to the environment, which keeps the values that it already has."""
+def load_env_file(*prefixes: str) -> None:
+    """Add its variables, or those that start so, to the environment, which keeps the values that it already has."""
     for name, value in read_env_file().items():
-        if not os.environ.get(name):
+        if name.startswith(prefixes or "") and not os.environ.get(name):
             os.environ[name] = value

@@ -4,12 +4,39 @@ import importlib.util
 import os
 import re
 import subprocess
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from mindgames.core import InputError
+from mindgames.runtime.environment import Port, Variables
 
 Mode = Literal["server", "colocate", "transformers"]
+
+
+class Nodes(Variables):
+    """This machine's place among those that train together, in torchrun's variables."""
+
+    NNODES: PositiveInt = 1
+    NODE_RANK: NonNegativeInt | None = None
+    MASTER_ADDR: str = ""
+    MASTER_PORT: Port = 29500
+
+    @model_validator(mode="after")
+    def _has_a_place(self) -> Self:
+        if (count := self.NNODES) > 1 and (self.NODE_RANK is None or count <= self.NODE_RANK):
+            raise ValueError(f"with NNODES={count}, give each machine a NODE_RANK of its own from 0 to {count - 1}")
+        if count > 1 and not self.MASTER_ADDR:
+            raise ValueError(f"with NNODES={count}, set MASTER_ADDR to the address of the machine with NODE_RANK=0")
+        return self
+
+    @property
+    def leads(self) -> bool:
+        return self.NNODES == 1 or self.NODE_RANK == 0
+
+    def variables(self) -> dict[str, str]:
+        return {name: str(value) for name, value in self} if self.NNODES > 1 else {}
 
 
 @dataclass(frozen=True)
@@ -20,6 +47,11 @@ class Layout:
     cpu: bool
     serve: tuple[str, ...] = ()
     train: tuple[str, ...] = ()
+    nodes: Nodes = field(default_factory=Nodes.model_construct)
+
+    @property
+    def ranks(self) -> int:
+        return len(self.train) * self.nodes.NNODES
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -29,7 +61,9 @@ class Layout:
         if self.cpu:
             return "the CPU, with a vLLM server" if self.mode == "server" else "the CPU"
         if self.mode == "server":
-            return f"GPU {','.join(self.train)}, with vLLM on GPU {','.join(self.serve)}"
+            return f"GPU {','.join(self.train)}, with vLLM " + (
+                f"on GPU {','.join(self.serve)}" if self.serve else "elsewhere"
+            )
         return f"GPU {','.join(self.train)}, " + ("shared with vLLM" if self.mode == "colocate" else "without vLLM")
 
 

@@ -6,7 +6,6 @@ standard input says so or closes. Run that way, the file can import nothing of m
 
 import os
 import select
-import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -80,19 +79,6 @@ class Process:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
-
-
-def port_is_free(port: int, host: str = "127.0.0.1") -> bool:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError:
-        return False
-    return True
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def _family(session: int, known: set[psutil.Process]) -> set[psutil.Process]:

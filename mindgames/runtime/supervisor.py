@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -31,7 +32,7 @@ class RunFailed(MindgamesError):
 
 
 @dataclass(frozen=True)
-class Job:
+class Child:
     name: str
     argv: Sequence[str]
     log: Path
@@ -39,29 +40,34 @@ class Job:
 
 
 def supervise(
-    jobs: Sequence[Job],
-    watch: Callable[[], object],
+    children: Sequence[Child],
+    watch: Callable[[], object] = lambda: None,
     stall_minutes: float | None = None,
     other_stacks: Callable[[], str] = lambda: "",
+    *,
+    aloud: bool = False,
 ) -> None:
-    """Run until the last job succeeds; those before it serve that one and must stay up.
+    """Run until the last child succeeds; those before it serve that one and must stay up.
 
     `watch` is called a few times a second. The run has stalled when, for `stall_minutes`, its answer stays the same
-    and no job finishes a turn or a pass. `other_stacks` adds processes that run elsewhere to the report of that.
+    and no child finishes a turn or a pass. `other_stacks` adds processes that run elsewhere to the report of that.
+    `aloud` shows the last child's log as it grows.
     """
     # A scheduler's SIGTERM ends the run as Ctrl-C does.
     with as_interrupt(signal.SIGTERM), ExitStack() as stack:
         beats = Path(stack.enter_context(TemporaryDirectory(prefix="mindgames-")))
-        running = [(job, stack.enter_context(_start(job, beats))) for job in jobs]
+        if aloud:
+            watch = _echoing(watch, children[-1].log, stack)
+        running = [(child, stack.enter_context(_start(child, beats))) for child in children]
         main = running[-1][1]
         seen, since = (watch(), 0), monotonic()
         while main.wait(_LOOK_EVERY) != 0:
             # A dead server soon takes the trainer with it, so the server is asked first.
-            for job, process in running:
+            for child, process in running:
                 if (status := process.poll()) is not None and (process, status) != (main, 0):
                     watch()
                     # With no room left, a program cannot even log why it died.
-                    causes = [full_disk(job.log.parent), _report(job, process, _ending(status))]
+                    causes = [full_disk(child.log.parent), _report(child, process, _ending(status))]
                     raise RunFailed("\n".join(filter(None, causes)))
             if (now := (watch(), pulse.last_beat(beats))) != seen:
                 seen, since = now, monotonic()
@@ -75,12 +81,25 @@ def supervise(
         watch()
 
 
-def _start(job: Job, beats: Path) -> Process:
+def _echoing(watch: Callable[[], object], log: Path, stack: ExitStack) -> Callable[[], object]:
+    with writing(log):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        output = stack.enter_context(log.open("a+b"))
+
+    def echo() -> object:
+        sys.stdout.buffer.write(output.read())
+        sys.stdout.flush()
+        return watch()
+
+    return echo
+
+
+def _start(child: Child, beats: Path) -> Process:
     # vLLM and DeepSpeed look for `ninja` on PATH, which lacks this environment unless it was activated.
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    variables = {"PATH": path, pulse.VARIABLE: str(beats), **job.variables}
-    with writing(job.log):
-        return Process(job.argv, job.log, env=variables, grace=GRACE_SECONDS)
+    variables = {"PATH": path, pulse.VARIABLE: str(beats), **child.variables}
+    with writing(child.log):
+        return Process(child.argv, child.log, env=variables, grace=GRACE_SECONDS)
 
 
 def _ending(status: int) -> str:
@@ -90,10 +109,10 @@ def _ending(status: int) -> str:
     return f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}"
 
 
-def _report(job: Job, process: Process, ending: str) -> str:
+def _report(child: Child, process: Process, ending: str) -> str:
     lines = process.tail(500).splitlines()
     if causes := [found[1] for line in lines if (found := _OUR_CAUSE.match(line))]:
-        return f"{causes[0]}\n(the {job.name} {ending}; its log is {job.log})"
+        return f"{causes[0]}\n(the {child.name} {ending}; its log is {child.log})"
     for number, line in enumerate(lines):
         if killed := _KILLED_RANK.search(line):
             ending, lines = f"lost its rank {killed[2]}, which {_ending(int(killed[1]))}", lines[:number]
@@ -102,4 +121,6 @@ def _report(job: Job, process: Process, ending: str) -> str:
     first = next((n for n, line in enumerate(lines) if _EXCEPTION.search(line)), None)
     crashed = first is not None and (process.poll() or 0) > 0
     shown = lines[: first + 1] if first is not None and crashed else lines
-    return "\n".join([f"the {job.name} {ending}; from {job.log}:", *(f"  {n[:400]}" for n in shown[-_SHOWN_LINES:])])
+    return "\n".join(
+        [f"the {child.name} {ending}; from {child.log}:", *(f"  {n[:400]}" for n in shown[-_SHOWN_LINES:])]
+    )

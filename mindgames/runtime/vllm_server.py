@@ -1,7 +1,6 @@
 """A `vllm serve` that lives as long as a `with` block."""
 
 import asyncio
-import http.client
 import os
 import re
 import secrets
@@ -9,20 +8,21 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from mindgames.core.errors import InputError, MindgamesError, require
-from mindgames.runtime.processes import Process, free_port, port_is_free
+from mindgames.runtime.ports import ask, free_port, port_is_free, reachable
+from mindgames.runtime.processes import Process
+from mindgames.runtime.waiting import guarded
 
 T = TypeVar("T")
 
 START_SECONDS = 1800.0  # a first start downloads the weights
 _LOOK_EVERY = 0.5
 _EXCEPTION = re.compile(r"\b\w*(Error|Exception|error): .*")
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 ENVIRONMENT = {
     # FlashInfer compiles its sampler as the server warms up, and dies on a machine with no nvcc (vllm#49497).
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
@@ -90,7 +90,7 @@ class VllmServer:
 
     @property
     def base_url(self) -> str:
-        host = _LOOPBACK_OF.get(self.host, self.host)
+        host = reachable(self.host)
         return f"http://{f'[{host}]' if ':' in host else host}:{self.port}/v1"
 
     @property
@@ -103,16 +103,12 @@ class VllmServer:
 
     async def guard(self, work: Awaitable[T]) -> T:
         """Await `work`, but cancel it as soon as the server is down for good."""
-        task = asyncio.ensure_future(work)
-        try:
-            while not (task.done() or self.failure):
-                await asyncio.wait([task], timeout=_LOOK_EVERY)
-            if self.failure and not task.done():
-                raise self.failure
-            return task.result()
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
+        return await guarded(work, self._down())
+
+    async def _down(self) -> NoReturn:
+        while not self.failure:
+            await asyncio.sleep(_LOOK_EVERY)
+        raise self.failure
 
     async def serve(self, work: Callable[[], Awaitable[T]]) -> T:
         """The `with` block and `guard` in one, for a caller whose event loop must go on while the server starts."""
@@ -150,7 +146,7 @@ class VllmServer:
         # The key goes by the environment, because any user can read a command line.
         self._process = Process(self.command, self.log, env={**defaults, **self._env, "VLLM_API_KEY": self.api_key})
         deadline = time.monotonic() + self._timeout
-        while not (self._is_healthy() or self._leaving.wait(_LOOK_EVERY)):
+        while not (ask(reachable(self.host), self.port, "/health", 5) is not None or self._leaving.wait(_LOOK_EVERY)):
             if (status := self._process.poll()) is not None:
                 raise self._error(f"exited with status {status} while starting")
             if time.monotonic() > deadline:
@@ -175,14 +171,6 @@ class VllmServer:
                 self._start()
                 continue
             self._stop()
-
-    def _is_healthy(self) -> bool:
-        with closing(http.client.HTTPConnection(_LOOPBACK_OF.get(self.host, self.host), self.port, timeout=5)) as link:
-            try:
-                link.request("GET", "/health")
-                return link.getresponse().status == 200
-            except (OSError, http.client.HTTPException):
-                return False
 
     def _error(self, what: str) -> ServerError:
         lines = self._process.tail(200).splitlines() if self._process else []

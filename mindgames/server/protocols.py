@@ -68,12 +68,13 @@ def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body
     # The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board.
     if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
         return _unscored("the session was dealt from another row")
-    reward = game.score
-    if settings.reward == "success" and not game.success:
+    results = session.referee.results()
+    reward = results["score"]
+    if settings.reward == "success" and not results["success"]:
         reward = 0.0
     elif settings.reward == "strict" and not game.done:
         reward = round(reward + with_tool(game).unused_cost, 6)
-    return {"reward": reward, "success": game.success}
+    return {"reward": reward, "success": results["success"]}
 
 
 def _unscored(reason: str) -> Body:
@@ -125,7 +126,8 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
     since = len(game.history) if isinstance(game, Tetris) else 0
     turn = await session.judge(Reply(text, finish_reason="length" if parsed.incomplete_details else None))
     total = round(sum(each.rewards[0] for each in referee.turns), 9)
-    info: Body = {"total_reward": total, "score": game.score, "success": game.success}
+    results = referee.results()
+    info: Body = {"total_reward": total, "score": results["score"], "success": results["success"]}
     if isinstance(game, Tetris):
         actions = [outcome.action.title() for outcome in game.history[since:]]
         info |= {"actions": actions, "num_actions_applied": len(actions)}
@@ -133,7 +135,7 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
         info["error"] = turn.error
     reward = turn.rewards[0]
     if settings.reward == "success":
-        reward = total if referee.done and game.success else 0.0
+        reward = total if referee.done and results["success"] else 0.0
     terminated = game.done and not game.truncated
     return {
         "observation": _observation(referee) if isinstance(game, Tetris) or not referee.done else None,

@@ -6,14 +6,14 @@ from typing import Any
 
 from mindgames.core.errors import DiskFull
 from mindgames.core.files import writing
-from mindgames.rl.settings import settings_from_environment
 from mindgames.swift.ranks import RanksDiffer, weight_versions
+from mindgames.swift.settings import ProcessVariables
 from mindgames.swift.sync import SyncTrainer
 
 
 class BaseTrainer(SyncTrainer):
     def __init__(self, **kwargs: Any) -> None:
-        self.settings = settings_from_environment()
+        self.settings = ProcessVariables.read()
         args = kwargs["args"]
         # vLLM's kernels round otherwise than the trainer's, so its samples are a little off policy even when fresh.
         if args.use_vllm and self.settings.correct_sampler is not False:

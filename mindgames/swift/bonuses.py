@@ -1,44 +1,49 @@
 """What the user's own reward functions add to each episode."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from swift.rl_core.data import GRPOSample
 
 from mindgames.core import Episode
 
 
-def score_bonuses(trainer: Any, episodes: Sequence[Episode], rows: Sequence[int]) -> list[float]:
+class Rewarder(Protocol):
+    """What this needs of the trainer."""
+
+    accelerator: Any
+    train_dataset: Any
+    num_generations: int
+    reward_funcs: list[Any]
+    reward_func_names: list[str]
+    reward_weights: Any
+    _metrics: dict[str, dict[str, list[float]]]
+
+    def _compute_rewards_per_func(self, samples: list[Any]) -> Any: ...
+
+
+def score_bonuses(trainer: Rewarder, episodes: Sequence[Episode], rows: Sequence[int]) -> list[float]:
     """Each episode's weighted sum. Every rank scores its share, as in ms-swift, and learns them all."""
     if not trainer.reward_funcs:
         return [0.0] * len(episodes)
     size = len(episodes) // trainer.accelerator.num_processes
     share = range(trainer.accelerator.process_index * size, (trainer.accelerator.process_index + 1) * size)
-    samples = [_sample(episodes[n], trainer.train_dataset[rows[n]], n, n // trainer.num_generations) for n in share]
+    samples = [_completion(episodes[n], trainer.train_dataset[rows[n]], n, n // trainer.num_generations) for n in share]
     rewards = trainer._compute_rewards_per_func(samples)[:, :-1]  # the last column is the game's own reward
     for name, column in zip(trainer.reward_func_names, rewards.T, strict=False):
         trainer._metrics["train"][f"rewards/{name}/mean"].append(column.nanmean().item())
     return (rewards * trainer.reward_weights[:-1]).nansum(dim=1).tolist()
 
 
-def weighted(episode: Episode, weight: float) -> Episode:
-    """The episode with its rewards scaled by the last of `--reward_weights`, which is the game's."""
-    if weight == 1:
-        return episode
-    turns = [replace(turn, rewards=[weight * reward for reward in turn.rewards]) for turn in episode.turns]
-    return replace(episode, turns=turns, rewards=[weight * reward for reward in episode.rewards])
-
-
-def _sample(episode: Episode, row: dict[str, Any], number: int, group: int) -> Any:
+def _completion(episode: Episode, row: dict[str, Any], number: int, group: int) -> Any:
     """The model's turns, one after another, so that a reward function's `completions` are the last replies."""
-    turns = [turn for turn in episode.turns if turn.reply.tokens]
+    turns = episode.own_turns
     messages = [message for turn in turns for message in (*turn.messages, _said(turn.reply.text))]
     sample = GRPOSample.from_row({**row, "messages": messages or [_said("")]})
     sample.prompt_id, sample.request_id = f"prompt_{group}", f"episode_{number}"
     sample.response_token_ids = [turn.reply.tokens.reply for turn in turns if turn.reply.tokens] or [[]]
     sample.finish_reason = turns[-1].reply.finish_reason if turns else "length"
-    sample.rollout_infos = {"total_reward": episode.reward, "num_turns": len(episode.turns), "episode": episode}
+    sample.rollout_infos = {"total_reward": episode.own.reward, "num_turns": len(episode.turns), "episode": episode}
     return sample
 
 

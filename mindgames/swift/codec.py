@@ -1,5 +1,6 @@
 """Between a turn's text and token ids, by ms-swift's template. Every sampler uses it, so all give the same turns."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache
 from typing import Any
@@ -9,10 +10,14 @@ from mindgames.runtime import pulse
 
 
 class Codec:
-    def __init__(self, template: Any, context: int, max_prompt: int | None, stop_ids: list[int]) -> None:
+    def __init__(
+        self, template: Any, context: int, max_prompt: int | None, stop_ids: list[int], thinking: bool | None = None
+    ) -> None:
         self._template = copy(template)
         self._template.max_length = None  # ms-swift would cut a long prompt from the left, where the rules are
         self._template.set_mode("vllm")
+        if thinking is not None:
+            self._template.enable_thinking = thinking
         self._max_prompt = min(max_prompt or context, context - 1)
         self._encode = lru_cache(maxsize=1024)(self._encode_once)  # the games of a group often ask the same
         self.context = context
@@ -37,9 +42,13 @@ class Codec:
         return self._template.encode({"messages": chat})["input_ids"]
 
 
-def engine_codec(engine: Any, max_prompt: int | None, stop: list[str] | None) -> Codec:
+def engine_codec(
+    engine: Any, max_prompt: int | None, stop: Sequence[str] | None, thinking: bool | None = None
+) -> Codec:
     """The codec of any of ms-swift's engines."""
     template = engine.template
     stop_words = [*(stop or []), *template.template_meta.stop_words]
     stop_ids = [*engine._get_stop_token_ids(stop_words), template.tokenizer.eos_token_id]
-    return Codec(template, engine.max_model_len or engine.model_info.max_model_len or 8192, max_prompt, stop_ids)
+    return Codec(
+        template, engine.max_model_len or engine.model_info.max_model_len or 8192, max_prompt, stop_ids, thinking
+    )

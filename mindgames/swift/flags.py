@@ -69,12 +69,15 @@ def meaning(value: Any) -> Any:
         return None if text in ("", "none") else text
 
 
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
 def arguments(flags: Mapping[str, Any]) -> list[str]:
     """Spell flags as ms-swift reads them. None and empty lists are left out."""
     words = []
     for name, value in flags.items():
-        values = value if isinstance(value, list | tuple) else [value]
-        if value is not None and values:
+        if values := listed(value):
             words += [f"--{name}", *(json.dumps(v) if isinstance(v, bool | dict) else str(v) for v in values)]
     return words
 

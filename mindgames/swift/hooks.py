@@ -9,18 +9,18 @@ from swift.rollout import multi_turns
 from swift.trainers import TrainerFactory
 
 from mindgames.datasets.rows import deal_from_row
-from mindgames.rl.settings import settings_from_environment
 from mindgames.runtime import pulse
 from mindgames.swift.cpu import adapt_swift
 from mindgames.swift.flags import SCHEDULER
 from mindgames.swift.ranks import pause_at_exit
 from mindgames.swift.scheduler import GameScheduler
+from mindgames.swift.settings import ProcessVariables
 
 
 @cache
 def install() -> None:
     pulse.attend("the rollout server's game loop")  # the other processes that load the plugin have a name already
-    settings_from_environment()  # a wrong variable fails now, before any weights load
+    ProcessVariables.read()  # a wrong variable fails now, before any weights load
     multi_turns[SCHEDULER] = GameScheduler
     TrainerFactory.TRAINER_MAPPING["grpo"] = f"{__name__}.make_trainer"
     _keep_game_rows()

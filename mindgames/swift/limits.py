@@ -12,8 +12,10 @@ _HELD_OUT = "leave it out, and set trainer.eval_every (MINDGAMES_EVAL_EVERY) to 
 _ROWS_NAME_GAMES = "leave it out; each row of the dataset names its game"
 _LOSSES = ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "fipo")
 
-# For each flag, the values that games can be trained with, and what to do about any other.
-_LIMITS: dict[str, tuple[tuple[Any, ...], str]] = {
+Limits = Mapping[str, tuple[tuple[Any, ...], str]]
+"""For each flag, the values that are fine, and what to do about any other."""
+
+_LIMITS: Limits = {
     "async_generate": ((False,), "leave it out, and set trainer.overlap (MINDGAMES_OVERLAP) to true"),
     "dynamic_sample": ((False,), "leave it out; tied groups already cost no training time"),
     "val_dataset": ((), _HELD_OUT),
@@ -47,14 +49,15 @@ _LIMITS: dict[str, tuple[tuple[Any, ...], str]] = {
 _ONLY_AS_TYPED = {"loss_scale", "truncation_strategy", "vllm_use_async_engine", "multi_turn_scheduler", "gym_env"}
 
 
-def unsupported(flags: Mapping[str, Any]) -> list[str]:
+def unsupported(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> list[str]:
     """Takes values as they were typed, or as ms-swift has parsed them."""
-    return [name for name, (allowed, _) in _LIMITS.items() if meaning(flags.get(name)) not in (None, *allowed)]
+    return [name for name, (allowed, _) in limits.items() if meaning(flags.get(name)) not in (None, *allowed)]
 
 
-def refuse_flags(flags: Mapping[str, Any]) -> None:
-    for name in unsupported(flags):
-        raise InputError(f"games cannot be trained with --{name} {str(flags[name])[:80]}: {_LIMITS[name][1]}")
+def refuse_flags(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> None:
+    for name in unsupported(flags, limits):
+        opening = "games cannot be trained" if limits is _LIMITS else "this run cannot be made"
+        raise InputError(f"{opening} with --{name} {str(flags[name])[:80]}: {limits[name][1]}")
 
 
 def refuse_unsupported(args: Any, trainer_arguments: dict[str, Any], settings: TrainerSettings) -> None:

@@ -4,7 +4,7 @@ import secrets
 import traceback
 import uuid
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from swift.infer_engine.protocol import (
@@ -17,7 +17,7 @@ from swift.infer_engine.protocol import (
 from swift.rollout.multi_turn import MultiTurnScheduler
 from swift.utils import get_logger
 
-from mindgames.core import MODEL_SEAT, Policy, Reply, Request, play, training_seed
+from mindgames.core import MODEL_SEAT, Policy, Reply, Request, Roster, training_seed
 from mindgames.datasets.rows import deal_from_row
 from mindgames.runtime import pulse
 from mindgames.swift.codec import Codec, engine_codec
@@ -53,7 +53,7 @@ class GameScheduler(MultiTurnScheduler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._codec = lru_cache(maxsize=4)(lambda limit, stop: engine_codec(self.infer_engine, limit, list(stop)))
+        self._codec = lru_cache(maxsize=4)(partial(engine_codec, self.infer_engine))
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
         try:
@@ -78,8 +78,9 @@ class GameScheduler(MultiTurnScheduler):
         refuse_flags({"max_turns": self.max_turns})
         if deal.seed is None:
             deal = replace(deal, seed=training_seed(secrets.randbits(48), 0, 0))
-        codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()))
+        codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()), row.get("thinking"))
         adapter = await self.infer_engine._get_grpo_lora_request_async()
         policy = ServerPolicy(self.infer_engine, codec, request_config, adapter)
-        episode = await play(deal.make(), deal.table(policy), repeat=row.get("repeat", 0))
-        return {"episode": episode.to_json(), "total_reward": episode.reward, "num_turns": len(episode.turns)}
+        async with Roster() as roster:
+            episode = await roster.play(deal, policy, row.get("repeat", 0))
+        return {"episode": episode.to_json(), "total_reward": episode.own.reward, "num_turns": len(episode.turns)}

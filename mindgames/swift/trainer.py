@@ -1,4 +1,4 @@
-"""ms-swift's GRPO trainer, with whole episodes for completions and one row for each turn.
+"""ms-swift's GRPO trainer, with whole episodes for completions and one sample for each turn.
 
 One batch of groups makes one optimiser step. ms-swift keeps the loss, the optimiser, DeepSpeed, checkpoints and the
 weight sync; its batch flags only decide how many episodes a batch has.
@@ -8,68 +8,45 @@ import json
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
 from swift.utils import get_logger
 from transformers.trainer_utils import rotate_checkpoints
 
-from mindgames.core import Deal, Episode, InputError
-from mindgames.core.files import write_whole
+from mindgames.core import Episode, InputError
+from mindgames.core.files import read_json, write_whole
+from mindgames.datasets.files import read_deals
 from mindgames.datasets.rows import deal_from_row
-from mindgames.rl.alarms import Advisor, GapAlarm
-from mindgames.rl.credit import advantages
-from mindgames.rl.curriculum import Progress
-from mindgames.rl.figures import step_figures
-from mindgames.rl.record import Journal
-from mindgames.rl.samples import Row, episode_rows
-from mindgames.rl.schedule import Schedule
-from mindgames.rl.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, settings_from_environment
+from mindgames.rl.curriculum import Standing
+from mindgames.rl.learner import Batch, Learner, Match
 from mindgames.swift.base import BaseTrainer
-from mindgames.swift.bonuses import score_bonuses, weighted
+from mindgames.swift.bonuses import score_bonuses
 from mindgames.swift.limits import refuse_unsupported
-from mindgames.swift.rollouts import Played, RolloutFailed, make_rollouts
+from mindgames.swift.rollouts import make_rollouts
+from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, ProcessSettings, ProcessVariables
 from mindgames.swift.update import Update, make_reader
 
 logger = get_logger()
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The episodes of one step, with their credit."""
-
-    deals: list[Deal]
-    groups: list[list[Episode]]
-    rows: list[Row]
-    level: int
-    figures: dict[str, float]
-
-
 class GameTrainer(BaseTrainer):
     def __init__(self, **kwargs: Any) -> None:
-        refuse_unsupported(kwargs["args"], kwargs, settings_from_environment())
-        deals = _read_deals(kwargs["train_dataset"])
+        settings = ProcessVariables.read()
+        refuse_unsupported(kwargs["args"], kwargs, settings)
+        learner = _learner(kwargs["train_dataset"], kwargs["args"], settings)
         super().__init__(**kwargs)
-        args = self.args
         if self.settings.overlap:  # a stale batch needs the correction, whatever `correct_sampler` says
-            self.rollout_importance_sampling_mode = args.rollout_importance_sampling_mode or "token_truncate"
-        self.schedule = Schedule(
-            deals, args.generation_batch_size // args.num_generations, args.seed, self.shuffle_dataset
-        )
+            self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
+        self.learner = learner
         self.rollouts = make_rollouts(self)
         self.reader = make_reader(self, self.model)
-        self.progress = Progress()
-        # vLLM reports log-probs after top-p, which lifts each by as much as this.
-        self._alarm = GapAlarm(self.settings.max_logprob_gap - math.log(args.top_p or 1.0))
-        self._advisor = Advisor()
-        self._journal: Journal | None = None
         self._batch: Batch | None = None
         self._next_batch: Batch | None = None
         self._update: Update | None = None
-        self._figures: dict[str, Any] = {}  # of a step that has yet to be recorded
+        self._measured: dict[str, Any] = {}  # of a step that has yet to be concluded
 
     # Setting up
 
@@ -86,13 +63,13 @@ class GameTrainer(BaseTrainer):
 
     def get_train_dataloader(self) -> Any:
         """Only counts the steps of an epoch. The schedule says what each plays."""
-        steps = self.schedule.batches_per_epoch * self.num_iterations * self.args.gradient_accumulation_steps
+        steps = self.learner.schedule.batches_per_epoch * self.num_iterations * self.args.gradient_accumulation_steps
         return torch.utils.data.DataLoader([{}] * steps, batch_size=None)
 
     def train(self, resume_from_checkpoint: str | None = None, **kwargs: Any) -> Any:
         first_step = self._restore(Path(resume_from_checkpoint)) if resume_from_checkpoint else 0
         if self.accelerator.is_main_process:
-            self._journal = Journal(self.settings.run_dir or Path(self.args.output_dir), first_step)
+            self.learner.keep_record(self.settings.run_dir or Path(self.args.output_dir), first_step)
         return super().train(resume_from_checkpoint, **kwargs)
 
     # One step
@@ -106,7 +83,7 @@ class GameTrainer(BaseTrainer):
         on_policy = is_new and self._next_batch is None
         if is_new:
             self._batch, self._next_batch = self._next_batch or self._start_batch(number)(), None
-            self._update = Update(self, self._batch.rows, self.settings.token_budget)
+            self._update = Update(self, self._batch.samples, self.settings.token_budget)
         assert self._batch and self._update
         overlaps = self.settings.overlap and self.state.global_step + 1 < self.state.max_steps
         finish_next_batch = self._start_batch(number + 1) if overlaps else None
@@ -119,51 +96,24 @@ class GameTrainer(BaseTrainer):
         if finish_next_batch:
             # This batch is a step stale, so its gap is no sign of the sync's health. The next one's is.
             self._next_batch = finish_next_batch()
-            gaps = self._update.close_with_probe(model, self._next_batch.rows)
+            gaps = self._update.close_with_probe(model, self._next_batch.samples)
         if overlaps or on_policy:
             total, count = self.accelerator.reduce(gaps, "sum").tolist()
             figures["logprob_gap"] = total / count
-        self._figures = self._batch.figures | figures | {"step_seconds": time.perf_counter() - began}
-        for name, value in self._figures.items():
-            if name != "loss":
-                self._metrics["train"][name].append(value)
-        if is_new and self.settings.curriculum:
-            episodes = [episode for group in self._batch.groups for episode in group]
-            self.progress.record(self.settings.curriculum, episodes, self._batch.level)
+        self._measured = figures | {"step_seconds": time.perf_counter() - began}
         return loss
 
     def _start_batch(self, number: int) -> Callable[[], Batch]:
-        indices, deals = map(list, zip(*self.schedule.batch(number), strict=True))
-        level = self.progress.level
-        if self.settings.curriculum:
-            deals = [self.progress.apply(self.settings.curriculum, deal) for deal in deals]
-        wait = self.rollouts.start([(deal, repeat) for deal in deals for repeat in range(self.num_generations)])
-        return lambda: self._credit(wait(), deals, indices, level)
+        dealt = self.learner.deal(number)
+        wait = self.rollouts.start(dealt.matches)
 
-    def _credit(self, played: Played, deals: list[Deal], indices: Sequence[int], level: int) -> Batch:
-        size, settings = self.num_generations, self.settings
-        paid = score_bonuses(self, played.episodes, [index for index in indices for _ in range(size)])
-        groups = [played.episodes[start : start + size] for start in range(0, len(paid), size)]
-        bonuses = [paid[start : start + size] for start in range(0, len(paid), size)]
-        game_weight = self.reward_weights[-1].item()
-        rows = []
-        for group, extra in zip(groups, bonuses, strict=True):
-            credit = advantages(
-                [weighted(episode, game_weight) for episode in group],
-                settings.credit,
-                discount=settings.discount,
-                scale=self.scale_rewards == "group",
-                bonuses=extra,
-            )
-            for episode, values in zip(group, credit, strict=True):
-                rows += episode_rows(episode, values)
-        if not rows:
-            raise RolloutFailed(
-                "the model was given no turn in a whole batch: every first prompt is longer than the context."
-                " Raise --max_length, and the server's --vllm_max_model_len"
-            )
-        figures = step_figures(groups, bonuses) | {"rollout_seconds": played.seconds}
-        return Batch(deals, groups, rows, level, figures | ({"level": level} if settings.curriculum else {}))
+        def finish() -> Batch:
+            played = wait()
+            bonuses = score_bonuses(self, played.episodes, dealt.rows)
+            batch = self.learner.credit(dealt, played.episodes, bonuses, self.reward_weights[-1].item())
+            return replace(batch, figures=batch.figures | {"rollout_seconds": played.seconds})
+
+        return finish
 
     # Hooks into ms-swift's weight sync and loss
 
@@ -183,37 +133,24 @@ class GameTrainer(BaseTrainer):
     # After the optimiser's step
 
     def _record_step(self, grad_norm: Any, versions: int | None) -> None:
-        if not self._figures:  # this is also called as each epoch ends
+        if not (self._measured and self._batch):  # this is also called as each epoch ends
             return
-        assert self._batch
-        step, batch, settings = self.state.global_step, self._batch, self.settings
-        figures = {"max_steps": self.state.max_steps, **self._figures, "learning_rate": self._get_learning_rate()}
-        self._figures = {}
+        measured, self._measured = self._measured, {}
+        logged = self._batch.figures.keys() | measured.keys() - {"loss"}  # ms-swift logs the rest by itself
+        measured |= {"max_steps": self.state.max_steps, "learning_rate": self._get_learning_rate()}
         if versions:
-            figures["weight_versions"] = versions
+            measured["weight_versions"] = versions
         if grad_norm is not None:
-            figures["grad_norm"] = float(grad_norm)
-        if settings.eval_every and step % settings.eval_every == 0:
-            figures |= self._evaluate_held_out()
-        if self._journal:
-            if warnings := self._advisor.warnings(batch.deals, batch.groups, batch.figures):
-                figures["warnings"] = warnings
-                logger.warning(" ".join(warnings))
-            by_repeat = [episode for repeat in zip(*batch.groups, strict=True) for episode in repeat]
-            self._journal.write(step, figures, by_repeat[: settings.sample_episodes])
-        if "logprob_gap" in figures and self.args.use_vllm:
-            self._alarm.check(figures["logprob_gap"])
-
-    def _evaluate_held_out(self) -> dict[str, float]:
-        deals = self.schedule.held_out(self.settings.eval_episodes)
-        episodes = self.rollouts.start([(deal, 0) for deal in deals])().episodes
-        figures = {
-            "eval_score": fmean(episode.score for episode in episodes),
-            "eval_success": fmean(episode.success for episode in episodes),
-        }
+            measured["grad_norm"] = float(grad_norm)
+        figures = self.learner.conclude(self.state.global_step, self._batch, measured, self._play_held_out)
         for name, value in figures.items():
-            self._metrics["train"][name.replace("eval_", "held_out/")].append(value)
-        return figures
+            if name in logged or name.startswith("eval_"):
+                self._metrics["train"][name.replace("eval_", "held_out/")].append(value)
+        for warning in figures.get("warnings", ()):
+            logger.warning(warning)
+
+    def _play_held_out(self, matches: Sequence[Match]) -> list[Episode]:
+        return self.rollouts.start(matches, self.settings.held_out_sampling)().episodes
 
     # Checkpoints
 
@@ -227,7 +164,8 @@ class GameTrainer(BaseTrainer):
         args.save_total_limit = limit
         self.accelerator.wait_for_everyone()
         if args.should_save:
-            state = {"version": CHECKPOINT_VERSION, "step": self.state.global_step, "curriculum": asdict(self.progress)}
+            standing = asdict(self.learner.standing)
+            state = {"version": CHECKPOINT_VERSION, "step": self.state.global_step, "curriculum": standing}
             write_whole(marker, json.dumps(state))
             rotate_checkpoints(args.output_dir, limit, best_model_checkpoint=str(marker.parent))
 
@@ -235,22 +173,28 @@ class GameTrainer(BaseTrainer):
         marker = checkpoint / CHECKPOINT_MARKER
         if not marker.exists():
             raise InputError(f"{checkpoint} is not whole, for it lacks {CHECKPOINT_MARKER}; resume from an earlier one")
-        state = json.loads(marker.read_text(encoding="utf-8"))
+        state = read_json(marker)
         if state["version"] != CHECKPOINT_VERSION:
             raise InputError(
                 f"{marker}: format version {state['version']}, but this release reads {CHECKPOINT_VERSION}"
             )
-        self.progress = Progress(**state["curriculum"])
+        self.learner.standing = Standing(**state["curriculum"])
         return state["step"]
 
 
-def _read_deals(dataset: Any) -> list[Deal]:
-    deals = []
-    for row in dataset:
-        deal = deal_from_row(row)
-        if deal is None:
-            raise InputError("the dataset mixes games with rows that are not games; train on each kind by itself")
-        deals.append(deal)
-    for deal in {repr((deal.game, deal.options)): deal for deal in deals}.values():
-        deal.make()  # checks its options
-    return deals
+def _learner(dataset: Any, args: Any, settings: ProcessSettings) -> Learner:
+    deals = [deal for row in dataset if (deal := deal_from_row(row))]
+    if len(deals) < len(dataset):
+        raise InputError("the dataset mixes games with rows that are not games; train on each kind by itself")
+    return Learner(
+        deals,
+        settings,
+        groups=args.generation_batch_size // args.num_generations,
+        group_size=args.num_generations,
+        seed=args.seed,
+        held_out_deals=read_deals(settings.held_out) if settings.held_out else (),
+        shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
+        scale=args.scale_rewards == "group",
+        # vLLM reports log-probs after top-p, which lifts each by as much as this.
+        gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,
+    )

@@ -1,13 +1,8 @@
 """What a person sees of a run: a bar for the stage in hand, and the table at the end."""
 
-import json
-import os
 from collections.abc import Mapping
-from contextlib import suppress
-from itertools import takewhile
-from pathlib import Path
 from time import monotonic
-from typing import Any, BinaryIO, Self
+from typing import Self
 
 from rich.console import Console
 from rich.progress import (
@@ -25,13 +20,12 @@ from mindgames.evaluation.compare import Comparison
 from mindgames.evaluation.summary import Summary
 
 _LINE_EVERY = 30.0  # seconds between lines of progress, where the output is a file
-_REMEMBERED_BYTES = 2**16
-_ROW_BYTES_PER_LOOK = 2**20
 
 
 class Display:
-    def __init__(self, show: bool = True) -> None:
-        self.console = Console(quiet=not show, markup=False, highlight=False, emoji=False)
+    def __init__(self, show: bool = True, *, aside: bool = False) -> None:
+        """`aside` leaves standard output to something else, and draws no bars."""
+        self.console = Console(quiet=not show, stderr=aside, markup=False, highlight=False, emoji=False)
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),
@@ -41,7 +35,7 @@ class Display:
             TextColumn("{task.fields[note]}", markup=False),
             console=self.console,
             refresh_per_second=2,
-            disable=not (show and self.console.is_terminal),
+            disable=aside or not (show and self.console.is_terminal),
         )
         self._tasks: dict[str, TaskID] = {}
         self._printed: tuple[str, int, float] = ("", 0, 0.0)
@@ -70,47 +64,6 @@ class Display:
         if self._bars.disable and due:
             self.say(f"{stage}: {done}/{total}  {note}".rstrip())
             self._printed = (stage, done, monotonic())
-
-
-class Follower:
-    """Reads what has been appended to a file since the last look, and starts over if what it had read has changed.
-
-    A resumed trainer cuts its metrics short in place, and they may regrow between two looks, so size tells nothing.
-    """
-
-    def __init__(self, path: Path, *, from_end: bool = False) -> None:
-        self._path = path
-        self._offset, self._behind = 0, b""
-        if from_end:
-            with suppress(FileNotFoundError), path.open("rb") as file:
-                self._offset = file.seek(max(0, os.fstat(file.fileno()).st_size - _REMEMBERED_BYTES))
-                self._advance(file.read())
-
-    def read(self) -> bytes:
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            self._find_place(file)
-            return self._advance(file.read())
-        return b""
-
-    def rows(self) -> list[dict[str, Any]]:
-        """The whole lines that are new. A long backlog comes over several looks."""
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            self._find_place(file)
-            begun = self._behind.rpartition(b"\n")[2]
-            lines = takewhile(lambda line: line.endswith(b"\n"), file.readlines(_ROW_BYTES_PER_LOOK))
-            new = self._advance(b"".join(lines))
-            return [json.loads(line) for line in (begun + new).splitlines()] if new else []
-        return []
-
-    def _find_place(self, file: BinaryIO) -> None:
-        file.seek(self._offset - len(self._behind))
-        if file.read(len(self._behind)) != self._behind:
-            self._offset, self._behind = file.seek(0), b""
-
-    def _advance(self, new: bytes) -> bytes:
-        self._offset += len(new)
-        self._behind = (self._behind + new)[-_REMEMBERED_BYTES:]
-        return new
 
 
 def results_table(runs: Mapping[str, Summary], change: Comparison | None, baselines: Mapping[str, Summary]) -> Table:

@@ -1,30 +1,32 @@
 """A training folder: where each stage's result lies, which are finished, and what may change between runs."""
 
-import json
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from mindgames.core import InputError
+from mindgames.core import InputError, make
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import content_digest, drafting, locked, write_whole
-from mindgames.rl.settings import CHECKPOINT_MARKER
+from mindgames.core.identity import chosen_options, differences, recorded_options
+from mindgames.swift.settings import CHECKPOINT_MARKER
 from mindgames.training.recipe import EXPERT, Recipe, load_recipe
 
-DEFAULTS = 2  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
+DEFAULTS = 3  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
 ORIGIN_FILE = "origin.json"
 _FURTHER = "further."
-_HEADING = "# The recipe of this training folder. To change it, edit a copy."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
     *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
     *("trainer.token_budget", "trainer.overlap", "trainer.max_logprob_gap", "trainer.sample_episodes"),
-    *("trainer.eval_every", "trainer.eval_episodes", "trainer.correct_sampler", "swift.num_train_epochs"),
+    *("trainer.eval_every", "trainer.eval_episodes", "trainer.correct_sampler", "trainer.run_dir"),
+    *("swift.num_train_epochs", "swift.report_to", "swift.use_vllm", "swift.vllm_*"),
+    *("swift.generation_batch_size", "further_datasets"),  # `groups_per_step` and the origin hold a run to these
 )
 # Until the first checkpoint, nothing in the folder depends on these either.
 _GRPO_ONLY = ("group_size", "groups_per_step", "learning_rate", "schedule", "beta", "trainer", "swift", "deepspeed")
@@ -50,15 +52,6 @@ class Origin(BaseModel):
         except ValidationError:
             raise InputError(f"{file} is not one that this release wrote; restore it, or use another folder") from None
 
-    def check(self, folder: Path, files: Mapping[str, Path], keys: Collection[str]) -> None:
-        """Refuse a change to the files under `keys`. Whatever reads a missing file will report it."""
-        for key, file in files.items():
-            if key in keys and key in self.datasets and content_digest(file) != self.datasets[key]:
-                raise InputError(
-                    f"{file} has changed since the run in {folder} used it;"
-                    " restore its rows to resume, or train in another folder"
-                )
-
     @staticmethod
     def write(folder: Path, defaults: int, files: Mapping[str, Path], keeps_flags: bool = False) -> None:
         """A recipe's file that is absent now keeps its digest, since it may come back changed."""
@@ -68,9 +61,12 @@ class Origin(BaseModel):
         write_whole(folder / ORIGIN_FILE, new.model_dump_json(indent=2) + "\n")
 
 
-def data_files(recipe: Recipe, datasets: Sequence[Path] = ()) -> dict[str, Path]:
-    """The local files that a run reads rows from, by the recipe's key, or by their order in `datasets`."""
+def data_files(recipe: Recipe) -> dict[str, Path]:
+    """The local files that a run reads rows from, by the recipe's key, or by their order after the first."""
     warm = recipe.warm_start
+    datasets = [
+        Path(str(name).partition("#")[0]) for name in (recipe.dataset, *recipe.further_datasets) if name
+    ]  # less a count
     further = [path for path in datasets if path != recipe.dataset and os.path.isfile(path)]
     named = {
         "dataset": recipe.dataset,
@@ -81,21 +77,28 @@ def data_files(recipe: Recipe, datasets: Sequence[Path] = ()) -> dict[str, Path]
     return {key: path for key, path in named.items() if path and os.path.isfile(path)}
 
 
-class Folder:
-    def __init__(self, path: Path, checkpoints: str = "checkpoints") -> None:
+class TrainingFolder:
+    """`flat` is the form of a trainer launcher's: the checkpoints at its top, and a model that is never merged."""
+
+    heading = "# The recipe of this training folder. To change it, edit a copy.\n"
+
+    def __init__(self, path: Path, flat: bool = False) -> None:
         self.path = path = path.expanduser().absolute()
+        self.flat = flat
+        self.settle: Callable[[Recipe], Recipe] = lambda stored: stored  # a back end's, for a recipe stored as typed
         self.recipe = path / "recipe.yaml"
         self.dataset = path / "dataset.jsonl"
         self.base = path / "base"
         self.sft = path / "sft"
         self.warm_start = path / "warm_start"
-        self.checkpoints = path / checkpoints
+        self.checkpoints = path if flat else path / "checkpoints"
         self.model = path / "model"
         self.before = path / "eval" / "before"
         self.after = path / "eval" / "after"
         self.metrics = path / METRICS_FILE
         self.curve = path / "learning_curve.png"
-        self.logs = path / "logs"
+        self.logs = self.lock = path / "logs"
+        self.held_out = self.logs / "held_out.jsonl"
         self.progress = self.logs / "progress.jsonl"
 
     @property
@@ -112,19 +115,22 @@ class Folder:
         return origin.keeps_flags if origin else self._is_ours() and self.step() > 0
 
     def _is_ours(self) -> bool:
-        return self.recipe.is_file() and self.recipe.read_bytes().startswith(_HEADING.encode())
+        return self.recipe.is_file() and self.recipe.read_bytes().startswith(self.heading.strip().encode())
 
     def last_checkpoint(self) -> Path | None:
         """The newest whole one. A kill during a save leaves a newer one that lacks its marker."""
         whole = [marker.parent for marker in self.checkpoints.glob(f"checkpoint-*/{CHECKPOINT_MARKER}")]
         return max((path for path in whole if path.name.rpartition("-")[2].isdigit()), key=_step, default=None)
 
+    def stored_recipe(self) -> Recipe:
+        return self.settle(load_recipe(self.recipe))
+
     def step(self) -> int:
         checkpoint = self.last_checkpoint()
         return _step(checkpoint) if checkpoint else 0
 
-    def check(self, recipe: Recipe, datasets: Sequence[Path] = ()) -> None:
-        """Refuse a recipe, or rows, that the results already here do not belong to. `datasets` are trained on too."""
+    def check(self, recipe: Recipe) -> None:
+        """Refuse a recipe, or rows, that the results already here do not belong to."""
         results, step = (self.base, self.warm_start, self.before, self.model), self.step()
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; name a folder to train in")
@@ -132,21 +138,16 @@ class Folder:
             ours = (self.recipe, self.dataset, self.sft, self.after, self.metrics, *results)
             if found := next((path for path in ours if path.exists()), self.last_checkpoint()):
                 raise InputError(f"{found} is not from a run of mindgames, and would be replaced; use another folder")
-        if not (step or any(path.exists() for path in results)):
-            return
-        old, new = (dict(_flat(each.model_dump(mode="json"))) for each in (load_recipe(self.recipe), recipe))
-        unused = (() if step else _GRPO_ONLY) + (() if self.before.exists() else ("evaluation",))
-        free = tuple(f"{key}." for key in _FREE + unused)
-        for key in old | new:
-            if old.get(key) != new.get(key) and not f"{key}.".startswith(free):
-                was, now = json.dumps(old.get(key)), json.dumps(new.get(key))
-                raise InputError(
-                    f"{self.path} holds a run with {key}={was[:200]}, not {now[:200]};"
-                    " set it back to resume, or train in another folder"
-                )
-        if step > recipe.steps and "num_train_epochs" not in recipe.swift:
+        if step or any(path.exists() for path in results):
+            self._check_recipe(recipe, (() if step else _GRPO_ONLY) + (() if self.before.exists() else ("evaluation",)))
+
+    def _check_recipe(self, recipe: Recipe, unused: Sequence[str]) -> None:
+        for key, difference in differences(_compared(self.stored_recipe()), _compared(recipe)):
+            if not any(fnmatchcase(f"{key}.", f"{free}.*") for free in (*_FREE, *unused)):
+                raise InputError(f"{self.path} holds another run: {difference}. Restore that, or use another folder")
+        if (step := self.step()) > recipe.steps and "num_train_epochs" not in recipe.swift:
             raise InputError(f"{self.path} has trained {step} steps; ask for at least that many, or use another folder")
-        self._check_rows(recipe, data_files(recipe, datasets))
+        self._check_rows(recipe, data_files(recipe))
 
     def _check_rows(self, recipe: Recipe, files: Mapping[str, Path]) -> None:
         if not (origin := Origin.read(self.path)):
@@ -165,7 +166,12 @@ class Folder:
             "evaluation.dataset": self.before.exists(),
             "warm_start.source": self.warm_start.exists(),
         }
-        origin.check(self.path, files, [key for key in files if used.get(key, trained)])
+        for key, file in files.items():  # whatever reads a missing file will report it
+            if used.get(key, trained) and key in origin.datasets and content_digest(file) != origin.datasets[key]:
+                raise InputError(
+                    f"{file} has changed since the run in {self.path} used it;"
+                    " restore its rows to resume, or train in another folder"
+                )
 
     def check_ranks(self, ranks: int, steps: int) -> None:
         """ZeRO writes a shard of the optimiser for each trainer process, and each reads its own back."""
@@ -177,13 +183,13 @@ class Folder:
             )
 
     @contextmanager
-    def claimed(self, recipe: Recipe, datasets: Sequence[Path] = ()) -> Iterator[None]:
+    def claimed(self, recipe: Recipe) -> Iterator[None]:
         """Hold the folder against a second run, and record its origin and recipe."""
-        with locked(self.logs, f"another run is training in {self.path}; wait for it, or use another folder"):
-            self.check(recipe, datasets)
+        with locked(self.lock, f"another run is training in {self.path}; wait for it, or use another folder"):
+            self.check(recipe)
             # First, since a recipe with no origin beside it marks the first generation of defaults.
-            Origin.write(self.path, self.defaults, data_files(recipe, datasets), self.keeps_flags)
-            write_whole(self.recipe, f"{_HEADING}\n{recipe.to_yaml()}")
+            Origin.write(self.path, self.defaults, data_files(recipe), self.keeps_flags)
+            write_whole(self.recipe, self.heading + recipe.to_yaml())
             yield
 
     def drop_results(self) -> None:
@@ -203,9 +209,11 @@ def _step(checkpoint: Path) -> int:
     return int(checkpoint.name.rpartition("-")[2])
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+def _compared(recipe: Recipe) -> dict[str, Any]:
+    """A game's option is the same whether it is left to its default or spelt out."""
+    values = recipe.model_dump(mode="json")
+    for played in (each for each in (values, *values["mix"]) if each["game"]):
+        with suppress(InputError):  # its file was named from another folder
+            options = make(played["game"], **played["options"]).options
+            played["options"] = chosen_options(type(options), recorded_options(options))
+    return values

@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
-from itertools import count, islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from mindgames.core import MODEL_SEAT, Deal, InputError, Sampling, game_class, game_names
+from mindgames.core import Deal, InputError, Sampling, Seat, game_class, game_names
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings, validate
 from mindgames.core.registry import canonical_name
-from mindgames.datasets.files import read_deals
+from mindgames.datasets.files import first_games, is_jsonl, read_deals
 from mindgames.publishing.settings import Hub, Wandb
+from mindgames.rl.held_out import held_out, in_proportion
 from mindgames.rl.settings import TrainerSettings
+from mindgames.runtime.environment import AnyCase, Port
 
 RECIPES = Path(__file__).with_name("recipes")
 DEFAULT_GAME = "tetris"
@@ -27,8 +27,6 @@ REPLY_TOKENS, THINKING_TOKENS = 512, 8192
 MAX_RECIPE_BYTES = 1_000_000
 _SMALL = "small-"
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
-
-_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 class Share(Settings):
@@ -71,8 +69,8 @@ class Server(Settings):
     """vLLM, whether it has GPUs of its own or shares the trainer's."""
 
     host: str = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
-    port: int | None = Field(None, ge=1, le=65535, description="A free one if unset")
-    sync_port: int | None = Field(None, ge=1, le=65535, description="For the weight sync; a free one if unset")
+    port: Port | None = Field(None, description="A free one if unset")
+    sync_port: Port | None = Field(None, description="For the weight sync; a free one if unset")
     tensor_parallel: int | None = Field(None, ge=1, description="GPUs for each copy of the model; all of them if unset")
     max_num_seqs: int = Field(256, ge=1, description="Replies that each copy writes at once")
     gpu_memory_utilization: float | None = Field(None, gt=0, le=1, description="0.9, or 0.4 on the trainer's GPUs")
@@ -87,10 +85,13 @@ class Recipe(Settings):
     seats: tuple[str, ...] = Field((), description="`model` or `bot:NAME` for each seat; the model in all if empty")
     mix: tuple[Share, ...] = Field((), description="Several games, in place of `game`")
     dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
+    further_datasets: tuple[str, ...] = Field(
+        (), exclude_if=lambda names: not names, description="As ms-swift names them"
+    )
 
     model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
     small_model: SmallModel = SmallModel()
-    tuner: Annotated[Literal["lora", "full"], _AnyCase] = "lora"
+    tuner: Annotated[Literal["lora", "full"], AnyCase] = "lora"
     lora_rank: int = Field(8, ge=1, le=512)
     warm_start: WarmStart = WarmStart(steps=0)
 
@@ -98,7 +99,7 @@ class Recipe(Settings):
     group_size: int = Field(16, ge=2, description="Episodes that share a deal")
     groups_per_step: int = Field(8, ge=1)
     learning_rate: float = Field(LEARNING_RATES["lora"], gt=0, description="If unset, that of the tuner")
-    schedule: Annotated[Literal["constant", "linear", "cosine"], _AnyCase] = "constant"
+    schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = "constant"
     beta: float = Field(0, ge=0, description="The weight of the KL term; above 0 it costs one more pass")
     seed: int = Field(0, ge=0, lt=2**31)
     max_length: int = Field(4096, ge=1, description="The longest prompt, in tokens; a longer one truncates its episode")
@@ -152,6 +153,8 @@ class Recipe(Settings):
     def _one_source(self) -> Self:
         if sum(map(bool, (self.game, self.mix, self.dataset))) != 1:
             raise ValueError("give exactly one of `game`, `mix` and `dataset`")
+        if self.further_datasets and not self.dataset:
+            raise ValueError("`further_datasets` go with `dataset`")
         if not self.game and (self.options or self.seats):
             raise ValueError("`options` (--set) and `seats` go with `game`; a mix or a dataset names its own")
         return self
@@ -172,52 +175,49 @@ class Recipe(Settings):
         return self.sampling.max_tokens
 
     def deals(self) -> list[Deal]:
-        """The rows that training draws its groups from."""
+        """What training draws its groups from. Empty for a dataset that is not of games, which needs a reward."""
         if self.dataset:
-            return read_deals(self.dataset)
+            files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
+            rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
+            return [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
         return [
-            Deal(canonical_name(share.game), None, share.options, share.seats)
+            Deal(canonical_name(share.game), None, share.options, tuple(map(Seat, share.seats)))
             for share in shares
             for _ in range(share.weight)
         ]
 
-    def held_out_deals(self) -> list[Deal]:
-        """The same games in the same shares, on seeds from 0 up that no row of the training data names."""
+    def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
+        """Those of the evaluations before and after."""
+        episodes = episodes or self.evaluation.episodes
         if self.evaluation.dataset:
-            return list(seeded(read_deals(self.evaluation.dataset)))[: self.evaluation.episodes]
-        deals = self.deals()
-        trained = {deal.seed for deal in deals}
-        seeds = islice((seed for seed in count() if seed not in trained), self.evaluation.episodes)
-        stride = max(1, len(deals) / max(self.evaluation.episodes, 1))  # a long file may be sorted by game
-        return [
-            _with_opponents(replace(deals[int(n * stride) % len(deals)], seed=seed)) for n, seed in enumerate(seeds)
-        ]
+            return list(seeded(read_deals(self.evaluation.dataset)))[:episodes]
+        return held_out(self.deals(), episodes)
+
+    def curve_deals(self) -> list[Deal]:
+        """Those of them that are played every `trainer.eval_every` steps."""
+        most = self.trainer.eval_episodes
+        return (
+            in_proportion(self.held_out_deals(self.evaluation.episodes or most), most)
+            if self.trainer.eval_every
+            else []
+        )
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
         return validate(Recipe, merge(self.chosen(), changes), "recipe")
 
     def chosen(self) -> dict[str, Any]:
-        """Every value, less the defaults that follow other keys: the rate its tuner, and the reply limit thinking."""
-        values = self.model_dump()
+        """Every value, less the defaults that others decide: the rate, thinking, the reply limit and `trainer`."""
+        values = self.model_dump() | {"trainer": self.trainer.model_dump(exclude_unset=True)}
         if "learning_rate" not in self.model_fields_set:
             del values["learning_rate"]
-        if "max_tokens" not in self.sampling.model_fields_set:
-            del values["sampling"]["max_tokens"]
+        for key in {"max_tokens", "thinking"} - self.sampling.model_fields_set:
+            del values["sampling"][key]
         return values
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-
-
-def _with_opponents(deal: Deal) -> Deal:
-    """A score against oneself says nothing of skill, so a competitive game is measured against bots."""
-    kind = game_class(deal.game)
-    if deal.seats or not kind.competitive:
-        return deal
-    opponent = f"bot:{EXPERT if EXPERT in kind.bots else 'random'}"
-    return replace(deal, seats=(MODEL_SEAT, *[opponent] * (deal.make().seats - 1)))
 
 
 def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:
@@ -256,9 +256,9 @@ def is_file_name(source: str | Path | None) -> bool:
     return str(source).strip().lower().endswith((".yaml", ".yml"))
 
 
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.items()):
         both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge(merged[key], value) if both else value
     return merged

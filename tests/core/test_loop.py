@@ -49,7 +49,9 @@ def test_a_reply_past_the_limit_is_invalid_unread():
 
 def test_a_full_context_truncates_the_episode_and_keeps_its_turns():
     episode = play(Script("7", ContextFull()))
-    assert (episode.ending, episode.truncated, episode.reward, len(episode.turns)) == (Ending.CONTEXT, True, 7, 1)
+    assert (episode.ending, episode.truncated, episode.reward, len(episode.turns)) == (Ending.CONTEXT, True, 3.4, 1)
+    assert (episode.score, episode.state) == (7, {"moves": [7]})
+    assert episode.turns[0].rewards == pytest.approx([3.4, 3.4])  # three turns of two penalties and a forfeit
 
 
 def test_a_game_that_does_not_end_is_truncated(monkeypatch):

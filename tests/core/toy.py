@@ -75,3 +75,28 @@ def episode_of(*turns, game="toy"):
         state={},
         turns=[Turn(seat, {}, [], Reply(""), list(rewards)) for seat, rewards in turns],
     )
+
+
+class Poker(Count):
+    """Three seats each name a digit, and then the pot is paid."""
+
+    seats = 3
+
+    def _move(self, value):
+        self.moves.append(value)
+        self.seat, self.done = len(self.moves) % 3, len(self.moves) == 3
+        return [-3, 8, -5] if self.done else 0
+
+    score = property(lambda self: -3)
+    success = property(lambda self: False)
+
+
+class Teams(Poker):
+    competitive = True
+    score = property(lambda self: (1, 2, 1))
+    success = property(lambda self: [True, False, True])
+
+
+class Miscounted(Poker):
+    def _move(self, value):
+        return [1, 2]

@@ -96,7 +96,7 @@ def test_invalid_turns_and_losing_seats_teach_nothing_but_reasoning_stays():
     episode = next(expert_episodes([Deal("tetris", 1)]))
     turn = replace(episode.turns[0], reply=Reply("down", reasoning="Why not?"))
     turns = [replace(turn, error="it names no move"), replace(turn, seat=1), turn]
-    [row] = sft_rows([replace(episode, turns=turns, rewards=[1.0, -1.0])])
+    [row] = sft_rows([replace(episode, turns=turns, rewards=[1.0, -1.0])], winners=True)
     assert row["messages"][-1]["content"] == "<think>\nWhy not?\n</think>\n\ndown"
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from mindgames.cli import compare
 from mindgames.cli import eval as eval_command
 from mindgames.core import InputError, read_episodes
 from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.summary import read_summary
-from mindgames.launchers import compare, evaluations
+from mindgames.launchers import evaluations
 from tests.evaluation.endpoint import Endpoint, completion, error
 
 RACE = f"{Path(__file__).with_name('race.py')}:Race"

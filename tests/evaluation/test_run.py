@@ -7,11 +7,11 @@ import pytest
 from mindgames.core import ContextFull, Deal, InputError, Policy, PolicyError, Reply, Usage, make_policy, read_episodes
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.compare import compare
-from mindgames.evaluation.folder import Folder
+from mindgames.evaluation.folder import EvaluationFolder
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.stats import mean_interval
-from mindgames.evaluation.summary import deal_id, read_summary, summarize
+from mindgames.evaluation.summary import read_summary, summarize
 from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
 
 RACE = f"{Path(__file__).with_name('race.py')}:Race"
@@ -130,7 +130,7 @@ def test_a_later_format_is_refused(tmp_path):
 
 
 def test_a_second_evaluation_of_a_folder_is_refused(tmp_path):
-    with Folder(tmp_path).claimed({}), pytest.raises(InputError, match="another process"):
+    with EvaluationFolder(tmp_path).claimed({}, {}), pytest.raises(InputError, match="another process"):
         run(deals(1), Model(), tmp_path)
 
 
@@ -233,11 +233,6 @@ def test_compare_pairs_by_deal(tmp_path):
     assert (result.score.low, result.score.high) == pytest.approx((3 - result.a.score.high, 3 - result.a.score.low))
     same = compare(tmp_path / "a", tmp_path / "a")
     assert same.score.low == same.score.high == 0 < same.success.high
-
-
-def test_a_deal_is_the_same_however_a_tool_spells_it():
-    assert deal_id("Hanabi ", 1, {"a": 1, "b": [2.0]}) == deal_id("hanabi", 1, {"b": [2], "a": 1.0})
-    assert deal_id("hanabi", 2**60, {}) != deal_id("hanabi", 2**60 + 1, {})
 
 
 def test_compare_says_why_nothing_pairs(tmp_path):

@@ -19,7 +19,7 @@ KEY = "sk-or-v1-0123456789abcdef"
 WORKERS = 50
 
 
-def hanabi_model(request):
+def player(request):
     """Its reply depends on the prompt alone. Now and then it rambles, or thinks until its budget is gone."""
     rng = random.Random(request[PROMPT])
     moves = request[PROMPT].rpartition("Legal moves: ")[2].splitlines()[0].split(", ")
@@ -48,11 +48,11 @@ def test_failures_and_two_kills_change_no_episode(tmp_path):
 
     def unreliable(request):
         if rng.random() >= 0.3 or endpoint.prompts[request[PROMPT]] > 2:  # longer streaks only add backoff
-            return hanabi_model(request)
+            return player(request)
         faults[name := rng.choice(list(TEMPORARY))] += 1
         return TEMPORARY[name](request)
 
-    with Endpoint(hanabi_model) as endpoint:
+    with Endpoint(player) as endpoint:
         assert launch(endpoint, tmp_path / "clean").wait() == 0
     clean, out = without_usage(tmp_path / "clean"), tmp_path / "rough"
     turns = sum(len(episode.turns) for episode in clean)

@@ -12,9 +12,9 @@ import mindgames
 from mindgames.core import Deal
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import read_summary
-from mindgames.mint.state import read_state
-from mindgames.rl.record import Journal
-from mindgames.training.folder import Folder
+from mindgames.mint.folder import MintFolder
+from mindgames.rl.record import StepRecord
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe, load_recipe
 
 
@@ -42,17 +42,18 @@ def test_an_evaluation_of_version_1_resumes_with_its_paid_turns(sample):
 
 
 def test_a_training_folder_of_version_1_resumes_with_its_recipe_and_figures(sample):
-    folder = Folder(sample("training.v1"))
+    folder = TrainingFolder(sample("training.v1"))
     recipe, figures = load_recipe(folder.recipe), folder.metrics.read_text()
     loaded = recipe.model_dump(mode="json")
     assert all(loaded[key] == value for key, value in yaml.safe_load(folder.recipe.read_text()).items())
     folder.check(recipe)
     assert folder.step() == 120
-    Journal(folder.path, folder.step())
+    StepRecord(folder.path, folder.step())
     assert folder.metrics.read_text() == figures
 
 
 def test_a_mint_run_of_version_1_resumes(sample):
     folder = sample("mint.v1")
     stored = json.loads((folder / "mint.json").read_text())
-    assert read_state(folder, Recipe(**stored["recipe"])).model_dump(mode="json") == stored
+    MintFolder(folder).check(Recipe(**stored["recipe"]))
+    assert MintFolder(folder).state().model_dump(mode="json") == stored

@@ -15,7 +15,7 @@ from mindgames.evaluation.run import evaluate
 from mindgames.launchers.arithmetic.experiment import choose_recipe
 from mindgames.launchers.arithmetic.report import write_report
 from mindgames.launchers.arithmetic.sets import Design, Sets
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from tests.training.hub_stand_in import serve_hub
 
 LAUNCHER = Path(__file__).parents[2] / "tools/train/run_arithmetic_pipeline.sh"
@@ -31,7 +31,7 @@ def questions(path):
 
 
 def test_the_sets_share_no_question_even_where_questions_are_few(tmp_path):
-    sets = Sets(Design(40, 20, [1, 2], {"abs_max": 2}), Folder(tmp_path))  # level 1 then has 32 questions
+    sets = Sets(Design(40, 20, [1, 2], {"abs_max": 2}), TrainingFolder(tmp_path))  # level 1 then has 32 questions
     sets.write()
     held_out = questions(sets.path / "eval/difficulty_1.jsonl") + questions(sets.path / "eval/difficulty_2.jsonl")
     assert held_out == questions(sets.every_level)
@@ -46,11 +46,11 @@ def test_the_sets_share_no_question_even_where_questions_are_few(tmp_path):
 @pytest.mark.parametrize("size", [32, 33])
 def test_an_evaluation_set_that_takes_the_whole_level_is_refused(tmp_path, size):
     with pytest.raises(InputError, match="--eval-per-level"):
-        Sets(Design(1, size, [1], {"abs_max": 2}), Folder(tmp_path)).write()
+        Sets(Design(1, size, [1], {"abs_max": 2}), TrainingFolder(tmp_path)).write()
 
 
 def test_sets_may_change_only_until_training_begins(tmp_path):
-    folder = Folder(tmp_path)
+    folder = TrainingFolder(tmp_path)
     first, other = Sets(Design(1, 2, [2], {}), folder), Sets(Design(1, 2, [4], {}), folder)
     first.write()
     assert (first.are_written(), other.are_written()) == (True, False)
@@ -70,7 +70,7 @@ def test_the_hardware_chooses_the_recipe():
 
 @pytest.mark.slow
 def test_the_report_gives_each_levels_figures(tmp_path):
-    folder = Folder(tmp_path)
+    folder = TrainingFolder(tmp_path)
     sets = Sets(Design(1, 30, [2, 10], {}), folder)
     sets.write()
     deals = read_deals(sets.every_level)

@@ -4,19 +4,24 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from mindgames.launchers.__main__ import main
-from mindgames.launchers.shared import ServerNote
+from mindgames.runtime.layout import Nodes
 from mindgames.swift.flags import PLUGIN
-from mindgames.training.choice import read_flags
-from mindgames.training.variables import RECIPE_VARIABLES, WANDB_VARIABLES, read_variables, service_changes
+from mindgames.training.ms_swift.servers import Nccl, ServerNote
+from mindgames.training.names import keys_by
+from mindgames.training.resolver import ServiceVariables, from_services, read_flags
 from tests.training.running import CHECKOUT, MINDGAMES, run, script
 
-SCRIPTS = sorted(p.name for p in CHECKOUT.glob("tools/*/*.sh") if "mindgames.launchers" in p.read_text())
+SCRIPTS = sorted(
+    p.name for p in CHECKOUT.glob("tools/*/*.sh") if re.search(r"launchers (?!eval)", p.read_text().splitlines()[-1])
+)
 ROLLOUT, TRAIN, WANDB = "rollout_hanabi_gym.sh", "train_grpo_msswift.sh", "train_grpo_hanabi_server_wandb.sh"
+LAUNCHERS = ("gpu_check", "rollout", "sft", "split", "trainer")
 TWO_TERMINALS = {
     "CUDA_VISIBLE_DEVICES": "4,5,6,7",
     "NPROC_PER_NODE": "4",
@@ -156,6 +161,12 @@ def test_a_variable_keeps_its_meaning(launch, variables, expected):
         (TRAIN, {"DATASET": "hf::some/questions"}, "set REWARD_FUNCS"),
         (TRAIN, {"PUSH_TO_HUB": "1"}, "set HF_REPO_ID"),
         (WANDB, {"HF_REPO_ID": "a/b", "HUB_STRATEGY": "every_save"}, "set HUB_STRATEGY=end"),
+        (
+            TRAIN,
+            {"MINDGAMES_CURRICULUM": '{"game": "hanabi", "levels": [{"player": 3}], "promote_at": 1}'},
+            "'players'",
+        ),
+        (TRAIN, {"MINDGAMES_CURRICULUM": '{"game": "tetris", "levels": [{}], "promote_at": 1}'}, "plays hanabi"),
         (TRAIN, {"DRY_RUN": "0"}, "nvidia-smi finds none"),
         (ROLLOUT, {"CUDA_VISIBLE_DEVICES": "0,1", "VLLM_TENSOR_PARALLEL_SIZE": "4"}, "VLLM_TENSOR_PARALLEL_SIZE=2"),
         (ROLLOUT, {"GYM_ENV": "hanaby_env"}, "did you mean 'hanabi'"),
@@ -201,14 +212,19 @@ def test_the_hub_is_private_by_default_and_secrets_stay_off_the_command_line(lau
     assert "secret" not in str(launch(WANDB, **secrets)).replace(str(Path.cwd()), "")
     assert "secret" not in launch(WANDB, "--hub_token", "secret", status=1)
     Path(".env").write_text("HF_REPO_ID=a/b\nHUB_TOKEN=secret\nMODEL=of-another-program")
-    variables = read_variables()
-    assert service_changes(variables)["hub"] == {"repo": "a/b"}
-    assert (os.environ["HF_TOKEN"], variables.text("MODEL")) == ("secret", "")
+    assert from_services()["hub"] == {"repo": "a/b"}
+    assert (os.environ["HF_TOKEN"], os.environ.get("MODEL")) == ("secret", None)
 
 
 def test_the_manual_lists_every_variable():
-    source = "".join(file.read_text() for file in CHECKOUT.glob("mindgames/launchers/*.py"))
-    read = set(re.findall(r'variables\.\w+\("([A-Z_]+)"', source)) | {*RECIPE_VARIABLES, *WANDB_VARIABLES}
+    kinds = [
+        Nccl,
+        Nodes,
+        ServiceVariables,
+    ]
+    kinds += [import_module(f"mindgames.launchers.{name}")._Variables for name in LAUNCHERS]
+    read = {name for kind in kinds for name in kind.model_fields}
+    read |= {name for column in ("launcher", "rollout", "service") for name in keys_by(column)}
     manual = (CHECKOUT / "docs" / "settings.md").read_text()
     assert [name for name in sorted(read) if f"`{name}`" not in manual] == []
 
@@ -226,8 +242,8 @@ def test_the_scripts_pass_shellcheck_and_dry_run_anywhere_without_torch(tmp_path
 
 
 @pytest.mark.slow
-def test_ms_swift_accepts_every_command_line(launch, hanabi_model, tmp_path):
-    model = {"MODEL": str(hanabi_model), "MAX_COMPLETION_LENGTH": "8", "VLLM_TENSOR_PARALLEL_SIZE": "1"}
+def test_ms_swift_accepts_every_command_line(launch, player, tmp_path):
+    model = {"MODEL": str(player), "MAX_COMPLETION_LENGTH": "8", "VLLM_TENSOR_PARALLEL_SIZE": "1"}
     commands = launch(ROLLOUT) + launch(TRAIN, **TWO_TERMINALS) + launch("train_sft_msswift.sh", DATASET="some/rows")
     commands += launch(TRAIN, **TWO_TERMINALS, NUM_TRAIN_EPOCHS="1", TUNER_TYPE="full", DEEPSPEED="zero3")
     commands += launch(TRAIN, DATASET="hf::some/questions", REWARD_FUNCS="accuracy")
@@ -238,5 +254,5 @@ def test_ms_swift_accepts_every_command_line(launch, hanabi_model, tmp_path):
     commands += launch("train_grpo_4plus4.sh", GAME="warm.yaml")
     assert {command["argv"][0] for command in commands} == {"rollout", "rlhf", "sft"}
     Path("commands.json").write_text(json.dumps(commands))
-    checker = [sys.executable, Path(__file__).with_name("build_arguments.py"), "commands.json", hanabi_model]
+    checker = [sys.executable, Path(__file__).with_name("build_arguments.py"), "commands.json", player]
     assert run(checker, tmp_path, USE_HF=1).count("\naccepted ") == len(commands)

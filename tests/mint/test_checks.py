@@ -1,15 +1,14 @@
 """All that is settled before the first request."""
 
-import json
 import os
 from pathlib import Path
 
 import pytest
 
 from mindgames.core import InputError
+from mindgames.mint.folder import MintFolder, State
 from mindgames.mint.settings import mint_recipe
-from mindgames.mint.state import claimed, read_state
-from mindgames.mint.train import train
+from tests.mint.running import train
 
 OUT = Path("run")
 STORED = {
@@ -27,9 +26,12 @@ def loopback():
 
 
 def store(recipe):
-    state = STORED | {"recipe": read_state(OUT, recipe).recipe}
-    OUT.mkdir()
-    (OUT / "mint.json").write_text(json.dumps(state))
+    MintFolder(OUT).keep(State(**STORED, recipe={}), recipe)
+
+
+def read_state(out, recipe):
+    MintFolder(out).check(recipe)
+    return MintFolder(out).state()
 
 
 def test_a_dry_run_prints_the_settings_without_the_key_and_writes_nothing(capsys):
@@ -57,6 +59,7 @@ def test_a_missing_key_says_where_to_put_one():
     ("changes", "message"),
     [
         ({"options": {"player": 2}}, "did you mean 'players'"),
+        ({"seats": ["model", "hf:/Ckpt"]}, "unknown seat 'hf:/Ckpt'"),
         ({"seats": ["model"]}, "hanabi has 2"),
         ({"seats": ["model", "bot:exprt"]}, "did you mean 'bot:expert'"),
         ({"trainer": {"curriculum": {"game": "hanabi", "levels": [{}, {"players": 9}], "promote_at": 1}}}, "players=9"),
@@ -74,7 +77,7 @@ def test_a_stored_run_resumes_only_as_itself():
     assert (state.step, state.checkpoint, state.progress.level) == (5, STORED["checkpoint"], 1)
     with pytest.raises(InputError, match="sampling.max_tokens was .* and is now 7"):
         read_state(OUT, recipe.replace(sampling={"max_tokens": 7}))
-    with pytest.raises(InputError, match="--steps 5 or more"):
+    with pytest.raises(InputError, match="has trained 5 steps"):
         read_state(OUT, recipe.replace(steps=4))
 
 
@@ -82,7 +85,7 @@ def test_a_stored_run_resumes_only_as_itself():
     ("name", "text", "message"),
     [
         ("metrics.jsonl", "", "no mint.json"),
-        ("mint.json", "{", "Invalid JSON"),
+        ("mint.json", "{", "not JSON"),
         ("mint.json", '{"version": 2, "recipe": {}}', "version"),
     ],
 )
@@ -94,5 +97,20 @@ def test_a_folder_that_holds_something_else_is_refused(name, text, message):
 
 
 def test_two_runs_cannot_share_a_folder():
-    with claimed(OUT), pytest.raises(InputError, match="another process"), claimed(OUT):
+    recipe = mint_recipe("tetris")
+    with (
+        MintFolder(OUT).claimed(recipe),
+        pytest.raises(InputError, match="another run"),
+        MintFolder(OUT).claimed(recipe),
+    ):
         pass
+
+
+def test_variables_and_datasets_reach_this_back_end_too(capsys):
+    Path("rows.jsonl").write_text('{"env_config": {"name": "tetris"}}')
+    os.environ.update(MINDGAMES_CREDIT="turn", WANDB_PROJECT="games", HF_REPO_ID="of/another-run")
+    recipe = mint_recipe(dataset="rows.jsonl")
+    assert (recipe.trainer.credit, recipe.wandb.project, recipe.max_tokens) == ("turn", "games", 512)
+    train(recipe, OUT, dry_run=True)
+    assert "game     rows.jsonl" in capsys.readouterr().out
+    assert mint_recipe(trainer={"credit": "episode"}).trainer.credit == "episode"

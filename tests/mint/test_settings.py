@@ -84,9 +84,9 @@ def test_an_env_file_reads_the_same_however_it_was_saved(text):
         (b"MINT_BASEURL=http://127.0.0.1:9\n", "did you mean MINT_BASE_URL"),
         (b"MINT_BASE_URL=127.0.0.1:9\n", "MINT_BASE_URL must be an address"),
         (b"MINT_BASE_URL=http://me:abc123@127.0.0.1:9\n", "MINT_BASE_URL must be an address"),
-        (b"MINT_RL_LR=0,001\n", "MINT_RL_LR: learning_rate=0,001"),
-        (b"MINT_RL_GROUP=1\n", "MINT_RL_GROUP: .* greater than or equal to 2"),
-        (b"MINT_RL_TEMPERATURE=0\n", "MINT_RL_TEMPERATURE: .*use temperature 1"),
+        (b"MINT_RL_LR=0,001\n", "MINT_RL_LR=0,001: .* a valid number"),
+        (b"MINT_RL_GROUP=1\n", "MINT_RL_GROUP=1: .* greater than or equal to 2"),
+        (b"MINT_RL_TEMPERATURE=0\n", "MINT_RL_TEMPERATURE=0: .*use temperature 1"),
     ],
 )
 def test_a_bad_env_file_names_the_cause_and_no_secret(content, message):

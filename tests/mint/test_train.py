@@ -15,8 +15,8 @@ from mindgames.core import Deal, InputError, is_training_seed, read_episodes
 from mindgames.core.errors import MindgamesError
 from mindgames.evaluation.compare import compare
 from mindgames.mint.settings import mint_recipe
-from mindgames.mint.train import train
 from mindgames.rl.credit import advantages
+from tests.mint.running import train
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ RELAY = f"{Path(__file__).with_name('relay.py')}:Relay"
 OUT = Path("run")
 # The command as it runs where only the `mint` extra is installed.
 WITHOUT_TORCH = (
-    "import sys; sys.modules.update(dict.fromkeys(['torch', 'swift', 'peft', 'openai', 'tenacity', 'fastapi']));"
+    "import sys; sys.modules.update(dict.fromkeys(['torch', 'swift', 'peft', 'aiohttp', 'fastapi']));"
     "from mindgames.cli import main; main()"
 )
 

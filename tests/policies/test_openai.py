@@ -12,7 +12,7 @@ from mindgames.policies.openai import OpenAIPolicy
 from mindgames.policies.openai_endpoint import Endpoint as Address
 from mindgames.policies.openai_endpoint import Pacer
 from mindgames.policies.openai_replies import OutOfCredit, Temporary, accept, parse
-from mindgames.runtime.processes import free_port
+from mindgames.runtime.ports import free_port
 from tests.evaluation.endpoint import COST, TEMPORARY, Endpoint, completion, drip, error
 
 KEY = "sk-or-v1-0123456789abcdef"

@@ -12,14 +12,13 @@ import psutil
 import pytest
 
 from mindgames.core import InputError
-from mindgames.mint.train import train as train_on_mint
 from mindgames.publishing import tracking
 from mindgames.publishing.publish import describe_services
 from mindgames.publishing.settings import Wandb
 from mindgames.publishing.tracking import Artifact, Tracker, artifact_name, check_wandb
 from mindgames.publishing.wandb_run import check_variables, start_run
-from mindgames.training.folder import Folder
 from mindgames.training.recipe import Recipe
+from tests.mint.running import train as train_on_mint
 from tests.training.finished_run import SECRET, append, finished_run, metrics_line, rollout_line
 from tests.training.wandb_offline import environment, read_runs
 
@@ -189,7 +188,8 @@ def test_a_good_key_passes_and_an_outage_only_warns(monkeypatch):
 
 def described(**sections):
     lines = []
-    describe_services(Recipe(game="hanabi", **sections), Folder(Path("runs/my run")), lines.append)
+    recipe = Recipe(game="hanabi", **sections)
+    describe_services(recipe.wandb, recipe.hub, Path("runs/my run"), lines.append)
     return lines
 
 

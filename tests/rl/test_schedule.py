@@ -22,8 +22,3 @@ def test_every_row_is_played_once_before_any_is_played_again():
 def test_a_resumed_run_deals_what_the_first_would_have():
     rows = [Deal("tetris", 3), Deal("hanabi"), Deal("arithmetic")]
     assert seeds(Schedule(rows, 2, seed=5), range(9))[8:] == seeds(Schedule(rows, 2, seed=5), range(4, 9))
-
-
-def test_held_out_deals_avoid_the_seeds_that_rows_train_on():
-    held_out = Schedule([Deal("tetris", 0), Deal("tetris", 2)], 1, seed=0).held_out(3)
-    assert [deal.seed for deal in held_out] == [1, 3, 4]

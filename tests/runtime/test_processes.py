@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 from mindgames.core import InputError
-from mindgames.runtime.processes import Process, port_is_free
+from mindgames.runtime.ports import port_is_free
+from mindgames.runtime.processes import Process
 from mindgames.runtime.vllm_server import ServerError, VllmServer
 
 pytestmark = pytest.mark.slow

@@ -4,9 +4,8 @@ import sys
 import psutil
 import pytest
 
-from mindgames.runtime.processes import free_port
-from mindgames.runtime.supervisor import Job, RunFailed, supervise
-from mindgames.training.display import Follower
+from mindgames.runtime.ports import free_port
+from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from tests.training.running import MINDGAMES, Running
 
 SERVE = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
@@ -18,14 +17,14 @@ sys.exit(1)
 """
 
 
-def job(name, code, folder):
-    return Job(name, [sys.executable, "-S", "-c", code], folder / f"{name}.log")
+def child(name, code, folder):
+    return Child(name, [sys.executable, "-S", "-c", code], folder / f"{name}.log")
 
 
 @pytest.mark.slow
 def test_the_server_is_stopped_when_the_trainer_is_done(tmp_path):
     wait = f"import os, time\nwhile not os.path.getsize({str(tmp_path / 'server.log')!r}): time.sleep(0.05)"
-    supervise([job("server", SERVE, tmp_path), job("trainer", wait, tmp_path)], lambda: None)
+    supervise([child("server", SERVE, tmp_path), child("trainer", wait, tmp_path)])
     assert not psutil.pid_exists(int((tmp_path / "server.log").read_text()))
 
 
@@ -34,14 +33,14 @@ def test_the_server_is_stopped_when_the_trainer_is_done(tmp_path):
 )
 def test_a_failure_shows_the_lines_that_explain_it(code, shown, tmp_path):
     with pytest.raises(RunFailed, match=shown):
-        supervise([job("trainer", code, tmp_path)], lambda: None)
+        supervise([child("trainer", code, tmp_path)])
 
 
 @pytest.mark.slow
 def test_finished_work_is_no_stall_and_a_stall_shows_the_stack(tmp_path):
     code = f"""
 import pathlib, time
-from mindgames.core import pulse
+from mindgames.runtime import pulse
 pulse.attend("the trainer")
 for _ in range(40):
     pulse.beat()
@@ -51,22 +50,10 @@ def all_reduce_for_ever():
     time.sleep(600)
 all_reduce_for_ever()
 """
-    stuck = Job("trainer", [sys.executable, "-c", code], tmp_path / "trainer.log")
+    stuck = Child("trainer", [sys.executable, "-c", code], tmp_path / "trainer.log")
     with pytest.raises(RunFailed, match=r"the trainer \(process \d+\), innermost.*\n.*in all_reduce_for_ever"):
-        supervise([stuck], lambda: None, stall_minutes=0.1)
+        supervise([stuck], stall_minutes=0.1)
     assert (tmp_path / "done").exists()
-
-
-def test_a_follower_waits_for_whole_lines_and_starts_over_on_a_new_file(tmp_path):
-    file, follower = tmp_path / "metrics.jsonl", Follower(tmp_path / "metrics.jsonl")
-    assert follower.rows() == []
-    file.write_text('{"step": 1}\n{"st')
-    assert follower.rows() == [{"step": 1}]
-    file.write_text('{"step": 1}\n{"step": 2}\n')
-    assert follower.rows() == [{"step": 2}]
-    (tmp_path / "new").write_text('{"step": 1}\n{"step": 3}\n{"step": 4}\n')
-    (tmp_path / "new").replace(file)
-    assert [row["step"] for row in follower.rows()] == [1, 3, 4]
 
 
 @pytest.mark.slow
@@ -81,11 +68,11 @@ def test_a_follower_waits_for_whole_lines_and_starts_over_on_a_new_file(tmp_path
         ("rlhf", signal.SIGSTOP, 1, "nothing moved for 0.1 minutes"),
     ],
 )
-def test_a_fault_ends_the_real_server_and_trainer(victim, number, status, message, hanabi_model, tmp_path):
+def test_a_fault_ends_the_real_server_and_trainer(victim, number, status, message, player, tmp_path):
     """These strike while both are starting. test_two_terminals.py and test_pipeline.py strike during training."""
     stall = 0.1 if number == signal.SIGSTOP else 60
     keys = ["--with", "evaluation.episodes=0", "--with", "warm_start.steps=0", "--with", f"stall_minutes={stall}"]
-    argv = [*MINDGAMES, "train", "small-hanabi", "--model", hanabi_model, "--gpus", "cpu:1+1", *keys]
+    argv = [*MINDGAMES, "train", "small-hanabi", "--model", player, "--gpus", "cpu:1+1", *keys]
     with Running(argv, tmp_path) as running:
         processes = {"supervisor": running.process, "rollout": running.child("rollout"), "rlhf": running.child("rlhf")}
         processes[victim].send_signal(number)
@@ -99,4 +86,4 @@ def test_a_rank_that_a_signal_kills_is_named(tmp_path):
     rank = "if [ $RANK = 1 ]; then echo last words; kill -9 $BASHPID; fi; sleep 60"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
     with pytest.raises(RunFailed, match="(?s)lost its rank 1, which was killed by signal 9.*memory.*last words"):
-        supervise([Job("trainer", [*torchrun, "--no_python", "bash", "-c", rank], tmp_path / "log")], lambda: None)
+        supervise([Child("trainer", [*torchrun, "--no_python", "bash", "-c", rank], tmp_path / "log")])

@@ -6,18 +6,6 @@ from tests.swift.harness import HANABI, TETRIS, build, flags_for
 
 
 @pytest.fixture(scope="session")
-def player(tmp_path_factory):
-    """A small model that half knows Tetris and Hanabi, so that its episodes differ in length and reward."""
-    from mindgames.training.small.model import build_small_model
-    from mindgames.training.small.warm_start import warm_start
-
-    folder = tmp_path_factory.mktemp("player")
-    untrained = build_small_model([TETRIS, HANABI], folder / "untrained", layers=2)
-    settings = {"episodes": 100, "steps": 80, "batch_size": 32, "learning_rate": 3e-3}
-    return warm_start(untrained, [TETRIS, HANABI], folder / "warm", **settings)
-
-
-@pytest.fixture(scope="session")
 def recorded(player, tmp_path_factory):
     """A file of one batch that the model played: two groups of short games, then two of long ones."""
     folder = tmp_path_factory.mktemp("recorded")

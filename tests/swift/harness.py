@@ -9,9 +9,9 @@ from unittest import mock
 
 from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
-from mindgames.rl.settings import TrainerSettings
-from mindgames.runtime.processes import free_port
+from mindgames.runtime.ports import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, PLUGIN, arguments, command, trainer_flags
+from mindgames.swift.settings import ProcessSettings
 
 TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "style": "terse"})
 HANABI = Deal("hanabi", None, {"variant": "mini", "style": "terse"})
@@ -56,7 +56,7 @@ def build(flags, **settings):
         def train(self, trainer):
             return trainer
 
-    variables = TrainerSettings(**settings).environment()
+    variables = ProcessSettings(**settings).environment() if settings else {}
     # `datasets.map` leaves a plain copy in the place of `os.environ`, which would carry these into later tests.
     with mock.patch.dict(os.environ, variables), mock.patch.object(os, "environ", os.environ):
         return Unstarted(arguments(flags)).run()
@@ -70,7 +70,7 @@ def environment(**variables):
 
 def launch(flags, settings=None, succeeds=True, **variables):
     """Run the trainer in its own process, and return its output."""
-    variables |= TrainerSettings(**settings or {}).environment()
+    variables |= ProcessSettings(**settings or {}).environment()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     done = subprocess.run(command("rlhf", flags), env=environment(**variables), timeout=800, **pipes)
     assert (done.returncode == 0) == succeeds, done.stdout[-6000:]

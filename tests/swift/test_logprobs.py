@@ -1,11 +1,11 @@
-"""The fast paths against the plainest reading: one row at a time, all logits."""
+"""The fast paths against the plainest reading: one sample at a time, all logits."""
 
 import random
 
 import pytest
 
 from mindgames.core import Tokens
-from mindgames.rl.samples import Row
+from mindgames.rl.samples import Sample
 
 pytestmark = pytest.mark.slow
 
@@ -21,15 +21,17 @@ MODELS = {
 }
 
 
-def make_rows(opening):
+def make_samples(opening):
     rng = random.Random(0)
     rules = rng.choices(range(50), k=opening)
     lengths = [(1, 3), (7, 1), (4, 6), (9, 2)]
-    rows = [
-        Row(Tokens(rules + [n] + rng.choices(range(50), k=view - 1), rng.choices(range(50), k=reply), [0] * reply), 1)
+    samples = [
+        Sample(
+            Tokens(rules + [n] + rng.choices(range(50), k=view - 1), rng.choices(range(50), k=reply), [0] * reply), 1
+        )
         for n, (view, reply) in enumerate(lengths)
     ]
-    return [*rows, rows[1]]
+    return [*samples, samples[1]]
 
 
 def make_model(name, lora=False, checkpointing=None):
@@ -55,13 +57,13 @@ def gradient(model, logprobs):
     return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
 
 
-def one_by_one(model, rows, temperature):
+def one_by_one(model, samples, temperature):
     import torch
 
     lines = []
-    for row in rows:
-        logits = model(torch.tensor([row.ids])).logits[0, len(row.tokens.prompt) - 1 : -1]
-        lines.append((logits / temperature).log_softmax(-1)[range(len(logits)), row.tokens.reply])
+    for sample in samples:
+        logits = model(torch.tensor([sample.ids])).logits[0, len(sample.tokens.prompt) - 1 : -1]
+        lines.append((logits / temperature).log_softmax(-1)[range(len(logits)), sample.tokens.reply])
     return torch.nn.utils.rnn.pad_sequence(lines, batch_first=True)
 
 
@@ -69,19 +71,19 @@ def one_by_one(model, rows, temperature):
 @pytest.mark.parametrize(
     ("opening", "lora", "checkpointing"), [(12, False, None), (0, False, "plain"), (12, True, "reentrant")]
 )
-def test_values_and_gradients_are_those_of_reading_each_row_alone(name, opening, lora, checkpointing):
+def test_values_and_gradients_are_those_of_reading_each_sample_alone(name, opening, lora, checkpointing):
     import torch
 
     from mindgames.swift.logprobs import LogprobReader
 
     base, model = make_model(name, lora, checkpointing)
-    rows, reader, tokens_read = make_rows(opening), LogprobReader(base, 0.7), []
+    samples, reader, tokens_read = make_samples(opening), LogprobReader(base, 0.7), []
     hook = base.get_input_embeddings().register_forward_pre_hook(lambda _, ids: tokens_read.append(ids[0].numel()))
     with reader.active():
-        fast = reader.read(model, rows, torch.device("cpu"))
+        fast = reader.read(model, samples, torch.device("cpu"))
         fast_gradient = gradient(model, fast)
     hook.remove()
-    plain = one_by_one(model, rows, 0.7)
+    plain = one_by_one(model, samples, 0.7)
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(fast_gradient, gradient(model, plain), atol=2e-4, rtol=1e-3)
     assert tokens_read == [opening * (1 if MODELS[name][2] else 4) + 4 * 10]
@@ -93,10 +95,10 @@ def test_bfloat16_autocast_gives_float32_logprobs_near_the_true_ones():
     from mindgames.swift.logprobs import LogprobReader
 
     base, model = make_model("qwen3")
-    rows, reader = make_rows(12), LogprobReader(base, 1.0)
+    samples, reader = make_samples(12), LogprobReader(base, 1.0)
     with reader.active(), torch.autocast("cpu", torch.bfloat16):
-        found = reader.read(model, rows, torch.device("cpu"))
-    torch.testing.assert_close(found, one_by_one(model, rows, 1.0), atol=0.15, rtol=0)
+        found = reader.read(model, samples, torch.device("cpu"))
+    torch.testing.assert_close(found, one_by_one(model, samples, 1.0), atol=0.15, rtol=0)
 
 
 def test_every_tensor_is_made_on_the_models_device():
@@ -108,5 +110,5 @@ def test_every_tensor_is_made_on_the_models_device():
     base, model = make_model("qwen3")
     reader = LogprobReader(base.to("meta"), 1.0)
     with reader.active():
-        found = reader.read(model, make_rows(12), torch.device("meta"))
+        found = reader.read(model, make_samples(12), torch.device("meta"))
     assert (found.device.type, found.shape) == ("meta", (5, 6))

@@ -58,7 +58,7 @@ def test_the_trained_ids_are_the_sampled_ids(player, tmp_path, template):
     trainer = build(flags_for(player, tmp_path, [HANABI], template=template, temperature=5, beta=0.1))
     trainer.train()
     turns = [turn for group in trainer._batch.groups for episode in group for turn in episode.turns]
-    trained = sorted(row.ids for batch in trainer._update.passes for row in batch.rows)
+    trained = sorted(row.ids for batch in trainer._update.passes for row in batch.samples)
     assert trained == sorted((*turn.reply.tokens.prompt, *turn.reply.tokens.reply) for turn in turns)
     assert metrics(tmp_path)[0]["logprob_gap"] < 1e-4
     tokenizer = trainer.template.tokenizer
@@ -75,7 +75,7 @@ def test_only_the_models_seat_is_trained(player, tmp_path):
     trainer.train()
     episodes = [episode for group in trainer._batch.groups for episode in group]
     assert {tuple(episode.policies) for episode in episodes} == {("bot:expert", "model")}
-    assert len(trainer._batch.rows) == sum(turn.seat == 1 for episode in episodes for turn in episode.turns) > 0
+    assert len(trainer._batch.samples) == sum(turn.seat == 1 for episode in episodes for turn in episode.turns) > 0
 
 
 def test_a_prompt_past_the_context_ends_its_episode_and_not_the_run(player, tmp_path):
@@ -113,7 +113,7 @@ def test_a_users_reward_function_counts_with_its_weight(player, tmp_path):
         totals = [2 * 3 * len(episode.turns) + 0.5 * episode.reward for episode in group]
         expected += [total - fmean(totals) for total, each in zip(totals, group, strict=True) for _ in each.turns]
     assert any(expected)
-    assert [row.advantage for row in trainer._batch.rows] == pytest.approx(expected, abs=1e-4)
+    assert [row.advantage for row in trainer._batch.samples] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_dataset_that_is_not_ours_gets_the_stock_trainer(player, tmp_path):

@@ -6,8 +6,8 @@ import pytest
 
 from mindgames.mint.settings import mint_recipe
 from mindgames.training import pipeline
-from mindgames.training.folder import Folder
-from mindgames.training.ms_swift.run import Run
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.recipe import Recipe, load_recipe
 
 THINKING = {"sampling": {"thinking": True}}
@@ -38,7 +38,7 @@ def test_the_sampler_is_corrected_for_wherever_it_is_vllm(machine, gpus, mode):
 
 def test_a_folder_of_the_first_release_resumes_as_it_began(machine, tmp_path):
     asked = load_recipe("hanabi", gpus="cpu:1+2", tuner="full", swift=IGNORED, **THINKING)
-    folder = Folder(tmp_path / "out")
+    folder = TrainingFolder(tmp_path / "out")
     with folder.claimed(asked.replace(learning_rate=1e-5, sampling={"max_tokens": 1024})):
         (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
         (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
@@ -51,16 +51,16 @@ def test_a_folder_of_the_first_release_resumes_as_it_began(machine, tmp_path):
         assert trainer.flags.items() >= first.items()
         assert "rollout_importance_sampling_mode" not in trainer.flags
         assert trainer.variables["MINDGAMES_CORRECT_SAMPLER"] == "false"
-        with folder.claimed(Run(asked, folder).stored):
+        with folder.claimed(SwiftBackend(asked, folder).recipe):
             pass
 
 
 def test_a_folder_of_the_first_release_with_no_checkpoint_honours_its_flags_from_then_on(machine, monkeypatch):
     monkeypatch.setattr("mindgames.training.ms_swift.fit._ask", lambda *args, **kwargs: None)
-    asked, folder = load_recipe("hanabi", gpus="4+4", swift={"vllm_server_port": 8123}), Folder(Path("out"))
+    asked, folder = load_recipe("hanabi", gpus="4+4", swift={"vllm_server_port": 8123}), TrainingFolder(Path("out"))
     with folder.claimed(asked):
         (folder.path / "origin.json").unlink()
-    with folder.claimed(Run(asked, folder).stored):
+    with folder.claimed(SwiftBackend(asked, folder).recipe):
         (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
         (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
     server, trainer = pipeline.dry_run(asked, folder.path)

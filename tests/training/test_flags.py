@@ -6,16 +6,16 @@ import pytest
 
 from mindgames.core import InputError
 from mindgames.training import pipeline
-from mindgames.training.choice import choose_recipe, flag_changes
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift import fit
+from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
-from mindgames.training.ms_swift.run import Run
 from mindgames.training.ms_swift.stages import Stages
+from mindgames.training.resolver import from_flags, resolve
 
 
 def recipe_with(words, gpus="4+4", **changes):
-    return choose_recipe("hanabi", {"gpus": gpus, **changes} | flag_changes(shlex.split(words)))
+    return resolve("hanabi", {"gpus": gpus, **changes} | from_flags(shlex.split(words)))
 
 
 @pytest.fixture
@@ -54,7 +54,10 @@ def test_the_address_in_ms_swifts_examples_is_where_the_server_listens(planned):
 def test_a_flag_for_vllm_reaches_the_server_and_the_evaluations(planned, tmp_path, words, in_server, in_evaluation):
     server, _ = planned(words)
     assert server.items() >= in_server.items()
-    assert in_evaluation in Stages(Run(recipe_with(words), Folder(tmp_path / "out"))).vllm_server("model").command
+    assert (
+        in_evaluation
+        in Stages(SwiftBackend(recipe_with(words), TrainingFolder(tmp_path / "out"))).vllm_server("model").command
+    )
 
 
 def test_the_evaluations_never_get_random_weights():
@@ -64,7 +67,7 @@ def test_the_evaluations_never_get_random_weights():
 
 def test_flags_that_have_a_way_of_ours_take_it(machine, tmp_path):
     words = "--stop_words END --eval_strategy steps --eval_steps 7 --report_to tensorboard wandb --run_name first"
-    run = Run(recipe_with(f"{words} --log_completions true"), Folder(tmp_path / "out"))
+    run = SwiftBackend(recipe_with(f"{words} --log_completions true"), TrainingFolder(tmp_path / "out"))
     recipe, (_, trainer) = run.recipe, run.grpo_commands()
     assert (recipe.evaluation_sampling.stop, recipe.trainer.eval_every) == (("END",), 7)
     assert (recipe.wandb.project, recipe.wandb.name, trainer.flags["report_to"]) == (
@@ -105,7 +108,7 @@ def test_one_gpu_samples_as_the_flags_say(planned):
         ("--max_turns 1", "max_steps"),
         ("--vllm_mode colocate", "use --gpus 8"),
         ("--use_vllm false", "use --gpus 8"),
-        ("--vllm_server_host node7", "train_grpo_msswift.sh"),
+        ("--vllm_server_host node7", "with --gpus 8"),
         ("--vllm_server_port 8000 8001", "server.port"),
         ("--vllm_data_parallel_size 3", "4 serving GPUs"),
         ("--lora_rank 32 --vllm_max_lora_rank 8", "below the adapter's 32"),

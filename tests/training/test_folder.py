@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import InputError
-from mindgames.mint.state import read_state, write_origin
-from mindgames.training.folder import DEFAULTS, Folder
+from mindgames.mint.folder import MintFolder
+from mindgames.training.folder import DEFAULTS, TrainingFolder
 from mindgames.training.recipe import Recipe
+from tests.training.running import CHECKOUT
 
 ROW = '{"env_config": {"name": "tetris"}}\n'
 CHECKPOINT = "checkpoints/checkpoint-1"
@@ -19,9 +20,9 @@ def files(tmp_path, monkeypatch):
         Path(f"{name}.jsonl").write_text(ROW)
 
 
-def begin(recipe, result, datasets=()):
-    folder = Folder(Path("run"))
-    with folder.claimed(recipe, datasets):
+def begin(recipe, result):
+    folder = TrainingFolder(Path("run"))
+    with folder.claimed(recipe):
         (folder.path / result).mkdir(parents=True, exist_ok=True)
         (folder.path / result / "mindgames_state.json").touch()
     return folder
@@ -51,23 +52,22 @@ SFT = {"warm_start": {"source": "sft.jsonl"}}
     ],
 )
 def test_changed_rows_are_refused_where_results_depend_on_them(settings, result, changed, refused):
-    recipe = Recipe(dataset="train.jsonl", **settings)
-    datasets = [Path("train.jsonl"), Path("owner/on-the-hub"), Path("more.jsonl")]
-    folder, file = begin(recipe, result, datasets), Path(f"{changed}.jsonl")
+    recipe = Recipe(dataset="train.jsonl", further_datasets=["owner/on-the-hub", "more.jsonl#5"], **settings)
+    folder, file = begin(recipe, result), Path(f"{changed}.jsonl")
     file.write_bytes(f"\ufeff\r\n {ROW.strip()}\r\n".encode())
-    folder.check(recipe, datasets)
+    folder.check(recipe)
     file.write_text(ROW * 2)
     if refused:
         with pytest.raises(InputError, match=f"^{file} has changed"):
-            folder.check(recipe, datasets)
+            folder.check(recipe)
     else:
-        begin(recipe, CHECKPOINT, datasets).check(recipe, datasets)
+        begin(recipe, CHECKPOINT).check(recipe)
 
 
 def test_a_further_file_cannot_be_dropped_from_a_trained_run():
     recipe = Recipe(dataset="train.jsonl")
     with pytest.raises(InputError, match="1 further dataset files, not 0"):
-        begin(recipe, CHECKPOINT, [Path("more.jsonl")]).check(recipe)
+        begin(recipe.replace(further_datasets=["more.jsonl"]), CHECKPOINT).check(recipe)
 
 
 def test_a_file_that_goes_away_cannot_come_back_changed():
@@ -82,7 +82,7 @@ def test_a_file_that_goes_away_cannot_come_back_changed():
 
 def test_a_folder_with_no_origin_keeps_the_first_defaults_and_is_watched_from_then_on():
     recipe = Recipe(dataset="train.jsonl")
-    assert Folder(Path("run")).defaults == DEFAULTS
+    assert TrainingFolder(Path("run")).defaults == DEFAULTS
     folder = begin(recipe, CHECKPOINT)
     assert folder.defaults == DEFAULTS
     (folder.path / "origin.json").unlink()
@@ -99,19 +99,30 @@ def test_a_folder_with_no_origin_keeps_the_first_defaults_and_is_watched_from_th
 @pytest.mark.parametrize("text", ["", '{"mine": true}', '{"version": 2, "defaults": 3}'])
 def test_an_origin_that_is_not_ours_is_never_replaced(text):
     Path("origin.json").write_text(text)
-    with pytest.raises(InputError, match="origin.json is not one"), Folder(Path()).claimed(Recipe(game="tetris")):
+    with (
+        pytest.raises(InputError, match="origin.json is not one"),
+        TrainingFolder(Path()).claimed(Recipe(game="tetris")),
+    ):
         pass
     assert Path("origin.json").read_text() == text
 
 
 def test_a_mint_run_refuses_changed_rows_once_it_has_a_checkpoint():
-    recipe, out = Recipe(dataset="train.jsonl"), Path("run")
-    state = read_state(out, recipe)
-    write_origin(out, recipe, state)
-    state.write(out)
+    recipe, folder = Recipe(dataset="train.jsonl"), MintFolder(Path("run"))
+    with folder.claimed(recipe):
+        folder.keep(folder.state(), recipe)
     Path("train.jsonl").write_text(ROW * 2)
-    read_state(out, recipe)
-    state.checkpoint = "saved"
-    state.write(out)
+    folder.check(recipe)
+    folder.keep(folder.state().model_copy(update={"step": 1}), recipe)
     with pytest.raises(InputError, match="train.jsonl has changed"):
-        read_state(out, recipe)
+        folder.check(recipe)
+
+
+def test_a_resume_ignores_defaults_that_are_spelt_out_and_how_a_path_is_spelt():
+    Path("poker.py").write_text((CHECKOUT / "examples/kuhn_poker.py").read_text())
+    mix = [{"game": "poker.py:KuhnPoker"}, {"game": "tetris"}]
+    folder = begin(Recipe(mix=mix, **HELD_OUT), CHECKPOINT)
+    respelt = [{"game": f"{Path.cwd()}/poker.py:KuhnPoker"}, {"game": "tetris", "options": {"dim_board": "4x4"}}]
+    folder.check(Recipe(mix=respelt, **HELD_OUT))
+    with pytest.raises(InputError, match='mix.1.options.style was null and is now "terse"'):
+        folder.check(Recipe(mix=[mix[0], mix[1] | {"options": {"style": "terse"}}], **HELD_OUT))

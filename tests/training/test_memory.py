@@ -8,7 +8,10 @@ from dataclasses import replace
 import pytest
 
 from mindgames.core import InputError
-from mindgames.training.ms_swift.memory import LAUNCHER_NAMES, RECIPE_NAMES, Load, Shape, check_memory
+from mindgames.training.ms_swift.memory import KEYS, Load, Shape, check_memory
+from mindgames.training.names import as_variable
+
+LAUNCHER_NAMES = {field: as_variable(key) for field, key in KEYS.items()}
 
 QWEN_8B = {
     "model_type": "qwen3",
@@ -38,7 +41,7 @@ def check(monkeypatch):
     """Returns what is said. `gpus` is the size of each of 8 GPUs, or nvidia-smi's own words."""
     monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
 
-    def run(config, load, gpus=H100, names=RECIPE_NAMES, installed=True):
+    def run(config, load, gpus=H100, names=KEYS, installed=True):
         report = gpus if isinstance(gpus, str) else "".join(f"{n}, {gpus}\n" for n in range(8))
         monkeypatch.setattr("mindgames.training.ms_swift.memory.nvidia_smi", lambda *flags: report)
         said = []
@@ -48,7 +51,7 @@ def check(monkeypatch):
     return run
 
 
-def advised(load, message, names=RECIPE_NAMES):
+def advised(load, message, names=KEYS):
     fields = {name: field for field, name in names.items()}
     kinds = {"micro_batch": int, "tensor_parallel": int, "utilization": float}
     changes = {fields[name]: value for name, value in re.findall(r"(\S+)=(\S+)", message)}
@@ -122,7 +125,7 @@ def test_the_default_recipe_fits(check):
     assert "63 GB of 86 on each trainer GPU" in said and "Warning" not in said
 
 
-@pytest.mark.parametrize("names", [RECIPE_NAMES, LAUNCHER_NAMES], ids=["recipe", "launcher"])
+@pytest.mark.parametrize("names", [KEYS, LAUNCHER_NAMES], ids=["recipe", "launcher"])
 @pytest.mark.parametrize(
     ("config", "load", "gpus", "advice"),
     [

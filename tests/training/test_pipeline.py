@@ -7,14 +7,15 @@ import pytest
 
 from mindgames import read_episodes
 from mindgames.core import training_seed
+from mindgames.runtime.ports import free_port
 from mindgames.training import pipeline
-from mindgames.training.folder import Folder
-from mindgames.training.ms_swift.run import Run
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.stages import Stages
 from mindgames.training.recipe import load_recipe
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import READ_TOKEN, serve_hub
-from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, metrics, run
+from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, Running, metrics, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]
 
@@ -116,7 +117,7 @@ def test_a_run_that_is_killed_during_a_save_resumes_and_is_published(tmp_path):
     log = (out / "logs" / "trainer.log").read_bytes()
     assert "paired change" in run(train, tmp_path)
     assert (out / "logs" / "trainer.log").read_bytes() == log
-    assert "learning_rate=0.001, not 0.5" in run([*train, "--with", "learning_rate=0.5"], tmp_path, 1)
+    assert "learning_rate was 0.001 and is now 0.5" in run([*train, "--with", "learning_rate=0.5"], tmp_path, 1)
 
 
 def test_a_game_in_a_file_trains_with_lora_after_sft_on_a_file_of_rows(tmp_path, monkeypatch):
@@ -138,21 +139,33 @@ def test_a_game_in_a_file_trains_with_lora_after_sft_on_a_file_of_rows(tmp_path,
     assert not base[name].equal(warm[name]) and not warm[name].equal(final[name])
 
 
-def test_merging_keeps_an_update_that_is_too_small_for_bfloat16(hanabi_model, tmp_path):
+def test_two_nodes_run_one_command_and_the_first_keeps_the_folder(tmp_path):
+    (tmp_path / "tiny.yaml").write_text(RECIPE)
+    train = [*MINDGAMES, "train", "tiny.yaml", "--steps", 2, "--gpus", "cpu", "--with", "swift.external_plugins=[]"]
+    cluster = {"NNODES": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    with Running(train, tmp_path, NODE_RANK=1, **cluster) as second:
+        assert "paired change" in run(train, tmp_path, NODE_RANK=0, **cluster)
+        assert "paired change" not in second.finish()
+    out = tmp_path / "output" / "tiny"
+    assert [line["weight_versions"] for line in metrics(out)] == [1, 1]
+    assert len(list(out.glob("checkpoints/checkpoint-2/rng_state_*.pth"))) == 2  # one from each node
+
+
+def test_merging_keeps_an_update_that_is_too_small_for_bfloat16(player, tmp_path):
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
-    base = shutil.copytree(hanabi_model, tmp_path / "base")
-    model = AutoModelForCausalLM.from_pretrained(hanabi_model, dtype=torch.bfloat16)
+    base = shutil.copytree(player, tmp_path / "base")
+    model = AutoModelForCausalLM.from_pretrained(player, dtype=torch.bfloat16)
     model.save_pretrained(base)
     tuned = get_peft_model(model, LoraConfig(target_modules=["up_proj"]))
     layer = model.model.layers[0].mlp.up_proj
     torch.nn.init.constant_(layer.lora_B["default"].weight, 1e-4)
-    folder = Folder(tmp_path / "out")
+    folder = TrainingFolder(tmp_path / "out")
     tuned.save_pretrained(folder.checkpoints / "checkpoint-1")
     (folder.checkpoints / "checkpoint-1" / "mindgames_state.json").touch()
-    Stages(Run(load_recipe("hanabi", model=str(base), gpus="cpu"), folder)).export()
+    Stages(SwiftBackend(load_recipe("hanabi", model=str(base), gpus="cpu"), folder)).export()
     merged = AutoModelForCausalLM.from_pretrained(folder.model, dtype="auto").model.layers[0].mlp.up_proj.weight
     assert torch.allclose(merged - layer.weight.float(), layer.get_delta_weight("default"), atol=1e-7)
 

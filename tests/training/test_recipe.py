@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import InputError, game_names, is_training_seed
-from mindgames.training.choice import choose_recipe, default_folder, flag_changes
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe, load_recipe, variant_names
+from mindgames.training.resolver import default_folder, from_flags, resolve
 from tests.training.running import CHECKOUT
 
 CLEAN = "game: tetris\nlearning_rate: 0.000005\ntuner: full\nswift: {weight_decay: 0.001}\nhub: {private: true}\n"
@@ -65,7 +65,7 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(text, cause, tmp_pa
 
 @pytest.mark.parametrize("name", variant_names())
 def test_a_variant_is_found_by_name_and_has_its_own_folder(name, machine):
-    recipe = choose_recipe(name, {})
+    recipe = resolve(name, {})
     assert name.startswith(f"small-{recipe.deals()[0].make().name}-")
     assert default_folder(name, recipe) == Path("output", name)
 
@@ -94,25 +94,25 @@ def test_held_out_seeds_avoid_those_of_the_dataset(tmp_path):
 
 
 def test_the_hardware_and_the_model_choose_the_recipe(machine):
-    assert choose_recipe(None, {}).model == "small"
-    assert choose_recipe("hanabi", {"gpus": "4+4"}).model == "Qwen/Qwen3-8B"
-    trial = choose_recipe("tetris", {"model": "some/model", "steps": 2})
+    assert resolve(None, {}).model == "small"
+    assert resolve("hanabi", {"gpus": "4+4"}).model == "Qwen/Qwen3-8B"
+    trial = resolve("tetris", {"model": "some/model", "steps": 2})
     assert (trial.steps, trial.tuner, trial.warm_start.steps, "style" in trial.options) == (2, "lora", 0, False)
     assert default_folder("tetris", trial) == Path("output/tetris-model")
     machine(8)
-    assert choose_recipe(None, {}).model.startswith("Qwen/Qwen3")
-    assert choose_recipe(None, {"model": "small"}) == load_recipe("small-tetris")
+    assert resolve(None, {}).model.startswith("Qwen/Qwen3")
+    assert resolve(None, {"model": "small"}) == load_recipe("small-tetris")
 
 
 def test_flags_that_other_stages_depend_on_become_recipe_keys():
     words = ["--lora_rank", "32", "--top_k=-1", "--report_to", "a", "b", "--padding-free"]
     swift = {"report_to": ["a", "b"], "padding_free": True}
-    assert flag_changes(words) == {"lora_rank": "32", "sampling": {"top_k": "-1"}, "swift": swift}
+    assert from_flags(words) == {"lora_rank": "32", "sampling": {"top_k": "-1"}, "swift": swift}
 
 
 @pytest.fixture
 def folder(tmp_path):
-    folder = Folder(tmp_path / "run")
+    folder = TrainingFolder(tmp_path / "run")
     with folder.claimed(load_recipe("tetris")):
         folder.before.mkdir(parents=True)
     return folder
@@ -131,11 +131,11 @@ def test_a_folder_resumes_from_its_newest_whole_checkpoint(folder):
 def test_a_folder_refuses_only_the_changes_that_its_results_depend_on(folder):
     recipe = load_recipe("tetris")
     folder.check(recipe.replace(learning_rate=0.5, swift={"epsilon": 0.3}))
-    with pytest.raises(InputError, match="options.box_type=null, not 1"):
+    with pytest.raises(InputError, match="options.box_type was null and is now 1"):
         folder.check(recipe.replace(options={"box_type": 1}))
     save(folder, 10)
     folder.check(recipe.replace(steps=9000, gpus="2+2", trainer={"token_budget": 100}))
-    with pytest.raises(InputError, match="learning_rate=.*, not 0.5"):
+    with pytest.raises(InputError, match="learning_rate was .* and is now 0.5"):
         folder.check(recipe.replace(learning_rate=0.5))
     with pytest.raises(InputError, match="has trained 10 steps"):
         folder.check(recipe.replace(steps=9))
@@ -143,7 +143,7 @@ def test_a_folder_refuses_only_the_changes_that_its_results_depend_on(folder):
 
 def test_a_checkpoint_holds_a_run_to_its_deepspeed_setting_and_its_ranks(folder):
     save(folder, 10)
-    with pytest.raises(InputError, match="deepspeed=null"):
+    with pytest.raises(InputError, match="deepspeed was null"):
         folder.check(load_recipe("tetris", deepspeed="zero3"))
     (shards := folder.last_checkpoint() / "global_step10").mkdir()
     for rank in range(2):
@@ -155,7 +155,11 @@ def test_a_checkpoint_holds_a_run_to_its_deepspeed_setting_and_its_ranks(folder)
 
 def test_a_folder_takes_one_run_at_a_time(folder):
     recipe = load_recipe("tetris")
-    with folder.claimed(recipe), pytest.raises(InputError, match="another run"), Folder(folder.path).claimed(recipe):
+    with (
+        folder.claimed(recipe),
+        pytest.raises(InputError, match="another run"),
+        TrainingFolder(folder.path).claimed(recipe),
+    ):
         pass
 
 
@@ -163,4 +167,4 @@ def test_a_folder_takes_one_run_at_a_time(folder):
 def test_a_users_own_files_are_never_replaced(name, tmp_path):
     (tmp_path / name).write_text("game: tetris")
     with pytest.raises(InputError, match=f"{name} is not from a run"):
-        Folder(tmp_path).check(load_recipe("tetris"))
+        TrainingFolder(tmp_path).check(load_recipe("tetris"))

@@ -1,7 +1,8 @@
-"""The launchers train a bfloat16 Qwen3 through one real vLLM server. The order matters: the last test kills it."""
+"""The launchers train a bfloat16 Qwen3 through one real vLLM server."""
 
 import json
 import signal
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from mindgames import read_episodes
 from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
-from mindgames.runtime.processes import free_port
+from mindgames.runtime.ports import ask, free_port
 from tests.swift.harness import HANABI, TETRIS
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import WRITE_TOKEN, serve_hub
@@ -21,8 +22,30 @@ TRAIN = script("train_grpo_msswift.sh")
 GAP = 0.05  # what bfloat16 leaves is about a tenth of this
 
 
+@pytest.fixture(scope="module")
+def servers():
+    with ExitStack() as stack:
+        yield stack, []
+
+
 @pytest.fixture
-def variables(rollout_server, qwen, hanabi_rows, tmp_path):
+def rollout_server(servers, qwen, tmp_path_factory):
+    """`rollout_hanabi_gym.sh` on real vLLM. It is slow to start, so the tests share one until a test kills it."""
+    stack, started = servers
+    if not started or started[-1].process.poll() is not None:
+        variables = {"MODEL": qwen, "PORT": free_port(), "CUDA_VISIBLE_DEVICES": "", "VLLM_MAX_MODEL_LEN": 256}
+        server = Running(script("rollout_hanabi_gym.sh"), tmp_path_factory.mktemp("rollout-server"), **variables)
+        started.append(stack.enter_context(server))
+        server.port = variables["PORT"]
+        server.until(lambda: ask("127.0.0.1", server.port, "/health/", 5) is not None)
+    return started[-1]
+
+
+@pytest.fixture
+def variables(rollout_server, qwen, tmp_path):
+    # One row with no messages and no seed, as the old launchers' file had.
+    config = {"name": "hanabi_env", "env_id": "Hanabi-v0-train", "num_players": 2, **HANABI.options}
+    (hanabi_rows := tmp_path / "hanabi.grpo.jsonl").write_text(json.dumps({"messages": [], "env_config": config}))
     return {
         "MODEL": qwen,
         "DATASET": hanabi_rows,
@@ -50,7 +73,12 @@ def assert_trained_in_sync(out, steps):
     assert max(weight.abs().max() for name, weight in adapter.items() if "lora_B" in name) > 1e-2  # it starts at 0
 
 
-def test_hanabi_trains_and_reaches_wandb_and_the_hub(variables, tmp_path):
+def test_hanabi_trains_an_adapter_and_is_published_and_then_the_same_server_tunes_every_weight(variables, tmp_path):
+    train_and_publish(variables, tmp_path)
+    overlap_on_two_ranks_with_a_bot_and_a_game_past_the_context(variables | {"OUTPUT_DIR": tmp_path / "full"}, tmp_path)
+
+
+def train_and_publish(variables, tmp_path):
     out = variables["OUTPUT_DIR"]
     with serve_hub() as hub:
         services = hub.environment(tmp_path) | wandb_offline.environment(tmp_path)
@@ -76,8 +104,8 @@ def rows(folder, *deals):
     return folder / "rows.jsonl"
 
 
-def test_overlap_tunes_every_weight_on_two_ranks_with_a_bot_and_a_game_past_the_context(variables, tmp_path):
-    """The server still holds the adapter of the test before."""
+def overlap_on_two_ranks_with_a_bot_and_a_game_past_the_context(variables, tmp_path):
+    """The server still holds the adapter of the trainer before."""
     deals = [TETRIS, replace(HANABI, seats=("model", "bot:expert")), replace(HANABI, options={}), TETRIS]
     full = {"TUNER_TYPE": "full", "DEEPSPEED": "zero2", "NPROC_PER_NODE": 2, "LEARNING_RATE": "1e-3", "MAX_STEPS": 4}
     overlap = {"MINDGAMES_OVERLAP": "true", "MINDGAMES_EVAL_EPISODES": 4, "MINDGAMES_SAMPLE_EPISODES": 4}

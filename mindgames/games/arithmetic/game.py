@@ -38,6 +38,8 @@ _Operators = Annotated[tuple[Literal["+", "-", "*"], ...], Field(min_length=1), 
 
 
 class ArithmeticOptions(TaskOptions):
+    display_options = ("style",)
+
     difficulty: int = Field(1, ge=min(LEVELS), le=max(LEVELS), description="The level, which sets the next five")
     n_terms: int | None = Field(None, ge=2, le=MAX_TERMS, description="How many literals the expression has")
     abs_max: int | None = Field(None, ge=1, le=MAX_NUMBER, description="The greatest size of a literal")

@@ -25,6 +25,8 @@ _shared_rules = cache(Rules)  # so that what `Rules` works out is worked out onc
 
 
 class HanabiOptions(Options):
+    display_options = ("deduction", "style")
+
     variant: Literal["full", "small", "very_small", "mini", "simple", "three_by_three"] = Field(
         "full", description="A named set of the five sizes below"
     )

@@ -17,6 +17,8 @@ _Side = Annotated[int, Field(ge=2, le=MAX_SIDE)]
 
 
 class TetrisOptions(Options):
+    display_options = ("style",)
+
     dim_board: tuple[_Side, _Side] = Field((4, 4), description=f"Width and height, as [4,4] or 4x4; 2 to {MAX_SIDE}")
     box_type: int = Field(3, ge=0, le=3, description="The pieces: 0 or 1, a dot; 2, I and -; 3, I, - and O")
     max_steps: int | None = Field(None, ge=1, le=200_000, description="Actions in a game; by default 2 x W x H x H")

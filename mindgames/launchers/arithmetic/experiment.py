@@ -14,7 +14,7 @@ from mindgames.launchers.arithmetic.sets import Design, Sets
 from mindgames.publishing import hub
 from mindgames.runtime.layout import choose_layout
 from mindgames.training import pipeline
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import RECIPES, SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
 
 _PUBLISHED = RECIPES / "arithmetic-experiment.yaml"
@@ -33,7 +33,7 @@ def choose_recipe(changes: dict[str, Any]) -> Recipe:
 
 
 def run_experiment(recipe: Recipe, design: Design, out: Path, dataset_repo: str | None, *, dry_run: bool) -> None:
-    folder = Folder(out)
+    folder = TrainingFolder(out)
     sets = Sets(design, folder)
     written = sets.are_written()
     evaluation = {"dataset": sets.every_level, "episodes": design.eval_per_level * len(design.eval_levels)}

@@ -11,7 +11,7 @@ from mindgames.core.files import write_whole
 from mindgames.evaluation.stats import Interval, rate_difference, rate_interval
 from mindgames.reports.markdown import code, table
 from mindgames.reports.plots import plot_grouped_bars
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe
 
 REPORT_FILE, CHART_FILE, TABLE_FILE = "report.md", "accuracy_by_difficulty.png", "results.csv"
@@ -34,7 +34,7 @@ class _Level:
         )
 
 
-def write_report(folder: Folder, recipe: Recipe) -> str:
+def write_report(folder: TrainingFolder, recipe: Recipe) -> str:
     """Write the three files, and return the accuracy table with what it shows."""
     before, after = (sorted(read_episodes(stage), key=lambda e: e.seed) for stage in (folder.before, folder.after))
     levels: dict[str, _Level] = defaultdict(lambda: _Level([], []))

@@ -11,7 +11,7 @@ from mindgames.core.files import write_whole
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.games.arithmetic.rules import LEVELS
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 
 _TRAIN_SEED = 2026
 _EVAL_SEEDS_PER_LEVEL = 1_000_000
@@ -30,7 +30,7 @@ class Design:
 
 
 class Sets:
-    def __init__(self, design: Design, folder: Folder) -> None:
+    def __init__(self, design: Design, folder: TrainingFolder) -> None:
         self.design, self.folder = design, folder
         self.path = folder.path / "data"
         self.train = self.path / "train.jsonl"

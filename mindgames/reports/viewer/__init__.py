@@ -61,7 +61,7 @@ class _Contents:
                     cause = "as asked" if room > 0 else f"to keep the page near {MAX_PAGE_BYTES // 10**6} MB"
                     self.notes.append(f"{source.name}: only the first {count:,} episodes are shown, {cause}")
                     break
-                self.rows.append(_row(source, episode))
+                self.rows.append(_entry(source, episode))
                 packed = _pack(_replay(episode))
                 room -= len(packed)
                 yield packed
@@ -70,16 +70,18 @@ class _Contents:
         return _pack({"rows": self.rows, "notes": self.notes})
 
 
-def _row(source: Source, episode: Episode) -> dict[str, Any]:
+def _entry(source: Source, episode: Episode) -> dict[str, Any]:
     counts = [turn.reply.usage.completion_tokens for turn in episode.turns if turn.reply.usage]
     return {
-        **{name: getattr(episode, name) for name in ("game", "seed", "repeat", "step", "score", "reward", "metrics")},
+        **{name: getattr(episode, name) for name in ("game", "seed", "repeat", "step", "metrics")},
+        "score": episode.own.score,
+        "reward": episode.own.reward,
         "run": source.name,
         "policy": " + ".join(dict.fromkeys(episode.policies)),
         "outcome": episode.ending.value.replace("_", " ")
         if episode.truncated
         else "won"
-        if episode.success
+        if episode.own.success
         else "ended",
         "turns": len(episode.turns),
         "invalid": episode.invalid,

@@ -4,13 +4,13 @@ from typing import Any
 
 from mindgames.runtime.layout import Layout
 from mindgames.swift.limits import unsupported
-from mindgames.training.folder import Folder
+from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe, load_recipe
 
 _FIRST_LEARNING_RATE = 1e-5  # for either tuner
 
 
-def as_begun(recipe: Recipe, folder: Folder) -> Recipe:
+def as_begun(recipe: Recipe, folder: TrainingFolder) -> Recipe:
     """The recipe with the folder's own defaults written out, where it leaves a key to them."""
     if folder.defaults > 1:
         return recipe

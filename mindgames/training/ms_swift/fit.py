@@ -6,24 +6,19 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError
-from mindgames.core.files import read_jsonl
-from mindgames.datasets.files import MAX_ROW_CHARS
-from mindgames.datasets.rows import deal_from_row
+from mindgames.core import Deal, InputError, each_kind
+from mindgames.datasets.files import first_games
 from mindgames.runtime.layout import Layout
-from mindgames.runtime.supervisor import Job, RunFailed, supervise
+from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from mindgames.swift.flags import arguments, meaning
 from mindgames.training.ms_swift import memory
-from mindgames.training.ms_swift.plan import MODEL_FLAGS, Command, count
+from mindgames.training.ms_swift.commands import MODEL_FLAGS, Command, count
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.recipe import Recipe
 
-RECIPE_NAMES = memory.RECIPE_NAMES | {"thinking": "sampling.thinking"}
-LAUNCHER_NAMES = memory.LAUNCHER_NAMES | {"thinking": "ENABLE_THINKING"}
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
 _SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
@@ -32,11 +27,11 @@ _KINDS_OF_PROMPT = 16
 
 @dataclass(frozen=True)
 class Fit:
-    """`names` spells settings as this way in does. A dry run uses no network, and may be meant for another machine."""
+    """`spell` names a recipe's key as the user does. A dry run uses no network, and may be for another machine."""
 
     facts: ModelFacts
     commands: Sequence[Command]
-    names: Mapping[str, str]
+    spell: Callable[[str], str]
     say: Callable[[str], None]
     dry_run: bool
 
@@ -57,12 +52,12 @@ class Fit:
             size = copies * (count(server, "vllm_tensor_parallel_size") or 1)
             raise InputError(
                 "ms-swift's weight sync hangs on several copies of a mixture of experts;"
-                f" serve one, with {self.names['tensor_parallel']}={size}"
+                f" serve one, with {self.spell('server.tensor_parallel')}={size}"
             )
         if trainer.get("tuner_type") == "full" and trainer["use_vllm"]:
             raise InputError(
                 "ms-swift's weight sync does not reach vLLM's experts, so they cannot be tuned;"
-                f" set {self.names['tuner']}=lora and add {_ATTENTION_ONLY}"
+                f" set {self.spell('tuner')}=lora and add {_ATTENTION_ONLY}"
             )
         chosen = meaning(trainer.get("target_modules")) not in (None, "all-linear")
         if trainer.get("tuner_type") == "lora" and not (
@@ -70,7 +65,7 @@ class Fit:
         ):
             raise InputError(f"LoRA would reach none of this model's experts; to train so, add {_ATTENTION_ONLY}")
 
-    def check_memory(self, recipe: Recipe, layout: Layout, *, ranks: int = 1, evaluates: bool = False) -> None:
+    def check_memory(self, recipe: Recipe, layout: Layout, *, evaluates: bool = False) -> None:
         trainer = self._flags("rlhf")
         vllm = self._flags("rollout") or trainer
         shape = memory.Shape.read(self.facts.config)
@@ -88,7 +83,7 @@ class Fit:
             mode=layout.mode,
             train=layout.train,
             serve=layout.serve,
-            ranks=ranks,
+            ranks=layout.ranks or 1,
             tuner=recipe.tuner,
             lora_rank=recipe.lora_rank,
             deepspeed=trainer.get("deepspeed"),
@@ -101,7 +96,8 @@ class Fit:
             evaluates=evaluates,
             weight_bytes=dtype and (4 if dtype == "float32" else 2),
         )
-        memory.check_memory(shape, load, self.say, self.names, installed=not self.dry_run)
+        names = {field: self.spell(key) for field, key in memory.KEYS.items()}
+        memory.check_memory(shape, load, self.say, names, installed=not self.dry_run)
 
     def ask_swift(self, *, flags: bool, deals: Sequence[Deal], rows: Path | None, evaluates: bool) -> None:
         """Have ms-swift parse the commands, if users added `flags`, and write the first prompt of each kind of deal.
@@ -111,11 +107,12 @@ class Fit:
         question: dict[str, Any] = {}
         if flags:
             lines = [command.argv[command.argv.index(command.program) :] for command in self.commands]
-            columns = ["env_config"] if rows is None else _columns(rows)
+            # ms-swift renames the columns of a dataset that is not of games.
+            columns = sorted({name for row in first_games(rows) for name in row}) or None if rows else ["env_config"]
             question["flags"] = {"commands": lines, "columns": columns, "installed": not self.dry_run}
         if deals and self.facts.templated:
             writer = self._flags("rollout") or self._flags("rlhf")
-            kinds = list({repr((deal.game, deal.options)): deal for deal in deals}.values())
+            kinds = each_kind(deals)
             # A plugin may register the template that a flag names.
             names = [*MODEL_FLAGS, *["external_plugins"] * bool(writer.keys() & {"template", "model_type"})]
             question["prompts"] = {
@@ -124,21 +121,13 @@ class Fit:
                 "thinking": bool(meaning(writer.get("enable_thinking"))),
                 "prompts": [deal.make().prompt() for deal in kinds[:: -(-len(kinds) // _KINDS_OF_PROMPT)]],
                 "evaluates": evaluates,
-                "thinking_name": self.names["thinking"],
+                "thinking_name": self.spell("sampling.thinking"),
             }
         if question and not find_spec("swift"):
             self.say("warning: ms-swift is not installed, so it has not checked the flags and the prompts")
         elif question:
             self.say(f"Checking the {' and the '.join(question)} with ms-swift")
             _ask(question, offline=self.dry_run)
-
-
-def _columns(rows: Path) -> list[str] | None:
-    """None unless these are games, since ms-swift renames the columns of other datasets."""
-    if not (rows.is_file() and rows.suffix.lower() == ".jsonl"):
-        return None
-    first = [row for _, row in islice(read_jsonl(rows, MAX_ROW_CHARS), 100)]
-    return sorted({name for row in first for name in row}) if any(map(deal_from_row, first)) else None
 
 
 def _ask(question: Mapping[str, Any], offline: bool) -> None:
@@ -149,6 +138,6 @@ def _ask(question: Mapping[str, Any], offline: bool) -> None:
         file.write_text(json.dumps(question), encoding="utf-8")
         argv = [sys.executable, "-m", "mindgames.swift.parse", str(file)]
         try:
-            supervise([Job("check by ms-swift", argv, log, variables)], lambda: None, stall_minutes=10)
+            supervise([Child("check by ms-swift", argv, log, variables)], stall_minutes=10)
         except RunFailed as failure:  # less the last line, which names a log that is about to go
             raise InputError(str(failure).partition("\n(the check")[0]) from None

@@ -10,20 +10,13 @@ from typing import Any, Self
 from mindgames.core import InputError
 from mindgames.runtime.layout import Mode, nvidia_smi
 
-# How users spell the fields of `Load` that advice may change.
-RECIPE_NAMES = {
+# The recipe's key for each field of `Load` that advice may change.
+KEYS = {
     "micro_batch": "trainer.token_budget",
     "utilization": "server.gpu_memory_utilization",
     "tensor_parallel": "server.tensor_parallel",
     "deepspeed": "deepspeed",
     "tuner": "tuner",
-}
-LAUNCHER_NAMES = {
-    "micro_batch": "MINDGAMES_TOKEN_BUDGET",
-    "utilization": "VLLM_GPU_MEMORY_UTILIZATION",
-    "tensor_parallel": "VLLM_TENSOR_PARALLEL_SIZE",
-    "deepspeed": "DEEPSPEED",
-    "tuner": "TUNER_TYPE",
 }
 _FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 _STAGES = {None: 0, "zero0": 0, "zero1": 1, "zero2": 2, "zero3": 3, "zero2_offload": 2, "zero3_offload": 3}

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import socket
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,15 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError, Message, play
+from mindgames.core import Deal, InputError, Message, each_kind, play
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import read_jsonl
 from mindgames.datasets.files import MAX_ROW_CHARS
 from mindgames.policies.bot import BotPolicy
 from mindgames.runtime.layout import driver_cuda, installed_gpus
-from mindgames.runtime.processes import port_is_free
 from mindgames.swift.flags import meaning
-from mindgames.training.ms_swift.plan import Command
+from mindgames.training.ms_swift.commands import Command
 from mindgames.training.recipe import THINKING_TOKENS, Recipe
 
 _DEEPSPEED = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
@@ -28,7 +25,6 @@ _KINDS_PLAYED = 16
 _GAMES_OF_A_KIND = 4
 _PROMPTS_COUNTED = 32
 _MARKUP_TOKENS = 6  # what a chat template puts around each message, and before the reply
-_TIME_WAIT_SECONDS = 70
 _SHORTEST_THOUGHT = 2048
 
 
@@ -44,13 +40,15 @@ class ModelFacts:
     templated: str | None = None  # the model's name, if its chat template can be read
 
 
-def model_facts(model: str, *, offline: bool = False, revision: str | None = None) -> ModelFacts:
-    """With `offline`, a Hub model is known only if it is in the cache."""
+def model_facts(model: str, *, offline: bool = False, revision: str | None = None, uses_hf: bool = True) -> ModelFacts:
+    """With `offline`, a Hub model is known only if it is in the cache. One from ModelScope is never known."""
     folder = Path(model).expanduser()
     if folder.is_dir():
         config_file, tokenizer = folder / "config.json", folder / "tokenizer.json"
         if not config_file.is_file():
             raise InputError(f"{model} holds no config.json; name a whole model, and not an adapter or a run's folder")
+    elif not uses_hf:
+        return ModelFacts()
     elif model.startswith((".", "/", "~")) or model.count("/") > 1:
         if offline:  # a dry run may be meant for another machine
             return ModelFacts()
@@ -155,58 +153,31 @@ def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
 
 
 async def _prompts(deals: Sequence[Deal]) -> list[list[Message]]:
-    kinds = list({repr((deal.game, deal.options)): deal for deal in deals}.values())
+    kinds = each_kind(deals)
     prompts = [deal.make().prompt() for deal in kinds]
     for deal in kinds[:: -(-len(kinds) // _KINDS_PLAYED)]:
         for seed in range(_GAMES_OF_A_KIND):
             game = replace(deal, seed=seed).make()
             bot = "expert" if "expert" in game.bots else "random" if game.legal_moves() else None
-            if bot and not game.blocking:
+            if bot and not (game.blocking or game.paid):
                 prompts += [turn.messages for turn in (await play(game, BotPolicy(bot))).turns]
     return prompts
 
 
-def check_lengths(longest: int | None, prompt: int, reply: int, context: int | None, names: Mapping[str, str]) -> None:
-    """`names` spells the settings `prompt` and `reply`."""
+def check_lengths(longest: int | None, recipe: Recipe, context: int | None, spell: Callable[[str], str] = str) -> None:
+    prompt, reply = recipe.max_length, recipe.max_tokens
     if longest and context and longest >= context:
         raise InputError(f"a prompt has {longest} tokens and the context holds {context}; use a smaller game or style")
     if longest and longest > prompt:
         roomy = 2 ** longest.bit_length()
-        raise InputError(f"a prompt has {longest} tokens, past the limit of {prompt}; set {names['prompt']}={roomy}")
+        raise InputError(
+            f"a prompt has {longest} tokens, past the limit of {prompt}; set {spell('max_length')}={roomy}"
+        )
     if context and (longest or 1) + reply > context:
         raise InputError(
             f"a prompt{f' of {longest} tokens' if longest else ''} and a reply of {reply} do not fit the context of"
-            f" {context}; set {names['reply']}={context - (longest or context // 2)} or less"
+            f" {context}; set {spell('sampling.max_tokens')}={context - (longest or context // 2)} or less"
         )
-
-
-def check_free(port: int, setting: str) -> None:
-    if not port_is_free(port, "0.0.0.0"):
-        working = next((other for other in range(port + 1, 65536) if _binds(other)), 8000)
-        raise InputError(f"port {port} is in use; stop what listens there, or set {setting}={working}")
-
-
-def check_port(port: int, host: str, setting: str, say: Callable[[str], None]) -> None:
-    """ms-swift moves to another port, without a word, when it cannot bind its own on every address."""
-    if not port_is_free(0, host):
-        raise InputError(f"{host} is not an address of this machine; listen on 127.0.0.1")
-    check_free(port, setting)
-    for second in range(_TIME_WAIT_SECONDS):
-        if _binds(port):
-            return
-        if second == 0:
-            say(f"Port {port} was in use a moment ago; waiting up to a minute for the system to release it")
-        time.sleep(1)
-    raise InputError(f"port {port} is held by a connection; set {setting} to another port")
-
-
-def _binds(port: int) -> bool:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("", port))
-        except OSError:
-            return False
-    return True
 
 
 def check_sft_rows(path: Path) -> None:

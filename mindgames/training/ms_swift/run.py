@@ -1,145 +1,194 @@
-"""One run of a recipe in a folder: its devices, its models, its commands and its checks."""
+"""One run of a recipe by ms-swift: its devices, its models, its commands and its checks."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from mindgames.core import Deal, InputError
+from mindgames.core import InputError, each_kind
 from mindgames.core.errors import require
-from mindgames.core.registry import canonical_name
-from mindgames.datasets.files import check_seats
 from mindgames.publishing.publish import describe_services
-from mindgames.runtime.layout import choose_layout, visible_gpus
-from mindgames.training.folder import Folder
-from mindgames.training.ms_swift import flags, plan, preflight
+from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
+from mindgames.runtime.ports import check_free, check_port
+from mindgames.swift.flags import meaning
+from mindgames.training.backend import Backend
+from mindgames.training.display import Display
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.ms_swift import commands, flags, preflight
+from mindgames.training.ms_swift.commands import Command
 from mindgames.training.ms_swift.defaults import as_begun, ignored_flags
-from mindgames.training.ms_swift.fit import RECIPE_NAMES, Fit
-from mindgames.training.ms_swift.plan import Command
+from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.preflight import ModelFacts
+from mindgames.training.ms_swift.servers import Servers
+from mindgames.training.names import as_variable, keys_by
 from mindgames.training.recipe import EXPERT, SMALL_MODEL, Recipe
 
-LENGTH_KEYS = {"prompt": "max_length", "reply": "sampling.max_tokens"}
 _SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}
+_CHECKED_HERE = ("generation_batch_size", "vllm_max_model_len", "vllm_server_timeout")
+_ALONE = {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1"}
 
 
-class Run:
-    def __init__(self, recipe: Recipe, folder: Folder) -> None:
-        self.folder, self.small = folder, recipe.model == SMALL_MODEL
-        self.stored = self.recipe = as_begun(recipe, folder)
-        self.layout = choose_layout("cpu" if self.small and recipe.gpus == "auto" else recipe.gpus)
-        if folder.keeps_flags:
-            kept = {n: value for n, value in recipe.swift.items() if n not in ignored_flags(recipe, self.layout)}
-            self.recipe = self.stored.model_copy(update={"swift": kept})
-        else:
-            self.recipe, self.layout = flags.honoured(self.stored, self.layout)
+class PlannedRun(Backend):
+    """The half of the back end that starts no work. `variables` are a launcher's, for the trainer."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        folder: TrainingFolder,
+        display: Display | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(as_begun(recipe, folder), folder, display)
+        self.small, self.variables = recipe.model == SMALL_MODEL, dict(variables or {})
+        self.spell = as_variable if folder.flat else str  # only a launcher makes such a folder
+        layout = choose_layout("cpu" if self.small and recipe.gpus == "auto" else recipe.gpus)
+        mode = layout.mode if folder.keeps_flags and not folder.flat else flags.sampler_mode(recipe.swift, layout.mode)
+        self.layout = replace(layout, mode=mode, nodes=Nodes.read())
+        self.leads = self.layout.nodes.leads
+        self.recipe, folder.settle = self._settled(self.recipe), self._as_it_ran
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         self.start_model = str(folder.warm_start) if recipe.warm_start.steps else self.first_model
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
         self.sft_rows = folder.sft / "rows.jsonl"
         self.sft_checkpoint = folder.sft / f"checkpoint-{recipe.warm_start.steps}"
 
-    @cached_property
-    def deals(self) -> list[Deal]:
-        return self.recipe.deals()
+    def _settled(self, recipe: Recipe) -> Recipe:
+        return flags.settled(recipe, self.layout, games=bool(self.deals), as_typed=self.folder.keeps_flags)
 
-    def every_level(self) -> list[Deal]:
-        """The deals, and those that a curriculum turns them into."""
-        curriculum = self.recipe.trainer.curriculum
-        if not curriculum:
-            return self.deals
-        taught = [deal for deal in self.deals if deal.game == canonical_name(curriculum.game)]
-        if not taught:
-            raise InputError(f"trainer.curriculum.game is {curriculum.game}, but the run plays {self.deals[0].game}")
-        return self.deals + [replace(d, options=d.options | level) for d in taught for level in curriculum.levels]
+    def _as_it_ran(self, stored: Recipe) -> Recipe:
+        if self.folder.flat:  # an older launcher stored the groups, but not the flag that they came from
+            stored = stored.replace(swift={"generation_batch_size": stored.group_size * stored.groups_per_step})
+        return self._settled(stored)
+
+    @cached_property
+    def servers(self) -> Servers | None:
+        """Those that this run does not start."""
+        is_served = self.layout.mode == "server" and not self.layout.serve
+        return Servers(self.recipe.swift, self.display.say) if is_served else None
+
+    @property
+    def is_trained(self) -> bool:
+        return "num_train_epochs" not in self.recipe.swift and super().is_trained
 
     @property
     def context(self) -> int:
-        facts = preflight.model_facts(self.first_model, offline=True)
-        return plan.context(self.recipe, facts.context)
+        return commands.context(self._for_commands(), self._facts(offline=True).context)
 
     @property
     def in_float32(self) -> bool:
         """On a CPU, unless the run rehearses one on GPUs, as it has since the second generation of defaults."""
         return self.layout.cpu and (self.layout.mode == "transformers" or self.folder.defaults == 1)
 
+    def plan(self) -> list[Command]:
+        warms = self.recipe.warm_start.steps and self.leads and not self.imitates
+        return [*([self.sft_command()] if warms else []), *self.grpo_commands()]
+
     def sft_command(self) -> Command:
-        layout = replace(self.layout, serve=(), train=self.layout.devices)
-        return plan.sft_command(
+        layout = Layout(self.layout.mode, self.layout.cpu, train=self.layout.devices)
+        command = commands.sft_command(
             self.recipe, layout, self.first_model, dataset=self.sft_rows, checkpoints=self.folder.sft
         )
+        return command.updated({}, _ALONE if self.layout.nodes.variables() else {})
 
     def grpo_commands(self) -> list[Command]:
-        """The server's, where there is one, and then the trainer's. Each call picks ports that are free now."""
-        recipe, folder, model = self.recipe, self.folder, self.start_model
-        context = self.context
-        server = plan.server_command(recipe, self.layout, model, context) if self.layout.mode == "server" else None
+        """The server's, if this machine runs one, and then the trainer's. Each call picks ports that are free now."""
+        recipe, layout, model, context = self._for_commands(), self.layout, self.start_model, self.context
+        server = commands.server_command(recipe, layout, model, context) if layout.serve else None
         if server and self.in_float32:
             server = server.updated({"torch_dtype": "float32"})
-        trainer = plan.trainer_command(
-            recipe,
-            self.layout,
-            model,
-            context,
-            dataset=recipe.dataset or folder.dataset,
-            checkpoints=folder.checkpoints,
-            run_dir=folder.path,
-            server=server,
-        ).updated({"resume_from_checkpoint": folder.last_checkpoint()})
-        return [server, trainer] if server else [trainer]
+        trainer = commands.trainer_command(
+            recipe, layout, model, context, folder=self.folder, server=server, deals=len(self.deals)
+        )
+        trainer = trainer.updated({}, self.variables)
+        if self.servers:
+            trainer = trainer.updated(self.servers.flags(), self.servers.nccl())
+        return [server, trainer] if server and self.leads else [trainer]  # only the first rank talks to a server
 
-    def check(self, say: Callable[[str], None], *, dry_run: bool) -> None:
-        """Quickest first. A dry run leaves out what depends on this machine or on a network."""
-        recipe, layout = self.recipe, self.layout
-        plan.check_extra_flags(recipe.swift)
-        plan.check_extra_flags(recipe.server.swift, _SERVER_KEYS)
-        for name in recipe.swift.keys() & {"model_revision", "adapters"}:
+    def _for_commands(self) -> Recipe:
+        """Less the flags that the layout stands for, or that did nothing when the folder was begun."""
+        dropped = ["vllm_server_host"] * bool(self.layout.serve) + list(flags.MODE_FLAGS)
+        if self.folder.keeps_flags:
+            dropped = ignored_flags(self.recipe, self.layout) if self.deals else []
+        return self.recipe.model_copy(
+            update={"swift": {n: v for n, v in self.recipe.swift.items() if n not in dropped}}
+        )
+
+    def _facts(self, offline: bool) -> ModelFacts:
+        if self.small and not self.folder.base.exists():
+            return ModelFacts()  # its lengths are checked as soon as it is built
+        uses_hf, revision = self.variables.get("USE_HF") != "0", self.recipe.swift.get("model_revision")
+        return preflight.model_facts(self.first_model, offline=offline, revision=revision, uses_hf=uses_hf)
+
+    def check(self, *, dry_run: bool) -> None:
+        recipe, layout, say = self.recipe, self.layout, self.display.say
+        self._check_flags()
+        super().check(dry_run=dry_run)
+        self._check_warm_start()
+        if recipe.trainer.overlap and layout.mode != "server":
             raise InputError(
-                f"--{name} would reach the trainer but not the evaluation; give --model that model's folder"
+                f"{self.spell('trainer.overlap')} needs a rollout server, as with --gpus 1+1; or set it to false"
             )
-        self._check_games()
-        self.folder.check(self.stored)
+        self.folder.check_ranks(layout.ranks, recipe.steps)
+        preflight.check_deepspeed(commands.deepspeed(recipe, layout), dry_run)
+        if self.servers:
+            self.servers.check_against(
+                recipe.model_copy(update={"swift": {}} if self.folder.keeps_flags else {}), layout, dry_run
+            )
         if not self.folder.keeps_flags:
-            given = self.stored.swift | self.stored.server.swift
-            flags.refuse_everywhere(given, self.deals)
-            flags.serve_flags(given)
-        self.folder.check_ranks(len(layout.train), recipe.steps)
-        preflight.check_deepspeed(plan.deepspeed(recipe, layout), dry_run)
-        commands = self.grpo_commands()
-        for command in commands:
+            own = meaning((recipe.swift | recipe.server.swift).get("vllm_enable_lora", True))
+            flags.refuse_unshared(
+                recipe,
+                layout,
+                games=bool(self.deals),
+                takes_adapters=self.servers.take_adapters if self.servers else own,
+            )
+        planned = self.grpo_commands()
+        for command in planned:
             preflight.check_plugins(command)
-        batch = plan.count(commands[-1].flags, "generation_batch_size") or 0
-        by_flag = "generation_batch_size" in recipe.swift
-        setting = "--generation_batch_size" if by_flag else "groups_per_step"
-        if by_flag:
-            say(f"By ms-swift's batch flags, a step plays {batch} episodes")
-        preflight.check_batch(batch, recipe.group_size, len(layout.train), setting, per_group=not by_flag)
-        more = f"{setting}={8 * recipe.group_size if by_flag else 8}"
-        for line in preflight.advice(recipe, batch, more, LENGTH_KEYS["reply"]):
-            say(line)
+        self._check_batch(planned[-1].flags["generation_batch_size"])
         describe_services(recipe.wandb, recipe.hub, self.folder.path, say)
         if not dry_run:
-            self._check_machine(say)
-        self._check_model(commands, say, dry_run)
+            self._check_machine(planned[-1])
+        self._check_model(planned, dry_run)
 
-    def _check_games(self) -> None:
+    def _check_flags(self) -> None:
+        recipe = self.recipe
+        flags.check_extra_flags(recipe.swift, keys_by("flag"))
+        flags.check_extra_flags(recipe.server.swift, _SERVER_KEYS)
+        if recipe.evaluation.episodes or recipe.warm_start.steps or not self.folder.flat:
+            for name in recipe.swift.keys() & {"model_revision", "adapters"}:
+                raise InputError(
+                    f"--{name} would reach the trainer but not the evaluation; give --model that model's folder"
+                )
+        if not self.folder.keeps_flags:
+            flags.refuse_misplaced(recipe, self.layout)
+            flags.refuse_everywhere(recipe.swift | recipe.server.swift, self.deals)
+            flags.serve_flags(recipe.swift | recipe.server.swift)
+
+    def _check_warm_start(self) -> None:
         warm = self.recipe.warm_start
-        for deal in {repr((deal.game, deal.options, deal.seats)): deal for deal in self.every_level()}.values():
-            game = deal.make()
-            check_seats(deal.seats, game)
-            if warm.steps and warm.source == EXPERT and EXPERT not in game.bots:
-                raise InputError(f"{deal.game} has no `expert` bot to learn from; set warm_start.steps=0")
         if warm.steps and warm.source != EXPERT:
             preflight.check_sft_rows(Path(warm.source))
-        self.recipe.held_out_deals()
-        if self.recipe.trainer.overlap and self.layout.mode != "server":
-            raise InputError("trainer.overlap needs a rollout server; use --gpus 1+1 or more, or set it to false")
+        elif warm.steps:
+            for deal in (deal for deal in each_kind(self.levels) if EXPERT not in deal.make().bots):
+                raise InputError(f"{deal.game} has no `expert` bot to learn from; set warm_start.steps=0")
 
-    def _check_machine(self, say: Callable[[str], None]) -> None:
+    def _check_batch(self, episodes: int) -> None:
+        recipe, by_flag = self.recipe, "generation_batch_size" in self.recipe.swift
+        setting = (
+            "GENERATION_BATCH_SIZE" if self.folder.flat else "--generation_batch_size" if by_flag else "groups_per_step"
+        )
+        per_group = setting == "groups_per_step"
+        if by_flag:
+            self.display.say(f"By ms-swift's batch flags, a step plays {episodes} episodes")
+        preflight.check_batch(episodes, recipe.group_size, self.layout.ranks, setting, per_group)
+        more = f"{setting}={8 if per_group else 8 * recipe.group_size}"
+        for line in preflight.advice(recipe, episodes, more, self.spell("sampling.max_tokens")) if self.deals else ():
+            self.display.say(line)
+
+    def _check_machine(self, trainer: Command) -> None:
         layout, server = self.layout, self.recipe.server
-        if int(os.environ.get("NNODES") or 1) > 1:
-            raise InputError("`mindgames train` uses one machine; unset NNODES, or use train_grpo_msswift.sh on each")
         if not layout.cpu:
             visible = visible_gpus()
             fitting = (
@@ -152,33 +201,43 @@ class Run:
         require("swift", "train")
         if layout.mode != "transformers":
             require("vllm", "serve")
-        if layout.mode == "server":
+        if not self.leads:
+            return
+        check_free(int(trainer.variables["MASTER_PORT"]), "MASTER_PORT")
+        if self.servers:
+            self.servers.check_sync_ports()
+        elif layout.serve:
             if server.port and server.port == server.sync_port:
                 raise InputError(f"server.port and server.sync_port are both {server.port}; leave one out")
-            preflight.check_port(server.port or 0, server.host, "server.port", say)
-            preflight.check_free(server.sync_port or 0, "server.sync_port")
+            check_port(server.port or 0, server.host, "server.port", self.display.say)
+            check_free(server.sync_port or 0, "server.sync_port")
 
-    def _check_model(self, commands: list[Command], say: Callable[[str], None], dry_run: bool) -> None:
-        recipe, layout = self.recipe, self.layout
-        if self.small and not self.folder.base.exists():
-            facts = ModelFacts()  # its lengths are checked as soon as it is built
-        else:
-            facts = preflight.model_facts(self.first_model, offline=dry_run)
-        if layout.mode != "transformers":
-            size, gpus = plan.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
-            preflight.check_tensor_parallel(facts, size, gpus, "server.tensor_parallel")
-        longest = preflight.longest_prompt(facts, self.every_level())
-        asked = plan.count(recipe.swift | recipe.server.swift, "vllm_max_model_len")
-        preflight.check_lengths(longest, recipe.max_length, recipe.max_tokens, asked or facts.context, LENGTH_KEYS)
-        if self.folder.step() >= recipe.steps:
+    def _check_model(self, planned: list[Command], dry_run: bool) -> None:
+        recipe, layout, facts = self._for_commands(), self.layout, self._facts(offline=dry_run)
+        evaluates = recipe.evaluation.episodes > 0
+        if layout.mode != "transformers" and (evaluates or not self.servers):
+            size, gpus = commands.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
+            preflight.check_tensor_parallel(facts, size, gpus, self.spell("server.tensor_parallel"))
+        longest = preflight.longest_prompt(facts, self.levels) if self.levels else None
+        asked = (
+            self.servers.context
+            if self.servers
+            else commands.count(recipe.swift | recipe.server.swift, "vllm_max_model_len")
+        )
+        preflight.check_lengths(longest, recipe, asked or facts.context, self.spell)
+        if self.is_trained:
             return
-        fit, evaluates = Fit(facts, commands, RECIPE_NAMES, say, dry_run), recipe.evaluation.episodes > 0
-        fit.check_memory(recipe, layout, ranks=len(layout.train), evaluates=evaluates)
+        fit = Fit(facts, planned, self.spell, self.display.say, dry_run)
+        fit.check_memory(recipe, layout if self.leads else replace(layout, serve=()), evaluates=evaluates)
         if not self.folder.keeps_flags:
             fit.check_family()
+            # The small model has no other template than its own, and another's server has checked its prompts.
+            has_prompts = not self.small and (evaluates or not self.servers)
+            added = (recipe.swift | recipe.server.swift).keys() - {*commands.SERVER_ADDRESS, *_CHECKED_HERE}
+            if dry_run and self.folder.flat:  # a launcher's variables may name what only another machine has
+                added -= {"reward_funcs", "reward_model", "external_plugins"}
+            if dry_run and recipe.swift.get("report_to") == ["tensorboard"]:
+                added -= {"report_to"}
             fit.ask_swift(
-                flags=bool(recipe.swift or recipe.server.swift),
-                deals=() if self.small else self.deals,  # the small model has no other template than its own
-                rows=recipe.dataset,
-                evaluates=evaluates,
+                flags=bool(added), deals=self.deals if has_prompts else (), rows=recipe.dataset, evaluates=evaluates
             )

@@ -1,4 +1,4 @@
-"""The stages that load a model outside ms-swift: `python -m mindgames.training.ms_swift.stages FOLDER STAGE...`.
+"""The stages that load a model outside ms-swift: `python -m mindgames.training.ms_swift.stages FOLDER FORM STAGE...`.
 
 They run in a process of their own, so that all of their memory is free again when GRPO starts.
 """
@@ -7,23 +7,24 @@ import asyncio
 import json
 import shutil
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from time import monotonic
+from typing import NoReturn
 
-from mindgames.core import Deal, Policy, make_policy
+from mindgames.core import Roster
 from mindgames.core.errors import MindgamesError
-from mindgames.core.files import append_line, drafting
-from mindgames.evaluation.baselines import baselines
+from mindgames.core.files import drafting
 from mindgames.evaluation.run import Progress, evaluate
-from mindgames.evaluation.summary import Summary, read_summary
+from mindgames.evaluation.summary import Summary
 from mindgames.runtime import pulse
+from mindgames.runtime.log import Log
 from mindgames.runtime.vllm_server import VllmServer
-from mindgames.training.folder import Folder, copy_model
-from mindgames.training.ms_swift import plan
+from mindgames.runtime.waiting import guarded
+from mindgames.training.folder import TrainingFolder, copy_model
+from mindgames.training.ms_swift import commands
+from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
 from mindgames.training.ms_swift.preflight import check_lengths, longest_prompt, model_facts
-from mindgames.training.ms_swift.run import LENGTH_KEYS, Run
 from mindgames.training.recipe import load_recipe
 
 _REPORT_EVERY = 0.25
@@ -31,9 +32,9 @@ _ADAPTER_CONFIG = "adapter_config.json"
 
 
 class Stages:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: SwiftBackend) -> None:
         self.run, self.recipe, self.folder = run, run.recipe, run.folder
-        self._reported = 0.0
+        self._reported = ("", 0.0)
 
     def build(self) -> None:
         self._report("Small model", 0, 1)
@@ -42,11 +43,11 @@ class Stages:
         recipe = self.recipe
         with drafting(self.folder.base) as draft:
             build_small_model(
-                self.run.every_level(), draft, seed=recipe.seed, **recipe.small_model.model_dump(exclude_none=True)
+                self.run.levels, draft, seed=recipe.seed, **recipe.small_model.model_dump(exclude_none=True)
             )
             facts = model_facts(str(draft))
-            longest = longest_prompt(facts, self.run.every_level())
-            check_lengths(longest, recipe.max_length, recipe.max_tokens, facts.context, LENGTH_KEYS)
+            longest = longest_prompt(facts, self.run.levels)
+            check_lengths(longest, recipe, facts.context)
         self._report("Small model", 1, 1)
 
     def imitate(self) -> None:
@@ -65,8 +66,7 @@ class Stages:
         shutil.rmtree(self.folder.sft)
 
     def before(self) -> None:
-        deals = self.recipe.held_out_deals()
-        self._evaluate("Before GRPO", self.run.start_model, deals, self.folder.before, baselines(deals))
+        self._evaluate("Before GRPO", self.run.start_model, self.folder.before)
 
     def export(self) -> None:
         """An adapter stays one if others can fetch its base. One for a folder of this machine is merged into it.
@@ -78,34 +78,48 @@ class Stages:
         _export(checkpoint, self.folder.model, merge_into=start if Path(start).is_dir() else None, dtype="float32")
 
     def after(self) -> None:
-        bots = read_summary(self.folder.before).baselines
         checkpoint = self.folder.last_checkpoint()
         # A GPU would load a merged model in 16 bits, so it gets the adapter, as it did in training.
         as_adapter = checkpoint and (checkpoint / _ADAPTER_CONFIG).exists() and not self.run.in_float32
-        self._evaluate(
-            "After GRPO",
-            str(checkpoint if as_adapter else self.folder.model),
-            self.recipe.held_out_deals(),
-            self.folder.after,
-            bots,
-        )
+        self._evaluate("After GRPO", str(checkpoint if as_adapter else self.folder.model), self.folder.after)
 
-    def _evaluate(self, label: str, model: str, deals: list[Deal], out: Path, bots: dict[str, Summary]) -> None:
+    def _evaluate(self, label: str, model: str, out: Path) -> None:
+        deals, sampling, progress = self.recipe.held_out_deals(), self.recipe.evaluation_sampling, Progress()
         self._report(label, 0, len(deals))
-        sampling, layout = self.recipe.evaluation_sampling, self.run.layout
-        with drafting(out) as draft, ExitStack() as stack:
-            server = None
-            if layout.mode == "transformers" or self.run.in_float32:
-                policy = make_policy(f"hf:{model}", sampling)
-            else:
-                server = stack.enter_context(self.vllm_server(model))
-                policy = make_policy(f"openai:{model}", sampling, base_url=server.base_url, api_key=server.api_key)
-            asyncio.run(self._play(label, deals, policy, draft, bots, server))
+        bots, settings = self.run.baselines(out, deals), {"sampling": sampling.model_dump(mode="json")}
+        server = None if self.run.layout.mode == "transformers" or self.run.in_float32 else self.vllm_server(model)
+        spec, address = ("openai", {"base_url": server.base_url, "api_key": server.api_key}) if server else ("hf", {})
+
+        async def report() -> NoReturn:
+            while True:
+                await asyncio.sleep(_REPORT_EVERY)
+                self._report(label, progress.finished, len(deals), f"{progress.turns} turns")
+
+        async def play(draft: Path) -> Summary:
+            async with Roster() as roster:
+                policies, workers = (
+                    [roster.policy(f"{spec}:{model}", sampling, **address)],
+                    self.recipe.evaluation.workers,
+                )
+                work = evaluate(
+                    deals,
+                    policies,
+                    draft,
+                    workers=workers,
+                    settings=settings,
+                    baselines=bots,
+                    progress=progress,
+                    server=server,
+                )
+                return await guarded(work, report())
+
+        with drafting(out) as draft:
+            self._report(label, len(deals), len(deals), f"score {asyncio.run(play(draft)).score.mean:.2f}")
 
     def vllm_server(self, model: str) -> VllmServer:
         """`vllm serve` on all of the run's GPUs, which stand idle otherwise."""
         recipe, layout = self.recipe, self.run.layout
-        size = plan.tensor_parallel(recipe, layout)
+        size = commands.tensor_parallel(recipe, layout)
         copies = 1 if layout.cpu else len(layout.devices) // size  # on a CPU they would only share its cores
         base = self.run.start_model if Path(model, _ADAPTER_CONFIG).exists() else model
         flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={copies}"]
@@ -115,35 +129,14 @@ class Stages:
             flags += [f"--gpu-memory-utilization={recipe.server.gpu_memory_utilization}"]
         flags += serve_flags({"torch_dtype": "auto"} | recipe.swift | recipe.server.swift)
         if base != model:
-            flags += ["--enable-lora", f"--max-lora-rank={plan.vllm_lora_rank(recipe.lora_rank)}"]
+            flags += ["--enable-lora", f"--max-lora-rank={commands.vllm_lora_rank(recipe.lora_rank)}"]
             flags += ["--lora-modules", json.dumps({"name": model, "path": model})]
         return VllmServer(base, self.folder.logs / "evaluation_server.log", flags=flags)
 
-    async def _play(
-        self,
-        label: str,
-        deals: list[Deal],
-        policy: Policy,
-        out: Path,
-        bots: dict[str, Summary],
-        server: VllmServer | None,
-    ) -> None:
-        progress, settings = Progress(), {"sampling": self.recipe.evaluation_sampling.model_dump(mode="json")}
-        workers = self.recipe.evaluation.workers
-        work = evaluate(deals, [policy], out, workers=workers, settings=settings, baselines=bots, progress=progress)
-        task = asyncio.ensure_future(server.guard(work) if server else work)
-        try:
-            while not task.done():
-                await asyncio.wait([task], timeout=_REPORT_EVERY)
-                self._report(label, progress.finished, len(deals), f"{progress.turns} turns")
-            self._report(label, len(deals), len(deals), f"score {task.result().score.mean:.2f}")
-        finally:
-            await policy.close()
-
     def _report(self, label: str, done: int, total: int, note: str = "") -> None:
-        if done in (0, total) or monotonic() - self._reported > _REPORT_EVERY:
-            self._reported = monotonic()
-            append_line(self.folder.progress, json.dumps({"stage": label, "done": done, "total": total, "note": note}))
+        if done == total or label != self._reported[0] or monotonic() - self._reported[1] > _REPORT_EVERY:
+            self._reported = label, monotonic()
+            Log(self.folder.progress).append({"stage": label, "done": done, "total": total, "note": note})
 
 
 def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str = "auto") -> None:
@@ -159,11 +152,11 @@ def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str =
         AutoTokenizer.from_pretrained(merge_into).save_pretrained(draft)
 
 
-def main(path: str, *names: str) -> None:
-    folder = Folder(Path(path))
+def main(path: str, form: str, *names: str) -> None:
+    folder = TrainingFolder(Path(path), flat=form == "flat")
     pulse.attend("the stage")
     try:
-        stages = Stages(Run(load_recipe(folder.recipe), folder))
+        stages = Stages(SwiftBackend(load_recipe(folder.recipe), folder))
         for name in names:
             getattr(stages, name)()
     except MindgamesError as error:

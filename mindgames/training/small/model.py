@@ -63,7 +63,7 @@ def build_small_model(
     return folder
 
 
-def training_deals(deals: Sequence[Deal], seed: int, step: int) -> Iterator[Deal]:
+def endless_deals(deals: Sequence[Deal], seed: int, step: int) -> Iterator[Deal]:
     """The games of `deals` in random order without end, each on a new seed that is never held out."""
     rng = random.Random(f"{seed}:{step}")
     number = 0
@@ -110,9 +110,9 @@ class _Corpus(Policy):
 
 async def _read_games(deals: Sequence[Deal], seed: int) -> _Corpus:
     corpus = _Corpus(seed)
-    for deal in training_deals(deals, seed, _FITTING_STEP):
+    for deal in endless_deals(deals, seed, _FITTING_STEP):
         game = deal.make()
-        await play(game, corpus)
+        await (corpus.reply(Request(game.prompt(), game)) if game.paid else play(game, corpus))
         if corpus.turns >= _FITTING_TURNS // (100 if game.blocking else 1):
             break
     return corpus

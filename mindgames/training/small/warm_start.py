@@ -16,7 +16,7 @@ from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.chat import read_reply, render
 from mindgames.policies.sampler import context_length, sample
-from mindgames.training.small.model import training_deals
+from mindgames.training.small.model import endless_deals
 
 _ROUNDS = 4
 _WARM_START_STEP = -2  # GRPO's steps count up from 0, so it never meets these deals
@@ -52,7 +52,7 @@ def warm_start(
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     rng = random.Random(seed)
     lessons = _Lessons(model, tokenizer, rng)
-    fresh = training_deals(deals, seed, _WARM_START_STEP)
+    fresh = endless_deals(deals, seed, _WARM_START_STEP)
     optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / (_WARMUP * steps + 1), 1 - step / max(steps, 1))

@@ -11,8 +11,8 @@ from mindgames.swift.base import BaseTrainer
 
 
 def replaying(play):
-    def start(self, jobs):
-        wait = play(self, jobs)
+    def start(self, *args):
+        wait = play(self, *args)
         if "RECORDED" not in os.environ or self._trainer.state.global_step:
             return wait
         return lambda: rollouts.Played(list(read_episodes(os.environ["RECORDED"])), wait().seconds)

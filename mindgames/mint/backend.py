@@ -1,0 +1,179 @@
+"""The MinT back end: play here, and send one datum for each turn that has something to teach."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mindgames.core import Episode, InputError, Roster, each_kind
+from mindgames.evaluation.run import evaluate
+from mindgames.mint.folder import MintFolder
+from mindgames.mint.policy import MintPolicy, prompt_ids
+from mindgames.mint.remote import Remote, RemoteError
+from mindgames.mint.settings import read_account, refuse_unsupported
+from mindgames.publishing.tracking import describe_wandb
+from mindgames.rl.learner import Learner, Match
+from mindgames.runtime.waiting import all_or_none, guarded
+from mindgames.training.backend import Backend
+from mindgames.training.display import Display
+from mindgames.training.recipe import Recipe
+
+T = TypeVar("T")
+
+
+class MintBackend(Backend):
+    folder: MintFolder
+
+    def __init__(self, recipe: Recipe, out: Path, display: Display | None = None) -> None:
+        super().__init__(recipe.replace(wandb={"artifact": False}), MintFolder(out), display)  # the weights stay there
+        self._out, self._remote = out, Remote(read_account(), self.recipe)
+        self._sampler: Any = None  # None when the weights have changed since the last one was made
+
+    def check(self, *, dry_run: bool) -> None:
+        refuse_unsupported(self.recipe)
+        super().check(dry_run=dry_run)
+        if not (dry_run or self._remote.account.key):
+            raise InputError(
+                "MINT_API_KEY is not set: export it, or write MINT_API_KEY=sk-... in a file named .env here"
+            )
+
+    def plan(self) -> list[str]:
+        return [self._description(), "Dry run: nothing was sent or written."]
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self.display.say(self._description())
+        self._state = state = self.folder.state()
+        with asyncio.Runner() as self._runner, closing(self._remote):
+            try:
+                self._wait(self._remote.open(state.checkpoint))
+                if not state.checkpoint:
+                    self._check_prompts()
+                self.folder.keep(state, self.recipe)
+                yield
+            except RemoteError as error:
+                resuming = f"\nThe same command resumes after step {state.step}." if state.checkpoint else ""
+                raise RemoteError(f"{error}{resuming}") from None
+
+    def evaluate(self, out: Path) -> None:
+        if out == self.folder.before and self._state.checkpoint:
+            return
+        recipe, deals = self.recipe, self.recipe.held_out_deals()
+        self.display.say(f"Evaluating {out.name} training on {len(deals)} held-out deals")
+        settings = {"sampling": recipe.evaluation_sampling.model_dump(), "max_length": recipe.max_length}
+        bots, policies, workers = self.baselines(out, deals), [self._policy()], recipe.evaluation.workers
+        self._wait(evaluate(deals, policies, out, workers=workers, settings=settings, baselines=bots))
+
+    def train(self) -> None:
+        recipe, state, sampling = self.recipe, self._state, self.recipe.sampling
+        # A server may report the sampler's log-probs after temperature and cut-offs, and the trainer's before.
+        plain = sampling.temperature == sampling.top_p == 1 and (sampling.top_k or 0) < 1
+        learner = Learner(
+            self.deals,
+            recipe.trainer,
+            groups=recipe.groups_per_step,
+            group_size=recipe.group_size,
+            seed=recipe.seed,
+            held_out_deals=recipe.curve_deals(),
+            gap_allowance=0.0 if plain else None,
+        )
+        learner.standing, state.weights = state.progress, None
+        self.folder.keep(state, recipe)
+        learner.keep_record(self.folder.path, state.step)
+        resumed_from, datums = state.checkpoint, 0
+        for step in range(state.step + 1, recipe.steps + 1):
+            datums += self._step(learner, step)
+            if step % recipe.save_every == 0 or step == recipe.steps:
+                older = state.checkpoint
+                state.checkpoint, state.step = self._wait(self._remote.save_checkpoint(f"step-{step}")), step
+                self.folder.keep(state, recipe)
+                if older and older != resumed_from:  # that one stays: a copy of the folder may need it
+                    self._wait(self._remote.discard(older))
+        if not datums:
+            self.display.warn("every group was tied, so these steps left the weights as they were")
+
+    def export(self) -> None:
+        if not self._state.weights:
+            self._state.weights = self._wait(self._remote.save_weights("final"))
+            self.folder.keep(self._state, self.recipe)
+
+    def whereabouts(self) -> str:
+        return f"Weights: {self._state.weights} (noted in {self._out / self.folder.state_file.name})"
+
+    def _step(self, learner: Learner, step: int) -> int:
+        recipe, started, dealt = self.recipe, time.monotonic(), learner.deal(step - 1)
+        batch = learner.credit(dealt, self._play(dealt.matches, step))
+        played, useful = time.monotonic(), [sample for sample in batch.samples if sample.advantage]
+        done = (step - 1) / recipe.steps
+        factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        rate = recipe.learning_rate * factors[recipe.schedule]
+        measured = {"max_steps": recipe.steps, "datums": len(useful), "learning_rate": rate}
+        if useful:
+            measured |= self._wait(self._remote.update(useful, rate))
+            self._sampler = None
+        ended = time.monotonic()
+        measured |= {
+            "rollout_seconds": played - started,
+            "train_seconds": ended - played,
+            "step_seconds": ended - started,
+        }
+        figures = learner.conclude(step, batch, measured, self._play)
+        self.display.say(_step_line(step, figures, [episode for group in batch.groups for episode in group]))
+        return len(useful)
+
+    def _play(self, matches: Sequence[Match], step: int | None = None) -> list[Episode]:
+        """With no `step`, the games are held out."""
+        size, seed = self.recipe.group_size, self.recipe.seed
+        policies = [self._policy(f"{seed}:{step}:{number // size}" if step else None) for number in range(len(matches))]
+
+        async def play_all() -> list[Episode]:
+            async with Roster() as roster:
+                seated = zip(matches, policies, strict=True)
+                return await all_or_none(roster.play(deal, policy, repeat) for (deal, repeat), policy in seated)
+
+        return self._wait(play_all())
+
+    def _policy(self, salt: str | None = None) -> MintPolicy:
+        if self._sampler is None:
+            self._sampler = self._wait(self._remote.sampler())
+        sampling = self.recipe.sampling if salt else self.recipe.evaluation_sampling
+        return MintPolicy(self._remote, self._sampler, sampling, salt or "held-out")
+
+    def _wait(self, work: Awaitable[T]) -> T:
+        return self._runner.run(guarded(work, self._remote.watch()))
+
+    def _check_prompts(self) -> None:
+        """A run whose first prompts do not fit would end every episode at once, and learn nothing."""
+        sampling, limit = self.recipe.sampling, self.recipe.max_length
+        longest = max(len(prompt_ids(self._remote, deal.make().prompt(), sampling)) for deal in each_kind(self.levels))
+        if longest > limit:
+            raise InputError(f"max_length={limit}: a first prompt takes {longest} tokens; use that or more")
+
+    def _description(self) -> str:
+        recipe, account, sampling, step = self.recipe, self._remote.account, self.recipe.sampling, self.folder.step()
+        games = recipe.dataset or recipe.game or ", ".join(share.game for share in recipe.mix)
+        lines = {
+            "server": f"{account.url} ({account.key_variable} is {'set' if account.key else 'not set'})",
+            "model": f"{recipe.model}, LoRA rank {recipe.lora_rank}, learning rate {recipe.learning_rate:g}",
+            "game": " ".join([str(games), *(f"{key}={value}" for key, value in recipe.options.items())]),
+            "steps": f"{recipe.steps}, each of {recipe.groups_per_step} groups of {recipe.group_size} episodes",
+            "replies": f"up to {sampling.max_tokens} tokens at temperature {sampling.temperature:g}",
+            "folder": f"{self._out}, resuming after step {step}" if step else str(self._out),
+            "W&B": describe_wandb(recipe.wandb, self._out),
+        }
+        return "\n".join(f"{name:8} {text}" for name, text in lines.items())
+
+
+def _step_line(step: int, figures: dict[str, Any], episodes: Sequence[Episode]) -> str:
+    parts = [f"step {step}/{figures['max_steps']}", f"mean reward {figures['reward']:.3f}"]
+    if any(len(episode.turns) > 1 for episode in episodes):
+        parts += [f"score {figures['score']:.3f}", f"success {figures['success']:.1%}"]
+    elif all(episode.score == episode.success for episode in episodes):
+        parts += [f"accuracy {figures['success']:.1%}"]
+    parts += [f"datums {figures['datums']}", f"{figures['step_seconds']:.1f} s"]
+    if "eval_score" in figures:
+        parts += [f"held-out score {figures['eval_score']:.3f}"]
+    return "\n".join(["  ".join(parts), *(f"warning: {warning}" for warning in figures.get("warnings", ()))])

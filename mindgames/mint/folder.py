@@ -1,0 +1,65 @@
+"""What a training folder remembers of its run. The weights themselves stay on the server."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from mindgames.core import InputError
+from mindgames.core.errors import stored
+from mindgames.core.files import read_json, write_whole
+from mindgames.rl.curriculum import Standing
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.recipe import Recipe
+
+_FREE_TO_CHANGE: dict[str, Any] = {
+    "steps": True,
+    "save_every": True,
+    "stall_minutes": True,
+    "wandb": True,
+    "evaluation": {"workers"},
+    "trainer": {"max_logprob_gap", "eval_every", "sample_episodes"},
+}
+
+
+class State(BaseModel):
+    version: Literal[1] = 1
+    recipe: dict[str, Any]  # the settings that a resumed run must share
+    step: int = 0
+    checkpoint: str | None = None  # the weights and optimiser after `step`
+    weights: str | None = None  # the same weights, for sampling; set once the last step is done
+    progress: Standing = Field(default_factory=Standing)
+
+
+class MintFolder(TrainingFolder):
+    heading = ""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.state_file, self.lock = self.path / "mint.json", self.path
+
+    def state(self) -> State:
+        with stored(self.state_file):
+            return State.model_validate(read_json(self.state_file)) if self._is_ours() else State(recipe={})
+
+    def keep(self, state: State, recipe: Recipe) -> None:
+        state.recipe = recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
+        write_whole(self.state_file, state.model_dump_json(indent=2) + "\n")
+
+    def _is_ours(self) -> bool:
+        return self.state_file.exists()
+
+    def step(self) -> int:
+        return self.state().step
+
+    def stored_recipe(self) -> Recipe:
+        return Recipe(**self.state().recipe)
+
+    def check(self, recipe: Recipe) -> None:
+        """Until the first checkpoint any recipe may take the folder over; `eval/before` has checks of its own."""
+        if not self._is_ours() and (self.metrics.exists() or self.before.parent.exists()):
+            raise InputError(
+                f"{self.path} holds a run with no {self.state_file.name} to resume it by; give another --out"
+            )
+        if self.step():
+            self._check_recipe(recipe, unused=())

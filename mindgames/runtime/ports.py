@@ -1,0 +1,73 @@
+"""Addresses and ports of the servers that a run starts or calls."""
+
+import http.client
+import socket
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from mindgames.core import InputError
+
+_TIME_WAIT_SECONDS = 70
+
+
+def reachable(host: str) -> str:
+    """The address at which this machine finds a server that listens on `host`."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+
+
+def is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")
+
+
+def ask(host: str, port: int, route: str, timeout: float) -> bytes | None:
+    """None from a server that is down, is busy or has no such route."""
+    with closing(http.client.HTTPConnection(host, port, timeout=timeout)) as link:
+        try:
+            link.request("GET", route)
+            response = link.getresponse()
+            return response.read() if response.status == 200 else None
+        except (OSError, http.client.HTTPException):
+            return None
+
+
+def port_is_free(port: int, host: str = "127.0.0.1") -> bool:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError:
+        return False
+    return True
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def check_free(port: int, setting: str) -> None:
+    if not port_is_free(port, "0.0.0.0"):
+        working = next((other for other in range(port + 1, 65536) if _binds(other)), 8000)
+        raise InputError(f"port {port} is in use; stop what listens there, or set {setting}={working}")
+
+
+def check_port(port: int, host: str, setting: str, say: Callable[[str], None]) -> None:
+    """ms-swift moves to another port, without a word, when it cannot bind its own on every address."""
+    if not port_is_free(0, host):
+        raise InputError(f"{host} is not an address of this machine; listen on 127.0.0.1")
+    check_free(port, setting)
+    for second in range(_TIME_WAIT_SECONDS):
+        if _binds(port):
+            return
+        if second == 0:
+            say(f"Port {port} was in use a moment ago; waiting up to a minute for the system to release it")
+        time.sleep(1)
+    raise InputError(f"port {port} is held by a connection; set {setting} to another port")
+
+
+def _binds(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True

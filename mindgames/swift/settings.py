@@ -1,0 +1,33 @@
+"""What a trainer's process is told beside ms-swift's flags, by variables."""
+
+import json
+import os
+from pathlib import Path
+
+from mindgames.core import Sampling
+from mindgames.rl.settings import PREFIX, TrainerSettings, TrainerVariables
+
+CHECKPOINT_MARKER = "mindgames_state.json"  # written last, so a checkpoint that has it is whole
+CHECKPOINT_VERSION = 1
+
+
+class ProcessSettings(TrainerSettings):
+    """The recipe's `trainer`, and what the learner needs from the rest of it."""
+
+    held_out: Path | None = None  # the deals of `eval_every`; unset, the dataset's games on new seeds
+    held_out_sampling: Sampling = Sampling()  # replaces the keys of training's that it names
+    shuffle: bool | None = None  # whether each lap of the dataset has a new order; unset, as --dataset_shuffle says
+
+    def environment(self) -> dict[str, str]:
+        """A default is spelt out only where the process would inherit another value."""
+        inherited = {key for key in type(self).model_fields if PREFIX + key.upper() in map(str.upper, os.environ)}
+        values = dict.fromkeys(inherited) | self.model_dump(mode="json", include=inherited)
+        values |= self.model_dump(mode="json", exclude_defaults=True)
+        return {
+            PREFIX + key.upper(): json.dumps(value) if not isinstance(value, str | None) else value or ""
+            for key, value in values.items()
+        }
+
+
+class ProcessVariables(TrainerVariables, ProcessSettings):
+    pass

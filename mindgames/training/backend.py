@@ -1,0 +1,81 @@
+"""What the pipeline asks of a back end. Each stage does nothing where the folder has its result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+
+from mindgames.core import Deal, read_episodes
+from mindgames.core.errors import InputError
+from mindgames.evaluation.baselines import baselines
+from mindgames.evaluation.summary import Summary, read_summary, summarize
+from mindgames.rl.schedule import checked_levels
+from mindgames.training.display import Display
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.recipe import Recipe, merge
+from mindgames.training.resolver import from_trainer_variables
+
+
+class Backend(ABC):
+    leads = True  # of several machines that train together, one keeps the folder
+
+    def __init__(self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None) -> None:
+        """`self.recipe` is what runs, and what the folder stores. `MINDGAMES_*` fill in what it leaves unset."""
+        self.recipe = recipe.replace(**merge(from_trainer_variables(), {"trainer": recipe.chosen()["trainer"]}))
+        self.folder, self.display = folder, display or Display(aside=True)
+
+    @cached_property
+    def deals(self) -> list[Deal]:
+        return self.recipe.deals()
+
+    @cached_property
+    def levels(self) -> list[Deal]:
+        return checked_levels(self.deals, self.recipe.trainer.curriculum) if self.deals else []
+
+    @property
+    def is_trained(self) -> bool:
+        return self.folder.step() >= self.recipe.steps
+
+    def check(self, *, dry_run: bool) -> None:
+        """Quickest first. A dry run leaves out what depends on this machine or on a network."""
+        if self.levels:
+            self.recipe.held_out_deals()
+        elif self.recipe.evaluation.episodes or self.recipe.warm_start.steps:
+            raise InputError(f"{self.recipe.dataset} holds no games; set evaluation.episodes=0 and warm_start.steps=0")
+        self.folder.check(self.recipe)
+
+    def baselines(self, out: Path, deals: Sequence[Deal]) -> dict[str, Summary]:
+        """The bots' scores for the evaluation in `out`. They are played once, for the first."""
+        if out == self.folder.before:
+            return baselines(deals)
+        before = read_summary(self.folder.before)
+        if any(deal.seats for deal in deals) and not next(read_episodes(self.folder.before)).scores:
+            # An older release took its figures from seat 0, whoever sat there.
+            before = summarize(read_episodes(self.folder.before)).model_copy(update={"baselines": baselines(deals)})
+            before.write(self.folder.before)
+        return before.baselines
+
+    @abstractmethod
+    def plan(self) -> Sequence[object]:
+        """What a dry run prints."""
+
+    @abstractmethod
+    def working(self) -> AbstractContextManager[object]:
+        """The stages run inside this block, and have all finished when it ends."""
+
+    def warm_start(self) -> None:  # noqa: B027
+        """Make the model that GRPO starts from."""
+
+    @abstractmethod
+    def evaluate(self, out: Path) -> None: ...
+
+    @abstractmethod
+    def train(self) -> None: ...
+
+    @abstractmethod
+    def export(self) -> None: ...
+
+    @abstractmethod
+    def whereabouts(self) -> str:
+        """The line that says where the result is."""

@@ -1,0 +1,261 @@
+"""The command lines of the rollout server, the trainer and the warm start, all from one recipe."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from mindgames.core import InputError
+from mindgames.runtime.layout import Layout
+from mindgames.runtime.ports import free_port, reachable
+from mindgames.runtime.vllm_server import ENVIRONMENT
+from mindgames.swift import flags as swift_flags
+from mindgames.swift.flags import listed
+from mindgames.swift.settings import ProcessSettings
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.recipe import SMALL_MODEL, Recipe
+
+# The server must read prompts as the trainer does.
+MODEL_FLAGS = (
+    *swift_flags.PROMPT_FLAGS,
+    *("model_type", "model_revision", "torch_dtype", "rope_scaling", "new_special_tokens", "agent_template"),
+    *("custom_register_path", "use_hf"),
+)
+ENGINE = re.compile(r"vllm_(?!mode$|server_)\w+")  # the flags that set vLLM up, wherever it runs
+SERVER_ADDRESS = ("vllm_server_host", "vllm_server_port", "vllm_server_group_port", "vllm_server_base_url")
+# For games the trainer keeps its own record of episodes, and plays held-out deals in place of a validation set.
+_OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy", "eval_steps"))
+_VLLM_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_COLOCATED_MEMORY = 0.4
+
+
+@dataclass(frozen=True)
+class Command:
+    """One of ms-swift's programs, with the variables that it gets on top of this process's."""
+
+    program: Literal["rollout", "rlhf", "sft"]
+    flags: dict[str, Any]
+    variables: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def argv(self) -> list[str]:
+        return swift_flags.command(self.program, self.flags)
+
+    def updated(self, flags: Mapping[str, Any], variables: Mapping[str, str] | None = None) -> Self:
+        """With other flags, where None removes one. Plugins are added to ours."""
+        merged = self.flags | dict(flags)
+        if "external_plugins" in flags:
+            merged["external_plugins"] = [*self.flags.get("external_plugins", []), *listed(flags["external_plugins"])]
+        return type(self)(self.program, merged, self.variables | dict(variables or {}))
+
+    def __str__(self) -> str:
+        """One line that a shell runs."""
+        assignments = [f"{name}={shlex.quote(value)}" for name, value in self.variables.items()]
+        return " ".join([*assignments, shlex.join(self.argv)])
+
+
+def count(flags: Mapping[str, Any], name: str) -> int | None:
+    """A flag's value as a whole number above 0, or None if it is absent."""
+    if flags.get(name) is None:
+        return None
+    if not re.fullmatch(r"[1-9]\d{0,17}", text := str(flags[name]).strip()):
+        raise InputError(f"--{name} {text[:80]}: expected a whole number above 0")
+    return int(text)
+
+
+def context(recipe: Recipe, model_context: int | None) -> int:
+    """The tokens that vLLM keeps room for in each request."""
+    if asked := count(recipe.swift | recipe.server.swift, "vllm_max_model_len"):
+        if model_context and asked > model_context and "rope_scaling" not in recipe.swift:
+            raise InputError(f"the model's context holds {model_context} tokens; set --vllm_max_model_len to that")
+        return asked
+    wanted = recipe.max_length + recipe.max_tokens
+    return min(wanted, model_context or wanted)
+
+
+def deepspeed(recipe: Recipe, layout: Layout) -> str | None:
+    """Full tuning takes 16 bytes a weight, most of which ZeRO-2 shares out. An install for a CPU has no DeepSpeed."""
+    return recipe.deepspeed or ("zero2" if recipe.tuner == "full" and not layout.cpu else None)
+
+
+def tensor_parallel(recipe: Recipe, layout: Layout) -> int:
+    return recipe.server.tensor_parallel or len(layout.serve) or 1
+
+
+def vllm_lora_rank(rank: int) -> int:
+    return next(size for size in _VLLM_LORA_RANKS if size >= rank)
+
+
+def server_command(recipe: Recipe, layout: Layout, model: str, context: int | None) -> Command:
+    lora = recipe.tuner == "lora"
+    if lora and (most := count(recipe.server.swift, "vllm_max_lora_rank") or recipe.lora_rank) < recipe.lora_rank:
+        raise InputError(f"--vllm_max_lora_rank {most} is below the adapter's {recipe.lora_rank}; leave it out")
+    flags = {
+        "model": model,
+        **_model_flags(recipe),
+        **swift_flags.rollout_flags(cpu=layout.cpu),
+        "host": recipe.server.host,
+        "port": recipe.server.port or free_port(),
+        **_vllm_flags(recipe, layout, context),
+        "vllm_data_parallel_size": len(layout.serve) // tensor_parallel(recipe, layout),
+        "vllm_enable_lora": lora,
+        "vllm_max_lora_rank": vllm_lora_rank(recipe.lora_rank) if lora else None,
+        "enable_thinking": recipe.sampling.thinking,
+        "seed": recipe.seed,
+        "external_plugins": [swift_flags.PLUGIN, *listed(recipe.swift.get("external_plugins"))],
+    }
+    return Command("rollout", flags, device_variables(recipe, layout, layout.serve)).updated(recipe.server.swift)
+
+
+def trainer_command(
+    recipe: Recipe,
+    layout: Layout,
+    model: str,
+    context: int | None,
+    *,
+    folder: TrainingFolder,
+    server: Command | None = None,
+    deals: int,
+) -> Command:
+    """A dataset that is not of games has no `deals`."""
+    sampling = recipe.sampling
+    datasets = (
+        [recipe.dataset, *recipe.further_datasets] if recipe.further_datasets else recipe.dataset or folder.dataset
+    )
+    flags = {
+        **_training_flags(recipe, layout, model, datasets, folder.checkpoints),
+        **swift_flags.trainer_flags(layout.mode, cpu=layout.cpu),
+        "max_steps": None if "num_train_epochs" in recipe.swift else recipe.steps,
+        "num_generations": recipe.group_size,
+        "generation_batch_size": recipe.group_size * recipe.groups_per_step,
+        "learning_rate": recipe.learning_rate,
+        "lr_scheduler_type": recipe.schedule,
+        "beta": recipe.beta,
+        "max_length": recipe.max_length,
+        "max_completion_length": sampling.max_tokens,
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "top_k": sampling.top_k,
+        "stop_words": sampling.stop,
+        "enable_thinking": sampling.thinking,
+        "save_steps": recipe.save_every,
+        "save_total_limit": 2,  # so that a whole one remains while the next is written
+        "resume_from_checkpoint": folder.last_checkpoint() if deals else None,
+        "run_name": recipe.wandb.name,
+    }
+    if layout.mode != "transformers" and recipe.trainer.correct_sampler is not False:
+        flags["rollout_importance_sampling_mode"] = "token_truncate"
+    if layout.cpu and folder.defaults == 1:
+        flags |= swift_flags.QUICK_ON_CPU
+    if layout.mode == "colocate":
+        flags |= _vllm_flags(recipe, layout, context) | _colocated_lora_flags(recipe)
+    if server:
+        flags |= {
+            "vllm_server_host": reachable(server.flags["host"]),
+            "vllm_server_port": server.flags["port"],
+            "vllm_server_group_port": recipe.server.sync_port or free_port(),
+            "vllm_server_timeout": recipe.stall_minutes * 60,
+        }
+    settings: dict[str, Any] = recipe.trainer.model_dump() | {"run_dir": folder.path}
+    if deals and recipe.trainer.eval_every:
+        settings |= {"held_out": folder.held_out, "held_out_sampling": recipe.evaluation.sampling}
+    # The learner orders the rows, as on any back end. ms-swift would shuffle them first, and does so to take a #count.
+    if deals > 1 and folder.defaults > 2 and "dataset_shuffle" not in recipe.swift and "#" not in str(datasets):
+        flags["dataset_shuffle"], settings["shuffle"] = False, True
+    if not deals:
+        at_once = count(recipe.swift, "per_device_train_batch_size") or 1
+        passes = flags["generation_batch_size"] // layout.ranks // at_once
+        flags |= {"add_version": True, "gradient_accumulation_steps": passes}
+    variables = _rank_variables(recipe, layout) | ProcessSettings(**settings).environment()
+    return Command("rlhf", flags, variables).updated(recipe.swift | (_OUR_OWN_WAY if deals else {}))
+
+
+def sft_command(recipe: Recipe, layout: Layout, model: str, *, dataset: Path, checkpoints: Path) -> Command:
+    warm, ranks = recipe.warm_start, len(layout.train)
+    share = -(-warm.batch_size // ranks)
+    fitting = max(1, recipe.trainer.token_budget // (recipe.max_length + recipe.max_tokens))
+    at_once = max(size for size in range(1, min(share, fitting) + 1) if share % size == 0)
+    flags = {
+        **_training_flags(recipe, layout, model, dataset, checkpoints),
+        **(swift_flags.cpu_flags(layout.mode) if layout.cpu else {}),
+        "max_steps": warm.steps,
+        "per_device_train_batch_size": at_once,
+        "gradient_accumulation_steps": share // at_once,
+        "learning_rate": warm.learning_rate,
+        "max_length": recipe.max_length + recipe.max_tokens,
+        "save_steps": warm.steps,
+        "save_only_model": True,
+        **_model_flags(recipe),
+    }
+    return Command("sft", flags, _rank_variables(recipe, layout))
+
+
+def _training_flags(recipe: Recipe, layout: Layout, model: str, dataset: object, checkpoints: Path) -> dict[str, Any]:
+    flags = {
+        "model": model,
+        "dataset": dataset,
+        "output_dir": checkpoints,
+        "add_version": False,
+        "tuner_type": recipe.tuner,
+        "lora_rank": recipe.lora_rank if recipe.tuner == "lora" else None,
+        "deepspeed": deepspeed(recipe, layout),
+        "seed": recipe.seed,
+        "logging_steps": 1,
+        "report_to": "none",
+        "check_model": False,  # it asks ModelScope about a local folder
+        "dataloader_num_workers": 0,
+    }
+    return flags | ({"ddp_backend": "gloo"} if layout.cpu and _uses_torchrun(recipe, layout) else {})
+
+
+def _colocated_lora_flags(recipe: Recipe) -> dict[str, Any]:
+    """Without this ms-swift merges the adapter into 16-bit weights, which round most of a small update away."""
+    if recipe.tuner != "lora" or not swift_flags.meaning(recipe.swift.get("vllm_enable_lora", True)):
+        return {}
+    if recipe.lora_rank != (rank := vllm_lora_rank(recipe.lora_rank)):  # ms-swift hands the rank to vLLM as it is
+        raise InputError(
+            f"colocated vLLM takes no adapter of rank {recipe.lora_rank}; set lora_rank (LORA_RANK) to {rank}"
+        )
+    return {"vllm_enable_lora": True}
+
+
+def _model_flags(recipe: Recipe) -> dict[str, Any]:
+    return {name: recipe.swift[name] for name in MODEL_FLAGS if name in recipe.swift}
+
+
+def _vllm_flags(recipe: Recipe, layout: Layout, context: int | None) -> dict[str, Any]:
+    shared = _COLOCATED_MEMORY if layout.mode == "colocate" else None
+    return {
+        "vllm_tensor_parallel_size": tensor_parallel(recipe, layout),
+        "vllm_max_model_len": context,
+        "vllm_max_num_seqs": recipe.server.max_num_seqs,
+        "vllm_gpu_memory_utilization": recipe.server.gpu_memory_utilization or shared,
+    }
+
+
+def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
+    variables = {"CUDA_VISIBLE_DEVICES": "" if layout.cpu else ",".join(devices), "USE_HF": "1"}
+    defaults = {} if layout.mode == "transformers" else dict(ENVIRONMENT)
+    if layout.cpu:
+        # torch's threads spin while they wait. With tiny tensors, or a server beside them, that costs many times over.
+        one_thread = recipe.model == SMALL_MODEL or layout.mode == "server"
+        defaults |= swift_flags.CPU_ENVIRONMENT | ({"OMP_NUM_THREADS": "1"} if one_thread else {})
+    return variables | {name: os.environ.get(name) or value for name, value in defaults.items()}
+
+
+def _uses_torchrun(recipe: Recipe, layout: Layout) -> bool:
+    """A lone process on the CPU starts seconds sooner without it."""
+    inherited = os.environ.get("NPROC_PER_NODE") or os.environ.get("NNODES")
+    return bool(len(layout.train) > 1 or recipe.deepspeed or not layout.cpu or inherited)
+
+
+def _rank_variables(recipe: Recipe, layout: Layout) -> dict[str, str]:
+    # Even one process opens MASTER_PORT when it uses vLLM, and two runs would both take the default.
+    variables = device_variables(recipe, layout, layout.train) | {"MASTER_PORT": str(free_port())}
+    if _uses_torchrun(recipe, layout):
+        variables |= layout.nodes.variables()
+        variables["NPROC_PER_NODE"] = str(len(layout.train))
+    return variables

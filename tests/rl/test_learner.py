@@ -1,0 +1,91 @@
+import asyncio
+import json
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from mindgames import InputError, Policy, Reply
+from mindgames.core import Deal, Roster, Tokens
+from mindgames.games.tetris import Tetris
+from mindgames.rl.alarms import WINDOW
+from mindgames.rl.held_out import held_out, in_proportion
+from mindgames.rl.learner import Learner
+from mindgames.rl.settings import TrainerSettings
+from mindgames.training.recipe import Recipe
+from tests.core.test_seats import KUHN
+
+
+class GivesUp(Policy):
+    name = "model"
+
+    async def reply(self, request):
+        return Reply(request.game.legal_moves()[0], tokens=Tokens([1], [2], [-0.5]))
+
+
+def play(matches):
+    return [asyncio.run(Roster().play(deal, GivesUp(), repeat)) for deal, repeat in matches]
+
+
+def learner_of(deal, folder=None, **settings):
+    learner = Learner([deal], TrainerSettings(**settings), groups=2, group_size=2, seed=0)
+    if folder:
+        learner.keep_record(folder, 0)
+    return learner
+
+
+def step(learner, number):
+    dealt = learner.deal(number - 1)
+    return learner.conclude(number, learner.credit(dealt, play(dealt.matches)), {}, play)
+
+
+def test_the_figures_and_the_curriculum_follow_the_model_into_the_second_seat(tmp_path):
+    curriculum = {"game": KUHN, "levels": [{}, {"retries": 0}], "promote_at": 0, "window": 4}
+    learner = learner_of(Deal(KUHN, seats=("bot:always_bet", "model")), tmp_path, curriculum=curriculum, eval_every=2)
+    step(learner, 1)
+    figures = step(learner, 2)
+    lost = {"score": -1, "success": 0, "reward": -1, "eval_score": -1, "eval_success": 0, "level": 0}
+    assert figures.items() >= lost.items()
+    assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1]).items() >= lost.items()
+
+
+def test_only_a_seat_that_learns_gives_samples_whatever_the_others_replies_hold():
+    learner = learner_of(Deal(KUHN))
+    dealt = learner.deal(0)
+    episodes = play(dealt.matches)  # both seats check
+    assert len(learner.credit(dealt, episodes).samples) == 8
+    assert len(learner.credit(dealt, [replace(each, model_seats=[1]) for each in episodes]).samples) == 4
+
+
+def test_self_play_is_measured_on_the_deals_and_opponents_of_the_evaluations():
+    recipe = Recipe(game=KUHN, evaluation={"episodes": 40}, trainer={"eval_every": 1, "eval_episodes": 10})
+    assert recipe.curve_deals() == recipe.held_out_deals()[:10]
+    assert recipe.replace(trainer={"eval_episodes": 99}).curve_deals() == recipe.held_out_deals()
+    learner, asked = learner_of(Deal(KUHN), **recipe.trainer.model_dump()), []  # as under ms-swift's own command
+    dealt = learner.deal(0)
+    learner.conclude(
+        1, learner.credit(dealt, play(dealt.matches)), {}, lambda matches: asked.extend(matches) or play(matches)
+    )
+    assert [match.deal for match in asked] == recipe.curve_deals()
+    assert {match.deal.seats for match in asked} == {("model", "bot:expert")}
+
+
+def test_held_out_deals_avoid_the_seeds_that_rows_train_on_and_a_part_keeps_their_shares():
+    assert [deal.seed for deal in held_out([Deal("tetris", 0), Deal("tetris", 2)], 3)] == [1, 3, 4]
+    by_game = [Deal("tetris", seed) for seed in range(300)] + [Deal("hanabi", seed) for seed in range(100)]
+    assert Counter(deal.game for deal in in_proportion(by_game, 40)) == {"tetris": 30, "hanabi": 10}
+
+
+@pytest.mark.parametrize("paid", [False, True])
+def test_a_paid_game_is_not_played_for_a_warning(tmp_path, monkeypatch, paid):
+    monkeypatch.setattr(Tetris, "paid", paid)
+    monkeypatch.setitem(Tetris.bots, "always_down", lambda view, rng: moves.append(view) or "down")
+    learner, moves = learner_of(Deal("tetris", options={"max_steps": 8}), tmp_path), []
+    for number in range(1, WINDOW + 1):
+        step(learner, number)
+    assert bool(moves) != paid
+
+
+def test_tool_calls_are_refused_since_no_sampler_offers_the_tool():
+    with pytest.raises(InputError, match="leave out tool_calls"):
+        learner_of(Deal("tetris", options={"tool_calls": 10}))
