@@ -13,6 +13,9 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 # A shell's background job ignores Ctrl-C and passes that on, and some tests send it to the programs that they start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Two files run at a time, and torch's threads spin while they wait for a core.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 

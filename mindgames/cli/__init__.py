@@ -1,23 +1,21 @@
-"""Argument parsing and printing. Each module here adds commands, and imports what they need when they run."""
+"""Argument parsing and printing. Each module here has one `command`, which imports what it needs when it runs."""
 
 import pkgutil
 import sys
 from importlib import import_module
+from typing import Any
 
 import typer
 
+PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
+
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(
-        help="Train language models on games with GRPO, and evaluate any model on the same games.",
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
+    about = "Train language models on games with GRPO, and evaluate any model on the same games."
+    app = typer.Typer(help=about, no_args_is_help=True, **PLAIN)
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
-            app.add_typer(import_module(f"{__name__}.{module.name}").app)
+            app.command(module.name)(import_module(f"{__name__}.{module.name}").command)
     return app
 
 

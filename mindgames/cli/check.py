@@ -6,11 +6,8 @@ import typer
 
 from mindgames.cli._shared import GameName, GameOptions, parse_options
 
-app = typer.Typer()
 
-
-@app.command()
-def check(
+def command(
     game: GameName,
     options: GameOptions = None,
     deals: Annotated[int, typer.Option(min=2, max=100_000, help="Deals on which lazy policies are compared")] = 100,

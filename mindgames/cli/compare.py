@@ -5,11 +5,8 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer()
 
-
-@app.command()
-def compare(
+def command(
     a: Annotated[Path, typer.Argument(help="An evaluation's folder, or a training folder: its before and after")],
     b: Annotated[Path | None, typer.Argument(help="The evaluation to set against A")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON")] = False,

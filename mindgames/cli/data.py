@@ -8,8 +8,6 @@ import typer
 
 from mindgames.cli._shared import GameName, GameOptions, parse_options
 
-app = typer.Typer()
-
 _COUNT = 500
 _BEST_SHARE = 0.25
 
@@ -20,8 +18,7 @@ class Format(StrEnum):
     GYMNASIUM = "gymnasium"
 
 
-@app.command()
-def data(
+def command(
     game: GameName,
     out: Annotated[Path | None, typer.Option(help="The file to write  [default: GAME.FORMAT.jsonl]")] = None,
     options: GameOptions = None,

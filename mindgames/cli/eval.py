@@ -13,11 +13,8 @@ from mindgames.cli._shared import GameOptions, parse_options
 if TYPE_CHECKING:
     from mindgames.evaluation.job import Job
 
-app = typer.Typer()
 
-
-@app.command("eval")
-def evaluate(
+def command(
     context: typer.Context,
     game: Annotated[str | None, Argument(help="A name from `mindgames games`, or FILE.py:CLASS")] = None,
     *,

@@ -10,13 +10,11 @@ import typer
 if TYPE_CHECKING:
     from mindgames.core import Game
 
-app = typer.Typer()
 
 _BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "to", "exclusiveMaximum": "to below"}
 
 
-@app.command()
-def games(
+def command(
     game: Annotated[str | None, typer.Argument(help="Show this game's options; FILE.py:CLASS works too")] = None,
 ) -> None:
     """List the games and their bots, or the options of one game."""

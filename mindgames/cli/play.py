@@ -12,13 +12,11 @@ from mindgames.cli._shared import GameName, GameOptions, parse_options
 if TYPE_CHECKING:
     from mindgames.core import Episode, Game
 
-app = typer.Typer()
 
 _RETRIES = 10  # a slip of the finger should not forfeit a turn
 
 
-@app.command()
-def play(
+def command(
     game: GameName,
     options: GameOptions = None,
     partner: Annotated[

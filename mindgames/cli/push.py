@@ -5,11 +5,8 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer()
 
-
-@app.command()
-def push(
+def command(
     paths: Annotated[list[Path], typer.Argument(help="A training folder, or .jsonl files and folders of them")],
     repo: Annotated[
         str | None,

@@ -7,11 +7,9 @@ import typer
 
 from mindgames.cli._shared import GameName, GameOptions, parse_options
 
-app = typer.Typer()
 
-
-@app.command()
-def serve(
+def command(
+    context: typer.Context,
     game: GameName,
     options: GameOptions = None,
     host: Annotated[str | None, typer.Option(help="Loopback unless given. The server asks for no key")] = None,
@@ -43,16 +41,8 @@ def serve(
 
     if config_root and (host or port is not None):
         raise typer.BadParameter("NeMo Gym chooses the host and the port; leave them out", param_hint="--write-config")
-    flags = {
-        "game": canonical_name(game),
-        "options": parse_options(options),
-        "host": host,
-        "port": port,
-        "reward": reward and reward.lower(),
-        "max_sessions": max_sessions,
-        "session_seconds": session_seconds,
-        "max_body_mb": max_body_mb,
-    }
+    flags = {name: value for name, value in context.params.items() if name in ServerSettings.model_fields}
+    flags |= {"game": canonical_name(game), "options": parse_options(options), "reward": reward and reward.lower()}
     settings = validate(ServerSettings, {key: value for key, value in flags.items() if value is not None}, "serve")
     server = build_app(settings)
     if config_root:

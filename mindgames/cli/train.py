@@ -8,13 +8,10 @@ import typer
 
 from mindgames.cli._shared import GameOptions, parse_options
 
-app = typer.Typer()
-
 _GPUS_HELP = "4+4: serve + train; 1: shared with vLLM; cpu; cpu:1+1: a vLLM server without a GPU  [default: all]"
 
 
-@app.command()
-def train(
+def command(
     words: Annotated[
         list[str] | None,
         typer.Argument(
@@ -48,12 +45,11 @@ def train(
     source = flags.pop(0) if flags and not flags[0].startswith("--") else None
     typed = {"model": model, "gpus": gpus, "steps": steps, "seed": seed, "options": parse_options(options) or None}
     changes = merge(nested(parse_options(keys)), {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
+    trainer: pipeline.Backend
     try:
         if backend.lower() == "swift":
             recipe = resolve(source, from_services(), changes)
-            pipeline.run(
-                SwiftBackend(recipe, TrainingFolder(out or default_folder(source, recipe)), display), dry_run=dry_run
-            )
+            trainer = SwiftBackend(recipe, TrainingFolder(out or default_folder(source, recipe)), display)
         elif backend.lower() == "mint":
             require("mint", "mint")
             from mindgames.mint.backend import MintBackend
@@ -61,11 +57,10 @@ def train(
 
             load_env_file()  # for a judge model too
             recipe = mint_recipe(source, **changes)
-            pipeline.run(
-                MintBackend(recipe, out or Path(f"{default_folder(source, recipe)}-mint"), display), dry_run=dry_run
-            )
+            trainer = MintBackend(recipe, out or Path(f"{default_folder(source, recipe)}-mint"), display)
         else:
             raise InputError(unknown("backend", backend, ("swift", "mint")))
+        pipeline.run(trainer, dry_run=dry_run)
     except KeyboardInterrupt:
         print("Stopped. The same command resumes from the last checkpoint.", file=sys.stderr)
         raise typer.Exit(130) from None

@@ -5,11 +5,8 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer()
 
-
-@app.command()
-def view(
+def command(
     runs: Annotated[list[Path], typer.Argument(help="Evaluation folders, training folders or episode files")],
     out: Annotated[
         Path | None, typer.Option(help="The page to write. Default: view.html, inside the run's folder if there is one")

@@ -101,9 +101,7 @@ def _says_no_room(error: Exception) -> bool:
 
 
 def _no_room_for(path: Path) -> str:
-    return (
-        f"the disk is full (or a quota is used up), so {path} cannot be written; make room, and run the command again"
-    )
+    return f"the disk is full (or a quota is used up), so {path} cannot be written; make room and run the command again"
 
 
 @contextmanager

@@ -129,9 +129,8 @@ class Referee:
     def _pay(self, rewards: list[float], mover: int, reward: Any, penalty: float) -> None:
         game, by_seat = self.game, isinstance(reward, Collection)
         others = -reward / max(game.seats - 1, 1) if game.competitive and not by_seat else reward
-        earned = self._by_seat(
-            "step or forfeit", reward, [reward if seat == mover else others for seat in range(game.seats)]
-        )
+        implied = [reward if seat == mover else others for seat in range(game.seats)]
+        earned = self._by_seat("step or forfeit", reward, implied)
         if by_seat and game.seats > 1:
             self._apart = True
             while self._shared_penalties:  # they were shared before the game had shown that it pays by seat

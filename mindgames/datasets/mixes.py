@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -34,14 +35,10 @@ def standard_mix(game: str, options: Mapping[str, Any] | None = None) -> list[De
 def standard_deals(game: str, count: int, seed: int = 0, options: Mapping[str, Any] | None = None) -> list[Deal]:
     """Held-out deals, with seeds that count up from `seed`. A seed always meets the same setting of the mix."""
     mix = standard_mix(game, options)
-    return [_seeded(mix[each % len(mix)], each) for each in range(seed, seed + count)]
+    return [replace(mix[each % len(mix)], seed=each) for each in range(seed, seed + count)]
 
 
 def training_deals(game: str, count: int, seed: int = 0, options: Mapping[str, Any] | None = None) -> list[Deal]:
     """Deals over the same mix that no evaluation plays unasked."""
     mix = standard_mix(game, options)
-    return [_seeded(mix[index % len(mix)], training_seed(seed, _BEFORE_TRAINING, index)) for index in range(count)]
-
-
-def _seeded(deal: Deal, seed: int) -> Deal:
-    return Deal(deal.game, seed, dict(deal.options))
+    return [replace(mix[n % len(mix)], seed=training_seed(seed, _BEFORE_TRAINING, n)) for n in range(count)]

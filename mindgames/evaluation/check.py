@@ -120,9 +120,7 @@ class Checker:
         players = own_players(self.sample)
         expected = [episode.to_json() for episode in self.episodes[: len(players) * len(self.seeds)]]
         if self.table.records(len(self.seeds)) != expected:
-            raise _Broken(
-                "a seed gave another episode when played beside others; draw from self.rng and share no state"
-            )
+            raise _Broken("a seed gave another episode when played beside others; draw from self.rng; share no state")
         if self._records_from_another_process() != expected:
             raise _Broken("a seed gave another episode in another process; sort a set before you use its order")
         if len(self.seeds) > 1 and len({json.dumps(episode.turns[0].state) for episode in self.episodes}) == 1:
@@ -133,13 +131,8 @@ class Checker:
         """The trainer and the rollout server are two processes, in which strings hash differently."""
         job = json.dumps([self.table.name, self.table.options, len(self.seeds)])
         hash_seed = "2" if os.getenv("PYTHONHASHSEED") == "1" else "1"
-        other = subprocess.run(
-            [sys.executable, "-m", Table.__module__],
-            input=job,
-            capture_output=True,
-            text=True,
-            env=os.environ | {"PYTHONHASHSEED": hash_seed},
-        )
+        argv, variables = [sys.executable, "-m", Table.__module__], os.environ | {"PYTHONHASHSEED": hash_seed}
+        other = subprocess.run(argv, input=job, capture_output=True, text=True, env=variables)
         if other.returncode:
             raise _Broken(f"it failed in another process: {other.stderr.strip()[-200:]}")
         return json.loads(other.stdout.splitlines()[-1])

@@ -29,9 +29,7 @@ class Comparison(BaseModel):
 
 
 def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
-    older = [
-        first for folder in (folder_a, folder_b) for first in islice(read_episodes(folder), 1) if first.setup is None
-    ]
+    older = [one for folder in (folder_a, folder_b) for one in islice(read_episodes(folder), 1) if one.setup is None]
 
     def by_older_options(episode: Episode) -> int:
         """An older record of a game in a file holds no setup, and none of the options that the game has gained."""
@@ -50,15 +48,9 @@ def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
         summarize(episode for episode in read_episodes(folder) if identify(episode) in shared)
         for folder in (folder_a, folder_b)
     )
-    return Comparison(
-        deals=len(shared),
-        unpaired=len(a.keys() ^ b.keys()),
-        score=rate_difference(score) if score_is_success else mean_interval(score),
-        success=rate_difference(success),
-        reward=mean_interval(reward),
-        a=summary_a,
-        b=summary_b,
-    )
+    changes = {"score": (rate_difference if score_is_success else mean_interval)(score)}
+    changes |= {"success": rate_difference(success), "reward": mean_interval(reward)}
+    return Comparison(deals=len(shared), unpaired=len(a.keys() ^ b.keys()), a=summary_a, b=summary_b, **changes)
 
 
 def _by_deal(folder: Path | str, identify: Callable[[Episode], int]) -> tuple[dict[int, np.ndarray], dict[int, str]]:

@@ -72,14 +72,9 @@ def comparison_lines(comparison: Comparison, name_a: str, name_b: str) -> str:
         verdict = "b is higher" if change.low > 0 else "b is lower" if change.high < 0 else "no clear difference"
         rows.append([name, f"{a:{spec}}", f"{b:{spec}}", f"{change:+{spec}}", verdict])
     left_out = f"; {comparison.unpaired:,} that only one run played are left out" if comparison.unpaired else ""
-    return "\n".join(
-        [
-            f"a: {name_a} ({' + '.join(comparison.a.policies)})",
-            f"b: {name_b} ({' + '.join(comparison.b.policies)})",
-            f"{comparison.deals:,} paired deals{left_out}\n",
-            _table(rows),
-        ]
-    )
+    first, second = (" + ".join(run.policies) for run in (comparison.a, comparison.b))
+    heading = f"a: {name_a} ({first})\nb: {name_b} ({second})\n{comparison.deals:,} paired deals{left_out}"
+    return f"{heading}\n\n{_table(rows)}"
 
 
 def _live(progress: Progress) -> Group:
@@ -96,11 +91,8 @@ def _details(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.cut_off_rate.mean:
         yield "replies cut off", f"{summary.cut_off_rate:.1%}"
     yield "truncated episodes", f"{summary.truncated_rate:.1%}"
-    tokens = {
-        "in": summary.prompt_tokens,
-        "out": summary.completion_tokens,
-        "of it reasoning": summary.reasoning_tokens,
-    }
+    tokens = {"in": summary.prompt_tokens, "out": summary.completion_tokens}
+    tokens["of it reasoning"] = summary.reasoning_tokens
     if known := [f"{count:,} {name}" for name, count in tokens.items() if count is not None]:
         yield "tokens", ", ".join(known)
         yield "cost", "unknown" if summary.spent is None else f"{summary.spent:.4f}"

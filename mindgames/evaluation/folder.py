@@ -58,10 +58,10 @@ class EvaluationFolder:
     def add_failure(self, failure: Mapping[str, Any]) -> None:
         append_record(self.path / FAILURES_FILE, failure)
 
-    def adopt_journal(self, former: Key, key: Key) -> None:
+    def adopt_journal(self, literal: int, key: Key) -> None:
         """Version 1 began by naming a journal for its deal as it was spelt."""
-        if self.journal(former).exists():
-            self.journal(former).replace(self.journal(key))
+        if (former := self.journal(Key(literal, key.repeat))).exists():
+            former.replace(self.journal(key))
 
     def journal(self, key: Key) -> Path:
         return self._journals / f"{key.deal:016x}-{key.repeat}.jsonl"
@@ -77,11 +77,10 @@ class EvaluationFolder:
             return
         if not file.exists():
             raise InputError(f"{self.path} holds episodes but no {RUN_FILE} to resume them by; use another folder")
+        check_version(record := read_json(file), str(file))
         # An option that the game has gained since is at its default in what was played.
-        old, new = (
-            each | {"options": {**default_options, **each.get("options", {})}}
-            for each in (_read_settings(file), settings)
-        )
+        both = record.get("settings", {}), settings
+        old, new = (each | {"options": {**default_options, **each.get("options", {})}} for each in both)
         for _, difference in differences(old, new):
             raise InputError(f"{self.path} holds another evaluation: {difference}. Restore that, or use another folder")
 
@@ -96,12 +95,6 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
     for record in log.records():
         check_version(record, log.where)
         yield record
-
-
-def _read_settings(file: Path) -> dict[str, Any]:
-    record = read_json(file)
-    check_version(record, str(file))
-    return record.get("settings", {})
 
 
 def _without_secrets(value: Any) -> Any:

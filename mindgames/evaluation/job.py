@@ -93,16 +93,8 @@ class Job(Settings):
             flags = shlex.split(self.vllm_flags)
         except ValueError as error:
             raise InputError(f"--vllm-flags: {error}") from None
-        return VllmServer(
-            model,
-            self.vllm_log or self.out / "vllm.log",
-            flags=flags,
-            host=self.host,
-            port=self.port,
-            api_key=os.environ.get("VLLM_API_KEY"),
-            restarts=self.restarts,
-            say=say,
-        )
+        log, key = self.vllm_log or self.out / "vllm.log", os.environ.get("VLLM_API_KEY", "")
+        return VllmServer(model, log, flags, self.host, self.port or 0, key, self.restarts, say=say)
 
     def _standard_deals(self, count: int) -> Iterator[Deal]:
         if self.game is None:
@@ -128,11 +120,9 @@ def describe(job: Job) -> str:
     endpoints = _endpoints(job, server, key="unused")
     # A bot stands in for a model with weights or a person, since making either policy has effects.
     specs = ["bot:random" if seat.kind in ("hf", "human") else seat for seat in job.seats]
-    plan = Plan(
-        deals, job.repeats, _policies(job.model_copy(update={"policy": specs}), endpoints, Progress(), Roster())
-    )
-    games = ", ".join(sorted({deal.game for deal in deals}))
-    lines = [f"Would play {plan.total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
+    policies = _policies(job.model_copy(update={"policy": specs}), endpoints, Progress(), Roster())
+    total, games = Plan(deals, job.repeats, policies).total, ", ".join(sorted({deal.game for deal in deals}))
+    lines = [f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
     if server:
         lines.append(f"Would start: {shlex.join(server.command)}")
     lines += [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(endpoints) if endpoint]
@@ -197,13 +187,8 @@ def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
 
 
 def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
-    shared = {
-        "timeout": job.timeout,
-        "attempts": job.attempts,
-        "price": job.price,
-        "pacer": Pacer(job.requests_per_minute) if job.requests_per_minute else None,
-        "on_retry": progress.retry,
-    }
+    pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
+    shared = job.model_dump(include={"timeout", "attempts", "price"}) | {"pacer": pacer, "on_retry": progress.retry}
     return [
         roster.policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))
         for spec, at in zip(job.policy, endpoints, strict=True)

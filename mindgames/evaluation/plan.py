@@ -7,17 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mindgames.core import Deal, Episode, InputError, Options, Policy, Roster
+from mindgames.core import Deal, Episode, InputError, Options, Policy, Roster, identity
 from mindgames.core.deal import seeded
-from mindgames.core.identity import (
-    chosen_options,
-    deal_id,
-    default_options,
-    literal_deal,
-    recorded_options,
-    same_file,
-    short_name,
-)
 from mindgames.evaluation.folder import Key
 from mindgames.policies.bot import check_table
 
@@ -31,32 +22,28 @@ class Plan:
     def __init__(self, deals: Iterable[Deal], repeats: int, policies: Sequence[Policy]) -> None:
         ids, kinds = array("q"), dict[str, tuple[Deal, dict[str, Any]]]()
         self._classes: dict[str, type[Options]] = {}
-        self._literal: dict[
-            int, dict[str, Any]
-        ] = {}  # for records with no setup, which leave out an option that is None
+        self._literal: dict[int, dict[str, Any]] = {}  # for records with no setup, which omit an option that is None
         self._seeds: list[int] = []
         self._kinds: list[Deal] = []  # for each deal, the first that differs from it in no more than the seed
         for deal in seeded(deals):
             game = deal.make()
             if deal.kind not in kinds:
                 check_table(game, Roster().table(deal, policies))
-                options = recorded_options(game.options)
-                kinds[deal.kind] = deal, chosen_options(type(game.options), options)
-                self._classes[short_name(game.name)] = type(game.options)
-                self._literal[literal_deal(short_name(game.name), 0, options)] = kinds[deal.kind][1]
+                options = identity.recorded_options(game.options)
+                kinds[deal.kind] = deal, identity.chosen_options(type(game.options), options)
+                self._classes[identity.short_name(game.name)] = type(game.options)
+                self._literal[identity.literal_deal(identity.short_name(game.name), 0, options)] = kinds[deal.kind][1]
             first, chosen = kinds[deal.kind]
-            ids.append(deal_id(game.name, game.seed, chosen))
+            ids.append(identity.deal_id(game.name, game.seed, chosen))
             self._seeds.append(game.seed)
             self._kinds.append(first)
         if not ids:
             raise InputError("there is no deal to play")
-        self.default_options = default_options(next(iter(self._classes.values())))
-        self._ids, self._rows, inverse, times = np.unique(
-            ids, return_index=True, return_inverse=True, return_counts=True
-        )
-        for row, earliest in enumerate(self._rows[inverse]):
+        self.default_options = identity.default_options(next(iter(self._classes.values())))
+        self._ids, self._rows, which, times = np.unique(ids, return_index=True, return_inverse=True, return_counts=True)
+        for row, earliest in enumerate(self._rows[which]):
             one, other = self._kinds[row], self._kinds[earliest]
-            if one is not other and (one.seats != other.seats or not same_file(one.game, other.game)):
+            if one is not other and (one.seats != other.seats or not identity.same_file(one.game, other.game)):
                 twice = "two seatings" if one.seats != other.seats else "two files of one name"
                 raise InputError(f"seed {self._seeds[row]} is listed with {twice}; give each its own seed")
         self.total = len(ids) * repeats
@@ -65,11 +52,11 @@ class Plan:
 
     def key(self, episode: Episode) -> Key:
         """Two ways of showing a deal are two episodes here, though a comparison pairs them."""
-        name = short_name(episode.game)
-        chosen = chosen_options(self._classes.get(name, Options), episode.options)
+        name = identity.short_name(episode.game)
+        chosen = identity.chosen_options(self._classes.get(name, Options), episode.options)
         if episode.setup is None:
-            chosen = self._literal.get(literal_deal(name, 0, episode.options), chosen)
-        return Key(deal_id(episode.game, episode.seed, chosen), episode.repeat)
+            chosen = self._literal.get(identity.literal_deal(name, 0, episode.options), chosen)
+        return Key(identity.deal_id(episode.game, episode.seed, chosen), episode.repeat)
 
     def asks_for(self, key: Key) -> bool:
         index = self._ids.searchsorted(key.deal)

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -80,17 +80,15 @@ class _Stopping(Exception):
     """Leaves an episode at its next request. Its journal keeps it."""
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        folder: EvaluationFolder,
-        policies: Sequence[Policy],
-        progress: Progress,
-        system_prompt: str | None,
-        max_cost: float | None,
-    ) -> None:
-        self.folder, self.policies, self.progress = folder, policies, progress
-        self.system_prompt, self.max_cost = system_prompt, max_cost
+    folder: EvaluationFolder
+    policies: Sequence[Policy]
+    progress: Progress
+    system_prompt: str | None
+    max_cost: float | None
+
+    def __post_init__(self) -> None:
         self.error: str | None = None
         self._roster = Roster()  # of the seats that a deal names
         self._tally = Tally()
@@ -177,9 +175,7 @@ class _Run:
 
     async def _play(self, key: Key, deal: Deal) -> None:
         game = deal.make()
-        self.folder.adopt_journal(
-            Key(literal_deal(game.name, game.seed, recorded_options(game.options)), key.repeat), key
-        )
+        self.folder.adopt_journal(literal_deal(game.name, game.seed, recorded_options(game.options)), key)
         journal = Journal(self.folder.journal(key))
         table = [_Journaled(policy, self, journal) for policy in self._roster.table(deal, self.policies)]
         episode = await play(game, table, repeat=key.repeat)

@@ -10,9 +10,7 @@ def main(launcher: str, profile: str, *words: str) -> int:
     module = import_module(f"{__package__}.{launcher}")
     if launcher != "evaluations" and {"-h", "--help"} & set(words):
         print(module.__doc__)
-        print(
-            "Its settings are variables, which docs/settings.md lists. Arguments go to ms-swift. DRY_RUN=1 only prints."
-        )
+        print("docs/settings.md lists its variables. Arguments go to ms-swift. DRY_RUN=1 only prints.")
         return 0
     try:
         module.launch(profile, [word for word in words if word != "--"])

@@ -16,22 +16,26 @@ from mindgames.policies.openai_endpoint import OPENROUTER_URL
 from mindgames.runtime.environment import Variables, load_env_file
 
 
-class _Hanabi(Variables):
+class _Evaluation(Variables):
     MODEL: str
+    SEED: int = Field(0, ge=0)
+    DRY_RUN: bool = False
+
+    def named(self, *names: str) -> dict[str, Any]:
+        """The variables that set the flags of their own names."""
+        return {name: getattr(self, name.upper().replace("-", "_")) for name in names}
+
+
+class _Hanabi(_Evaluation):
     OUT_DIR: Path | None = None
     ENV_ID: str | None = None
     NUM_PLAYERS: int = Field(2, ge=2, le=5)
     EPISODES: int = Field(100, ge=1)
-    WORKERS: int
-    SEED: int = Field(0, ge=0)
-    TEMPERATURE: float
-    TOP_P: float
     TOP_K: int | None = None
     MAX_TOKENS: int | None = Field(None, ge=1)
     EXTRA_BODY: str | None = None
     SYSTEM_PROMPT: str | None = None
     SUMMARIZE: bool = True
-    DRY_RUN: bool = False
 
     @field_validator("TOP_K", "MAX_TOKENS", mode="before")
     @classmethod
@@ -43,15 +47,8 @@ class _Hanabi(Variables):
         return {
             "policy": f"openai:{self.MODEL}",
             "set": f"players={self.NUM_PLAYERS}",
-            "episodes": self.EPISODES,
-            "workers": self.WORKERS,
-            "seed": self.SEED,
-            "temperature": self.TEMPERATURE,
-            "top-p": self.TOP_P,
-            "top-k": self.TOP_K,
-            "max-tokens": self.MAX_TOKENS,
-            "extra-body": self.EXTRA_BODY,
-            "system-prompt": self.SYSTEM_PROMPT,
+            **self.named("episodes", "workers", "seed", "temperature", "top-p", "top-k", "max-tokens"),
+            **self.named("extra-body", "system-prompt"),
             "no-baselines": not self.SUMMARIZE,
             "dry-run": self.DRY_RUN,
         }
@@ -98,22 +95,19 @@ class _Vllm(_Hanabi):
             "data-parallel-size": self.DP,
             "dtype": self.DTYPE,
             "gpu-memory-utilization": self.GPU_MEM_UTIL,
-            "max-model-len": self.MAX_MODEL_LEN,
-            "max-num-seqs": self.MAX_NUM_SEQS,
-            "reasoning-parser": self.REASONING_PARSER,
+            **self.named("max-model-len", "max-num-seqs", "reasoning-parser"),
         }
         return super().flags() | {
             "out": self.OUT_DIR or self.RUN_DIR,
             "no-thinking": self.DISABLE_THINKING,
             "serve": True,
             "host": self.BIND_HOST or self.HOST,
-            "port": self.PORT,
-            "vllm-log": self.VLLM_LOG,
+            **self.named("port", "vllm-log"),
             "vllm-flags": shlex.join(_words(server)),
         }
 
 
-class _Tetris(Variables):
+class _Tetris(_Evaluation):
     """The defaults are those of NeMo Gym's published Qwen3-4B run."""
 
     MODEL: str = "Qwen/Qwen3-4B"
@@ -122,7 +116,6 @@ class _Tetris(Variables):
     PROMPTS: int = Field(200, ge=1)
     REPEATS: int = Field(16, ge=1)
     WORKERS: int = Field(128, ge=1)
-    SEED: int = Field(0, ge=0)
     TEMPERATURE: float = 0.6
     TOP_P: float = 0.95
     MAX_TOKENS: int = Field(4096, ge=1)
@@ -133,7 +126,6 @@ class _Tetris(Variables):
     MAX_MODEL_LEN: int = Field(32768, ge=1)
     REASONING_PARSER: str = "qwen3"
     VLLM_FLAGS: str = ""
-    DRY_RUN: bool = False
 
     def arguments(self) -> list[str]:
         server = {
@@ -149,12 +141,7 @@ class _Tetris(Variables):
             "out": self.OUT_DIR,
             "dataset": self.DATASET,
             "episodes": self.PROMPTS,
-            "repeats": self.REPEATS,
-            "workers": self.WORKERS,
-            "seed": self.SEED,
-            "temperature": self.TEMPERATURE,
-            "top-p": self.TOP_P,
-            "max-tokens": self.MAX_TOKENS,
+            **self.named("repeats", "workers", "seed", "temperature", "top-p", "max-tokens"),
             "export-rollouts": self.OUT_DIR / "rollouts.jsonl",
             "restarts": self.MAX_RESTARTS,
             "port": self.PORT,

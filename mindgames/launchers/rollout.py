@@ -13,8 +13,8 @@ from mindgames.launchers.shared import LauncherVariables, run_aloud, say
 from mindgames.runtime.layout import Layout
 from mindgames.runtime.ports import check_port, is_loopback
 from mindgames.swift.flags import PROMPT_FLAGS
-from mindgames.training.ms_swift import commands, flags, preflight
-from mindgames.training.ms_swift.commands import Command
+from mindgames.training.ms_swift import flags, preflight
+from mindgames.training.ms_swift.commands import Command, Commands
 from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.servers import Nccl, ServerNote
 from mindgames.training.names import as_variable, keys_by
@@ -62,16 +62,10 @@ def launch(game: str, words: Sequence[str]) -> None:
     check_port(port, host, "PORT", say)
     if not is_loopback(host):
         say(f"warning: whoever reaches {host} port {port} can replace the weights; use a firewall")
-    note = ServerNote(
-        os.getpid(),
-        recipe.model,
-        devices,
-        {name: command.variables[name] for name in Nccl.model_fields},
-        command.flags["vllm_max_lora_rank"],
-        variables.VLLM_MAX_MODEL_LEN,
-        recipe.sampling.thinking,
-        {name: str(command.flags[name]) for name in PROMPT_FLAGS if name in command.flags},
-    )
+    nccl, rank = {name: command.variables[name] for name in Nccl.model_fields}, command.flags["vllm_max_lora_rank"]
+    written = {name: str(command.flags[name]) for name in PROMPT_FLAGS if name in command.flags}
+    context, thinking = variables.VLLM_MAX_MODEL_LEN, recipe.sampling.thinking
+    note = ServerNote(os.getpid(), recipe.model, devices, nccl, rank, context, thinking, written)
     with note.posted(port):
         run_aloud("rollout server", command, variables.ROLLOUT_LOG or Path(f"output/rollout-{port}.log"))
 
@@ -96,7 +90,7 @@ def _command(
 
     layout = Layout("server", not devices, serve=devices[: size * copies] or ("cpu",) * size * copies)
     recipe = recipe.replace(server={"tensor_parallel": size})
-    command = commands.server_command(recipe, layout, recipe.model, context)
+    command = Commands(recipe, layout, recipe.model, context).server()
     if variables.VLLM_ENFORCE_EAGER is not None and devices:
         command = command.updated({"vllm_enforce_eager": variables.VLLM_ENFORCE_EAGER})
     if not deals:

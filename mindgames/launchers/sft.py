@@ -30,9 +30,7 @@ def launch(profile: str, words: Sequence[str]) -> None:
     reporters, variables, extra = read_services().REPORT_TO, _Variables.read(), read_flags(words)
     flags.check_extra_flags(extra, {"model": "MODEL"})
     if not (datasets := list(map(in_checkout, variables.DATASET))):
-        raise InputError(
-            "set DATASET to a file of SFT rows (`mindgames data --help` shows how to write one) or a Hub id"
-        )
+        raise InputError("set DATASET to a file of SFT rows (`mindgames data --sft` writes one) or a Hub id")
     for name in filter(is_jsonl, datasets):
         preflight.check_sft_rows(Path(name))
     devices, out = variables.gpus("0"), (variables.OUTPUT_DIR or Path("output/qwen3-8b-sft")).expanduser().absolute()
@@ -46,7 +44,7 @@ def launch(profile: str, words: Sequence[str]) -> None:
         "report_to": reporters or "none",
         **{name.lower(): getattr(variables, name) for name in _Variables.__annotations__},
     }
-    command = commands.sft_command(recipe, layout, recipe.model, dataset=Path(datasets[0]), checkpoints=out)
+    command = commands.Commands(recipe, layout, recipe.model).sft(Path(datasets[0]), out)
     command = command.updated(own | extra, variables.passed_on())
     fit = Fit(variables.model_facts(recipe.model), [command], as_variable, say, variables.DRY_RUN)
     fit.ask_swift(flags=bool(extra), deals=(), rows=None, evaluates=False)

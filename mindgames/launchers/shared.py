@@ -58,12 +58,8 @@ class LauncherVariables(Variables):
         return [in_checkout(name) for name in self.EXTERNAL_PLUGINS if Path(name).name != "hanabi_gym_plugin.py"]
 
     def trainer_flags(self) -> dict[str, object]:
-        flags = {
-            "reward_funcs": self.REWARD_FUNCS,
-            "external_plugins": self.plugins,
-            "generation_batch_size": self.GENERATION_BATCH_SIZE,
-        }
-        return {name: value for name, value in flags.items() if value}
+        flags = {"reward_funcs": self.REWARD_FUNCS, "external_plugins": self.plugins}
+        return {n: v for n, v in (flags | {"generation_batch_size": self.GENERATION_BATCH_SIZE}).items() if v}
 
     def passed_on(self, nccl_off: bool | None = None) -> dict[str, str]:
         """The variables that both sides must agree on."""

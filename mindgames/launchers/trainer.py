@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import PositiveFloat, PositiveInt
 
 from mindgames.core import InputError
+from mindgames.core.errors import AnyCase
 from mindgames.datasets.files import is_jsonl
 from mindgames.launchers.shared import LauncherVariables, in_checkout, say
-from mindgames.runtime.environment import AnyCase, Listed, Port
+from mindgames.runtime.environment import Listed, Port
 from mindgames.swift.flags import listed
 from mindgames.training import pipeline
 from mindgames.training.folder import TrainingFolder
@@ -68,9 +69,8 @@ class _Variables(LauncherVariables):
             "vllm_server_timeout": self.VLLM_SERVER_TIMEOUT,
         }
         own = addresses if mode == "server" else {"vllm_max_model_len": self.VLLM_MAX_MODEL_LEN}
-        return (
-            {"use_vllm": False} if mode == "transformers" else {"vllm_mode": mode} | {n: v for n, v in own.items() if v}
-        )
+        given = {name: value for name, value in own.items() if value}
+        return {"use_vllm": False} if mode == "transformers" else {"vllm_mode": mode} | given
 
 
 def launch(name: str, words: Sequence[str]) -> None:
@@ -90,13 +90,8 @@ def launch(name: str, words: Sequence[str]) -> None:
         flags["external_plugins"] = variables.plugins + listed(flags["external_plugins"])
     if not (is_jsonl(first) or (swift | flags).keys() & {"reward_funcs", "reward_model"}):
         raise InputError(f"DATASET={first} is not a .jsonl file of games, so set REWARD_FUNCS for it")
-    own = {
-        "dataset": first,
-        "further_datasets": further,
-        "gpus": variables.devices(profile),
-        "wandb": {"name": variables.RUN_NAME or (f"grpo-{profile.game}" if profile.port else None)},
-        "swift": swift,
-    }
+    own = {"dataset": first, "further_datasets": further, "gpus": variables.devices(profile), "swift": swift}
+    own["wandb"] = {"name": variables.RUN_NAME or (f"grpo-{profile.game}" if profile.port else None)}
     recipe = compose(_DEFAULTS, own, keyed, from_services(reporters, pushes=profile.is_split), typed)
     if profile.is_split and not recipe.hub.repo and not variables.DRY_RUN:
         say("Nothing will be pushed to the Hub; HF_REPO_ID names a repository for that")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mindgames.core import Episode, InputError, Roster, each_kind
-from mindgames.evaluation.run import evaluate
 from mindgames.mint.folder import MintFolder
 from mindgames.mint.policy import MintPolicy, prompt_ids
 from mindgames.mint.remote import Remote, RemoteError
@@ -36,9 +35,7 @@ class MintBackend(Backend):
         refuse_unsupported(self.recipe)
         super().check(dry_run=dry_run)
         if not (dry_run or self._remote.account.key):
-            raise InputError(
-                "MINT_API_KEY is not set: export it, or write MINT_API_KEY=sk-... in a file named .env here"
-            )
+            raise InputError("MINT_API_KEY is not set: export it, or write MINT_API_KEY=sk-... in a .env file here")
 
     def plan(self) -> list[str]:
         return [self._description(), "Dry run: nothing was sent or written."]
@@ -64,8 +61,7 @@ class MintBackend(Backend):
         recipe, deals = self.recipe, self.recipe.held_out_deals()
         self.display.say(f"Evaluating {out.name} training on {len(deals)} held-out deals")
         settings = {"sampling": recipe.evaluation_sampling.model_dump(), "max_length": recipe.max_length}
-        bots, policies, workers = self.baselines(out, deals), [self._policy()], recipe.evaluation.workers
-        self._wait(evaluate(deals, policies, out, workers=workers, settings=settings, baselines=bots))
+        self._wait(self.evaluation(out, deals, settings)([self._policy()], out))
 
     def train(self) -> None:
         recipe, state, sampling = self.recipe, self._state, self.recipe.sampling
@@ -114,12 +110,8 @@ class MintBackend(Backend):
         if useful:
             measured |= self._wait(self._remote.update(useful, rate))
             self._sampler = None
-        ended = time.monotonic()
-        measured |= {
-            "rollout_seconds": played - started,
-            "train_seconds": ended - played,
-            "step_seconds": ended - started,
-        }
+        measured |= {"rollout_seconds": played - started, "train_seconds": time.monotonic() - played}
+        measured["step_seconds"] = time.monotonic() - started
         figures = learner.conclude(step, batch, measured, self._play)
         self.display.say(_step_line(step, figures, [episode for group in batch.groups for episode in group]))
         return len(useful)

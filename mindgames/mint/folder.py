@@ -12,19 +12,10 @@ from mindgames.rl.curriculum import Standing
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe
 
-_FREE_TO_CHANGE: dict[str, Any] = {
-    "steps": True,
-    "save_every": True,
-    "stall_minutes": True,
-    "wandb": True,
-    "evaluation": {"workers"},
-    "trainer": {"max_logprob_gap", "eval_every", "sample_episodes"},
-}
-
 
 class State(BaseModel):
     version: Literal[1] = 1
-    recipe: dict[str, Any]  # the settings that a resumed run must share
+    recipe: dict[str, Any]
     step: int = 0
     checkpoint: str | None = None  # the weights and optimiser after `step`
     weights: str | None = None  # the same weights, for sampling; set once the last step is done
@@ -43,7 +34,7 @@ class MintFolder(TrainingFolder):
             return State.model_validate(read_json(self.state_file)) if self._is_ours() else State(recipe={})
 
     def keep(self, state: State, recipe: Recipe) -> None:
-        state.recipe = recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
+        state.recipe = recipe.model_dump(mode="json")
         write_whole(self.state_file, state.model_dump_json(indent=2) + "\n")
 
     def _is_ours(self) -> bool:
@@ -58,8 +49,6 @@ class MintFolder(TrainingFolder):
     def check(self, recipe: Recipe) -> None:
         """Until the first checkpoint any recipe may take the folder over; `eval/before` has checks of its own."""
         if not self._is_ours() and (self.metrics.exists() or self.before.parent.exists()):
-            raise InputError(
-                f"{self.path} holds a run with no {self.state_file.name} to resume it by; give another --out"
-            )
+            raise InputError(f"{self.path} holds a run with no mint.json to resume it by; give another --out")
         if self.step():
             self._check_recipe(recipe, unused=())

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import chain
 from statistics import fmean
 from typing import Any, NoReturn, TypeVar
 
@@ -83,14 +84,10 @@ class Remote:
 
     async def probe(self) -> None:
         """Make the SDK's first request once. The SDK itself would retry a dead server for five minutes in silence."""
-        url, variable = self.account.url, self.account.key_variable
+        url, variable, sdk = self.account.url, self.account.key_variable, {"sdk_version": mint.__tinker_version__}
         try:
-            async with httpx.AsyncClient(timeout=PROBE_SECONDS) as client:
-                response = await client.post(
-                    f"{url}/api/v1/client/config",
-                    json={"sdk_version": mint.__tinker_version__},
-                    headers={"X-API-Key": self.account.key},
-                )
+            async with httpx.AsyncClient(timeout=PROBE_SECONDS, headers={"X-API-Key": self.account.key}) as client:
+                response = await client.post(f"{url}/api/v1/client/config", json=sdk)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise RemoteError(f"cannot reach {url} ({self._cause(error)}); check MINT_BASE_URL") from None
         if response.status_code in (401, 403):
@@ -196,13 +193,9 @@ def _logprob_gap(samples: Sequence[Sample], outputs: Sequence[Any]) -> float | N
     """The mean distance between the sampler's log-prob of a reply's token and the trainer's."""
     if len(outputs) != len(samples) or not all("logprobs" in output for output in outputs):
         return None
-    return fmean(
-        abs(sampled - trained)
-        for sample, output in zip(samples, outputs, strict=True)
-        for sampled, trained in zip(
-            reversed(sample.tokens.logprobs), reversed(output["logprobs"].tolist()), strict=False
-        )
-    )
+    sampled = [sample.tokens.logprobs for sample in samples]
+    trained = [output["logprobs"].tolist()[-len(reply) :] for reply, output in zip(sampled, outputs, strict=True)]
+    return fmean(abs(one - other) for one, other in zip(chain(*sampled), chain(*trained), strict=False))
 
 
 def _printable(account: Account, text: str) -> str:

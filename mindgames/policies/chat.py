@@ -18,8 +18,5 @@ def read_reply(tokenizer: Any, tokens: Tokens, stop_ids: Collection[int], stops:
     whole = text = tokenizer.decode(tokens.reply[:-1] if ended else tokens.reply)
     for stop in stops:
         text = text.partition(stop)[0]
-    return Reply(
-        text,
-        finish_reason="stop" if ended or text != whole else "length",
-        usage=Usage(prompt_tokens=len(tokens.prompt), completion_tokens=len(tokens.reply)),
-    )
+    usage = Usage(prompt_tokens=len(tokens.prompt), completion_tokens=len(tokens.reply))
+    return Reply(text, finish_reason="stop" if ended or text != whole else "length", usage=usage)

@@ -33,20 +33,11 @@ class HfPolicy(BatchPolicy):
         texts = [render(self.tokenizer, request.messages, self.sampling.thinking) for request in requests]
         prompts = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
         context = context_length(self.model)
-        fitting = [index for index, prompt in enumerate(prompts) if len(prompt) < context]
-        seeds = list(map(turn_seed, requests))
-        sampled = sample(
-            self.model,
-            [prompts[index] for index in fitting],
-            self.sampling,
-            self._stop_ids,
-            seeds=[seeds[index] for index in fitting],
-            decode=self.tokenizer.decode,
-        )
-        replies = {
-            index: read_reply(self.tokenizer, tokens, self._stop_ids, self.sampling.stop)
-            for index, tokens in zip(fitting, sampled, strict=True)
-        }
+        fitting = {index: prompt for index, prompt in enumerate(prompts) if len(prompt) < context}
+        seeds, decode, stops = [turn_seed(requests[index]) for index in fitting], self.tokenizer.decode, self._stop_ids
+        sampled = sample(self.model, list(fitting.values()), self.sampling, stops, seeds=seeds, decode=decode)
+        read = (read_reply(self.tokenizer, tokens, stops, self.sampling.stop) for tokens in sampled)
+        replies = dict(zip(fitting, read, strict=True))
         return [
             replies.get(index) or ContextFull(f"a prompt of {len(prompt)} tokens fills a context of {context}")
             for index, prompt in enumerate(prompts)

@@ -16,19 +16,9 @@ import tenacity
 
 from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Sampling
 from mindgames.core.text import without_thinking
+from mindgames.policies import openai_replies as replies
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
-from mindgames.policies.openai_replies import (
-    Billed,
-    ChatMessage,
-    Choice,
-    NoRoomForBudget,
-    RequestFailed,
-    Temporary,
-    ToolCall,
-    accept,
-    parse,
-    total,
-)
+from mindgames.policies.openai_replies import Billed, Choice, Temporary
 
 _MAX_BACKOFF = 60.0
 _CONNECT_SECONDS = 30.0
@@ -98,7 +88,7 @@ class OpenAIPolicy(Policy):
         try:
             try:
                 choice, provider = await self._persist(body, bills)
-            except NoRoomForBudget:
+            except replies.NoRoomForBudget:
                 # Some servers shrink the budget to the room that is left and others refuse. Make the others shrink it.
                 unbounded = {k: v for k, v in body.items() if k not in ("max_tokens", "max_completion_tokens")}
                 if unbounded == body:
@@ -106,17 +96,17 @@ class OpenAIPolicy(Policy):
                 choice, provider = await self._persist(unbounded, bills)
         except (Temporary, PolicyError) as error:
             tries = f" on attempt {self._attempts}" if isinstance(error, Temporary) else ""
-            usage = total(bills, time.monotonic() - started, self._price)
-            raise RequestFailed(f"{self.name} failed{tries}: {error}", usage) from None
+            usage = replies.total(bills, time.monotonic() - started, self._price)
+            raise replies.RequestFailed(f"{self.name} failed{tries}: {error}", usage) from None
         except InputError as error:
             raise InputError(f"{self.name} at {self.endpoint}: {error}") from None
-        message = choice.message or ChatMessage()
+        message = choice.message or replies.ChatMessage()
         return Reply(
             text=without_thinking(message.text) + "".join(map(_spell_call, message.tool_calls or [])),
             reasoning=message.thoughts or _inline_thoughts(message.text) or None,
             finish_reason=choice.finish_reason,
             provider=provider,
-            usage=total(bills, time.monotonic() - started, self._price),
+            usage=replies.total(bills, time.monotonic() - started, self._price),
         )
 
     async def close(self) -> None:
@@ -124,14 +114,9 @@ class OpenAIPolicy(Policy):
             await client.close()
 
     async def _persist(self, body: dict[str, Any], bills: list[Billed]) -> tuple[Choice, str | None]:
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Temporary),
-            stop=tenacity.stop_after_attempt(self._attempts),
-            wait=self._wait,
-            before_sleep=self._before_retry,
-            reraise=True,
-        )
-        return await retrying(self._attempt, body, bills)
+        temporary, tries = tenacity.retry_if_exception_type(Temporary), tenacity.stop_after_attempt(self._attempts)
+        retry = tenacity.retry(retry=temporary, stop=tries, wait=self._wait, before_sleep=self._retrying, reraise=True)
+        return await retry(self._attempt)(body, bills)
 
     async def _attempt(self, body: dict[str, Any], bills: list[Billed]) -> tuple[Choice, str | None]:
         if self._pacer:
@@ -143,10 +128,10 @@ class OpenAIPolicy(Policy):
             self._reached |= not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             raise Temporary(self._describe(error)) from None
         self._reached = True
-        completion = parse(text)
+        completion = replies.parse(text)
         if completion.usage:
             bills.append(completion.usage)
-        return accept(completion, response.status, response.headers, text), completion.provider
+        return replies.accept(completion, response.status, response.headers, text), completion.provider
 
     def _describe(self, error: Exception) -> str:
         if not isinstance(error, aiohttp.ClientError):
@@ -159,7 +144,7 @@ class OpenAIPolicy(Policy):
         backoff = min(self._backoff * 2 ** min(state.attempt_number - 1, 30), _MAX_BACKOFF)
         return (_failure(state).retry_after or 0.0) + backoff * random.uniform(0.25, 1.0)
 
-    def _before_retry(self, state: tenacity.RetryCallState) -> None:
+    def _retrying(self, state: tenacity.RetryCallState) -> None:
         if not self._reached and state.attempt_number >= _ATTEMPTS_AT_FIRST_CONTACT:
             raise InputError(f"nothing answers there; check the base URL, or start the server ({_failure(state)})")
         if self._on_retry:
@@ -182,7 +167,7 @@ def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _spell_call(call: ToolCall) -> str:
+def _spell_call(call: replies.ToolCall) -> str:
     return f"<tool_call>{json.dumps(call.function.model_dump())}</tool_call>"
 
 

@@ -4,6 +4,7 @@ import inspect
 import os.path
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from mindgames.core import ContextFull, PolicyError, Sampling, Tokens
 
 DEFAULT_MAX_TOKENS = 1024
 _CACHE_TOKENS = 65_536
-_MAX_ROWS = 1024  # each row holds a few float32 copies of its logits
+_MAX_DRAFTS = 1024  # each draft holds a few float32 copies of its logits
 _UNSTATED_CONTEXT = 1_000_000
 _SHARING_FAMILIES = {"llama", "qwen2", "qwen3"}
 _WORTH_A_PASS = 8  # tokens of a shared opening that pay for one more call of the model
@@ -30,7 +31,6 @@ def sample(
     sampling: Sampling,
     stop_ids: Collection[int],
     *,
-    generator: torch.Generator | None = None,
     seeds: Sequence[int | str] | None = None,
     decode: Callable[[list[int]], str] | None = None,
     context: int | None = None,
@@ -43,7 +43,7 @@ def sample(
     Temperature 0 is greedy and reports them at temperature 1, which is also what None means.
 
     Chance comes from `seeds`, one for each prompt, so that a reply does not depend on the rest of its batch. Without
-    them the seeds are drawn from `generator`, or from torch's own. `sampling.stop` needs `decode`. A batch holds
+    them the seeds are drawn from torch's generator. `sampling.stop` needs `decode`. A batch holds
     keys and values for at most `cache_tokens`. `share=False` reads every prompt in full, as any model can.
     """
     if sampling.stop and decode is None:
@@ -52,18 +52,17 @@ def sample(
     if any(len(prompt) >= context for prompt in prompts):
         raise ContextFull(f"a prompt of {max(map(len, prompts))} tokens leaves no room in a context of {context}")
     if seeds is None:
-        device = generator.device if generator else "cpu"
-        seeds = torch.randint(2**62, (len(prompts),), generator=generator, device=device).tolist()
+        seeds = torch.randint(2**62, (len(prompts),)).tolist()
     most = sampling.max_tokens or DEFAULT_MAX_TOKENS
-    rows = [_Row(prompt, min(most, context - len(prompt)), seed) for prompt, seed in zip(prompts, seeds, strict=True)]
+    drafts = [_Draft(p, min(most, context - len(p)), random.Random(s)) for p, s in zip(prompts, seeds, strict=True)]
     stops = frozenset(stop_ids)
 
-    def finished(row: _Row) -> bool:
-        if row.reply[-1] in stops or len(row.reply) == row.room:
+    def finished(draft: _Draft) -> bool:
+        if draft.reply[-1] in stops or len(draft.reply) == draft.room:
             return True
         if not (decode and sampling.stop):
             return False
-        text = decode(row.reply)
+        text = decode(draft.reply)
         return any(stop in text for stop in sampling.stop)
 
     reader = _SharingReader if share and _can_share(model) else _Reader
@@ -71,22 +70,22 @@ def sample(
     model.eval()  # in training mode, dropout is on and gradient checkpointing turns the cache off
     try:
         with torch.no_grad():
-            for band in _bands(rows):
+            for band in _bands(drafts):
                 for batch in _batches(band, cache_tokens):
                     _write(reader(model), batch, sampling, finished)
     finally:
         for module in training:
             module.training = True
-    return [Tokens(row.prompt, row.reply, row.logprobs) for row in rows]
+    return [Tokens(draft.prompt, draft.reply, draft.logprobs) for draft in drafts]
 
 
-class _Row:
-    def __init__(self, prompt: list[int], room: int, seed: int | str) -> None:
-        self.prompt = prompt
-        self.room = room
-        self.rng = random.Random(seed)
-        self.reply: list[int] = []
-        self.logprobs: list[float] = []
+@dataclass
+class _Draft:
+    prompt: list[int]
+    room: int
+    rng: random.Random
+    reply: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
 
 
 def _can_share(model: Any) -> bool:
@@ -101,53 +100,53 @@ def _shared_length(prompts: Sequence[Any]) -> int:
     return len(os.path.commonprefix(prompts))
 
 
-def _bands(rows: list[_Row]) -> Iterator[list[_Row]]:
+def _bands(drafts: list[_Draft]) -> Iterator[list[_Draft]]:
     """Set apart prompts so much longer than the rest that padding all to their length would cost more."""
-    band: list[_Row] = []
-    for row in sorted(rows, key=lambda row: len(row.prompt)):
-        jump = len(row.prompt) - len(band[-1].prompt) if band else 0
-        if jump > len(row.prompt) / 3 and jump * len(band) > _WORTH_A_BATCH:
+    band: list[_Draft] = []
+    for draft in sorted(drafts, key=lambda draft: len(draft.prompt)):
+        jump = len(draft.prompt) - len(band[-1].prompt) if band else 0
+        if jump > len(draft.prompt) / 3 and jump * len(band) > _WORTH_A_BATCH:
             yield band
             band = []
-        band.append(row)
+        band.append(draft)
     yield band
 
 
-def _batches(rows: list[_Row], cache_tokens: int) -> Iterator[list[_Row]]:
-    """Cut the rows into batches that fit in memory, keeping apart prompts that open with different long rules."""
-    batch: list[_Row] = []
+def _batches(drafts: list[_Draft], cache_tokens: int) -> Iterator[list[_Draft]]:
+    """Cut the drafts into batches that fit in memory, keeping apart prompts that open with different long rules."""
+    batch: list[_Draft] = []
     opening: list[int] = []
     longest = room = 0
-    for row in sorted(rows, key=lambda row: row.prompt):
-        kept = len(opening) if row.prompt[: len(opening)] == opening else _shared_length([opening, row.prompt])
-        longest, room = max(longest, len(row.prompt)), max(room, row.room)
-        too_big = len(batch) == _MAX_ROWS or (len(batch) + 1) * (longest + room) > cache_tokens
+    for draft in sorted(drafts, key=lambda draft: draft.prompt):
+        kept = len(opening) if draft.prompt[: len(opening)] == opening else _shared_length([opening, draft.prompt])
+        longest, room = max(longest, len(draft.prompt)), max(room, draft.room)
+        too_big = len(batch) == _MAX_DRAFTS or (len(batch) + 1) * (longest + room) > cache_tokens
         other_rules = kept < len(opening) / 4 and (len(opening) - kept) * len(batch) > _WORTH_A_BATCH
         if batch and (too_big or other_rules):
             yield batch
-            batch, longest, room = [], len(row.prompt), row.room
-        opening = opening[:kept] if batch else row.prompt
-        batch.append(row)
+            batch, longest, room = [], len(draft.prompt), draft.room
+        opening = opening[:kept] if batch else draft.prompt
+        batch.append(draft)
     if batch:
         yield batch
 
 
-def _write(reader: "_Reader", rows: list[_Row], sampling: Sampling, finished: Callable[[_Row], bool]) -> None:
-    logits = reader.start([row.prompt for row in rows])
+def _write(reader: "_Reader", drafts: list[_Draft], sampling: Sampling, finished: Callable[[_Draft], bool]) -> None:
+    logits = reader.start([draft.prompt for draft in drafts])
     while True:
-        ids, logprobs = _draw(logits, sampling, [1 - row.rng.random() for row in rows])
-        for row, token, logprob in zip(rows, ids, logprobs, strict=True):
-            row.reply.append(token)
-            row.logprobs.append(logprob)
-        going = [index for index, row in enumerate(rows) if not finished(row)]
+        ids, logprobs = _draw(logits, sampling, [1 - draft.rng.random() for draft in drafts])
+        for draft, token, logprob in zip(drafts, ids, logprobs, strict=True):
+            draft.reply.append(token)
+            draft.logprobs.append(logprob)
+        going = [index for index, draft in enumerate(drafts) if not finished(draft)]
         if not going:
             return
-        rows = [rows[index] for index in going]
+        drafts = [drafts[index] for index in going]
         logits = reader.advance(going, [ids[index] for index in going])
 
 
 def _draw(logits: torch.Tensor, sampling: Sampling, uniforms: list[float]) -> tuple[list[int], list[float]]:
-    """Invert each row's cumulative distribution at its uniform, which lies in (0, 1] and so lands on some mass."""
+    """Invert each draft's cumulative distribution at its uniform, which lies in (0, 1] and so lands on some mass."""
     logprobs = (logits.float() / (sampling.temperature or 1.0)).log_softmax(-1)
     if logprobs[:, 0].isnan().any():
         raise PolicyError("the model's logits are not finite: its weights have diverged, or overflow in float16")
@@ -168,7 +167,7 @@ def _draw(logits: torch.Tensor, sampling: Sampling, uniforms: list[float]) -> tu
 
 
 class _Reader:
-    """Feeds a batch to any model: prompts padded on the left, and finished rows carried along unread."""
+    """Feeds a batch to any model: prompts padded on the left, and finished drafts carried along unread."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -186,7 +185,7 @@ class _Reader:
         return self._forward(ids)
 
     def advance(self, going: list[int], tokens: list[int]) -> torch.Tensor:
-        """Keep the `going` rows of the last answer, read a token for each, and return their next logits."""
+        """Keep the `going` drafts of the last answer, read a token for each, and return their next logits."""
         self.live = [self.live[index] for index in going]
         ids = self.mask.new_zeros(len(self.mask), 1)
         ids[self.live, 0] = ids.new_tensor(tokens)
@@ -202,20 +201,14 @@ class _Reader:
 
     def _forward(self, ids: torch.Tensor) -> torch.Tensor:
         positions = (self.mask.cumsum(1)[:, -ids.shape[1] :] - 1).clamp(min=0)
-        output = self.model(
-            input_ids=ids,
-            attention_mask=self.mask,
-            position_ids=positions,
-            past_key_values=self.cache,
-            use_cache=True,
-            **self.last_only,
-        )
+        inputs = {"input_ids": ids, "attention_mask": self.mask, "position_ids": positions}
+        output = self.model(**inputs, past_key_values=self.cache, use_cache=True, **self.last_only)
         self.cache = output.past_key_values
         return output.logits[:, -1]
 
 
 class _SharingReader(_Reader):
-    """Reads the common opening once and each distinct prompt once, and drops rows as they finish."""
+    """Reads the common opening once and each distinct prompt once, and drops drafts as they finish."""
 
     def start(self, prompts: list[list[int]]) -> torch.Tensor:
         distinct: dict[tuple[int, ...], int] = {}
@@ -241,7 +234,7 @@ class _SharingReader(_Reader):
         self.mask = torch.nn.functional.pad(self.mask, (0, 1), value=1)
         return self._forward(self.mask.new_tensor(tokens)[:, None])
 
-    def _select(self, rows: list[int]) -> None:
-        index = self.mask.new_tensor(rows)
+    def _select(self, drafts: list[int]) -> None:
+        index = self.mask.new_tensor(drafts)
         self.cache.reorder_cache(index)  # this one moves the index to each layer's device
         self.mask = self.mask[index]

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from mindgames.core.errors import InputError
 from mindgames.publishing import hub
 from mindgames.publishing.settings import Hub, Wandb
-from mindgames.publishing.tracking import Artifact, Tracker, check_wandb, describe_wandb
+from mindgames.publishing.tracking import Tracker, check_wandb, describe_wandb
 
 
 def describe_services(wandb: Wandb, destination: Hub, folder: Path, say: Callable[[str], None]) -> None:
@@ -49,13 +49,9 @@ def check_services(wandb: Wandb, destination: Hub, say: Callable[[str], None]) -
 @contextmanager
 def published(wandb: Wandb, destination: Hub, folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     """Log to W&B while the block runs, and publish the model if it ends well."""
-    with ExitStack() as stack:
-        tracker = None
-        if wandb.project:
-            tracker = stack.enter_context(Tracker(folder, wandb.name, wandb.project, wandb.entity))
+    with Tracker(folder, wandb) if wandb.project else nullcontext() as tracker:
         yield
-        artifact = Artifact(wandb.artifact_name, wandb.artifact_aliases) if wandb.artifact else None
-        if tracker and (warning := tracker.finish(artifact)):
+        if tracker and (warning := tracker.finish()):
             say(f"warning: {warning}")
     if destination.repo:
         say(f"Pushed to {hub.push_model(folder, destination.repo, destination.private)}")

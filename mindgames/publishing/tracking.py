@@ -1,13 +1,12 @@
 """Weights & Biases, kept at arm's length: the client runs in a process of its own, which training never waits for."""
 
-import json
 import os
 import re
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -24,14 +23,6 @@ FINISH_SECONDS = 180.0
 _SLOWEST_UPLOAD = 2_000_000  # bytes a second; an artifact extends the deadline by its size at this rate
 _SAME_MODE = {"dryrun": "offline", "run": "online", "shared": "online"}
 _CLIENT = (sys.executable, "-m", "mindgames.publishing.wandb_client")
-
-
-@dataclass(frozen=True, slots=True)
-class Artifact:
-    """How the training folder is filed as a `model` artifact. With no name it is `<run name>-ckpt`."""
-
-    name: str | None = None
-    aliases: tuple[str, ...] = ("latest", "end")
 
 
 def artifact_name(given: str | None, run: str) -> str:
@@ -61,9 +52,7 @@ def check_wandb(wandb: Wandb) -> str | None:
     require("wandb", "train")
     if _mode(variables) != "online":
         return None
-    process = subprocess.Popen(
-        [*_CLIENT, "check"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables, text=True
-    )
+    process = subprocess.Popen([*_CLIENT, "check"], stdout=PIPE, stderr=DEVNULL, env=variables, text=True)
     try:
         verdict = process.communicate(timeout=CHECK_SECONDS)[0].strip()
     except subprocess.TimeoutExpired:
@@ -79,11 +68,9 @@ def check_wandb(wandb: Wandb) -> str | None:
 class Tracker:
     """Follows a training folder and logs it to one W&B run, the same one each time. No method raises."""
 
-    def __init__(
-        self, folder: Path, name: str | None = None, project: str | None = None, entity: str | None = None
-    ) -> None:
-        self.folder = folder.resolve()
-        self._variables = {"WANDB_NAME": self.folder.name} | _environment(name, project, entity)
+    def __init__(self, folder: Path, wandb: Wandb) -> None:
+        self.folder, self._wandb = folder.resolve(), wandb
+        self._variables = {"WANDB_NAME": self.folder.name} | _environment(wandb)
         self._process: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -93,7 +80,7 @@ class Tracker:
             with log.open("ab") as output:
                 self._process = subprocess.Popen(
                     [*_CLIENT, "follow", str(self.folder), str(os.getpid())],
-                    stdin=subprocess.PIPE,  # closes when we die, however we die, and the client then ends the run
+                    stdin=PIPE,  # closes when we die, however we die, and the client then ends the run
                     stdout=output,
                     stderr=output,
                     env=self._variables,
@@ -102,13 +89,13 @@ class Tracker:
                 )
         return self
 
-    def finish(self, artifact: Artifact | None = None) -> str | None:
+    def finish(self) -> str | None:
         """End the run as a success. Returns a warning if W&B may lack some of it."""
         seconds = FINISH_SECONDS
-        if artifact:
+        if self._wandb.artifact:
             with suppress(OSError):
                 seconds += sum(file.stat().st_size for file in self.folder.glob("model/*")) / _SLOWEST_UPLOAD
-        if self._end(json.dumps({"artifact": artifact and asdict(artifact)}) + "\n", seconds):
+        if self._end(self._wandb.model_dump_json() + "\n", seconds):
             return None
         return f"W&B may lack part of this run, though the training folder has all of it; see {self.folder / LOG_FILE}"
 
@@ -130,7 +117,7 @@ class Tracker:
 def _checked_environment(wandb: Wandb) -> dict[str, str]:
     from_variable = wandb.project == os.environ.get("WANDB_PROJECT")
     check_project(wandb.project or "", "WANDB_PROJECT" if from_variable else "wandb.project")
-    variables = _environment(wandb.name, wandb.project, wandb.entity)
+    variables = _environment(wandb)
     check_variables(variables)
     if wandb.artifact and _mode(variables) != "disabled":
         for alias in wandb.artifact_aliases:
@@ -144,12 +131,12 @@ def _mode(variables: dict[str, str]) -> str:
     return _SAME_MODE.get(mode, mode)
 
 
-def _environment(name: str | None, project: str | None, entity: str | None) -> dict[str, str]:
+def _environment(wandb: Wandb) -> dict[str, str]:
     """Launchers export empty variables for unset ones, which the client would take as values."""
     variables = {key: value for key, value in os.environ.items() if value or not key.startswith("WANDB_")}
     if "WANDB_MODE" in variables:
         variables["WANDB_MODE"] = variables["WANDB_MODE"].strip().lower()
-    given = {"WANDB_NAME": name, "WANDB_PROJECT": project, "WANDB_ENTITY": entity}
+    given = {"WANDB_NAME": wandb.name, "WANDB_PROJECT": wandb.project, "WANDB_ENTITY": wandb.entity}
     return variables | {key: value for key, value in given.items() if value}
 
 

@@ -22,6 +22,7 @@ from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER,
 from mindgames.core.errors import InputError
 from mindgames.core.files import read_json, write_whole
 from mindgames.publishing import card
+from mindgames.publishing.settings import Wandb
 from mindgames.publishing.tracking import ABORT_SECONDS, artifact_name
 from mindgames.publishing.wandb_run import start_run
 from mindgames.runtime.log import Log
@@ -31,20 +32,8 @@ STEP = "train/global_step"
 POLL_SECONDS = 2.0
 RECONNECT_SECONDS = 30.0
 MAX_CELL_CHARS = 20_000
-COLUMNS = [
-    "step",
-    "episode",
-    "seed",
-    "score",
-    "turn",
-    "seat",
-    "prompt",
-    "reasoning",
-    "reply",
-    "move",
-    "error",
-    "reward",
-]
+_TEXTS = ("prompt", "reasoning", "reply", "move", "error")
+COLUMNS = ["step", "episode", "seed", "score", "turn", "seat", *_TEXTS, "reward"]
 
 
 class Unsent:
@@ -102,12 +91,13 @@ class Uploader:
             run.log({STEP: step, "episodes": wandb.Table(columns=COLUMNS, data=rows)})
             self._save(rollouts=step)
 
-    def log_results(self, run: Any, artifact: Mapping[str, Any] | None) -> None:
+    def log_results(self, run: Any, settings: Wandb) -> None:
         for stage, summary in card.stage_summaries(self.folder).items():
             figures = summary.model_dump(mode="json", include={"episodes", "score", "success", "reward"})
             run.summary.update({f"{stage}/{name}": value for name, value in figures.items()})
-        if artifact:
-            run.log_artifact(self._artifact(artifact_name(artifact["name"], run.name)), aliases=artifact["aliases"])
+        if settings.artifact:
+            name = artifact_name(settings.artifact_name, run.name)
+            run.log_artifact(self._artifact(name), aliases=list(settings.artifact_aliases))
 
     def _artifact(self, name: str) -> Any:
         artifact = wandb.Artifact(name, type="model")
@@ -174,7 +164,7 @@ def follow(folder: Path, supervisor: int) -> int:
         return 1
     try:
         if order:
-            uploader.log_results(run, order["artifact"])
+            uploader.log_results(run, Wandb(**order))
     finally:
         run.finish(exit_code=0 if order else 1)
     return 0 if whole else 1

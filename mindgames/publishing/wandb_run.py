@@ -29,9 +29,7 @@ def check_variables(variables: Mapping[str, str]) -> None:
         raise InputError(f"WANDB_MODE={mode[:20]}: choose from online, offline, disabled")
     run = variables.get("WANDB_RUN_ID")
     if run is not None and (not run or run != run.strip() or set(run) & set(":;,#?/'")):
-        raise InputError(
-            f"WANDB_RUN_ID={run[:80]!r}: write an id with no space at either end and none of : ; , # ? / '"
-        )
+        raise InputError(f"WANDB_RUN_ID={run[:80]!r}: write an id with no space at its ends and none of : ; , # ? / '")
     tags = variables.get("WANDB_TAGS")
     if tags is not None and not all(1 <= len(tag) <= 64 for tag in tags.split(",")):
         raise InputError(f"WANDB_TAGS={tags[:80]!r}: each tag between commas has 1 to 64 characters")

@@ -118,9 +118,8 @@ class Analysis:
         deals = np.asarray(self._deals)[mask].tolist()
         score, success, reward = (self.column(name)[mask].tolist() for name in ("score", "success", "reward"))
         rate = rate_interval(success, deals)
-        return Slice(
-            len(deals), rate if score == success else mean_interval(score, deals), rate, mean_interval(reward, deals)
-        )
+        scored = rate if score == success else mean_interval(score, deals)
+        return Slice(len(deals), scored, rate, mean_interval(reward, deals))
 
 
 def _label(value: Any) -> str:

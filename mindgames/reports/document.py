@@ -8,7 +8,7 @@ from statistics import median
 from mindgames.core import InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
 from mindgames.core.files import write_whole
-from mindgames.evaluation.compare import compare
+from mindgames.evaluation.compare import Comparison, compare
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.reports import plots
 from mindgames.reports.analysis import Analysis, Slice
@@ -32,6 +32,10 @@ def write_report(paths: Sequence[Path], out: Path, publish: Publish | None = Non
     if publish:
         publish(out, report.summaries | report.baselines, report.pictures)
     return out / REPORT_FILE
+
+
+def _cells(each: Summary | Slice | Comparison, sign: str = "") -> list[str]:
+    return [f"{each.score:{sign}.2f}", f"{each.success:{sign}.1%}", f"{each.reward:{sign}.2f}"]
 
 
 class _Report:
@@ -58,10 +62,7 @@ class _Report:
         if self.runs:
             yield "## Results"
             yield "Means with 95% intervals, clustered by deal."
-            rows = [
-                [code(name), f"{s.episodes:,}", f"{s.score:.2f}", f"{s.success:.1%}", f"{s.reward:.2f}"]
-                for name, s in (self.summaries | self.baselines).items()
-            ]
+            rows = [[code(n), f"{s.episodes:,}", *_cells(s)] for n, s in (self.summaries | self.baselines).items()]
             yield table(["Run", "Episodes", "Score", "Success", "Reward"], rows)
             caption = "Score, success and reward of each run"
             yield self.picture("runs", caption, lambda png: plots.plot_overview(self.summaries, self.baselines, png))
@@ -85,9 +86,7 @@ class _Report:
             except InputError as error:
                 notes.append(f"{code(other.name)} cannot be paired: {code(error)}")
             else:
-                rows.append(
-                    [code(other.name), f"{c.deals:,}", f"{c.score:+.2f}", f"{c.success:+.1%}", f"{c.reward:+.2f}"]
-                )
+                rows.append([code(other.name), f"{c.deals:,}", *_cells(c, "+")])
         yield f"## Difference from {code(first.name)}"
         if rows:
             yield "Paired by deal. An interval that holds 0 is no evidence of a difference."
@@ -102,9 +101,7 @@ class _Report:
     def _curves(self, file: Path, number: int) -> Iterable[str]:
         own = [summary for source, summary in self.stored.items() if source.file.is_relative_to(file.parent)]
         bots = next((summary.baselines for summary in own if summary.baselines), {})
-        yield self.picture(
-            f"learning-{number}", "Learning curve", lambda png: plots.plot_learning_curve(file, png, bots)
-        )
+        yield self.picture(f"learning-{number}", "Learning curve", lambda to: plots.plot_learning_curve(file, to, bots))
         yield self.picture(f"health-{number}", "Training health", lambda png: plots.plot_health(file, png))
         warned = [line for line in read_steps(file) if line.get("warnings")]
         if warned:
@@ -118,12 +115,8 @@ class _Report:
         yield table(["", *map(code, self.runs)], ([row, *(c.get(row, "") for c in columns)] for row in labels))
 
     def signal(self) -> Iterable[str]:
-        groups = {name: analysis.groups() for name, analysis in self.runs.items()}
-        rows = [
-            [code(n), f"{len(sizes):,}", f"{median(sizes):g}", f"{tied:.1%}"]
-            for n, (sizes, tied) in groups.items()
-            if sizes
-        ]
+        groups = [(name, *analysis.groups()) for name, analysis in self.runs.items()]
+        rows = [[code(n), f"{len(sizes):,}", f"{median(sizes):g}", f"{tied:.1%}"] for n, sizes, tied in groups if sizes]
         yield "## Will GRPO get a signal?"
         yield "GRPO compares episodes of one deal. A group whose rewards all tie has no advantage, and teaches nothing."
         if rows:
@@ -142,7 +135,7 @@ class _Report:
 
     def _breakdown(self, slices: Mapping[str, Mapping[str, Slice]], title: str, number: int) -> Iterable[str]:
         rows = [
-            [code(value), code(name), f"{s.episodes:,}", f"{s.score:.2f}", f"{s.success:.1%}", f"{s.reward:.2f}"]
+            [code(value), code(name), f"{s.episodes:,}", *_cells(s)]
             for value in plots.natural_order({value for values in slices.values() for value in values})
             for name, values in slices.items()
             if (s := values.get(value))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mindgames.core import Deal, InputError, each_kind, training_seed
 from mindgames.datasets.files import check_seats
-from mindgames.rl.curriculum import Curriculum, Standing
+from mindgames.rl.curriculum import Curriculum
 
 
 def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list[Deal]:
@@ -15,9 +15,7 @@ def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list
     if curriculum:
         if not (taught := [deal for deal in deals if curriculum.teaches(deal.game)]):
             raise InputError(f"trainer.curriculum.game is {curriculum.game}, but the run plays {deals[0].game}")
-        levels += [
-            Standing(level).apply(curriculum, deal) for deal in taught for level in range(len(curriculum.levels))
-        ]
+        levels += [replace(deal, options=deal.options | level) for deal in taught for level in curriculum.levels]
     for deal in each_kind(levels):
         game = deal.make()
         check_seats(deal.seats, game)

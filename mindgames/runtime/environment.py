@@ -28,7 +28,6 @@ def words(value: Any) -> Any:
 
 
 Listed = Annotated[list[T], NoDecode, BeforeValidator(words)]
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 

@@ -60,11 +60,9 @@ class Layout:
     def __str__(self) -> str:
         if self.cpu:
             return "the CPU, with a vLLM server" if self.mode == "server" else "the CPU"
-        if self.mode == "server":
-            return f"GPU {','.join(self.train)}, with vLLM " + (
-                f"on GPU {','.join(self.serve)}" if self.serve else "elsewhere"
-            )
-        return f"GPU {','.join(self.train)}, " + ("shared with vLLM" if self.mode == "colocate" else "without vLLM")
+        served = f"with vLLM on GPU {','.join(self.serve)}" if self.serve else "with vLLM elsewhere"
+        sampler = {"server": served, "colocate": "shared with vLLM", "transformers": "without vLLM"}[self.mode]
+        return f"GPU {','.join(self.train)}, {sampler}"
 
 
 def installed_gpus() -> list[str]:

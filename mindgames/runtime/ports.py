@@ -4,7 +4,7 @@ import http.client
 import socket
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from mindgames.core import InputError
 
@@ -29,6 +29,12 @@ def ask(host: str, port: int, route: str, timeout: float) -> bytes | None:
             return response.read() if response.status == 200 else None
         except (OSError, http.client.HTTPException):
             return None
+
+
+def answers(host: str, port: int) -> bool:
+    with suppress(OSError), socket.create_connection((host, port), timeout=5):
+        return True
+    return False
 
 
 def port_is_free(port: int, host: str = "127.0.0.1") -> bool:

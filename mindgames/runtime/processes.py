@@ -10,8 +10,10 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic, sleep
+from typing import Any
 
 import psutil
 
@@ -30,19 +32,11 @@ class Process:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as output:
             self._start = output.tell()
-            guard = [sys.executable, "-P", __file__, str(grace)]
-            self._guard = subprocess.Popen(
-                guard, stdin=subprocess.PIPE, stdout=output, stderr=output, bufsize=0, start_new_session=True
-            )
+            start: Any = partial(subprocess.Popen, stdout=output, stderr=output, start_new_session=True)
+            self._guard = start([sys.executable, "-P", __file__, str(grace)], stdin=subprocess.PIPE, bufsize=0)
+            variables = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})}
             try:
-                self._program = subprocess.Popen(
-                    command,
-                    env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
+                self._program = start(command, env=variables, stdin=subprocess.DEVNULL)
             except OSError:
                 self._guard.communicate()
                 raise

@@ -119,8 +119,5 @@ def _report(child: Child, process: Process, ending: str) -> str:
             break
     # torchrun and vLLM's front end follow the error that matters with long reports of their own.
     first = next((n for n, line in enumerate(lines) if _EXCEPTION.search(line)), None)
-    crashed = first is not None and (process.poll() or 0) > 0
-    shown = lines[: first + 1] if first is not None and crashed else lines
-    return "\n".join(
-        [f"the {child.name} {ending}; from {child.log}:", *(f"  {n[:400]}" for n in shown[-_SHOWN_LINES:])]
-    )
+    shown = (lines[: first + 1] if first is not None and (process.poll() or 0) > 0 else lines)[-_SHOWN_LINES:]
+    return "\n".join([f"the {child.name} {ending}; from {child.log}:", *(f"  {line[:400]}" for line in shown)])

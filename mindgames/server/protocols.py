@@ -185,10 +185,6 @@ def aggregate(body: Body) -> Body:
 
 def _figures(rollouts: list[_Rollout]) -> dict[str, float]:
     rewards = [rollout.reward or 0.0 for rollout in rollouts]
-    return {
-        "mean/reward": fmean(rewards),
-        "median/reward": median(rewards),
-        "min/reward": min(rewards),
-        "max/reward": max(rewards),
-        "mean/success": fmean(rollout.won for rollout in rollouts),
-    }
+    figures = {"mean": fmean(rewards), "median": median(rewards), "min": min(rewards), "max": max(rewards)}
+    success = fmean(rollout.won for rollout in rollouts)
+    return {f"{name}/reward": value for name, value in figures.items()} | {"mean/success": success}

@@ -2,12 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from mindgames.core.errors import Settings
 
 
-class ServerSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class ServerSettings(Settings):
     game: str
     options: dict[str, Any] = {}  # these win over a row's
     reward: Literal["score", "success", "strict"] = "score"

@@ -49,6 +49,5 @@ def engine_codec(
     template = engine.template
     stop_words = [*(stop or []), *template.template_meta.stop_words]
     stop_ids = [*engine._get_stop_token_ids(stop_words), template.tokenizer.eos_token_id]
-    return Codec(
-        template, engine.max_model_len or engine.model_info.max_model_len or 8192, max_prompt, stop_ids, thinking
-    )
+    context = engine.max_model_len or engine.model_info.max_model_len or 8192
+    return Codec(template, context, max_prompt, stop_ids, thinking)

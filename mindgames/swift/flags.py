@@ -22,12 +22,8 @@ _SWITCHES = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("fal
 
 
 def rollout_flags(*, cpu: bool) -> dict[str, Any]:
-    flags = {
-        "external_plugins": [PLUGIN],
-        "multi_turn_scheduler": SCHEDULER,
-        "vllm_use_async_engine": True,
-        "vllm_enable_prefix_caching": True,
-    }
+    flags: dict[str, Any] = {"external_plugins": [PLUGIN], "multi_turn_scheduler": SCHEDULER}
+    flags |= {"vllm_use_async_engine": True, "vllm_enable_prefix_caching": True}
     return flags | ({"vllm_enforce_eager": True} if cpu else {})  # compiling for a CPU takes many minutes
 
 

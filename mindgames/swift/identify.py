@@ -41,9 +41,7 @@ def model_flags(argv: list[str]) -> list[str]:
     candidates = (*_COMMON_TEMPLATES, *MODEL_MAPPING[model_type].candidate_templates) if tokenizer.chat_template else ()
     if candidates and given.template_backend == "jinja":  # the model's own template then writes the prompts
         return [*words, "--template", MODEL_MAPPING[model_type].candidate_templates[0]]
-    matches = {
-        name: sum(_renders_alike(tokenizer, name, thinking) for thinking in (True, False)) for name in candidates
-    }
+    matches = {name: sum(_renders_alike(tokenizer, name, thinks) for thinks in (True, False)) for name in candidates}
     if not any(matches.values()):
         raise InputError(f"no ms-swift template renders prompts as {given.model} does; add --template_backend jinja")
     words += ["--template", max(matches, key=matches.__getitem__)]

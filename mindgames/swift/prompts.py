@@ -14,16 +14,13 @@ from mindgames.swift.codec import Codec
 from mindgames.swift.flags import PROMPT_FLAGS, arguments
 from mindgames.swift.identify import model_flags
 
+Words = dict[str, list[str]]
+Chats = list[list[Message]]
 _SHOWN_TOKENS = 8
 
 
 def check_prompts(
-    model: str,
-    flags: dict[str, list[str]],
-    thinking: bool,
-    prompts: list[list[Message]],
-    evaluates: bool,
-    thinking_name: str,
+    model: str, flags: Words, thinking: bool, prompts: Chats, evaluates: bool, thinking_name: str
 ) -> None:
     """`flags` holds the words of each flag that bears on the model. The advice of a refusal has been tried.
 
@@ -47,9 +44,7 @@ def check_prompts(
     raise InputError(f"training would not give the model the tokens that its own chat template does: {found}; {cure}")
 
 
-def _difference(
-    model: str, flags: dict[str, list[str]], thinking: bool, prompts: list[list[Message]], ending: str = ""
-) -> str | None:
+def _difference(model: str, flags: Words, thinking: bool, prompts: Chats, ending: str = "") -> str | None:
     """Counts only the prompts that the model's own template gives this `ending`."""
     words = [*arguments({"model": model, "enable_thinking": thinking}), *sum(flags.values(), [])]
     try:

@@ -24,6 +24,7 @@ from mindgames.rl.learner import Match
 from mindgames.swift.codec import Codec, engine_codec
 from mindgames.swift.flags import SCHEDULER
 
+_NOT_IN_A_REQUEST = {"thinking", "extra_body"}
 Complete = Callable[[list[list[int]], list[Request]], list[Reply]]
 """Samples a reply to each prompt's ids."""
 
@@ -69,10 +70,8 @@ class Rollouts(ABC):
         """
 
     def _config(self, held_out: Sampling | None) -> Any:
-        changes = (held_out or Sampling()).model_dump(
-            mode="json", exclude_defaults=True, exclude={"thinking", "extra_body"}
-        )
-        return replace(self._trainer.request_config, **changes)
+        changes = (held_out or Sampling()).model_dump(mode="json", exclude_defaults=True)
+        return replace(self._trainer.request_config, **{k: changes[k] for k in changes.keys() - _NOT_IN_A_REQUEST})
 
 
 def make_rollouts(trainer: Player) -> Rollouts:
@@ -95,11 +94,8 @@ class ServerRollouts(Rollouts):
         if self._in_flight:
             raise RuntimeError("a weight sync now would reach games in progress")
         self._in_flight = True
-        began = time.perf_counter()
-        is_main = self._trainer.accelerator.is_main_process
-        future = self._trainer.with_synced_sampler(
-            lambda: is_main and self._thread.submit(self._ask, matches, held_out, began)
-        )
+        ask = partial(self._thread.submit, self._ask, matches, held_out, time.perf_counter())
+        future = self._trainer.with_synced_sampler(ask if self._trainer.accelerator.is_main_process else lambda: None)
 
         def wait() -> Played:
             infos, seconds = broadcast_object_list([future and future.result()])[0]
@@ -111,9 +107,7 @@ class ServerRollouts(Rollouts):
 
         return wait
 
-    def _ask(
-        self, matches: Sequence[Match], held_out: Sampling | None, began: float
-    ) -> tuple[list[dict[str, Any]], float]:
+    def _ask(self, matches: Sequence[Match], held_out: Sampling | None, began: float) -> tuple[list[Any], float]:
         requests = []
         for deal, repeat in matches:
             row = row_from_deal(deal) | {"repeat": repeat, "max_prompt_tokens": self._max_prompt}
@@ -138,10 +132,8 @@ class _LocalRollouts(Rollouts):
         accelerator, ranks_per_player = self._trainer.accelerator, self._trainer.vllm_tensor_parallel_size
         player, players = accelerator.process_index // ranks_per_player, accelerator.num_processes // ranks_per_player
         share = matches[player * len(matches) // players : (player + 1) * len(matches) // players]
-        config = self._config(held_out)
-        codec = engine_codec(
-            self._trainer.engine, self._max_prompt, config.stop, held_out.thinking if held_out else None
-        )
+        config, thinking = self._config(held_out), held_out.thinking if held_out else None
+        codec = engine_codec(self._trainer.engine, self._max_prompt, config.stop, thinking)
         episodes = self._play_share(share, codec, config, held_out is not None)
         played = Played(gather_object(episodes), time.perf_counter() - began)
         return lambda: played
@@ -181,10 +173,8 @@ class TransformersRollouts(_LocalRollouts):
 
         def complete(prompts: list[list[int]], requests: list[Request]) -> list[Reply]:
             seeds = list(map(turn_seed, requests)) if held_out else None  # as in the evaluations before and after
-            sampled = sample(
-                model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context
-            )
-            return [codec.reply(tokens, ending(tokens.reply)) for tokens in sampled]
+            drawn = sample(model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context)
+            return [codec.reply(tokens, ending(tokens.reply)) for tokens in drawn]
 
         # Ranks play different numbers of turns, so ZeRO-3 must gather the weights once and not at every call.
         with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator, True) as model:
@@ -199,9 +189,7 @@ class ColocatedRollouts(_LocalRollouts):
 
         def lead() -> list[Episode]:
             # Each rank samples for itself, and they agree only if given the same seeds.
-            episodes = _play(
-                matches, codec, lambda prompts, _: complete(*self._share((prompts, random.getrandbits(48))))
-            )
+            episodes = _play(matches, codec, lambda ids, _: complete(*self._share((ids, random.getrandbits(48)))))
             self._share(None)
             return episodes
 

@@ -7,13 +7,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from swift.infer_engine.protocol import (
-    ChatCompletionResponse,
-    ChatCompletionResponseChoice,
-    ChatMessage,
-    RolloutOutput,
-    UsageInfo,
-)
+from swift.infer_engine import protocol
 from swift.rollout.multi_turn import MultiTurnScheduler
 from swift.utils import get_logger
 
@@ -65,10 +59,10 @@ class GameScheduler(MultiTurnScheduler):
         if infos is None:
             response = await self.infer_engine.infer_async(infer_request, request_config, **kwargs)
             pulse.beat()
-            return RolloutOutput(response=response, rollout_infos={"total_reward": 0.0, "num_turns": 1})
-        choice = ChatCompletionResponseChoice(0, ChatMessage("assistant", ""), "stop")
-        response = ChatCompletionResponse(self.infer_engine.model_name, [choice], UsageInfo(0, 0, 0))
-        return RolloutOutput(response=response, rollout_infos=infos)
+            return protocol.RolloutOutput(response=response, rollout_infos={"total_reward": 0.0, "num_turns": 1})
+        choice = protocol.ChatCompletionResponseChoice(0, protocol.ChatMessage("assistant", ""), "stop")
+        response = protocol.ChatCompletionResponse(self.infer_engine.model_name, [choice], protocol.UsageInfo(0, 0, 0))
+        return protocol.RolloutOutput(response=response, rollout_infos=infos)
 
     async def _play(self, row: dict[str, Any], request_config: Any) -> dict[str, Any] | None:
         """None for a row that is not a game, which gets one plain completion."""

@@ -175,9 +175,7 @@ class GameTrainer(BaseTrainer):
             raise InputError(f"{checkpoint} is not whole, for it lacks {CHECKPOINT_MARKER}; resume from an earlier one")
         state = read_json(marker)
         if state["version"] != CHECKPOINT_VERSION:
-            raise InputError(
-                f"{marker}: format version {state['version']}, but this release reads {CHECKPOINT_VERSION}"
-            )
+            raise InputError(f"{marker}: format version {state['version']}; this release reads {CHECKPOINT_VERSION}")
         self.learner.standing = Standing(**state["curriculum"])
         return state["step"]
 

@@ -52,10 +52,8 @@ class Update:
         # A sample with no advantage has no gradient unless it pays a KL penalty, yet it still counts in the mean.
         useful = [sample for sample in samples if sample.advantage or trainer.beta]
         useful = [sample for sample in useful if not (sample.cut_off and trainer.overlong_filter)]
-        filler = samples[0].shortened(_PROBE_TOKENS)
-        self.passes = divide(useful, budget, trainer.accelerator.num_processes, filler)[
-            trainer.accelerator.process_index
-        ]
+        shares = divide(useful, budget, trainer.accelerator.num_processes, samples[0].shortened(_PROBE_TOKENS))
+        self.passes = shares[trainer.accelerator.process_index]
         self._budget = budget
         self._fixed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}  # by pass: old and reference log-probs
 
@@ -70,10 +68,8 @@ class Update:
 
     def close_with_probe(self, model: Any, fresh: Sequence[Sample]) -> torch.Tensor:
         """Close the step with a pass of no weight, which measures the gap on what these same weights sampled."""
-        samples = [
-            sample.shortened(_PROBE_TOKENS)
-            for sample in fresh[:: max(len(fresh) // _PROBE_SAMPLES, 1)][:_PROBE_SAMPLES]
-        ]
+        spread = fresh[:: max(len(fresh) // _PROBE_SAMPLES, 1)][:_PROBE_SAMPLES]
+        samples = [sample.shortened(_PROBE_TOKENS) for sample in spread]
         fitting = divide(samples, self._budget, 1, samples[0])[0][0].samples
         return self._pass(model, MicroBatch(fitting, counts=False), _PROBE, True)[1]
 

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from mindgames.core import Deal, read_episodes
 from mindgames.core.errors import InputError
 from mindgames.evaluation.baselines import baselines
+from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import Summary, read_summary, summarize
 from mindgames.rl.schedule import checked_levels
 from mindgames.training.display import Display
@@ -18,8 +20,6 @@ from mindgames.training.resolver import from_trainer_variables
 
 
 class Backend(ABC):
-    leads = True  # of several machines that train together, one keeps the folder
-
     def __init__(self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None) -> None:
         """`self.recipe` is what runs, and what the folder stores. `MINDGAMES_*` fill in what it leaves unset."""
         self.recipe = recipe.replace(**merge(from_trainer_variables(), {"trainer": recipe.chosen()["trainer"]}))
@@ -45,10 +45,12 @@ class Backend(ABC):
             raise InputError(f"{self.recipe.dataset} holds no games; set evaluation.episodes=0 and warm_start.steps=0")
         self.folder.check(self.recipe)
 
-    def baselines(self, out: Path, deals: Sequence[Deal]) -> dict[str, Summary]:
-        """The bots' scores for the evaluation in `out`. They are played once, for the first."""
-        if out == self.folder.before:
-            return baselines(deals)
+    def evaluation(self, out: Path, deals: Sequence[Deal], settings: dict[str, Any]) -> partial[Any]:
+        """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""
+        bots = baselines(deals) if out == self.folder.before else self._stored_baselines(deals)
+        return partial(evaluate, deals, workers=self.recipe.evaluation.workers, settings=settings, baselines=bots)
+
+    def _stored_baselines(self, deals: Sequence[Deal]) -> dict[str, Summary]:
         before = read_summary(self.folder.before)
         if any(deal.seats for deal in deals) and not next(read_episodes(self.folder.before)).scores:
             # An older release took its figures from seat 0, whoever sat there.

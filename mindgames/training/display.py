@@ -4,16 +4,8 @@ from collections.abc import Mapping
 from time import monotonic
 from typing import Self
 
+from rich import progress
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TaskID,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
 from rich.table import Table
 
 from mindgames.evaluation.compare import Comparison
@@ -26,18 +18,18 @@ class Display:
     def __init__(self, show: bool = True, *, aside: bool = False) -> None:
         """`aside` leaves standard output to something else, and draws no bars."""
         self.console = Console(quiet=not show, stderr=aside, markup=False, highlight=False, emoji=False)
-        self._bars = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=24),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TimeRemainingColumn(),
-            TextColumn("{task.fields[note]}", markup=False),
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=24),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.fields[note]}", markup=False),
             console=self.console,
             refresh_per_second=2,
             disable=aside or not (show and self.console.is_terminal),
         )
-        self._tasks: dict[str, TaskID] = {}
+        self._tasks: dict[str, progress.TaskID] = {}
         self._printed: tuple[str, int, float] = ("", 0, 0.0)
 
     def __enter__(self) -> Self:

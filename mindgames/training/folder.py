@@ -62,11 +62,9 @@ class Origin(BaseModel):
 
 
 def data_files(recipe: Recipe) -> dict[str, Path]:
-    """The local files that a run reads rows from, by the recipe's key, or by their order after the first."""
+    """The local files of a run's rows, by the recipe's key or by their order after the first. `#` begins a count."""
     warm = recipe.warm_start
-    datasets = [
-        Path(str(name).partition("#")[0]) for name in (recipe.dataset, *recipe.further_datasets) if name
-    ]  # less a count
+    datasets = [Path(name.partition("#")[0]) for name in (str(recipe.dataset or ""), *recipe.further_datasets)]
     further = [path for path in datasets if path != recipe.dataset and os.path.isfile(path)]
     named = {
         "dataset": recipe.dataset,
@@ -178,9 +176,7 @@ class TrainingFolder:
         checkpoint = self.last_checkpoint()
         shards = len(list(checkpoint.glob("global_step*/*optim_states.pt"))) if checkpoint else 0
         if shards not in (0, ranks) and self.step() < steps:
-            raise InputError(
-                f"{checkpoint} was written by {shards} trainer processes; resume with {shards}, not {ranks}"
-            )
+            raise InputError(f"{checkpoint} is from {shards} trainer processes; resume with {shards}, not {ranks}")
 
     @contextmanager
     def claimed(self, recipe: Recipe) -> Iterator[None]:

@@ -44,8 +44,8 @@ def run(backend: Backend, *, dry_run: bool = False) -> Result:
     backend.check(dry_run=dry_run)
     if dry_run:
         print(*backend.plan(), sep="\n\n")
-    elif not backend.leads:
-        backend.train()
+    elif isinstance(backend, SwiftBackend) and not backend.leads:
+        backend.follow()
     else:
         check_services(recipe.wandb, recipe.hub, display.say)
         with folder.claimed(recipe), ExitStack() as stack:

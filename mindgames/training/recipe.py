@@ -10,13 +10,13 @@ from pydantic import Field, field_validator, model_validator
 
 from mindgames.core import Deal, InputError, Sampling, Seat, game_class, game_names
 from mindgames.core.deal import seeded
-from mindgames.core.errors import Settings, validate
+from mindgames.core.errors import AnyCase, Settings, validate
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import first_games, is_jsonl, read_deals
 from mindgames.publishing.settings import Hub, Wandb
 from mindgames.rl.held_out import held_out, in_proportion
 from mindgames.rl.settings import TrainerSettings
-from mindgames.runtime.environment import AnyCase, Port
+from mindgames.runtime.environment import Port
 
 RECIPES = Path(__file__).with_name("recipes")
 DEFAULT_GAME = "tetris"
@@ -85,9 +85,7 @@ class Recipe(Settings):
     seats: tuple[str, ...] = Field((), description="`model` or `bot:NAME` for each seat; the model in all if empty")
     mix: tuple[Share, ...] = Field((), description="Several games, in place of `game`")
     dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
-    further_datasets: tuple[str, ...] = Field(
-        (), exclude_if=lambda names: not names, description="As ms-swift names them"
-    )
+    further_datasets: tuple[str, ...] = Field((), exclude_if=lambda v: not v, description="As ms-swift names them")
 
     model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
     small_model: SmallModel = SmallModel()
@@ -170,6 +168,10 @@ class Recipe(Settings):
         return self.sampling.model_copy(update=self.evaluation.sampling.model_dump(exclude_defaults=True))
 
     @property
+    def flags(self) -> dict[str, Any]:
+        return self.swift | self.server.swift
+
+    @property
     def max_tokens(self) -> int:
         assert self.sampling.max_tokens
         return self.sampling.max_tokens
@@ -181,11 +183,8 @@ class Recipe(Settings):
             rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
             return [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
-        return [
-            Deal(canonical_name(share.game), None, share.options, tuple(map(Seat, share.seats)))
-            for share in shares
-            for _ in range(share.weight)
-        ]
+        weighted = (share for share in shares for _ in range(share.weight))
+        return [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""
@@ -196,12 +195,8 @@ class Recipe(Settings):
 
     def curve_deals(self) -> list[Deal]:
         """Those of them that are played every `trainer.eval_every` steps."""
-        most = self.trainer.eval_episodes
-        return (
-            in_proportion(self.held_out_deals(self.evaluation.episodes or most), most)
-            if self.trainer.eval_every
-            else []
-        )
+        most = self.trainer.eval_episodes if self.trainer.eval_every else 0
+        return in_proportion(self.held_out_deals(self.evaluation.episodes or most), most) if most else []
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""

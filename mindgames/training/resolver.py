@@ -10,23 +10,14 @@ from typing import Annotated, Any, Literal
 from pydantic import ValidationError
 
 from mindgames.core import InputError
-from mindgames.core.errors import validate
+from mindgames.core.errors import AnyCase, validate
 from mindgames.publishing.settings import DEFAULT_PROJECT
 from mindgames.rl.settings import TrainerVariables
-from mindgames.runtime.environment import AnyCase, Listed, Variables, given, load_env_file
+from mindgames.runtime.environment import Listed, Variables, given, load_env_file
 from mindgames.runtime.layout import choose_layout
+from mindgames.training import recipe as recipes
 from mindgames.training.names import keys_by
-from mindgames.training.recipe import (
-    DEFAULT_GAME,
-    RECIPES,
-    SMALL_MODEL,
-    Recipe,
-    is_file_name,
-    load_recipe,
-    merge,
-    read_yaml,
-    variant_names,
-)
+from mindgames.training.recipe import SMALL_MODEL, Recipe, is_file_name, load_recipe, merge
 
 Layer = Mapping[str, Any]
 
@@ -49,7 +40,7 @@ def from_variables(column: Literal["launcher", "rollout", "mint", "service"], va
     for name, key in keys_by(column).items():
         if name in values:
             try:
-                Recipe(game=DEFAULT_GAME, **nested({key: values[name]}))
+                Recipe(game=recipes.DEFAULT_GAME, **nested({key: values[name]}))
             except ValidationError as error:
                 problem = error.errors()[0]["msg"].removeprefix("Value error, ")
                 raise InputError(f"{name}={values[name][:80]}: {problem}") from None
@@ -116,12 +107,13 @@ def resolve(source: str | Path | None, *layers: Layer) -> Recipe:
     small = load_recipe(source, small=True)
     # A pretrained model needs the rules, which a terse prompt leaves out.
     played = {"game": small.game, "options": {key: value for key, value in small.options.items() if key != "style"}}
-    return compose({} if changes.keys() & {"dataset", "mix"} else played, read_yaml(RECIPES / "cpu.yaml"), changes)
+    for_cpu = recipes.read_yaml(recipes.RECIPES / "cpu.yaml")
+    return compose({} if changes.keys() & {"dataset", "mix"} else played, for_cpu, changes)
 
 
 def default_folder(source: str | Path | None, recipe: Recipe) -> Path:
     """The same for the same command, so that running it again resumes."""
-    if is_file_name(source) or source in variant_names():
+    if is_file_name(source) or source in recipes.variant_names():
         return Path("output", Path(str(source)).stem)
     name = f"{(recipe.game or 'mix').rpartition(':')[2]}-{Path(recipe.model).name}"
     return Path("output", re.sub(r"[^\w.-]+", "-", name.lower()))
@@ -129,9 +121,7 @@ def default_folder(source: str | Path | None, recipe: Recipe) -> Path:
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
     """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
-    return merge(
-        *(reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value) for key, value in values.items())
-    )
+    return merge(*(reduce(lambda v, part: {part: v}, key.split(".")[::-1], value) for key, value in values.items()))
 
 
 def read_flags(words: Sequence[str]) -> dict[str, Any]:
@@ -144,7 +134,5 @@ def read_flags(words: Sequence[str]) -> dict[str, Any]:
         elif flags:
             values.append(word)
         else:
-            raise InputError(
-                f"unexpected argument {word[:80]!r}; flags for ms-swift go after `--`, as in -- --epsilon 0.3"
-            )
+            raise InputError(f"unexpected argument {word[:80]!r}; flags for ms-swift go after `--`: -- --epsilon 0.3")
     return {name: values if len(values) > 1 else values[0] if values else True for name, values in flags.items()}

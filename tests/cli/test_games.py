@@ -1,12 +1,13 @@
 import pytest
 from typer.testing import CliRunner
 
-from mindgames.cli.games import app
+from mindgames.cli import games as games_command
 from mindgames.core import game_class, game_names
+from tests.cli.commands import alone
 
 
 def games(*arguments):
-    result = CliRunner().invoke(app, list(arguments), env={"COLUMNS": "300"}, catch_exceptions=False)
+    result = CliRunner().invoke(alone(games_command), list(arguments), env={"COLUMNS": "300"}, catch_exceptions=False)
     return {line.split()[0]: " ".join(line.split()) for line in result.output.splitlines() if line.strip()}
 
 

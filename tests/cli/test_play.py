@@ -2,13 +2,14 @@ import pytest
 from typer.testing import CliRunner
 
 from mindgames import InputError
-from mindgames.cli.play import app
+from mindgames.cli import play as play_command
+from tests.cli.commands import alone
 
 MINI = ["hanabi", "--set", "variant=mini", "--set", "deck=R1,R2,Y2,Y1,R1,R1,Y1,Y1", "--seed", "0"]
 
 
 def play(*arguments, typed=""):
-    return CliRunner().invoke(app, list(arguments), input=typed, catch_exceptions=False)
+    return CliRunner().invoke(alone(play_command), list(arguments), input=typed, catch_exceptions=False)
 
 
 def test_a_whole_game_beside_a_bot_with_slips():

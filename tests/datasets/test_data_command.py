@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from mindgames.cli.data import app
+from mindgames.cli import data as data_command
 from mindgames.core import Deal, InputError, Reply, is_training_seed, play
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import standard_deals, training_deals
 from mindgames.datasets.sft import expert_episodes, sft_rows
 from mindgames.policies.bot import BotPolicy
+from tests.cli.commands import alone
 
 DATA = Path(__file__).parents[2] / "data"
 
@@ -21,7 +22,7 @@ DATA = Path(__file__).parents[2] / "data"
 def data(tmp_path):
     def run(*words):
         result = CliRunner().invoke(
-            app, [*map(str, words), "--out", str(tmp_path / "out.jsonl")], catch_exceptions=False
+            alone(data_command), [*map(str, words), "--out", str(tmp_path / "out.jsonl")], catch_exceptions=False
         )
         assert result.exit_code == 0, result.output
         return tmp_path / "out.jsonl"
@@ -111,6 +112,8 @@ def test_invalid_turns_and_losing_seats_teach_nothing_but_reasoning_stays():
     ],
 )
 def test_flags_that_cannot_hold_together_write_nothing(tmp_path, words, cause):
-    result = CliRunner().invoke(app, [*words.split(), "--out", str(tmp_path / "out")], env={"COLUMNS": "200"})
+    result = CliRunner().invoke(
+        alone(data_command), [*words.split(), "--out", str(tmp_path / "out")], env={"COLUMNS": "200"}
+    )
     assert result.exit_code and cause in result.output + str(result.exception)
     assert not list(tmp_path.iterdir())

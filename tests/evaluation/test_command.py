@@ -11,6 +11,7 @@ from mindgames.core import InputError, read_episodes
 from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.summary import read_summary
 from mindgames.launchers import evaluations
+from tests.cli.commands import alone
 from tests.evaluation.endpoint import Endpoint, completion, error
 
 RACE = f"{Path(__file__).with_name('race.py')}:Race"
@@ -26,7 +27,7 @@ def empty_folder_and_environment(tmp_path, monkeypatch):
 
 def evaluate(line, *more, game=RACE):
     words = [*filter(None, [game]), "--out", "out", *line.split(), *more]
-    return CliRunner().invoke(eval_command.app, words, catch_exceptions=False).stdout
+    return CliRunner().invoke(alone(eval_command), words, catch_exceptions=False).stdout
 
 
 def test_a_score_stands_beside_its_baselines_and_compares():
@@ -35,8 +36,8 @@ def test_a_score_stands_beside_its_baselines_and_compares():
     assert [line.split()[1] for line in printed.splitlines()[2:5]] == ["random", "zero", "expert"]
     assert list(read_summary(OUT).baselines) == ["random", "zero", "expert"]
     evaluate("--policy bot:zero --episodes 12 --out zero")
-    assert CliRunner().invoke(compare.app, ["zero", "out"]).stdout.count("b is higher") == 3
-    assert json.loads(CliRunner().invoke(compare.app, ["out", "zero", "--json"]).stdout)["score"]["high"] < 0
+    assert CliRunner().invoke(alone(compare), ["zero", "out"]).stdout.count("b is higher") == 3
+    assert json.loads(CliRunner().invoke(alone(compare), ["out", "zero", "--json"]).stdout)["score"]["high"] < 0
 
 
 def test_hanabi_has_the_old_keys():
@@ -142,7 +143,7 @@ def test_the_api_launcher_has_the_old_defaults():
 
 def test_the_vllm_launcher_builds_the_servers_command():
     os.environ |= {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "DP": "2", "DRY_RUN": "True", "VLLM_API_KEY": KEY}
-    printed = CliRunner().invoke(eval_command.app, evaluations.arguments("vllm")[1:]).stdout
+    printed = CliRunner().invoke(alone(eval_command), evaluations.arguments("vllm")[1:]).stdout
     assert " serve Qwen/Qwen3-8B " in printed
     assert "--tensor-parallel-size 2 --data-parallel-size 2" in printed
     assert "--max-model-len 8192 --max-num-seqs 32 --host 127.0.0.1" in printed

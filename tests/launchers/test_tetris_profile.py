@@ -62,7 +62,7 @@ def test_the_defaults_are_the_published_profile(tmp_path):
     ):
         assert flag in said
     refused = launch(tmp_path, PROMPTS="many")
-    assert refused.returncode == 1 and refused.stderr.startswith("error: environment: PROMPTS=many")
+    assert refused.returncode == 1 and refused.stderr.startswith("error: variables: PROMPTS=many")
     assert not list(tmp_path.iterdir())
 
 

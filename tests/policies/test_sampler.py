@@ -101,8 +101,7 @@ def test_a_training_model_in_bfloat16_is_sampled_repeatably_and_left_training():
     model = tiny("llama").to(torch.bfloat16).train()
     model.gradient_checkpointing_enable()
     first, second, other = (
-        sample(model, PROMPTS, Sampling(max_tokens=6), (), generator=torch.Generator().manual_seed(seed))
-        for seed in (1, 1, 2)
+        sample(model, PROMPTS, Sampling(max_tokens=6), ()) for _ in map(torch.manual_seed, (1, 1, 2))
     )
     assert first == second != other
     assert first[0].reply != first[2].reply

@@ -7,11 +7,12 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from mindgames.cli.push import app
+from mindgames.cli import push as push_command
 from mindgames.core import Deal, InputError
 from mindgames.datasets.rows import row_from_deal
 from mindgames.publishing import hub as publishing
 from mindgames.publishing.hub import HubError, check_write_access, push_dataset, push_model
+from tests.cli.commands import alone
 from tests.training.finished_run import SECRET, append, finished_run
 from tests.training.hub_stand_in import READ_TOKEN, Repo, serve_hub
 
@@ -106,21 +107,21 @@ def test_a_failed_push_is_retried_by_the_command(hub, tmp_path):
         push_model(folder, "tester/m", private=False)
     assert not hub.repos["models/tester/m"].files
 
-    assert CliRunner().invoke(app, [str(folder)]).stdout.endswith(f"Pushed to {hub.url}/tester/m\n")
+    assert CliRunner().invoke(alone(push_command), [str(folder)]).stdout.endswith(f"Pushed to {hub.url}/tester/m\n")
     assert "adapter_model.safetensors" in hub.repos["models/tester/m"].files
-    CliRunner().invoke(app, [str(folder), "--repo", "tester/other"])
+    CliRunner().invoke(alone(push_command), [str(folder), "--repo", "tester/other"])
     assert hub.repos["models/tester/other"].private  # only the repository that was made public stays so
 
 
 def test_the_recipe_names_the_repo_of_a_run_that_never_began_its_push(hub, tmp_path):
     append(finished_run(tmp_path / "run") / "recipe.yaml", "hub: {repo: tester/planned, private: true}\n")
-    CliRunner().invoke(app, [str(tmp_path / "run")])
+    CliRunner().invoke(alone(push_command), [str(tmp_path / "run")])
     assert hub.repos["models/tester/planned"].commits == 1
 
 
 def test_an_unfinished_run_is_refused(hub, tmp_path):
     append(tmp_path / "recipe.yaml", "game: hanabi\n")
-    assert "holds no weights" in str(CliRunner().invoke(app, [str(tmp_path), "--repo", "m"]).exception)
+    assert "holds no weights" in str(CliRunner().invoke(alone(push_command), [str(tmp_path), "--repo", "m"]).exception)
     assert not hub.repos
 
 

@@ -15,7 +15,7 @@ from mindgames.core import InputError
 from mindgames.publishing import tracking
 from mindgames.publishing.publish import describe_services
 from mindgames.publishing.settings import Wandb
-from mindgames.publishing.tracking import Artifact, Tracker, artifact_name, check_wandb
+from mindgames.publishing.tracking import Tracker, artifact_name, check_wandb
 from mindgames.publishing.wandb_run import check_variables, start_run
 from mindgames.training.recipe import Recipe
 from tests.mint.running import train as train_on_mint
@@ -79,17 +79,17 @@ def scores(run):
 def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
     folder = finished_run(tmp_path / "run", steps=2)
     metrics = folder / "metrics.jsonl"
-    with pytest.raises(KeyboardInterrupt), Tracker(folder, name="my run/1"):
+    with pytest.raises(KeyboardInterrupt), Tracker(folder, Wandb(name="my run/1", artifact_aliases=["best"])):
         wait_for(logged_through(folder, 2))
         append(metrics, metrics_line(3, eval_score=7.5, warnings=["all groups tie"]))
         append(metrics, '{"step": 4, "sco')
         wait_for(logged_through(folder, 3))
         raise KeyboardInterrupt
-    with Tracker(folder, name="my run/1") as tracker:
+    with Tracker(folder, Wandb(name="my run/1", artifact_aliases=["best"])) as tracker:
         wait_for(lambda: len(list(folder.glob("wandb/offline-run-*"))) == 2)
         metrics.write_text(metrics_line(1) + metrics_line(2) + metrics_line(3, score=30) + metrics_line(4))
         append(folder / "rollouts/episodes.jsonl", rollout_line(4))
-        assert tracker.finish(Artifact(aliases=("best",))) is None
+        assert tracker.finish() is None
 
     first, second = read_runs(folder)
     assert first.id == second.id == json.loads((folder / "wandb.json").read_text())["id"]
@@ -126,7 +126,7 @@ def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
 @pytest.mark.slow
 def test_a_service_that_hangs_costs_only_the_deadline(tmp_path, monkeypatch):
     monkeypatch.setattr(tracking, "FINISH_SECONDS", 1)
-    with online(monkeypatch, None), Tracker(finished_run(tmp_path / "run")) as tracker:
+    with online(monkeypatch, None), Tracker(finished_run(tmp_path / "run"), Wandb(artifact=False)) as tracker:
         client = psutil.Process(tracker._process.pid)
         wait_for(client.children)
         started = [client, *client.children()]
@@ -139,7 +139,8 @@ def test_a_service_that_hangs_costs_only_the_deadline(tmp_path, monkeypatch):
 def test_a_killed_supervisor_leaves_no_client(tmp_path):
     folder = finished_run(tmp_path / "run", steps=1)
     program = (
-        "import sys, pathlib, mindgames.publishing.tracking as t\nwith t.Tracker(pathlib.Path(sys.argv[1])): input()"
+        "import sys, pathlib, mindgames.publishing.tracking as t\n"
+        "with t.Tracker(pathlib.Path(sys.argv[1]), t.Wandb()): input()"
     )
     with subprocess.Popen([sys.executable, "-c", program, folder], stdin=subprocess.PIPE) as supervisor:
         wait_for(logged_through(folder, 1))
@@ -158,9 +159,9 @@ def alive(process):
 
 def test_a_client_that_crashes_is_only_a_warning(tmp_path, monkeypatch):
     monkeypatch.setattr(tracking, "_CLIENT", (sys.executable, "-c", "raise SystemExit(1)"))
-    with Tracker(tmp_path) as tracker:
+    with Tracker(tmp_path, Wandb()) as tracker:
         tracker._process.wait()
-        assert "logs/wandb.log" in tracker.finish(Artifact())
+        assert "logs/wandb.log" in tracker.finish()
 
 
 def test_offline_needs_no_key_and_a_wrong_mode_is_refused(monkeypatch):

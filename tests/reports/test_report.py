@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from scipy.stats import pearsonr
 from typer.testing import CliRunner
 
-from mindgames.cli.report import app
+from mindgames.cli import report as report_command
 from mindgames.core import InputError, Reply, Usage
 from mindgames.evaluation.stats import Interval
 from mindgames.evaluation.summary import summarize
@@ -21,6 +21,7 @@ from mindgames.reports.document import write_report
 from mindgames.reports.markdown import code, fenced
 from mindgames.reports.plots import plot_grouped_bars, plot_learning_curve
 from mindgames.reports.sources import Source, find_sources
+from tests.cli.commands import alone
 from tests.evaluation.played import MARKUP, Erring, made_up, played, save
 from tests.training.finished_run import append, finished_run, metrics_line
 from tests.training.wandb_offline import environment, read_runs
@@ -79,7 +80,7 @@ def test_no_text_is_kept():
 
 def test_a_hanabi_report_has_its_extras_and_its_cost(tmp_path, drawn):
     episodes = [played("hanabi", n // 2, Erring(0.5), n % 2, variant="small") for n in range(8)]
-    result = CliRunner().invoke(app, [str(save(tmp_path / "run", episodes))])
+    result = CliRunner().invoke(alone(report_command), [str(save(tmp_path / "run", episodes))])
     text = (tmp_path / "run/report/report.md").read_text()
     assert result.stdout == f"Wrote {tmp_path / 'run/report/report.md'}\n"
     for metric in ("misplays", "wasted_hints", "lost_last_copies"):

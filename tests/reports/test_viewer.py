@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from mindgames.cli.view import app
+from mindgames.cli import view as view_command
 from mindgames.core import InputError, Reply, Turn
 from mindgames.reports import viewer
 from mindgames.reports.viewer import write_page
+from tests.cli.commands import alone
 from tests.evaluation.played import MARKUP, Erring, made_up, played, save
 from tests.training.finished_run import finished_run
 
@@ -66,11 +67,11 @@ def test_the_command_writes_the_page_and_opens_it(tmp_path, monkeypatch):
     opened = []
     monkeypatch.setattr("webbrowser.open", opened.append)
     run = save(tmp_path / "run", [made_up(seed, 1.0) for seed in range(3)])
-    result = CliRunner().invoke(app, [str(run), "--limit", "2"])
+    result = CliRunner().invoke(alone(view_command), [str(run), "--limit", "2"])
     assert opened == [(run / "view.html").as_uri()]
     assert "only the first 2 episodes" in result.stderr
     assert (run / "view.html").read_text().count('<script type="text/plain">') == 2
-    assert CliRunner().invoke(app, [str(run), "--no-open"]).stderr == ""
+    assert CliRunner().invoke(alone(view_command), [str(run), "--no-open"]).stderr == ""
     assert len(opened) == 1
 
 

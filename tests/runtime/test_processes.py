@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from mindgames.core import InputError
-from mindgames.runtime.ports import port_is_free
+from mindgames.runtime.ports import ask, port_is_free
 from mindgames.runtime.processes import Process
 from mindgames.runtime.vllm_server import ServerError, VllmServer
 
@@ -97,7 +97,7 @@ def test_a_crashed_server_is_restarted_until_the_limit(tmp_path):
 
     async def crash_it_twice():
         for _ in range(2):
-            await asyncio.to_thread(eventually, server._is_healthy)
+            await asyncio.to_thread(eventually, lambda: ask("127.0.0.1", server.port, "/health", 5) is not None)
             os.kill(server._process.pid, signal.SIGKILL)
             await asyncio.to_thread(server._process.wait)
         await asyncio.sleep(60)
@@ -118,12 +118,12 @@ def test_a_crashed_server_is_restarted_until_the_limit(tmp_path):
 )
 def test_a_start_that_fails_names_the_cause(tmp_path, program, timeout, words):
     server = Scripted(program, tmp_path / "log", timeout=timeout)
-    with pytest.raises(ServerError, match=words), server:
-        pass
+    with pytest.raises(ServerError, match=words):
+        asyncio.run(server.serve(pytest.fail))
     assert not alive(server._process.pid)
 
 
 @needs_vllm
 def test_a_busy_port_is_refused(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(InputError, match="cannot listen"):
-        VllmServer("m", tmp_path / "log", port=busy.getsockname()[1]).__enter__()
+        asyncio.run(VllmServer("m", tmp_path / "log", port=busy.getsockname()[1]).serve(pytest.fail))

@@ -2,6 +2,7 @@ import ast
 import inspect
 import pkgutil
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -21,9 +22,11 @@ def test_a_hook_is_as_it_was(owner, name, parameters):
         )
         assert any(re.search(rf"self\.{name}(: .*)? =", source) for source in sources)
     else:
-        assert [
-            each for each in inspect.signature(getattr(found, name)).parameters if each != "self"
-        ] == parameters.split()
+        function = getattr(found, name)
+        if function.__module__.startswith("mindgames"):  # replaced by an earlier test, so load the original again
+            fresh = runpy.run_module(getattr(found, "__module__", owner))
+            function = getattr(fresh[found.__name__], name) if ":" in owner else fresh[name]
+        assert [each for each in inspect.signature(function).parameters if each != "self"] == parameters.split()
 
 
 def test_every_private_name_of_another_package_is_listed():

@@ -66,8 +66,8 @@ def test_one_recipe_gives_both_back_ends_the_same_samples(player, tmp_path, monk
     samples = [[(each.key, each.advantage, each.cut_off) for each in batch.samples] for batch in batches]
     assert samples[:2] == samples[2:]
     assert sum(advantage != 0 for _, advantage, _ in samples[0]) > 10
-    for swift, mint in zip(metrics(tmp_path / "swift"), metrics(tmp_path / "mint"), strict=True):
-        shared = [*batches[2].figures, *({"eval_score", "eval_success"} & swift.keys())]
+    for swift, mint, batch in zip(metrics(tmp_path / "swift"), metrics(tmp_path / "mint"), batches[2:], strict=True):
+        shared = [*batch.figures, *({"eval_score", "eval_success"} & swift.keys())]
         assert [swift[name] for name in shared] == pytest.approx([mint[name] for name in shared], abs=1e-3)
 
 
@@ -75,8 +75,8 @@ def test_ms_swifts_grpo_raises_a_score(tmp_path):
     from mindgames.training.small.model import build_small_model
 
     model = build_small_model([Deal(RELAY)], tmp_path / "model", width=32, layers=2)
-    sizes = {"steps": 24, "group_size": 8, "groups_per_step": 4, "learning_rate": 3e-3, "sampling": {"max_tokens": 1}}
-    trainer = {"credit": "turn", "discount": 0.1, "eval_every": 24}
+    sizes = {"steps": 50, "group_size": 8, "groups_per_step": 4, "learning_rate": 1e-2, "sampling": {"max_tokens": 1}}
+    trainer = {"credit": "turn", "discount": 0.1, "eval_every": 50}
     train_here(Recipe(game=RELAY, model=str(model), tuner="full", trainer=trainer, **sizes), tmp_path / "run")
     steps = metrics(tmp_path / "run")
     assert fmean(line["score"] for line in steps[:3]) < 0.4

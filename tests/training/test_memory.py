@@ -83,7 +83,7 @@ def test_counts_equal_those_of_the_real_model(config):
     shape = Shape.read(config)
     assert shape.exact and shape == Shape.read(real.to_dict())
     assert shape.parameters == model.num_parameters()
-    assert shape.lora_parameters(8) == sum(8 * (each.in_features + each.out_features) for each in linear)
+    assert shape.lora_per_rank * 8 == sum(8 * (each.in_features + each.out_features) for each in linear)
 
 
 def test_the_known_figures_of_an_8b_model(check):

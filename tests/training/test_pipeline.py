@@ -82,18 +82,7 @@ def test_a_run_that_is_killed_during_a_save_resumes_and_is_published(tmp_path):
         assert "resuming from step 2" in output
         assert all(row in output for row in ("before GRPO", "after GRPO", "paired change", "bot:always_down"))
         assert "[INFO:swift]" not in output
-        played = [
-            "eval",
-            "tetris",
-            "--policy",
-            "hf:tester/tetris",
-            "--episodes",
-            2,
-            "--max-tokens",
-            4,
-            "--out",
-            "played",
-        ]
+        played = ["eval", "tetris", "--policy=hf:tester/tetris", "--episodes=2", "--max-tokens=4", "--out=played"]
         run([*MINDGAMES, *played, "--set", "max_steps=2", "--set", "style=terse"], tmp_path, **services)
     assert len(list(read_episodes(tmp_path / "played"))) == 2
     assert hub.repos["models/tester/tetris"].private

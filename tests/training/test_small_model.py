@@ -52,9 +52,9 @@ def test_ms_swift_reads_the_prompts_that_an_evaluation_reads(folder, tokenizer):
 
 
 def test_a_held_out_seed_in_the_rows_is_never_learnt_from():
-    from mindgames.training.small.model import training_deals
+    from mindgames.training.small.model import endless_deals
 
-    seeds = {deal.seed for deal in islice(training_deals([Deal("tetris", seed=3)], 0, -1), 50)}
+    seeds = {deal.seed for deal in islice(endless_deals([Deal("tetris", seed=3)], 0, -1), 50)}
     assert len(seeds) == 50
     assert all(map(is_training_seed, seeds))
 

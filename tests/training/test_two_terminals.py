@@ -75,7 +75,7 @@ def assert_trained_in_sync(out, steps):
 
 def test_hanabi_trains_an_adapter_and_is_published_and_then_the_same_server_tunes_every_weight(variables, tmp_path):
     train_and_publish(variables, tmp_path)
-    overlap_on_two_ranks_with_a_bot_and_a_game_past_the_context(variables | {"OUTPUT_DIR": tmp_path / "full"}, tmp_path)
+    overlap_on_two_nodes_with_a_bot_and_a_game_past_the_context(variables | {"OUTPUT_DIR": tmp_path / "full"}, tmp_path)
 
 
 def train_and_publish(variables, tmp_path):
@@ -104,15 +104,20 @@ def rows(folder, *deals):
     return folder / "rows.jsonl"
 
 
-def overlap_on_two_ranks_with_a_bot_and_a_game_past_the_context(variables, tmp_path):
+def overlap_on_two_nodes_with_a_bot_and_a_game_past_the_context(variables, tmp_path):
     """The server still holds the adapter of the trainer before."""
     deals = [TETRIS, replace(HANABI, seats=("model", "bot:expert")), replace(HANABI, options={}), TETRIS]
-    full = {"TUNER_TYPE": "full", "DEEPSPEED": "zero2", "NPROC_PER_NODE": 2, "LEARNING_RATE": "1e-3", "MAX_STEPS": 4}
+    full = {"TUNER_TYPE": "full", "DEEPSPEED": "zero2", "LEARNING_RATE": "1e-3", "MAX_STEPS": 4}
     overlap = {"MINDGAMES_OVERLAP": "true", "MINDGAMES_EVAL_EPISODES": 4, "MINDGAMES_SAMPLE_EPISODES": 4}
     dataset = {"DATASET": rows(tmp_path, *deals), "GENERATION_BATCH_SIZE": 16}
     # With a temporary folder of its own the trainer finds no note of the server's context, as on another machine.
-    run([*TRAIN, "--eval_steps", 2], tmp_path, TMPDIR=tmp_path, **variables | full | overlap | dataset)
+    cluster = {"NNODES": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "TMPDIR": tmp_path}
+    train, variables = [*TRAIN, "--eval_steps", 2], variables | full | overlap | dataset | cluster
+    with Running(train, tmp_path, NODE_RANK=1, **variables) as second:
+        run(train, tmp_path, NODE_RANK=0, **variables)
+        second.finish()
     out = variables["OUTPUT_DIR"]
+    assert len(list(out.glob("checkpoint-4/global_step4/*optim_states.pt"))) == 2  # a shard from each node
     assert [line["logprob_gap"] < GAP for line in metrics(out) if "logprob_gap" in line] == [True] * 3
     assert [line["weight_versions"] for line in metrics(out)] == [1] * 4
     assert ["eval_score" in line for line in metrics(out)] == [False, True, False, True]
@@ -137,16 +142,6 @@ def test_a_broken_sync_stops_the_trainer(variables, tmp_path, overlap):
     gaps = [line["logprob_gap"] for line in metrics(variables["OUTPUT_DIR"])]
     assert gaps[0] < GAP < 0.1 < gaps[-1]
     assert not (variables["OUTPUT_DIR"] / "model").exists()
-
-
-def test_two_nodes_train_together(variables, tmp_path):
-    cluster = variables | {"NNODES": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "DEEPSPEED": "zero2"}
-    with Running(TRAIN, tmp_path, NODE_RANK=1, **cluster) as second:
-        run(TRAIN, tmp_path, NODE_RANK=0, **cluster)
-        second.finish()
-    out = variables["OUTPUT_DIR"]
-    assert_trained_in_sync(out, 3)
-    assert len(list(out.glob("checkpoint-3/global_step3/*optim_states.pt"))) == 2  # a shard from each node
 
 
 def test_a_long_step_is_no_stall_and_a_stuck_turn_is_shown(variables, tmp_path):

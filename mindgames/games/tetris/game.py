@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from mindgames.core import Game, IllegalMove, Message, Options
+from mindgames.core.errors import AnyCase
 from mindgames.games.tetris.bots import always_down, blind_script, expert
 from mindgames.games.tetris.replies import read_move, split_move
 from mindgames.games.tetris.rules import ACTIONS, Board, Outcome, Supply, published_reward
@@ -22,7 +23,9 @@ class TetrisOptions(Options):
     dim_board: tuple[_Side, _Side] = Field((4, 4), description=f"Width and height, as [4,4] or 4x4; 2 to {MAX_SIDE}")
     box_type: int = Field(3, ge=0, le=3, description="The pieces: 0 or 1, a dot; 2, I and -; 3, I, - and O")
     max_steps: int | None = Field(None, ge=1, le=200_000, description="Actions in a game; by default 2 x W x H x H")
-    style: Literal["full", "terse"] = Field("full", description="`terse` is a few words, for small models")
+    style: Annotated[Literal["full", "terse"], AnyCase] = Field(
+        "full", description="`terse` is a few words, for small models"
+    )
     tool_calls: int | None = Field(None, ge=1, le=1000, description="Play by at most this many calls of a tool")
 
     @field_validator("dim_board", mode="before")
@@ -32,11 +35,6 @@ class TetrisOptions(Options):
         if not isinstance(sides, list | tuple) or len(sides) != 2:
             raise ValueError("give a width and a height, as in 4x4")
         return sides
-
-    @field_validator("style", mode="before")
-    @classmethod
-    def _any_case(cls, style: Any) -> Any:
-        return style.lower() if isinstance(style, str) else style
 
 
 class Tetris(Game):

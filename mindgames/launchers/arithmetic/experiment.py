@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mindgames.cli import PLAIN
 from mindgames.core import InputError
 from mindgames.core.errors import MindgamesError, validate
 from mindgames.games.arithmetic import ArithmeticOptions
@@ -21,7 +22,7 @@ _PUBLISHED = RECIPES / "arithmetic-experiment.yaml"
 _NO_GAME: dict[str, Any] = {"game": None, "options": {}}
 _GREEDY = {"evaluation": {"sampling": {"temperature": 0}}}
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(**PLAIN)
 
 
 def choose_recipe(changes: dict[str, Any]) -> Recipe:

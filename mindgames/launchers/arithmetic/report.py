@@ -29,9 +29,7 @@ class _Level:
         return {"baseline": self.baseline, "trained": self.trained}
 
     def gain(self) -> Interval:
-        return rate_difference(
-            [new.success - old.success for old, new in zip(self.baseline, self.trained, strict=True)]
-        )
+        return rate_difference([b.success - a.success for a, b in zip(self.baseline, self.trained, strict=True)])
 
 
 def write_report(folder: TrainingFolder, recipe: Recipe) -> str:
@@ -94,16 +92,11 @@ def _figures(difficulty: str, stage: str, episodes: list[Episode]) -> dict[str, 
 
 
 def _accuracy_table(levels: dict[str, _Level]) -> str:
-    rows = [
-        [
-            name,
-            *(f"{_accuracy(episodes):.1%}" for episodes in level.stages().values()),
-            f"{level.gain():+.1%}",
-            f"{_always_zero(level.baseline).mean:.1%}",
-            f"{fmean(1 / episode.state['modulus'] for episode in level.baseline):.1%}",
-        ]
-        for name, level in levels.items()
-    ]
+    rows = []
+    for name, level in levels.items():
+        zero, chance = _always_zero(level.baseline).mean, fmean(1 / each.state["modulus"] for each in level.baseline)
+        accuracies = (f"{_accuracy(episodes):.1%}" for episodes in level.stages().values())
+        rows.append([name, *accuracies, f"{level.gain():+.1%}", f"{zero:.1%}", f"{chance:.1%}"])
     return table(["Difficulty", "Baseline", "Trained", "Gain", "Always 0", "Chance"], rows)
 
 

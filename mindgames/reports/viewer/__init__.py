@@ -29,13 +29,9 @@ def write_page(paths: Sequence[Path], page: Path, *, limit: int | None = None) -
     contents = _Contents(find_sources(paths, rollouts=True), limit)
     script = _asset("drawings.js") + _asset("page.js")
     template = Template(_asset("page.html"), autoescape=True)
-    stream = template.generate(
-        title=", ".join(short_names(paths)),
-        style=_asset("page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        contents=contents,
-    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    title, style = ", ".join(short_names(paths)), _asset("page.css")
+    stream = template.generate(title=title, style=style, script=script, script_hash=digest, contents=contents)
     with drafting(page) as draft:
         with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
             file.writelines(stream)

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import socket
 import sys
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
@@ -19,6 +19,7 @@ from mindgames.datasets.files import MAX_ROW_CHARS, write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.datasets.sft import expert_episodes, sft_rows
 from mindgames.runtime.log import Log
+from mindgames.runtime.ports import answers
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from mindgames.training.folder import copy_model
 from mindgames.training.ms_swift.commands import Command, device_variables
@@ -40,9 +41,7 @@ class SwiftBackend(PlannedRun):
             f"Training {model} on {games or recipe.dataset} for {length}, on {self.layout}. Folder: {self.folder.path}"
         )
         if self.small and not recipe.warm_start.steps:
-            self.display.warn(
-                "there is no warm start (it needs an `expert` bot or SFT rows), so the small model may learn little"
-            )
+            self.display.warn("there is no warm start (no `expert` bot, no SFT rows), so the model may learn little")
         self._waiting: list[str] = []  # stages that one process will run, since each start of torch costs seconds
         yield
         self._run_waiting()
@@ -71,8 +70,6 @@ class SwiftBackend(PlannedRun):
 
     def train(self) -> None:
         recipe, folder, servers = self.recipe, self.folder, self.servers
-        if not self.leads:
-            return self._follow()
         self._run_waiting()
         if not recipe.dataset:
             write_rows(folder.dataset, map(row_from_deal, self.deals))
@@ -82,7 +79,7 @@ class SwiftBackend(PlannedRun):
             os.environ.setdefault("WANDB_PROJECT", recipe.wandb.project)
         first, metrics, recent = folder.step(), Log(folder.metrics), deque[dict](maxlen=_RECENT_STEPS)
         deque(metrics.records(), maxlen=0)  # the steps past the checkpoint are played again
-        children = [self._child(command) for command in self.grpo_commands()]
+        children, advance = list(map(self._child, self.grpo_commands())), partial(self.display.advance, "GRPO")
 
         def watch() -> object:
             for line in (line for line in metrics.records() if line["step"] > first):
@@ -90,42 +87,31 @@ class SwiftBackend(PlannedRun):
                 for warning in line.get("warnings", ()):
                     self.display.warn(f"step {line['step']}: {warning}")
                 score, success = (fmean(each[key] for each in recent) for key in ("score", "success"))
-                self.display.advance(
-                    "GRPO", line["step"], line["max_steps"], f"score {score:.2f}, success {success:.0%}"
-                )
+                advance(line["step"], line["max_steps"], f"score {score:.2f}, success {success:.0%}")
             if servers:
                 servers.check_alive()
             moved = recent and recent[-1]["step"] if self.deals else children[-1].log.stat().st_size
             return moved or None, servers and dict(servers.beats)
 
-        self.display.advance("GRPO", first, recipe.steps, f"resuming from step {first}" if first else "starting")
+        advance(first, recipe.steps, f"resuming from step {first}" if first else "starting")
         supervise(children, watch, recipe.stall_minutes, servers.stacks if servers else str, aloud=folder.flat)
         if self.deals and not self.is_trained and "num_train_epochs" not in recipe.swift:
             raise RunFailed(f"the trainer ended with no checkpoint of step {recipe.steps}; see {folder.logs}")
-        return None
 
-    def _follow(self) -> None:
+    def follow(self) -> None:
         """On the other machines: wait while the first does the earlier stages, and train when its torchrun listens."""
         nodes, logs, began = self.layout.nodes, self.folder.logs, time.time()
         self.display.say(f"Waiting for node 0 at {nodes.MASTER_ADDR}:{nodes.MASTER_PORT}; it keeps the folder")
         if self.layout.serve:
             self.display.warn("only node 0 serves, so this one's serving GPUs stand idle; see docs/hanabi_grpo.md")
-        while not self.is_trained:
-            try:
-                socket.create_connection((nodes.MASTER_ADDR, nodes.MASTER_PORT), timeout=5).close()
-            except OSError as error:
-                with suppress(OSError):
-                    began = max([began, *(file.stat().st_mtime for file in logs.iterdir())])
-                if time.time() - began > self.recipe.stall_minutes * 60:
-                    raise RunFailed(
-                        f"node 0 has neither answered nor written to {logs} for too long ({error})"
-                    ) from None
-                time.sleep(1)
-            else:
-                return supervise(
-                    [self._child(self.grpo_commands()[-1], f"-node{nodes.NODE_RANK}")], aloud=self.folder.flat
-                )
-        return None
+        while not (self.is_trained or answers(nodes.MASTER_ADDR, nodes.MASTER_PORT)):
+            with suppress(OSError):
+                began = max([began, *map(os.path.getmtime, logs.iterdir())])
+            if time.time() - began > self.recipe.stall_minutes * 60:
+                raise RunFailed(f"node 0 has neither answered nor written to {logs} for too long")
+            time.sleep(1)
+        if not self.is_trained:
+            supervise([self._child(self.grpo_commands()[-1], f"-node{nodes.NODE_RANK}")], aloud=self.folder.flat)
 
     def _child(self, command: Command, suffix: str = "") -> Child:
         name, log = _CHILDREN[command.program]
@@ -134,9 +120,7 @@ class SwiftBackend(PlannedRun):
         return Child(name, command.argv, self.folder.logs / f"{log}{suffix}.log", command.variables)
 
     def _last_checkpoint(self) -> Path:
-        stock = max(
-            self.folder.checkpoints.glob("v*/checkpoint-*"), key=lambda path: path.stat().st_mtime, default=None
-        )
+        stock = max(self.folder.checkpoints.glob("v*/checkpoint-*"), key=os.path.getmtime, default=None)
         if checkpoint := self.folder.last_checkpoint() if self.deals else stock:
             return checkpoint
         raise RunFailed(f"the trainer left no checkpoint in {self.folder.path}; see {self.folder.logs}")

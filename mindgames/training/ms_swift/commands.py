@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from mindgames.swift import flags as swift_flags
 from mindgames.swift.flags import listed
 from mindgames.swift.settings import ProcessSettings
 from mindgames.training.folder import TrainingFolder
+from mindgames.training.names import keys_by
 from mindgames.training.recipe import SMALL_MODEL, Recipe
 
 # The server must read prompts as the trainer does.
@@ -68,7 +70,7 @@ def count(flags: Mapping[str, Any], name: str) -> int | None:
 
 def context(recipe: Recipe, model_context: int | None) -> int:
     """The tokens that vLLM keeps room for in each request."""
-    if asked := count(recipe.swift | recipe.server.swift, "vllm_max_model_len"):
+    if asked := count(recipe.flags, "vllm_max_model_len"):
         if model_context and asked > model_context and "rope_scaling" not in recipe.swift:
             raise InputError(f"the model's context holds {model_context} tokens; set --vllm_max_model_len to that")
         return asked
@@ -89,151 +91,147 @@ def vllm_lora_rank(rank: int) -> int:
     return next(size for size in _VLLM_LORA_RANKS if size >= rank)
 
 
-def server_command(recipe: Recipe, layout: Layout, model: str, context: int | None) -> Command:
-    lora = recipe.tuner == "lora"
-    if lora and (most := count(recipe.server.swift, "vllm_max_lora_rank") or recipe.lora_rank) < recipe.lora_rank:
-        raise InputError(f"--vllm_max_lora_rank {most} is below the adapter's {recipe.lora_rank}; leave it out")
-    flags = {
-        "model": model,
-        **_model_flags(recipe),
-        **swift_flags.rollout_flags(cpu=layout.cpu),
-        "host": recipe.server.host,
-        "port": recipe.server.port or free_port(),
-        **_vllm_flags(recipe, layout, context),
-        "vllm_data_parallel_size": len(layout.serve) // tensor_parallel(recipe, layout),
-        "vllm_enable_lora": lora,
-        "vllm_max_lora_rank": vllm_lora_rank(recipe.lora_rank) if lora else None,
-        "enable_thinking": recipe.sampling.thinking,
-        "seed": recipe.seed,
-        "external_plugins": [swift_flags.PLUGIN, *listed(recipe.swift.get("external_plugins"))],
-    }
-    return Command("rollout", flags, device_variables(recipe, layout, layout.serve)).updated(recipe.server.swift)
+@dataclass(frozen=True)
+class Commands:
+    """`context` is the tokens that vLLM keeps room for."""
 
+    recipe: Recipe
+    layout: Layout
+    model: str
+    context: int | None = None
 
-def trainer_command(
-    recipe: Recipe,
-    layout: Layout,
-    model: str,
-    context: int | None,
-    *,
-    folder: TrainingFolder,
-    server: Command | None = None,
-    deals: int,
-) -> Command:
-    """A dataset that is not of games has no `deals`."""
-    sampling = recipe.sampling
-    datasets = (
-        [recipe.dataset, *recipe.further_datasets] if recipe.further_datasets else recipe.dataset or folder.dataset
-    )
-    flags = {
-        **_training_flags(recipe, layout, model, datasets, folder.checkpoints),
-        **swift_flags.trainer_flags(layout.mode, cpu=layout.cpu),
-        "max_steps": None if "num_train_epochs" in recipe.swift else recipe.steps,
-        "num_generations": recipe.group_size,
-        "generation_batch_size": recipe.group_size * recipe.groups_per_step,
-        "learning_rate": recipe.learning_rate,
-        "lr_scheduler_type": recipe.schedule,
-        "beta": recipe.beta,
-        "max_length": recipe.max_length,
-        "max_completion_length": sampling.max_tokens,
-        "temperature": sampling.temperature,
-        "top_p": sampling.top_p,
-        "top_k": sampling.top_k,
-        "stop_words": sampling.stop,
-        "enable_thinking": sampling.thinking,
-        "save_steps": recipe.save_every,
-        "save_total_limit": 2,  # so that a whole one remains while the next is written
-        "resume_from_checkpoint": folder.last_checkpoint() if deals else None,
-        "run_name": recipe.wandb.name,
-    }
-    if layout.mode != "transformers" and recipe.trainer.correct_sampler is not False:
-        flags["rollout_importance_sampling_mode"] = "token_truncate"
-    if layout.cpu and folder.defaults == 1:
-        flags |= swift_flags.QUICK_ON_CPU
-    if layout.mode == "colocate":
-        flags |= _vllm_flags(recipe, layout, context) | _colocated_lora_flags(recipe)
-    if server:
-        flags |= {
-            "vllm_server_host": reachable(server.flags["host"]),
-            "vllm_server_port": server.flags["port"],
-            "vllm_server_group_port": recipe.server.sync_port or free_port(),
-            "vllm_server_timeout": recipe.stall_minutes * 60,
+    def server(self) -> Command:
+        recipe, layout, lora = self.recipe, self.layout, self.recipe.tuner == "lora"
+        if lora and (most := count(recipe.server.swift, "vllm_max_lora_rank") or recipe.lora_rank) < recipe.lora_rank:
+            raise InputError(f"--vllm_max_lora_rank {most} is below the adapter's {recipe.lora_rank}; leave it out")
+        flags = {
+            "model": self.model,
+            **self._model_flags(),
+            **swift_flags.rollout_flags(cpu=layout.cpu),
+            "host": recipe.server.host,
+            "port": recipe.server.port or free_port(),
+            **self._vllm_flags(),
+            "vllm_data_parallel_size": len(layout.serve) // tensor_parallel(recipe, layout),
+            "vllm_enable_lora": lora,
+            "vllm_max_lora_rank": vllm_lora_rank(recipe.lora_rank) if lora else None,
+            **self._named("enable_thinking", "seed"),
+            "external_plugins": [swift_flags.PLUGIN, *listed(recipe.swift.get("external_plugins"))],
         }
-    settings: dict[str, Any] = recipe.trainer.model_dump() | {"run_dir": folder.path}
-    if deals and recipe.trainer.eval_every:
-        settings |= {"held_out": folder.held_out, "held_out_sampling": recipe.evaluation.sampling}
-    # The learner orders the rows, as on any back end. ms-swift would shuffle them first, and does so to take a #count.
-    if deals > 1 and folder.defaults > 2 and "dataset_shuffle" not in recipe.swift and "#" not in str(datasets):
-        flags["dataset_shuffle"], settings["shuffle"] = False, True
-    if not deals:
-        at_once = count(recipe.swift, "per_device_train_batch_size") or 1
-        passes = flags["generation_batch_size"] // layout.ranks // at_once
-        flags |= {"add_version": True, "gradient_accumulation_steps": passes}
-    variables = _rank_variables(recipe, layout) | ProcessSettings(**settings).environment()
-    return Command("rlhf", flags, variables).updated(recipe.swift | (_OUR_OWN_WAY if deals else {}))
+        return Command("rollout", flags, device_variables(recipe, layout, layout.serve)).updated(recipe.server.swift)
 
+    def trainer(self, folder: TrainingFolder, server: Command | None, deals: int) -> Command:
+        """A dataset that is not of games has no `deals`."""
+        recipe, layout = self.recipe, self.layout
+        datasets = [recipe.dataset or folder.dataset, *recipe.further_datasets]
+        flags = {
+            **self._training_flags(datasets if datasets[1:] else datasets[0], folder.checkpoints),
+            **swift_flags.trainer_flags(layout.mode, cpu=layout.cpu),
+            "max_steps": None if "num_train_epochs" in recipe.swift else recipe.steps,
+            "num_generations": recipe.group_size,
+            "generation_batch_size": recipe.group_size * recipe.groups_per_step,
+            "learning_rate": recipe.learning_rate,
+            "lr_scheduler_type": recipe.schedule,
+            **self._named("beta", "max_length", "max_completion_length", "temperature", "top_p", "top_k"),
+            **self._named("stop_words", "enable_thinking", "save_steps"),
+            "save_total_limit": 2,  # so that a whole one remains while the next is written
+            "resume_from_checkpoint": folder.last_checkpoint() if deals else None,
+            "run_name": recipe.wandb.name,
+        }
+        if layout.mode != "transformers" and recipe.trainer.correct_sampler is not False:
+            flags["rollout_importance_sampling_mode"] = "token_truncate"
+        if layout.cpu and folder.defaults == 1:
+            flags |= swift_flags.QUICK_ON_CPU
+        if layout.mode == "colocate":
+            flags |= self._vllm_flags() | self._colocated_lora_flags()
+        if server:
+            flags |= {
+                "vllm_server_host": reachable(server.flags["host"]),
+                "vllm_server_port": server.flags["port"],
+                "vllm_server_group_port": recipe.server.sync_port or free_port(),
+                "vllm_server_timeout": recipe.stall_minutes * 60,
+            }
+        settings: dict[str, Any] = recipe.trainer.model_dump() | {"run_dir": folder.path}
+        if deals and recipe.trainer.eval_every:
+            settings |= {"held_out": folder.held_out, "held_out_sampling": recipe.evaluation.sampling}
+        # The learner orders the rows, as on any back end. ms-swift would shuffle them first, as it must for a #count.
+        if deals > 1 and folder.defaults > 2 and "dataset_shuffle" not in recipe.swift and "#" not in str(datasets):
+            flags["dataset_shuffle"], settings["shuffle"] = False, True
+        if not deals:
+            at_once = count(recipe.swift, "per_device_train_batch_size") or 1
+            passes = flags["generation_batch_size"] // layout.ranks // at_once
+            flags |= {"add_version": True, "gradient_accumulation_steps": passes}
+        variables = self._rank_variables() | ProcessSettings(**settings).environment()
+        return Command("rlhf", flags, variables).updated(recipe.swift | (_OUR_OWN_WAY if deals else {}))
 
-def sft_command(recipe: Recipe, layout: Layout, model: str, *, dataset: Path, checkpoints: Path) -> Command:
-    warm, ranks = recipe.warm_start, len(layout.train)
-    share = -(-warm.batch_size // ranks)
-    fitting = max(1, recipe.trainer.token_budget // (recipe.max_length + recipe.max_tokens))
-    at_once = max(size for size in range(1, min(share, fitting) + 1) if share % size == 0)
-    flags = {
-        **_training_flags(recipe, layout, model, dataset, checkpoints),
-        **(swift_flags.cpu_flags(layout.mode) if layout.cpu else {}),
-        "max_steps": warm.steps,
-        "per_device_train_batch_size": at_once,
-        "gradient_accumulation_steps": share // at_once,
-        "learning_rate": warm.learning_rate,
-        "max_length": recipe.max_length + recipe.max_tokens,
-        "save_steps": warm.steps,
-        "save_only_model": True,
-        **_model_flags(recipe),
-    }
-    return Command("sft", flags, _rank_variables(recipe, layout))
+    def sft(self, dataset: Path, checkpoints: Path) -> Command:
+        recipe, layout, warm = self.recipe, self.layout, self.recipe.warm_start
+        share = -(-warm.batch_size // len(layout.train))
+        fitting = max(1, recipe.trainer.token_budget // (recipe.max_length + recipe.max_tokens))
+        at_once = max(size for size in range(1, min(share, fitting) + 1) if share % size == 0)
+        flags = {
+            **self._training_flags(dataset, checkpoints),
+            **(swift_flags.cpu_flags(layout.mode) if layout.cpu else {}),
+            "max_steps": warm.steps,
+            "per_device_train_batch_size": at_once,
+            "gradient_accumulation_steps": share // at_once,
+            "learning_rate": warm.learning_rate,
+            "max_length": recipe.max_length + recipe.max_tokens,
+            "save_steps": warm.steps,
+            "save_only_model": True,
+        }
+        return Command("sft", flags | self._model_flags(), self._rank_variables())
 
+    def _named(self, *names: str) -> dict[str, Any]:
+        keys = keys_by("flag") | keys_by("late_flag")
+        return {name: attrgetter(keys[name])(self.recipe) for name in names}
 
-def _training_flags(recipe: Recipe, layout: Layout, model: str, dataset: object, checkpoints: Path) -> dict[str, Any]:
-    flags = {
-        "model": model,
-        "dataset": dataset,
-        "output_dir": checkpoints,
-        "add_version": False,
-        "tuner_type": recipe.tuner,
-        "lora_rank": recipe.lora_rank if recipe.tuner == "lora" else None,
-        "deepspeed": deepspeed(recipe, layout),
-        "seed": recipe.seed,
-        "logging_steps": 1,
-        "report_to": "none",
-        "check_model": False,  # it asks ModelScope about a local folder
-        "dataloader_num_workers": 0,
-    }
-    return flags | ({"ddp_backend": "gloo"} if layout.cpu and _uses_torchrun(recipe, layout) else {})
+    def _training_flags(self, dataset: object, checkpoints: Path) -> dict[str, Any]:
+        flags = {
+            "model": self.model,
+            "dataset": dataset,
+            "output_dir": checkpoints,
+            "add_version": False,
+            "tuner_type": self.recipe.tuner,
+            "lora_rank": self.recipe.lora_rank if self.recipe.tuner == "lora" else None,
+            "deepspeed": deepspeed(self.recipe, self.layout),
+            "seed": self.recipe.seed,
+            "logging_steps": 1,
+            "report_to": "none",
+            "check_model": False,  # it asks ModelScope about a local folder
+            "dataloader_num_workers": 0,
+        }
+        return flags | ({"ddp_backend": "gloo"} if self.layout.cpu and self._uses_torchrun() else {})
 
+    def _colocated_lora_flags(self) -> dict[str, Any]:
+        """Without this ms-swift merges the adapter into 16-bit weights, which round most of a small update away."""
+        if self.recipe.tuner != "lora" or not swift_flags.meaning(self.recipe.swift.get("vllm_enable_lora", True)):
+            return {}
+        if (rank := self.recipe.lora_rank) != (size := vllm_lora_rank(rank)):  # ms-swift hands vLLM the rank as it is
+            raise InputError(f"colocated vLLM takes no adapter of rank {rank}; set lora_rank (LORA_RANK) to {size}")
+        return {"vllm_enable_lora": True}
 
-def _colocated_lora_flags(recipe: Recipe) -> dict[str, Any]:
-    """Without this ms-swift merges the adapter into 16-bit weights, which round most of a small update away."""
-    if recipe.tuner != "lora" or not swift_flags.meaning(recipe.swift.get("vllm_enable_lora", True)):
-        return {}
-    if recipe.lora_rank != (rank := vllm_lora_rank(recipe.lora_rank)):  # ms-swift hands the rank to vLLM as it is
-        raise InputError(
-            f"colocated vLLM takes no adapter of rank {recipe.lora_rank}; set lora_rank (LORA_RANK) to {rank}"
-        )
-    return {"vllm_enable_lora": True}
+    def _model_flags(self) -> dict[str, Any]:
+        return {name: self.recipe.swift[name] for name in MODEL_FLAGS if name in self.recipe.swift}
 
+    def _vllm_flags(self) -> dict[str, Any]:
+        shared = _COLOCATED_MEMORY if self.layout.mode == "colocate" else None
+        return {
+            "vllm_tensor_parallel_size": tensor_parallel(self.recipe, self.layout),
+            "vllm_max_model_len": self.context,
+            "vllm_max_num_seqs": self.recipe.server.max_num_seqs,
+            "vllm_gpu_memory_utilization": self.recipe.server.gpu_memory_utilization or shared,
+        }
 
-def _model_flags(recipe: Recipe) -> dict[str, Any]:
-    return {name: recipe.swift[name] for name in MODEL_FLAGS if name in recipe.swift}
+    def _uses_torchrun(self) -> bool:
+        """A lone process on the CPU starts seconds sooner without it."""
+        inherited = os.environ.get("NPROC_PER_NODE") or os.environ.get("NNODES")
+        return bool(len(self.layout.train) > 1 or self.recipe.deepspeed or not self.layout.cpu or inherited)
 
-
-def _vllm_flags(recipe: Recipe, layout: Layout, context: int | None) -> dict[str, Any]:
-    shared = _COLOCATED_MEMORY if layout.mode == "colocate" else None
-    return {
-        "vllm_tensor_parallel_size": tensor_parallel(recipe, layout),
-        "vllm_max_model_len": context,
-        "vllm_max_num_seqs": recipe.server.max_num_seqs,
-        "vllm_gpu_memory_utilization": recipe.server.gpu_memory_utilization or shared,
-    }
+    def _rank_variables(self) -> dict[str, str]:
+        # Even one process opens MASTER_PORT when it uses vLLM, and two runs would both take the default.
+        variables = device_variables(self.recipe, self.layout, self.layout.train) | {"MASTER_PORT": str(free_port())}
+        torchrun = self.layout.nodes.variables() | {"NPROC_PER_NODE": str(len(self.layout.train))}
+        return variables | (torchrun if self._uses_torchrun() else {})
 
 
 def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
@@ -244,18 +242,3 @@ def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -
         one_thread = recipe.model == SMALL_MODEL or layout.mode == "server"
         defaults |= swift_flags.CPU_ENVIRONMENT | ({"OMP_NUM_THREADS": "1"} if one_thread else {})
     return variables | {name: os.environ.get(name) or value for name, value in defaults.items()}
-
-
-def _uses_torchrun(recipe: Recipe, layout: Layout) -> bool:
-    """A lone process on the CPU starts seconds sooner without it."""
-    inherited = os.environ.get("NPROC_PER_NODE") or os.environ.get("NNODES")
-    return bool(len(layout.train) > 1 or recipe.deepspeed or not layout.cpu or inherited)
-
-
-def _rank_variables(recipe: Recipe, layout: Layout) -> dict[str, str]:
-    # Even one process opens MASTER_PORT when it uses vLLM, and two runs would both take the default.
-    variables = device_variables(recipe, layout, layout.train) | {"MASTER_PORT": str(free_port())}
-    if _uses_torchrun(recipe, layout):
-        variables |= layout.nodes.variables()
-        variables["NPROC_PER_NODE"] = str(len(layout.train))
-    return variables

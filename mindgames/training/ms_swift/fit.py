@@ -40,11 +40,8 @@ class Fit:
 
     def check_family(self) -> None:
         config, server, trainer = self.facts.config, self._flags("rollout"), self._flags("rlhf")
-        if (
-            str(config.get("model_type")).startswith("qwen3_5")
-            and find_spec("swift")
-            and not find_spec("qwen_vl_utils")
-        ):
+        sees = str(config.get("model_type")).startswith("qwen3_5")
+        if sees and find_spec("swift") and not find_spec("qwen_vl_utils"):
             raise InputError("ms-swift needs qwen-vl-utils for this model, even for text; install it, or take a Qwen3")
         if not any((config.get("text_config") or config).get(name) for name in _EXPERT_COUNTS):
             return
@@ -60,9 +57,8 @@ class Fit:
                 f" set {self.spell('tuner')}=lora and add {_ATTENTION_ONLY}"
             )
         chosen = meaning(trainer.get("target_modules")) not in (None, "all-linear")
-        if trainer.get("tuner_type") == "lora" and not (
-            chosen or trainer.keys() & {"target_regex", "target_parameters"}
-        ):
+        chosen |= bool(trainer.keys() & {"target_regex", "target_parameters"})
+        if trainer.get("tuner_type") == "lora" and not chosen:
             raise InputError(f"LoRA would reach none of this model's experts; to train so, add {_ATTENTION_ONLY}")
 
     def check_memory(self, recipe: Recipe, layout: Layout, *, evaluates: bool = False) -> None:

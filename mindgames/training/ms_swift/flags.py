@@ -148,14 +148,9 @@ def _take_keys(
         stay.update(filter(ENGINE.fullmatch, flags))
     late = {name: key for name, key in keys_by("late_flag").items() if name not in stay}
     keys = {key: side.pop(name) for side in (flags, for_server) for name, key in late.items() if name in side}
-    for key, value in keys.items():
-        keys[key] = (
-            listed(value)
-            if key == "sampling.stop"
-            else value[0]
-            if isinstance(value, list) and not value[1:]
-            else value
-        )
+    keys |= {key: value[0] for key, value in keys.items() if isinstance(value, list) and len(value) == 1}
+    if "sampling.stop" in keys:
+        keys["sampling.stop"] = listed(keys["sampling.stop"])
     if copies := count(for_server, "vllm_data_parallel_size") if layout.serve else None:
         size = count(keys, "server.tensor_parallel") or recipe.server.tensor_parallel or len(layout.serve) // copies
         keys["server.tensor_parallel"] = size or 1
@@ -175,15 +170,11 @@ def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:
         flag = "--vllm_mode colocate" if layout.mode == "colocate" else "--use_vllm false"
         raise InputError(f"{flag} leaves the serving GPUs idle; use --gpus {gpus} with it")
     for name in (name for name in flags if name in SERVER_ADDRESS and layout.mode != "server"):
-        raise InputError(
-            f"--{name} needs a rollout server; use --gpus 1+1, or --vllm_mode server with another's address"
-        )
+        raise InputError(f"--{name} needs a rollout server; use --gpus 1+1, or --vllm_mode server and an address")
     if layout.mode == "server" and not (layout.serve or hosts):
         raise InputError("--vllm_mode server needs GPUs to serve on, as with --gpus 1+1, or --vllm_server_host")
     for host in (host for host in hosts if layout.serve and not is_loopback(host) and host != recipe.server.host):
-        raise InputError(
-            f"this run starts its own server; to use the one at {host[:80]}, train on all with --gpus {gpus}"
-        )
+        raise InputError(f"this run starts its own server; to use that at {host[:80]}, train on all with --gpus {gpus}")
     for name in filter(ENGINE.fullmatch, flags) if layout.mode == "server" else ():
         raise InputError(f"--{name} sets up vLLM, which the rollout server runs; give it to that launcher")
     copies = count(recipe.server.swift, "vllm_data_parallel_size")
@@ -193,23 +184,19 @@ def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:
 
 def refuse_unshared(recipe: Recipe, layout: Layout, *, games: bool, takes_adapters: bool) -> None:
     """What the trainer would get, but the sampler or the evaluations would not."""
-    flags, evaluates = recipe.swift | recipe.server.swift, recipe.evaluation.episodes
+    flags, evaluates = recipe.flags, recipe.evaluation.episodes > 0
     limits = {**({} if recipe.dataset else _NO_EPOCHS), **(_NO_PIPELINE if layout.serve or evaluates else {})}
     if layout.mode == "transformers" and games:
         limits |= {name: (fine, "only vLLM samples that way; leave it out") for name, fine in _SAMPLER_ONLY.items()}
     elif layout.mode != "transformers" and recipe.tuner == "lora" and (evaluates or takes_adapters):
-        cure = (
-            f"leave it out, or give vLLM --vllm_enable_lora false{' and set evaluation.episodes=0' * bool(evaluates)}"
-        )
+        cure = "leave it out, or give vLLM --vllm_enable_lora false" + " and set evaluation.episodes=0" * evaluates
         limits |= dict.fromkeys(_NOT_AN_ADAPTER_TO_VLLM, ((False,), f"vLLM cannot load such an adapter; {cure}"))
     refuse_flags(flags, limits)
     if evaluates:
         unread: dict[str, tuple[Any, ...]] = {**_SAMPLER_ONLY, **_LOADER_ONLY, "use_hf": (True,)}
         if recipe.model == SMALL_MODEL:  # its tokenizer is not there yet, to try another way of writing prompts on
-            unread |= dict.fromkeys(PROMPT_FLAGS, ()) | {
-                "template": ("chatml",),
-                "template_backend": ("swift", "jinja"),
-            }
+            unread |= dict.fromkeys(PROMPT_FLAGS, ())
+            unread |= {"template": ("chatml",), "template_backend": ("swift", "jinja")}
         cure = "the evaluations would not get it; leave it out, or set evaluation.episodes=0 and use trainer.eval_every"
         refuse_flags(flags, {name: (fine, cure) for name, fine in unread.items()})
 

@@ -81,9 +81,6 @@ class Shape:
             exact=family in _FAMILIES and not windowed,
         )
 
-    def lora_parameters(self, rank: int) -> int:
-        return rank * self.lora_per_rank
-
     @property
     def kv_bytes(self) -> int:
         return self.cached * self.weight_bytes
@@ -193,7 +190,7 @@ def _trainer(shape: Shape, load: Load, room: float | None, vllm: _Need) -> _Need
         return 1 if stage < sharded_from else 0 if offloads else 1 / load.ranks
 
     frozen = shape.parameters if load.tuner == "lora" else 0
-    trained = shape.lora_parameters(load.lora_rank) if frozen else shape.parameters
+    trained = shape.lora_per_rank * load.lora_rank if frozen else shape.parameters
     frozen_bytes, trained_bytes, adam_bytes = (2, 2, 12) if load.deepspeed else (shape.weight_bytes, 4, 8)
     # Without vLLM, ZeRO-3 gathers the whole model to play.
     weights = (frozen * frozen_bytes + trained * trained_bytes) * (1 if load.mode == "transformers" else kept(3))

@@ -62,15 +62,10 @@ def model_facts(model: str, *, offline: bool = False, revision: str | None = Non
     except ValueError:
         raise InputError(f"{config_file} is not JSON") from None
     text = config.get("text_config") or config
-    can_fetch = not (offline or folder.is_dir())
-    return ModelFacts(
-        text.get("num_attention_heads"),
-        text.get("num_key_value_heads"),
-        text.get("max_position_embeddings"),
-        tokenizer if tokenizer.is_file() else None,
-        config,
-        model if can_fetch or config_file.with_name("tokenizer_config.json").is_file() else None,
-    )
+    heads, kv_heads, context = map(text.get, ("num_attention_heads", "num_key_value_heads", "max_position_embeddings"))
+    templated = not (offline or folder.is_dir()) or config_file.with_name("tokenizer_config.json").is_file()
+    known = tokenizer if tokenizer.is_file() else None
+    return ModelFacts(heads, kv_heads, context, known, config, model if templated else None)
 
 
 def _snapshot(model: str, revision: str | None, offline: bool) -> Path | None:
@@ -104,9 +99,7 @@ def check_gpus(devices: Sequence[str], setting: str, advice: str) -> None:
         raise InputError(f"{setting} needs GPU {','.join(absent)}, but nvidia-smi finds {found}; {advice}")
     needs_13 = find_spec("torch") and any("-cu13" in each for each in requires("torch") or ())
     if needs_13 and (cuda := driver_cuda()) and cuda < 13:
-        raise InputError(
-            f"this torch needs CUDA 13, but the NVIDIA driver runs CUDA {cuda}; install driver 580 or newer"
-        )
+        raise InputError(f"this torch needs CUDA 13, but the driver runs CUDA {cuda}; install driver 580 or newer")
 
 
 def check_batch(batch: int, group: int, ranks: int, setting: str, per_group: bool) -> None:
@@ -169,10 +162,8 @@ def check_lengths(longest: int | None, recipe: Recipe, context: int | None, spel
     if longest and context and longest >= context:
         raise InputError(f"a prompt has {longest} tokens and the context holds {context}; use a smaller game or style")
     if longest and longest > prompt:
-        roomy = 2 ** longest.bit_length()
-        raise InputError(
-            f"a prompt has {longest} tokens, past the limit of {prompt}; set {spell('max_length')}={roomy}"
-        )
+        roomy = f"{spell('max_length')}={2 ** longest.bit_length()}"
+        raise InputError(f"a prompt has {longest} tokens, past the limit of {prompt}; set {roomy}")
     if context and (longest or 1) + reply > context:
         raise InputError(
             f"a prompt{f' of {longest} tokens' if longest else ''} and a reply of {reply} do not fit the context of"

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from mindgames.core import InputError, each_kind
 from mindgames.core.errors import require
@@ -12,20 +13,21 @@ from mindgames.publishing.publish import describe_services
 from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
 from mindgames.runtime.ports import check_free, check_port
 from mindgames.swift.flags import meaning
+from mindgames.swift.limits import unsupported
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift import commands, flags, preflight
-from mindgames.training.ms_swift.commands import Command
-from mindgames.training.ms_swift.defaults import as_begun, ignored_flags
+from mindgames.training.ms_swift.commands import Command, Commands
 from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.servers import Servers
 from mindgames.training.names import as_variable, keys_by
-from mindgames.training.recipe import EXPERT, SMALL_MODEL, Recipe
+from mindgames.training.recipe import EXPERT, SMALL_MODEL, Recipe, load_recipe
 
 _SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}
 _CHECKED_HERE = ("generation_batch_size", "vllm_max_model_len", "vllm_server_timeout")
+_FIRST_LEARNING_RATE = 1e-5  # for either tuner
 _ALONE = {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1"}
 
 
@@ -39,13 +41,13 @@ class PlannedRun(Backend):
         display: Display | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(as_begun(recipe, folder), folder, display)
+        super().__init__(_as_first_begun(recipe, folder) if folder.defaults == 1 else recipe, folder, display)
         self.small, self.variables = recipe.model == SMALL_MODEL, dict(variables or {})
         self.spell = as_variable if folder.flat else str  # only a launcher makes such a folder
         layout = choose_layout("cpu" if self.small and recipe.gpus == "auto" else recipe.gpus)
         mode = layout.mode if folder.keeps_flags and not folder.flat else flags.sampler_mode(recipe.swift, layout.mode)
         self.layout = replace(layout, mode=mode, nodes=Nodes.read())
-        self.leads = self.layout.nodes.leads
+        self.leads = self.layout.nodes.leads  # of several machines that train together, one keeps the folder
         self.recipe, folder.settle = self._settled(self.recipe), self._as_it_ran
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         self.start_model = str(folder.warm_start) if recipe.warm_start.steps else self.first_model
@@ -86,21 +88,16 @@ class PlannedRun(Backend):
 
     def sft_command(self) -> Command:
         layout = Layout(self.layout.mode, self.layout.cpu, train=self.layout.devices)
-        command = commands.sft_command(
-            self.recipe, layout, self.first_model, dataset=self.sft_rows, checkpoints=self.folder.sft
-        )
+        command = Commands(self.recipe, layout, self.first_model).sft(self.sft_rows, self.folder.sft)
         return command.updated({}, _ALONE if self.layout.nodes.variables() else {})
 
     def grpo_commands(self) -> list[Command]:
         """The server's, if this machine runs one, and then the trainer's. Each call picks ports that are free now."""
-        recipe, layout, model, context = self._for_commands(), self.layout, self.start_model, self.context
-        server = commands.server_command(recipe, layout, model, context) if layout.serve else None
+        planned = Commands(self._for_commands(), self.layout, self.start_model, self.context)
+        server = planned.server() if self.layout.serve else None
         if server and self.in_float32:
             server = server.updated({"torch_dtype": "float32"})
-        trainer = commands.trainer_command(
-            recipe, layout, model, context, folder=self.folder, server=server, deals=len(self.deals)
-        )
-        trainer = trainer.updated({}, self.variables)
+        trainer = planned.trainer(self.folder, server, len(self.deals)).updated({}, self.variables)
         if self.servers:
             trainer = trainer.updated(self.servers.flags(), self.servers.nccl())
         return [server, trainer] if server and self.leads else [trainer]  # only the first rank talks to a server
@@ -109,10 +106,10 @@ class PlannedRun(Backend):
         """Less the flags that the layout stands for, or that did nothing when the folder was begun."""
         dropped = ["vllm_server_host"] * bool(self.layout.serve) + list(flags.MODE_FLAGS)
         if self.folder.keeps_flags:
-            dropped = ignored_flags(self.recipe, self.layout) if self.deals else []
-        return self.recipe.model_copy(
-            update={"swift": {n: v for n, v in self.recipe.swift.items() if n not in dropped}}
-        )
+            idle = ["vllm_max_model_len"] * (self.layout.mode != "colocate")
+            dropped = [*unsupported(self.recipe.swift), *idle] if self.deals else []
+        kept = {name: value for name, value in self.recipe.swift.items() if name not in dropped}
+        return self.recipe.model_copy(update={"swift": kept})
 
     def _facts(self, offline: bool) -> ModelFacts:
         if self.small and not self.folder.base.exists():
@@ -126,23 +123,15 @@ class PlannedRun(Backend):
         super().check(dry_run=dry_run)
         self._check_warm_start()
         if recipe.trainer.overlap and layout.mode != "server":
-            raise InputError(
-                f"{self.spell('trainer.overlap')} needs a rollout server, as with --gpus 1+1; or set it to false"
-            )
+            raise InputError(f"{self.spell('trainer.overlap')} needs a rollout server (--gpus 1+1); or set it to false")
         self.folder.check_ranks(layout.ranks, recipe.steps)
         preflight.check_deepspeed(commands.deepspeed(recipe, layout), dry_run)
         if self.servers:
-            self.servers.check_against(
-                recipe.model_copy(update={"swift": {}} if self.folder.keeps_flags else {}), layout, dry_run
-            )
+            self.servers.check_against(recipe, layout, dry_run, {} if self.folder.keeps_flags else recipe.swift)
         if not self.folder.keeps_flags:
-            own = meaning((recipe.swift | recipe.server.swift).get("vllm_enable_lora", True))
-            flags.refuse_unshared(
-                recipe,
-                layout,
-                games=bool(self.deals),
-                takes_adapters=self.servers.take_adapters if self.servers else own,
-            )
+            own = meaning(recipe.flags.get("vllm_enable_lora", True))
+            adapters = self.servers.take_adapters if self.servers else own
+            flags.refuse_unshared(recipe, layout, games=bool(self.deals), takes_adapters=adapters)
         planned = self.grpo_commands()
         for command in planned:
             preflight.check_plugins(command)
@@ -158,13 +147,11 @@ class PlannedRun(Backend):
         flags.check_extra_flags(recipe.server.swift, _SERVER_KEYS)
         if recipe.evaluation.episodes or recipe.warm_start.steps or not self.folder.flat:
             for name in recipe.swift.keys() & {"model_revision", "adapters"}:
-                raise InputError(
-                    f"--{name} would reach the trainer but not the evaluation; give --model that model's folder"
-                )
+                raise InputError(f"--{name} would reach the trainer but not the evaluation; give --model its folder")
         if not self.folder.keeps_flags:
             flags.refuse_misplaced(recipe, self.layout)
-            flags.refuse_everywhere(recipe.swift | recipe.server.swift, self.deals)
-            flags.serve_flags(recipe.swift | recipe.server.swift)
+            flags.refuse_everywhere(recipe.flags, self.deals)
+            flags.serve_flags(recipe.flags)
 
     def _check_warm_start(self) -> None:
         warm = self.recipe.warm_start
@@ -176,10 +163,9 @@ class PlannedRun(Backend):
 
     def _check_batch(self, episodes: int) -> None:
         recipe, by_flag = self.recipe, "generation_batch_size" in self.recipe.swift
-        setting = (
-            "GENERATION_BATCH_SIZE" if self.folder.flat else "--generation_batch_size" if by_flag else "groups_per_step"
-        )
-        per_group = setting == "groups_per_step"
+        per_group = not (by_flag or self.folder.flat)
+        setting = "--generation_batch_size" if by_flag else "groups_per_step"
+        setting = "GENERATION_BATCH_SIZE" if self.folder.flat else setting
         if by_flag:
             self.display.say(f"By ms-swift's batch flags, a step plays {episodes} episodes")
         preflight.check_batch(episodes, recipe.group_size, self.layout.ranks, setting, per_group)
@@ -190,13 +176,11 @@ class PlannedRun(Backend):
     def _check_machine(self, trainer: Command) -> None:
         layout, server = self.layout, self.recipe.server
         if not layout.cpu:
-            visible = visible_gpus()
-            fitting = (
-                f"{len(visible) // 2}+{len(visible) - len(visible) // 2}" if visible[1:] else len(visible) or "cpu"
-            )
+            visible = len(visible_gpus())
+            fitting = f"{visible // 2}+{visible - visible // 2}" if visible > 1 else visible or "cpu"
             setting, advice = f"gpus={self.recipe.gpus}", f"use --gpus {fitting}"
-            if visible and len(visible) < len(layout.devices):
-                raise InputError(f"{setting} needs {len(layout.devices)} GPUs and {len(visible)} are visible; {advice}")
+            if 0 < visible < len(layout.devices):
+                raise InputError(f"{setting} needs {len(layout.devices)} GPUs and {visible} are visible; {advice}")
             preflight.check_gpus(layout.devices, setting, advice)
         require("swift", "train")
         if layout.mode != "transformers":
@@ -219,11 +203,7 @@ class PlannedRun(Backend):
             size, gpus = commands.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
             preflight.check_tensor_parallel(facts, size, gpus, self.spell("server.tensor_parallel"))
         longest = preflight.longest_prompt(facts, self.levels) if self.levels else None
-        asked = (
-            self.servers.context
-            if self.servers
-            else commands.count(recipe.swift | recipe.server.swift, "vllm_max_model_len")
-        )
+        asked = self.servers.context if self.servers else commands.count(recipe.flags, "vllm_max_model_len")
         preflight.check_lengths(longest, recipe, asked or facts.context, self.spell)
         if self.is_trained:
             return
@@ -232,12 +212,21 @@ class PlannedRun(Backend):
         if not self.folder.keeps_flags:
             fit.check_family()
             # The small model has no other template than its own, and another's server has checked its prompts.
-            has_prompts = not self.small and (evaluates or not self.servers)
-            added = (recipe.swift | recipe.server.swift).keys() - {*commands.SERVER_ADDRESS, *_CHECKED_HERE}
+            prompted = self.deals if not self.small and (evaluates or not self.servers) else ()
+            added = recipe.flags.keys() - {*commands.SERVER_ADDRESS, *_CHECKED_HERE}
             if dry_run and self.folder.flat:  # a launcher's variables may name what only another machine has
                 added -= {"reward_funcs", "reward_model", "external_plugins"}
-            if dry_run and recipe.swift.get("report_to") == ["tensorboard"]:
+            if set(recipe.swift.get("report_to", ())) <= {"tensorboard", "none", "wandb"}:  # which `train` installs
                 added -= {"report_to"}
-            fit.ask_swift(
-                flags=bool(added), deals=self.deals if has_prompts else (), rows=recipe.dataset, evaluates=evaluates
-            )
+            fit.ask_swift(flags=bool(added), deals=prompted, rows=recipe.dataset, evaluates=evaluates)
+
+
+def _as_first_begun(recipe: Recipe, folder: TrainingFolder) -> Recipe:
+    """The recipe with the first generation of defaults written out, where it leaves a key to them."""
+    chosen = recipe.chosen()
+    first: dict[str, Any] = {"learning_rate": chosen.get("learning_rate", _FIRST_LEARNING_RATE)}
+    if recipe.trainer.correct_sampler is None:
+        first["trainer"] = {"correct_sampler": False}
+    if recipe.sampling.thinking and "max_tokens" not in chosen["sampling"]:
+        first["sampling"] = {"max_tokens": load_recipe(folder.recipe).max_tokens}
+    return recipe.replace(**first)

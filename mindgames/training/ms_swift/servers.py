@@ -118,10 +118,10 @@ class Servers:
         """The server's replace a launcher's defaults."""
         return self._notes[0].nccl if self._notes else {}
 
-    def check_against(self, recipe: Recipe, layout: Layout, dry_run: bool) -> None:
+    def check_against(self, recipe: Recipe, layout: Layout, dry_run: bool, flags: dict[str, Any]) -> None:
         """A dry run may be meant for another machine, and so reads no note."""
         self._notes = [note for note in map(ServerNote.read, self._local) if note and not dry_run]
-        written = {name: str(recipe.swift[name]) for name in PROMPT_FLAGS if name in recipe.swift}
+        written = {name: str(flags[name]) for name in PROMPT_FLAGS if name in flags}
         if written and not self._notes:
             self._say(f"warning: the rollout server writes the prompts, so it needs --{' and --'.join(written)} too")
         for note in self._notes:

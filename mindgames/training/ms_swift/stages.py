@@ -14,7 +14,7 @@ from typing import NoReturn
 from mindgames.core import Roster
 from mindgames.core.errors import MindgamesError
 from mindgames.core.files import drafting
-from mindgames.evaluation.run import Progress, evaluate
+from mindgames.evaluation.run import Progress
 from mindgames.evaluation.summary import Summary
 from mindgames.runtime import pulse
 from mindgames.runtime.log import Log
@@ -40,14 +40,10 @@ class Stages:
         self._report("Small model", 0, 1)
         from mindgames.training.small.model import build_small_model
 
-        recipe = self.recipe
+        recipe, sizes = self.recipe, self.recipe.small_model.model_dump(exclude_none=True)
         with drafting(self.folder.base) as draft:
-            build_small_model(
-                self.run.levels, draft, seed=recipe.seed, **recipe.small_model.model_dump(exclude_none=True)
-            )
-            facts = model_facts(str(draft))
-            longest = longest_prompt(facts, self.run.levels)
-            check_lengths(longest, recipe, facts.context)
+            facts = model_facts(str(build_small_model(self.run.levels, draft, seed=recipe.seed, **sizes)))
+            check_lengths(longest_prompt(facts, self.run.levels), recipe, facts.context)
         self._report("Small model", 1, 1)
 
     def imitate(self) -> None:
@@ -86,7 +82,7 @@ class Stages:
     def _evaluate(self, label: str, model: str, out: Path) -> None:
         deals, sampling, progress = self.recipe.held_out_deals(), self.recipe.evaluation_sampling, Progress()
         self._report(label, 0, len(deals))
-        bots, settings = self.run.baselines(out, deals), {"sampling": sampling.model_dump(mode="json")}
+        playing = self.run.evaluation(out, deals, {"sampling": sampling.model_dump(mode="json")})
         server = None if self.run.layout.mode == "transformers" or self.run.in_float32 else self.vllm_server(model)
         spec, address = ("openai", {"base_url": server.base_url, "api_key": server.api_key}) if server else ("hf", {})
 
@@ -97,21 +93,8 @@ class Stages:
 
         async def play(draft: Path) -> Summary:
             async with Roster() as roster:
-                policies, workers = (
-                    [roster.policy(f"{spec}:{model}", sampling, **address)],
-                    self.recipe.evaluation.workers,
-                )
-                work = evaluate(
-                    deals,
-                    policies,
-                    draft,
-                    workers=workers,
-                    settings=settings,
-                    baselines=bots,
-                    progress=progress,
-                    server=server,
-                )
-                return await guarded(work, report())
+                policies = [roster.policy(f"{spec}:{model}", sampling, **address)]
+                return await guarded(playing(policies, draft, progress=progress, server=server), report())
 
         with drafting(out) as draft:
             self._report(label, len(deals), len(deals), f"score {asyncio.run(play(draft)).score.mean:.2f}")
@@ -127,7 +110,7 @@ class Stages:
         flags += ["--generation-config=vllm", f"--seed={recipe.seed}"]  # a trainer rewrites the model's own settings
         if layout.mode == "server" and recipe.server.gpu_memory_utilization:
             flags += [f"--gpu-memory-utilization={recipe.server.gpu_memory_utilization}"]
-        flags += serve_flags({"torch_dtype": "auto"} | recipe.swift | recipe.server.swift)
+        flags += serve_flags({"torch_dtype": "auto"} | recipe.flags)
         if base != model:
             flags += ["--enable-lora", f"--max-lora-rank={commands.vllm_lora_rank(recipe.lora_rank)}"]
             flags += ["--lora-modules", json.dumps({"name": model, "path": model})]

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
@@ -13,6 +14,8 @@ from mindgames.training.small.model import HEAD_SIZE, build_small_model
 from mindgames.training.small.warm_start import warm_start
 
 NAME = "Qwen3-0.6B"  # ms-swift picks a model's template by its folder's name
+_SIZES: Any = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "max_position_embeddings": 4096}
+_HEADS: Any = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": HEAD_SIZE}
 _WITHOUT_THINKING = "{%- set enable_thinking = false %}"
 
 
@@ -24,24 +27,13 @@ def build_tiny_qwen(deals: Sequence[Deal], parent: Path) -> Path:
         tokenizer.add_tokens(["<think>", "</think>"])
         tokenizer.chat_template = _WITHOUT_THINKING + qwen3_chat_template
         tokenizer.save_pretrained(untrained)
-        config = Qwen3Config(
-            vocab_size=len(tokenizer),
-            hidden_size=64,
-            intermediate_size=128,
-            num_hidden_layers=2,
-            num_attention_heads=4,
-            num_key_value_heads=2,
-            head_dim=HEAD_SIZE,
-            max_position_embeddings=4096,
-            tie_word_embeddings=True,
-            eos_token_id=tokenizer.eos_token_id,
-        )
+        vocabulary = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
+        config = Qwen3Config(**vocabulary, **_SIZES, **_HEADS, tie_word_embeddings=True)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             Qwen3ForCausalLM(config).save_pretrained(untrained)
-        warm = warm_start(
-            untrained, deals, Path(scratch, "warm"), episodes=100, steps=120, batch_size=32, learning_rate=5e-3
-        )
+        warm = Path(scratch, "warm")
+        warm_start(untrained, deals, warm, episodes=100, steps=120, batch_size=32, learning_rate=5e-3)
         Qwen3ForCausalLM.from_pretrained(warm, dtype=torch.bfloat16).save_pretrained(parent / NAME)
     tokenizer.chat_template = qwen3_chat_template
     tokenizer.save_pretrained(parent / NAME)
