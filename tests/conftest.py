@@ -15,16 +15,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Two files run at a time, and torch's threads spin while they wait for a core.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["PYTHONPATH"] = str(Path(__file__).with_name("site"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
 
-LONGEST = ("test_rehearsal", "test_two_terminals", "test_matrix", "test_pipeline")
+# These go first, so that no worker is left with one at the end. A worker takes its next file with two tests left,
+# and in this order each gets half.
+LONGEST = ("test_rehearsal", "test_two_terminals", "test_matrix", "test_ranks", "test_pipeline")
 
 
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: item.path.stem not in LONGEST)  # so that no worker is left with one of them at the end
+    items.sort(key=lambda item: LONGEST.index(item.path.stem) if item.path.stem in LONGEST else len(LONGEST))
     if "matrix" not in config.option.markexpr:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("matrix")])
         items[:] = [item for item in items if not item.get_closest_marker("matrix")]

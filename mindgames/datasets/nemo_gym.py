@@ -24,13 +24,9 @@ def nemo_row(deal: Deal, game_id: int, *, tools: bool) -> dict[str, Any]:
         params = {"input": opening(game.options), "tools": [RESPONSES_STEP_TOOL]}
     else:
         raise InputError(f"only tetris has a tool; write {deal.game} with --format gymnasium")
-    return {
-        "game_id": game_id,
-        **deal_columns(deal),
-        "responses_create_params": params,
-        "agent_ref": {"type": "responses_api_agents", "name": TOOLS_AGENT if tools else GYMNASIUM_AGENT},
-        "messages": row_from_deal(deal)["messages"],
-    }
+    agent = {"type": "responses_api_agents", "name": TOOLS_AGENT if tools else GYMNASIUM_AGENT}
+    row = {"game_id": game_id, **deal_columns(deal), "responses_create_params": params, "agent_ref": agent}
+    return row | {"messages": row_from_deal(deal)["messages"]}
 
 
 def deal_columns(deal: Deal) -> dict[str, Any]:

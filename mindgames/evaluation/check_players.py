@@ -65,9 +65,7 @@ class Table:
         players = own_players(make(self.name, **self.options))
 
         async def together() -> list[Episode]:
-            pairs = [
-                (make(self.name, seed=seed, **self.options), player) for player in players for seed in range(seeds)
-            ]
+            pairs = [(make(self.name, seed, **self.options), player) for player in players for seed in range(seeds)]
             return await asyncio.gather(*(play(game, player) for game, player in pairs))
 
         return [episode.to_json() for episode in asyncio.run(together())]

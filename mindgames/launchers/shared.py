@@ -57,9 +57,10 @@ class LauncherVariables(Variables):
         # Commands written for the old launchers name their plugin, whose work ours does.
         return [in_checkout(name) for name in self.EXTERNAL_PLUGINS if Path(name).name != "hanabi_gym_plugin.py"]
 
-    def trainer_flags(self) -> dict[str, object]:
-        flags = {"reward_funcs": self.REWARD_FUNCS, "external_plugins": self.plugins}
-        return {n: v for n, v in (flags | {"generation_batch_size": self.GENERATION_BATCH_SIZE}).items() if v}
+    def flags(self, *names: str) -> dict[str, object]:
+        """Those of these variables that are set, as ms-swift's flags of the same names."""
+        values = dict(self) | {"EXTERNAL_PLUGINS": self.plugins}
+        return {name.lower(): values[name] for name in names if values[name]}
 
     def passed_on(self, nccl_off: bool | None = None) -> dict[str, str]:
         """The variables that both sides must agree on."""

@@ -81,18 +81,19 @@ def launch(name: str, words: Sequence[str]) -> None:
     reporters = read_services(**{"REPORT_TO": listed(flags["report_to"])} if "report_to" in flags else {}).REPORT_TO
     reporters = reporters or [profile.reporter]
     first, *further = map(in_checkout, variables.DATASET or [f"data/{profile.game}.grpo.jsonl"])
-    swift = variables.trainer_flags() | variables.sampler_flags(profile, flags) | {"report_to": reporters}
-    if variables.REWARD_MODEL:
-        swift["reward_model"] = variables.REWARD_MODEL
+    swift = variables.flags("REWARD_FUNCS", "EXTERNAL_PLUGINS", "GENERATION_BATCH_SIZE")
+    swift |= variables.sampler_flags(profile, flags) | {"report_to": reporters} | variables.flags("REWARD_MODEL")
     if variables.NUM_TRAIN_EPOCHS and "steps" not in merge(keyed, typed):
         swift["num_train_epochs"] = variables.NUM_TRAIN_EPOCHS
     if "external_plugins" in flags:
         flags["external_plugins"] = variables.plugins + listed(flags["external_plugins"])
-    if not (is_jsonl(first) or (swift | flags).keys() & {"reward_funcs", "reward_model"}):
+    if not (any(map(is_jsonl, [first, *further])) or (swift | flags).keys() & {"reward_funcs", "reward_model"}):
         raise InputError(f"DATASET={first} is not a .jsonl file of games, so set REWARD_FUNCS for it")
     own = {"dataset": first, "further_datasets": further, "gpus": variables.devices(profile), "swift": swift}
     own["wandb"] = {"name": variables.RUN_NAME or (f"grpo-{profile.game}" if profile.port else None)}
     recipe = compose(_DEFAULTS, own, keyed, from_services(reporters, pushes=profile.is_split), typed)
+    if recipe.evaluation.episodes and not (variables.USE_HF or Path(recipe.model).expanduser().is_dir()):
+        raise InputError("the evaluations load from Hugging Face alone; with USE_HF=0 set MODEL to a folder")
     if profile.is_split and not recipe.hub.repo and not variables.DRY_RUN:
         say("Nothing will be pushed to the Hub; HF_REPO_ID names a repository for that")
     folder = TrainingFolder(variables.OUTPUT_DIR or Path(f"output/qwen3-8b-{profile.game}-grpo"), flat=True)

@@ -67,15 +67,8 @@ class MintBackend(Backend):
         recipe, state, sampling = self.recipe, self._state, self.recipe.sampling
         # A server may report the sampler's log-probs after temperature and cut-offs, and the trainer's before.
         plain = sampling.temperature == sampling.top_p == 1 and (sampling.top_k or 0) < 1
-        learner = Learner(
-            self.deals,
-            recipe.trainer,
-            groups=recipe.groups_per_step,
-            group_size=recipe.group_size,
-            seed=recipe.seed,
-            held_out_deals=recipe.curve_deals(),
-            gap_allowance=0.0 if plain else None,
-        )
+        course = self.deals, recipe.trainer, recipe.groups_per_step, recipe.group_size, recipe.seed
+        learner = Learner(*course, held_out_deals=recipe.curve_deals(), gap_allowance=0.0 if plain else None)
         learner.standing, state.weights = state.progress, None
         self.folder.keep(state, recipe)
         learner.keep_record(self.folder.path, state.step)

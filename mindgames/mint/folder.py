@@ -1,5 +1,6 @@
 """What a training folder remembers of its run. The weights themselves stay on the server."""
 
+import shutil
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,6 +40,9 @@ class MintFolder(TrainingFolder):
 
     def _is_ours(self) -> bool:
         return self.state_file.exists()
+
+    def drop_results(self) -> None:
+        shutil.rmtree(self.after, ignore_errors=True)  # the weights stay on the server, so a `model` here is another's
 
     def step(self) -> int:
         return self.state().step

@@ -102,7 +102,7 @@ def mint_recipe(source: str | Path | None = None, /, **changes: Any) -> Recipe:
     layers: list[Layer] = [{"sampling": {"max_tokens": limit}}]
     if own or plain.model != SMALL_MODEL:
         layers += [_DEFAULTS, {} if changes.keys() & {"dataset", "mix"} else _DEMOS.get(plain.game or "", {}), own]
-    services = {**from_services(), "hub": {}}  # HF_REPO_ID may be set for runs that have weights to push
+    services = from_services(pushes=None)  # HF_REPO_ID may be set for runs that have weights to push
     return load_recipe(name, **merge(*layers, from_variables("mint", read_variables()), services, changes))
 
 
@@ -110,6 +110,7 @@ def refuse_unsupported(recipe: Recipe) -> None:
     """Name a setting that only ms-swift honours, since ignoring it would train something else than was asked for."""
     if recipe.model == SMALL_MODEL:
         raise InputError(f"model: a MinT server trains only the models that it hosts, such as {_DEFAULTS['model']}")
+    files = [str(recipe.dataset), *recipe.further_datasets]
     asked = {
         "tuner: full": recipe.tuner != "lora",
         "warm_start": recipe.warm_start.steps,
@@ -118,7 +119,7 @@ def refuse_unsupported(recipe: Recipe) -> None:
         "deepspeed": recipe.deepspeed,
         "trainer.overlap": recipe.trainer.overlap,
         "hub.repo": recipe.hub.repo,
-        "further_datasets that are not .jsonl files": not all(map(is_jsonl, recipe.further_datasets)),
+        "several datasets that are not all .jsonl files": files[1:] and not all(map(is_jsonl, files)),
         "swift (flags after --)": recipe.swift,
     }
     if names := [name for name, value in asked.items() if value]:

@@ -137,13 +137,9 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
     if settings.reward == "success":
         reward = total if referee.done and results["success"] else 0.0
     terminated = game.done and not game.truncated
-    return {
-        "observation": _observation(referee) if isinstance(game, Tetris) or not referee.done else None,
-        "reward": reward,
-        "terminated": terminated,
-        "truncated": referee.done and not terminated,
-        "info": info,
-    }
+    seen = _observation(referee) if isinstance(game, Tetris) or not referee.done else None
+    ending = {"terminated": terminated, "truncated": referee.done and not terminated}
+    return {"observation": seen, "reward": reward, **ending, "info": info}
 
 
 def _observation(referee: Referee) -> str:

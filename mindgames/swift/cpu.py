@@ -82,9 +82,7 @@ def adapt_vllm() -> None:
     # vLLM scales an adapter in place, and with no device to copy to, a colocated engine would scale the trainer's.
     adapters: Any = import_module("vllm.lora.lora_model").LoRAModel
     load = adapters.from_lora_tensors
-    adapters.from_lora_tensors = lambda tensors, **rest: load(
-        tensors={n: t.clone() for n, t in tensors.items()}, **rest
-    )
+    adapters.from_lora_tensors = lambda tensors, **kw: load(tensors={n: t.clone() for n, t in tensors.items()}, **kw)
     server: Any = import_module("swift.pipelines.infer.rollout")
     server.PyNcclCommunicator = StoreCommunicator
     server.synchronize = lambda: None

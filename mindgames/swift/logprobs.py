@@ -28,11 +28,8 @@ _LOGIT_TOKENS = 1024  # at a time in float32; a Qwen vocabulary makes that 0.6 G
 def can_share_opening(config: Any) -> bool:
     """Whether every layer is plain causal attention, with positions that do not depend on the sequence's length."""
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    return (
-        config.model_type in _FAMILIES
-        and set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
-        and rope in {"default", "linear", "llama3", "yarn"}
-    )
+    full_attention = set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
+    return config.model_type in _FAMILIES and full_attention and rope in {"default", "linear", "llama3", "yarn"}
 
 
 class LogprobReader:

@@ -180,6 +180,7 @@ class Recipe(Settings):
         """What training draws its groups from. Empty for a dataset that is not of games, which needs a reward."""
         if self.dataset:
             files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
+            files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
             rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
             return [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]

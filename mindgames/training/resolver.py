@@ -61,8 +61,8 @@ def read_services(**flags: Any) -> ServiceVariables:
     return variables
 
 
-def from_services(reporters: Sequence[str] = (), pushes: bool = False) -> Layer:
-    """W&B, the Hub and `MINDGAMES_*`, which every way in reads alike. The arguments are a launcher's own choices."""
+def from_services(reporters: Sequence[str] = (), pushes: bool | None = False) -> Layer:
+    """W&B, the Hub and `MINDGAMES_*`, which every way in reads alike. With `pushes` None there is nothing to push."""
     variables, named = read_services(), from_variables("service")
     wandb, hub = named.get("wandb", {}), named.get("hub", {})
     reporters = reporters or variables.REPORT_TO
@@ -71,7 +71,7 @@ def from_services(reporters: Sequence[str] = (), pushes: bool = False) -> Layer:
         wandb = {"project": DEFAULT_PROJECT} | wandb | aliases
     else:
         wandb = {}
-    repo, push = variables.HF_REPO_ID or variables.HUB_MODEL_ID, variables.PUSH_TO_HUB
+    repo, push = variables.HF_REPO_ID or variables.HUB_MODEL_ID, pushes is not None and variables.PUSH_TO_HUB
     if push and not repo:
         raise InputError("PUSH_TO_HUB is on, but no repository is named; set HF_REPO_ID=USER/NAME")
     if repo and (push or (push is None and (pushes or variables.HF_REPO_ID))):
@@ -99,7 +99,10 @@ def resolve(source: str | Path | None, *layers: Layer) -> Recipe:
         recipe = load_recipe(source, **changes)
         if "model" not in recipe.model_fields_set and choose_layout(recipe.gpus).cpu:
             raise InputError(f"{source} names no model, and the default needs a GPU; give --model, or `model: small`")
-        return recipe
+        # ms-swift's flags set their keys last, so those of the file must give way here to a layer that sets the key.
+        keys = keys_by("late_flag") | {"generation_batch_size": "groups_per_step"}
+        beaten = {flag for flag, key in keys.items() if _sets(changes, key) and not _sets(changes, f"swift.{flag}")}
+        return recipe.model_copy(update={"swift": {n: v for n, v in recipe.swift.items() if n not in beaten}})
     model = changes.get("model")
     on_cpu = choose_layout(Recipe.spell_gpus(changes.get("gpus", "auto"))).cpu
     if model == SMALL_MODEL or not (on_cpu and model):
@@ -109,6 +112,11 @@ def resolve(source: str | Path | None, *layers: Layer) -> Recipe:
     played = {"game": small.game, "options": {key: value for key, value in small.options.items() if key != "style"}}
     for_cpu = recipes.read_yaml(recipes.RECIPES / "cpu.yaml")
     return compose({} if changes.keys() & {"dataset", "mix"} else played, for_cpu, changes)
+
+
+def _sets(layer: Layer, key: str) -> bool:
+    section, _, name = key.rpartition(".")
+    return name in (layer.get(section, {}) if section else layer)
 
 
 def default_folder(source: str | Path | None, recipe: Recipe) -> Path:

@@ -55,6 +55,10 @@ def test_a_folder_of_the_trainer_launcher_resumes_and_can_be_evaluated(home):
     files = {"MODEL": "run/warm_start", "DATASET": "rows.jsonl", "OUTPUT_DIR": "launched", "REPORT_TO": "none"}
     sizes = {"NUM_GENERATIONS": 4, "GENERATION_BATCH_SIZE": 16, "MAX_COMPLETION_LENGTH": 4, "LEARNING_RATE": "1e-2"}
     variables = files | sizes | {"CUDA_VISIBLE_DEVICES": "", "USE_VLLM": "false", "MAX_STEPS": 3, "EVAL_EPISODES": 6}
+    logged = variables | {"REPORT_TO": "wandb,tensorboard", "DRY_RUN": 1}
+    printed = run([*script("train_grpo_msswift.sh"), "--epsilon", 0.3], home, **logged)
+    assert "--report_to tensorboard " in printed
+    assert "W&B: project mindgames" in printed
     assert "paired change" in run([*script("train_grpo_msswift.sh"), "--epsilon", 0.3], home, **variables)
     assert metrics(out)[:2] == earlier and optimiser_steps(out / "checkpoint-3") == {3}
     trained, kept = (out / name / "adapter_model.safetensors" for name in ("checkpoint-3", "model"))

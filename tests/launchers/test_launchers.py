@@ -159,6 +159,8 @@ def test_a_variable_keeps_its_meaning(launch, variables, expected):
         (TRAIN, {"NNODES": "2", "NODE_RANK": "0"}, "set MASTER_ADDR"),
         (TRAIN, {"DATASET": "absent.jsonl"}, "absent.jsonl"),
         (TRAIN, {"DATASET": "hf::some/questions"}, "set REWARD_FUNCS"),
+        (TRAIN, {"USE_HF": "0", "EVAL_EPISODES": "5"}, "set MODEL to a folder"),
+        ("train_grpo_1plus1.sh", {"GENERATION_BATCH_SIZE": "20"}, "set GENERATION_BATCH_SIZE=32"),
         (TRAIN, {"PUSH_TO_HUB": "1"}, "set HF_REPO_ID"),
         (WANDB, {"HF_REPO_ID": "a/b", "HUB_STRATEGY": "every_save"}, "set HUB_STRATEGY=end"),
         (
@@ -256,3 +258,8 @@ def test_ms_swift_accepts_every_command_line(launch, player, tmp_path):
     Path("commands.json").write_text(json.dumps(commands))
     checker = [sys.executable, Path(__file__).with_name("build_arguments.py"), "commands.json", player]
     assert run(checker, tmp_path, USE_HF=1).count("\naccepted ") == len(commands)
+
+
+def test_a_file_of_games_may_follow_one_with_a_count(launch):
+    games = CHECKOUT / "data/tetris.grpo.jsonl"
+    assert launch("train_grpo_msswift.sh", DATASET=f"{games}#10,{games}")

@@ -111,3 +111,9 @@ def test_a_key_goes_by_default_to_the_service_that_issued_it():
 def test_a_setting_that_would_be_ignored_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
         refuse_unsupported(mint_recipe("tetris", **changes))
+
+
+@pytest.mark.parametrize("variables", [{"PUSH_TO_HUB": "1"}, {"HF_REPO_ID": "a/b", "HUB_STRATEGY": "every_save"}])
+def test_the_hubs_variables_are_left_to_runs_that_have_weights(variables):
+    os.environ.update(variables)
+    assert not mint_recipe("addition").hub.repo

@@ -255,6 +255,13 @@ def test_a_request_that_hangs_ends_the_run(server):
     release.set()
 
 
+def test_a_model_that_lies_in_the_folder_is_left_alone(server):
+    (OUT / "model").mkdir(parents=True)
+    (OUT / "model/weights.bin").write_text("mine")
+    train(recipe(steps=1), OUT)
+    assert (OUT / "model/weights.bin").read_text() == "mine"
+
+
 def test_a_context_too_short_for_the_first_prompt_is_refused(server):
     with pytest.raises(InputError, match=r"max_length=2: a first prompt takes \d+ tokens"):
         train(recipe(max_length=2), OUT)

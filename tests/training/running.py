@@ -14,7 +14,7 @@ CHECKOUT = Path(__file__).parents[2]
 PLUGINS = Path(__file__).with_name("plugins")
 MINDGAMES = [sys.executable, "-m", "mindgames"]
 PATIENCE = 1500  # seconds; a busy machine is many times slower than a quiet one
-_KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONDONTWRITEBYTECODE")
+_KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 
 
 def script(name):

@@ -97,3 +97,17 @@ def test_each_node_of_mindgames_train_plans_its_own_part():
 def test_mindgames_train_uses_servers_that_run_elsewhere():
     (trainer,) = checked(resolve("hanabi", {"gpus": "8"}, from_flags(["--vllm_server_host", "a", "b"]))).plan()
     assert trainer.flags.items() >= {"vllm_mode": "server", "vllm_server_host": ["a", "b"]}.items()
+
+
+def test_an_option_beats_a_flag_in_the_file_but_not_one_that_is_typed():
+    flags = "{eval_steps: 5, generation_batch_size: 64, max_new_tokens: 77}"
+    Path("mine.yaml").write_text(f"game: hanabi\nmodel: a/b\ngpus: 1+1\nswift: {flags}")
+
+    def ran(*layers):
+        recipe = SwiftBackend(resolve("mine.yaml", *layers), TrainingFolder(Path("out"))).recipe
+        return recipe.trainer.eval_every, recipe.groups_per_step, recipe.max_tokens
+
+    options = {"trainer": {"eval_every": 2}, "groups_per_step": 2}
+    assert ran() == (5, 4, 77)
+    assert ran(options, from_flags(["--max_completion_length", "33"])) == (2, 2, 33)
+    assert ran(options, from_flags(["--eval_steps", "9"])) == (9, 2, 77)

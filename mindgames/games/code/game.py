@@ -143,9 +143,7 @@ class Code(Game):
             return Attempt(program, run.failure, run.message)
         if not isinstance(run.results, list) or len(run.results) != len(calls):
             return Attempt(program, Outcome.ERROR, "it interfered with the tests")
-        wrong = [
-            (case, got) for case, got in zip(self.cases, run.results, strict=True) if not _same(case.expected, got)
-        ]
+        wrong = [(c, got) for c, got in zip(self.cases, run.results, strict=True) if not _same(c.expected, got)]
         lines = [f"{len(wrong)} of {len(calls)} tests went wrong."]
         for case, got in wrong[:_FAILURES_SHOWN]:
             lines.append(f"{self.problem.call(case)} returned {_shown(got)}, not {case.expected!r}")

@@ -12,7 +12,7 @@ from mindgames.core.errors import require
 from mindgames.publishing.publish import describe_services
 from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
 from mindgames.runtime.ports import check_free, check_port
-from mindgames.swift.flags import meaning
+from mindgames.swift.flags import listed, meaning
 from mindgames.swift.limits import unsupported
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display
@@ -109,6 +109,8 @@ class PlannedRun(Backend):
             idle = ["vllm_max_model_len"] * (self.layout.mode != "colocate")
             dropped = [*unsupported(self.recipe.swift), *idle] if self.deals else []
         kept = {name: value for name, value in self.recipe.swift.items() if name not in dropped}
+        if self.folder.flat and self.deals and "wandb" in (reporters := listed(kept.get("report_to"))):
+            kept["report_to"] = [name for name in reporters if name != "wandb"] or "none"  # we log the games to it
         return self.recipe.model_copy(update={"swift": kept})
 
     def _facts(self, offline: bool) -> ModelFacts:
@@ -166,7 +168,7 @@ class PlannedRun(Backend):
         per_group = not (by_flag or self.folder.flat)
         setting = "--generation_batch_size" if by_flag else "groups_per_step"
         setting = "GENERATION_BATCH_SIZE" if self.folder.flat else setting
-        if by_flag:
+        if by_flag and not self.folder.flat:
             self.display.say(f"By ms-swift's batch flags, a step plays {episodes} episodes")
         preflight.check_batch(episodes, recipe.group_size, self.layout.ranks, setting, per_group)
         more = f"{setting}={8 if per_group else 8 * recipe.group_size}"
@@ -216,7 +218,7 @@ class PlannedRun(Backend):
             added = recipe.flags.keys() - {*commands.SERVER_ADDRESS, *_CHECKED_HERE}
             if dry_run and self.folder.flat:  # a launcher's variables may name what only another machine has
                 added -= {"reward_funcs", "reward_model", "external_plugins"}
-            if set(recipe.swift.get("report_to", ())) <= {"tensorboard", "none", "wandb"}:  # which `train` installs
+            if set(listed(recipe.swift.get("report_to"))) <= {"tensorboard", "none", "wandb"}:  # which `train` installs
                 added -= {"report_to"}
             fit.ask_swift(flags=bool(added), deals=prompted, rows=recipe.dataset, evaluates=evaluates)
 
