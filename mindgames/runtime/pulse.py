@@ -51,7 +51,11 @@ def stacks(folder: Path) -> str:
             if process.create_time() > file.stat().st_mtime + _ANSWER_SECONDS:
                 continue
             stopped = process.status() == psutil.STATUS_STOPPED
-            process.send_signal(signal.SIGURG)
+            if process.pid == os.getpid():  # the handler would read this thread's frames as they change, and may crash
+                with file.open("a") as own:
+                    faulthandler.dump_traceback(own)
+            else:
+                process.send_signal(signal.SIGURG)
             if stopped:
                 process.resume()
             asked.append((file, start, ", which a signal had stopped" * stopped))

@@ -1,9 +1,11 @@
+import os
 import signal
 import sys
 
 import psutil
 import pytest
 
+from mindgames.runtime import pulse
 from mindgames.runtime.ports import free_port
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from tests.training.running import MINDGAMES, Running
@@ -87,3 +89,10 @@ def test_a_rank_that_a_signal_kills_is_named(tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
     with pytest.raises(RunFailed, match="(?s)lost its rank 1, which was killed by signal 9.*memory.*last words"):
         supervise([Child("trainer", [*torchrun, "--no_python", "bash", "-c", rank], tmp_path / "log")])
+
+
+def test_a_process_reads_its_own_stacks_without_a_signal(tmp_path, monkeypatch):
+    (tmp_path / f"{os.getpid()}.stack").write_text("the server\n")
+    monkeypatch.setattr("psutil.Process.send_signal", lambda *_: pytest.fail("its handler races with the sender"))
+    monkeypatch.setattr(pulse, "_ANSWER_SECONDS", 0.5)
+    assert "in test_a_process_reads_its_own_stacks_without_a_signal" in pulse.stacks(tmp_path)

@@ -32,7 +32,7 @@ def servers():
 def rollout_server(servers, qwen, tmp_path_factory):
     """`rollout_hanabi_gym.sh` on real vLLM. It is slow to start, so the tests share one until a test kills it."""
     stack, started = servers
-    if not started or started[-1].process.poll() is not None:
+    if not started or ask("127.0.0.1", started[-1].port, "/health/", 120) is None:
         variables = {"MODEL": qwen, "PORT": free_port(), "CUDA_VISIBLE_DEVICES": "", "VLLM_MAX_MODEL_LEN": 256}
         server = Running(script("rollout_hanabi_gym.sh"), tmp_path_factory.mktemp("rollout-server"), **variables)
         started.append(stack.enter_context(server))
