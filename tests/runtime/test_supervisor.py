@@ -1,14 +1,12 @@
-import os
 import signal
 import sys
 
 import psutil
 import pytest
 
-from mindgames.runtime import pulse
 from mindgames.runtime.ports import free_port
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
-from tests.training.running import MINDGAMES, Running
+from tests.training.running import MINDGAMES, Running, run
 
 SERVE = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
 CRASH = """
@@ -91,8 +89,15 @@ def test_a_rank_that_a_signal_kills_is_named(tmp_path):
         supervise([Child("trainer", [*torchrun, "--no_python", "bash", "-c", rank], tmp_path / "log")])
 
 
-def test_a_process_reads_its_own_stacks_without_a_signal(tmp_path, monkeypatch):
-    (tmp_path / f"{os.getpid()}.stack").write_text("the server\n")
-    monkeypatch.setattr("psutil.Process.send_signal", lambda *_: pytest.fail("its handler races with the sender"))
-    monkeypatch.setattr(pulse, "_ANSWER_SECONDS", 0.5)
-    assert "in test_a_process_reads_its_own_stacks_without_a_signal" in pulse.stacks(tmp_path)
+@pytest.mark.slow
+def test_a_process_reads_its_own_stacks_without_a_signal(tmp_path):
+    """In a new process, since faulthandler lists 100 threads at most and other tests leave more."""
+    code = """
+import os, pathlib
+from mindgames.runtime import pulse
+pathlib.Path(f"{os.getpid()}.stack").write_text("a server with no handler for the signal\\n")
+def ask():
+    print(pulse.stacks(pathlib.Path()))
+ask()
+"""
+    assert " in ask\n" in run([sys.executable, "-c", code], tmp_path)

@@ -38,4 +38,5 @@ def test_the_default_way_of_training_passes_its_own_check(tmp_path):
         episodes = list(read_episodes(out / "eval" / stage))
         assert {tuple(episode.policies) for episode in episodes} == {(f"openai:{model}",)}
         turns = [turn for episode in episodes for turn in episode.turns]
-        assert [turn.reply.usage.prompt_tokens for turn in turns] == [len(codec.prompt_ids(t.messages)) for t in turns]
+        # An empty reply is asked for again, and the turn then counts its prompt twice.
+        assert {turn.reply.usage.prompt_tokens % len(codec.prompt_ids(turn.messages)) for turn in turns} == {0}
