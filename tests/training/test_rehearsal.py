@@ -1,10 +1,12 @@
 """`GPUS=cpu:1+2 tools/train/gpu_check.sh`: a GPU run in all but the device."""
 
 import json
+import statistics
 
 import pytest
 
 from mindgames import read_episodes
+from mindgames.policies.openai_endpoint import ATTEMPTS
 from tests.training.running import PATIENCE, metrics, run, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]
@@ -39,4 +41,6 @@ def test_the_default_way_of_training_passes_its_own_check(tmp_path):
         assert {tuple(episode.policies) for episode in episodes} == {(f"openai:{model}",)}
         turns = [turn for episode in episodes for turn in episode.turns]
         # An empty reply is asked for again, and the turn then counts its prompt twice.
-        assert {turn.reply.usage.prompt_tokens % len(codec.prompt_ids(turn.messages)) for turn in turns} == {0}
+        attempts = [turn.reply.usage.prompt_tokens / len(codec.prompt_ids(turn.messages)) for turn in turns]
+        assert set(attempts) <= set(range(1, ATTEMPTS + 1))
+        assert statistics.median(attempts) == 1
