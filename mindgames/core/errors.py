@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -26,6 +27,18 @@ class InputError(MindgamesError, ValueError):
     """A setting, a name or a file is wrong."""
 
 
+class GameError(InputError):
+    """A game's own code raised, hung or broke its contract. The episode has failed and has no score."""
+
+    def __init__(self, game: str, seed: int, reason: str, trace: str = "") -> None:
+        super().__init__(game, seed, reason, trace)
+        self.game, self.seed, self.reason = game, seed, reason
+        self.traceback = trace or "".join(traceback.format_stack()[-8:-1])
+
+    def __str__(self) -> str:
+        return f"the game {self.game} failed on seed {self.seed}: {self.reason}"
+
+
 class PolicyError(MindgamesError):
     """A policy could not answer. The episode has failed and has no score."""
 
@@ -40,6 +53,21 @@ class IllegalMove(ValueError):
 
 class ContextFull(Exception):
     """The prompt does not fit the model's context. The episode ends as truncated, and the seat pays for giving up."""
+
+
+@contextmanager
+def blaming(game: str, seed: int) -> Iterator[None]:
+    """Raise `GameError` for whatever a game's code raises in the block, unless that is one of our own errors."""
+    try:
+        yield
+    except MindgamesError:
+        raise
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        what = " ".join(f"{type(error).__name__}: {error}"[:300].split())
+        raise GameError(
+            game, seed, f"{what} ({frame.filename}, line {frame.lineno})", traceback.format_exc()
+        ) from error
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

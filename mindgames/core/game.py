@@ -9,6 +9,7 @@ from pydantic import Field
 
 from mindgames.core.episode import Message
 from mindgames.core.errors import Settings
+from mindgames.core.text import closed_answers
 
 Bot = Callable[[Any, random.Random], str]
 """Chooses a move from `Game.view()` and a random generator, and from nothing else."""
@@ -35,6 +36,7 @@ class Game(ABC):
     blind_bots: ClassVar[tuple[str, ...]] = ()  # those of `bots` that ignore the table: the baselines to beat
     competitive: ClassVar[bool] = False  # what the mover wins the others lose; otherwise all seats share every reward
     blocking: ClassVar[bool] = False  # `step` waits on something, so the play loop runs it in a thread
+    time_limit: ClassVar[float | None] = None  # seconds for one turn of the game's code: 60, or 600 if `blocking`
 
     paid: bool = False  # `step` costs money, so no baseline is played unasked
     seats: int = 1
@@ -88,6 +90,11 @@ class Game(ABC):
     def spell(self, move: str) -> str:
         """The reply that the prompt asks for, for this move. Bots answer with it, and warm starts learn it."""
         return move
+
+    def closed(self, reply: str) -> str:
+        """Of a reply that ran out of tokens, the answer that was closed before the cut, or else an empty string."""
+        answers = closed_answers(reply)
+        return answers if answers and self.parse(answers) == self.parse(reply) else ""  # or it went on to another
 
     def penalize(self) -> float:
         """Count an invalid reply and return its reward."""

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mindgames.core.episode import Ending, Episode, Message, Reply, Turn, from_earnings
-from mindgames.core.errors import ContextFull, IllegalMove, InputError
+from mindgames.core.errors import ContextFull, IllegalMove, InputError, PolicyError
 from mindgames.core.game import Game, Reward
 from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.policy import Policy, Request
+from mindgames.core.text import without_thinking
 
 MAX_REPLY_CHARS = 4_000_000
+BROKEN_OFF = ("abort", "error", "content_filter", "insufficient_system_resource")  # finish reasons, never played
 MAX_TURNS = 10_000  # ends a game that has no step limit of its own and never finishes
 _STEPPERS = ThreadPoolExecutor(256)  # asyncio's own few threads would let a few slow steps hold up all the rest
 
@@ -168,10 +170,15 @@ class Referee:
     def _read(self, reply: Reply | None) -> str:
         if reply is None:
             raise IllegalMove("the prompt does not fit the context")
+        if reply.finish_reason in BROKEN_OFF:
+            raise PolicyError(f"the reply was broken off ({reply.finish_reason})")
         if len(reply.text) > MAX_REPLY_CHARS:
             raise IllegalMove(f"it is longer than {MAX_REPLY_CHARS:,} characters")
-        move = self.game.parse(reply.text)
+        text, cut_off = without_thinking(reply.text), reply.finish_reason == "length"
+        if cut_off:
+            text = self.game.closed(text)
+        unanswered = not text.strip() and (cut_off or reply.reasoning or reply.text.strip())
+        move = None if unanswered else self.game.parse(text)
         if move is None:
-            cut_off = reply.finish_reason == "length"
             raise IllegalMove("it ran out of tokens before naming a move" if cut_off else "it names no move")
         return move
