@@ -1,12 +1,18 @@
 """The routes, and the limits on what they accept."""
 
 import json
+import logging
+import re
 import socket
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.types import Message, Receive, Scope, Send
 
 from mindgames.core import InputError, PolicyError
+from mindgames.core.errors import GameError
 from mindgames.core.loop import Referee
 from mindgames.server import protocols
 from mindgames.server.protocols import Body
@@ -16,17 +22,35 @@ from mindgames.server.settings import ServerSettings
 COOKIE = "mindgames_session"
 _AGGREGATE_BODIES = 16  # that request holds a line for every rollout of a run, so it may be this many times larger
 _KEEP_ALIVE_SECONDS = 120  # longer than clients keep an idle connection, so that none sends on one we are closing
+_KEY = re.compile(r"[\w-]{1,64}", re.ASCII)
+
+logger = logging.getLogger(__name__)
+
+
+class _App(FastAPI):
+    """Every answer repeats the cookie, since NeMo Gym's simple agent keeps only those of the latest one.
+
+    That agent plays on after an error, and a middleware would not see the answer to an unexpected one.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_cookie(message: Message) -> None:
+            if message["type"] == "http.response.start" and (key := _key(HTTPConnection(scope))):
+                MutableHeaders(scope=message).setdefault("set-cookie", _cookie(key))
+            await send(message)
+
+        await super().__call__(scope, receive, send_with_cookie)
 
 
 def build_app(settings: ServerSettings) -> FastAPI:
     protocols.deal_game({}, settings)  # a wrong game or option fails now, not at the first request
-    app = FastAPI(title="mindgames", docs_url=None, redoc_url=None, openapi_url=None)
+    app = _App(title="mindgames", docs_url=None, redoc_url=None, openapi_url=None)
     sessions = Sessions(settings.max_sessions, settings.session_seconds)
     limit = int(settings.max_body_mb * 2**20)
 
     def opened(referee: Referee, body: Body) -> Response:
         response = _json(body)
-        response.set_cookie(COOKIE, sessions.open(referee), httponly=True)
+        response.headers["set-cookie"] = _cookie(sessions.open(referee))
         return response
 
     @app.exception_handler(InputError)
@@ -36,6 +60,18 @@ def build_app(settings: ServerSettings) -> FastAPI:
     @app.exception_handler(PolicyError)
     async def fail(request: Request, error: PolicyError) -> Response:
         return _json({"detail": str(error)}, 502)  # a game's judge is down: an error, never a reward
+
+    @app.exception_handler(GameError)
+    async def abandon(request: Request, error: GameError) -> Response:
+        sessions.close(_key(request))  # its game is in an unknown state, so `/verify` must not score it
+        logger.error("%s\n%s", error, error.traceback)
+        return _json({"detail": str(error), "game": error.game, "seed": error.seed}, 500)
+
+    @app.exception_handler(Exception)
+    async def crash(request: Request, error: Exception) -> Response:
+        sessions.close(_key(request))
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        return _json({"detail": f"{settings.game} failed with {cause}; the server's log has the traceback"}, 500)
 
     @app.get("/")
     @app.get("/health")
@@ -98,8 +134,13 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=_KEEP_ALIVE_SECONDS)).run([listener])
 
 
-def _key(request: Request) -> str:
-    return request.cookies.get(COOKIE, "")
+def _key(request: HTTPConnection) -> str:
+    key = request.cookies.get(COOKIE, "")
+    return key if _KEY.fullmatch(key) else ""
+
+
+def _cookie(key: str) -> str:
+    return f"{COOKIE}={key}; HttpOnly; Path=/; SameSite=lax"
 
 
 async def _read(request: Request, limit: int) -> Body:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from mindgames.core import Game, InputError, Reply, make, training_seed
+from mindgames.core import Game, InputError, PolicyError, Reply, make, training_seed
 from mindgames.core.errors import validate
 from mindgames.core.loop import Referee
 from mindgames.datasets.rows import deal_from_row, env_config, read_seed
@@ -22,6 +22,8 @@ from mindgames.server.settings import ServerSettings
 Body = dict[str, Any]
 
 _TASK_INDEX = "_ng_task_index"
+_OUT_OF_TOKENS = ("max_output_tokens", "max_tokens", "length")
+_MAX_UNPLAYED = 3
 _REMINDER = f"{LEGEND}. Reply as in <answer>left down</answer> or <action>Left</action><action>Down</action>."
 
 
@@ -63,7 +65,7 @@ async def tool_step(session: Session, names: Any) -> Body:
 
 def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body:
     if session is None:
-        return _unscored("unknown or expired session")
+        return _unscored("unknown, expired or failed session")
     game = session.referee.game
     # The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board.
     if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
@@ -99,7 +101,13 @@ class _Part(BaseModel):
 class _Item(BaseModel):
     type: str = "message"
     role: str | None = "assistant"
+    phase: str | None = None
+    status: str | None = None
     content: list[_Part] | str | None = None
+
+    @property
+    def is_answer(self) -> bool:
+        return (self.type, self.role) == ("message", "assistant") and self.phase != "commentary"
 
     @property
     def text(self) -> str:
@@ -110,7 +118,19 @@ class _Item(BaseModel):
 
 class _Response(BaseModel):
     output: list[_Item]
+    status: str | None = None
+    error: Any = None
     incomplete_details: dict[str, Any] | None = None
+
+    @property
+    def ending(self) -> str:
+        """`completed`, `length`, or the name of an abnormal end."""
+        if self.error or self.status not in (None, "completed", "incomplete"):
+            return "error" if self.error else str(self.status)
+        if reason := (self.incomplete_details or {}).get("reason"):
+            return "length" if reason in _OUT_OF_TOKENS else str(reason)
+        statuses = (self.status, *(item.status for item in self.output if item.is_answer))
+        return next((status for status in statuses if status not in (None, "completed")), None) or "completed"
 
 
 class _Step(BaseModel):
@@ -122,24 +142,36 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
     if referee.done:
         raise InputError("the game is over; call /reset")
     parsed = validate(_Step, {"response": response}, "/step").response
-    text = "\n".join(item.text for item in parsed.output if (item.type, item.role) == ("message", "assistant"))
     since = len(game.history) if isinstance(game, Tetris) else 0
-    turn = await session.judge(Reply(text, finish_reason="length" if parsed.incomplete_details else None))
+    reward, error = await _play(session, parsed)
     total = round(sum(each.rewards[0] for each in referee.turns), 9)
     results = referee.results()
     info: Body = {"total_reward": total, "score": results["score"], "success": results["success"]}
     if isinstance(game, Tetris):
         actions = [outcome.action.title() for outcome in game.history[since:]]
         info |= {"actions": actions, "num_actions_applied": len(actions)}
-    if turn.error:
-        info["error"] = turn.error
-    reward = turn.rewards[0]
+    if error:
+        info["error"] = error
     if settings.reward == "success":
         reward = total if referee.done and results["success"] else 0.0
     terminated = game.done and not game.truncated
     seen = _observation(referee) if isinstance(game, Tetris) or not referee.done else None
     ending = {"terminated": terminated, "truncated": referee.done and not terminated}
     return {"observation": seen, "reward": reward, **ending, "info": info}
+
+
+async def _play(session: Session, response: _Response) -> tuple[float, str | None]:
+    """A reply that ended abnormally is its server's failure and no move: the same turn is put again, at no cost."""
+    if response.ending in ("completed", "length"):
+        session.unplayed = 0
+        text = "\n".join(item.text for item in response.output if item.is_answer)
+        turn = await session.judge(Reply(text, finish_reason="length" if response.ending == "length" else None))
+        return turn.rewards[0], turn.error
+    session.unplayed += 1
+    error = f"the reply ended abnormally ({response.ending[:80]}) and was not played"
+    if session.unplayed >= _MAX_UNPLAYED:  # or the agent would use up its turns, and report a reward that nobody earned
+        raise PolicyError(f"{error}, {session.unplayed} times in a row")
+    return 0.0, error
 
 
 def _observation(referee: Referee) -> str:

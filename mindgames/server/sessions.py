@@ -17,6 +17,7 @@ class Session:
     referee: Referee
     last_used: float = field(default_factory=time.monotonic)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    unplayed: int = 0  # replies in a row that ended abnormally
 
     async def judge(self, reply: Reply) -> Turn:
         referee = self.referee

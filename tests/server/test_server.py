@@ -27,14 +27,35 @@ LOSS = {"seed": 0, "dim_board": [4, 4], "box_type": 3}  # pressing Down loses in
 WIN = {"seed": 0, "dim_board": [2, 2], "box_type": 3}  # one Down clears both rows
 
 
+FRAGILE = """
+from mindgames import Task
+
+class Fragile(Task):
+    def question(self):
+        return str(1 / (self.seed != 13))
+
+    def verify(self, answer):
+        return 1 / int(answer)
+"""
+
+
+class Agent(TestClient):
+    """Keeps only the cookies of the latest answer, as NeMo Gym's simple agent does."""
+
+    def request(self, *args, **kwargs):
+        answer = super().request(*args, **kwargs)
+        self.cookies = answer.cookies
+        return answer
+
+
 def client(game="tetris", **settings):
-    return TestClient(build_app(ServerSettings(game=game, **settings)))
+    return Agent(build_app(ServerSettings(game=game, **settings)), raise_server_exceptions=False)
 
 
-def says(text):
+def says(text, **ending):
     thought = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "<action>Right</action>"}]}
     message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
-    return {"response": {"output": [thought, message]}}
+    return {"response": {"output": [thought, message], **ending}}
 
 
 def test_the_tool_protocol_from_seed_to_verify():
@@ -105,6 +126,77 @@ def test_the_gymnasium_protocol_scores_a_reply_with_no_action():
     assert end["info"] == info
     assert http.get("/health").json()["sessions"] == 0
     assert http.post("/close", json={}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status"),
+    [
+        ("/step", '{"actions": ["Rotate"]}', 400),
+        ("/step", " " * 2**21, 413),
+        ("/seed_session", "{}", 503),
+        ("/a_tool_that_the_model_made_up", "{}", 404),
+        ("/health", "{}", 405),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_the_cookie_outlives_an_error(route, body, status):
+    http = client(max_body_mb=1, max_sessions=1)
+    http.post("/seed_session", json=WIN)
+    assert http.post(route, content=body).status_code == status
+    assert http.post("/step", json={"actions": ["Down"]}).json()["done"]
+    assert http.post("/verify", json=WIN).json()["reward"] == 19.9
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}},
+        {"status": "failed", "incomplete_details": {"reason": "max_output_tokens"}},
+        {"incomplete_details": {"reason": "abort"}},
+        {"status": "incomplete"},
+        {"status": "cancelled"},
+        {"error": {"code": "server_error"}},
+        {"output": [{"type": "message", "status": "incomplete", "content": "<answer>down</answer>"}]},
+    ],
+)
+def test_a_reply_that_ended_abnormally_is_asked_for_again_and_never_played(ending):
+    http, broken = client(), says("<answer>down</answer>", **ending)
+    start = http.post("/reset", json=WIN).json()["observation"]
+    for _ in range(2):
+        again = http.post("/step", json=broken).json()
+        assert (again["reward"], again["info"]["actions"], again["terminated"]) == (0, [], False)
+        assert start.endswith(again["observation"]) and "not played" in again["info"]["error"]
+    assert http.post("/step", json=broken).status_code == 502
+    assert http.post("/step", json=says("<answer>down</answer>", error={})).json()["reward"] == 19.9
+
+
+@pytest.mark.parametrize(("text", "actions"), [("<answer>down</answer> since", ["Down"]), ("<answer>down", [])])
+def test_a_reply_that_ran_out_of_tokens_counts_if_its_answer_was_closed(text, actions):
+    http, cut = client(), {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    http.post("/reset", json=WIN)
+    assert http.post("/step", json=says(text, **cut)).json()["info"]["actions"] == actions
+
+
+@pytest.mark.parametrize("item", [{"type": "reasoning"}, {"type": "message", "phase": "commentary"}])
+def test_reasoning_alone_is_an_invalid_reply(item):
+    http, content = client(), [{"type": "output_text", "text": "<answer>down</answer>"}]
+    http.post("/reset", json=WIN)
+    result = http.post("/step", json=says("", output=[item | {"content": content}])).json()
+    assert (result["reward"], result["info"]["actions"]) == (-0.1, [])
+
+
+def test_a_game_that_fails_costs_only_its_own_rollout(tmp_path, caplog):
+    (tmp_path / "fragile.py").write_text(FRAGILE)
+    http = client(f"{tmp_path}/fragile.py:Fragile")
+    http.post("/reset", json={"seed": 7})
+    failed = http.post("/step", json=says("0"))
+    assert (failed.status_code, failed.json()["seed"], COOKIE in failed.cookies) == (500, 7, True)
+    assert "ZeroDivisionError" in failed.json()["detail"] and "1 / int(answer)" in caplog.text
+    assert http.post("/verify", json={"seed": 7}).json()["mask_sample"]
+    undealt = http.post("/reset", json={"seed": 13})
+    assert undealt.status_code == 500 and "ZeroDivisionError" in undealt.json()["detail"] and COOKIE in undealt.cookies
+    http.post("/reset", json={"seed": 8})
+    assert http.post("/step", json=says("1")).json()["reward"] == 1
 
 
 def test_gymnasium_can_pay_on_success_alone():
@@ -235,7 +327,7 @@ def test_a_thousand_sessions_at_once_never_mix(tmp_path):
             assert (await post("/seed_session", {}))[0]["detail"].startswith("1,000 sessions")
         while not game.done:
             game.step(move := BotPolicy("expert").move(game))
-            result, _ = await post("/step", {"actions": move.split()}, cookies)
+            result, cookies = await post("/step", {"actions": move.split()}, cookies)
             assert result["observation"] == game.state()["board"]
         assert (await post("/verify", {}, cookies))[0] == {"reward": game.score, "success": game.success}
 
