@@ -33,18 +33,20 @@ def command(
 ) -> None:
     """Train a model on a game with GRPO, and measure it before and after. Running it again resumes."""
     from mindgames.core.errors import InputError, require, unknown
+    from mindgames.core.yaml_text import takes_text
     from mindgames.runtime.environment import load_env_file
     from mindgames.training import pipeline
     from mindgames.training.display import Display
     from mindgames.training.folder import TrainingFolder
     from mindgames.training.ms_swift.backend import SwiftBackend
-    from mindgames.training.recipe import merge
+    from mindgames.training.recipe import Recipe, merge
     from mindgames.training.resolver import default_folder, from_flags, from_services, nested, resolve
 
     flags, display = list(words or []), Display(aside=dry_run)
     source = flags.pop(0) if flags and not flags[0].startswith("--") else None
     typed = {"model": model, "gpus": gpus, "steps": steps, "seed": seed, "options": parse_options(options) or None}
-    changes = merge(nested(parse_options(keys)), {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
+    with_keys = nested(parse_options(keys, lambda key: takes_text(Recipe, key.split("."))))
+    changes = merge(with_keys, {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
     trainer: pipeline.Backend
     try:
         if backend.lower() == "swift":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from mindgames.core import Deal, InputError, game_class
 from mindgames.core.errors import require
@@ -18,7 +18,7 @@ from mindgames.training.ms_swift.commands import Command, Commands
 from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.servers import Nccl, ServerNote
 from mindgames.training.names import as_variable, keys_by
-from mindgames.training.recipe import Recipe
+from mindgames.training.recipe import MAX_GPUS, Recipe
 from mindgames.training.resolver import compose, from_variables, read_flags, read_services
 
 NO_GAME = "plain"
@@ -29,7 +29,7 @@ class _Variables(LauncherVariables):
     GYM_ENV: str = ""
     ROLLOUT_LOG: Path | None = None
     VLLM_ENABLE_LORA: bool = True
-    VLLM_DATA_PARALLEL_SIZE: PositiveInt = 1
+    VLLM_DATA_PARALLEL_SIZE: int = Field(1, ge=1, le=MAX_GPUS)
     VLLM_ENFORCE_EAGER: bool | None = None
 
 

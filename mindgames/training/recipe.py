@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import Field, field_validator, model_validator
 
 from mindgames.core import Deal, InputError, Sampling, Seat, game_class, game_names
 from mindgames.core.deal import seeded
 from mindgames.core.errors import AnyCase, Settings, validate
 from mindgames.core.registry import canonical_name
+from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import first_games, is_jsonl, read_deals
+from mindgames.evaluation.job import MAX_EPISODES
 from mindgames.publishing.settings import Hub, Wandb
 from mindgames.rl.held_out import held_out, in_proportion
 from mindgames.rl.settings import TrainerSettings
@@ -25,6 +26,7 @@ EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
 LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}  # an adapter starts at nothing, and needs the larger step
 REPLY_TOKENS, THINKING_TOKENS = 512, 8192
 MAX_RECIPE_BYTES = 1_000_000
+MAX_STEPS, MAX_AT_ONCE, MAX_GPUS = 1_000_000_000, 65_536, 999
 _SMALL = "small-"
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
 
@@ -50,18 +52,18 @@ class WarmStart(Settings):
     """Supervised training before GRPO."""
 
     source: str = Field(EXPERT, description="`expert`, or a JSONL file of SFT rows")
-    episodes: int = Field(1000, ge=1, description="How many of the expert's games to learn from")
-    steps: int = Field(400, ge=0, description="Optimiser steps; 0 for no warm start")
-    batch_size: int = Field(64, ge=1, description="Turns in each step")
+    episodes: int = Field(1000, ge=1, le=MAX_EPISODES, description="How many of the expert's games to learn from")
+    steps: int = Field(400, ge=0, le=MAX_STEPS, description="Optimiser steps; 0 for no warm start")
+    batch_size: int = Field(64, ge=1, le=MAX_AT_ONCE, description="Turns in each step")
     learning_rate: float = Field(1e-4, gt=0)
 
 
 class Evaluation(Settings):
     """The held-out games that are played just before GRPO and after it."""
 
-    episodes: int = Field(400, ge=0, description="Held-out deals; 0 for no evaluation")
+    episodes: int = Field(400, ge=0, le=MAX_EPISODES, description="Held-out deals; 0 for no evaluation")
     dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
-    workers: int = Field(256, ge=1, description="Episodes in play at once")
+    workers: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
     sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
 
 
@@ -71,8 +73,8 @@ class Server(Settings):
     host: str = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
     port: Port | None = Field(None, description="A free one if unset")
     sync_port: Port | None = Field(None, description="For the weight sync; a free one if unset")
-    tensor_parallel: int | None = Field(None, ge=1, description="GPUs for each copy of the model; all of them if unset")
-    max_num_seqs: int = Field(256, ge=1, description="Replies that each copy writes at once")
+    tensor_parallel: int | None = Field(None, ge=1, le=MAX_GPUS, description="GPUs for each copy; all of them if unset")
+    max_num_seqs: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Replies that each copy writes at once")
     gpu_memory_utilization: float | None = Field(None, gt=0, le=1, description="0.9, or 0.4 on the trainer's GPUs")
     swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
 
@@ -83,7 +85,7 @@ class Recipe(Settings):
     game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")
     options: dict[str, Any] = Field({}, description="That game's options")
     seats: tuple[str, ...] = Field((), description="`model` or `bot:NAME` for each seat; the model in all if empty")
-    mix: tuple[Share, ...] = Field((), description="Several games, in place of `game`")
+    mix: tuple[Share, ...] = Field((), max_length=1000, description="Several games, in place of `game`")
     dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
     further_datasets: tuple[str, ...] = Field((), exclude_if=lambda v: not v, description="As ms-swift names them")
 
@@ -93,7 +95,7 @@ class Recipe(Settings):
     lora_rank: int = Field(8, ge=1, le=512)
     warm_start: WarmStart = WarmStart(steps=0)
 
-    steps: int = Field(500, ge=1, description="Optimiser steps; each plays one new batch")
+    steps: int = Field(500, ge=1, le=MAX_STEPS, description="Optimiser steps; each plays one new batch")
     group_size: int = Field(16, ge=2, description="Episodes that share a deal")
     groups_per_step: int = Field(8, ge=1)
     learning_rate: float = Field(LEARNING_RATES["lora"], gt=0, description="If unset, that of the tuner")
@@ -158,6 +160,17 @@ class Recipe(Settings):
         return self
 
     @model_validator(mode="after")
+    def _counts_fit(self) -> Self:
+        if (episodes := self.group_size * self.groups_per_step) > MAX_AT_ONCE:
+            raise ValueError(
+                f"group_size {self.group_size:,} times groups_per_step {self.groups_per_step:,} makes a step of"
+                f" {episodes:,} episodes; the limit is {MAX_AT_ONCE:,}"
+            )
+        if self.trainer.eval_episodes > MAX_EPISODES:
+            raise ValueError(f"trainer.eval_episodes={self.trainer.eval_episodes}: the limit is {MAX_EPISODES:,}")
+        return self
+
+    @model_validator(mode="after")
     def _rate_of_tuner(self) -> Self:
         if "learning_rate" not in self.model_fields_set:
             vars(self)["learning_rate"] = LEARNING_RATES[self.tuner]  # and it stays unset
@@ -213,7 +226,7 @@ class Recipe(Settings):
         return values
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        return dump_yaml(self.model_dump(mode="json"))
 
 
 def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:
@@ -260,41 +273,15 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML as people write it: `5e-6` is a number, and a key that comes twice is a mistake."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # a few lines of aliases can stand for gigabytes
-            raise yaml.MarkedYAMLError(problem="write the value out, not *ALIAS", problem_mark=self.get_mark())
-        return super().compose_node(parent, index)
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
-
-
 def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise InputError(f"{path}: a recipe holds at most {MAX_RECIPE_BYTES:,} bytes")
-    try:
-        values = yaml.load(path.read_bytes(), _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise InputError(f"{path}: not text; save it as UTF-8") from None
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
+    content = path.read_bytes()
+    values = parse_yaml(content, path, Recipe)
+    if values is None and content.strip():  # every line is a comment
+        return {}
     if not isinstance(values, dict):
         raise InputError(f"{path}: expected lines of `key: value`, such as `game: tetris`")
     return {key.lower(): value for key, value in values.items()}

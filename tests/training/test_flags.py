@@ -27,6 +27,11 @@ def planned(machine, monkeypatch):
     ]
 
 
+def test_the_servers_port_alone_reaches_both_sides(planned):
+    server, trainer = planned("--vllm_server_port 8000")
+    assert server["port"] == trainer["vllm_server_port"] == 8000
+
+
 def test_the_address_in_ms_swifts_examples_is_where_the_server_listens(planned):
     words = "--use_vllm true --vllm_mode server --vllm_server_host 127.0.0.1 --vllm_server_port 8000"
     server, trainer = planned(f"{words} --vllm_server_group_port 51216")
@@ -129,6 +134,19 @@ def test_one_gpu_samples_as_the_flags_say(planned):
 def test_a_flag_that_would_be_ignored_or_fail_later_is_refused(planned, words, advice):
     with pytest.raises(InputError, match=advice):
         planned(words)
+
+
+@pytest.mark.parametrize("words", ["--dynamic_sample true", "--max_turns 1", "--system 'Be brief.'"])
+def test_a_run_refuses_them_before_its_warm_start(machine, tmp_path, words):
+    (tmp_path / "tiny.yaml").write_text("game: tetris\nmodel: small\nwarm_start: {steps: 5}")
+    with pytest.raises(InputError, match=words.split()[0]):
+        pipeline.train(resolve("tiny.yaml", from_flags(shlex.split(words))), "out", show=False)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_files_run_name_may_be_all_digits(machine, tmp_path):
+    recipe = recipe_with("", swift={"run_name": 20250131})
+    assert SwiftBackend(recipe, TrainingFolder(tmp_path / "out")).recipe.wandb.name == "20250131"
 
 
 def test_a_value_that_changes_nothing_is_accepted(planned):

@@ -2,11 +2,14 @@ import json
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from mindgames.cli import train as train_command
 from mindgames.core import InputError, game_names, is_training_seed
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import Recipe, load_recipe, variant_names
+from mindgames.training.recipe import Recipe, load_recipe, read_yaml, variant_names
 from mindgames.training.resolver import default_folder, from_flags, resolve
+from tests.cli.commands import alone
 from tests.training.running import CHECKOUT
 
 CLEAN = "game: tetris\nlearning_rate: 0.000005\ntuner: full\nswift: {weight_decay: 0.001}\nhub: {private: true}\n"
@@ -50,6 +53,16 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(saved, tmp_path):
         ("game: tetris\ndataset: rows.jsonl", "exactly one"),
         ("game: tetris\nversion: 2", "version"),
         ("game: &a tetris\nmodel: *a", "line 2"),
+        ("game: tetris\nsteps:", "steps=None"),
+        ("game: tetris\nevaluaton:\n  # episodes: 3", "did you mean 'evaluation'"),
+        ("game: tetris\nseed: 2025-01-31", "seed=2025-01-31"),
+        ("game: tetris\nmodel: !!timestamp 2025-13-45", "month"),
+        ("game: tetris\nevaluation: {episodes: 1e12}", "evaluation.episodes=.*1000000$"),
+        ("game: tetris\nevaluation: {workers: 1e9}", "evaluation.workers"),
+        ("game: tetris\nwarm_start: {episodes: 1e12}", "warm_start.episodes"),
+        ("game: tetris\nwarm_start: {batch_size: 1e9}", "warm_start.batch_size"),
+        ("game: tetris\ntrainer: {eval_episodes: 1e12}", "trainer.eval_episodes"),
+        ("game: tetris\ngroups_per_step: 1e9", "16,000,000,000 episodes"),
         ("- tetris", "key: value"),
         ("", "key: value"),
         ("a: " + "[" * 400, "nested too deeply"),
@@ -61,6 +74,56 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(text, cause, tmp_pa
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=f"mine.yaml.*{cause}"):
         load_recipe(tmp_path / "mine.yaml")
+
+
+def read(tmp_path, text):
+    (tmp_path / "mine.yaml").write_text(text)
+    return load_recipe(tmp_path / "mine.yaml")
+
+
+@pytest.mark.parametrize(
+    "section",
+    """options seats mix further_datasets small_model warm_start sampling sampling.stop sampling.extra_body trainer
+    trainer.curriculum evaluation evaluation.sampling evaluation.sampling.extra_body server server.swift wandb
+    wandb.artifact_aliases hub swift swift.vllm_engine_kwargs options.dim_board""".split(),  # noqa: SIM905
+)
+def test_a_section_whose_keys_are_commented_out_changes_nothing(section, tmp_path):
+    lines = [f"{'  ' * depth}{key}:" for depth, key in enumerate([*section.split("."), "# key"])]
+    assert read(tmp_path, "\n".join([*lines, "game: tetris"])) == read(tmp_path, "game: tetris")
+
+
+def test_so_does_one_in_a_list_or_under_a_back_ends_defaults(tmp_path):
+    assert read(tmp_path, "mix:\n- game: tetris\n  options:\n    # box_type: 1\n- # game: hanabi").mix[0].options == {}
+    (tmp_path / "layer.yaml").write_text("sampling:\n  # top_p: 0.9\nswift: {bf16: null}")
+    assert read_yaml(tmp_path / "layer.yaml") == {"swift": {"bf16": None}}
+    (tmp_path / "layer.yaml").write_text("# steps: 3")
+    assert read_yaml(tmp_path / "layer.yaml") == {}
+
+
+DATES = ["2025-01-31", "2025-02-30", "2025-13-45", "2025-1-5 25:61:00", "2025-01-31T10:00:00Z", "2025_01_31", "12:30"]
+
+
+@pytest.mark.parametrize("name", [*DATES, "20250131", "0131", "2025.10", "1e5"])
+def test_a_name_that_looks_like_a_date_is_a_name_from_typing_to_resuming(name, machine, tmp_path, monkeypatch):
+    recipe = read(
+        tmp_path, f"game: tetris\nmodel: {name}\nwandb:\n  name: {name}\n  artifact_aliases:\n  - {name}"
+    ).replace(swift={"suffix": name})
+    assert (recipe.model, recipe.wandb.name, recipe.wandb.artifact_aliases) == (name, name, (name,))
+    folder = TrainingFolder(tmp_path / "run")
+    with folder.claimed(recipe):
+        save(folder, 1)
+    folder.check(recipe)
+    assert folder.stored_recipe() == recipe
+    started = []
+    monkeypatch.setattr("mindgames.training.pipeline.run", lambda backend, dry_run: started.append(backend.recipe))
+    CliRunner().invoke(alone(train_command), ["tetris", "--with", f"wandb.name={name}", "--with", "steps=7"])
+    assert [(each.wandb.name, each.steps) for each in started] == [(name, 7)]
+
+
+@pytest.mark.parametrize("name", DATES)
+def test_so_is_a_games_option_and_a_flag(name, tmp_path):
+    recipe = read(tmp_path, f"game: tetris\noptions:\n  {name}: {name}\nswift:\n  run_name: {name}\n  a: 1_000")
+    assert (recipe.options, recipe.swift) == ({name: name}, {"run_name": name, "a": 1000})
 
 
 @pytest.mark.parametrize("name", variant_names())

@@ -151,6 +151,8 @@ def _take_keys(
     keys |= {key: value[0] for key, value in keys.items() if isinstance(value, list) and len(value) == 1}
     if "sampling.stop" in keys:
         keys["sampling.stop"] = listed(keys["sampling.stop"])
+    if type(keys.get("wandb.name")) in (int, float):  # a file's `run_name: 20250131`
+        keys["wandb.name"] = str(keys["wandb.name"])
     if copies := count(for_server, "vllm_data_parallel_size") if layout.serve else None:
         size = count(keys, "server.tensor_parallel") or recipe.server.tensor_parallel or len(layout.serve) // copies
         keys["server.tensor_parallel"] = size or 1
