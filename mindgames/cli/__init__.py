@@ -7,6 +7,8 @@ from typing import Any
 
 import typer
 
+from mindgames.terminal import guard_streams
+
 PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
 
 
@@ -20,6 +22,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    guard_streams()
     try:
         build_app()(prog_name="mindgames")
     except Exception as error:

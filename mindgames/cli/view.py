@@ -7,7 +7,7 @@ import typer
 
 
 def command(
-    runs: Annotated[list[Path], typer.Argument(help="Evaluation folders, training folders or episode files")],
+    runs: Annotated[list[Path], typer.Argument(help="Runs' folders, episode files or NeMo Gym's rollouts")],
     out: Annotated[
         Path | None, typer.Option(help="The page to write. Default: view.html, inside the run's folder if there is one")
     ] = None,

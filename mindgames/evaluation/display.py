@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.console import Console, Group
+from rich.console import Console, ConsoleOptions, ConsoleRenderable, Group, RenderHook, RenderResult
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -14,15 +14,37 @@ from rich.text import Text
 from mindgames.evaluation.compare import Comparison
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.summary import Summary
+from mindgames.terminal import guard_streams, plain, unguarded
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class _Plain(Group):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for segment in console.render(Group(*self.renderables), options):
+            yield segment if segment.control else segment._replace(text=plain(segment.text))
+
+
+class _MakePlain(RenderHook):
+    def process_renderables(self, renderables: list[ConsoleRenderable]) -> list[ConsoleRenderable]:
+        return [_Plain(*renderables)]
+
+
+def drawing(console: Console) -> Console:
+    """A console that draws needs its own escape codes, so it passes the stream's guard and guards its text itself."""
+    if (stream := unguarded(console.file)) is not console.file:
+        console.file = stream
+    console.push_render_hook(_MakePlain())
+    return console
 
 
 @contextmanager
 def watching(progress: Progress, console: Console) -> Iterator[None]:
     """A live display in a terminal, and otherwise a line now and then."""
     if console.is_terminal:
+        drawing(console)
         with Live(console=console, get_renderable=lambda: _live(progress), refresh_per_second=2, transient=True):
+            guard_streams()  # rich has put in streams of its own until it stops, which obey escape codes
             yield
         return
     over = threading.Event()
@@ -79,7 +101,7 @@ def comparison_lines(comparison: Comparison, name_a: str, name_b: str) -> str:
 
 def _live(progress: Progress) -> Group:
     bar = ProgressBar(total=progress.total or None, completed=progress.finished + progress.failed, width=60)
-    return Group(bar, Text(), *map(Text, status(progress)))
+    return _Plain(bar, Text(), *map(Text, status(progress)))
 
 
 def _details(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -104,7 +126,7 @@ def _table(rows: list[list[str]]) -> str:
     """At full width, so that a narrow terminal or a pipe never shortens a figure."""
     table = Table.grid(padding=(0, 3))
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(plain(cell)) for cell in row))
     console = Console(width=1000, color_system=None)
     with console.capture() as captured:
         console.print(table)

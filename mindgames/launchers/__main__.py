@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 from mindgames.core.errors import MindgamesError
+from mindgames.terminal import guard_streams
 
 
 def main(launcher: str, profile: str, *words: str) -> int:
@@ -24,4 +25,5 @@ def main(launcher: str, profile: str, *words: str) -> int:
 
 
 if __name__ == "__main__":
+    guard_streams()
     sys.exit(main(*sys.argv[1:]))

@@ -15,11 +15,13 @@ import yaml
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.errors import InputError
 from mindgames.core.files import read_jsonl
+from mindgames.core.yaml_text import parse_yaml
 from mindgames.datasets.rows import deal_from_row
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.reports.markdown import code, fenced, table
 from mindgames.reports.sources import STAGES, read_steps
+from mindgames.terminal import plain
 
 RECIPE_FILE = "recipe.yaml"
 MODEL_FOLDER = "model"
@@ -57,10 +59,7 @@ def recipe_text(folder: Path) -> str:
 
 
 def recipe_values(folder: Path) -> dict[str, Any]:
-    try:
-        values = yaml.safe_load(recipe_text(folder))
-    except yaml.YAMLError as error:
-        raise InputError(f"{folder / RECIPE_FILE}: not YAML ({' '.join(str(error).split())})") from None
+    values = parse_yaml(recipe_text(folder), folder / RECIPE_FILE)
     return values if isinstance(values, dict) else {}
 
 
@@ -160,4 +159,4 @@ def _row_kind(row: Mapping[str, Any], where: str) -> str:
 
 
 def _card(header: Mapping[str, Any], parts: list[str]) -> str:
-    return f"---\n{yaml.safe_dump(dict(header), sort_keys=False)}---\n\n" + "\n\n".join(parts) + "\n"
+    return f"---\n{yaml.safe_dump(dict(header), sort_keys=False)}---\n\n" + plain("\n\n".join(parts)) + "\n"

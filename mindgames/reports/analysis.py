@@ -13,10 +13,12 @@ import numpy as np
 
 from mindgames.core import Episode, Reply
 from mindgames.core.identity import episode_deal
+from mindgames.datasets.rollouts import Rollout
 from mindgames.evaluation.stats import Interval, mean_interval, rate_interval
 from mindgames.evaluation.summary import Tally
 
 MAX_OPTION_VALUES = 24  # an option with more, such as a fixed deck, is not a category
+UNKNOWN = Interval(math.nan, -math.inf, math.inf)
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -27,7 +29,7 @@ class Option(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Slice:
-    """The figures of the episodes that share one value of an option."""
+    """The figures of the episodes that share one value of an option, or of all. One that some lack is NaN."""
 
     episodes: int
     score: Interval
@@ -43,35 +45,68 @@ class _Group:
 
 
 class Analysis:
-    def __init__(self, episodes: Iterable[Episode]) -> None:
+    def __init__(self, episodes: Iterable[Episode | Rollout]) -> None:
         self._deals = array("q")
         self._columns: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._groups: dict[tuple[int, int | None], _Group] = {}
         self._values: dict[Option, dict[str, int]] = defaultdict(lambda: {"unset": 0})
         self._codes: dict[Option, bytearray] = defaultdict(bytearray)  # by episode: its value's number
+        self._tasks: dict[str | int, int] = {}
+        self.models: dict[str, None] = {}  # this and the next are of rollouts
+        self.ungrouped = 0
         tally = Tally()
         for episode in episodes:
-            tally.add(episode)
-            self._add(episode)
-        self.summary = tally.summary()
+            if isinstance(episode, Rollout):
+                self._add_rollout(episode)
+            else:
+                tally.add(episode)
+                self._add_episode(episode)
+        self.summary = tally.summary() if tally.episodes else None  # rollouts lack most of a summary's figures
 
-    def _add(self, episode: Episode) -> None:
-        options = {Option(episode.game, name): value for name, value in episode.options.items()}
-        for option, value in {Option("", "game"): episode.game, **options}.items():
+    @property
+    def episodes(self) -> int:
+        return len(self._deals)
+
+    @property
+    def games(self) -> set[str]:
+        return self._values[Option("", "game")].keys() - {"unset"}
+
+    def _add_episode(self, episode: Episode) -> None:
+        counts = [count for turn in episode.turns if (count := _reply_tokens(turn.reply)) is not None]
+        figures = episode.own._asdict() | {"tokens": sum(counts) if counts else None}
+        self._add(episode, (episode_deal(episode), episode.step), episode.rewards, figures)
+
+    def _add_rollout(self, rollout: Rollout) -> None:
+        self.models |= dict.fromkeys(filter(None, [rollout.model]))
+        self.ungrouped += rollout.group is None
+        task = self._tasks.setdefault(rollout.group or self.episodes, len(self._tasks))
+        figures = {name: getattr(rollout, name) for name in ("score", "success", "reward", "tokens", "truncated")}
+        self._add(rollout, (task, None), [round(rollout.reward, 6)], figures)
+
+    def _add(
+        self, episode: Episode | Rollout, place: tuple[int, int | None], rewards: list[float], figures: dict[str, Any]
+    ) -> None:
+        game = episode.game or "unset"
+        options = {Option(game, name): value for name, value in episode.options.items()}
+        for option, value in {Option("", "game"): game, **options}.items():
             values, codes = self._values[option], self._codes[option]
             if len(values) <= MAX_OPTION_VALUES + 1:
                 codes.extend(bytes(len(self._deals) - len(codes)))
                 codes.append(values.setdefault(_label(value), len(values)))
-        deal = episode_deal(episode)
-        self._deals.append(deal)
-        for name, figure in episode.own._asdict().items():
-            self._columns[name].append(figure)
-        counts = [count for turn in episode.turns if (count := _reply_tokens(turn.reply)) is not None]
-        self._columns["tokens"].append(sum(counts) if counts else math.nan)
-        self._columns["turns"].append(len(episode.turns))
-        group = self._groups.setdefault((deal, episode.step), _Group(episode.rewards))
+        self._deals.append(place[0])
+        for name, figure in (figures | {"turns": len(episode.turns)}).items():
+            self._columns[name].append(math.nan if figure is None else figure)
+        group = self._groups.setdefault(place, _Group(rewards))
         group.size += 1
-        group.tied &= group.rewards == episode.rewards  # the referee has rounded them
+        group.tied &= group.rewards == rewards  # they come rounded
+
+    def overall(self) -> Slice:
+        return self._slice(slice(None))
+
+    def interval(self, name: str, chosen: np.ndarray | slice = slice(None), *, rate: bool = False) -> Interval:
+        """Unknown unless every chosen episode has the figure, since those that lack it may be the ones that lost."""
+        values, deals = self.column(name)[chosen], np.asarray(self._deals)[chosen].tolist()
+        return UNKNOWN if np.isnan(values).any() else (rate_interval if rate else mean_interval)(values.tolist(), deals)
 
     def column(self, name: str) -> np.ndarray:
         """`score`, `success`, `reward`, `turns` or `tokens`, by episode. Tokens are NaN where nobody counted them."""
@@ -114,12 +149,10 @@ class Analysis:
     def _padded(self, option: Option) -> np.ndarray:
         return np.frombuffer(self._codes[option].ljust(len(self._deals), b"\0"), np.uint8)
 
-    def _slice(self, mask: np.ndarray) -> Slice:
-        deals = np.asarray(self._deals)[mask].tolist()
-        score, success, reward = (self.column(name)[mask].tolist() for name in ("score", "success", "reward"))
-        rate = rate_interval(success, deals)
-        scored = rate if score == success else mean_interval(score, deals)
-        return Slice(len(deals), scored, rate, mean_interval(reward, deals))
+    def _slice(self, chosen: np.ndarray | slice) -> Slice:
+        scores, successes = self.column("score")[chosen], self.column("success")[chosen]
+        score = self.interval("score", chosen, rate=np.array_equal(scores, successes))
+        return Slice(len(scores), score, self.interval("success", chosen, rate=True), self.interval("reward", chosen))
 
 
 def _label(value: Any) -> str:

@@ -1,5 +1,6 @@
 """The report's sections, in the order that they are read."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,12 +19,12 @@ from mindgames.reports.sources import Source, find_sources, read_steps, short_na
 REPORT_FILE = "report.md"
 _COMMONEST = 8
 
-Publish = Callable[[Path, Mapping[str, Summary], Sequence[Path]], None]
+Publish = Callable[[Path, Mapping[str, Summary | Slice], Sequence[Path]], None]
 """Takes a written report's folder, figures and pictures."""
 
 
 def write_report(paths: Sequence[Path], out: Path, publish: Publish | None = None) -> Path:
-    """Write `report.md` and its plots into `out`, for episode files, evaluation folders and training folders."""
+    """Write `report.md` and its plots into `out`, for files of episodes or rollouts, and runs' folders."""
     report = _Report(paths, out)
     parts = ["# Report", *report.results(), *report.differences(), *report.training()]
     if report.runs:
@@ -44,12 +45,12 @@ class _Report:
         self.pictures: list[Path] = []
         self.metrics = {n: p / METRICS_FILE for n, p in short_names(paths).items() if (p / METRICS_FILE).is_file()}
         analyses = {source: Analysis(source.episodes()) for source in find_sources(paths, rollouts=False)}
-        self.sources = [source for source, analysis in analyses.items() if analysis.summary.episodes]
+        self.sources = [source for source, analysis in analyses.items() if analysis.episodes]
         self.empty = [source for source in analyses if source not in self.sources]
         if not (self.sources or self.metrics):
             raise InputError(f"{', '.join(map(str, paths))}: no finished episode to report on")
         self.runs = {source.name: analyses[source] for source in self.sources}
-        self.summaries = {name: analysis.summary for name, analysis in self.runs.items()}
+        self.summaries = {name: analysis.summary or analysis.overall() for name, analysis in self.runs.items()}
         self.stored = {source: summary for source in self.sources if (summary := _stored_summary(source))}
         self.baselines = _baselines(self.stored)
 
@@ -66,7 +67,9 @@ class _Report:
             yield table(["Run", "Episodes", "Score", "Success", "Reward"], rows)
             caption = "Score, success and reward of each run"
             yield self.picture("runs", caption, lambda png: plots.plot_overview(self.summaries, self.baselines, png))
-        if self.runs and not self.baselines:
+        for source in self.sources:
+            yield from _rollout_notes(source, self.runs[source.name])
+        if any(analysis.summary for analysis in self.runs.values()) and not self.baselines:
             yield "No baselines were recorded. Evaluate `bot:random` and `bot:expert` on the same deals and add them."
         for source, stored in self.stored.items():
             if stored.failed or stored.unplayed:
@@ -76,9 +79,10 @@ class _Report:
             yield f"{code(source.name)} has no finished episode yet."
 
     def differences(self) -> Iterable[str]:
-        if len(self.sources) < 2:
+        ours = [source for source in self.sources if self.runs[source.name].summary]
+        if len(ours) < 2:
             return
-        first, *others = self.sources
+        first, *others = ours
         rows, notes = [], []
         for other in others:
             try:
@@ -109,7 +113,7 @@ class _Report:
             yield "\n".join(f"- Step {line['step']}: {code(text)}" for line in warned[-3:] for text in line["warnings"])
 
     def figures(self) -> Iterable[str]:
-        columns = [_figures(summary) for summary in self.summaries.values()]
+        columns = [_figures(each.summary) if each.summary else _rollout_figures(each) for each in self.runs.values()]
         labels = dict.fromkeys(label for column in columns for label in column)
         yield "## How they played"
         yield table(["", *map(code, self.runs)], ([row, *(c.get(row, "") for c in columns)] for row in labels))
@@ -121,13 +125,15 @@ class _Report:
         yield "GRPO compares episodes of one deal. A group whose rewards all tie has no advantage, and teaches nothing."
         if rows:
             yield table(["Run", "Groups", "Episodes in each", "Tied"], rows)
+        elif any(analysis.ungrouped for analysis in self.runs.values()):
+            yield "That cannot be told from rollouts that do not say which task they played."
         else:
             yield "No deal was played twice. Evaluate with `--repeats 16`, at the training temperature, to find out."
 
     def breakdowns(self) -> Iterable[str]:
         by_run = {name: analysis.breakdowns() for name, analysis in self.runs.items()}
         options = dict.fromkeys(option for breakdowns in by_run.values() for option in breakdowns)
-        several_games = len({game for summary in self.summaries.values() for game in summary.games}) > 1
+        several_games = len({game for analysis in self.runs.values() for game in analysis.games}) > 1
         for number, option in enumerate(options, start=1):
             title = f"{option.name} ({option.game})" if option.game and several_games else option.name
             yield f"## By {code(title)}"
@@ -141,16 +147,19 @@ class _Report:
             if (s := values.get(value))
         ]
         yield table(["Value", "Run", "Episodes", "Score", "Success", "Reward"], rows)
-        scores = {name: {value: s.score for value, s in values.items()} for name, values in slices.items()}
-        draw = partial(plots.plot_grouped_bars, scores, xlabel=title, ylabel="Score")
-        yield self.picture(f"option-{number}", "Score by value of the option", draw)
+        shown = (
+            "reward" if any(math.isnan(s.score.mean) for each in slices.values() for s in each.values()) else "score"
+        )
+        bars = {name: {value: getattr(s, shown) for value, s in values.items()} for name, values in slices.items()}
+        draw = partial(plots.plot_grouped_bars, bars, xlabel=title, ylabel=shown.capitalize())
+        yield self.picture(f"option-{number}", f"{shown.capitalize()} by value of the option", draw)
 
     def rewards(self) -> Iterable[str]:
         for index, (name, analysis) in enumerate(self.runs.items()):
             yield f"## Rewards of {code(name)}"
             draw = partial(plots.plot_rewards, analysis, run_number=index)
             yield self.picture(f"rewards-{index + 1}", "Reward: its distribution, and against turns and tokens", draw)
-            rewards, total = analysis.column("reward"), analysis.summary.episodes
+            rewards, total = analysis.column("reward"), analysis.episodes
             yield f"From {rewards.min():g} to {rewards.max():g}, with median {median(rewards):g}. The commonest:"
             rows = [[f"{value:g}", f"{n:,}", f"{n / total:.1%}"] for value, n in analysis.commonest_rewards(_COMMONEST)]
             yield table(["Reward", "Episodes", "Share"], rows)
@@ -176,6 +185,32 @@ def _baselines(stored: Mapping[Source, Summary]) -> dict[str, Summary]:
         f"bot:{bot}" + (f" ({run})" if len(distinct) > 1 else ""): summary
         for run, bots in distinct.values()
         for bot, summary in bots.items()
+    }
+
+
+def _rollout_notes(source: Source, analysis: Analysis) -> Iterable[str]:
+    name = code(source.name)
+    if not analysis.summary:
+        yield (
+            f"{name} holds NeMo Gym's rollouts. Its reward is the one in the file, a figure that the file lacks is n/a,"
+            " and it is paired with no other run."
+        )
+    if analysis.ungrouped:
+        yield (
+            f"{analysis.ungrouped:,} rollouts of {name} have no task number and no seed, so each counts as a deal."
+            " If tasks were repeated, the intervals are too narrow."
+        )
+    if source.unscored:
+        yield f"**{source.unscored:,} failed or masked rollouts of {name} are in no figure.**"
+
+
+def _rollout_figures(analysis: Analysis) -> dict[str, str]:
+    return {
+        "Game": ", ".join(map(code, sorted(analysis.games))) or "n/a",
+        "Policy": ", ".join(map(code, analysis.models)) or "n/a",
+        "Turns": f"{analysis.interval('turns'):.1f}",
+        "Truncated episodes": f"{analysis.interval('truncated', rate=True):.1%}",
+        "Completion tokens an episode": f"{analysis.interval('tokens'):,.0f}",
     }
 
 

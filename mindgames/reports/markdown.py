@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from mindgames.terminal import plain
+
 
 def code(value: object) -> str:
-    """An inline code span on one line. Nothing inside it is read as markup, a link or HTML."""
-    text = " ".join(str(value).split()) or " "
+    """An inline code span on one line. Nothing inside it is read as markup, a link, HTML or an escape code."""
+    text = " ".join(plain(str(value)).split()) or " "
     ticks = "`" * (_longest_ticks(text) + 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
 def fenced(text: str, language: str) -> str:
+    text = plain(text)
     ticks = "`" * max(3, _longest_ticks(text) + 1)
     return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
 

@@ -18,8 +18,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from mindgames.core.files import drafting
 from mindgames.evaluation.stats import Interval
 from mindgames.evaluation.summary import Summary
-from mindgames.reports.analysis import Analysis
+from mindgames.reports.analysis import Analysis, Slice
 from mindgames.reports.sources import read_steps
+from mindgames.terminal import plain
 
 _COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a3d9a", "#8c6d31")  # mostly Okabe-Ito
 _GREY = "#8a919c"
@@ -73,13 +74,17 @@ def plot_grouped_bars(
             axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def plot_overview(runs: Mapping[str, Summary], baselines: Mapping[str, Summary], png: Path) -> None:
+def plot_overview(runs: Mapping[str, Summary | Slice], baselines: Mapping[str, Summary], png: Path) -> None:
     rows = [*runs.items(), *baselines.items()]
     colors = [color for _, color in zip(runs, cycle(_COLORS))] + [_GREY] * len(baselines)
     with _panels(png, 3, 10, 1.0 + 0.34 * len(rows)) as panels:
         for axes, name in zip(panels, ("score", "success", "reward"), strict=True):
             means, errors = _bars(getattr(summary, name) for _, summary in rows)
             axes.barh(range(len(rows)), means, 0.66, xerr=errors, color=colors, error_kw={"lw": 1})
+            for row in np.flatnonzero(np.isnan(means)):  # a missing bar would be read as 0
+                axes.text(0.02, row, "n/a", color=_GREY, va="center", transform=axes.get_yaxis_transform())
+            if np.isnan(means).all():
+                axes.set_xticks([])
             axes.set(title=name.capitalize(), yticks=[], ylim=(len(rows) - 0.5, -0.5))
         panels[0].set_yticks(range(len(rows)), [_short(name) for name, _ in rows])
         panels[1].set_xlim(left=0)
@@ -169,7 +174,7 @@ def _bars(intervals: Iterable[Interval]) -> tuple[list[float], list[list[float]]
 
 
 def _short(label: str) -> str:
-    text = "".join(character if character.isprintable() else " " for character in label)
+    text = "".join(character if character.isprintable() else " " for character in plain(label))
     return text if len(text) <= 36 else f"{text[:15]}…{text[-20:]}"
 
 

@@ -1,4 +1,4 @@
-"""The episode files that a report or the viewer is asked for. They are only read, so their runs may still be going."""
+"""The files that a report or the viewer is asked for. They are only read, so their runs may still be going."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,19 +8,31 @@ from typing import Any
 
 from mindgames.core import Episode, InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
+from mindgames.datasets.rollouts import ROLLOUTS_FILE, Rollout, is_rollout, read_rollout
 from mindgames.runtime.log import Log
 
 STAGES = {"before": "eval/before", "after": "eval/after"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Source:
     name: str
     file: Path
+    unscored: int = 0  # the rollouts that `episodes` has passed over
 
-    def episodes(self) -> Iterator[Episode]:
-        log = Log(self.file)
-        return (Episode.from_dict(record, log.where) for record in log.records())
+    def episodes(self) -> Iterator[Episode | Rollout]:
+        """Ours, or NeMo Gym's if the first row is."""
+        log, from_nemo_gym, self.unscored = Log(self.file), None, 0
+        for record in log.records():
+            from_nemo_gym = is_rollout(record) if from_nemo_gym is None else from_nemo_gym
+            if from_nemo_gym and (rollout := read_rollout(record, log.where)):
+                yield rollout
+            elif from_nemo_gym:
+                self.unscored += 1
+            elif "version" in record:
+                yield Episode.from_dict(record, log.where)
+            else:
+                raise InputError(f"{log.where}: neither an episode with a format version nor a rollout of NeMo Gym's")
 
 
 def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
@@ -28,7 +40,7 @@ def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
 
 
 def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
-    """Each path is an episode file, an evaluation's folder, or a training folder, which holds several."""
+    """Each path is a file of episodes or rollouts, its folder, or a training folder, which holds several."""
     folders = STAGES | ({ROLLOUTS_FOLDER: ROLLOUTS_FOLDER} if rollouts else {})
     sources = []
     for name, path in short_names(paths).items():
@@ -36,6 +48,8 @@ def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
         parts = {part: path / folder / EPISODES_FILE for part, folder in folders.items()}
         if file.is_file():
             sources.append(Source(name, file))
+        elif (path / ROLLOUTS_FILE).is_file():
+            sources.append(Source(name, path / ROLLOUTS_FILE))
         elif not path.exists():
             raise InputError(f"{path}: no such file or folder")
         elif not ((path / METRICS_FILE).is_file() or any(file.is_file() for file in parts.values())):

@@ -9,7 +9,9 @@ from rich.console import Console
 from rich.table import Table
 
 from mindgames.evaluation.compare import Comparison
+from mindgames.evaluation.display import drawing
 from mindgames.evaluation.summary import Summary
+from mindgames.terminal import guard_streams
 
 _LINE_EVERY = 30.0  # seconds between lines of progress, where the output is a file
 
@@ -17,7 +19,7 @@ _LINE_EVERY = 30.0  # seconds between lines of progress, where the output is a f
 class Display:
     def __init__(self, show: bool = True, *, aside: bool = False) -> None:
         """`aside` leaves standard output to something else, and draws no bars."""
-        self.console = Console(quiet=not show, stderr=aside, markup=False, highlight=False, emoji=False)
+        self.console = drawing(Console(quiet=not show, stderr=aside, markup=False, highlight=False, emoji=False))
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(bar_width=24),
@@ -34,6 +36,8 @@ class Display:
 
     def __enter__(self) -> Self:
         self._bars.start()
+        if not self._bars.disable:
+            guard_streams()  # rich has put in streams of its own until it stops, which obey escape codes
         return self
 
     def __exit__(self, *_: object) -> None:

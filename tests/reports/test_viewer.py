@@ -11,6 +11,7 @@ from mindgames.reports import viewer
 from mindgames.reports.viewer import write_page
 from tests.cli.commands import alone
 from tests.evaluation.played import MARKUP, Erring, made_up, played, save
+from tests.reports.nemo_rows import by_tools, collected, gymnasium, row
 from tests.training.finished_run import finished_run
 
 SUITS = {"R": "red", "Y": "yellow", "G": "green", "W": "white", "B": "blue"}
@@ -178,17 +179,18 @@ def test_any_other_game_shows_its_state_to_the_referee_alone(show):
 
 @pytest.mark.slow
 def test_a_models_text_stays_text(show, tmp_path):
-    text = MARKUP + "\r\n\x00"
+    text, shown = MARKUP + "\r\n\x00\x1b[2J\x9b", MARKUP + "\n\\u0000\\u009b"
     call = {"role": "assistant", "content": None, "tool_calls": [{"name": "step"}]}
     turn = Turn(
         0, {text: text}, [call, {"role": text, "content": text}], Reply(text, text, text, text), [0.0], text, text
     )
     episode = made_up(0, 1.0, game=text, policies=[text], options={"a": "<b>"}, metrics={text: 1})
-    page = show(save(tmp_path / "<b>{{ 7 }}", [replace(episode, turns=[turn]), made_up(1, 1.0)]))
-    assert column(page, "policy") == [text, "model"]
+    page = show(save(tmp_path / "<b>{{ 7 }}\x1b[2J", [replace(episode, turns=[turn]), made_up(1, 1.0)]))
+    assert column(page, "policy") == [shown, "model"]
     press(page, "Enter")
     page.locator("#replay").wait_for()
-    assert texts(page, "#reasoning pre, #reply pre, #drawing pre") == [text] * 3
+    assert texts(page, "#reasoning pre, #reply pre, #drawing pre") == [shown] * 3
+    assert texts(page, "#prompt pre")[-1] == shown
     assert '"name": "step"' in page.text_content("#prompt")
     assert page.locator("img").count() == 0
     assert page.title() == "<b>{{ 7 }} · mindgames"
@@ -202,3 +204,27 @@ def test_a_training_folder_shows_its_stages_and_its_rollouts_by_step(show, tmp_p
     assert column(page, "step") == ["2", "3"]
     page.click("#rows tr:last-child")
     page.locator("#heading:has-text('step 3')").wait_for()
+
+
+@pytest.mark.slow
+def test_nemo_gyms_rollouts_show_what_they_hold_and_no_more(show, tmp_path):
+    rows = [by_tools(9, True), gymnasium(3, 1, -0.5), row(0.25), row(0, mask_sample=True)]
+    page = show(collected(tmp_path / "rollouts.jsonl", rows).parent)
+    assert texts(page, "#columns th") == ["game", "task", "repeat", "outcome", "reward", "turns", "tokens"]
+    assert (column(page, "outcome"), column(page, "tokens")) == (["won", "truncated", ""], ["", "40", ""])
+    assert "1 failed or masked" in page.text_content("#notes")
+    press(page, "Enter")
+    page.locator("#replay").wait_for()
+    assert texts(page, "#reasoning pre, #reply pre") == ["Look first.", 'step({"actions": []})']
+    press(page, "ArrowRight")
+    assert texts(page, "#prompt summary") == ["user", "assistant", "tool"]
+    cells = page.locator(".board i").evaluate_all("cells => cells.map(cell => cell.className[0] ?? '_')")
+    assert "".join(cells) == "_pp___" + "p___ss"
+    press(page, "n")
+    page.locator("#heading:has-text('task 3 · repeat 1')").wait_for()
+    assert page.locator(".board i").count() == 4
+    press(page, "n")
+    page.locator("#facts:has-text('0.25')").wait_for()
+    press(page, "End")
+    assert page.text_content("#facts") == "reward 0.25"
+    assert not {"null", "undefined", "score", "invalid"} & set(page.inner_text("#replay").split())

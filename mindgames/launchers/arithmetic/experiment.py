@@ -14,6 +14,7 @@ from mindgames.launchers.arithmetic.report import REPORT_FILE, write_report
 from mindgames.launchers.arithmetic.sets import Design, Sets
 from mindgames.publishing import hub
 from mindgames.runtime.layout import choose_layout
+from mindgames.terminal import guard_streams
 from mindgames.training import pipeline
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import RECIPES, SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
@@ -97,4 +98,5 @@ def experiment(
 
 
 if __name__ == "__main__":
+    guard_streams()
     app(prog_name="run_arithmetic_pipeline.sh")

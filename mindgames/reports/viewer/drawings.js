@@ -124,12 +124,27 @@ function drawValue(value) {
 function drawAny({ episode, state, turn, asSeat }) {
   if (!asSeat) return h("div", "state", drawValue(state));
   const prompt = (turn ?? episode.turns.at(-1))?.messages.at(-1);
-  return h("div", "state", drawValue(prompt === undefined ? null : JSON.parse(episode.messages[prompt]).content));
+  return h("div", "state", drawValue(prompt === undefined ? null : episode.messages[prompt].content));
+}
+
+// A rollout of NeMo Gym's, which holds no state: only what the environment told the model
+
+function observation({ content }) {
+  const rows = content.match(/(?<=^|\n|")[_#X]{2,40}(?:(?:\n|\\n)[_#X]{2,40})+(?=$|\n|")/); // in text, or in a tool's JSON
+  return rows ? board(rows[0].replaceAll("\\n", "\n")) : drawValue(content);
+}
+
+function drawRollout({ episode: { messages, turns }, turn }) {
+  const told = (label, message) => message && message.role !== "assistant" && labelled(label, observation(message));
+  const answer = turn && messages.slice(turn.seen + 1, turns[turns.indexOf(turn) + 1]?.seen).at(-1);
+  const shown = turn ? [told("Before", messages[turn.seen - 1]), told("After", answer)] : told("At the end", messages.at(-1));
+  return h("div", "tetris", h("div", "boards", shown));
 }
 
 const DRAWINGS = new Map([["hanabi", drawHanabi], ["tetris", drawTetris]]);
 
 function draw(game, frame) {
+  if (frame.episode.isRollout) return drawRollout(frame);
   return (DRAWINGS.get(game) ?? drawAny)(frame);
 }
 

@@ -27,11 +27,10 @@ function chooseColumns() {
   const within = (part) =>
     [...new Set(rows.flatMap((row) => Object.keys(row[part])))].map((name) => ({ name, of: (row) => row[part][name] }));
   const varies = (column) => rows.some((row) => String(column.of(row)) !== String(column.of(rows[0])));
-  const present = (column) => rows.some((row) => column.of(row) !== null);
+  const present = (column) => rows.some((row) => (column.of(row) ?? null) !== null);
   return [
     ...["run", "game", "policy"].map(own).filter(varies),
-    ...[own("step")].filter(present),
-    own("seed"),
+    ...["step", "task", "seed"].map(own).filter(present),
     ...[own("repeat"), ...within("options")].filter(varies),
     ...["outcome", "score", "reward", "turns", "invalid", "tokens"].map(own).filter(present),
     ...within("metrics"),
@@ -74,7 +73,8 @@ function columnHeading(column) {
   return cell;
 }
 
-const outcome = (row) => h("span", `pill ${{ won: "good", ended: "muted" }[row.outcome] ?? "bad"}`, row.outcome);
+const outcome = (row) =>
+  row.outcome && h("span", `pill ${{ won: "good", ended: "muted" }[row.outcome] ?? "bad"}`, row.outcome);
 
 function listRow(row) {
   const cells = columns.map(({ name, of, numeric }) =>
@@ -107,11 +107,11 @@ function openEpisode(row) {
 
 function showEpisode(row, episode) {
   Object.assign(replay, { row, episode });
-  const step = row.step === null ? "" : ` · step ${row.step}`;
-  const repeat = row.repeat ? ` · repeat ${row.repeat}` : "";
-  $("heading").replaceChildren(row.game, h("span", "muted", ` seed ${row.seed}${repeat}${step} · ${row.run}`));
+  const known = (name) => (row[name] ?? null) !== null && (name !== "repeat" || row.repeat > 0);
+  const place = ["task", "seed", "repeat", "step"].filter(known).map((name) => `${name} ${row[name]}`);
+  $("heading").replaceChildren(row.game ?? "rollout", h("span", "muted", ` ${[...place, row.run].join(" · ")}`));
   const fact = (name) => h("span", "", `${name} `, h("b", "", number(row[name])));
-  $("facts").replaceChildren(outcome(row), fact("score"), fact("reward"));
+  $("facts").replaceChildren(...[outcome(row), ...["score", "reward"].filter(known).map(fact)].filter(Boolean));
   const lines = [...episode.turns.map(moveLine), h("li", "", h("span", "muted"), h("span", "move", "The end"))];
   lines.forEach((line, index) => (line.onclick = () => showTurn(index)));
   $("moves").replaceChildren(...lines);
@@ -124,7 +124,7 @@ function moveLine(turn, index) {
     h("span", "muted", index + 1),
     replay.episode.policies.length > 1 && h("span", "seat", turn.seat),
     h("span", `move ${turn.error ? "bad" : ""}`, turn.error ? "invalid" : turn.move.slice(0, 80)),
-    reward !== 0 && h("span", tone(reward), signed(reward)));
+    Boolean(reward) && h("span", tone(reward), signed(reward)));
 }
 
 function showTurn(index) {
@@ -151,17 +151,18 @@ function showTurn(index) {
 }
 
 function caption(turn) {
-  if (!turn) return h("div", "", h("b", "", "The end"), h("span", "muted", `score ${number(replay.row.score)}`));
+  const figure = replay.row.score === null ? "reward" : "score";
+  if (!turn) return h("div", "", h("b", "", "The end"), h("span", "muted", `${figure} ${number(replay.row[figure])}`));
   const reward = turn.rewards[turn.seat];
   return h("div", "",
     h("span", "muted", `Seat ${turn.seat}`),
     turn.move && h("b", "", turn.move.slice(0, 200)),
     turn.error && h("span", "bad", `Invalid: ${turn.error}`),
-    reward !== 0 && h("span", `pill ${tone(reward)}`, `reward ${signed(reward)}`));
+    Boolean(reward) && h("span", `pill ${tone(reward)}`, `reward ${signed(reward)}`));
 }
 
 function message(index) {
-  const { role, content, ...rest } = JSON.parse(replay.episode.messages[index]);
+  const { role, content, ...rest } = replay.episode.messages[index];
   const texts = [content ?? "", ...(Object.keys(rest).length ? [rest] : [])];
   const blocks = texts.map((text) => h("pre", "", typeof text === "string" ? text : JSON.stringify(text, null, 2)));
   const element = h("details", "message", h("summary", "", role), blocks);
@@ -178,12 +179,13 @@ function panel(id, title, detail, ...content) {
 
 function exchange(turn) {
   const { usage } = turn;
+  const prompt = turn.messages ?? times(turn.seen, (index) => index);
   const amount = (value, unit) => (typeof value === "number" ? `${Number(value.toPrecision(6))} ${unit}` : "");
   const seconds = usage.seconds && Number(usage.seconds.toPrecision(3));
   const details = [amount(usage.completion_tokens, "tokens"), amount(seconds, "s"), amount(usage.cost, "credits")];
   const ended = turn.finish_reason === "length" ? "cut off" : turn.finish_reason;
   return [
-    panel("prompt", "Prompt", amount(usage.prompt_tokens, "tokens"), turn.messages.map(message)),
+    panel("prompt", "Prompt", amount(usage.prompt_tokens, "tokens"), prompt.map(message)),
     turn.reasoning && panel("reasoning", "Reasoning", amount(usage.reasoning_tokens, "tokens"), h("pre", "", turn.reasoning)),
     panel("reply", "Reply", [...details, turn.provider, ended].filter(Boolean).join(" · "), h("pre", "", turn.text)),
   ].filter(Boolean);
@@ -193,7 +195,7 @@ function ending() {
   const { row, episode } = replay;
   const metrics = Object.fromEntries(Object.entries(row.metrics).map(([name, value]) => [name, number(value)]));
   const { policies, rewards, options } = episode;
-  const result = { policies, rewards, "invalid replies": row.invalid, ...metrics };
+  const result = { policies, rewards, ...(!episode.isRollout && { "invalid replies": row.invalid }), ...metrics };
   return [panel("result", "Result", "", drawValue(result)), panel("options", "Options", "", drawValue(options))];
 }
 
