@@ -111,6 +111,7 @@ class _Tetris(_Evaluation):
     """The defaults are those of NeMo Gym's published Qwen3-4B run."""
 
     MODEL: str = "Qwen/Qwen3-4B"
+    MODEL_NAME: str | None = None
     OUT_DIR: Path = Path("outputs/tetris_qwen3_4b_eval")
     DATASET: Path | None = None
     PROMPTS: int = Field(200, ge=1)
@@ -122,22 +123,31 @@ class _Tetris(_Evaluation):
     MAX_RESTARTS: int = Field(20, ge=0)
     PORT: int | None = None
     TP: int = Field(1, ge=1)
+    TENSOR_PARALLEL_SIZE: int | None = Field(None, ge=1)
     GPU_MEM_UTIL: float = Field(0.9, gt=0, le=1)
+    GPU_MEMORY_UTILIZATION: float | None = Field(None, gt=0, le=1)
     MAX_MODEL_LEN: int = Field(32768, ge=1)
     REASONING_PARSER: str = "qwen3"
     VLLM_FLAGS: str = ""
+
+    def either(self, ours: str, nemo_gyms: str) -> Any:
+        """A setting that has two names."""
+        value, other = getattr(self, ours), getattr(self, nemo_gyms)
+        if ours in self.model_fields_set and other not in (None, value):
+            raise InputError(f"{ours}={value} and {nemo_gyms}={other} are one setting; unset one of them")
+        return other or value
 
     def arguments(self) -> list[str]:
         server = {
             "enable-auto-tool-choice": True,
             "tool-call-parser": "hermes",
-            "tensor-parallel-size": self.TP,
-            "gpu-memory-utilization": self.GPU_MEM_UTIL,
+            "tensor-parallel-size": self.either("TP", "TENSOR_PARALLEL_SIZE"),
+            "gpu-memory-utilization": self.either("GPU_MEM_UTIL", "GPU_MEMORY_UTILIZATION"),
             "max-model-len": self.MAX_MODEL_LEN,
             "reasoning-parser": self.REASONING_PARSER.lower() != "none" and self.REASONING_PARSER,
         }
         flags = {
-            "policy": f"openai:{self.MODEL}",
+            "policy": f"openai:{self.either('MODEL', 'MODEL_NAME')}",
             "out": self.OUT_DIR,
             "dataset": self.DATASET,
             "episodes": self.PROMPTS,

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from mindgames.core import InputError
+from mindgames.launchers.evaluations import arguments
+
 LAUNCHER = Path(__file__).parents[2] / "tools" / "rollout" / "run_tetris_qwen3_4b_eval.sh"
 
 # Takes the place of `vllm serve`: it looks at the board, then presses Down, and its first lives end in a crash.
@@ -64,6 +67,18 @@ def test_the_defaults_are_the_published_profile(tmp_path):
     refused = launch(tmp_path, PROMPTS="many")
     assert refused.returncode == 1 and refused.stderr.startswith("error: variables: PROMPTS=many")
     assert not list(tmp_path.iterdir())
+
+
+def test_nemo_gyms_names_for_the_model_and_the_gpus_are_read(machine):
+    os.environ.update(MODEL_NAME="Qwen/Qwen3-8B", TENSOR_PARALLEL_SIZE="2", GPU_MEMORY_UTILIZATION="0.85", TP="2")
+    said = " ".join(arguments("tetris"))
+    assert "--policy openai:Qwen/Qwen3-8B" in said and "--tensor-parallel-size 2 --gpu-memory-utilization 0.85" in said
+    os.environ["MODEL"] = "another"
+    with pytest.raises(InputError, match="MODEL=another and MODEL_NAME=Qwen/Qwen3-8B"):
+        arguments("tetris")
+    os.environ["GPU_MEMORY_UTILIZATION"] = "85"
+    with pytest.raises(InputError, match="GPU_MEMORY_UTILIZATION=85"):
+        arguments("tetris")
 
 
 @pytest.mark.slow
