@@ -3,14 +3,14 @@
 import random
 import reprlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from mindgames.core import Game, IllegalMove, Message, TaskOptions, is_training_seed
 from mindgames.core.errors import require, unknown
-from mindgames.games.code import list_problems, number_problems, sandbox, text_problems
+from mindgames.games.code import gaps, list_problems, number_problems, sandbox, text_problems
 from mindgames.games.code.problem import Case, Problem
 from mindgames.games.code.reading import read_program
 from mindgames.games.code.sandbox import Outcome
@@ -34,9 +34,9 @@ _FAILURES_SHOWN = 3
 _ATTEMPT_COST = 0.1
 _RULES = (
     "Write the Python function that is asked for, in one ```python block. Hidden tests will call it, and it must pass"
-    " them all. It runs in a sandbox with no files, input or network. Use plain Python: no `yield` or `del`, and no"
-    " imports but math, re, itertools, functools and collections."
+    f" them all. {gaps.ADVICE}"
 )
+_EAGER = "the sandbox builds generator expressions, zip, enumerate and reversed as whole lists, and it needs them lazy"
 
 
 class CodeOptions(TaskOptions):
@@ -120,7 +120,7 @@ class Code(Game):
             raise IllegalMove(f"the program is longer than {MAX_PROGRAM_CHARS:,} characters")
         if f"def {self.problem.name}" not in move:
             raise IllegalMove(f"it does not define {self.problem.name}")
-        self.attempts.append(self._test(move))
+        self.attempts.append(replace(self._judge(move), program=move))
         reward = round(1 - _ATTEMPT_COST * self.steps, 9) if self.success else 0.0
         self._end_attempt()
         return reward
@@ -134,6 +134,21 @@ class Code(Game):
         self.done = self.success or self.steps == self.options.max_steps
         if not self.done:  # feedback gives expected values away, so the next attempt meets other cases
             self.cases = self.problem.cases(self.options.cases, self.rng)
+
+    def _judge(self, program: str) -> Attempt:
+        """Some of the sandbox's gaps look like a program's own fault. Rewritten copies tell which, and earn nothing."""
+        attempt = self._test(program)
+        if attempt.outcome in (Outcome.PASSED, Outcome.UNSUPPORTED):
+            return attempt
+        if lazy := gaps.made_lazy(program):
+            again = self._test(lazy)
+            if again.outcome is Outcome.PASSED:
+                return Attempt(program, Outcome.UNSUPPORTED, _EAGER)
+            if again.outcome in (Outcome.WRONG, Outcome.UNSUPPORTED):
+                attempt = again
+        if (bare := gaps.unguarded(lazy or program)) and (again := self._test(bare)).outcome is Outcome.UNSUPPORTED:
+            return again
+        return attempt
 
     def _test(self, program: str) -> Attempt:
         calls = [case.arguments for case in self.cases]

@@ -4,9 +4,7 @@ Arguments go in and plain values come out. Expected values never enter it.
 """
 
 import atexit
-import builtins
 import os
-import re
 import sys
 import threading
 from collections.abc import Sequence
@@ -16,14 +14,12 @@ from functools import cache
 from typing import Any
 
 from mindgames.core import PolicyError
+from mindgames.games.code.gaps import is_gap
 
 MAX_SECONDS = 10
 _WORKERS = 32  # far more than the cores, so that programs which spin do not make quick ones queue
 _WALL_SECONDS = 600  # only ends a worker that is frozen; the limit that programs meet is on CPU time
 _STARTING = threading.Lock()
-_MISSING_ATTRIBUTE = re.compile(r"(module |type object )?'(\w+)'(?: object)? has no attribute '(\w+)'")
-_MISSING_NAME = re.compile(r"name '(\w+)' is not defined")
-_MISSING_MODULE = re.compile(r"(?:No module named|cannot import name '\w+' from) '(\w+)")
 _CALLS = """
 _results = []
 for _arguments in _calls:
@@ -69,10 +65,10 @@ def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: floa
                     return Run(session.feed_run(script, inputs={"_calls": list(calls)}, print_callback=_discard))
                 except monty.MontyCrashedError as error:
                     if error.timed_out:
-                        return _failed(TimeoutError())
+                        return _failed(TimeoutError(), code)
                     crash = error
                 except monty.MontyError as error:
-                    return _failed(error.exception())
+                    return _failed(error.exception(), code)
         except (monty.MontyError, OSError, RuntimeError) as error:
             raise PolicyError(f"the code sandbox could not start: {error}") from None
     return Run(failure=Outcome.ERROR, message=f"it crashed the interpreter ({crash})")
@@ -94,25 +90,12 @@ def _discard(stream: str, text: str) -> None:
     """What a program prints is not part of its answer."""
 
 
-def _failed(error: BaseException) -> Run:
+def _failed(error: BaseException, code: str) -> Run:
     if isinstance(error, TimeoutError):
         return Run(failure=Outcome.TIMEOUT, message="it ran out of time")
     if isinstance(error, MemoryError):
         return Run(failure=Outcome.MEMORY, message="it ran out of memory")
     message = f"{type(error).__name__}: {str(error)[:200]}"
-    if _is_unsupported(error, str(error)[:200]):
+    if is_gap(error, code):
         return Run(failure=Outcome.UNSUPPORTED, message=f"the sandbox lacks a feature that it uses ({message})")
     return Run(failure=Outcome.ERROR, message=f"it raised {message}")
-
-
-def _is_unsupported(error: BaseException, message: str) -> bool:
-    """Whether what the program missed exists in CPython. Nothing is imported to find out."""
-    if isinstance(error, AttributeError) and (missing := _MISSING_ATTRIBUTE.match(message)):
-        kind, owner, attribute = missing.groups()
-        holder = sys.modules.get(owner) if kind == "module " else getattr(builtins, owner, None)
-        return holder is not None and attribute in dir(holder)
-    if isinstance(error, NameError) and (missing := _MISSING_NAME.match(message)):
-        return hasattr(builtins, missing[1])
-    if isinstance(error, ImportError) and (missing := _MISSING_MODULE.match(message)):
-        return missing[1] in sys.stdlib_module_names
-    return "monty" in message.lower() and "support" in message
