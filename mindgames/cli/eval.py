@@ -1,6 +1,7 @@
 """`mindgames eval`. An option left out takes its default from `evaluation.job.Job`."""
 
 import json
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +13,8 @@ from mindgames.cli._shared import GameOptions, parse_options
 
 if TYPE_CHECKING:
     from mindgames.evaluation.job import Job
+
+_SAMPLING = {"temperature": 1.0, "top_p": 1.0}  # sent unasked, so that no server's own default decides
 
 
 def command(
@@ -31,12 +34,15 @@ def command(
     baselines: Annotated[bool, Option(help="Also play the game's bots on the same deals")] = True,
     tools: Annotated[bool, Option("--tools", help="Tetris: move by tool calls")] = False,
     export_rollouts: Annotated[Path | None, Option(metavar="FILE", help="Also write NeMo Gym rollouts")] = None,
-    temperature: Annotated[float, Option(help="Always sent, so that no server's default decides")] = 1.0,
-    top_p: Annotated[float, Option(help="Always sent too")] = 1.0,
+    temperature: Annotated[float | None, Option(help="[1, unless the endpoint refuses that]")] = None,
+    top_p: Annotated[float | None, Option(help="[1, likewise]")] = None,
     top_k: Annotated[int | None, Option(help="Not every API takes it")] = None,
     max_tokens: Annotated[int | None, Option(help="For one reply, reasoning included")] = None,
     stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Ends a reply; repeatable")] = None,
     thinking: Annotated[bool | None, Option("--thinking/--no-thinking", help="For models that can do either")] = None,
+    optional: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A setting, such as top_k, to leave out if it is refused")
+    ] = None,
     reasoning_effort: Annotated[str | None, Option(metavar="LEVEL", help="Such as low, medium or high")] = None,
     extra_body: Annotated[str | None, Option(metavar="JSON", help="Further request fields; null drops one")] = None,
     system_prompt: Annotated[str | None, Option(metavar="TEXT", help="Goes ahead of the game's rules")] = None,
@@ -87,6 +93,8 @@ def _job(given: dict[str, Any]) -> "Job":
     given["extra_body"] = _json_object(given.get("extra_body", "{}"))
     if "reasoning_effort" in given:
         given["extra_body"]["reasoning_effort"] = given["reasoning_effort"].lower()
+    asked_optional = [name.lower().replace("-", "_") for name in given.get("optional", ())]
+    given = _SAMPLING | given | {"optional": asked_optional + [name for name in _SAMPLING if name not in given]}
     given["sampling"] = validate(Sampling, {k: v for k, v in given.items() if k in Sampling.model_fields}, "eval")
     return validate(Job, {name: value for name, value in given.items() if name in Job.model_fields}, "eval")
 
@@ -97,6 +105,7 @@ def _json_object(text: str) -> dict[str, Any]:
     advice = """write one JSON object, such as '{"provider": {"only": ["deepinfra"]}}'"""
     try:
         value = json.loads(text)
+        json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError) as error:
         raise InputError(f"--extra-body is not JSON ({error}); {advice}") from None
     if not isinstance(value, dict):
@@ -117,10 +126,17 @@ def _run(job: "Job") -> None:
         with nullcontext() if "human" in job.kinds else watching(progress, console):
             summary = run_job(job, progress, lambda line: console.print(line, soft_wrap=True))
     except Unfinished as unfinished:
+        _print_notes(unfinished.summary.notes)
         if unfinished.summary.episodes:
             print(summary_lines(unfinished.summary), end="\n\n", flush=True)
         raise
     except KeyboardInterrupt:
         console.print(f"Stopped with {progress.finished:,} episodes finished. The same command continues.")
         raise typer.Exit(130) from None
+    _print_notes(summary.notes)
     print(f"{summary_lines(summary)}\n\nThe episodes and summary.json are in {job.out}")
+
+
+def _print_notes(notes: list[str]) -> None:
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)

@@ -59,6 +59,7 @@ class Reply:
     provider: str | None = None
     usage: Usage | None = None
     tokens: Tokens | None = None
+    echo: dict[str, Any] | None = None  # what the provider wants back with this reply's tool calls
 
 
 @dataclass(frozen=True, slots=True)

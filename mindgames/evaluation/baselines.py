@@ -2,9 +2,12 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 from mindgames.core import Deal, Roster
 from mindgames.core.deal import seeded
+from mindgames.core.errors import GameError
+from mindgames.evaluation.plan import dealt
 from mindgames.evaluation.summary import Summary, Tally
 from mindgames.policies.bot import baseline_bots
 
@@ -12,13 +15,14 @@ from mindgames.policies.bot import baseline_bots
 def baselines(deals: Iterable[Deal]) -> dict[str, Summary]:
     """`random`, each blind bot and `expert`, in the model's seats. Call it outside any running event loop."""
     played = list(seeded(deals))
-    return {name: asyncio.run(_summarize(name, played)) for name in baseline_bots(played)}
+    return {name: asyncio.run(_summarize(name, played)) for name in baseline_bots(filter(dealt, played))}
 
 
 async def _summarize(bot: str, deals: list[Deal]) -> Summary:
     tally = Tally()
     async with Roster() as roster:
         for deal in deals:
-            tally.add(await roster.play(deal, roster.policy(f"bot:{bot}")))
+            with suppress(GameError):
+                tally.add(await roster.play(deal, roster.policy(f"bot:{bot}")))
             await asyncio.sleep(0)  # bots never wait, and Ctrl-C arrives only at a wait
-    return tally.summary()
+    return tally.summary().model_copy(update={"failed": len(deals) - tally.episodes})

@@ -7,14 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from mindgames.core import Episode, InputError, read_episodes
 from mindgames.core.episode import EPISODES_FILE, FORMAT_VERSION, check_version
+from mindgames.core.errors import stored
 from mindgames.core.files import append_line, locked, read_json, write_whole, writing
 from mindgames.core.identity import differences
 from mindgames.runtime.log import Log
 
 RUN_FILE = "run.json"
 FAILURES_FILE = "failures.jsonl"
+BILLS_FILE = "bills.jsonl"
 _SECRET_NAME = re.compile(r"api.?key|secret|password|authorization|(^|[_-])(token|key)$", re.IGNORECASE)
 
 
@@ -25,17 +29,27 @@ class Key(NamedTuple):
     repeat: int
 
 
+class _Optional(BaseModel):
+    """What `run.json` may hold beside the settings."""
+
+    files: dict[str, str] = {}
+    notes: list[dict[str, str]] = []
+
+
 class EvaluationFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._journals = path / "unfinished"
+        self._record: dict[str, Any] = {}
 
     @contextmanager
-    def claimed(self, settings: Mapping[str, Any], default_options: Mapping[str, Any]) -> Iterator[None]:
-        """Hold the folder for this process, provided that whatever it holds was played with the same settings."""
+    def claimed(
+        self, settings: Mapping[str, Any], default_options: Mapping[str, Any], files: Mapping[str, str] | None = None
+    ) -> Iterator[None]:
+        """Hold the folder for this process, provided that what it holds was played with the same settings and files."""
         with locked(self.path, f"another process is evaluating into {self.path}; wait, or use another folder"):
             try:
-                self._agree(json.loads(json.dumps(_without_secrets(settings))), default_options)
+                self._agree(json.loads(json.dumps(_without_secrets(settings))), default_options, dict(files or {}))
                 with writing(self.path):
                     self._journals.mkdir(exist_ok=True)
                     (self.path / EPISODES_FILE).touch()
@@ -58,6 +72,22 @@ class EvaluationFolder:
     def add_failure(self, failure: Mapping[str, Any]) -> None:
         append_record(self.path / FAILURES_FILE, failure)
 
+    def bills(self) -> Iterator[dict[str, Any]]:
+        return read_records(self.path / BILLS_FILE)
+
+    def add_bill(self, cost: float) -> None:
+        """What was paid that no reply or failure on record accounts for. It is taken back if one comes to."""
+        if cost:
+            append_record(self.path / BILLS_FILE, {"cost": cost})
+
+    @property
+    def notes(self) -> list[dict[str, str]]:
+        return self._record.get("notes", [])
+
+    def add_note(self, note: dict[str, str]) -> None:
+        if note not in self.notes:
+            self._write(self._record | {"notes": [*self.notes, note]})
+
     def adopt_journal(self, literal: int, key: Key) -> None:
         """Version 1 began by naming a journal for its deal as it was spelt."""
         if (former := self.journal(Key(literal, key.repeat))).exists():
@@ -69,11 +99,11 @@ class EvaluationFolder:
     def journals(self) -> list[Path]:
         return list(self._journals.glob("*.jsonl"))
 
-    def _agree(self, settings: dict[str, Any], default_options: Mapping[str, Any]) -> None:
+    def _agree(self, settings: dict[str, Any], default_options: Mapping[str, Any], files: dict[str, str]) -> None:
         file, episodes = self.path / RUN_FILE, self.path / EPISODES_FILE
         # A folder that holds no play takes any settings, so that a mistyped model name can simply be corrected.
         if not (self.journals() or (episodes.exists() and episodes.stat().st_size)):
-            write_whole(file, json.dumps({"version": FORMAT_VERSION, "settings": settings}, indent=2) + "\n")
+            self._write({"version": FORMAT_VERSION, "settings": settings} | ({"files": files} if files else {}))
             return
         if not file.exists():
             raise InputError(f"{self.path} holds episodes but no {RUN_FILE} to resume them by; use another folder")
@@ -81,8 +111,18 @@ class EvaluationFolder:
         # An option that the game has gained since is at its default in what was played.
         both = record.get("settings", {}), settings
         old, new = (each | {"options": {**default_options, **each.get("options", {})}} for each in both)
-        for _, difference in differences(old, new):
+        with stored(file):
+            known = _Optional.model_validate(record).files
+        changed = [f"{name} has changed" for name, digest in files.items() if known.get(name, digest) != digest]
+        for difference in [sentence for _, sentence in differences(old, new)] + changed:
             raise InputError(f"{self.path} holds another evaluation: {difference}. Restore that, or use another folder")
+        self._record = record
+        if files.keys() - known.keys():  # an earlier release kept no digests, so they hold from now on
+            self._write(record | {"files": known | files})
+
+    def _write(self, record: dict[str, Any]) -> None:
+        write_whole(self.path / RUN_FILE, json.dumps(record, indent=2) + "\n")
+        self._record = record
 
 
 def append_record(path: Path, record: Mapping[str, Any]) -> None:

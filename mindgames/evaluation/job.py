@@ -5,9 +5,9 @@ import os
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, cycle, islice
+from itertools import chain, cycle, islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat
 
@@ -15,11 +15,11 @@ from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Samplin
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings
 from mindgames.core.identity import same_file
-from mindgames.core.registry import canonical_name
+from mindgames.core.registry import canonical_name, game_file
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import standard_deals
 from mindgames.evaluation.baselines import baselines
-from mindgames.evaluation.plan import Plan
+from mindgames.evaluation.plan import Plan, dealt, options_of
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.summary import Summary
@@ -47,6 +47,7 @@ class Job(Settings):
     baselines: bool = True
 
     sampling: Sampling = Sampling()
+    optional: list[Literal["temperature", "top_p", "top_k", "thinking"]] = []
     system_prompt: str | None = None
 
     base_url: list[str] = []
@@ -99,6 +100,9 @@ class Job(Settings):
     def _standard_deals(self, count: int) -> Iterator[Deal]:
         if self.game is None:
             raise InputError("name a game, as in `mindgames eval hanabi`, or give --dataset FILE")
+        if game_file(self.game)[0]:  # it has no mix, and looking for one would deal seed 0, on which it may fail
+            yield from seeded(repeat(Deal(canonical_name(self.game), options=self.options), count), self.seed)
+            return
         for done in range(0, count, _DEALS_AT_ONCE):
             yield from standard_deals(self.game, min(count - done, _DEALS_AT_ONCE), self.seed + done, self.options)
 
@@ -117,6 +121,8 @@ class Job(Settings):
 def describe(job: Job) -> str:
     """What `run_job` would do. It checks the options, needs no key, and touches no folder, model or endpoint."""
     deals, server = list(job.deals()), job.server()
+    if not any(map(dealt, deals)):
+        deals[0].make()
     endpoints = _endpoints(job, server, key="unused")
     # A bot stands in for a model with weights or a person, since making either policy has effects.
     specs = ["bot:random" if seat.kind in ("hf", "human") else seat for seat in job.seats]
@@ -145,9 +151,8 @@ async def _evaluate(job: Job, deals: Iterator[Deal], server: VllmServer | None, 
     endpoints = _endpoints(job, server)
     # The deals themselves are checked one by one. The first is kept here so that a refusal can name the option.
     deal = next(deals)
-    first = deal.make()
-    options = first.options.model_dump(mode="json", exclude_none=True)
-    settings: dict[str, Any] = {"game": first.name, "seed": first.seed, "options": options}
+    options = options_of(deal, dealt(deal)).model_dump(mode="json", exclude_none=True)
+    settings: dict[str, Any] = {"game": canonical_name(deal.game), "seed": deal.seed, "options": options}
     if job.kinds - {"bot", "human"}:
         settings |= job.sampling.model_dump(mode="json") | {"endpoints": [e and e.identity for e in endpoints]}
     async with Roster() as roster:
@@ -188,7 +193,8 @@ def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
 
 def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
     pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
-    shared = job.model_dump(include={"timeout", "attempts", "price"}) | {"pacer": pacer, "on_retry": progress.retry}
+    shared = job.model_dump(include={"timeout", "attempts", "price", "optional"})
+    shared |= {"pacer": pacer, "on_retry": progress.retry}
     return [
         roster.policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))
         for spec, at in zip(job.policy, endpoints, strict=True)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from mindgames.core import Message, Reply, Request
 from mindgames.core.errors import InputError
+from mindgames.core.loop import BROKEN_OFF
 from mindgames.evaluation.folder import append_record, read_records
 
 
@@ -30,10 +31,15 @@ class Journal:
         except ValueError as error:
             cause = error if isinstance(error, InputError) else f"{path}: not a journal of replies"
             raise InputError(f"{cause}; delete that file to play its episode from the start") from None
-        self.replies = {(entry.turn, entry.prompt): entry.reply for entry in entries}
+        self.unused = [entry.reply for entry in entries]  # those that were there at the start, until they are recalled
+        whole = (entry for entry in entries if entry.reply.finish_reason not in BROKEN_OFF)
+        self._replies = {(entry.turn, entry.prompt): entry.reply for entry in whole}
 
     def recall(self, request: Request) -> Reply | None:
-        return self.replies.get((request.turn, _digest(request.messages))) if self.replies else None
+        reply = self._replies.pop((request.turn, _digest(request.messages)), None) if self._replies else None
+        if reply:
+            self.unused.remove(reply)
+        return reply
 
     def record(self, request: Request, reply: Reply) -> Reply:
         """Store a reply, less the token ids that only training needs."""

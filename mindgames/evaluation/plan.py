@@ -7,10 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from mindgames.core import Deal, Episode, InputError, Options, Policy, Roster, identity
+from mindgames.core import Deal, Episode, Game, InputError, Options, Policy, Roster, identity
 from mindgames.core.deal import seeded
+from mindgames.core.errors import GameError, validate
+from mindgames.core.registry import canonical_name, game_class
 from mindgames.evaluation.folder import Key
 from mindgames.policies.bot import check_table
+
+
+def dealt(deal: Deal) -> Game | None:
+    """None if the game fails on this seed. That is for the episode to report, and holds up no other."""
+    try:
+        return deal.make()
+    except GameError:
+        return None
+
+
+def options_of(deal: Deal, game: Game | None) -> Options:
+    return game.options if game else validate(game_class(deal.game).options_class, deal.options, deal.game)
 
 
 class Plan:
@@ -25,20 +39,25 @@ class Plan:
         self._literal: dict[int, dict[str, Any]] = {}  # for records with no setup, which omit an option that is None
         self._seeds: list[int] = []
         self._kinds: list[Deal] = []  # for each deal, the first that differs from it in no more than the seed
+        seated = set[str]()
         for deal in seeded(deals):
-            game = deal.make()
-            if deal.kind not in kinds:
+            game, name = dealt(deal), canonical_name(deal.game)
+            if game and deal.kind not in seated:
                 check_table(game, Roster().table(deal, policies))
-                options = identity.recorded_options(game.options)
-                kinds[deal.kind] = deal, identity.chosen_options(type(game.options), options)
-                self._classes[identity.short_name(game.name)] = type(game.options)
-                self._literal[identity.literal_deal(identity.short_name(game.name), 0, options)] = kinds[deal.kind][1]
+                seated.add(deal.kind)
+            if deal.kind not in kinds:
+                given = options_of(deal, game)
+                options = identity.recorded_options(given)
+                kinds[deal.kind] = deal, identity.chosen_options(type(given), options)
+                self._classes[identity.short_name(name)] = type(given)
+                self._literal[identity.literal_deal(identity.short_name(name), 0, options)] = kinds[deal.kind][1]
             first, chosen = kinds[deal.kind]
-            ids.append(identity.deal_id(game.name, game.seed, chosen))
-            self._seeds.append(game.seed)
+            self._seeds.append(game.seed if game else deal.seed or 0)
+            ids.append(identity.deal_id(name, self._seeds[-1], chosen))
             self._kinds.append(first)
         if not ids:
             raise InputError("there is no deal to play")
+        self.kinds = [deal for deal, _ in kinds.values()]
         self.default_options = identity.default_options(next(iter(self._classes.values())))
         self._ids, self._rows, which, times = np.unique(ids, return_index=True, return_inverse=True, return_counts=True)
         for row, earliest in enumerate(self._rows[which]):

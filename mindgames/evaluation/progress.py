@@ -31,7 +31,7 @@ class Progress:
         if usage is not None:
             self.tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
             if usage.cost is not None:
-                self.spent = (self.spent or 0.0) + usage.cost
+                self.spent = round((self.spent or 0.0) + usage.cost, 12)  # or ten tenths fall short of a cap of 1
 
     def retry(self, reason: str) -> None:
         self.retries += 1

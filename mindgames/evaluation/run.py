@@ -1,24 +1,29 @@
 """Playing many episodes at once into a folder, so that none is lost, doubled or paid for twice."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mindgames.core import Deal, Episode, InputError, Message, Policy, PolicyError, Reply, Request, Roster, Usage, play
-from mindgames.core.errors import MindgamesError
+from mindgames.core.errors import GameError, MindgamesError
 from mindgames.core.identity import literal_deal, recorded_options
+from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.evaluation.folder import FAILURES_FILE, EvaluationFolder, Key
 from mindgames.evaluation.journal import Journal
 from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.summary import Summary, Tally
+from mindgames.policies import tool_turns
+from mindgames.policies.account import Account
 from mindgames.policies.bot import BotPolicy
-from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
+from mindgames.policies.openai_errors import OutOfCredit, RequestFailed
 from mindgames.runtime.vllm_server import VllmServer
 from mindgames.runtime.waiting import all_or_none
 
@@ -60,7 +65,10 @@ async def evaluate(
     run = _Run(folder, policies, progress or Progress(), system_prompt, max_cost)
     plan = Plan(deals, repeats, policies)
     recorded = {"policies": [policy.name for policy in policies], "system_prompt": system_prompt, **(settings or {})}
-    with folder.claimed(recorded, plan.default_options):
+    specs = [*(policy.name for policy in policies), *(seat for deal in plan.kinds for seat in deal.seats)]
+    models = [spec.removeprefix("hf:") for spec in specs if spec.startswith("hf:")] + ([server.model] if server else [])
+    files = fingerprints({deal.game for deal in plan.kinds}, set(models))
+    with folder.claimed(recorded, plan.default_options, files):
         run.resume(plan)
         try:
             if left := plan.total - run.progress.finished:
@@ -94,6 +102,7 @@ class _Run:
         self._tally = Tally()
         self._unpriced: Counter[str] = Counter()
         self._failures_in_a_row = 0
+        self._stopped = asyncio.Event()
 
     def resume(self, plan: Plan) -> None:
         """Count what the folder holds, and what it has cost."""
@@ -113,11 +122,11 @@ class _Run:
             for turn in episode.turns:
                 self.progress.pay(turn.reply.usage)
         for path in self.folder.journals():
-            for reply in Journal(path).replies.values():
+            for reply in Journal(path).unused:
                 self.progress.turns += 1
                 self.progress.pay(reply.usage)
-        for failure in self.folder.failures():
-            self.progress.pay(Usage(cost=failure.get("cost")))
+        for record in (*self.folder.failures(), *self.folder.bills()):
+            self.progress.pay(Usage(cost=record.get("cost")))
 
     async def play_all(self, pending: Iterator[tuple[Key, Deal]], workers: int) -> None:
         self.progress.start()
@@ -128,7 +137,8 @@ class _Run:
     def summary(self) -> Summary:
         progress = self.progress
         unplayed = progress.total - progress.finished - progress.failed
-        extras = {"failed": progress.failed, "unplayed": unplayed, "spent": progress.spent}
+        notes = [f"{note.get('policy')}: {note.get('text')}" for note in self.folder.notes]
+        extras = {"failed": progress.failed, "unplayed": unplayed, "spent": progress.spent, "notes": notes}
         return self._tally.summary().model_copy(update=extras)
 
     async def ask(self, policy: Policy, request: Request, journal: Journal) -> Reply:
@@ -136,25 +146,54 @@ class _Run:
         if isinstance(policy, BotPolicy):
             reply = await policy.reply(request)
         elif recalled := journal.recall(request):
+            tool_turns.remember(request, recalled)
             return recalled
         else:
             reply = await self._buy(policy, request, journal)
         self.progress.turns += 1
         return reply
 
-    async def _buy(self, policy: Policy, request: Request, journal: Journal) -> Reply:
+    async def wait(self, seconds: float = 0.0) -> None:
+        """Return when a request may be sent. A stop ends the wait."""
+        self._check()
+        if seconds > 0:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopped.wait(), seconds)
+            self._check()
+
+    def _check(self) -> None:
         if self.max_cost is not None and (self.progress.spent or 0.0) >= self.max_cost:
             self._stop(f"the spend has reached the cap of {self.max_cost:g}; raise --max-cost")
         if self.progress.stopping:
             raise _Stopping
-        reply = journal.record(request, await policy.reply(replace(request, messages=self._prefaced(request.messages))))
+
+    def bill(self, cost: float | None) -> None:
+        """Count and store a cost that no reply holds, or take it back."""
+        if cost:
+            self.folder.add_bill(cost)
+            self.progress.pay(Usage(cost=cost))
+
+    def watch_price(self, policy: str, usage: Usage | None) -> None:
+        if self.max_cost is not None and policy.startswith("openai:"):
+            self._unpriced[policy] = self._unpriced[policy] + 1 if usage is None or usage.cost is None else 0
+            if self._unpriced[policy] >= _UNPRICED_IN_A_ROW:
+                self._stop(f"{policy} reports no cost, so the cap on spend cannot hold; give --price")
+
+    async def _buy(self, policy: Policy, request: Request, journal: Journal) -> Reply:
+        await self.wait()
+        account = _Turn(self, policy.name)
+        try:
+            with account.opened():
+                reply = await policy.reply(replace(request, messages=self._prefaced(request.messages)))
+        except RequestFailed:
+            self.bill(-account.wasted)  # the failure's record holds it
+            raise
+        reply = journal.record(request, replace(reply, usage=reply.usage and _finite(reply.usage)))
         self.progress.pay(reply.usage)
+        if reply.usage and reply.usage.cost:
+            self.bill(-account.wasted)
+        self.watch_price(policy.name, reply.usage)
         self._failures_in_a_row = 0
-        if self.max_cost is not None and policy.name.startswith("openai:"):
-            unpriced = reply.usage is None or reply.usage.cost is None
-            self._unpriced[policy.name] = self._unpriced[policy.name] + 1 if unpriced else 0
-            if self._unpriced[policy.name] >= _UNPRICED_IN_A_ROW:
-                self._stop(f"{policy.name} reports no cost, so the cap on spend cannot hold; give --price")
         return reply
 
     async def _work(self, pending: Iterator[tuple[Key, Deal]], failure_limit: int) -> None:
@@ -165,8 +204,11 @@ class _Run:
                 pass
             except OutOfCredit as error:
                 self._stop(str(error))
+            except GameError as error:  # it says nothing of the other deals, however many fail in a row
+                self._fail(key, deal, error, traceback=error.traceback)
             except PolicyError as error:
                 self._fail(key, deal, error)
+                self._failures_in_a_row += 1
                 if self._failures_in_a_row >= failure_limit:
                     self._stop(f"{failure_limit} in a row failed, the last with: {error}")
             if self.progress.stopping:
@@ -184,6 +226,8 @@ class _Run:
         if self.system_prompt:
             turns = [replace(turn, messages=self._prefaced(turn.messages)) for turn in episode.turns]
             episode = replace(episode, turns=turns)
+        # The journal goes, and with it the replies to prompts that are no longer asked.
+        self.folder.add_bill(sum(reply.usage.cost or 0.0 for reply in journal.unused if reply.usage))
         self.folder.add_episode(key, episode)
         self._count(episode)
         self._failures_in_a_row = 0
@@ -202,19 +246,45 @@ class _Run:
         self.progress.finished_turns += len(episode.turns)
         self.progress.score_sum += episode.own.score
 
-    def _fail(self, key: Key, deal: Deal, error: PolicyError) -> None:
-        usage = error.usage if isinstance(error, RequestFailed) else Usage()
+    def _fail(self, key: Key, deal: Deal, error: PolicyError | GameError, **more: str) -> None:
+        usage = _finite(error.usage) if isinstance(error, RequestFailed) else Usage()
         when = datetime.now(UTC).isoformat(timespec="seconds")
         episode = {"game": deal.game, "seed": deal.seed, "repeat": key.repeat}
-        self.folder.add_failure({"time": when, **episode, "error": str(error), "cost": usage.cost})
+        self.folder.add_failure({"time": when, **episode, "error": str(error), "cost": usage.cost, **more})
         self.progress.pay(usage)
         self.progress.failed += 1
-        self._failures_in_a_row += 1
         self.error = str(error)
 
     def _stop(self, reason: str) -> None:
         """Send nothing more, but wait for the replies on their way, since those are being paid for."""
         self.progress.stopping = self.progress.stopping or reason
+        self._stopped.set()
+
+
+class _Turn(Account):
+    """A turn's attempts are stored as they are billed, since it may end in a full context, a stop or a kill."""
+
+    def __init__(self, run: _Run, policy: str) -> None:
+        self._run, self._policy = run, policy
+        self.wasted = 0.0
+        self.left_out = [note.get("left_out", "") for note in run.folder.notes if note.get("policy") == policy]
+
+    async def wait(self, seconds: float) -> None:
+        await self._run.wait(seconds)
+
+    def waste(self, usage: Usage) -> None:
+        self.wasted += usage.cost or 0.0
+        self._run.bill(usage.cost)
+        self._run.watch_price(self._policy, usage)
+
+    def note(self, text: str, left_out: str | None = None) -> None:
+        self._run.folder.add_note({"policy": self._policy, "text": text} | ({"left_out": left_out} if left_out else {}))
+
+
+def _finite(usage: Usage) -> Usage:
+    """A policy of the user's may report NaN, which no JSON holds and no cap is ever reached by."""
+    figures: list[Any] = [each if each is not None and math.isfinite(each) else None for each in astuple(usage)]
+    return Usage(*figures)
 
 
 class _Journaled(Policy):

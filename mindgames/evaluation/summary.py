@@ -57,6 +57,7 @@ class Summary(BaseModel):
     spent: float | None = None
     latency: Latency | None
     providers: dict[str, int]
+    notes: list[str] = []
     baselines: dict[str, "Summary"] = {}
     envs: dict[str, Any] = {}
 

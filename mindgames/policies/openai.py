@@ -5,24 +5,30 @@ The requests go through aiohttp and not the `openai` SDK. The SDK's retries and 
 """
 
 import asyncio
-import json
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import aiohttp
-import tenacity
 
-from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Sampling
-from mindgames.core.text import without_thinking
+from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Sampling, Usage
 from mindgames.policies import openai_replies as replies
+from mindgames.policies import tool_turns
+from mindgames.policies.account import Account, open_account
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
-from mindgames.policies.openai_replies import Billed, Choice, Temporary
+from mindgames.policies.openai_errors import BadRequest, NoRoomForBudget, RequestFailed, Temporary
+from mindgames.policies.openai_fields import Fields
+from mindgames.policies.providers import provider_at
 
 _MAX_BACKOFF = 60.0
 _CONNECT_SECONDS = 30.0
 _ATTEMPTS_AT_FIRST_CONTACT = 4
+_NO_BUDGET = {"max_tokens": None, "max_completion_tokens": None}
+
+
+class _Ignored(Exception):
+    """The endpoint ignored the switch for thinking, and there is another to try."""
 
 
 class OpenAIPolicy(Policy):
@@ -31,6 +37,7 @@ class OpenAIPolicy(Policy):
     A bad key, model or address raises `InputError`, and an empty account `OutOfCredit`: neither is one episode's fault.
     Each event loop that uses the policy gets its own connections, and awaits `close()` to release them.
     A game that has `tools` is offered them, and reads each call as a `<tool_call>` block in the reply's text.
+    `optional` names the settings that are only defaults. One that the endpoint refuses is left out, with a note.
     """
 
     def __init__(
@@ -46,6 +53,7 @@ class OpenAIPolicy(Policy):
         price: tuple[float, float] | None = None,
         pacer: Pacer | None = None,
         on_retry: Callable[[str], None] | None = None,
+        optional: Collection[str] = (),
     ) -> None:
         self.model, self.name = name, f"openai:{name}"
         self.sampling = sampling or Sampling()
@@ -54,73 +62,61 @@ class OpenAIPolicy(Policy):
         self._price, self._pacer, self._on_retry = price, pacer, on_retry
         self._clients: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
         self._url = self.endpoint.completions_url
+        self._fields = Fields(self.sampling, provider_at(f"{self.endpoint}/"), optional)
         self._reached = False
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        """The JSON to send for a turn. `extra_body` has the last word, and a null there leaves a field out."""
-        sampling, endpoint = self.sampling, self.endpoint
-        body: dict[str, Any] = {
-            "model": self.model,
-            "messages": request.messages,
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "top_k": sampling.top_k,
-            "max_completion_tokens" if endpoint.is_openai else "max_tokens": sampling.max_tokens,
-            "stop": list(sampling.stop) or None,
-            "tools": getattr(request.game, "tools", None) or None,
-        }
-        extra = dict(sampling.extra_body)
-        if endpoint.is_openrouter:
-            reasoning = {"enabled": sampling.thinking, "effort": extra.pop("reasoning_effort", None)}
-            body["reasoning"] = _present(reasoning) or None
-            # Otherwise OpenRouter cuts the middle out of a prompt that is too long for a small model.
-            body["plugins"] = [{"id": "context-compression", "enabled": False}]
-        elif sampling.thinking is not None:
-            body["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
-        for name, value in extra.items():
-            both_objects = isinstance(value, dict) and isinstance(body.get(name), dict)
-            body[name] = body[name] | value if both_objects else value
-        return _present(body)
-
     async def reply(self, request: Request) -> Reply:
-        body, started = self._body(request), time.monotonic()
-        bills: list[Billed] = []
+        started, account = time.monotonic(), open_account()
+        bills: list[Usage] = []
+        self._fields.recall(account.left_out)
         try:
-            try:
-                choice, provider = await self._persist(body, bills)
-            except replies.NoRoomForBudget:
-                # Some servers shrink the budget to the room that is left and others refuse. Make the others shrink it.
-                unbounded = {k: v for k, v in body.items() if k not in ("max_tokens", "max_completion_tokens")}
-                if unbounded == body:
-                    raise
-                choice, provider = await self._persist(unbounded, bills)
+            answer, provider = await self._persist(request, account, bills)
         except (Temporary, PolicyError) as error:
             tries = f" on attempt {self._attempts}" if isinstance(error, Temporary) else ""
-            usage = replies.total(bills, time.monotonic() - started, self._price)
-            raise replies.RequestFailed(f"{self.name} failed{tries}: {error}", usage) from None
+            usage = replies.total(bills, time.monotonic() - started)
+            raise RequestFailed(f"{self.name} failed{tries}: {error}", usage) from None
         except InputError as error:
             raise InputError(f"{self.name} at {self.endpoint}: {error}") from None
-        message = choice.message or replies.ChatMessage()
-        return Reply(
-            text=without_thinking(message.text) + "".join(map(_spell_call, message.tool_calls or [])),
-            reasoning=message.thoughts or _inline_thoughts(message.text) or None,
-            finish_reason=choice.finish_reason,
-            provider=provider,
-            usage=replies.total(bills, time.monotonic() - started, self._price),
-        )
+        usage = replies.total(bills, time.monotonic() - started)
+        reply = Reply(answer.text, answer.reasoning, answer.finish_reason, provider, usage, echo=answer.echo)
+        tool_turns.remember(request, reply)
+        return reply
 
     async def close(self) -> None:
         if client := self._clients.pop(asyncio.get_running_loop(), None):
             await client.close()
 
-    async def _persist(self, body: dict[str, Any], bills: list[Billed]) -> tuple[Choice, str | None]:
-        temporary, tries = tenacity.retry_if_exception_type(Temporary), tenacity.stop_after_attempt(self._attempts)
-        retry = tenacity.retry(retry=temporary, stop=tries, wait=self._wait, before_sleep=self._retrying, reraise=True)
-        return await retry(self._attempt)(body, bills)
+    async def _persist(
+        self, request: Request, account: Account, bills: list[Usage]
+    ) -> tuple[replies.Answer, str | None]:
+        """Only a temporary failure uses up an attempt. Every other cause for a new request changes it, for good."""
+        tools = getattr(request.game, "tools", None) or None
+        turn = {"model": self.model, "messages": tool_turns.restored(request), "tools": tools}
+        dropped: dict[str, None] = {}
+        failures = 0
+        while True:
+            await account.wait(self._pacer.delay() if self._pacer else 0.0)
+            fields = self._fields.current()
+            body = {name: value for name, value in (turn | fields | dropped).items() if value is not None}
+            try:
+                return await self._attempt(body, fields, account, bills)
+            except _Ignored:
+                pass
+            except BadRequest as refusal:
+                self._fields.refused(fields, refusal, account)
+            except NoRoomForBudget:
+                # Some servers shrink the budget to the room that is left and others refuse. Make the others shrink it.
+                if not body.keys() & _NO_BUDGET:
+                    raise
+                dropped = _NO_BUDGET
+            except Temporary as failure:
+                if (failures := failures + 1) >= self._attempts:
+                    raise
+                await account.wait(self._pause(failure, failures))
 
-    async def _attempt(self, body: dict[str, Any], bills: list[Billed]) -> tuple[Choice, str | None]:
-        if self._pacer:
-            await self._pacer.wait()
+    async def _attempt(
+        self, body: dict[str, Any], fields: dict[str, Any], account: Account, bills: list[Usage]
+    ) -> tuple[replies.Answer, str | None]:
         try:
             async with self._client().post(self._url, json=body) as response:
                 text = self.endpoint.redact(await response.text("utf-8", errors="replace"))
@@ -129,9 +125,16 @@ class OpenAIPolicy(Policy):
             raise Temporary(self._describe(error)) from None
         self._reached = True
         completion = replies.parse(text)
-        if completion.usage:
-            bills.append(completion.usage)
-        return replies.accept(completion, response.status, response.headers, text), completion.provider
+        bills.append(completion.bill(self._price))
+        try:
+            answer = replies.accept(completion, response.status, response.headers, text)
+            if not self._fields.heeded(fields, body["messages"], answer, account):
+                raise _Ignored
+        except Exception:
+            if bills[-1] != Usage():
+                account.waste(bills[-1])
+            raise
+        return answer, completion.provider
 
     def _describe(self, error: Exception) -> str:
         if not isinstance(error, aiohttp.ClientError):
@@ -139,16 +142,14 @@ class OpenAIPolicy(Policy):
         # The other errors quote the whole URL, which can hold a password.
         return f"the connection failed: {error if isinstance(error, aiohttp.ClientOSError) else type(error).__name__}"
 
-    def _wait(self, state: tenacity.RetryCallState) -> float:
+    def _pause(self, failure: Temporary, failures: int) -> float:
         """What the endpoint asks, plus a backoff that doubles. Jitter keeps the workers from returning as one."""
-        backoff = min(self._backoff * 2 ** min(state.attempt_number - 1, 30), _MAX_BACKOFF)
-        return (_failure(state).retry_after or 0.0) + backoff * random.uniform(0.25, 1.0)
-
-    def _retrying(self, state: tenacity.RetryCallState) -> None:
-        if not self._reached and state.attempt_number >= _ATTEMPTS_AT_FIRST_CONTACT:
-            raise InputError(f"nothing answers there; check the base URL, or start the server ({_failure(state)})")
+        if not self._reached and failures >= _ATTEMPTS_AT_FIRST_CONTACT:
+            raise InputError(f"nothing answers there; check the base URL, or start the server ({failure})")
         if self._on_retry:
-            self._on_retry(str(_failure(state)))
+            self._on_retry(str(failure))
+        backoff = min(self._backoff * 2 ** min(failures - 1, 30), _MAX_BACKOFF)
+        return (failure.retry_after or 0.0) + backoff * random.uniform(0.25, 1.0)
 
     def _client(self) -> aiohttp.ClientSession:
         loop = asyncio.get_running_loop()
@@ -161,23 +162,3 @@ class OpenAIPolicy(Policy):
                 proxy=self.endpoint.proxy,
             )
         return self._clients[loop]
-
-
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _spell_call(call: replies.ToolCall) -> str:
-    return f"<tool_call>{json.dumps(call.function.model_dump())}</tool_call>"
-
-
-def _inline_thoughts(content: str) -> str:
-    """What a server with no reasoning parser leaves in the content, between think tags."""
-    before, _, after = content.rpartition(answer) if (answer := without_thinking(content)) else (content, "", "")
-    return (before + after).replace("<think>", "").replace("</think>", "").strip()
-
-
-def _failure(state: tenacity.RetryCallState) -> Temporary:
-    error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, Temporary)
-    return error

@@ -1,6 +1,5 @@
 """Where requests go, with which key, and how often."""
 
-import asyncio
 import os
 import time
 from dataclasses import dataclass, field
@@ -66,11 +65,6 @@ class Endpoint:
         return _host(self.url) == "api.openai.com"
 
     @property
-    def is_openrouter(self) -> bool:
-        """A gateway in front of OpenRouter names it in its host or path."""
-        return "openrouter" in self.url.lower()
-
-    @property
     def identity(self) -> str:
         """What a run must keep to resume. A server on this machine may come back on another port."""
         return "local" if self.is_local else str(self)
@@ -102,8 +96,9 @@ class Pacer:
         self._gap = 60 / requests_per_minute
         self._next = 0.0
 
-    async def wait(self) -> None:
+    def delay(self) -> float:
+        """Book the next free moment, and return the seconds until it."""
         now = time.monotonic()
         start = max(now, self._next)
         self._next = start + self._gap
-        await asyncio.sleep(start - now)
+        return start - now

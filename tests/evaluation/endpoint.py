@@ -1,4 +1,4 @@
-"""A chat-completions endpoint on loopback that can fail in each way that OpenRouter, OpenAI and vLLM do."""
+"""A chat-completions endpoint on loopback that can fail in each way that the providers do."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ from collections import Counter
 from aiohttp import web
 
 PROMPT = web.RequestKey("prompt", str)
+BODY = web.RequestKey("body", dict)
 COST = 0.001
 USAGE = {
     "prompt_tokens": 100,
@@ -64,7 +65,7 @@ TEMPORARY = {
     "error in the choice": lambda request: failing_part_way(),
     "finish reason error": lambda request: completion("play 4", "error"),
     "no choices": lambda request: {"choices": [], "usage": USAGE},
-    "no content": lambda request: completion(None, reasoning="play 4"),
+    "no content": lambda request: completion(None),
     "blank content": lambda request: completion(" \n", None),
     "blank body": lambda request: web.Response(text="\n\n", content_type="application/json"),
     "HTML inside 200": lambda request: web.Response(text="<html>Wait</html>", content_type="text/html"),
@@ -89,7 +90,7 @@ class Endpoint:
         self.prompts = Counter()
 
     async def _handle(self, request):
-        body = await request.json()
+        body = request[BODY] = await request.json()
         request[PROMPT] = body["messages"][-1]["content"]
         self.bodies.append(body)
         self.keys.append(request.headers.get("Authorization", "").removeprefix("Bearer "))

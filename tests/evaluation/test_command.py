@@ -112,6 +112,7 @@ def test_a_row_without_a_seed_stands_for_many_deals():
         ("--policy bot:zero --episodes 2000000", "1000000"),
         ("--policy bot:zero --temperature nan", "temperature"),
         ("--policy bot:zero --extra-body {oops", "--extra-body is not JSON"),
+        ('--policy bot:zero --extra-body {"a":NaN}', "--extra-body is not JSON"),
         ("--policy bot:zero --serve", "needs the model"),
         ("--policy bot:zero --port 1234", "add --serve"),
         ("--policy openai:m", "needs a key"),

@@ -12,7 +12,7 @@ from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.stats import mean_interval
 from mindgames.evaluation.summary import read_summary, summarize
-from mindgames.policies.openai_replies import OutOfCredit, RequestFailed
+from mindgames.policies.openai_errors import OutOfCredit, RequestFailed
 
 RACE = f"{Path(__file__).with_name('race.py')}:Race"
 DUEL = RACE.replace(":Race", ":Duel")
@@ -89,6 +89,19 @@ def test_a_journal_is_not_replayed_to_other_prompts(tmp_path):
     journal.write_text(f"{json.dumps(first)}\n{json.dumps(second | {'prompt': 'other'})}\n" + '{"version": 1, "tu')
     run(deals(1), model := Model(), tmp_path)
     assert model.paid == [(0, 1), (0, 2)]
+    assert run(deals(1), Model(), tmp_path).spent == 4
+
+
+def test_a_stored_reply_that_was_broken_off_is_not_replayed(tmp_path):
+    with pytest.raises(Unfinished, match="broken off"):
+        run(deals(1), Model(lambda request: Reply("1", finish_reason="abort")), tmp_path)
+    assert run(deals(1), Model(), tmp_path).score.mean == 3
+
+
+def test_a_cost_that_is_no_number_is_unknown(tmp_path):
+    summary = run(deals(1), Model(lambda request: Reply("1", usage=Usage(1, cost=float("nan")))), tmp_path)
+    assert (summary.prompt_tokens, summary.spent) == (3, None)
+    assert "NaN" not in (tmp_path / "episodes.jsonl").read_text()
 
 
 @pytest.mark.parametrize(("cut", "replayed"), [(1, 0), (2, 3), (200, 3)])

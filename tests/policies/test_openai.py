@@ -11,11 +11,13 @@ from mindgames.core import ContextFull, InputError, PolicyError, Request, Sampli
 from mindgames.policies.openai import OpenAIPolicy
 from mindgames.policies.openai_endpoint import Endpoint as Address
 from mindgames.policies.openai_endpoint import Pacer
-from mindgames.policies.openai_replies import OutOfCredit, Temporary, accept, parse
+from mindgames.policies.openai_errors import OutOfCredit, Temporary
+from mindgames.policies.openai_replies import accept, parse
 from mindgames.runtime.ports import free_port
 from tests.evaluation.endpoint import COST, TEMPORARY, Endpoint, completion, drip, error
 
 KEY = "sk-or-v1-0123456789abcdef"
+GEMINI_KEY = {"code": 400, "message": "Please pass a valid API key", "status": "INVALID_ARGUMENT"}
 REQUEST = Request([{"role": "user", "content": "digit 1"}], make("tetris"))
 
 
@@ -88,6 +90,16 @@ def vllm_error(message):
         (lambda: error(401, inside_200=True), InputError, "refused the API key"),
         (lambda: error(404), InputError, "does not serve this model"),
         (lambda: error(400, "m is not a valid model ID"), InputError, "does not serve this model"),
+        (lambda: web.json_response([{"error": GEMINI_KEY}], status=400), InputError, "refused the API key.*valid"),
+        (lambda: error(403, "Over", limit_source="openrouter_workspace_budget"), OutOfCredit, "budget is spent"),
+        (lambda: error(403, "Key limit exceeded (monthly limit)"), OutOfCredit, "budget is spent"),
+        (lambda: error(400, "Your credit balance is too low"), OutOfCredit, "out of credit"),
+        (lambda: error(404, availability={"retryable": False}), InputError, "does not serve this model"),
+        (lambda: error(400, "max_tokens: 8 > 4, the most output tokens"), InputError, "leave out --max-tokens"),
+        (lambda: error(400, "Input should be a string, input: {'max_tokens': 8}"), PolicyError, "a string"),
+        (lambda: error(400, "The input token count (9) exceeds the maximum number of tokens"), ContextFull, "9"),
+        (lambda: error(400, "Input length (9 tokens) exceeds the maximum allowed length"), ContextFull, "9"),
+        (lambda: error(400, "Provider returned error", raw="prompt is too long: 9 tokens"), ContextFull, "9"),
         (lambda: error(402), OutOfCredit, "out of credit"),
         (lambda: web.json_response({"error": {"code": "insufficient_quota"}}, status=429), OutOfCredit, "credit"),
         (lambda: error(429, retry_after=86400), OutOfCredit, "24.0 hours"),
@@ -105,10 +117,11 @@ def test_what_is_not_temporary_is_not_retried(response, kind, words):
 
 
 @pytest.mark.parametrize(
-    "refusal",  # as vLLM 0.23.0 words them
+    "refusal",  # as vLLM 0.23.0 and Anthropic word them
     [
         "This model's maximum context length is 64 tokens. However, you requested 60 output tokens",
         "max_tokens=60 cannot be greater than max_model_len=max_total_tokens=32. Please request fewer output tokens.",
+        "input length and `max_tokens` exceed context limit: 20 + 60 > 64",
     ],
 )
 def test_a_budget_that_does_not_fit_is_left_to_the_server(refusal):
@@ -137,12 +150,57 @@ def test_dropped_connections_are_not_mistaken_for_a_wrong_address():
         (completion("<think>say 0", "length"), "", "say 0"),
         (completion(None, "length", reasoning="say 0"), "", "say 0"),
         (completion([{"type": "text", "text": "1"}]), "1", None),
+        (completion([{"type": "output_text", "text": "1"}]), "1", None),
+        (completion([{"type": "thinking", "thinking": [{"text": "0"}]}, {"type": "text", "text": "1"}]), "1", "0"),
+        (completion("[THINK]0[/THINK]1"), "1", "0"),
+        (completion("1") | {"error": {}}, "1", None),
+        (completion("1") | {"error": {"code": 0, "message": ""}}, "1", None),
+        (completion(None, reasoning_content="say 0"), "", "say 0"),
+        (completion("", reasoning_details=[{"data": "secret"}]), "", "(not shown by the endpoint)"),
         (completion("half an emoji \ud83d 1"), "half an emoji \ufffd 1", None),
     ],
 )
 def test_reasoning_is_stored_and_never_played(body, text, reasoning):
     reply = reply_to(body, attempts=1)
     assert (reply.text, reply.reasoning, reply.finish_reason) == (text, reasoning, body["choices"][0]["finish_reason"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        completion("1", "MAX_TOKENS"),
+        completion("1", "model_length"),
+        {"choices": [{"message": {"content": "1"}, "finish_reason": "stop", "native_finish_reason": "max_tokens"}]},
+        {"error": {"code": 400, "message": "cut", "metadata": {"error_type": "max_tokens_exceeded"}}},
+    ],
+)
+def test_running_out_of_tokens_has_one_name(body):
+    assert reply_to(body, attempts=1).finish_reason == "length"
+
+
+def test_a_model_that_is_away_for_now_is_waited_for():
+    body = {"error": {"code": 404, "message": "No endpoints", "availability": {"retryable": True, "retry_after": 0.1}}}
+    with Endpoint(script=[lambda request: web.json_response(body, status=404)]) as endpoint:
+        assert ask(endpoint.url).text == "1"
+    assert endpoint.times[1] - endpoint.times[0] >= 0.1
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        ({"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2),
+        ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2.1),
+        ({"cost": 2, "is_byok": False, "cost_details": {"upstream_inference_cost": 2}}, 2),
+        ({"cost": 0, "is_byok": True}, None),
+        ({"cost": 0, "is_byok": True, "prompt_tokens": 10**6}, 1),
+        ({"prompt_tokens": 10**6, "completion_tokens": 10, "total_tokens": 3 * 10**6}, 21),
+        ({"cost": 2, "completion_tokens": "many"}, 2),
+        ({"cost": float("nan")}, None),
+        ({"cost": -1}, None),
+    ],
+)
+def test_all_that_is_billed_is_counted_once(usage, cost):
+    assert reply_to(completion("1", usage=usage), price=(1, 10)).usage.cost == pytest.approx(cost)
 
 
 def test_a_missing_cost_is_unknown_unless_a_price_is_given():
