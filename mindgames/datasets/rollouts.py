@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, FiniteFloat
 
 from mindgames.core import InputError, Message
 from mindgames.core.errors import stored
-from mindgames.datasets.rows import deal_from_row
+from mindgames.datasets.rows import deal_from_row, read_seed
 
 ROLLOUTS_FILE = "rollouts.jsonl"
 _REQUEST = "responses_create_params"
@@ -81,7 +81,7 @@ class Rollout:
     def group(self) -> str | None:
         """Equal for the rollouts of one task. Equal prompts do not show that, since a server deals after them."""
         known = self.task is not None or self.seed is not None
-        return repr((self.task, self.game, self.seed, self.options)) if known else None
+        return json.dumps([self.task, self.game, self.seed, self.options], sort_keys=True) if known else None
 
 
 def is_rollout(row: Mapping[str, Any]) -> bool:
@@ -103,15 +103,15 @@ def read_rollout(row: Mapping[str, Any], where: str) -> Rollout | None:
     rules = [{"role": "system", "content": request.instructions}] if request.instructions else []
     messages = [*rules, *map(_message, request.input)]
     turns = _turns(response.output, messages)
-    task = _typed(row, "_ng_task_index", int)
+    task = _whole(row, "_ng_task_index")
     # Before NeMo Gym numbered its tasks, its agents kept the usage of the last request alone.
     usage = response.usage if task is not None or len(turns) == 1 else None
     return Rollout(
         game=deal.game if deal else _typed(_typed(row, "agent_ref", dict) or {}, "name", str),
-        seed=deal.seed if deal else _typed(row, "seed", int),
+        seed=deal.seed if deal else _whole(row, "seed"),
         options=deal.options if deal else {},
         task=task,
-        repeat=_typed(row, "_ng_rollout_index", int),
+        repeat=_whole(row, "_ng_rollout_index"),
         model=response.model,
         reward=checked.reward,
         score=_typed(info, "score", int, float),
@@ -126,9 +126,13 @@ def read_rollout(row: Mapping[str, Any], where: str) -> Rollout | None:
 def _typed(values: Mapping[str, Any], key: str, *kinds: type) -> Any:
     """Each environment adds keys of its own, so one of another type is not ours to read."""
     value = values.get(key)
-    if isinstance(value, float) and value.is_integer() and kinds == (int,):  # pandas, in a column with gaps
-        return int(value)
     return value if type(value) in kinds else None
+
+
+def _whole(row: Mapping[str, Any], key: str) -> int | None:
+    with suppress(InputError):
+        return read_seed(row.get(key))
+    return None
 
 
 def _turns(output: list[Item], messages: list[Message]) -> list[Exchange]:

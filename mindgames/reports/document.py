@@ -192,8 +192,8 @@ def _rollout_notes(source: Source, analysis: Analysis) -> Iterable[str]:
     name = code(source.name)
     if not analysis.summary:
         yield (
-            f"{name} holds NeMo Gym's rollouts. Its reward is the one in the file, a figure that the file lacks is n/a,"
-            " and it is paired with no other run."
+            f"{name} holds NeMo Gym's rollouts, and is paired with no other run. What the file lacks is n/a. Its reward"
+            " is the file's own: for Tetris by tool calls, that is what our runs call score."
         )
     if analysis.ungrouped:
         yield (

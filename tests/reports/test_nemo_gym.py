@@ -31,6 +31,15 @@ def test_todays_rollouts_are_grouped_by_task(report):
     assert "Invalid" not in text and "too narrow" not in text
 
 
+def test_a_task_is_the_same_however_its_row_was_saved(report):
+    options = [
+        {"dim_board": [4, 5], "box_type": 1, "style": "full"},
+        {"style": "full", "box_type": 1, "dim_board": [4, 5]},
+    ]
+    rows = [gymnasium(task, 0, 1) | {"env_config": {"name": "tetris", **options[task == 7]}} for task in (7, "7")]
+    assert "| `r.jsonl` | 1 | 2 | 100.0% [" in report(rows)
+
+
 def test_older_rollouts_name_no_task_and_count_only_the_last_requests_tokens(report):
     text = report([by_tools(9, True), by_tools(-1, False), by_tools(-1, False)])
     assert "| 3 | n/a | 33.3% [" in text
