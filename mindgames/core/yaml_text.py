@@ -19,7 +19,7 @@ _EXPONENT = re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$")
 class _Loader(yaml.SafeLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         dated = kind is yaml.ScalarNode and _DATE_OR_TIME.fullmatch(value)
-        return _TEXT if dated else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return _TEXT if dated else super().resolve(kind, value, implicit)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
@@ -49,7 +49,7 @@ def parse_yaml(content: bytes | str, where: object, model: Any = Any) -> Any:
         if (document := loader.get_single_node()) is None:
             return None
         _fit(document, model)
-        return loader.construct_document(document)  # type: ignore[no-untyped-call]
+        return loader.construct_document(document)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{where}{line}: {error.problem}") from None

@@ -19,7 +19,7 @@ def log_report(out: Path, summaries: Mapping[str, Summary | Slice], pictures: Se
     import wandb
 
     columns = ["run", "episodes", *(figure + part for figure in _FIGURES for part in ("", "_low", "_high"))]
-    rows, means = [], {}
+    rows, means = [], dict[str, float]()
     for name, summary in summaries.items():
         figures = {figure: getattr(summary, figure, UNKNOWN) for figure in _FIGURES}
         rows.append([plain(name), summary.episodes, *(value for each in figures.values() for value in astuple(each))])

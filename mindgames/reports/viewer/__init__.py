@@ -124,7 +124,7 @@ def _rollout(rollout: Rollout) -> tuple[dict[str, Any], dict[str, Any]]:
         "outcome": None if rollout.success is None and not rollout.truncated else outcome,
         "metrics": {},
     }
-    turns = [
+    turns: list[dict[str, Any]] = [
         {
             "seat": 0,
             "rewards": [],
