@@ -44,8 +44,9 @@ class KuhnPoker(mindgames.Game):
         return [{"role": "system", "content": RULES}, {"role": "user", "content": view}]
 
     def parse(self, reply):
-        moves = re.findall(r"\b(check|bet|fold|call)\b", mindgames.without_thinking(reply).lower())
-        return moves[-1] if moves else None
+        text = mindgames.without_thinking(reply).lower()
+        move = re.search(r"(?:^|[\n.:]|\bi|\bi will)[ *]{0,9}(check|bet|fold|call)[\s.!*]*\Z", text)
+        return move[1] if move else None
 
     def step(self, move):
         if self.done or move not in self.legal_moves():

@@ -10,6 +10,7 @@ __all__ = [  # noqa: F405
     "ContextFull",
     "Episode",
     "Game",
+    "GameError",
     "IllegalMove",
     "InputError",
     "Message",

@@ -30,5 +30,5 @@ def main() -> None:
 
         if not isinstance(error, MindgamesError | OSError):
             raise
-        print(f"error: {error}", file=sys.stderr)
+        print(f"{getattr(error, 'traceback', '')}error: {error}", file=sys.stderr)
         sys.exit(1)

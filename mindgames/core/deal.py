@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mindgames.core.errors import blaming
 from mindgames.core.game import Game
-from mindgames.core.registry import make
+from mindgames.core.registry import game_class, make
 
 MODEL_SEAT = "model"
 _FIRST_TRAINING_SEED = 2**48  # evaluations count up from 0; every training seed is still exact as a JSON number
@@ -45,7 +46,9 @@ class Deal:
         object.__setattr__(self, "seats", tuple(map(Seat, self.seats)))
 
     def make(self) -> Game:
-        return make(self.game, seed=self.seed or 0, **self.options)
+        game_class(self.game)  # a file that does not load is no fault of one deal
+        with blaming(self.game, self.seed or 0):
+            return make(self.game, seed=self.seed or 0, **self.options)
 
     @property
     def model_seats(self) -> list[int] | None:

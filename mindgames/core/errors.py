@@ -20,7 +20,9 @@ class Settings(BaseModel):
 
 
 class MindgamesError(Exception):
-    """A failure that a user can act on. The command line prints it without a traceback."""
+    """A failure that a user can act on. The command line prints it with no traceback but a game's own."""
+
+    traceback = ""
 
 
 class InputError(MindgamesError, ValueError):

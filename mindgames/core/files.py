@@ -134,7 +134,9 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def append_line(path: Path, line: str) -> None:
-    """Add all of the line or none of it: room may come back, and the next line would then run on from a torn one."""
+    """Add all of a line of JSON or none: room may come back, and the next line would then run on from a torn one."""
+    if "NaN" in line or "Infinity" in line:  # which JSON has no words for, so jq and browsers would refuse the file
+        line = json.dumps(json.loads(line, parse_constant=lambda _: None))
     size = path.stat().st_size if path.exists() else 0
     with writing(path):
         try:

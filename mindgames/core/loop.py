@@ -1,13 +1,12 @@
 """The one play loop."""
 
-import asyncio
 from collections.abc import Collection, Mapping, Sequence, Set
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mindgames.core.episode import Ending, Episode, Message, Reply, Turn, from_earnings
-from mindgames.core.errors import ContextFull, IllegalMove, InputError, PolicyError
+from mindgames.core.errors import ContextFull, GameError, IllegalMove, InputError, PolicyError
 from mindgames.core.game import Game, Reward
+from mindgames.core.guard import guarding, in_a_thread, name_of, storable
 from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.policy import Policy, Request
 from mindgames.core.text import without_thinking
@@ -15,7 +14,6 @@ from mindgames.core.text import without_thinking
 MAX_REPLY_CHARS = 4_000_000
 BROKEN_OFF = ("abort", "error", "content_filter", "insufficient_system_resource")  # finish reasons, never played
 MAX_TURNS = 10_000  # ends a game that has no step limit of its own and never finishes
-_STEPPERS = ThreadPoolExecutor(256)  # asyncio's own few threads would let a few slow steps hold up all the rest
 
 
 async def play(game: Game, policies: Policy | Sequence[Policy], *, repeat: int = 0) -> Episode:
@@ -59,7 +57,8 @@ class Referee:
         return self.game.done or self._judged >= MAX_TURNS
 
     def prompt(self) -> list[Message]:
-        messages = self.game.prompt()
+        with guarding(self.game):
+            messages = storable(self.game, "prompt()", self.game.prompt())
         if not self._failures:
             return messages
         # The invalid reply itself stays out, so that a retry is as short as any other turn.
@@ -81,18 +80,22 @@ class Referee:
     async def rule(self, messages: list[Message], reply: Reply | None) -> Turn:
         """`judge`, without holding up other episodes."""
         if self.game.blocking:
-            return await asyncio.get_running_loop().run_in_executor(_STEPPERS, self.judge, messages, reply)
+            return await in_a_thread(self.game, lambda: self.judge(messages, reply))
         return self.judge(messages, reply)
 
     def judge(self, messages: list[Message], reply: Reply | None) -> Turn:
         """A seat that is out has no reply and leaves no turn. What that costs is added to the last turn."""
+        with guarding(self.game):
+            return self._judge(messages, reply)
+
+    def _judge(self, messages: list[Message], reply: Reply | None) -> Turn:
         game = self.game
-        seat, state = game.seat, game.state()
+        seat, state = game.seat, storable(game, "state()", game.state())
         move = error = None
         reward: Reward = 0.0
         penalty = 0.0
         try:
-            move = self._read(reply)
+            move = storable(game, "a move", self._read(reply))
             reward = game.step(move)
             self._failures = 0
         except IllegalMove as illegal:
@@ -115,7 +118,7 @@ class Referee:
         totals = [round(sum(rewards), 9) for rewards in paid]
         ending = Ending.FINISHED if game.done and not game.truncated else Ending.STEP_LIMIT
         return Episode(
-            game=game.name or type(game).__name__,
+            game=name_of(game),
             seed=game.seed,
             repeat=repeat,
             options=options,
@@ -140,12 +143,15 @@ class Referee:
                 held[:] = [each - amount * (seat != guilty) for seat, each in enumerate(held)]
         elif penalty and not self._apart:
             self._shared_penalties.append((rewards, mover, penalty))
-        for seat, each in enumerate(map(float, earned)):
+        storable(game, "a penalty", float(penalty))
+        for seat, each in enumerate(storable(game, "a reward", list(map(float, earned)))):
             self._earned[seat] += each
             rewards[seat] += each + (penalty if seat == mover or not self._apart else 0.0)
 
     def _standing(self) -> dict[str, Any]:
-        return self.results() | {"metrics": self.game.metrics(), "state": self.game.state()}
+        with guarding(game := self.game):
+            metrics, state = storable(game, "metrics()", game.metrics()), storable(game, "state()", game.state())
+            return self.results() | {"metrics": metrics, "state": state}
 
     def results(self) -> dict[str, Any]:
         """The scores and successes so far, under the names that an episode gives them."""
@@ -155,7 +161,7 @@ class Referee:
         implied: tuple[list[Any], list[Any]] = [score] * game.seats, [success] * game.seats
         if self._apart:
             implied = from_earnings(score, success, [round(each, 9) for each in self._earned])
-        scores = list(map(float, self._by_seat("score", score, implied[0])))
+        scores = storable(game, "score", list(map(float, self._by_seat("score", score, implied[0]))))
         successes = list(map(bool, self._by_seat("success", success, implied[1])))
         return {"score": scores[0], "scores": scores, "success": successes[0], "successes": successes}
 
@@ -164,7 +170,8 @@ class Referee:
             return implied
         if isinstance(value, Mapping | Set | str) or len(value) != self.game.seats:
             wanted = f"one value, or a list with one for each of the {self.game.seats} seats"
-            raise InputError(f"{type(self.game).__name__}.{source} gave {str(value)[:80]}; give {wanted}")
+            reason = f"{type(self.game).__name__}.{source} gave {str(value)[:80]}; give {wanted}"
+            raise GameError(name_of(self.game), self.game.seed, reason)
         return list(value)
 
     def _read(self, reply: Reply | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from mindgames.core.episode import Message
-from mindgames.core.errors import IllegalMove, InputError
+from mindgames.core.errors import GameError, IllegalMove
 from mindgames.core.game import Game, Options
 from mindgames.core.text import without_thinking
 
@@ -65,7 +65,8 @@ class Task(Game):
             raise IllegalMove("the question has been answered")
         verdict = self.verify(move)
         if verdict is None or not 0 <= verdict <= 1:
-            raise InputError(f"{type(self).__name__}.verify returned {verdict!r}; return a bool or a number in 0..1")
+            reason = f"{type(self).__name__}.verify returned {verdict!r}; return a bool or a number in 0..1"
+            raise GameError(self.name, self.seed, reason)
         self.submitted, self._verdict, self.done = move, float(verdict), True
         return self._verdict
 

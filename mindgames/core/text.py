@@ -24,13 +24,13 @@ _CLOSED_ANSWER = re.compile(
 )
 
 _NEARBY = 200
-_LEAD = re.compile(r"(?:[^\n.!?]|\.(?!\s)|(?<=e\.g)\.)*+(?:(?<=:)\W*+)?\Z")
+_LEAD = re.compile(r"(?:[^\n.!?]|\.(?!\s)|(?<=e\.g)\.)*(?::\W*+)?\Z")  # its sentence, or the line that introduces it
 _OFFERS = re.compile(
     r"\b(?:example|instance|e\.g|such as|options?|choices|alternative\w*|either|maybe|perhaps|could|might|if|legal"
     r"|possible|available|valid)\b|\b(?:not|never|like)\W*+\Z"
 )
 _CONCLUDES = re.compile(r"\b(?:best|safest|only|final|so|therefore|thus|instead|choose|i will|i'll)\b")
-_ANOTHER_BEFORE = re.compile(r"\bor(?: else| maybe| perhaps)?[^\w.]*+\Z")
+_ANOTHER_BEFORE = re.compile(r"\bor(?: else| maybe| perhaps)?[^\w.]*+\Z|[>}][ $]*+(?:[,/]|and)[ $]*+\Z")
 _TAKEN_BACK = re.compile(
     r"\A[^\w\n]*?(?:\?|(?:would|could|might)\b)|\A\W*+(?:or|alternatively)\b"
     r"|(?:\A|[\n.!?])[^\w\n]{0,9}+(?:(?:but|hmm|oh)\W{1,9}+)?"
@@ -66,10 +66,6 @@ def opened_thought(prompt: str) -> str:
     ending = prompt[-_NEARBY:]
     last = next((marker for marker in _MARKER.finditer(ending) if not ending[marker.end() :].strip()), None)
     return ending[last.start() :] if last and not last["close"] else ""
-
-
-def outside_thinking(reply: str) -> str:
-    return without_thinking(reply)
 
 
 def _family(marker: re.Match[str]) -> str:

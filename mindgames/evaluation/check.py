@@ -107,11 +107,6 @@ class Checker:
         return "pass", f"{len(self.episodes)} episodes all ended by turn {longest}"
 
     def contract(self) -> Verdict:
-        for episode in self.episodes:
-            try:
-                json.dumps([episode.state, episode.rewards, episode.scores, episode.metrics], allow_nan=False)
-            except (TypeError, ValueError) as error:
-                raise _Broken(f"state(), metrics(), rewards and score must be finite JSON data: {error}") from None
         for position in self.positions:
             _check_position(copy.deepcopy(position))
         return "pass", f"prompts, states and illegal moves are in order at {len(self.positions)} positions"

@@ -16,7 +16,7 @@ def main(launcher: str, profile: str, *words: str) -> int:
     try:
         module.launch(profile, [word for word in words if word != "--"])
     except (MindgamesError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"{getattr(error, 'traceback', '')}error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from mindgames.core import Deal, Game, InputError, Policy, Reply, Request, Sampling, each_kind
 from mindgames.core.errors import unknown
+from mindgames.core.guard import guarding
 
 
 def bot_names(game: Game | type[Game]) -> list[str]:
@@ -28,7 +29,8 @@ class BotPolicy(Policy):
         return rng.choice(moves)
 
     async def reply(self, request: Request) -> Reply:
-        return Reply(request.game.spell(self.move(request.game, request.turn, request.repeat)))
+        with guarding(request.game):
+            return Reply(request.game.spell(self.move(request.game, request.turn, request.repeat)))
 
 
 def baseline_bots(deals: Iterable[Deal]) -> list[str]:

@@ -39,7 +39,7 @@ def main() -> None:
     try:
         getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
     except MindgamesError as error:
-        print(f"\nmindgames: {error}", file=sys.stderr, flush=True)
+        print(f"\n{error.traceback}mindgames: {error}", file=sys.stderr, flush=True)
         # A rollout in flight, or a rank left in a collective, would keep an orderly exit waiting for ever.
         os._exit(1)
 

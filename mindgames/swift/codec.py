@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from mindgames.core import ContextFull, Message, Reply, Tokens, Usage
+from mindgames.policies.chat import raw_text, with_opener
 from mindgames.runtime import pulse
 
 
@@ -24,16 +25,19 @@ class Codec:
         self.stop_ids = stop_ids
 
     def prompt_ids(self, messages: list[Message]) -> list[int]:
-        ids = self._encode(tuple((message["role"], message["content"]) for message in messages))
+        if raw := raw_text(self._template.tokenizer, messages):
+            ids = self._template.tokenizer.encode(raw, add_special_tokens=False)
+        else:
+            ids = self._encode(tuple((message["role"], message["content"]) for message in messages))
         if len(ids) > self._max_prompt:
             raise ContextFull(f"the prompt has {len(ids)} tokens and at most {self._max_prompt} fit")
         return ids
 
     def reply(self, tokens: Tokens, finish_reason: str) -> Reply:
         pulse.beat()
-        # The text begins with any opener, such as `<think>`, that the template put at the end of the prompt.
         ended = bool(tokens.reply) and tokens.reply[-1] in self.stop_ids
         text = self._template.decode_generate_ids(tokens.reply[:-1] if ended else tokens.reply)
+        text = with_opener(self._template.tokenizer, tokens.prompt, text)
         usage = Usage(prompt_tokens=len(tokens.prompt), completion_tokens=len(tokens.reply))
         return Reply(text, finish_reason=finish_reason, usage=usage, tokens=tokens)
 

@@ -102,7 +102,9 @@ class ServerRollouts(Rollouts):
             self._in_flight = False
             for info in infos:
                 if "episode" not in info:
-                    raise RolloutFailed(f"the rollout server failed: {info.get('error', _NO_SCHEDULER)}")
+                    failure = RolloutFailed(f"the rollout server failed: {info.get('error', _NO_SCHEDULER)}")
+                    failure.traceback = info.get("traceback", "")
+                    raise failure
             return Played([Episode.from_dict(json.loads(info["episode"])) for info in infos], seconds)
 
         return wait

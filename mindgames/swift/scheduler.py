@@ -54,8 +54,8 @@ class GameScheduler(MultiTurnScheduler):
             infos = await self._play(infer_request.data_dict, request_config)
         except Exception as error:
             # Raised from here, it would reach the trainer as a bare HTTP 500.
-            logger.error(traceback.format_exc())
-            infos = {"error": f"{type(error).__name__}: {error}"}
+            logger.error(trace := getattr(error, "traceback", "") or traceback.format_exc())
+            infos = {"error": f"{type(error).__name__}: {error}", "traceback": trace}
         if infos is None:
             response = await self.infer_engine.infer_async(infer_request, request_config, **kwargs)
             pulse.beat()

@@ -4,7 +4,6 @@ import pytest
 
 import mindgames
 from mindgames import IllegalMove, InputError, Reply, Task, TaskOptions
-from mindgames.core.text import outside_thinking
 
 
 class Half(Task):
@@ -59,15 +58,3 @@ def test_a_task_keeps_a_random_bot_beside_its_own():
     game = WithExpert(0, TaskOptions())
     assert game.bots["random"](game.view(), game.rng) in game.view().split()
     assert set(Half.bots) == {"random"}
-
-
-@pytest.mark.parametrize(
-    ("reply", "words"),
-    [
-        ("a<think>b</think>c<THINK>d</THINK>e", "a c e"),
-        ("a</think>b<think>c", "b"),
-        ("a<think>b</think>c</think>d", "d"),
-    ],
-)
-def test_only_what_is_inside_thinking_is_dropped(reply, words):
-    assert outside_thinking(reply).split() == words.split()

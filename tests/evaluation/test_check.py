@@ -33,7 +33,7 @@ def checker(name, deals=20):
         ("TakesAnyMove", "contract", "raise mindgames.IllegalMove"),
         ("RefusesTooLate", "contract", "changed the game before"),
         ("SharesItsState", "contract", "return copies"),
-        ("StateIsNotJson", "contract", "JSON"),
+        ("StateIsNotJson", "termination", "JSON"),
         ("GrowingPrompt", "prompt length", "shorten it to 12,000"),
         ("PaysForStalling", "lazy policies", "training would learn that"),
         ("PaysForNonsense", "lazy policies", "nonsense earns"),

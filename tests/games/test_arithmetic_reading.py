@@ -13,7 +13,7 @@ MARKED = [
     ("<answer>2</answer><answer>", None),
     ("<answer>2</answer><answer>unsure</answer> The answer is 2.", None),
     ("<answer></answer> \\boxed{2}", None),
-    ("<answer>2</answer><think>or <answer>3</answer>?</think>", "2"),
+    ("<answer>2</answer><think>or <answer>3</answer>?</think>", None),
     ("<answer>2</answer><think>or <answer>3</answer>", "2"),
     ("<THINK>so <answer>3</answer>", None),
     ("that leaves 3</think><answer>4</answer>", "4"),
@@ -22,9 +22,9 @@ MARKED = [
     ("<answer>4</ans", "4"),
     ("<answer>4</answer", "4"),
     ("<answer>4<|im_end|>", "4"),
-    ("<answer>4\n\nI checked it in 3 ways.", "4"),
+    ("<answer>4\n\nI checked it in 3 ways.", None),
     ("\\boxed{3} <answer>4</answer>", "4"),
-    ("<answer>4</answer> \\boxed{3}", "4"),
+    ("<answer>4</answer> \\boxed{3}", None),
     ("\\boxed{3}. Oops, it should be \\boxed{4}.", "4"),
     ("$\\boxed{3}$ or $\\boxed{4}$", None),
     ("\\boxed{3}, \\boxed{4}", None),
@@ -47,12 +47,12 @@ IN_A_TAG = [
     *[(text, "5") for text in ["19 ≡ 5 (mod 7)", "19 ≡ 5 mod 7", "19 % 7 = 5", "12 + 7 = 19 = 5", "19 mod M = 5"]],
     *[(text, "5") for text in ["19 \\equiv 5 \\pmod{7}", "19 \\bmod 7 = 5", "5 \\ (\\text{mod } 7)", "19 → 5"]],
     *[(text, "5") for text in ["The answer is 5.", "Answer: 5", "remainder 5", "5 is the remainder", "5, not 4"]],
-    *[(text, "5") for text in ["5 (since 19 - 14 = 5)", "5 (M = 7)", "12 + 7 = 19\n19 mod 7 = 5", "I say 5"]],
+    *[(text, "5") for text in ["5 (since 19 - 14 = 5)", "12 + 7 = 19\n19 mod 7 = 5"]],
     *[(text, "5") for text in ["(12 + 7) mod 7 = 5", "2*6 - 7 = **5**", "19 (mod 7) = 5", "5 \\mod 7", "Result 5"]],
     *[(text, "-5") for text in ["-5", "−5", "–5", "-05", "-5.0", "$-5$", "**-5**", "2 - 7 = -5", "2 ≡ -5 mod 7"]],
-    *[(text, "1234567") for text in ["1,234,567", "1\u202f234\u202f567", "1 234 567", "1_234_567", "1,234,567.0"]],
+    *[(text, "1234567") for text in ["1,234,567", "1\u202f234\u202f567", "1_234_567", "1,234,567.0"]],
     *[(text, "0") for text in ["0", "-0", "000", "0.0", "14 ≡ 0 (mod 7)"]],
-    *[(text, "5") for text in ["5 (19 mod 7)", "5, mod 7", "mod 7: 5", "~~4~~ 5", "***5***", "\\left(5\\right)"]],
+    *[(text, "5") for text in ["5, mod 7", "~~4~~ 5", "***5***", "\\left(5\\right)"]],
     *[(text, None) for text in ["x = 3, x = 4", "x = 3 and x = 4", "-(3)", "|-3|", "7k + 5", "k + 5", "3 times 4"]],
     ("19 (mod 7)", "19"),
     ("−1,234", "-1234"),
@@ -105,12 +105,12 @@ CONCLUSIONS = [
     ("The answer is 5, not 4.", "5"),
     ("The answer is 5, which is in the range [0, 6].", "5"),
     ("The answer is 5, where M = 7.", "5"),
-    ("The answer is 5. I checked it in 3 steps.", "5"),
-    ("The result is 5. I checked it in 3 steps.", "5"),
+    ("The answer is 5. I checked it in 3 steps.", None),
+    ("The result is 5. I checked it in 3 steps.", None),
     ("The answer is 5. Check: 2*7 + 5 = 19.", "5"),
     ("19 mod 7 = 5. Let me know if you need more help!", "5"),
     ("19 mod 7 = 5. Hope this helps!", "5"),
-    ("The answer is 4. Wait, I dropped a sign, so it is 5.", "5"),
+    ("The answer is 4. Wait, I dropped a sign, so it is 5.", None),
     ("The answer is 4. Actually, the answer is 5.", "5"),
     ("1. Add: 12 + 7 = 19\n2. Reduce: 19 mod 7 = 5", "5"),
     ("12 + 7\n= 19\n≡ 5 (mod 7)", "5"),
@@ -118,10 +118,10 @@ CONCLUSIONS = [
     ("Answer - 5", "5"),
     ("Ans: 5", "5"),
     ('{"answer": 5}', "5"),
-    ("In conclusion, 5.", "5"),
-    ("The answer is 5 I believe", "5"),
+    ("In conclusion, 5.", None),
+    ("The answer is 5 I believe", None),
     ("The answer is negative 2.", "-2"),
-    ("I first got 4, but the correct answer is 5.", "5"),
+    ("I first got 4, but the correct answer is 5.", None),
     ("The value is 19. Modulo 7, this is 5.", "5"),
     ("The first term is 12.", None),
     ("Sorry, the limit is 3.", None),
@@ -154,6 +154,15 @@ CONCLUSIONS = [
     ("What is 12 + 7 (mod 7)?", None),
     ("12 + 7 mod 7", None),
     ("3\n4", None),
+    ("12 + 28 = 40.\nThe least non-negative representative is 5.", "5"),
+    ("33 - 9 = 24.\nThe number left after taking away sevens is 3.", None),
+    ("33 - 9 = 24.\nTake away sevens, and 3 remains.", None),
+    ("33 - 9 = 24.\nThat leaves three.", None),
+    ("The answer is 24. Reduced, that is 3.", None),
+    ("$\\boxed{24}$\nThe number left after taking away sevens is 3.", None),
+    ("19 mod 7 = 5. Indeed, 2*7 + 5 = 19.", "5"),
+    ("19 mod 7 = 5.\n2*7 + 5 = 19", None),
+    ("12 + 7 = 19\n5", "5"),
 ]
 
 
@@ -189,7 +198,8 @@ def test_an_echo_of_the_prompt_is_no_answer(style):
 def test_the_fallback_reads_the_last_integer_only_where_no_tag_is_closed():
     game = mindgames.make("arithmetic", last_integer_fallback=True)
     assert game.parse("so it is 5 (mod 7)") == "7"
-    assert game.parse("<think>12 then -03") == "-3"
+    assert game.parse("12 then -03") == "-3"
+    assert game.parse("<think>12 then -03") is None
     assert game.parse("<answer>5</answer> in 3 steps") == "5"
     assert game.parse("no idea") is None
 

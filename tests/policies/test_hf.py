@@ -72,3 +72,34 @@ def test_a_wrong_folder_is_named(tmp_path):
         make_policy(f"hf:{tmp_path}/missing")
     with pytest.raises(InputError, match="holds no config.json"):
         make_policy(f"hf:{tmp_path}")
+
+
+def with_template(folder, opening="", ending=""):
+    policy = make_policy(f"hf:{folder}", SAMPLING)
+    policy.tokenizer.chat_template = opening + policy.tokenizer.chat_template + ending
+    return policy
+
+
+@pytest.mark.parametrize(
+    "way", ["{{ raise_exception('System role not supported') }}", "{% set messages = messages[1:] %}"]
+)
+def test_the_user_says_the_rules_where_a_template_has_no_system_role(folder, way):
+    from mindgames.policies.chat import render
+
+    policy = with_template(folder, opening="{% if messages[0]['role'] == 'system' %}" + way + "{% endif %}")
+    for game in ("hanabi", "tetris", "arithmetic"):
+        rules, view = messages = make(game).prompt()
+        assert f"user\n{rules['content']}\n\n{view['content']}" in render(policy.tokenizer, messages)
+    assert replies(policy, [0])[0]
+
+
+def test_a_template_that_refuses_everything_is_named(folder):
+    with pytest.raises(InputError, match="chat template refuses this game's messages: never"):
+        replies(with_template(folder, opening="{{ raise_exception('never') }}"), [0])
+
+
+def test_a_reply_begins_inside_the_thought_that_the_template_opened(folder):
+    policy = with_template(folder, ending="<think>")
+    policy.tokenizer.add_tokens("<think>")
+    policy.model.resize_token_embeddings(len(policy.tokenizer))
+    assert all(text.startswith("<think>") for text in replies(policy, [0])[0])

@@ -45,3 +45,9 @@ def test_a_damaged_log_is_named_and_left_as_it_is(tmp_path, content, cause):
         Log(tmp_path / "log").mend()
         steps(Log(tmp_path / "log"))
     assert (tmp_path / "log").read_bytes() == content
+
+
+def test_no_line_holds_a_number_that_json_lacks(tmp_path):
+    log = Log(tmp_path / "metrics.jsonl")
+    log.append({"loss": float("nan"), "norms": [float("-inf"), 1.5], "note": "NaN"})
+    assert log.path.read_text() == '{"loss": null, "norms": [null, 1.5], "note": "NaN"}\n'

@@ -157,6 +157,13 @@ def test_a_long_step_is_no_stall_and_a_stuck_turn_is_shown(variables, tmp_path):
     assert "in training_step" in output.partition("the trainer (process")[2]
 
 
+def test_a_game_that_hangs_stops_training_with_its_seed_and_traceback(variables, tmp_path):
+    hanging = Deal(f"{PLUGINS / 'slow_game.py'}:Impatient", 77, {"release": str(tmp_path / "never")})
+    output = run(TRAIN, tmp_path, 1, **variables | {"DATASET": rows(tmp_path, hanging)})
+    assert "slow_game.py:Impatient failed on seed 77: a turn was still running after 0.2 s" in output
+    assert "in step\n" in output
+
+
 def test_ctrl_c_and_then_a_killed_server_each_end_everything(rollout_server, variables, tmp_path):
     out, endless = variables["OUTPUT_DIR"], variables | {"MAX_STEPS": 100_000, "SAVE_STEPS": 1, "LEARNING_RATE": "1e-3"}
     with Running(TRAIN, tmp_path, **endless) as trainer:

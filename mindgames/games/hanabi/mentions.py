@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mindgames.games.hanabi.cards import COLORS, LETTERS
 
 _LATEX = re.compile(r"\\(?:text[a-z]{0,2}|math[a-z]{2}|boxed|quad)\b|\\[ ,;]")
+_BULLET = re.compile(r"^[ \t]*+[*•+] ", re.MULTILINE)
 _LOOKALIKES = str.maketrans("\u2019\u2212\u2013\u2014\r", "'--- ")
 _WORD = re.compile(
     r"(?:player|seat|slot|card|rank|p)(?=[0-9])|[a-z][a-z0-9]*+(?:'[a-z]++)?"
@@ -33,8 +34,7 @@ _HINT_PART = re.compile(
     r"|(?:rank|number|value)(?: :)? (?P<rank>-?[0-9]++)|(?P<plural>[0-9])'?s|(?P<number>-?[0-9]++)"
     rf"){_END}"
 )
-VERBS = re.compile("play|discard|hint|reveal|clue")
-_VERB = re.compile(rf"(?<![^ ])(?:{VERBS.pattern}){_END}")
+_VERB = re.compile(rf"(?<![^ ])(?:play|discard|hint|reveal|clue|tell){_END}")
 _AFTER_A_BARE_RANK = re.compile(r"$| (?:[^a-z]|because|since|so|as|now|this|is|would)")
 _LAST_WORD = re.compile(r" [a-z]++(?! [a-z])")
 _ANOTHER_WORD = re.compile(" [a-z]")
@@ -69,7 +69,7 @@ class Mention(NamedTuple):
 
 def plain(text: str) -> str:
     """Lower-case words and punctuation with one space between them, and no brackets or markup."""
-    return " ".join(_WORD.findall(_LATEX.sub(" ", text.lower().translate(_LOOKALIKES))))
+    return " ".join(_WORD.findall(_LATEX.sub(" ", _BULLET.sub("- ", text.lower().translate(_LOOKALIKES)))))
 
 
 def mentions(words: str) -> Iterator[Mention]:

@@ -5,18 +5,19 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from mindgames.core.text import without_thinking
-from mindgames.games.hanabi.mentions import VERBS, Mention, mentions, plain
+from mindgames.core.text import BRACED, stands, without_thinking
+from mindgames.games.hanabi.mentions import Mention, mentions, plain
 
 _JSON_TEXT = r'[^{}"\\]++|"(?:[^"\\]++|\\.)*+"'
 _JSON = re.compile(rf"\{{(?=\s*+\")(?:{_JSON_TEXT}|\{{(?:{_JSON_TEXT})*+\}})*+\}}")
 _MARK = re.compile(
-    rf"(?P<json>{_JSON.pattern})|(?P<tag><(?:answer|action|move)>)|(?P<box>\\boxed\s*+\{{)"
-    r"|(?<![a-z])(?:(?P<final>final[ _](?:answer|action|move))|(?P<action>action)|answer|move)[*_`'\" ]{0,6}:",
-    re.IGNORECASE,
+    rf"(?P<json>{_JSON.pattern})|<(?:answer|action|move)>(?P<tag>(?:(?!</?(?:answer|action|move)>).)*+)(?:</\w++>)?"
+    rf"|\\boxed\s*+(?P<box>{BRACED}|)"
+    r"|(?:(?:^|(?<=[.!?'\"]))[^\w\n]{0,9}+(?:(?:my|chosen|selected) )?|\b(?=final))"
+    r"(?:final[ _])?(?:answer|action|move)[*_`'\" ]{0,6}:"
+    r"(?:[\s*]|```[a-z]*+\r?\n)*+(?P<label>(?:(?!\\boxed|<a|\{\s*+\"|\. ).(?<!\n))*+)",
+    re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
-_OPENS_A_SENTENCE = re.compile(r"(?:^|[\n.!?'\"])[^\w\n]*+(?:(?:my|chosen|selected) )*+\Z", re.IGNORECASE)
-_NOT_THE_ANSWER = re.compile(r"(?:last|previous|recent|their|other|alternative|possible|'s) \Z", re.IGNORECASE)
 _JSON_MOVE_KEYS = ("action", "move", "final_answer", "answer")
 _JSON_FIELDS = {
     "player": ("player", "target", "target_player", "player_id", "seat", "to"),
@@ -25,80 +26,92 @@ _JSON_FIELDS = {
     "rank": ("rank", "number"),
     "": ("value", "clue", "hint"),
 }
-_BOX = re.compile(r"(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+(?=\})")
-_FENCE = re.compile(r"```[a-z]*+(?=\r?\n)")
-_MAX_MOVE_CHARS = 200  # a longer line is prose
-_CLAUSE_CHARS = 120
+_NEARBY = 120
+_MENTIONS_READ = 200
 _SHORT_REPLY_CHARS = 50
 
-_CLAUSE_END = re.compile(r"[.,;:!?\n]| (?:but|so|because|since|therefore|then|and|as) ")
-_REJECTS_BEFORE = re.compile(
-    r"\b(?:not|never|cannot|\w+n't|dont|cant|wont|neither|nor|avoid\w*|against|instead of|rather than|reject\w*"
-    r"|refuse|ruled? out|if|unless|whether|either|(?:risky|unsafe|dangerous|unwise|bad|wrong|mistake|illegal) to"
-    r"|no (?:reason|need|point|way)|(?:they|he|she|partner|teammate|player \d) (?:will|would|can|could|should|may"
-    r"|might|must|to))\b"
+# These read `plain` words. A move is chosen only between a lead and a remark of these forms; all else is a mention.
+_SENTENCE_END = re.compile(r"(?<!\n \d )(?<!^\d )[.!?]|\n")
+_LEAD = re.compile(
+    r"(?:\A[ (:]*+|(?P<item>\A ?(?:-|\d \.) )|(?:\b(?:so|therefore|thus|yes|that is|let's|instead|decision|is best to"
+    r"|(?:best|safest|my)(?: \w++)? (?:move|action|answer|choice|option)(?: here)?(?: is)?(?: to)?)|actually"
+    r"|(?:\A|[,:;-]|\b(?:so|but|and|therefore|thus|instead|i think)) ?i(?: will|'ll| would|'d| should|'m going to)?"
+    r"(?: (?:choose|decide|pick|go with|give)(?: to| a)?)?)(?: [,:])? )\Z"
 )
-_REJECTS_AFTER = re.compile(
-    r" (?:now |here |yet )?(?:\?|or\b|(?:is|was|would|will|seems|looks|feels|could|might|may)(?: \w+){0,3}? "
-    r"(?<!not )(?<!not a )(?<!not too )(?:risky|unsafe|dangerous|unwise|bad|wrong|mistake|illegal|impossible|worse|fail"
-    r"|misfire|lose|waste|wasteful|cost a life)\b"
-    r"|(?:is not|isn't|would not be|wouldn't be)(?! (?:a |too )?(?:risky|bad|dangerous|wrong|mistake))"
-    r"|(?:won't|will not|doesn't|does not|wouldn't|would not) (?:work|help)"
-    r"|[^.\n]*\bbut\b[^.\n]*\b(?:won't|will not|shouldn't|should not|(?:better|rather) not|can't|cannot|against"
-    r"|rejected|too (?:risky|dangerous))(?: (?:do |risk )?(?:it|that|so))?(?: [.,!\n]|$))"
+_REMARK = re.compile(
+    r"(?: cards?)?(?: now| here| this turn| instead)?(?:\Z| [\n.!]| (?:because|since|as|so|to|rather than|instead of) "
+    r"| [(,:;-](?!(?: \w++){0,2} (?:would|could|might|risky|unsafe|bad|wrong|illegal)\b))"
 )
+_HEDGE = re.compile(
+    r"\?|(?<!\w )\bor\b|\b(?:or(?! \d)|either|maybe|perhaps|alternatively|otherwise|also|but|though|if|unless|example"
+    r"|next turn|later)\b"
+)
+_REVISES = re.compile(r"\b(?:instead|actually)\b[^.]{0,20}\Z")
+_EXPLAINS = re.compile(r"\b(?:because|since|than|instead of|not|partner|teammate|they|them|player)\b")
 
 
 def read_move(reply: str, seat: int, players: int) -> str | None:
-    """A marked answer, else the last line that is only a move, else the one move that the prose chooses."""
+    """The last marked answer, or else the one move that the text chooses."""
     read = _read_short if len(reply) <= _SHORT_REPLY_CHARS else _read
     return read(reply, seat, players)
 
 
 def _read(reply: str, seat: int, players: int) -> str | None:
-    text = without_thinking(reply)
-    marked = _marked_answer(text)
-    mention = _unmarked(_JSON.sub(" ", text)) if marked is None else _marked(marked)
-    return mention.move(seat, players) if mention else None
+    chosen = _answered(without_thinking(reply))
+    return chosen.move(seat, players) if chosen else None
 
 
 _read_short = lru_cache(maxsize=4096)(_read)  # most replies are a bare move, and there are few of those
 
 
-def _marked_answer(text: str) -> str | None:
-    """The text of the last marked answer."""
+def _answered(text: str) -> Mention | None:
     for mark in reversed(list(_MARK.finditer(text))):
-        if mark["json"]:
-            if answer := _json_answer(mark["json"]):
-                return answer
-        elif mark["tag"]:
-            return text[mark.end() :].partition("</")[0]
-        elif mark["box"]:
-            box = _BOX.match(text, mark.end())
-            return box[0] if box else ""
-        elif mark["final"] or _is_a_label(text, mark):
-            lines = _FENCE.sub("", text[mark.end() :]).splitlines()
-            return next((line for line in lines if any(map(str.isalnum, line))), "")
-    return None
+        answer = _json_answer(mark["json"]) if mark["json"] else mark[mark.lastgroup or 0]
+        if answer is not None:
+            chosen, later = _answered(answer) if mark["tag"] else _chosen(answer), _chosen(text[mark.end() :])
+            if not chosen:
+                return later
+            return chosen if stands(text, *mark.span()) and (not later or later.same_as(chosen)) else None
+    return _chosen(_JSON.sub(" ", text))
 
 
-def _is_a_label(text: str, mark: re.Match[str]) -> bool:
-    """`answer:`, `move:` and a mid-sentence `action:` occur in prose too, so they count only beside a bare move."""
-    before = text[max(mark.start() - 30, 0) : mark.start()]
-    if mark["action"] and _OPENS_A_SENTENCE.search(before):
-        return True
-    beside = text[mark.end() : mark.end() + 60].partition("\n")[0]
-    return _only_move(beside) is not None and not _NOT_THE_ANSWER.search(before)
+def _chosen(text: str) -> Mention | None:
+    """The last move that is stated as a choice, unless another is chosen before it or offered after it."""
+    words = plain(text)
+    named = list(mentions(words))[-_MENTIONS_READ:]
+    alone = all(mention.same_as(named[0]) for mention in named)
+    choices = [each for each in named if (lead := _stated(words, each)) and (alone or not lead["item"])]
+    if not choices:
+        return None
+    last = choices[-1]
+    settled = _REVISES.search(_before(words, last)) or all(each.same_as(last) for each in choices)
+    if not (settled and stands(words, last.start, last.end)):
+        return None
+    for rival in named:
+        if rival.start > last.start and not rival.same_as(last):
+            reason = _SENTENCE_END.split(words[max(last.end, rival.start - _NEARBY) : rival.start])[-1]
+            if not _EXPLAINS.search(reason) or _HEDGE.search(reason):
+                return None
+    return last
+
+
+def _stated(words: str, mention: Mention) -> re.Match[str] | None:
+    before = _SENTENCE_END.split(_before(words, mention))[-1]
+    after = words[mention.end : mention.end + _NEARBY]
+    doubts = _HEDGE.search(before.rpartition(" so ")[2].rpartition(" but ")[2])
+    doubts = doubts or _HEDGE.search(re.split(r"[\n.!]| (?:because|since|so|to) ", after)[0])
+    return _LEAD.search(before) if _REMARK.match(after) and not doubts else None
+
+
+def _before(words: str, mention: Mention) -> str:
+    return words[max(mention.start - _NEARBY, 0) : mention.start]
 
 
 def _json_answer(source: str) -> str | None:
     try:
-        data = json.loads(source, strict=False)
+        return _json_move(json.loads(source, strict=False), _JSON_MOVE_KEYS)
     except (ValueError, RecursionError):
-        # A trailing comma or a missing quote elsewhere does not make the action unclear.
-        broken = re.findall(r'"action"\s*+:\s*+"([^"]*+)"', source, re.IGNORECASE)
-        return broken[-1] if broken else None
-    return _json_move(data, _JSON_MOVE_KEYS)
+        return ""
 
 
 def _json_move(data: dict[str, Any], keys: tuple[str, ...]) -> str | None:
@@ -115,46 +128,3 @@ def _json_move(data: dict[str, Any], keys: tuple[str, ...]) -> str | None:
     wanted = ("slot",) if words in ("play", "discard") else ("player", "color", "rank", "")
     given = [(label, fields.get(name)) for label in wanted for name in _JSON_FIELDS[label]]
     return " ".join([str(action), *(f"{label} {value}" for label, value in given if value not in (None, ""))]) or "none"
-
-
-def _marked(answer: str) -> Mention | None:
-    """A marked answer may go on to give its reasons, and those may name other moves."""
-    words = plain(answer)
-    first = next(mentions(words), None)
-    if (
-        first
-        and not words[: first.start].strip("(: \n")
-        and re.match(r" (?:because|since|so|[(.-])", words[first.end :])
-    ):
-        return first
-    return _unmarked(answer)
-
-
-def _unmarked(text: str) -> Mention | None:
-    for line in reversed(text.splitlines()):
-        if mention := _only_move(line):
-            return mention
-    return _chosen_in_prose(plain(text))
-
-
-def _only_move(line: str) -> Mention | None:
-    line = line.strip()
-    is_bullet = line.startswith("* ")  # which lists an option
-    if len(line) > _MAX_MOVE_CHARS or is_bullet or not VERBS.search(line.lower()):
-        return None
-    words = plain(line).strip("(.! ")
-    first = next(mentions(words), None)
-    return first if first and first.start == 0 and first.end == len(words) else None
-
-
-def _chosen_in_prose(words: str) -> Mention | None:
-    last = None
-    for mention in mentions(words):
-        if last and not mention.same_as(last):
-            return None
-        last = mention
-    if last is None:
-        return None
-    before = _CLAUSE_END.split(words[max(last.start - _CLAUSE_CHARS, 0) : last.start])[-1]
-    after = words[last.end : last.end + _CLAUSE_CHARS]
-    return None if _REJECTS_BEFORE.search(before) or _REJECTS_AFTER.match(after) else last

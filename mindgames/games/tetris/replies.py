@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 
 from mindgames.core import IllegalMove
-from mindgames.core.text import without_thinking
+from mindgames.core.text import stands, without_thinking
 from mindgames.games.tetris.rules import ACTIONS
 
 _BY_ID = {str(number): action for number, action in enumerate(ACTIONS)}
-_ACTION_TAG = re.compile(r"<action>([^<]*)</action>")
+_ACTION_TAGS = re.compile(r"<action>|</action>(?:[\s,]*+(?:and |then )++)?")
 _WORD = re.compile(r"[^\s,;.!|>→*`'\"\[\]()]+")
 _LABEL = re.compile(r"[\s*#]*(?:(?:final|my) )?(?:answer|actions?|moves?)\**:")
 
@@ -27,18 +27,18 @@ def split_move(move: str) -> list[str]:
 
 
 def read_move(reply: str) -> str | None:
-    """The last `<answer>` block, or else all `<action>` tags, or else the closing lines that hold only actions."""
+    """The last `<answer>` block, or else one run of `<action>` tags, or else closing lines that hold only actions."""
     text = without_thinking(reply).lower()
-    _, opened, answer = text.rpartition("<answer>")
-    if opened:
-        text = answer.partition("</answer>")[0]  # a stop string may have taken the closing tag
-    if "<action>" in text:
-        actions = _tagged(text)
-    elif opened:
-        actions = _listed(text)
+    if (start := text.rfind("<answer>")) >= 0:
+        answer, closer, _ = text[start + len("<answer>") :].partition("</answer>")  # a stop string may have taken it
+        end, actions = start + len(f"<answer>{answer}{closer}"), _listed(answer)
+    elif (start := text.find("<action>")) >= 0:
+        end = text.rfind("</action>") + len("</action>")
+        actions = [] if "<action>" in text[end:] else _listed(text[start:end])
     else:
-        actions = _closing_lines(text)
-    return " ".join(actions) or None
+        start, actions = _closing_lines(text)
+        end = len(text)
+    return " ".join(actions) if actions and stands(text, start, end) else None
 
 
 def _words(text: str) -> list[str]:
@@ -47,30 +47,25 @@ def _words(text: str) -> list[str]:
 
 def _listed(text: str) -> list[str]:
     """Labels alone or ids alone: in a mixture such as `down 2`, a digit may be a count."""
-    words = _words(text)
+    words = _words(_ACTION_TAGS.sub(" ", text))
     if all(word in _BY_ID for word in words):
         return [_BY_ID[word] for word in words]
     return words if _all_actions(words) else []
 
 
-def _tagged(text: str) -> list[str]:
-    tags = [_listed(content) for content in _ACTION_TAG.findall(text)]
-    if len(tags) != text.count("<action>") or not all(tags):
-        return []
-    return [action for tag in tags for action in tag]
-
-
-def _closing_lines(text: str) -> list[str]:
-    lines = []
-    for line in reversed(text.splitlines()):
+def _closing_lines(text: str) -> tuple[int, list[str]]:
+    """Where they start, and their actions."""
+    start, lines = len(text), []
+    for line in reversed(text.splitlines(keepends=True)):
         label = _LABEL.match(line)
         words = _words(line[label.end() :] if label else line)
         if not _all_actions(words):
             break
+        start -= len(line)
         lines.append(words)
         if label:
             break
-    return [action for words in reversed(lines) for action in words]
+    return start, [action for words in reversed(lines) for action in words]
 
 
 def _all_actions(words: Iterable[str]) -> bool:

@@ -1,5 +1,6 @@
 """A game whose turns each hold the rollout server up for 2 s, and whose last waits until the file `release` exists."""
 
+import math
 import os
 import sys
 import time
@@ -15,6 +16,7 @@ class Slow(Game):
     """Any reply is a move."""
 
     options_class = SlowOptions
+    time_limit = math.inf
     moves = 0
 
     def prompt(self):
@@ -40,6 +42,10 @@ class Slow(Game):
         return {}
 
     score = success = property(lambda self: 0)
+
+
+class Impatient(Slow):
+    time_limit = 0.2
 
 
 def wait_for_the_dealer(release):

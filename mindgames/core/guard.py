@@ -1,0 +1,116 @@
+"""Running a game's code so that a fault in it, a hang included, costs one episode and names its deal."""
+
+import asyncio
+import ctypes
+import json
+import math
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AbstractContextManager, contextmanager, suppress
+from types import FrameType
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from mindgames.core.errors import GameError, blaming
+from mindgames.core.game import Game
+
+T = TypeVar("T")
+TIME_LIMIT = 60.0
+BLOCKING_TIME_LIMIT = 600.0
+_ROOM = threading.Semaphore(256)  # steps in threads at once
+_DATA: TypeAdapter[Any] = TypeAdapter(Any)
+
+
+class _Overdue(BaseException):
+    """Raised inside a game's code, where `except Exception` must not swallow it."""
+
+
+def guarding(game: Game) -> AbstractContextManager[None]:
+    """Turn the block's faults into `GameError`. Only the main thread can be woken from a hang."""
+    limit = _time_limit(game)
+    if limit and threading.current_thread() is threading.main_thread():
+        return _alarmed(game, limit)
+    return blaming(name_of(game), game.seed)
+
+
+async def in_a_thread(game: Game, work: Callable[[], T]) -> T:
+    """Do a blocking game's work. A thread that hangs is left behind, and does not keep the program from ending."""
+    outcome: Future[T] = Future()
+
+    def give_up() -> None:
+        with suppress(InvalidStateError, KeyError):  # it has just finished
+            outcome.set_exception(_hung(game, sys._current_frames()[thread.ident or 0]))
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+
+    def run() -> None:
+        _ROOM.acquire()
+        outcome.add_done_callback(lambda _: _ROOM.release())
+        if not outcome.set_running_or_notify_cancel():
+            return
+        if limit := _time_limit(game):
+            timer = threading.Timer(limit, give_up)
+            timer.start()
+            outcome.add_done_callback(lambda _: timer.cancel())
+        with suppress(InvalidStateError):  # it was given up
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return await asyncio.wrap_future(outcome)
+
+
+def storable(game: Game, source: str, value: T) -> T:
+    """`value`, provided that a record can hold it."""
+    if not _is_ours(game):
+        try:
+            json.dumps(_DATA.dump_python(value), allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise GameError(name_of(game), game.seed, f"{source} must be finite JSON data: {error}") from None
+    return value
+
+
+def name_of(game: Game) -> str:
+    return game.name or type(game).__name__
+
+
+@contextmanager
+def _alarmed(game: Game, limit: float) -> Iterator[None]:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise _Overdue(_hung(game, frame))
+
+    handler = signal.signal(signal.SIGALRM, interrupt)
+    timer = signal.setitimer(signal.ITIMER_REAL, limit, 1)  # and each second after, in case the game catches it
+    try:
+        with blaming(name_of(game), game.seed):
+            yield
+    except _Overdue as overdue:
+        raise overdue.args[0] from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
+
+
+def _hung(game: Game, frame: FrameType | None) -> GameError:
+    stack = traceback.extract_stack(frame, limit=12)
+    reason = f"a turn was still running after {_time_limit(game):g} s ({stack[-1].filename}, line {stack[-1].lineno})"
+    advice = "if it needs longer, raise the class's time_limit"
+    return GameError(name_of(game), game.seed, f"{reason}; {advice}", "".join(stack.format()))
+
+
+def _time_limit(game: Game) -> float | None:
+    if _is_ours(game) or game.time_limit == math.inf:
+        return None
+    return game.time_limit or (BLOCKING_TIME_LIMIT if game.blocking else TIME_LIMIT)
+
+
+def _is_ours(game: Game) -> bool:
+    """The built-in games are held to the contract by tests and bound their own waits, so their turns skip the cost."""
+    return type(game).__module__.startswith("mindgames.games.")
