@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from mindgames.core.errors import InputError, require
+from mindgames.core.errors import InputError
 from mindgames.publishing.settings import Wandb
-from mindgames.publishing.wandb_run import check_project, check_variables
+from mindgames.publishing.wandb_run import check_project, check_variables, check_with_client
 
 LOG_FILE = "logs/wandb.log"
 CHECK_SECONDS = 45.0
@@ -49,7 +49,7 @@ def describe_wandb(wandb: Wandb, folder: Path) -> str:
 def check_wandb(wandb: Wandb) -> str | None:
     """Refuse a bad name or key. An outage is no reason not to train, so it gives only a warning."""
     variables = _checked_environment(wandb)
-    require("wandb", "train")
+    check_with_client(variables)
     if _mode(variables) != "online":
         return None
     process = subprocess.Popen([*_CLIENT, "check"], stdout=PIPE, stderr=DEVNULL, env=variables, text=True)

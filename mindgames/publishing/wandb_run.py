@@ -1,4 +1,4 @@
-"""The one way that a W&B run is opened, and the client's rules for its settings, which need no client here."""
+"""The one way that a W&B run is opened, and the client's rules for its settings."""
 
 import os
 import re
@@ -39,6 +39,18 @@ def check_variables(variables: Mapping[str, str]) -> None:
         raise InputError("WANDB_BASE_URL: write the address of the server's API, as https://HOST, or unset it")
 
 
+def check_with_client(variables: Mapping[str, str]) -> None:
+    """The client reads any `WANDB_*` variable as a setting, and one that it cannot read keeps a run from opening."""
+    require("wandb", "train")
+    import wandb
+
+    for name in sorted(name for name in variables if name.startswith("WANDB_")):
+        try:
+            wandb.Settings().update_from_env_vars({name: variables[name]})
+        except (ValueError, wandb.Error):
+            raise InputError(f"{name}: W&B's client refuses its value; correct it, or unset it") from None
+
+
 def _is_api_address(url: str) -> bool:
     try:
         TypeAdapter(AnyHttpUrl).validate_python(url, strict=True)
@@ -55,7 +67,7 @@ def _is_api_address(url: str) -> bool:
 def start_run(folder: Path, job: str, **arguments: Any) -> Any:
     """Open a run whose files live under `folder`. The `WANDB_*` variables choose its mode, project, entity and name."""
     check_variables(os.environ)
-    require("wandb", "train")
+    check_with_client(os.environ)
     import wandb
 
     # Nothing of the machine goes up by itself: not the console, the command line, the code or the git remote.

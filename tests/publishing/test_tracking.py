@@ -233,6 +233,14 @@ def test_a_bad_name_is_refused_by_its_setting(monkeypatch, sections, variables, 
     assert KEY not in str(refusal.value)
 
 
+@pytest.mark.parametrize(("name", "value"), [("RESUME", "true"), ("SILENT", "very"), ("API_KEY", f" {KEY}")])
+def test_any_variable_that_would_keep_the_client_from_logging_is_refused(monkeypatch, name, value):
+    monkeypatch.setenv(f"WANDB_{name}", value)
+    with pytest.raises(InputError, match=f"^WANDB_{name}: ") as refusal:
+        check_wandb(WANDB)
+    assert KEY not in str(refusal.value)
+
+
 def test_settings_that_never_reach_the_client_are_not_checked(monkeypatch):
     monkeypatch.setenv("WANDB_PROJECT", "a/b")
     monkeypatch.setenv("WANDB_RUN_ID", "")
