@@ -6,21 +6,24 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from mindgames.core import IllegalMove, Task, TaskOptions
-from mindgames.core.text import without_thinking
+from mindgames.core import IllegalMove, Message, Task, TaskOptions
+from mindgames.core.text import stands, without_thinking
 from mindgames.games.arithmetic.reading import CANONICAL_INTEGER, read_integer
 
-_QUESTIONS = {"full": "Q: What is 3 + 5?\nA: 8\n\nQ: What is {} + {}?\nA:", "terse": "{} + {}"}
+_WITH_EXAMPLE = "Q: What is 3 + 5?\nA: 8\n\nQ: What is {} + {}?\nA:"
 _SUM = re.compile(r"(\d+) \+ (\d+)")
-_NEXT_QUESTION = re.compile(r"\bQ:")
-_ANSWER_THEN_WORDS = re.compile(r"\s*+(\d++)\s++[a-zA-Z]\D*+")
+# A model that continues the pattern goes on to ask itself questions, and their answers are not to ours.
+_NEXT_QUESTION = re.compile(r"\bQ(?:uestion)? ?\d{0,3}:")
+_OPENING_NUMBER = re.compile(r"\s*+(?:A: *+)?(\d++)(?: ([a-z]++))?\.? *+(\r?\n\D*+)?")
 
 
 class AdditionOptions(TaskOptions):
     display_options = ("style",)
 
     max_operand: int = Field(99, ge=1, le=10**15, description="Each operand is drawn from 0 up to this")
-    style: Literal["full", "terse"] = Field("full", description="`terse`: the bare sum, with no worked example")
+    style: Literal["full", "raw", "terse"] = Field(
+        "full", description="`raw`: text to continue, with no chat template; `terse`: the bare sum, with no example"
+    )
 
 
 def _operands(question: str) -> list[int]:
@@ -45,13 +48,25 @@ class Addition(Task):
 
     def question(self) -> str:
         self.operands = [self.rng.randint(0, self.options.max_operand) for _ in range(2)]
-        return _QUESTIONS[self.options.style].format(*self.operands)
+        return ("{} + {}" if self.options.style == "terse" else _WITH_EXAMPLE).format(*self.operands)
+
+    def prompt(self) -> list[Message]:
+        # `name` is the one spare field of a message that chat APIs take. `policies.chat.raw_text` reads it.
+        mark = {"name": "raw_text"} if self.options.style == "raw" else {}
+        return [message | mark for message in super().prompt()]
 
     def parse(self, reply: str) -> str | None:
-        # A model that continues the pattern goes on to ask itself questions, and their answers are not to ours.
         answer = _NEXT_QUESTION.split(without_thinking(reply), maxsplit=1)[0]
-        opening = _ANSWER_THEN_WORDS.fullmatch(answer)
-        return read_integer(opening[1] if opening else answer)
+        if opening := _OPENING_NUMBER.fullmatch(answer):
+            if not stands(answer, *opening.span(1)):
+                return None
+            answer = f"{opening[1]}. {opening[2] or ''}{opening[3] or ''}"  # the words can still put it in doubt
+        return read_integer(answer)
+
+    def closed(self, reply: str) -> str:
+        """A further question closes an answer, and so does the end of a first line that is only a number."""
+        opening = _OPENING_NUMBER.fullmatch(reply)
+        return reply if _NEXT_QUESTION.search(reply) or (opening and opening[3]) else super().closed(reply)
 
     def verify(self, answer: str) -> bool:
         if not CANONICAL_INTEGER.fullmatch(answer):

@@ -1,11 +1,13 @@
+import asyncio
 import random
 
 import pytest
 
 import mindgames
+from mindgames import Policy, Reply
 
 
-@pytest.mark.parametrize("style", ["full", "terse"])
+@pytest.mark.parametrize("style", ["full", "raw", "terse"])
 def test_the_answer_belongs_to_the_question_that_is_shown(style):
     for seed in range(100):
         game = mindgames.make("addition", seed=seed, style=style)
@@ -28,6 +30,12 @@ def test_the_answer_belongs_to_the_question_that_is_shown(style):
         ("23 + 45 = 68", "68"),
         ("The sum of 23 and 45 is **68**.", "68"),
         ("<think>67?</think>68", "68"),
+        ("68\nQuestion 2: What is 1 + 2?\nA: 3", "68"),
+        ("[THINK]67[/THINK]68", "68"),
+        ("68 maybe", None),
+        ("68 is wrong", None),
+        ("68\nWait, that is off", None),
+        ("41 is a sum of cubes.", None),
         ("67 or 68", None),
         ("66 67 68 69", None),
         ("23 + 45", None),
@@ -36,3 +44,25 @@ def test_the_answer_belongs_to_the_question_that_is_shown(style):
 )
 def test_a_reply_commits_to_one_number(reply, move):
     assert mindgames.make("addition").parse(reply) == move
+
+
+@pytest.mark.parametrize(
+    ("reply", "move"),
+    [
+        (" 37\nQ: What", "37"),
+        (" 37\n\nQ: What is 1 + 2?\nA: 3", "37"),
+        ("12 + 25 = 37\nQ:", "37"),
+        (" 37.\n\nSolve", "37"),
+        ("<answer>37</answer> as", "37"),
+        *((reply, None) for reply in ("3", " 37.", "12 + 25", "12 + 25 = 3", "12 plus", "The answer is 3", "Q: 1")),
+        *((reply, None) for reply in ("37\n38", "37\nor", "37\nWait,", "12\n+ 25\n", "<think>\n37\nQ:")),
+    ],
+)
+def test_a_reply_that_was_cut_counts_only_once_its_number_is_closed(reply, move):
+    class Cut(Policy):
+        name = "cut"
+
+        async def reply(self, request):
+            return Reply(reply, finish_reason="length")
+
+    assert asyncio.run(mindgames.play(mindgames.make("addition", style="raw"), Cut())).turns[0].move == move
