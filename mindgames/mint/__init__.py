@@ -1,4 +1,4 @@
-"""Training on a remote MinT or Tinker server. Games are played here; no torch is needed."""
+"""Training on a remote MinT server. Games are played here; no torch is needed."""
 
 import os
 

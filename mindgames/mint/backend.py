@@ -27,13 +27,16 @@ class MintBackend(Backend):
     folder: MintFolder
 
     def __init__(self, recipe: Recipe, out: Path, display: Display | None = None) -> None:
-        super().__init__(recipe.replace(wandb={"artifact": False}), MintFolder(out), display)  # the weights stay there
+        folder = MintFolder(out)
+        recipe = folder.with_defaults(recipe).replace(wandb={"artifact": False})  # the weights stay on the server
+        super().__init__(recipe, folder, display)
         self._out, self._remote = out, Remote(read_account(), self.recipe)
         self._sampler: Any = None  # None when the weights have changed since the last one was made
 
     def check(self, *, dry_run: bool) -> None:
         refuse_unsupported(self.recipe)
         super().check(dry_run=dry_run)
+        self._remote.account.check()
         if not (dry_run or self._remote.account.key):
             raise InputError("MINT_API_KEY is not set: export it, or write MINT_API_KEY=sk-... in a .env file here")
 

@@ -38,6 +38,13 @@ class MintFolder(TrainingFolder):
         state.recipe = recipe.model_dump(mode="json")
         write_whole(self.state_file, state.model_dump_json(indent=2) + "\n")
 
+    def with_defaults(self, recipe: Recipe) -> Recipe:
+        """Addition is raw text, as in MinT's demo, unless the folder's run began with a chat template."""
+        if recipe.game != "addition" or "style" in recipe.options:
+            return recipe
+        is_raw = not self._is_ours() or self.state().recipe.get("options", {}).get("style") == "raw"
+        return recipe.replace(options={"style": "raw"}) if is_raw else recipe
+
     def _is_ours(self) -> bool:
         return self.state_file.exists()
 

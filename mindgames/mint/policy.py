@@ -17,7 +17,7 @@ def prompt_ids(remote: Remote, messages: list[Message], sampling: Sampling) -> l
 
 @dataclass
 class MintPolicy(Policy):
-    """Each turn's seed comes from `salt` and the turn's place, so a resumed run samples as an unbroken one would."""
+    """MinT ignores a sampling seed. For a server that takes one, `salt` and the turn's place give each turn its own."""
 
     remote: Remote
     sampler: Any

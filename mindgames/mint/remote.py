@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import os
+import re
 import time
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
@@ -27,12 +28,17 @@ PROBE_SECONDS = 10
 OUTAGE_SECONDS = 120  # the SDK warns, after as long, that the server will drop the session
 _SESSION_SECONDS = 60
 _SAMPLING_PAUSES = (1, 5)  # seconds before each further try
+_OLD_SDK = re.compile(r"\b(sdk|client)\b.{0,60}(no longer supported|too old)|upgrade.{0,40}\b(sdk|tinker)\b", re.I)
 
 logger = logging.getLogger(__name__)
 
 
 class RemoteError(PolicyError):
     """The server refused a request, failed it or fell silent."""
+
+
+class OldSdk(RemoteError):
+    """The server is up, and wants a newer SDK. Waiting will not help."""
 
 
 def datum(sample: Sample, *, weights: bool) -> Any:
@@ -90,10 +96,14 @@ class Remote:
                 response = await client.post(f"{url}/api/v1/client/config", json=sdk)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise RemoteError(f"cannot reach {url} ({self._cause(error)}); check MINT_BASE_URL") from None
+        if response.is_client_error:
+            self._check_sdk(response.text)
         if response.status_code in (401, 403):
             raise RemoteError(f"{url} refused the key (HTTP {response.status_code}); check {variable}")
         if not response.is_success and response.status_code != 429:
-            raise RemoteError(f"{url} answered HTTP {response.status_code}: it is down, or no MinT or Tinker server")
+            cause = "it is down" if response.is_server_error else "it refused the request, or is no MinT server"
+            said = _printable(self.account, response.text)
+            raise RemoteError(f"{url} answered HTTP {response.status_code}: {cause} ({said})")
 
     async def watch(self) -> NoReturn:
         """Raise once the server has been away for too long. The SDK would wait for a pending result for ever."""
@@ -103,6 +113,8 @@ class Remote:
             try:
                 await self.probe()
                 seen = time.monotonic()
+            except OldSdk:
+                raise
             except RemoteError:
                 if time.monotonic() - seen >= OUTAGE_SECONDS:
                     raise RemoteError(f"{self.account.url} has not answered for {OUTAGE_SECONDS} s") from None
@@ -139,15 +151,16 @@ class Remote:
 
     async def update(self, samples: Sequence[Sample], learning_rate: float) -> dict[str, float]:
         """Take one optimiser step, and return those of its figures that the server tells."""
-        # MinT's demos send `weights` with this loss. Tinker refuses any input that the loss does not read.
+        # MinT needs `weights` with this loss. In Tinker's API it is an input that the loss does not read, and refused.
         data = [datum(sample, weights=self.account.is_mint) for sample in samples]
         backward = await self._ask("computing gradients", self._trainer.forward_backward(data, "importance_sampling"))
         adam = mint.AdamParams(learning_rate=learning_rate)
         stepped = await self._ask("the optimiser step", self._trainer.optim_step(adam))
-        loss = backward.metrics.get("loss:sum")
+        # MinT reports the mean over the tokens that `weights` keeps, and Tinker's API the sum.
+        total, tokens = backward.metrics.get("loss:sum"), sum(len(sample.tokens.reply) for sample in samples)
         norms = [value for name, value in (stepped.metrics or {}).items() if "grad_norm" in name or "grad_l2" in name]
         figures = {
-            "loss": None if loss is None else loss / sum(len(sample.tokens.reply) for sample in samples),
+            "loss": backward.metrics.get("loss:mean") if total is None else total / tokens,
             "grad_norm": norms[0] if norms else None,
             "logprob_gap": _logprob_gap(samples, backward.loss_fn_outputs),
         }
@@ -174,11 +187,17 @@ class Remote:
                 return await (asyncio.wrap_future(call) if isinstance(call, Future) else call)
         except TimeoutError:
             raise RemoteError(f"{self.account.url}: {doing} got no answer in {seconds:g} s") from None
-        except (mint.AuthenticationError, mint.PermissionDeniedError) as error:
-            refusal = f"{self.account.url} refused the key while {doing} ({self._cause(error)})"
-            raise RemoteError(f"{refusal}; check {self.account.key_variable}") from None
         except Exception as error:  # the SDK's failures share no base class
+            self._check_sdk(str(error))
+            if isinstance(error, mint.AuthenticationError | mint.PermissionDeniedError):
+                refusal = f"{self.account.url} refused the key while {doing} ({self._cause(error)})"
+                raise RemoteError(f"{refusal}; check {self.account.key_variable}") from None
             raise RemoteError(f"{self.account.url}: {doing} failed: {self._cause(error)}") from None
+
+    def _check_sdk(self, said: str) -> None:
+        if _OLD_SDK.search(said := _printable(self.account, said)):
+            refusal = f"{self.account.url} refuses tinker {mint.__tinker_version__} as too old ({said})"
+            raise OldSdk(f"{refusal}. MinT's toolkit pins that SDK, so use a MinT server") from None
 
     def _cause(self, error: Exception) -> str:
         return _printable(self.account, str(error).partition(" for self.request_id=")[0] or type(error).__name__)

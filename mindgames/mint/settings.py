@@ -52,6 +52,13 @@ class Account:
     def is_mint(self) -> bool:
         return self.key.startswith("sk-")
 
+    def check(self) -> None:
+        if urlsplit(self.url).hostname == urlsplit(TINKER_URL).hostname:
+            raise InputError(
+                "the hosted Tinker service is not supported: it refuses the SDK that MinT's toolkit pins as too old."
+                " Use a MinT key (sk-...), or set MINT_BASE_URL to a server of your own"
+            )
+
     def redact(self, text: str) -> str:
         return text.replace(self.key, "[key]") if self.key else text
 

@@ -32,6 +32,9 @@ class Relay(Game):
     def parse(self, reply):
         return reply[:1] or None
 
+    def closed(self, reply):
+        return reply[:1]
+
     def step(self, move):
         self.verdicts.append(move.isupper() if self.view() == "upper" else move.islower())
         self.seat = 1 - self.seat

@@ -7,6 +7,7 @@ import base64
 import copy
 import itertools
 import json
+import random
 import sys
 import threading
 import time
@@ -65,7 +66,7 @@ class Models:
         return {"path": None, "sampling_session_id": sampler_id}
 
     def asample(self, bodies):
-        """Answer requests that differ only in prompt and seed."""
+        """Answer requests that differ only in prompt and seed. With no seed, each reply is drawn afresh."""
         settings = bodies[0]["sampling_params"]
         stop = settings.get("stop") or []
         sampling = Sampling(
@@ -78,7 +79,7 @@ class Models:
             [_tokens(body["prompt"]) for body in bodies],
             sampling,
             stop_ids,
-            seeds=[body["sampling_params"]["seed"] for body in bodies],
+            seeds=[body["sampling_params"].get("seed", random.random()) for body in bodies],
             decode=self.tokenizer.decode,
         )
         results = []
@@ -114,7 +115,11 @@ class Models:
                 {"logprobs": {"data": values[: len(row)], "dtype": "float32", "shape": [len(row)]}}
                 for row, values in zip(rows, logprobs.tolist(), strict=True)
             ]
-        return {"loss_fn_output_type": "ArrayRecord", "loss_fn_outputs": outputs, "metrics": {"loss:sum": total}}
+        metrics = {"loss:sum": total}
+        if "weights" in inputs:  # MinT's form
+            tokens = sum(sum(datum["loss_fn_inputs"]["weights"]["data"]) for datum in request["data"])
+            metrics = {"loss:mean": total / tokens, "num_samples:sum": len(outputs), "num_tokens:sum": tokens}
+        return {"loss_fn_output_type": "importance_sampling_loss", "loss_fn_outputs": outputs, "metrics": metrics}
 
     def optim_step(self, body):
         optimizer, adam = self.optimizers[body["model_id"]], body["adam_params"]
@@ -124,7 +129,7 @@ class Models:
         norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in group["params"]])
         optimizer.step()
         optimizer.zero_grad()
-        return {"metrics": {"grad_norm:mean": norm.item()}}
+        return {"metrics": {"grad_norm:last": norm.item()}}
 
     def save_weights(self, body):
         model_id = body["model_id"]
@@ -142,7 +147,9 @@ class Models:
 
 
 class StandIn(ThreadingHTTPServer):
-    """With `MINT_KEY` it acts as MinT, and trades the key for a token. With `TINKER_KEY` it refuses `weights`.
+    """With `MINT_KEY` it acts as MinT: it trades the key for a token, ignores seeds and reports `loss:mean`.
+
+    With `TINKER_KEY` it keeps to Tinker's API: it takes seeds, refuses `weights` and reports `loss:sum`.
 
     `calls` holds each (route, body, result). `tamper(route, body, result)` may wait, or return another result.
     """
@@ -158,6 +165,7 @@ class StandIn(ThreadingHTTPServer):
         self.batches = []  # how many sampling requests were waiting at once
         self.tamper = lambda route, body, result: result
         self.down = False
+        self.old_sdk_at = None  # the route that refuses the SDK
         self._futures = {}
         self._waiting = []
         self._worker = ThreadPoolExecutor(1)
@@ -178,6 +186,11 @@ class StandIn(ThreadingHTTPServer):
     def answer(self, route, body, key):
         if key not in (MINT_KEY, TINKER_KEY, _JWT):
             return 401, {"detail": f"Invalid API key {key}"}
+        if route == self.old_sdk_at:
+            return 400, {"detail": "Your Tinker SDK version is no longer supported"}
+        if key != TINKER_KEY:
+            for section in ("sampling_params", "lora_config"):
+                body.get(section, {}).pop("seed", None)
         if route == "retrieve_future":
             future = self._futures[body["request_id"]]
             return (200, future.result()) if wait([future], 5).done else (408, {"queue_state": "active"})

@@ -49,6 +49,22 @@ def test_the_recipes_of_the_package_suit_this_back_end(game, capsys):
     assert "Qwen/Qwen3-0.6B, LoRA rank 16" in capsys.readouterr().out
 
 
+def test_the_hosted_tinker_service_is_refused_before_any_request():
+    os.environ["TINKER_API_KEY"] = "tml-abc123"
+    train(mint_recipe("addition"), OUT, dry_run=True)  # a server of one's own
+    del os.environ["MINT_BASE_URL"]
+    with pytest.raises(InputError, match="hosted Tinker service is not supported.*too old"):
+        train(mint_recipe("addition"), OUT, dry_run=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"style": "raw"}])
+def test_a_run_of_addition_resumes_in_the_style_that_it_began_with(options, capsys):
+    store(mint_recipe("addition", options=options))
+    train(mint_recipe("addition", steps=9), OUT, dry_run=True)
+    printed = capsys.readouterr().out
+    assert "resuming after step 5" in printed and ("style=raw" in printed) == bool(options)
+
+
 def test_a_missing_key_says_where_to_put_one():
     with pytest.raises(InputError, match=r"MINT_API_KEY is not set.*\.env"):
         train(mint_recipe("addition"), OUT)

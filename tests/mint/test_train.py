@@ -1,11 +1,13 @@
 """The real SDK against a stand-in on loopback that trains a real small model."""
 
 import json
+import math
 import os
 import re
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from statistics import fmean
 
@@ -47,6 +49,14 @@ def server(model):
     server.close()
 
 
+@pytest.fixture
+def seeded(server):
+    """A server that takes seeds, as MinT does not."""
+    from tests.mint.stand_in import TINKER_KEY
+
+    os.environ["MINT_API_KEY"] = TINKER_KEY
+
+
 def recipe(**changes):
     small = {"steps": 2, "groups_per_step": 4, "learning_rate": 3e-3, "evaluation": {"episodes": 0}}
     return mint_recipe(RELAY, **small, sampling={"max_tokens": 1}).replace(**changes)
@@ -66,7 +76,7 @@ def assert_no_key(printed):
     assert not [file for file in OUT.rglob("*") if file.is_file() and b"stand-in-0123" in file.read_bytes()]
 
 
-def test_reward_rises_in_a_game_of_several_turns(server, capsys):
+def test_reward_rises_in_a_game_of_several_turns(server, seeded, capsys):
     own_turn = {"credit": "turn", "discount": 0.1}
     # The server's batches depend on timing, so runs drift apart. This seed settles early; others can dip at the end.
     quick = {"steps": 20, "seed": 2, "group_size": 8, "learning_rate": 1e-2}
@@ -89,8 +99,9 @@ def test_reward_rises_in_a_game_of_several_turns(server, capsys):
 
 @pytest.mark.parametrize("credit", ["episode", "turn"])
 def test_each_datum_is_a_sampled_turn_of_the_models_seat_with_its_credit(server, credit):
-    trainer = {"credit": credit, "sample_episodes": 16}
-    train(recipe(steps=1, seats=["bot:expert", "model"], sampling={"max_tokens": 3}, trainer=trainer), OUT)
+    trainer = {"credit": credit, "sample_episodes": 40}
+    seats = ["bot:expert", "model"]
+    train(recipe(steps=1, groups_per_step=10, seats=seats, sampling={"max_tokens": 3}, trainer=trainer), OUT)
 
     tokenizer = server.models.tokenizer
     sampled = {
@@ -130,7 +141,7 @@ def test_each_datum_is_a_sampled_turn_of_the_models_seat_with_its_credit(server,
     assert all(body["sampling_params"]["stop"] == [tokenizer.eos_token_id] for body in server.bodies("asample"))
 
 
-def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(server):
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(server, seeded):
     import torch
 
     # In float32 a log-prob's last bit depends on its batch, and Adam makes a whole step of a gradient's rounding error.
@@ -180,13 +191,61 @@ def test_a_finished_run_goes_on_when_given_more_steps(server):
     assert len(server.bodies("asample")) - replies == (16 + 3 + 4) * 4  # the step, the glance and a new `after`
 
 
-def test_tinker_is_sent_no_weights(server):
-    from tests.mint.stand_in import TINKER_KEY
-
-    os.environ["MINT_API_KEY"] = TINKER_KEY
+@pytest.mark.parametrize("is_mint", [True, False])
+def test_each_kind_of_server_gets_its_inputs_and_gives_a_loss_for_each_reply_token(server, request, is_mint):
+    if not is_mint:
+        request.getfixturevalue("seeded")
+    shifted = {"logprobs": [-1.0]}  # at the sampler's own log-probs a group's loss would be 0
+    tamper_with_samples(server, lambda result: {"sequences": [result["sequences"][0] | shifted]})
     train(recipe(steps=1), OUT)
-    datum = server.bodies("forward_backward")[0]["forward_backward_input"]["data"][0]
-    assert set(datum["loss_fn_inputs"]) == {"target_tokens", "logprobs", "advantages"}
+    ((body, result),) = [(body, result) for route, body, result in server.calls if route == "forward_backward"]
+    sent = [datum["loss_fn_inputs"] for datum in body["forward_backward_input"]["data"]]
+    assert ("weights" in sent[0], "loss:sum" in result["metrics"]) == (is_mint, not is_mint)
+    pairs = zip(sent, result["loss_fn_outputs"], strict=True)
+    losses = [-math.exp(output["logprobs"]["data"][-1] + 1) * each["advantages"]["data"][-1] for each, output in pairs]
+    assert metrics()[0]["loss"] == pytest.approx(fmean(losses), abs=1e-6) != 0
+
+
+def test_on_mint_a_seed_fixes_the_deals_and_not_the_replies(server):
+    runs = []
+    for out in (OUT, Path("again")):
+        train(recipe(steps=1, trainer={"sample_episodes": 16}), out)
+        runs.append([(e.seed, *(turn.reply.text for turn in e.turns)) for e in read_episodes(out / "rollouts")])
+    first, second = runs
+    assert [seed for seed, *_ in first] == [seed for seed, *_ in second] and first != second
+    assert len(set(first)) > 12  # the four episodes of a group differ all the same
+
+
+@pytest.mark.parametrize("route", ["client/config", "create_session", "asample"])
+def test_a_refusal_of_the_sdk_is_reported_as_such_at_once(server, seeded, route):
+    server.old_sdk_at, started = route, time.monotonic()
+    with pytest.raises(MindgamesError, match=r"refuses tinker 0\.22\.\d+ as too old .*no longer supported"):
+        train(recipe(), OUT)
+    assert time.monotonic() - started < 20  # an outage is waited out for 120
+
+
+def test_a_refusal_of_the_sdk_during_a_run_is_no_outage(server, monkeypatch):
+    monkeypatch.setattr("mindgames.mint.remote.OUTAGE_SECONDS", 0.6)
+    release = threading.Event()
+
+    def refuse_and_hang(result):
+        server.old_sdk_at = "client/config"
+        release.wait(60)
+        return result
+
+    tamper_with_samples(server, refuse_and_hang)
+    with pytest.raises(MindgamesError, match="as too old"):
+        train(recipe(), OUT)
+    release.set()
+
+
+@pytest.mark.parametrize("options", [{}, {"style": "full"}])
+def test_addition_continues_raw_text_unless_another_style_is_asked_for(server, options):
+    train(mint_recipe("addition", options=options, steps=1, groups_per_step=1, evaluation={"episodes": 0}), OUT)
+    (turn,) = next(read_episodes(OUT / "rollouts")).turns
+    prompt = server.models.tokenizer.decode(server.bodies("asample")[0]["prompt"]["chunks"][0]["tokens"])
+    assert turn.messages[0]["content"] in prompt
+    assert (prompt == turn.messages[0]["content"]) == (not options)
 
 
 def tamper_with_samples(server, change):

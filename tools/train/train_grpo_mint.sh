@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains a game (addition unless one is named) on a MinT or Tinker server. See docs/mint.md.
+# Trains a game (addition unless one is named) on a MinT server. See docs/mint.md.
 set -euo pipefail
 # shellcheck source=tools/_python.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../_python.sh"
