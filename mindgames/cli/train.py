@@ -21,7 +21,7 @@ def command(
     model: Annotated[str | None, typer.Option(help="A Hub id, a folder, or `small` (the default with no GPU)")] = None,
     gpus: Annotated[str | None, typer.Option(help=_GPUS_HELP)] = None,
     steps: Annotated[int | None, typer.Option(help="Optimiser steps of GRPO")] = None,
-    seed: Annotated[int | None, typer.Option(help="Fixes the training deals and the sampling")] = None,
+    seed: Annotated[int | None, typer.Option(help="Fixes the training deals, and the sampling except on MinT")] = None,
     out: Annotated[Path | None, typer.Option(help="The training folder  [default: output/GAME-MODEL]")] = None,
     options: GameOptions = None,
     keys: Annotated[

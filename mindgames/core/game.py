@@ -39,6 +39,7 @@ class Game(ABC):
     time_limit: ClassVar[float | None] = None  # seconds for one turn of the game's code: 60, or 600 if `blocking`
 
     paid: bool = False  # `step` costs money, so no baseline is played unasked
+    spent: float = 0.0  # what it has cost so far, which counts toward a cap on spend
     seats: int = 1
     seat: int = 0  # whose turn it is
     done: bool = False

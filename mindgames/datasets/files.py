@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mindgames.core import MODEL_SEAT, Deal, Game, InputError, Seat, game_names
-from mindgames.core.errors import unknown
+from mindgames.core.errors import GameError, unknown
 from mindgames.core.files import drafting, read_jsonl
 from mindgames.datasets.rows import deal_from_row, env_config
 from mindgames.policies.bot import bot_names
@@ -26,8 +27,9 @@ def read_deals(path: Path | str) -> list[Deal]:
             if deal is None:
                 raise InputError(_why_foreign(row))
             if deal.kind not in checked:
-                check_seats(deal.seats, deal.make())
-                checked.add(deal.kind)
+                with suppress(GameError):  # one bad seed fails its own episode
+                    check_seats(deal.seats, deal.make())
+                    checked.add(deal.kind)
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
         deals.append(deal)

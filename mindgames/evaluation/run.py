@@ -220,7 +220,10 @@ class _Run:
         self.folder.adopt_journal(literal_deal(game.name, game.seed, recorded_options(game.options)), key)
         journal = Journal(self.folder.journal(key))
         table = [_Journaled(policy, self, journal) for policy in self._roster.table(deal, self.policies)]
-        episode = await play(game, table, repeat=key.repeat)
+        try:
+            episode = await play(game, table, repeat=key.repeat)
+        finally:
+            self.bill(game.spent)
         if len(self.policies) == 1:
             episode = replace(episode, model_seats=deal.model_seats)
         if self.system_prompt:

@@ -174,11 +174,20 @@ def arguments(launcher: str) -> list[str]:
     return ["eval", "hanabi", *_words((_Api if launcher == "api" else _Vllm).read().flags())]
 
 
+def _defaults(launcher: str, words: Sequence[str]) -> list[str]:
+    """Marks the sampling settings that neither a variable nor an argument asks for, which an endpoint may refuse."""
+    kind: type[_Evaluation] = _Api if launcher == "api" else _Vllm if launcher == "vllm" else _Tetris
+    asked = {name.lower().removeprefix("disable_") for name in kind.read().model_fields_set}
+    asked |= {word.partition("=")[0].removeprefix("--").removeprefix("no-").replace("-", "_") for word in words}
+    names = ("temperature", "top_p", "top_k", "thinking") if kind is _Vllm else ("temperature", "top_p")
+    return [f"--optional={name}" for name in names if name not in asked]
+
+
 def launch(launcher: str, words: Sequence[str]) -> None:
     if launcher == "tetris" and any(word.partition("=")[0] == "--out" for word in words):
         raise InputError("set OUT_DIR instead of --out")
     load_env_file()
-    sys.argv[1:] = [*arguments(launcher), *words]
+    sys.argv[1:] = [*arguments(launcher), *_defaults(launcher, words), *words]
     if "--dry-run" in sys.argv:
         print(f"Would run: mindgames {shlex.join(sys.argv[1:])}")
     try:

@@ -8,6 +8,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
@@ -64,6 +65,7 @@ class OpenAIPolicy(Policy):
         self._url = self.endpoint.completions_url
         self._fields = Fields(self.sampling, provider_at(f"{self.endpoint}/"), optional)
         self._reached = False
+        self._thinks_in_text = bool(self.sampling.thinking)
 
     async def reply(self, request: Request) -> Reply:
         started, account = time.monotonic(), open_account()
@@ -79,6 +81,9 @@ class OpenAIPolicy(Policy):
             raise InputError(f"{self.name} at {self.endpoint}: {error}") from None
         usage = replies.total(bills, time.monotonic() - started)
         reply = Reply(answer.text, answer.reasoning, answer.finish_reason, provider, usage, echo=answer.echo)
+        self._thinks_in_text |= bool(answer.reasoning) and not answer.thought_apart
+        if self._thinks_in_text and answer.finish_reason == "length" and not answer.may_have_thought:
+            reply = replace(reply, text="", reasoning=answer.text or None)  # a template opened it, so it has no marker
         tool_turns.remember(request, reply)
         return reply
 

@@ -26,7 +26,9 @@ class TrainerSettings(Settings):
     max_logprob_gap: float = Field(0.1, gt=0, description="Stop when the sampler/trainer gap stays above this")
     curriculum: Curriculum | None = Field(None, description="Levels to move through")
     eval_every: int = Field(0, ge=0, description="Steps between held-out evaluations; 0 for none")
-    eval_episodes: int = Field(64, ge=1, description="The most held-out deals in each of those evaluations")
+    eval_episodes: int = Field(
+        64, ge=1, le=1_000_000, description="The most held-out deals in each of those evaluations"
+    )
     sample_episodes: int = Field(2, ge=0, description="Episodes of each step that are kept for the viewer and W&B")
     run_dir: Path | None = Field(None, description="Where metrics and rollouts go; ms-swift's output folder if unset")
 

@@ -166,8 +166,6 @@ class Recipe(Settings):
                 f"group_size {self.group_size:,} times groups_per_step {self.groups_per_step:,} makes a step of"
                 f" {episodes:,} episodes; the limit is {MAX_AT_ONCE:,}"
             )
-        if self.trainer.eval_episodes > MAX_EPISODES:
-            raise ValueError(f"trainer.eval_episodes={self.trainer.eval_episodes}: the limit is {MAX_EPISODES:,}")
         return self
 
     @model_validator(mode="after")

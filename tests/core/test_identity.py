@@ -45,6 +45,9 @@ def as_first_stored(folder):
         del line["setup"], line["scores"], line["successes"]
         line["options"] = {name: value for name, value in line["options"].items() if value is not None}
     Path(folder, "episodes.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    record = json.loads(Path(folder, "run.json").read_text())
+    del record["files"]
+    Path(folder, "run.json").write_text(json.dumps(record))
 
 
 def test_a_deal_is_the_same_however_a_tool_spells_its_numbers():
@@ -119,7 +122,11 @@ def test_a_new_option_orphans_no_run(older):
     evaluate("poker.py:KuhnPoker", "c", limit=2)
     with pytest.raises(InputError, match="share no deal"):
         compare("a", "c")
-    assert evaluate("poker.py:KuhnPoker", "a", 6) == 6
+    if older:  # it has no digest of the file
+        assert evaluate("poker.py:KuhnPoker", "a", 6) == 6
+    else:
+        with pytest.raises(InputError, match="poker.py has changed"):
+            evaluate("poker.py:KuhnPoker", "a", 6)
 
 
 def test_reading_a_record_runs_no_file_that_it_names():

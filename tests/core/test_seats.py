@@ -101,10 +101,19 @@ class Nonsense(Policy):
         return Reply("?")
 
 
-@pytest.mark.parametrize(("game", "others"), [("tetris", []), ("hanabi", []), (KUHN, ["bot:always_bet"])])
-def test_running_out_of_context_never_pays_better_than_playing_on(game, others):
+@pytest.mark.parametrize(
+    ("game", "options", "others"),
+    [
+        ("tetris", {"dim_board": [6, 6], "box_type": 3}, []),
+        ("tetris", {"dim_board": [4, 4], "box_type": 2}, []),
+        ("hanabi", {}, []),
+        (KUHN, {}, ["bot:always_bet"]),
+    ],
+)
+def test_running_out_of_context_never_pays_better_than_playing_on(game, options, others):
     def episodes(policy):
-        return [asyncio.run(play(make(game, seed), [policy, *map(make_policy, others)])) for seed in range(30)]
+        table = [policy, *map(make_policy, others)]
+        return [asyncio.run(play(make(game, seed, **options), table)) for seed in range(50)]
 
     overflowing, going_on = episodes(Nonsense(False)), episodes(Nonsense(True))
     assert {episode.ending for episode in overflowing} == {Ending.CONTEXT}

@@ -65,6 +65,25 @@ def test_where_the_answer_begins_and_ends(reply, answer):
     assert mindgames.without_thinking(reply) == answer
 
 
+@pytest.mark.parametrize(
+    ("game", "reply", "move"),
+    [
+        ("hanabi", "analysisI could play 2, but a hint is safer.assistantfinalhint 1 blue", "hint 1 blue"),
+        (
+            "hanabi",
+            "<thought>Draft:\nFinal answer: discard 4\nNo, tokens are full.</thought>\nhint 1 white",
+            "hint 1 white",
+        ),
+        ("hanabi", "<|channel>thought\nI might play 3. Better not.<channel|>hint 1 5", "hint 1 5"),
+        ("tetris", "<mm:think>Perhaps <answer>left left</answer>? A hole.</mm:think>\nright down", "right down"),
+        ("tetris", "<thought>Try <answer>down</answer> first? No.</thought>\nleft down down", "left down down"),
+        ("arithmetic", "analysisFirst try \\boxed{1}; recount.assistantfinal3", "3"),
+    ],
+)
+def test_a_games_own_parse_drops_reasoning_too(game, reply, move):
+    assert mindgames.make(game).parse(reply) == move
+
+
 def test_a_thought_that_a_prompt_leaves_open():
     assert opened_thought("user: hi\nassistant\n<think>\n") == "<think>\n"
     assert opened_thought("assistant\n<think>\n\n</think>\n\n") == opened_thought("Use <think>.\nassistant\n") == ""

@@ -42,6 +42,14 @@ def test_bad_deals_fail_and_the_others_are_played(method, fault):
     assert (expert.episodes, expert.failed, expert.score.mean) == (4, 26, 3)
 
 
+def test_a_bad_first_row_blocks_no_other():
+    Path("game.py").write_text(SOURCE + FAULTY.format(method="__init__", fault="1 / 0"))
+    rows = [json.dumps({"env_config": {"name": "game.py:Faulty", "seed": seed}}) for seed in (0, 25)]
+    Path("rows.jsonl").write_text("\n".join(rows))
+    with pytest.raises(Unfinished, match="1 of 2 episodes are finished; 1 failed"):
+        evaluate("--policy bot:expert --dataset rows.jsonl", game=None)
+
+
 @pytest.mark.parametrize("older", [False, True])
 def test_a_changed_game_is_refused_and_a_copy_is_not(older):
     def play(episodes):

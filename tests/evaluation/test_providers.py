@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import sys
 import time
 
 import pytest
@@ -10,6 +12,7 @@ from aiohttp import web
 from mindgames.core import InputError, read_episodes
 from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.summary import read_summary
+from mindgames.launchers import evaluations
 from tests.evaluation.endpoint import BODY, Endpoint, completion, copy_digit, error
 from tests.evaluation.test_command import OUT, RACE, empty_folder_and_environment, evaluate  # noqa: F401
 
@@ -143,6 +146,20 @@ def test_a_refused_setting_that_was_asked_for_stops_the_run(answer, line, words)
     assert len(endpoint.bodies) == 1
 
 
+@pytest.mark.parametrize(
+    ("variables", "words", "sent"),
+    [({}, [], "temperature"), ({"TOP_P": "0.5"}, [], "top_p"), ({}, ["--top-p=0.5"], "top_p")],
+)
+def test_a_launchers_defaults_are_not_asked_for(variables, words, sent, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["launcher"])
+    monkeypatch.setattr(evaluations, "main", lambda: sys.exit(not evaluate("", *sys.argv[2:], game=None)))
+    with Endpoint(lambda request: completion("play 0"), [claude_4_5]) as endpoint:
+        os.environ |= variables | {"OPENAI_BASE_URL": endpoint.url, "EPISODES": "1", "SUMMARIZE": "0"}
+        with pytest.raises(SystemExit):
+            evaluations.launch("api", words)
+    assert {"temperature", "top_p"} & endpoint.bodies[-1].keys() == {sent}
+
+
 def switched_by(field, off, by_default, refuses=()):
     def answer(request):
         if unknown := [name for name in refuses if name in request[BODY]]:
@@ -258,3 +275,36 @@ def test_a_spent_budget_ends_the_waits_of_other_workers():
             run(endpoint, "--episodes 50 --workers 2")
         assert len(endpoint.bodies) == 2
     assert time.monotonic() - started < 30
+
+
+@pytest.mark.parametrize(
+    ("game", "text", "line"),
+    [
+        ("hanabi", "Let me weigh the choices. I could play 0, which", "--thinking --set max_steps=1"),
+        ("arithmetic", "Adding the first two terms gives 12", "--thinking"),
+        ("arithmetic", "A draft: <answer>12</answer>. Let me see whether", "--thinking"),
+        ("tetris", "<answer>left left down", "--set max_steps=3"),
+    ],
+)
+def test_a_cut_off_reply_is_invalid_and_counted(game, text, line):
+    with Endpoint(lambda request: completion(text, "length", PLAIN)) as endpoint:
+        episode = run(endpoint, line, game)
+    assert {turn.move for turn in episode.turns} == {None}
+    assert (read_summary(OUT).invalid_rate.mean, read_summary(OUT).cut_off_rate.mean) == (1, 1)
+
+
+def test_a_cut_off_reply_is_a_thought_once_the_model_has_thought_in_its_text():
+    cut_off = completion("<answer>left</answer> Then the", "length", PLAIN)
+    script = [lambda request: cut_off, lambda request: completion("Hm.</think>right", usage=PLAIN)]
+    with Endpoint(lambda request: cut_off, script) as endpoint:
+        episode = run(endpoint, "--set max_steps=3", "tetris")
+    assert [turn.move for turn in episode.turns[:3]] == ["left", "right", None]
+
+
+def test_a_judges_bill_counts_toward_the_cap():
+    with Endpoint(lambda request: completion("<grade>5</grade>", usage=DOLLAR)) as endpoint:
+        os.environ["JUDGE_BASE_URL"] = endpoint.url
+        for _ in range(2):
+            with pytest.raises(Unfinished, match="2 of 9 episodes are finished; the spend has reached the cap"):
+                run(endpoint, "--set judge=openai:j --episodes 9 --workers 1 --max-cost 4", "chat")
+    assert (len(endpoint.bodies), read_summary(OUT).spent) == (4, 4)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 
-from mindgames.core import ContextFull, Game, Policy, PolicyError, Request, make_policy
+from mindgames.core import ContextFull, Game, Policy, PolicyError, Request, Usage, make_policy
 from mindgames.core.text import without_thinking
 
 _TOP_GRADE = 10
@@ -33,11 +33,15 @@ async def grade(judge: Policy, game: Game, request: str, reply: str) -> float:
     try:
         for _ in range(_ASKS):
             verdict = await judge.reply(Request(messages, game))
+            game.spent += (verdict.usage and verdict.usage.cost) or 0.0
             found = _GRADE.search(without_thinking(verdict.text))
             if found and float(found[1]) <= _TOP_GRADE:
                 return float(found[1]) / _TOP_GRADE
     except ContextFull:
         raise PolicyError(f"the judge {judge.name} has too short a context for this reply") from None
+    except PolicyError as error:
+        game.spent += getattr(error, "usage", Usage()).cost or 0.0
+        raise
     finally:
         await judge.close()
     raise PolicyError(f"the judge {judge.name} gave no grade in {_ASKS} tries; its last reply: {verdict.text[-120:]!r}")

@@ -84,7 +84,9 @@ class Stages:
         self._report(label, 0, len(deals))
         playing = self.run.evaluation(out, deals, {"sampling": sampling.model_dump(mode="json")})
         server = None if self.run.layout.mode == "transformers" or self.run.in_float32 else self.vllm_server(model)
-        spec, address = ("openai", {"base_url": server.base_url, "api_key": server.api_key}) if server else ("hf", {})
+        # A model that thinks whatever its template is told does so in training too, and is measured as it is.
+        address = {"base_url": server.base_url, "api_key": server.api_key, "optional": ["thinking"]} if server else {}
+        spec = "openai" if server else "hf"
 
         async def report() -> NoReturn:
             while True:
