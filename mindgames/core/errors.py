@@ -3,6 +3,7 @@
 import difflib
 import importlib.util
 import traceback
+from asyncio import CancelledError
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -64,7 +65,7 @@ def blaming(game: str, seed: int) -> Iterator[None]:
         yield
     except MindgamesError:
         raise
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, CancelledError) as error:  # the block does not await, so none of these is ours
         frame = traceback.extract_tb(error.__traceback__)[-1]
         what = " ".join(f"{type(error).__name__}: {error}"[:300].split())
         raise GameError(

@@ -7,6 +7,7 @@ import math
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
@@ -22,6 +23,7 @@ from mindgames.core.game import Game
 T = TypeVar("T")
 TIME_LIMIT = 60.0
 BLOCKING_TIME_LIMIT = 600.0
+_LOOK_EVERY = 0.25
 _ROOM = threading.Semaphore(256)  # steps in threads at once
 _DATA: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -34,7 +36,7 @@ def guarding(game: Game) -> AbstractContextManager[None]:
     """Turn the block's faults into `GameError`. Only the main thread can be woken from a hang."""
     limit = _time_limit(game)
     if limit and threading.current_thread() is threading.main_thread():
-        return _alarmed(game, limit)
+        return _ALARM.over(game, limit)
     return blaming(name_of(game), game.seed)
 
 
@@ -81,21 +83,49 @@ def name_of(game: Game) -> str:
     return game.name or type(game).__name__
 
 
-@contextmanager
-def _alarmed(game: Game, limit: float) -> Iterator[None]:
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        raise _Overdue(_hung(game, frame))
+class _Alarm:
+    """Wakes the main thread from a turn that is overdue. SIGALRM is left to games, which use it for their own limits.
 
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    timer = signal.setitimer(signal.ITIMER_REAL, limit, 1)  # and each second after, in case the game catches it
-    try:
-        with blaming(name_of(game), game.seed):
-            yield
-    except _Overdue as overdue:
-        raise overdue.args[0] from None
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
+    A thread sends the signal to a turn that waits. A timer sends it to one that holds the interpreter, as a regex does.
+    """
+
+    def __init__(self) -> None:
+        self._turn: tuple[Game, float] | None = None
+        self._watcher = threading.Thread()
+
+    @contextmanager
+    def over(self, game: Game, limit: float) -> Iterator[None]:
+        if not self._watcher.is_alive():
+            signal.signal(signal.SIGVTALRM, self._interrupt)
+            self._watcher = threading.Thread(target=self._watch, daemon=True)
+            self._watcher.start()
+        outer, self._turn = self._turn, (game, time.monotonic() + limit)
+        timer = signal.setitimer(signal.ITIMER_VIRTUAL, limit, _LOOK_EVERY)
+        try:
+            with blaming(name_of(game), game.seed):
+                yield
+        except _Overdue as overdue:
+            raise overdue.args[0] from None
+        finally:
+            self._turn = outer
+            signal.setitimer(signal.ITIMER_VIRTUAL, *timer)
+
+    def _overdue(self) -> Game | None:
+        return turn[0] if (turn := self._turn) and time.monotonic() > turn[1] else None
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_LOOK_EVERY)
+            if self._overdue():
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGVTALRM)
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        if game := self._overdue():
+            self._turn = game, time.monotonic() + 1  # time to unwind, and another try if the game catches this
+            raise _Overdue(_hung(game, frame))
+
+
+_ALARM = _Alarm()
 
 
 def _hung(game: Game, frame: FrameType | None) -> GameError:

@@ -150,7 +150,8 @@ class Referee:
 
     def _standing(self) -> dict[str, Any]:
         with guarding(game := self.game):
-            metrics, state = storable(game, "metrics()", game.metrics()), storable(game, "state()", game.state())
+            figures = {str(name): each if type(each) is int else float(each) for name, each in game.metrics().items()}
+            metrics, state = storable(game, "metrics()", figures), storable(game, "state()", game.state())
             return self.results() | {"metrics": metrics, "state": state}
 
     def results(self) -> dict[str, Any]:
@@ -185,7 +186,14 @@ class Referee:
         if cut_off:
             text = self.game.closed(text)
         unanswered = not text.strip() and (cut_off or reply.reasoning or reply.text.strip())
+        if text != reply.text and not cut_off and self._asks_for_thought():
+            text = reply.text
         move = None if unanswered else self.game.parse(text)
         if move is None:
             raise IllegalMove("it ran out of tokens before naming a move" if cut_off else "it names no move")
         return move
+
+    def _asks_for_thought(self) -> bool:
+        """A game whose prompt names the markers may pay for their use, so it gets them and drops them itself."""
+        contents = [str(message.get("content")) for message in self.game.prompt()]
+        return any(without_thinking(content) != content for content in contents)

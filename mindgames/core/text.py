@@ -2,14 +2,14 @@
 
 import re
 
-_WORD = r"(?:\w{1,20}[:_])??(?:(think)(?:ing)?|(thought|reasoning|scratchpad)s?)"
+_WORD = r"(?:\w{1,20}[:_])??(?:(think)(?:ing)?|(thought|reasoning|scratchpad|analysis|reflection)(?:s|_process)?)"
 _CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>"
 # The markers that open and close a thought. gpt-oss's channels are bare words once special tokens are skipped.
 _MARKER = re.compile(
     rf"(?P<close>(?:[<\[◁]/|<\|end_(?:of_)?){_WORD}\|?[>\]▷]|<channel\|>|{_CHANNEL}final[^\n]{{0,40}}?<\|message\|>"
     r"|(?-i:assistantfinal|Here(?:'s| is) my response:))"
     rf"|(?:<\|?|◁|\[(?=(?-i:THINK)))(?:start_|begin_of_)?{_WORD}\|?[>\]▷]|<\|channel>(?:thought)?"
-    rf"|{_CHANNEL}(?:analysis|commentary)|(?-i:\A\s*+(?:analysis(?=[^\s:,.]| [A-Z])|thought\n)"
+    rf"|{_CHANNEL}(?:analysis|commentary)|(?-i:\A\s*+(?:analysis(?=[^ :,.]| [A-Z])|thought\n)"
     r"|Here(?:'s| is) my thought process:)",
     re.IGNORECASE,
 )
@@ -19,37 +19,45 @@ _SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>")
 BRACED = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
 _CLOSED_ANSWER = re.compile(
     rf"<(answer|action|move|tool_call)>(?:(?!<\1>).)*?</\1>|(?:\\boxed ?|(?=\{{\s*+\")){BRACED}|```.*?```"
-    r"|^[*# ]*+(?:final )?(?:answer|action|move)s?\**+:[\s*]*+\w[^\n]*+\n",
+    r"|^[*# ]*+(?:final )?(?:answer|action)s?\**+:[\s*]*+\w[^\n]*+\n",
     re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
 
 _NEARBY = 200
 _LEAD = re.compile(r"(?:[^\n.!?]|\.(?!\s)|(?<=e\.g)\.)*(?::\W*+)?\Z")  # its sentence, or the line that introduces it
 _OFFERS = re.compile(
-    r"\b(?:example|instance|e\.g|such as|options?|choices|alternative\w*|either|maybe|perhaps|could|might|if|legal"
-    r"|possible|available|valid)\b|\b(?:not|never|like)\W*+\Z"
+    r"\b(?:example|instance|e\.g|such as|like this|either|maybe|perhaps|(?:i|we|you) (?:could|might)|could be"
+    r"|if (?:i|we))\b"
+    r"|\b(?:options?|choices|alternative\w*|(?:legal|possible|available|valid|three) (?:move|action)s|avoid)"
+    r"(?: \w| are| is)?\W*+\Z|\b(?:not|never|like|use|format)[^\w:]*+\Z"
 )
-_CONCLUDES = re.compile(r"\b(?:best|safest|only|final|so|therefore|thus|instead|choose|i will|i'll)\b")
+_CONCLUDES = re.compile(r"\b(?:best|safest|only|final|so|therefore|thus|instead|choose|i will(?! not)|i'll)\b")
+_INTRODUCES = re.compile(
+    rf"\A\W*+\Z|\A(?!\W*+if\b).*(?:{_CONCLUDES.pattern}|\b(?:my move|based on|given|no|wait|actually|correct\w*+"
+    r"|reflection|should be)\b|\b(?:answer|action|the move|decision|result|remainder)s?(?: is)?\W*+\Z)",
+    re.DOTALL,
+)
 _ANOTHER_BEFORE = re.compile(r"\bor(?: else| maybe| perhaps)?[^\w.]*+\Z|[>}][ $]*+(?:[,/]|and)[ $]*+\Z")
 _TAKEN_BACK = re.compile(
-    r"\A[^\w\n]*?(?:\?|(?:would|could|might)\b)|\A\W*+(?:or|alternatively)\b"
-    r"|(?:\A|[\n.!?])[^\w\n]{0,9}+(?:(?:but|hmm|oh)\W{1,9}+)?"
-    r"(?:wait|actually|oops|correction|on (?:second thought|reflection)|no ?[,.!])"
+    r"\A[^\w\n]*?(?:\?|(?:would|could|might|is(?! the | my ))\b)|\A\W*+(?:or|alternatively)\b"
+    r"|(?:\A|[\n.!?])[^\w\n]{0,9}+(?:(?:but|oh|no)\W{1,9}+)?"
+    r"(?:wait(?! for)|hmm|actually|oops|sorry|correction|scratch that|on (?:second thought|reflection)|no ?[,.!])"
 )
 
 
 def split_thinking(reply: str) -> tuple[str, str]:
     """A reply's reasoning, without its markers, and its answer.
 
-    The answer is what follows the last thought, up to any that is left open. A template may have opened the first.
+    The answer is what follows the last thought, whose opener a template may have supplied, up to any that is left open.
+    A thought that only trails an answer does not replace it.
     """
     if not _MAY_HAVE_A_MARKER.search(reply):
         return "", reply
-    start, opener = 0, None
+    start, opener, last = 0, None, len(reply.rstrip())
     for marker in _MARKER.finditer(reply):
         if not marker["close"]:
             opener = opener or marker
-        elif opener is None or _family(opener) == _family(marker):  # a thought may quote another family's markers
+        elif not opener or (_family(opener) == _family(marker) and marker.end() < last):  # it may quote other markers
             start, opener = marker.end(), None
     end = opener.start() if opener else len(reply)
     thought = _SPECIAL_TOKEN.sub("", _MARKER.sub("", reply[:start]) + _MARKER.sub("", reply[end:]))
@@ -77,9 +85,12 @@ def closed_answers(reply: str) -> str:
     return "\n".join(answer[0] for answer in _CLOSED_ANSWER.finditer(reply))
 
 
-def stands(text: str, start: int, end: int) -> bool:
-    """Whether `text[start:end]` is meant: not an example, not one of several, and not taken back afterwards."""
+def stands(text: str, start: int, end: int, *, doubtful: bool = False) -> bool:
+    """Whether `text[start:end]` is meant: not an example, not one of several, and not taken back afterwards.
+
+    An answer with no mark, or that follows a different one, is `doubtful`: any words that lead to it must conclude.
+    """
     before, after = text[max(start - _NEARBY, 0) : start].lower(), text[end:].lower()
-    lead = _LEAD.search(before)
-    offered = lead and _OFFERS.search(lead[0]) and not _CONCLUDES.search(lead[0])
+    lead = found[0] if (found := _LEAD.search(before)) else ""
+    offered = (_OFFERS.search(lead) and not _CONCLUDES.search(lead)) or (doubtful and not _INTRODUCES.match(lead))
     return not (offered or _ANOTHER_BEFORE.search(before) or _TAKEN_BACK.search(after))

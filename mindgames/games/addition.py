@@ -13,7 +13,7 @@ from mindgames.games.arithmetic.reading import CANONICAL_INTEGER, read_integer
 _WITH_EXAMPLE = "Q: What is 3 + 5?\nA: 8\n\nQ: What is {} + {}?\nA:"
 _SUM = re.compile(r"(\d+) \+ (\d+)")
 # A model that continues the pattern goes on to ask itself questions, and their answers are not to ours.
-_NEXT_QUESTION = re.compile(r"\bQ(?:uestion)? ?\d{0,3}:")
+_NEXT_QUESTION = re.compile(r"\bQ(?:uestion)? ?\d{0,3}[:.]")
 _OPENING_NUMBER = re.compile(r"\s*+(?:A: *+)?(\d++)(?: ([a-z]++))?\.? *+(\r?\n\D*+)?")
 
 
@@ -56,7 +56,7 @@ class Addition(Task):
         return [message | mark for message in super().prompt()]
 
     def parse(self, reply: str) -> str | None:
-        answer = _NEXT_QUESTION.split(without_thinking(reply), maxsplit=1)[0]
+        answer = _NEXT_QUESTION.split(self._without_echo(without_thinking(reply)), maxsplit=1)[0]
         if opening := _OPENING_NUMBER.fullmatch(answer):
             if not stands(answer, *opening.span(1)):
                 return None
@@ -65,8 +65,13 @@ class Addition(Task):
 
     def closed(self, reply: str) -> str:
         """A further question closes an answer, and so does the end of a first line that is only a number."""
-        opening = _OPENING_NUMBER.fullmatch(reply)
+        opening = _OPENING_NUMBER.fullmatch(reply := self._without_echo(reply))
         return reply if _NEXT_QUESTION.search(reply) or (opening and opening[3]) else super().closed(reply)
+
+    def _without_echo(self, reply: str) -> str:
+        """A reply may begin by repeating the question, and the example before it."""
+        before, asked, after = reply.partition("What is {} + {}?".format(*self.operands))
+        return after if asked and _WITH_EXAMPLE.partition("What is {}")[0].endswith(before.lstrip()) else reply
 
     def verify(self, answer: str) -> bool:
         if not CANONICAL_INTEGER.fullmatch(answer):

@@ -1,6 +1,8 @@
 """A game that misbehaves on seed 3, in the way that its option names."""
 
+import asyncio
 import math
+import re
 import time
 
 from mindgames import Options
@@ -25,6 +27,10 @@ class Faulty(Count):
             raise KeyError("no such card")
         if self.fault == "exit":
             raise SystemExit(0)
+        if self.fault == "cancel":
+            raise asyncio.CancelledError
+        if self.fault == "regex":
+            re.match("(a+)+b", "a" * 99)
         if self.fault == "sleep":
             time.sleep(3600)
         while self.fault == "spin":
@@ -41,7 +47,7 @@ class Faulty(Count):
         return super().state() | {"extra": {"set": {1}, "state": math.inf}.get(self.fault)}
 
     def metrics(self):
-        return {"rate": math.nan if self.fault == "metrics" else 0.5}
+        return {"rate": {"metrics": math.nan, "no metric": None}.get(self.fault, 0.5)}
 
     score = property(lambda self: math.nan if self.fault == "score" else 0)
 

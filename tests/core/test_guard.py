@@ -14,6 +14,8 @@ FAULTS = {
     "deal": "AssertionError: no such deal",
     "raise": "KeyError: 'no such card' (",
     "exit": "SystemExit",
+    "cancel": "CancelledError",
+    "no metric": "TypeError: float()",
     "prompt": "IndexError",
     "sleep": "still running after 0.2 s",
     "spin": "still running after 0.2 s",
@@ -43,11 +45,12 @@ def test_a_fault_fails_its_own_episode_and_names_the_deal(game, fault):
     assert isinstance(error, GameError)
     assert str(error).startswith(f"the game {faulty.__file__}:{game} failed on seed 3: ")
     assert FAULTS[fault] in str(error)
-    assert faulty.__file__ in error.traceback or "finite" in FAULTS[fault]
+    assert faulty.__file__ in error.traceback or "finite" in FAULTS[fault] or fault == "no metric"
     assert pickle.loads(pickle.dumps(error)).traceback == error.traceback
 
 
 def test_a_thread_that_spins_is_ended():
+    outcomes("Blocking", "")
     threads = threading.active_count()
     outcomes("Blocking", "spin")
     for _ in range(100):
@@ -57,9 +60,16 @@ def test_a_thread_that_spins_is_ended():
     pytest.fail("the game's thread still runs")
 
 
-def test_the_programs_own_alarm_is_kept():
-    handler, (left, _) = signal.getsignal(signal.SIGALRM), signal.getitimer(signal.ITIMER_REAL)
-    assert left > 100  # pytest-timeout's
-    outcomes("Faulty", "sleep")
-    assert signal.getsignal(signal.SIGALRM) is handler
-    assert signal.getitimer(signal.ITIMER_REAL)[0] == pytest.approx(left, abs=60)
+def test_a_regex_that_never_ends_is_a_hang():
+    assert "still running after 0.2 s" in str(outcomes("Faulty", "regex")[1])
+
+
+def test_a_game_keeps_its_own_alarm(monkeypatch):
+    monkeypatch.setattr(faulty.Faulty, "step", lambda self, move: signal.raise_signal(signal.SIGALRM) or self._move(1))
+    rung = []
+    handler = signal.signal(signal.SIGALRM, lambda *_: rung.append(1))
+    try:
+        asyncio.run(play(faulty.Faulty(0, faulty.FaultyOptions()), make_policy("bot:random")))
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert len(rung) == 4

@@ -16,6 +16,7 @@ THOUGHTS = [
     ("<mm:think>", "</mm:think>"),
     ("<seed:think>", "</seed:think>"),
     ("<longcat_think>", "</longcat_think>"),
+    ("<thought_process>", "</thought_process>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<|START_THINKING|>", "<|END_THINKING|>"),
@@ -82,6 +83,21 @@ def test_where_the_answer_begins_and_ends(reply, answer):
 )
 def test_a_games_own_parse_drops_reasoning_too(game, reply, move):
     assert mindgames.make(game).parse(reply) == move
+
+
+def test_a_game_that_asks_for_the_markers_can_pay_for_them():
+    class Formatted(mindgames.Task):
+        def question(self):
+            return "Think in <reasoning></reasoning> first."
+
+        def parse(self, reply):
+            return reply
+
+        def verify(self, answer):
+            return answer.startswith("<reasoning>")
+
+    turn = Referee(Formatted(0, mindgames.TaskOptions())).judge([], Reply("<reasoning>Hm.</reasoning>1"))
+    assert turn.rewards == [1]
 
 
 def test_a_thought_that_a_prompt_leaves_open():
@@ -154,10 +170,16 @@ def test_a_marked_answer_that_is_not_meant_is_no_move(game, one, other):
         f"Is it {a}?",
         f"{a}\nWait, no.",
         f"It is not {a}.",
+        f"{a} is a bad idea.",
+        f"Use the format {a} to reply.",
+        f"Plan A: {a}\nPlan B: {b}",
+        f"{a}\nThis avoids the mistake of {b}.",
     ]:
         assert read(reply) is None, reply
     for reply in [
         f"The best option is:\n{a}",
+        f"As far as possible, in the valid range:\n{a}",
+        f"{a}\n<reasoning>Or {b}.</reasoning>",
         f"I could not tell at first, so {a}",
         f"{b}\nWait, no.\n{a}",
         f"Safe or not.\n{a}\nThat would do.",

@@ -66,3 +66,12 @@ def test_a_reply_that_was_cut_counts_only_once_its_number_is_closed(reply, move)
             return Reply(reply, finish_reason="length")
 
     assert asyncio.run(mindgames.play(mindgames.make("addition", style="raw"), Cut())).turns[0].move == move
+
+
+def test_an_echo_of_the_prompt_before_the_answer_is_passed_over():
+    game = mindgames.make("addition")
+    prompt = game.prompt()[-1]["content"]
+    assert [game.parse(f"{prompt[start:]} 146") for start in (0, prompt.index("A: 8"), prompt.rindex("Q"))] == [
+        "146"
+    ] * 3
+    assert game.parse(f"146\n\n{prompt} 7") == "146"

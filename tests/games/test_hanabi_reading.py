@@ -6,6 +6,9 @@ from mindgames.games.hanabi.reading import read_move
 
 FROM_SEAT_0_OF_2 = {
     "play 2": [
+        "Based on the available information:\n\nplay 2",
+        "Looking at the legal moves, my move is:\nplay 2",
+        "I recommend play 2.",
         "<ANSWER>\nplay 2\n</ANSWER>",
         "**Action**: play 2",
         "Action:\n\n```text\nplay 2\n```",
@@ -42,7 +45,6 @@ FROM_SEAT_0_OF_2 = {
         "<answer>discard 0</answer> On reflection: <answer>play 2</answer>",
         "<answer>play 2",
         "Action: discard 0\nFinal answer: play 2",
-        "\\boxed{discard 0}\nAction: play 2",
         "Final Answer: $\\boxed{\\text{[Play]}\\ 2}$",
         "\\boxed{\\textbf{play 2}} and not discard 1",
         "Action: play 2 because discard 0 loses a 5",
@@ -105,6 +107,15 @@ FROM_SEAT_0_OF_2 = {
         '{"action": "hint", "player": 1, "rank": 3}',
     ],
     None: [
+        "\\boxed{discard 0}\nAction: play 2",
+        "Action: play 0\nBackup: hint 1 1 works just as well",
+        "Once they hint me back, I will play 0.",
+        "Normally, I would play 0.",
+        "Move to avoid:\n**play 3**",
+        "I expect my partner to respond with:\nplay 0",
+        "Discard 2, according to the rules, returns a token.",
+        "**A**\nAction: play 0\n\n**B**\nAction: hint 1 1",
+        "Action: play 0\n\nToo blind. A better move is hint 1 1.",
         "discard 0\r\nplay 2\r\n",
         "play 2\nI could also discard 1 or hint 1 red.",
         "<ANSWER>\nplay 2\n</ANSWER>\ndiscard 0",

@@ -14,26 +14,31 @@ _MARKS = (
 )
 _MODULUS = re.compile(r"[(\[] ?mod (?:m ?= ?)?(?:\d++|m) ?[)\]]")
 _SENTENCE_END = re.compile(r"(?<![:=≡])(?<!\bis)(?<!\banswer)\n(?![=≡])|(?<=[.!?;]) ")
-_REASON = re.compile(r"(?<=[\d)])[ ,]{0,3}+(?:\(?(?:because|since|where|not)\b|which is in\b|\(\d[^()=]{0,80}+=)")
+_REASON = re.compile(r"(?<=[\d)])[ ,]{0,3}+(?:\(?(?:because|since|as|where|not)\b|which is in\b|\(\d[^()=]{0,80}+=)")
 _DOUBT = re.compile(
     r"\?|n't|\b(?:or|either|maybe|perhaps|possibly|could|might|if|suppose|example|not|no|cannot|wrong|but|check\w*"
-    r"|verif\w*|first(?![^,]{0,80}+,)|next|need)\b"
+    r"|verif\w*|first(?![^,]{0,80}+,)|next|need|said|claim\w*|mistake)\b"
+    r"|\b(?:is|was) -?\d++(?:,| and| when the)(?! mod)"
 )
-_TELLS = re.compile(rf"\d|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|\w+teen|\w+ty)\b|{_DOUBT.pattern}")
-_SIGN_OFF = re.compile(r"let me know\D*+|(?:check|verification|indeed)[:,][^a-z]*+")
+_TELLS = re.compile(
+    rf"\d|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|\w+teen|\w+ty|now)\b|{_DOUBT.pattern}"
+)
+_SIGN_OFF = re.compile(r"(?:let me know|(?:i )?hope)\D*+|(?:check|verification|indeed)[:,][^a-z]*+")
 _NUMBER = r"(?P<number>[-+]? ?\d++)(?:\.0++)?"
-_NOUN = r"(?:(?P<answer>answer|ans)|result|remainder|residue|representative|solution|sum|total|value)\b"
+_NOUN = r"(?:(?P<answer>answer|ans)|result|remainder|residue|representative|solution|sum|total)\b"
 _IS = r"(?:[=≡]|\b(?:is|equals?|gives|leaves|yields|get|(?:equal|congruent|equivalent|reduces|simplifies) to))"
 _THE_END = r"(?:,? (?:mod |when divided by )(?P<modulus>\d++|m))?[^\w\-+^/%<>=≡]*+\Z"
-_OTHER, _EQUATION, _BARE, _NAMED = range(4)  # how firmly a sentence concludes; one that says "answer" is firmer still
+_SO = r"(?:so|thus|therefore|hence|we get|it is|it's|a ?:)[ ,]*+"
+_SUM = rf"(?:[^a-z,]|\b[a-z]\b|plus)*{_IS}"
+_EQUATION, _BARE, _NAMED = range(3)  # how firmly a sentence concludes; one that says "answer" is firmer still
 _CONCLUSIONS = (
     (_NAMED, re.compile(rf"\b{_NOUN}(?:.{{0,80}}?{_IS}| ?:| of| -(?= ))?[ :]*+{_NUMBER}{_THE_END}")),
     (_NAMED, re.compile(rf"\A(?:so )?{_NUMBER} is (?:the|my) (?:final |correct )?{_NOUN}{_THE_END}")),
     (_NAMED, re.compile(rf"(?:\A(?=.*\bmod\b)|%).*{_IS} ?{_NUMBER}{_THE_END}")),
-    (_BARE, re.compile(rf"\A(?:(?:so|thus|therefore|hence|it is|it's|a ?:)[ ,]*+)*+[(\[]? ?{_NUMBER}{_THE_END}")),
-    (_EQUATION, re.compile(rf"\A(?:(?:so|thus|therefore|hence),? )?(?:[^a-z,]|\b[a-z]\b)*[=≡] ?{_NUMBER}{_THE_END}")),
-    (_OTHER, re.compile(rf"\b(?:is|be|get) {_NUMBER}{_THE_END}")),
+    (_BARE, re.compile(rf"\A(?:(?:{_SO})++(?:{_SUM})?)?[(\[]? ?{_NUMBER}{_THE_END}")),
+    (_EQUATION, re.compile(rf"\A{_SUM} ?{_NUMBER}{_THE_END}")),
 )
+_GOES_ON = re.compile(rf"\A(?:next|now|then|step)\b|[a-z:](?<!\bmod)(?<!\bby)(?<!\band) {_NUMBER}{_THE_END}")
 _MAX_SENTENCE_CHARS = 400
 _SENTENCES_READ = 50
 
@@ -48,12 +53,16 @@ def read_integer(reply: str, modulus: int | None = None) -> str | None:
     text, afterword = without_thinking(reply), ""
     for pattern in _MARKS:
         if marks := list(pattern.finditer(text)):
-            if not stands(text, *marks[-1].span()):
+            contested = len(marks) > 1 and marks[-2][1] != marks[-1][1] and bool(re.search(r"\d", marks[-2][1] or ""))
+            if not stands(text, *marks[-1].span(), doubtful=contested):
                 return None
             text, afterword = marks[-1][1] or "", text[marks[-1].end() :] + afterword
     integer = text.strip() if CANONICAL_INTEGER.fullmatch(text.strip()) else _conclusion(_sentences(text, modulus))
-    later = filter(None, map(_claim, _sentences(afterword, modulus)))
-    return None if any(claim.rank != _EQUATION and claim.integer != integer for claim in later) else integer
+    for sentence in _sentences(afterword, modulus):  # a box may hold working, and a tag may be corrected in words
+        claim, more = _claim(sentence), _GOES_ON.search(sentence[-_MAX_SENTENCE_CHARS:])
+        if (claim and claim.integer != integer) or (more and more["number"] != integer):
+            return None
+    return integer
 
 
 def last_integer(reply: str) -> str | None:
@@ -76,12 +85,13 @@ def _sentences(text: str, modulus: int | None) -> list[str]:
 
 def _conclusion(sentences: list[str]) -> str | None:
     """The last sentence with a number must state a result, and nothing before or after it may put that in doubt."""
-    telling = [each for each in sentences if _TELLS.search(each) and not _SIGN_OFF.fullmatch(each)]
+    sentences = [each for each in sentences if re.search(r"\w", each) and not _SIGN_OFF.fullmatch(each)]
+    telling = [each for each in sentences if _TELLS.search(each)]
     *earlier, last = map(_claim, telling or [""])
-    if not (last and last.rank != _OTHER):
+    if not last or (last.rank == _EQUATION and telling[-1] != sentences[-1]):
         return None
     rivals = [claim.rank for claim in earlier if claim and claim.integer != last.integer]
-    return None if any(rank > last.rank or rank == last.rank == _BARE for rank in rivals) else last.integer
+    return None if any(rank > last.rank or rank == last.rank < _NAMED for rank in rivals) else last.integer
 
 
 def _claim(sentence: str) -> _Claim | None:

@@ -34,19 +34,23 @@ _SHORT_REPLY_CHARS = 50
 _SENTENCE_END = re.compile(r"(?<!\n \d )(?<!^\d )[.!?]|\n")
 _LEAD = re.compile(
     r"(?:\A[ (:]*+|(?P<item>\A ?(?:-|\d \.) )|(?:\b(?:so|therefore|thus|yes|that is|let's|instead|decision|is best to"
-    r"|(?:best|safest|my)(?: \w++)? (?:move|action|answer|choice|option)(?: here)?(?: is)?(?: to)?)|actually"
-    r"|(?:\A|[,:;-]|\b(?:so|but|and|therefore|thus|instead|i think)) ?i(?: will|'ll| would|'d| should|'m going to)?"
-    r"(?: (?:choose|decide|pick|go with|give)(?: to| a)?)?)(?: [,:])? )\Z"
+    r"|(?:best|better|safest|my)(?: \w++)? (?:move|action|answer|choice|option)(?: here)?(?: is)?(?: to)?)"
+    r"|actually|\A ?i would"
+    r"|(?:\A|[,:;-]|\b(?:so|but|and|therefore|thus|instead|i think)) ?i(?: will|'ll| should|'m going to|'ve)?"
+    r"(?: (?:choose|decided?|recommend|prefer|pick|go with|give)(?: to| on| a)?)?)(?: [,:])? )\Z"
 )
 _REMARK = re.compile(
-    r"(?: cards?)?(?: now| here| this turn| instead)?(?:\Z| [\n.!]| (?:because|since|as|so|to|rather than|instead of) "
-    r"| [(,:;-](?!(?: \w++){0,2} (?:would|could|might|risky|unsafe|bad|wrong|illegal)\b))"
+    r"(?: cards?)?(?: now| here| this turn| instead)?(?:\Z| [\n.!]| is (?:the|my) (?:best|safest) "
+    r"|(?: ,)? (?:because|since|as|so|to|rather than|instead of|which|not) | , (?:\d|(?!according)\w+ing )"
+    r"| [(:;-](?!(?: \w++){0,2} (?:would|could|might|risky|unsafe|bad|wrong|illegal)\b))"
 )
 _HEDGE = re.compile(
     r"\?|(?<!\w )\bor\b|\b(?:or(?! \d)|either|maybe|perhaps|alternatively|otherwise|also|but|though|if|unless|example"
-    r"|next turn|later)\b"
+    r"|once|when|after|had|suppose|next turn|later)\b"
 )
 _REVISES = re.compile(r"\b(?:instead|actually)\b[^.]{0,20}\Z")
+_SETTLES = re.compile(r"\b(?:final|instead|actually|wait|correct\w++)\b", re.IGNORECASE)
+_DISMISSED = re.compile(r" (?:would (?!be (?:better|safer|fine|good))|is (?:too|less|not|risky|unsafe|worse)\b)")
 _EXPLAINS = re.compile(r"\b(?:because|since|than|instead of|not|partner|teammate|they|them|player)\b")
 
 
@@ -65,14 +69,19 @@ _read_short = lru_cache(maxsize=4096)(_read)  # most replies are a bare move, an
 
 
 def _answered(text: str) -> Mention | None:
-    for mark in reversed(list(_MARK.finditer(text))):
-        answer = _json_answer(mark["json"]) if mark["json"] else mark[mark.lastgroup or 0]
-        if answer is not None:
-            chosen, later = _answered(answer) if mark["tag"] else _chosen(answer), _chosen(text[mark.end() :])
-            if not chosen:
-                return later
-            return chosen if stands(text, *mark.span()) and (not later or later.same_as(chosen)) else None
-    return _chosen(_JSON.sub(" ", text))
+    marks = [(mark, answer) for mark in _MARK.finditer(text) if (answer := _inside(mark)) is not None]
+    if not marks:
+        return _chosen(_JSON.sub(" ", text))
+    mark, answer = marks[-1]
+    chosen = _answered(answer) if mark["tag"] else _chosen(answer)
+    if not chosen:
+        return _chosen(text[mark.end() :])
+    earlier = _chosen(marks[-2][1]) if len(marks) > 1 else None
+    contested = earlier is not None and not earlier.same_as(chosen)
+    if contested and mark["label"] and not _SETTLES.search(text, marks[-2][0].end(), mark.end()):
+        return None  # a label for each option, or for each turn
+    meant = stands(text, *mark.span(), doubtful=contested and not mark["label"])
+    return chosen if meant and _unrivalled(chosen, plain(text[mark.end() :])) else None
 
 
 def _chosen(text: str) -> Mention | None:
@@ -85,14 +94,18 @@ def _chosen(text: str) -> Mention | None:
         return None
     last = choices[-1]
     settled = _REVISES.search(_before(words, last)) or all(each.same_as(last) for each in choices)
-    if not (settled and stands(words, last.start, last.end)):
-        return None
-    for rival in named:
-        if rival.start > last.start and not rival.same_as(last):
-            reason = _SENTENCE_END.split(words[max(last.end, rival.start - _NEARBY) : rival.start])[-1]
-            if not _EXPLAINS.search(reason) or _HEDGE.search(reason):
-                return None
-    return last
+    meant = settled and stands(words, last.start, last.end, doubtful=_before(words, last).endswith("\n "))
+    return last if meant and _unrivalled(last, words[last.end :]) else None
+
+
+def _unrivalled(chosen: Mention, after: str) -> bool:
+    """Whether every other move that the words after a choice name is part of its reason."""
+    for rival in mentions(after):
+        reason = _SENTENCE_END.split(_before(after, rival))[-1]
+        explained = _EXPLAINS.search(reason) or _DISMISSED.match(after, rival.end)
+        if not rival.same_as(chosen) and (not explained or _HEDGE.search(reason)):
+            return False
+    return True
 
 
 def _stated(words: str, mention: Mention) -> re.Match[str] | None:
@@ -107,9 +120,12 @@ def _before(words: str, mention: Mention) -> str:
     return words[max(mention.start - _NEARBY, 0) : mention.start]
 
 
-def _json_answer(source: str) -> str | None:
+def _inside(mark: re.Match[str]) -> str | None:
+    """None for JSON that holds no move."""
+    if not mark["json"]:
+        return mark[mark.lastgroup or 0]
     try:
-        return _json_move(json.loads(source, strict=False), _JSON_MOVE_KEYS)
+        return _json_move(json.loads(mark["json"], strict=False), _JSON_MOVE_KEYS)
     except (ValueError, RecursionError):
         return ""
 

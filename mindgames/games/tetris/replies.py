@@ -8,6 +8,7 @@ from mindgames.core.text import stands, without_thinking
 from mindgames.games.tetris.rules import ACTIONS
 
 _BY_ID = {str(number): action for number, action in enumerate(ACTIONS)}
+_ANSWER = re.compile(r"<answer>((?:(?!</?answer>).)*+)(?:</answer>)?", re.DOTALL)  # a stop string may take the end
 _ACTION_TAGS = re.compile(r"<action>|</action>(?:[\s,]*+(?:and |then )++)?")
 _WORD = re.compile(r"[^\s,;.!|>→*`'\"\[\]()]+")
 _LABEL = re.compile(r"[\s*#]*(?:(?:final|my) )?(?:answer|actions?|moves?)\**:")
@@ -29,16 +30,17 @@ def split_move(move: str) -> list[str]:
 def read_move(reply: str) -> str | None:
     """The last `<answer>` block, or else one run of `<action>` tags, or else closing lines that hold only actions."""
     text = without_thinking(reply).lower()
-    if (start := text.rfind("<answer>")) >= 0:
-        answer, closer, _ = text[start + len("<answer>") :].partition("</answer>")  # a stop string may have taken it
-        end, actions = start + len(f"<answer>{answer}{closer}"), _listed(answer)
+    doubtful = False
+    if answers := list(_ANSWER.finditer(text)):
+        (start, end), actions = answers[-1].span(), _listed(answers[-1][1])
+        doubtful = len(answers) > 1 and _listed(answers[-2][1]) not in ([], actions)
     elif (start := text.find("<action>")) >= 0:
         end = text.rfind("</action>") + len("</action>")
         actions = [] if "<action>" in text[end:] else _listed(text[start:end])
     else:
-        start, actions = _closing_lines(text)
-        end = len(text)
-    return " ".join(actions) if actions and stands(text, start, end) else None
+        (start, actions), end, doubtful = _closing_lines(text), len(text), True
+    revised = _closing_lines(text[end:])[1] not in ([], actions)
+    return " ".join(actions) if actions and stands(text, start, end, doubtful=doubtful) and not revised else None
 
 
 def _words(text: str) -> list[str]:
@@ -55,11 +57,13 @@ def _listed(text: str) -> list[str]:
 
 def _closing_lines(text: str) -> tuple[int, list[str]]:
     """Where they start, and their actions."""
-    start, lines = len(text), []
+    start, lines = len(text), list[list[str]]()
     for line in reversed(text.splitlines(keepends=True)):
         label = _LABEL.match(line)
         words = _words(line[label.end() :] if label else line)
         if not _all_actions(words):
+            if set(words) & set(ACTIONS) and not line.rstrip().endswith(".") and lines and lines[-1]:
+                return start, []  # the list may have begun in this line
             break
         start -= len(line)
         lines.append(words)
