@@ -48,6 +48,9 @@ class Echo(Game):
     def parse(self, reply):
         return reply.strip()[:1] or None
 
+    def closed(self, reply):
+        return reply  # only its first character counts
+
     def legal_moves(self):
         return ["0", "1", "2"]
 
