@@ -54,6 +54,11 @@ class Deal:
     def model_seats(self) -> list[int] | None:
         return [number for number, seat in enumerate(self.seats) if seat.learns] or None
 
+    def rotated(self, places: int) -> "Deal":
+        """The same cards, with everyone moved on by that many seats."""
+        cut = -places % max(len(self.seats), 1)
+        return replace(self, seats=self.seats[cut:] + self.seats[:cut])
+
     @property
     def kind(self) -> str:
         """Equal for deals that differ only in their seeds."""

@@ -73,6 +73,7 @@ class Turn:
     rewards: list[float]  # by seat
     move: str | None = None
     error: str | None = None  # why the reply was invalid
+    note: str | None = None  # what the seat wrote down for its own next turn
 
 
 class Ending(StrEnum):

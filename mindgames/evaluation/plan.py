@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mindgames.core import Deal, Episode, Game, InputError, Options, Policy, Roster, identity
+from mindgames.core import Deal, Episode, Game, InputError, Options, Policy, Roster, Seat, identity
 from mindgames.core.deal import seeded
 from mindgames.core.errors import GameError, validate
 from mindgames.core.registry import canonical_name, game_class
@@ -27,6 +27,12 @@ def options_of(deal: Deal, game: Game | None) -> Options:
     return game.options if game else validate(game_class(deal.game).options_class, deal.options, deal.game)
 
 
+def _table(deal: Deal, policies: Sequence[Policy]) -> list[Policy]:
+    """For checking: a bot stands in for a model that the deal names, since loading one takes long."""
+    seats = tuple(Seat("bot:random") if seat.kind in ("hf", "openai") else seat for seat in deal.seats)
+    return Roster().table(replace(deal, seats=seats), policies)
+
+
 class Plan:
     """The episodes asked for, and which of them are done. A deal that is listed twice gets twice the repeats.
 
@@ -43,7 +49,7 @@ class Plan:
         for deal in seeded(deals):
             game, name = dealt(deal), canonical_name(deal.game)
             if game and deal.kind not in seated:
-                check_table(game, Roster().table(deal, policies))
+                check_table(game, _table(deal, policies))
                 seated.add(deal.kind)
             if deal.kind not in kinds:
                 given = options_of(deal, game)

@@ -52,17 +52,19 @@ async def evaluate(
     baselines: Mapping[str, Summary] | None = None,
     progress: Progress | None = None,
     server: VllmServer | None = None,
+    roster: Roster | None = None,
 ) -> Summary:
     """Play each deal `repeats` times, skipping what `out` already holds, and write and return the summary.
 
     `settings` is whatever else shapes the results, such as sampling: the folder refuses to resume under others.
     `server` is started only once the folder is accepted, and only if something is left to play.
+    `roster` makes and closes the policies that deals name in their seats.
     Raises `Unfinished` unless every episode has finished. The policies stay open.
     """
     if workers < 1 or repeats < 1:
         raise InputError(f"workers and repeats must be 1 or more, not {workers} and {repeats}")
     folder = EvaluationFolder(Path(out))
-    run = _Run(folder, policies, progress or Progress(), system_prompt, max_cost)
+    run = _Run(folder, policies, progress or Progress(), system_prompt, max_cost, roster or Roster())
     plan = Plan(deals, repeats, policies)
     recorded = {"policies": [policy.name for policy in policies], "system_prompt": system_prompt, **(settings or {})}
     specs = [*(policy.name for policy in policies), *(seat for deal in plan.kinds for seat in deal.seats)]
@@ -95,10 +97,10 @@ class _Run:
     progress: Progress
     system_prompt: str | None
     max_cost: float | None
+    roster: Roster
 
     def __post_init__(self) -> None:
         self.error: str | None = None
-        self._roster = Roster()  # of the seats that a deal names
         self._tally = Tally()
         self._unpriced: Counter[str] = Counter()
         self._failures_in_a_row = 0
@@ -131,7 +133,7 @@ class _Run:
     async def play_all(self, pending: Iterator[tuple[Key, Deal]], workers: int) -> None:
         self.progress.start()
         work = (self._work(pending, max(workers, _FAILURES_IN_A_ROW)) for _ in range(workers))
-        async with self._roster:
+        async with self.roster:
             await all_or_none(work)
 
     def summary(self) -> Summary:
@@ -219,7 +221,7 @@ class _Run:
         game = deal.make()
         self.folder.adopt_journal(literal_deal(game.name, game.seed, recorded_options(game.options)), key)
         journal = Journal(self.folder.journal(key))
-        table = [_Journaled(policy, self, journal) for policy in self._roster.table(deal, self.policies)]
+        table = [_Journaled(policy, self, journal) for policy in self.roster.table(deal, self.policies)]
         try:
             episode = await play(game, table, repeat=key.repeat)
         finally:
