@@ -23,7 +23,7 @@ def table_notes(view: View) -> tuple[Notes, ...]:
         return view.table.knowledge
     if not is_short_handed(view):
         return _remembered(view.history)
-    notes = tuple(_still_in_play(hand, view.table) for hand in view.table.knowledge)
+    notes = tuple(still_in_play(hand, view.table) for hand in view.table.knowledge)
     last = view.history[-1]
     if last.target != view.seat:
         return notes
@@ -91,7 +91,7 @@ def _remembered(history: tuple[Event, ...]) -> tuple[Notes, ...]:
     )
 
 
-def _still_in_play(hand: Notes, table: Table) -> Notes:
+def still_in_play(hand: Notes, table: Table) -> Notes:
     present = _present(table.left)
     return tuple([cards & present for cards in hand])
 

@@ -9,6 +9,7 @@ from mindgames.core import Game, IllegalMove, Message
 from mindgames.games.hanabi.bots import always_play, expert
 from mindgames.games.hanabi.cards import LETTERS, NAMES, CardSet, holds, outline
 from mindgames.games.hanabi.options import HanabiOptions
+from mindgames.games.hanabi.partners import by_rank, indirect, literal
 from mindgames.games.hanabi.prompt import full_prompt
 from mindgames.games.hanabi.reading import read_move
 from mindgames.games.hanabi.rules import Event, Position, View, needs
@@ -21,7 +22,7 @@ class Hanabi(Game):
     """Build fireworks as a team, seeing every hand but your own."""
 
     options_class = HanabiOptions
-    bots = {"expert": expert, "always_play": always_play}
+    bots = {"expert": expert, "literal": literal, "by_rank": by_rank, "indirect": indirect, "always_play": always_play}
     blind_bots = ("always_play",)
 
     options: HanabiOptions
