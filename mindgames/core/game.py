@@ -3,9 +3,9 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from mindgames.core.episode import Message
 from mindgames.core.errors import Settings
@@ -17,6 +17,9 @@ Bot = Callable[[Any, random.Random], str]
 Reward = float | Sequence[float]
 """The mover's reward, or one for each seat."""
 
+SCAFFOLDS = ("system_prompt",)
+"""The options that the play loop reads, and that no game has to."""
+
 
 class Options(Settings):
     """A game's typed settings. Each game subclasses this and adds its own."""
@@ -25,6 +28,15 @@ class Options(Settings):
 
     retries: int = Field(1, ge=0, le=10, description="Further tries after an invalid reply, before the seat forfeits")
     invalid_penalty: float = Field(0.1, ge=0, description="Taken from the reward for each invalid reply")
+    # The scaffolds. Off is None, which records leave out.
+    system_prompt: Annotated[str | None, AfterValidator(lambda text: text or None)] = Field(
+        None, description="Your own text, which every seat reads ahead of the rules"
+    )
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in vars(cls).keys() & SCAFFOLDS:  # pydantic would take a game's property for the option's default
+            cls.__annotations__.setdefault(name, ClassVar[Any])
 
 
 class Game(ABC):

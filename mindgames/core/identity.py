@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from mindgames.core.episode import Episode
 from mindgames.core.game import Options
 from mindgames.core.registry import canonical_name, game_class, game_file, game_names
+from mindgames.core.scaffolds import scaffold_options
 
 
 @cache
@@ -48,7 +49,8 @@ def short_name(game: str) -> str:
 
 
 def setup_of(kind: type[Options], options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in chosen_options(kind, options).items() if name not in kind.display_options}
+    shown = (*kind.display_options, *scaffold_options(kind))
+    return {name: value for name, value in chosen_options(kind, options).items() if name not in shown}
 
 
 def deal_id(game: str, seed: int, setup: Mapping[str, Any]) -> int:

@@ -9,6 +9,7 @@ from mindgames.core.game import Game, Reward
 from mindgames.core.guard import guarding, in_a_thread, name_of, storable
 from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.policy import Policy, Request
+from mindgames.core.scaffolds import Scaffolds
 from mindgames.core.text import without_thinking
 
 MAX_REPLY_CHARS = 4_000_000
@@ -45,6 +46,7 @@ class Referee:
         self.game = game
         self.turns: list[Turn] = []
         self.out: set[int] = set()  # the seats that have run out of context
+        self._scaffolds = Scaffolds.of(game.options)
         self._failures = self._judged = 0
         self._apart = game.competitive  # each seat has rewards of its own
         self._earned = [0.0] * game.seats  # with no penalty counted
@@ -58,7 +60,7 @@ class Referee:
 
     def prompt(self) -> list[Message]:
         with guarding(self.game):
-            messages = storable(self.game, "prompt()", self.game.prompt())
+            messages = self._scaffolds.around(storable(self.game, "prompt()", self.game.prompt()))
         if not self._failures:
             return messages
         # The invalid reply itself stays out, so that a retry is as short as any other turn.

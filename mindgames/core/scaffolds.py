@@ -1,0 +1,41 @@
+"""What the play loop adds to any game's prompt, by options that every game has."""
+
+from dataclasses import dataclass
+from functools import cache
+from inspect import get_annotations
+
+from mindgames.core.episode import Message
+from mindgames.core.game import SCAFFOLDS, Game, Options
+
+
+@cache
+def scaffold_options(kind: type[Options]) -> tuple[str, ...]:
+    """Those that this game leaves to the loop. An option of the same name that it declares is its own affair."""
+    declared = {name for base in kind.__mro__ if base is not Options for name in get_annotations(base)}
+    return tuple(name for name in SCAFFOLDS if name in kind.model_fields and name not in declared)
+
+
+def prefaced(messages: list[Message], text: str | None) -> list[Message]:
+    """The user's text goes ahead of the rules, in the one system message that templates allow."""
+    if not text:
+        return messages
+    if messages[0]["role"] != "system":
+        return [{"role": "system", "content": text}, *messages]
+    return [{"role": "system", "content": f"{text}\n\n{messages[0]['content']}"}, *messages[1:]]
+
+
+@dataclass(frozen=True, slots=True)
+class Scaffolds:
+    system_prompt: str | None = None
+
+    @staticmethod
+    def of(options: Options) -> "Scaffolds":
+        return Scaffolds(**{name: getattr(options, name) for name in scaffold_options(type(options))})
+
+    def around(self, messages: list[Message]) -> list[Message]:
+        return prefaced(messages, self.system_prompt)
+
+
+def first_prompt(game: Game) -> list[Message]:
+    """What a model is sent as the game begins."""
+    return Scaffolds.of(game.options).around(game.prompt())
