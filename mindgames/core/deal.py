@@ -10,11 +10,12 @@ from mindgames.core.game import Game
 from mindgames.core.registry import game_class, make
 
 MODEL_SEAT = "model"
+POOL_SEAT = "pool"  # in training, whoever the pool draws for the group
 _FIRST_TRAINING_SEED = 2**48  # evaluations count up from 0; every training seed is still exact as a JSON number
 
 
 class Seat(str):
-    """Who plays a seat: `model`, or a policy's spec. A model's name may be a path, so it keeps its case."""
+    """Who plays a seat: `model`, `pool` or a policy's spec. A model's name may be a path, so it keeps its case."""
 
     def __new__(cls, spec: str) -> "Seat":
         kind, colon, name = spec.strip().partition(":")
@@ -31,6 +32,11 @@ class Seat(str):
     @property
     def learns(self) -> bool:
         return self == MODEL_SEAT
+
+    @property
+    def is_guest(self) -> bool:
+        """Another model, which does not learn. Unlike a bot, it takes memory or money."""
+        return self.kind in ("hf", "openai", "mint") and bool(self.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +59,10 @@ class Deal:
     @property
     def model_seats(self) -> list[int] | None:
         return [number for number, seat in enumerate(self.seats) if seat.learns] or None
+
+    @property
+    def guests(self) -> list[Seat]:
+        return [seat for seat in self.seats if seat.is_guest]
 
     def rotated(self, places: int) -> "Deal":
         """The same cards, with everyone moved on by that many seats."""

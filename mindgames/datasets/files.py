@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import MODEL_SEAT, Deal, Game, InputError, Seat, game_names
+from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import GameError, unknown
 from mindgames.core.files import drafting, read_jsonl
 from mindgames.datasets.rows import deal_from_row, env_config
@@ -75,11 +76,11 @@ def _why_foreign(row: Mapping[str, Any]) -> str:
 def check_seats(seats: tuple[Seat, ...], game: Game) -> None:
     if not seats:
         return
-    known = [MODEL_SEAT, *(f"bot:{name}" for name in bot_names(game))]
+    known = [MODEL_SEAT, POOL_SEAT, *(f"bot:{name}" for name in bot_names(game))]
     if len(seats) != game.seats:
         raise InputError(f"seats lists {len(seats)}, but {game.name} has {game.seats} here")
     for seat in seats:
-        if seat not in known:
-            raise InputError(unknown("seat", seat, known))
+        if seat not in known and not seat.is_guest:
+            raise InputError(unknown("seat", seat, [*known, "hf:MODEL", "openai:MODEL"]))
     if not any(seat.learns for seat in seats):
-        raise InputError(f"seats holds only bots; give at least one to {MODEL_SEAT!r}")
+        raise InputError(f"seats holds only bots and others that do not learn; give at least one to {MODEL_SEAT!r}")

@@ -23,6 +23,7 @@ _FURTHER = "further."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
     *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
+    "keep_checkpoints",
     *("trainer.token_budget", "trainer.overlap", "trainer.max_logprob_gap", "trainer.sample_episodes"),
     *("trainer.eval_every", "trainer.eval_episodes", "trainer.correct_sampler", "trainer.run_dir"),
     *("swift.num_train_epochs", "swift.report_to", "swift.use_vllm", "swift.vllm_*"),

@@ -111,6 +111,9 @@ class Recipe(Settings):
     deepspeed: str | None = Field(None, description="`zero2`, `zero3`, another of ms-swift's names, or a JSON file")
     server: Server = Server()
     save_every: int = Field(25, ge=1, description="Steps between checkpoints")
+    keep_checkpoints: int = Field(
+        2, ge=1, le=10_000, exclude_if=lambda count: count == 2, description="How many of the latest to keep"
+    )
     stall_minutes: float = Field(60, gt=0, description="Stop when no turn and no pass finishes for this long")
     wandb: Wandb = Wandb()
     hub: Hub = Hub()

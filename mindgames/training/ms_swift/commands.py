@@ -133,7 +133,7 @@ class Commands:
             "lr_scheduler_type": recipe.schedule,
             **self._named("beta", "max_length", "max_completion_length", "temperature", "top_p", "top_k"),
             **self._named("stop_words", "enable_thinking", "save_steps"),
-            "save_total_limit": 2,  # so that a whole one remains while the next is written
+            "save_total_limit": recipe.keep_checkpoints,
             "resume_from_checkpoint": folder.last_checkpoint() if deals else None,
             "run_name": recipe.wandb.name,
         }
