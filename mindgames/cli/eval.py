@@ -2,7 +2,8 @@
 
 import json
 import sys
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from mindgames.cli._shared import GameOptions, parse_options
 
 if TYPE_CHECKING:
     from mindgames.evaluation.job import Job
+    from mindgames.evaluation.progress import Progress
 
 _SAMPLING = {"temperature": 1.0, "top_p": 1.0}  # sent unasked, so that no server's own default decides
 
@@ -30,6 +32,7 @@ def command(
     seed: Annotated[int | None, Option(help="The first deal's seed; the others count up [0]")] = None,
     dataset: Annotated[Path | None, Option(metavar="FILE", help="Take the deals from a dataset's rows")] = None,
     repeats: Annotated[int | None, Option(help="Episodes of each deal [1]")] = None,
+    rotate_seats: Annotated[bool, Option("--rotate-seats", help="Play each deal once from each seat")] = False,
     workers: Annotated[int | None, Option(help="Episodes in play at once [16]")] = None,
     baselines: Annotated[bool, Option(help="Also play the game's bots on the same deals")] = True,
     tools: Annotated[bool, Option("--tools", help="Tetris: move by tool calls")] = False,
@@ -69,10 +72,8 @@ def command(
 ) -> None:
     """Play a game with any policy in any seat, and report the score with its interval and baselines."""
     from mindgames.evaluation.job import describe
-    from mindgames.runtime.environment import load_env_file
 
-    load_env_file()
-    job = _job({name: value for name, value in context.params.items() if value not in (None, (), [])})
+    job = job_of(context)
     if dry_run:
         print(describe(job))
         return
@@ -83,20 +84,24 @@ def command(
         rollouts.export_rollouts(out, export_rollouts)
 
 
-def _job(given: dict[str, Any]) -> "Job":
+def job_of(context: typer.Context) -> "Job":
     from mindgames.core import Sampling
     from mindgames.core.errors import validate
     from mindgames.evaluation.job import Job
     from mindgames.games.tetris.tools import MAX_CALLS
+    from mindgames.runtime.environment import load_env_file
 
-    given["options"] = ({"tool_calls": MAX_CALLS} if given["tools"] else {}) | parse_options(given.get("options"))
+    load_env_file()
+    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    given["options"] = ({"tool_calls": MAX_CALLS} if given.get("tools") else {}) | parse_options(given.get("options"))
     given["extra_body"] = _json_object(given.get("extra_body", "{}"))
     if "reasoning_effort" in given:
         given["extra_body"]["reasoning_effort"] = given["reasoning_effort"].lower()
     asked_optional = [name.lower().replace("-", "_") for name in given.get("optional", ())]
     given = _SAMPLING | given | {"optional": asked_optional + [name for name in _SAMPLING if name not in given]}
-    given["sampling"] = validate(Sampling, {k: v for k, v in given.items() if k in Sampling.model_fields}, "eval")
-    return validate(Job, {name: value for name, value in given.items() if name in Job.model_fields}, "eval")
+    name = context.command.name if context.parent and context.command.name else "eval"
+    given["sampling"] = validate(Sampling, {k: v for k, v in given.items() if k in Sampling.model_fields}, name)
+    return validate(Job, {k: v for k, v in given.items() if k in Job.model_fields}, name)
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -114,29 +119,40 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _run(job: "Job") -> None:
-    from rich.console import Console
-
-    from mindgames.evaluation.display import summary_lines, watching
+    from mindgames.evaluation.display import summary_lines
     from mindgames.evaluation.job import run_job
     from mindgames.evaluation.progress import Progress
     from mindgames.evaluation.run import Unfinished
 
-    progress, console = Progress(), Console(stderr=True, markup=False, emoji=False, highlight=False)
+    progress = Progress()
     try:
-        with nullcontext() if "human" in job.kinds else watching(progress, console):
-            summary = run_job(job, progress, lambda line: console.print(line, soft_wrap=True))
+        with shown(progress, live="human" not in job.kinds) as say:
+            summary = run_job(job, progress, say)
     except Unfinished as unfinished:
-        _print_notes(unfinished.summary.notes)
+        print_notes(unfinished.summary.notes)
         if unfinished.summary.episodes:
             print(summary_lines(unfinished.summary), end="\n\n", flush=True)
         raise
-    except KeyboardInterrupt:
-        console.print(f"Stopped with {progress.finished:,} episodes finished. The same command continues.")
-        raise typer.Exit(130) from None
-    _print_notes(summary.notes)
+    print_notes(summary.notes)
     print(f"{summary_lines(summary)}\n\nThe episodes and summary.json are in {job.out}")
 
 
-def _print_notes(notes: list[str]) -> None:
+@contextmanager
+def shown(progress: "Progress", live: bool = True) -> Iterator[Callable[[str], None]]:
+    """Show progress until the block ends or Ctrl-C is pressed. It yields the way to print a line meanwhile."""
+    from rich.console import Console
+
+    from mindgames.evaluation.display import watching
+
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    try:
+        with watching(progress, console) if live else nullcontext():
+            yield lambda line: console.print(line, soft_wrap=True)
+    except KeyboardInterrupt:
+        console.print(f"Stopped with {progress.finished:,} episodes finished. The same command continues.")
+        raise typer.Exit(130) from None
+
+
+def print_notes(notes: list[str]) -> None:
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)

@@ -14,6 +14,8 @@ from rich.text import Text
 from mindgames.evaluation.compare import Comparison
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.summary import Summary
+from mindgames.evaluation.tournament.standings import Standings
+from mindgames.evaluation.tournament.tables import text_tables
 from mindgames.terminal import guard_streams, plain, unguarded
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -62,7 +64,7 @@ def watching(progress: Progress, console: Console) -> Iterator[None]:
 
 def status(progress: Progress) -> list[str]:
     parts = [f"{progress.finished:,}/{progress.total:,} episodes", f"{progress.turns:,} turns"]
-    if progress.finished:
+    if progress.finished and progress.shows_score:
         parts.append(f"score {progress.score_sum / progress.finished:.3f}")
     if progress.failed:
         parts.append(f"{progress.failed:,} failed")
@@ -97,6 +99,10 @@ def comparison_lines(comparison: Comparison, name_a: str, name_b: str) -> str:
     first, second = (" + ".join(run.policies) for run in (comparison.a, comparison.b))
     heading = f"a: {name_a} ({first})\nb: {name_b} ({second})\n{comparison.deals:,} paired deals{left_out}"
     return f"{heading}\n\n{_table(rows)}"
+
+
+def standings_lines(standings: Standings) -> str:
+    return "\n\n".join(f"{each.title}\n{_table([each.header, *each.rows])}" for each in text_tables(standings))
 
 
 def _live(progress: Progress) -> Group:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,9 +36,15 @@ class _Optional(BaseModel):
     notes: list[dict[str, str]] = []
 
 
+def held(path: Path) -> AbstractContextManager[None]:
+    return locked(path, f"another process is evaluating into {path}; wait, or use another folder")
+
+
 class EvaluationFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """`lock=False` is for one of many inside a folder that is `held`, since each lock takes an open file."""
+
+    def __init__(self, path: Path, *, lock: bool = True) -> None:
+        self.path, self._lock = path, lock
         self._journals = path / "unfinished"
         self._record: dict[str, Any] = {}
 
@@ -47,7 +53,7 @@ class EvaluationFolder:
         self, settings: Mapping[str, Any], default_options: Mapping[str, Any], files: Mapping[str, str] | None = None
     ) -> Iterator[None]:
         """Hold the folder for this process, provided that what it holds was played with the same settings and files."""
-        with locked(self.path, f"another process is evaluating into {self.path}; wait, or use another folder"):
+        with held(self.path) if self._lock else nullcontext():
             try:
                 self._agree(json.loads(json.dumps(_without_secrets(settings))), default_options, dict(files or {}))
                 with writing(self.path):

@@ -45,6 +45,7 @@ class Job(Settings):
     repeats: int = Field(1, ge=1, le=1024)
     workers: int = Field(16, ge=1, le=4096)
     baselines: bool = True
+    rotate_seats: bool = False
 
     sampling: Sampling = Sampling()
     optional: list[Literal["temperature", "top_p", "top_k", "thinking"]] = []
@@ -123,16 +124,21 @@ def describe(job: Job) -> str:
     deals, server = list(job.deals()), job.server()
     if not any(map(dealt, deals)):
         deals[0].make()
-    endpoints = _endpoints(job, server, key="unused")
+    endpoints = endpoints_of(job, server, key="unused")
     # A bot stands in for a model with weights or a person, since making either policy has effects.
     specs = ["bot:random" if seat.kind in ("hf", "human") else seat for seat in job.seats]
-    policies = _policies(job.model_copy(update={"policy": specs}), endpoints, Progress(), Roster())
-    total, games = Plan(deals, job.repeats, policies).total, ", ".join(sorted({deal.game for deal in deals}))
-    lines = [f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
-    if server:
-        lines.append(f"Would start: {shlex.join(server.command)}")
-    lines += [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(endpoints) if endpoint]
-    return "\n".join(lines)
+    policies = policies_of(job.model_copy(update={"policy": specs}), endpoints, Progress(), Roster())
+    total, games = (
+        Plan(deals, job.repeats, policies, job.rotate_seats).total,
+        ", ".join(sorted({deal.game for deal in deals})),
+    )
+    playing = f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"
+    return "\n".join([playing, *requests_lines(server, endpoints)])
+
+
+def requests_lines(server: VllmServer | None, endpoints: list[Endpoint | None]) -> list[str]:
+    lines = [f"Would start: {shlex.join(server.command)}"] if server else []
+    return lines + [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(endpoints) if endpoint]
 
 
 def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
@@ -148,29 +154,34 @@ def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary
 
 
 async def _evaluate(job: Job, deals: Iterator[Deal], server: VllmServer | None, progress: Progress) -> Summary:
-    endpoints = _endpoints(job, server)
-    # The deals themselves are checked one by one. The first is kept here so that a refusal can name the option.
+    endpoints = endpoints_of(job, server)
     deal = next(deals)
-    options = options_of(deal, dealt(deal)).model_dump(mode="json", exclude_none=True)
-    settings: dict[str, Any] = {"game": canonical_name(deal.game), "seed": deal.seed, "options": options}
-    if job.kinds - {"bot", "human"}:
-        settings |= job.sampling.model_dump(mode="json") | {"endpoints": [e and e.identity for e in endpoints]}
     async with Roster() as roster:
         return await evaluate(
             chain([deal], deals),
-            _policies(job, endpoints, progress, roster),
+            policies_of(job, endpoints, progress, roster),
             job.out,
             workers=1 if "human" in job.kinds else job.workers,
             repeats=job.repeats,
-            settings=settings,
+            settings=settings_of(job, deal, endpoints),
             system_prompt=job.system_prompt,
             max_cost=job.max_cost,
             progress=progress,
             server=server,
+            rotate_seats=job.rotate_seats,
         )
 
 
-def _endpoints(job: Job, server: VllmServer | None, key: str | None = None) -> list[Endpoint | None]:
+def settings_of(job: Job, first: Deal, endpoints: list[Endpoint | None]) -> dict[str, Any]:
+    """What a folder must match. Deals are checked one by one; the first is here so a refusal can name an option."""
+    options = options_of(first, dealt(first)).model_dump(mode="json", exclude_none=True)
+    settings: dict[str, Any] = {"game": canonical_name(first.game), "seed": first.seed, "options": options}
+    if job.kinds - {"bot", "human"}:
+        settings |= job.sampling.model_dump(mode="json") | {"endpoints": [e and e.identity for e in endpoints]}
+    return settings
+
+
+def endpoints_of(job: Job, server: VllmServer | None, key: str | None = None) -> list[Endpoint | None]:
     """For each policy. The two flags are given once, or once for each `openai:` policy that is not served here."""
     names = {index: seat.name for index, seat in enumerate(job.seats) if seat.kind == "openai"}
     remote = [index for index, name in names.items() if not (server and name == server.model)]
@@ -191,7 +202,7 @@ def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
     return [*values] if len(values) > 1 else [values[0] if values else None] * count
 
 
-def _policies(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
+def policies_of(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
     pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
     shared = job.model_dump(include={"timeout", "attempts", "price", "optional"})
     shared |= {"pacer": pacer, "on_retry": progress.retry}

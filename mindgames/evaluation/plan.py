@@ -36,10 +36,11 @@ def _table(deal: Deal, policies: Sequence[Policy]) -> list[Policy]:
 class Plan:
     """The episodes asked for, and which of them are done. A deal that is listed twice gets twice the repeats.
 
+    Where seats rotate, a deal has `repeats` for each seat, and everyone moves on by a seat from one to the next.
     Arrays stand in for dictionaries of deals, so that memory hardly grows with the length of a run.
     """
 
-    def __init__(self, deals: Iterable[Deal], repeats: int, policies: Sequence[Policy]) -> None:
+    def __init__(self, deals: Iterable[Deal], repeats: int, policies: Sequence[Policy], rotates: bool = False) -> None:
         ids, kinds = array("q"), dict[str, tuple[Deal, dict[str, Any]]]()
         self._classes: dict[str, type[Options]] = {}
         self._literal: dict[int, dict[str, Any]] = {}  # for records with no setup, which omit an option that is None
@@ -71,8 +72,14 @@ class Plan:
             if one is not other and (one.seats != other.seats or not identity.same_file(one.game, other.game)):
                 twice = "two seatings" if one.seats != other.seats else "two files of one name"
                 raise InputError(f"seed {self._seeds[row]} is listed with {twice}; give each its own seed")
-        self.total = len(ids) * repeats
+        self.rotates = rotates
+        if rotates:
+            seatings = [len(policies if len(policies) > 1 else self._kinds[row].seats) or 1 for row in self._rows]
+            if max(seatings) == 1:
+                raise InputError("--rotate-seats has nobody to move; give a --policy for each seat, or rows with seats")
+            times = times * seatings
         self._starts = np.concatenate([[0], np.cumsum(times * repeats)])  # of each deal's episodes in `_done`
+        self.total = int(self._starts[-1])
         self._done = bytearray(self.total)
 
     def key(self, episode: Episode) -> Key:

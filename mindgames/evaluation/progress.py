@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from mindgames.core import Usage
 
 
+def plus_cost(spent: float | None, usage: Usage | None) -> float | None:
+    if usage is None or usage.cost is None:
+        return spent
+    return round((spent or 0.0) + usage.cost, 12)  # or ten tenths fall short of a cap of 1
+
+
 @dataclass(slots=True)
 class Progress:
     """Episodes, turns, tokens and spend include what the folder held before. Failures and retries do not."""
@@ -16,6 +22,7 @@ class Progress:
     turns: int = 0  # answered so far, in unfinished episodes too
     finished_turns: int = 0
     score_sum: float = 0.0
+    shows_score: bool = True  # a mean over a tournament's players would say nothing
     tokens: int = 0
     spent: float | None = None
     retries: int = 0
@@ -30,8 +37,7 @@ class Progress:
     def pay(self, usage: Usage | None) -> None:
         if usage is not None:
             self.tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
-            if usage.cost is not None:
-                self.spent = round((self.spent or 0.0) + usage.cost, 12)  # or ten tenths fall short of a cap of 1
+            self.spent = plus_cost(self.spent, usage)
 
     def retry(self, reason: str) -> None:
         self.retries += 1

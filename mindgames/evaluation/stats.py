@@ -41,7 +41,7 @@ class Interval:
         return format(self)
 
 
-_UNKNOWN = Interval(math.nan, -math.inf, math.inf)
+UNKNOWN = Interval(math.nan, -math.inf, math.inf)
 
 
 class Column:
@@ -59,7 +59,7 @@ class Column:
     def mean(self) -> Interval:
         """Student's t interval on the cluster-robust standard error."""
         if not any(self._counts):
-            return _UNKNOWN
+            return UNKNOWN
         mean, variance, deals = self._estimate()
         if deals == 1:
             return Interval(mean, -math.inf, math.inf)
@@ -69,7 +69,7 @@ class Column:
     def rate(self) -> Interval:
         """Wilson's interval, which keeps its width at 0% and 100%, on the sample size that the clustering leaves."""
         if not any(self._counts):
-            return _UNKNOWN
+            return UNKNOWN
         rate, variance, deals = self._estimate()
         # Deals that all agree say nothing of how alike a deal's episodes are, so each counts once.
         size = min(rate * (1 - rate) / variance, sum(self._counts)) if variance > 1e-18 else deals

@@ -14,11 +14,10 @@ import numpy as np
 from mindgames.core import Episode, Reply
 from mindgames.core.identity import episode_deal
 from mindgames.datasets.rollouts import Rollout
-from mindgames.evaluation.stats import Interval, mean_interval, rate_interval
+from mindgames.evaluation.stats import UNKNOWN, Interval, mean_interval, rate_interval
 from mindgames.evaluation.summary import Tally
 
 MAX_OPTION_VALUES = 24  # an option with more, such as a fixed deck, is not a category
-UNKNOWN = Interval(math.nan, -math.inf, math.inf)
 _Z = NormalDist().inv_cdf(0.975)
 
 

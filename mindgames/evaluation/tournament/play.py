@@ -1,0 +1,160 @@
+"""Playing a tournament. Each seating is an evaluation in a folder of its own, and one crew plays them all."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from mindgames.core import InputError, Policy, Roster, each_kind
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
+from mindgames.core.errors import MindgamesError
+from mindgames.core.registry import canonical_name
+from mindgames.evaluation.crew import Crew
+from mindgames.evaluation.fingerprints import fingerprints
+from mindgames.evaluation.folder import EvaluationFolder, held
+from mindgames.evaluation.job import MAX_EPISODES, Job, endpoints_of, policies_of, requests_lines, settings_of
+from mindgames.evaluation.ledger import Ledger
+from mindgames.evaluation.plan import Plan, dealt
+from mindgames.evaluation.progress import Progress
+from mindgames.evaluation.run import Run, local_models
+from mindgames.evaluation.tournament.players import LocalModel, players_of
+from mindgames.evaluation.tournament.schedule import GAMES_FOLDER, Seating, folder_name, in_turn, seatings, stages
+from mindgames.evaluation.tournament.scorebook import Scorebook
+from mindgames.evaluation.tournament.standings import RateBy, Standings, Table
+from mindgames.policies.bot import check_table
+from mindgames.policies.openai_endpoint import Endpoint
+from mindgames.runtime.vllm_server import VllmServer
+
+
+class UnfinishedTournament(MindgamesError):
+    """Some games failed or were never played. `standings` covers the rest, and the same call resumes."""
+
+    def __init__(self, reason: str, standings: Standings) -> None:
+        super().__init__(reason)
+        self.standings = standings
+
+
+class Tournament:
+    """The job's policies are the players. Making one checks them and the deals, and touches no folder or model."""
+
+    def __init__(self, job: Job, rate_by: RateBy = "wins") -> None:
+        self._names = players_of(job.policy)
+        self._job, self._rate_by = job.model_copy(update={"policy": self._names}), rate_by
+        self._deals = [replace(deal, seats=()) for deal in job.deals()]
+        kinds = each_kind(self._deals)
+        self._game = next(filter(None, map(dealt, self._deals)), None) or self._deals[0].make()
+        games = {(game.name, game.seats) for game in [self._game, *filter(None, map(dealt, kinds))]}
+        if len(games) > 1:
+            found = ", ".join(f"{name} with {seats}" for name, seats in sorted(games)[:4])
+            raise InputError(f"a tournament is of one game with one number of seats, but the deals hold {found}")
+        if self._game.seats < 2:
+            raise InputError(f"{self._game.name} has one seat; use `mindgames eval` and `mindgames compare` for it")
+        if rate_by != "wins" and not self._game.competitive:
+            raise InputError(f"--rate-by is for competitive games, and {self._game.name} is not one")
+        self._tables = seatings(len(self._names), self._game.seats, self_play=not self._game.competitive)
+        self._total = len(self._tables) * len(self._deals) * job.repeats
+        if self._total > MAX_EPISODES:
+            raise InputError(f"that would be {self._total:,} episodes, and the limit is {MAX_EPISODES:,}")
+        if any((job.out / file).exists() for file in (EPISODES_FILE, METRICS_FILE)):
+            raise InputError(
+                f"{job.out} holds an evaluation or a training run; give the tournament a folder of its own"
+            )
+
+    def describe(self) -> str:
+        server = self._job.server()
+        endpoints = endpoints_of(self._job, server, key="unused")
+        self._players(endpoints, Progress(), Roster())
+        size = f"{self._total:,} episodes of {self._game.name} in {len(self._tables):,} seatings"
+        lines = [f"Would play {size} into {self._job.out}, among:", *(f"  {name}" for name in self._names)]
+        return "\n".join(lines + requests_lines(server, endpoints))
+
+    def play(self, progress: Progress, say: Callable[[str], None] = print) -> Standings:
+        """Write and return the standings. Raises `UnfinishedTournament` unless every game has finished."""
+        return asyncio.run(self._play(Crew(progress, self._job.workers, self._job.max_cost), self._job.server(say)))
+
+    async def _play(self, crew: Crew, server: VllmServer | None) -> Standings:
+        job, endpoints = self._job, endpoints_of(self._job, server)
+        book = Scorebook(self._names, self._tables, self._game.competitive, self._rate_by)
+        async with Roster() as roster:
+            players = self._players(endpoints, crew.progress, roster)
+            runs = {table: self._run(table, players, crew, book) for table in self._tables}
+            files = [self._files(name, server) for name in self._names]
+            with held(job.out), ExitStack() as stack:
+                for table, run in runs.items():
+                    seated = job.model_copy(update={"policy": [self._names[player] for player in table]})
+                    settings = settings_of(seated, self._deals[0], [endpoints[player] for player in table])
+                    stack.enter_context(run.opened(settings, {k: v for p in table for k, v in files[p].items()}))
+                self._count_former_players(runs, crew.progress)
+                standings = self._write(runs, crew.progress, book)
+                if crew.left:
+                    try:
+                        work = partial(_play_stages, runs, players, crew)
+                        await (server.serve(work) if server else work())
+                    finally:
+                        standings = self._write(runs, crew.progress, book)
+        if crew.left:
+            raise UnfinishedTournament(crew.shortfall(), standings)
+        return standings
+
+    def _players(self, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
+        job = self._job
+        light = [index for index, name in enumerate(self._names) if name.kind != "hf"]
+        without_weights = job.model_copy(update={"policy": [self._names[index] for index in light]})
+        made = iter(policies_of(without_weights, [endpoints[index] for index in light], progress, roster))
+        players = [LocalModel(name, job.sampling) if name.kind == "hf" else next(made) for name in self._names]
+        for player in players:
+            check_table(self._game, [player])
+        return players
+
+    def _run(self, table: Seating, players: Sequence[Policy], crew: Crew, book: Scorebook) -> Run:
+        job, seated = self._job, [players[player] for player in table]
+        folder = EvaluationFolder(job.out / GAMES_FOLDER / folder_name([player.name for player in seated]), lock=False)
+        plan = Plan(self._deals, job.repeats, seated)
+        return Run(folder, plan, seated, crew, job.system_prompt, on_episode=partial(book.add, table))
+
+    def _files(self, name: str, server: VllmServer | None) -> dict[str, str]:
+        served = server if server and name == f"openai:{server.model}" else None
+        return fingerprints([self._deals[0].game], local_models([name], served))
+
+    def _count_former_players(self, runs: dict[Seating, Run], progress: Progress) -> None:
+        """Their games are in no figure, but the cap is on all that the folder has cost."""
+        ours = {run.folder.path for run in runs.values()}
+        for file in (self._job.out / GAMES_FOLDER).glob(f"*/{EPISODES_FILE}"):
+            if file.parent not in ours:
+                for _ in Ledger(EvaluationFolder(file.parent), progress).recall():
+                    pass
+
+    def _write(self, runs: dict[Seating, Run], progress: Progress, book: Scorebook) -> Standings:
+        players, pairs, notes = book.figures()
+        standings = Standings(
+            version=1,
+            game=canonical_name(self._game.name),
+            competitive=self._game.competitive,
+            rate_by=self._rate_by,
+            seats=self._game.seats,
+            deals=len(self._deals),
+            episodes=progress.finished,
+            planned=progress.total,
+            failed=progress.failed,
+            spent=progress.spent,
+            notes=[*dict.fromkeys(note for run in runs.values() for note in run.notes), *notes],
+            players=players,
+            pairs=pairs,
+            tables=[Table(seats=list(t), folder=f"{GAMES_FOLDER}/{run.folder.path.name}") for t, run in runs.items()],
+        )
+        standings.write(self._job.out)
+        return standings
+
+
+async def _play_stages(runs: dict[Seating, Run], players: Sequence[Policy], crew: Crew) -> None:
+    local = {number: player for number, player in enumerate(players) if isinstance(player, LocalModel)}
+    crew.progress.start()
+    for needed, tables in stages((table for table, run in runs.items() if run.left), local):
+        for number in local.keys() - needed:
+            local[number].unload()
+        for number in needed:
+            local[number].load()
+        await crew.work_through(in_turn(runs[table].attempts() for table in tables))
+        if crew.progress.stopping:
+            return

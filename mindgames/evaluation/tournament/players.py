@@ -1,0 +1,91 @@
+"""Who plays: the names that `--policy` stands for, and local models that are in memory only while they play."""
+
+import gc
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mindgames.core import InputError, Policy, Reply, Request, Sampling, Seat
+from mindgames.core.registry import make_policy
+
+MAX_PLAYERS = 64
+_MODEL_FILES = ("config.json", "adapter_config.json")
+_LAST_FILES = ("mindgames_state.json", "trainer_state.json")  # of a whole checkpoint: ours, or else ms-swift's alone
+
+
+def players_of(specs: Iterable[str]) -> list[Seat]:
+    """In the order given, with each training folder replaced by its checkpoints, oldest first."""
+    players: dict[str, Seat] = {}
+    for player in (each for spec in specs for each in _standing_for(spec)):
+        place = os.path.realpath(os.path.expanduser(player.name)) if player.kind == "hf" else player
+        if place in players:
+            raise InputError(f"{player} is named twice; a tournament takes each player once")
+        players[place] = player
+    if not 2 <= len(players) <= MAX_PLAYERS:
+        raise InputError(f"a tournament takes 2 to {MAX_PLAYERS} players, not {len(players)}; give one --policy each")
+    return list(players.values())
+
+
+def short_labels(names: Sequence[str]) -> list[str]:
+    """For tables and plots: a local model goes by the end of its path that tells it from the other players."""
+    paths = [[part for part in name.removeprefix("hf:").split("/") if part != "checkpoints"] for name in names]
+    for depth in range(1, max(map(len, paths), default=0) + 1):
+        labels = ["/".join(p[-depth:]) if n.startswith("hf:") else n for n, p in zip(names, paths, strict=True)]
+        if len(set(labels)) == len(names) and all(labels):
+            return labels
+    return list(names)
+
+
+def _standing_for(spec: str) -> list[Seat]:
+    seat = Seat(spec)
+    if seat.kind == "human":
+        raise InputError("a person cannot play in a tournament, since each deal is played again from the other seat")
+    if seat.kind in ("bot", "openai") or (":" in seat and seat.kind != "hf" and not os.path.isdir(spec.strip())):
+        return [seat]
+    name = seat.name if seat.kind == "hf" else spec.strip()
+    folder = Path(os.path.expanduser(name))
+    if not (name and os.path.isdir(folder)):
+        if seat.kind == "hf" and name and not name.startswith((".", "/", "~")) and name.count("/") < 2:
+            return [seat]  # on the Hub
+        raise InputError(f"{name or spec}: no such folder; a player is bot:NAME, openai:MODEL, hf:MODEL or a folder")
+    found = [folder] if _is_model(folder) else _checkpoints(folder)
+    if not found:
+        raise InputError(f"{name} holds no model and no whole checkpoint; name a model's folder or a training folder")
+    return [Seat(f"hf:{Path(name) / each.relative_to(folder)}") for each in found]
+
+
+def _is_model(folder: Path) -> bool:
+    return any((folder / file).is_file() for file in _MODEL_FILES)
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    home = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
+    saved = [path for path in home.iterdir() if re.fullmatch("checkpoint-[0-9]+", path.name) and _is_model(path)]
+    for last in _LAST_FILES:
+        if whole := [path for path in saved if (path / last).is_file()]:
+            return sorted(whole, key=lambda path: int(path.name.rpartition("-")[2]))
+    return []
+
+
+class LocalModel(Policy):
+    """An `hf:` policy that answers between `load` and `unload`."""
+
+    def __init__(self, spec: str, sampling: Sampling) -> None:
+        self.name, self._sampling = str(spec), sampling
+        self._loaded: Policy | None = None
+
+    def load(self) -> None:
+        self._loaded = self._loaded or make_policy(self.name, self._sampling)
+
+    def unload(self) -> None:
+        if self._loaded:
+            import torch
+
+            self._loaded = None
+            gc.collect()  # the policy refers to itself
+            torch.cuda.empty_cache()  # the next model is placed by the memory that is free
+
+    async def reply(self, request: Request) -> Reply:
+        assert self._loaded
+        return await self._loaded.reply(request)

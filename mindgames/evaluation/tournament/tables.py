@@ -1,0 +1,69 @@
+"""The standings as tables of text, which the terminal and the report both show."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from mindgames.evaluation.tournament.standings import Pair, Player, Standings
+
+
+class TextTable(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def ranked(standings: Standings) -> list[int]:
+    """The players' numbers, strongest first: by rating, or else by score with strangers."""
+    means = [(each.rating if standings.competitive else each.with_strangers).mean for each in standings.players]
+    return sorted(range(len(means)), key=lambda player: math.inf if math.isnan(means[player]) else -means[player])
+
+
+def text_tables(standings: Standings, quote: Callable[[str], str] = str) -> Iterator[TextTable]:
+    """`quote` wraps each player's name."""
+    order = ranked(standings)
+    names = [quote(player.label) for player in standings.players]
+    pairs = {(pair.player, pair.other): pair for pair in standings.pairs}
+    spoilt = any(pair.forfeits or pair.out_of_context for pair in standings.pairs)
+    rows = [
+        {"Player": names[each], **_player(standings.players[each], standings.competitive, spoilt)} for each in order
+    ]
+    yield _table("Ratings" if standings.competitive else "Players", rows)
+    if not standings.competitive:
+        rows = [{"": names[a]} | {names[b]: _score(pairs.get((a, b))) for b in order} for a in order]
+        beside = "with the column's" if standings.seats == 2 else "among copies of the column's"
+        yield _table(f"Cross-play: the score of the row's player {beside}", rows)
+    elif met := [
+        (a, b) for place, a in enumerate(order) for b in order[place + 1 :] if {(a, b), (b, a)} <= pairs.keys()
+    ]:
+        rows = [{"Player": names[a], "Against": names[b], **_pair(pairs[a, b], pairs[b, a], spoilt)} for a, b in met]
+        yield _table("Pairs", rows)
+    if lost := sum(pair.out_of_context for pair in standings.pairs if pair.player <= pair.other):
+        yield _table("Context", [{"Games in which a seat ran out of context": f"{lost:,}"}])
+
+
+def _table(title: str, rows: list[dict[str, str]]) -> TextTable:
+    return TextTable(title, list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _player(player: Player, competitive: bool, spoilt: bool) -> dict[str, str]:
+    if competitive:
+        cells = {"Rating": f"{player.rating:+z.0f}", "Share": f"{player.share:.1%}"}
+    else:
+        cells = {"With itself": f"{player.with_itself:.2f}", "With strangers": f"{player.with_strangers:.2f}"}
+    invalid = player.invalid_rate.mean
+    cells |= {"Games": f"{player.games:,}", "Invalid replies": "n/a" if math.isnan(invalid) else f"{invalid:.1%}"}
+    cells["Forfeits"] = f"{player.forfeits:,}"
+    if competitive and spoilt:
+        cells["Rating without forfeits"] = f"{player.rating_without_forfeits:+z.0f}"
+    return cells
+
+
+def _pair(pair: Pair, mirror: Pair, spoilt: bool) -> dict[str, str]:
+    cells = {"Won-drawn-lost": f"{pair.wins}-{pair.draws}-{pair.losses}", "Share": f"{pair.share:.1%}"}
+    cells |= {"Score": f"{pair.score:+z.2f}", "Lead in rating": f"{pair.lead:+z.0f}"}
+    return cells | ({"Forfeits: own, other's": f"{pair.forfeits}, {mirror.forfeits}"} if spoilt else {})
+
+
+def _score(pair: Pair | None) -> str:
+    return f"{pair.score:.2f}" if pair else "n/a"
