@@ -43,7 +43,7 @@ class Hanabi(Game):
 
     def prompt(self) -> list[Message]:
         write = terse_prompt if self.options.style == "terse" else full_prompt
-        rules, view = write(self._position.view(), self.options.deduction)
+        rules, view = write(self._position.view(), self.options.deduction, self.options.history)
         return [{"role": "system", "content": rules}, {"role": "user", "content": view}]
 
     def legal_moves(self) -> list[str]:

@@ -12,6 +12,7 @@ from mindgames.games.hanabi.rules import Rules
 
 Deduction = Literal["none", "hints", "counting"]
 
+_MAX_STEPS = 10_000
 _SIZES = ("colors", "ranks", "hand_size", "max_info_tokens", "max_life_tokens")
 VARIANTS = {
     "full": (5, 5, 5, 8, 3),
@@ -25,7 +26,7 @@ _shared_rules = cache(Rules)  # so that what `Rules` works out is worked out onc
 
 
 class HanabiOptions(Options):
-    display_options = ("deduction", "style")
+    display_options = ("deduction", "style", "history")
 
     variant: Literal["full", "small", "very_small", "mini", "simple", "three_by_three"] = Field(
         "full", description="A named set of the five sizes below"
@@ -36,10 +37,13 @@ class HanabiOptions(Options):
     hand_size: int | None = Field(None, ge=1, le=10, description="Cards in a hand, in place of the variant's")
     max_info_tokens: int | None = Field(None, ge=1, le=50, description="Hint tokens, in place of the variant's")
     max_life_tokens: int | None = Field(None, ge=1, le=50, description="Lives, in place of the variant's")
-    max_steps: int = Field(300, ge=1, le=10_000, description="Replies, valid or not, before the game is cut short")
+    max_steps: int = Field(300, ge=1, le=_MAX_STEPS, description="Replies, valid or not, before the game is cut short")
     deck: tuple[str, ...] | None = Field(None, description="Every card in draw order, as in R1,B3,...; no shuffle")
     deduction: Deduction = Field("hints", description="How much the prompt works out about each hidden card")
     style: Literal["full", "terse"] = Field("full", description="terse is for small models trained from scratch")
+    history: int | None = Field(
+        None, ge=0, le=_MAX_STEPS, description="Past moves to list, or all; if unset, two rounds, or none when terse"
+    )
     misplay_penalty: float = Field(1.0, ge=0, description="Taken from the reward for each life lost")
     loss_penalty: float = Field(0.5, ge=0, le=1, description="Share of the points taken back with the last life")
 
@@ -54,6 +58,15 @@ class HanabiOptions(Options):
     @classmethod
     def _any_case(cls, name: Any) -> Any:
         return name.strip().lower().replace("-", "_") if isinstance(name, str) else name
+
+    @field_validator("history", mode="before")
+    @classmethod
+    def _all_moves(cls, moves: Any) -> Any:
+        if isinstance(moves, bool) or (isinstance(moves, str) and not moves.strip().isdigit()):
+            if str(moves).strip().lower() != "all":
+                raise ValueError("give a number of moves, or all")
+            return _MAX_STEPS
+        return moves
 
     @field_validator("deck", mode="before")
     @classmethod

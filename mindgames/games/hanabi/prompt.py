@@ -17,9 +17,9 @@ _LEGENDS = {
 _VERBS = {"play": "played", "misplay": "misplayed", "discard": "discarded", "forfeit": "forfeited"}
 
 
-def full_prompt(view: View, deduction: Deduction) -> tuple[str, str]:
-    """The fixed rules, and the seat's view."""
-    rules, seat, table, hands, history = view
+def full_prompt(view: View, deduction: Deduction, moves: int | None = None) -> tuple[str, str]:
+    """The fixed rules, and the seat's view with the last `moves`."""
+    rules, seat, table, hands, history = view.recalling(_RECENT_ROUNDS * view.rules.players if moves is None else moves)
     lines = [
         f"You are player {seat}.",
         _piles(table.piles),
@@ -38,7 +38,7 @@ def full_prompt(view: View, deduction: Deduction) -> tuple[str, str]:
         lines += map(_own_card, count(), table.knowledge[seat], repeat(deduction))
     if history:
         lines.append("Recent moves, with slots as they were then:")
-        lines += map(_describe, history[-_RECENT_ROUNDS * rules.players :])
+        lines += map(_describe, history)
     lines.append(f"Legal moves: {', '.join(view.legal_moves())}")
     return _rules_text(rules, deduction), "\n".join(lines)
 

@@ -94,6 +94,10 @@ class View(NamedTuple):
         """The other seats, in the order of their turns."""
         return [*range(self.seat + 1, self.rules.players), *range(self.seat)]
 
+    def recalling(self, moves: int) -> "View":
+        """The view of a seat that remembers only so many moves."""
+        return self._replace(history=self.history[-moves:] if moves else ())
+
     def hints(self) -> list[tuple[int, str]]:
         """The target and the clue of each legal hint."""
         targets = self.others() if self.table.tokens else []

@@ -3,15 +3,17 @@
 from mindgames.games.hanabi.cards import LETTERS, NAMES, RANKS, CardSet, within
 from mindgames.games.hanabi.options import Deduction
 from mindgames.games.hanabi.prompt import counted, known
-from mindgames.games.hanabi.rules import Needs, View, needs
+from mindgames.games.hanabi.rules import Event, Needs, View, needs
 
 
-def terse_prompt(view: View, deduction: Deduction) -> tuple[str, str]:
+def terse_prompt(view: View, deduction: Deduction, moves: int | None = None) -> tuple[str, str]:
     """The fixed opening, and the seat's view. Seats count on from the viewer, so every seat reads alike.
 
     A card is two words, which both begin with its place: `me0` for the viewer's oldest, `+1/2` for the next seat's
-    third. One says what hints leave possible, and the other whether the card fits.
+    third. One says what hints leave possible, and the other whether the card fits. The last `moves` follow; with None,
+    one word sums up the last.
     """
+    view = view if moves is None else view.recalling(moves)
     table, wanted = view.table, needs(view.table)
     words = [f"{letter}={height}" for letter, height in zip(LETTERS, table.piles, strict=False)]
     words += [f"tokens={table.tokens},lives={table.lives}", f"deck={table.deck_size}"]
@@ -22,7 +24,8 @@ def terse_prompt(view: View, deduction: Deduction) -> tuple[str, str]:
     own = counted(view) if deduction == "counting" else table.knowledge[view.seat]
     for slot, (cards, mark) in enumerate(zip(own, _marks(view), strict=True)):
         words += [f"me{slot}={mark},{_status(cards, wanted)}", f"me{slot}:{_known(cards, deduction)}"]
-    return "hanabi", " ".join([*words, _last_move(view)])
+    past = [_last_move(view)] if moves is None else [_listed(event, view) for event in view.history]
+    return "hanabi", " ".join([*words, *past])
 
 
 def terse_move(move: str, seat: int, players: int) -> str:
@@ -64,3 +67,14 @@ def _last_move(view: View) -> str:
         return "start"
     last = view.history[-1]
     return f"told={last.clue}" if last.target == view.seat else f"saw={last.kind}"
+
+
+def _listed(event: Event, view: View) -> str:
+    """Two words, since one for each move would be too many to learn: `+1>me=red @01`, or `me>play=R1 @0`."""
+    mover, target = (
+        "me" if seat == view.seat else f"+{(seat - view.seat) % view.rules.players}"
+        for seat in (event.seat, event.target)
+    )
+    if event.kind == "hint":
+        return f"{mover}>{target}={event.clue} @{''.join(map(str, event.touched))}"
+    return f"{mover}>{event.kind}={NAMES[event.card]} @{event.slot}"
