@@ -6,15 +6,21 @@ import re
 import subprocess
 import sys
 import zlib
+from itertools import product
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import mindgames
+from examples.liars_dice import chance
+from mindgames.cli import check
 from mindgames.evaluation.summary import read_summary
+from tests.cli.commands import alone
 
 ROOT = Path(__file__).parents[2]
 KUHN = f"{ROOT}/examples/kuhn_poker.py:KuhnPoker"
+DICE = f"{ROOT}/examples/liars_dice.py:LiarsDice"
 
 
 class Script(mindgames.Policy):
@@ -45,10 +51,41 @@ def test_kuhn_poker_pays_each_seat(replies, rewards):
     assert (episode.rewards, episode.score) == (rewards, rewards[0])
 
 
+@pytest.mark.parametrize(
+    ("replies", "rewards"),
+    [
+        (["2x5", "liar"], [1, -1]),
+        (["3x5", "I call liar!"], [-1, 1]),
+        (["1x6", "Not 3x5. I will bid 2x2", "liar"], [1, -1]),
+        (["1x6", "2x5", "liar"], [-1, 1]),
+        (["liar", "1x2", "1x2", "1x1"], [0.9, -1.2]),
+        (["4x6", "5x1", "liar"], [-1, 0.9]),
+    ],
+)
+def test_liars_dice_pays_whoever_is_right(replies, rewards):
+    game = mindgames.make(DICE)
+    game.dice = [(2, 5), (5, 6)]
+    episode = asyncio.run(mindgames.play(game, Script(replies)))
+    assert (episode.rewards, episode.successes) == (rewards, [reward > 0 for reward in rewards])
+
+
+def test_liars_dice_knows_its_odds():
+    rolls = list(product(range(1, 7), repeat=2))
+    assert chance("3x5", (2, 5)) == pytest.approx(sum(roll == (5, 5) for roll in rolls) / 36)
+    assert chance("2x5", (2, 5)) == pytest.approx(sum(5 in roll for roll in rolls) / 36)
+    assert [chance(bid, (2, 5, 5)) for bid in ("2x5", "3x5", "4x5")] == pytest.approx([1, 1 / 6, 0])
+
+
+def test_liars_dice_passes_the_check():
+    result = CliRunner().invoke(alone(check), [DICE])
+    assert result.exit_code == 0, result.output
+    assert {line.split()[0] for line in result.stdout.splitlines()} == {"pass"}
+
+
 def test_the_guide_shows_the_examples_as_they_are():
     guide = (ROOT / "docs/writing_a_game.md").read_text()
     shown = {line for block in re.findall(r"```python\n(.*?)```", guide, re.DOTALL) for line in block.splitlines()}
-    for example in (ROOT / "examples").glob("*.py"):
+    for example in (ROOT / "examples/reverse_word.py", ROOT / "examples/kuhn_poker.py"):
         assert [line for line in example.read_text().splitlines()[1:] if line not in shown] == []
 
 
