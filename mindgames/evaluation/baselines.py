@@ -12,17 +12,25 @@ from mindgames.evaluation.summary import Summary, Tally
 from mindgames.policies.bot import baseline_bots
 
 
-def baselines(deals: Iterable[Deal]) -> dict[str, Summary]:
-    """`random`, each blind bot and `expert`, in the model's seats. Call it outside any running event loop."""
+def baselines(deals: Iterable[Deal], rotate_seats: bool = False) -> dict[str, Summary]:
+    """`random`, each blind bot and `expert`, in the model's seats. Call it outside any running event loop.
+
+    There are none if a deal seats another model: it would be paid to play them, and a part of the deals is no measure.
+    """
     played = list(seeded(deals))
-    return {name: asyncio.run(_summarize(name, played)) for name in baseline_bots(filter(dealt, played))}
+    if any(deal.guests for deal in played):
+        return {}
+    return {name: asyncio.run(_summarize(name, played, rotate_seats)) for name in baseline_bots(filter(dealt, played))}
 
 
-async def _summarize(bot: str, deals: list[Deal]) -> Summary:
+async def _summarize(bot: str, deals: list[Deal], rotate_seats: bool) -> Summary:
     tally = Tally()
+    tables = [
+        (deal, places) for deal in deals for places in range(len(deal.seats) if rotate_seats and deal.seats else 1)
+    ]
     async with Roster() as roster:
-        for deal in deals:
+        for deal, places in tables:
             with suppress(GameError):
-                tally.add(await roster.play(deal, roster.policy(f"bot:{bot}")))
+                tally.add(await roster.play(deal.rotated(places), roster.policy(f"bot:{bot}"), repeat=places))
             await asyncio.sleep(0)  # bots never wait, and Ctrl-C arrives only at a wait
-    return tally.summary().model_copy(update={"failed": len(deals) - tally.episodes})
+    return tally.summary().model_copy(update={"failed": len(tables) - tally.episodes})

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, cycle, islice, repeat
 from pathlib import Path
@@ -82,6 +82,12 @@ class Job(Settings):
             raise InputError(f"{count:,} deals of {self.repeats} repeats pass the limit of {MAX_EPISODES:,} episodes")
         return iter(rows) if rows else self._standard_deals(count)
 
+    def with_guests(self) -> "Job":
+        """As if each model that the rows seat were one more `--policy`, since the same options apply to it."""
+        rows = self._rows(self.dataset) if self.dataset and len(self.policy) == 1 else []
+        guests = dict.fromkeys(guest for row in rows for guest in row.guests if guest not in self.seats)
+        return self.model_copy(update={"policy": [*self.policy, *guests]})
+
     def server(self, say: Callable[[str], None] = print) -> VllmServer | None:
         """The server for the first `openai:` policy, not yet started."""
         if not self.serve:
@@ -107,33 +113,50 @@ class Job(Settings):
         for done in range(0, count, _DEALS_AT_ONCE):
             yield from standard_deals(self.game, min(count - done, _DEALS_AT_ONCE), self.seed + done, self.options)
 
-    def _dataset_deals(self, dataset: Path) -> list[Deal]:
+    def _rows(self, dataset: Path) -> list[Deal]:
         rows = read_deals(dataset)
         if self.game is not None:
             rows = [row for row in rows if same_file(row.game, canonical_name(self.game))]
             if not rows:
                 raise InputError(f"{dataset} has no row of the game {self.game!r}")
+        return rows
+
+    def _dataset_deals(self, dataset: Path) -> list[Deal]:
+        rows = self._rows(dataset)
         # Rows with no seed stand for any number of deals, as they do in training.
         endless = self.episodes and all(row.seed is None for row in rows)
         chosen = islice(cycle(rows) if endless else rows, self.episodes)
         return [replace(deal, options=deal.options | self.options) for deal in seeded(chosen, self.seed)]
 
 
+class _Seating(Roster):
+    """A seat that names one of the job's policies gets it as the job made it: its sampling, endpoint and price."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.named: dict[Seat, Policy] = {}
+
+    def table(self, deal: Deal, policies: Sequence[Policy]) -> list[Policy]:
+        if len(policies) > 1 or not deal.guests:
+            return super().table(deal, policies)
+        return [policies[0] if seat.learns else self.named.get(seat) or self.policy(seat) for seat in deal.seats]
+
+
 def describe(job: Job) -> str:
     """What `run_job` would do. It checks the options, needs no key, and touches no folder, model or endpoint."""
-    deals, server = list(job.deals()), job.server()
+    deals, everyone = list(job.deals()), job.with_guests()
     if not any(map(dealt, deals)):
         deals[0].make()
-    endpoints = endpoints_of(job, server, key="unused")
+    server = everyone.server()
+    endpoints = endpoints_of(everyone, server, key="unused")
     # A bot stands in for a model with weights or a person, since making either policy has effects.
-    specs = ["bot:random" if seat.kind in ("hf", "human") else seat for seat in job.seats]
+    specs = ["bot:random" if seat.kind in ("hf", "human") else seat for seat in everyone.seats]
     policies = policies_of(job.model_copy(update={"policy": specs}), endpoints, Progress(), Roster())
-    total, games = (
-        Plan(deals, job.repeats, policies, job.rotate_seats).total,
-        ", ".join(sorted({deal.game for deal in deals})),
-    )
-    playing = f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"
-    return "\n".join([playing, *requests_lines(server, endpoints)])
+    total = Plan(deals, job.repeats, policies[: len(job.policy)], job.rotate_seats).total
+    games = ", ".join(sorted({deal.game for deal in deals}))
+    lines = [f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
+    lines += [f"The rows also seat {guest}" for guest in everyone.policy[len(job.policy) :]]
+    return "\n".join(lines + requests_lines(server, endpoints))
 
 
 def requests_lines(server: VllmServer | None, endpoints: list[Endpoint | None]) -> list[str]:
@@ -143,31 +166,36 @@ def requests_lines(server: VllmServer | None, endpoints: list[Endpoint | None]) 
 
 def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
     """Evaluate, then add the baselines to the summary. Raises `Unfinished` as `evaluate` does."""
-    deals, server = job.deals(), job.server(say)
+    deals = job.deals()
     opening = list(islice(deals, BASELINE_DEALS))
     try:
-        summary = asyncio.run(_evaluate(job, chain(opening, deals), server, progress))
+        summary = asyncio.run(_evaluate(job, chain(opening, deals), progress, say))
     except Unfinished as unfinished:
         unfinished.summary = _with_baselines(job, opening, unfinished.summary)
         raise
     return _with_baselines(job, opening, summary)
 
 
-async def _evaluate(job: Job, deals: Iterator[Deal], server: VllmServer | None, progress: Progress) -> Summary:
-    endpoints = endpoints_of(job, server)
-    deal = next(deals)
-    async with Roster() as roster:
+async def _evaluate(job: Job, deals: Iterator[Deal], progress: Progress, say: Callable[[str], None]) -> Summary:
+    everyone, count = job.with_guests(), len(job.policy)
+    server = everyone.server(say)
+    endpoints, deal = endpoints_of(everyone, server), next(deals)
+    guests = {"guests": everyone.policy[count:]} if everyone.policy[count:] else {}
+    async with _Seating() as roster:
+        policies = policies_of(everyone, endpoints, progress, roster)
+        roster.named = dict(zip(everyone.seats, policies, strict=True))
         return await evaluate(
             chain([deal], deals),
-            policies_of(job, endpoints, progress, roster),
+            policies[:count],
             job.out,
             workers=1 if "human" in job.kinds else job.workers,
             repeats=job.repeats,
-            settings=settings_of(job, deal, endpoints),
+            settings=guests | settings_of(everyone, deal, endpoints),
             system_prompt=job.system_prompt,
             max_cost=job.max_cost,
             progress=progress,
             server=server,
+            roster=roster,
             rotate_seats=job.rotate_seats,
         )
 
@@ -220,6 +248,6 @@ def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
         seats = [seat if seat.kind == "bot" else Seat(MODEL_SEAT) for seat in job.seats]
         table = tuple(seats if MODEL_SEAT in seats else [Seat(MODEL_SEAT), *seats[1:]])
         deals = [replace(deal, seats=table) for deal in deals]
-    summary = summary.model_copy(update={"baselines": baselines(deals)})
+    summary = summary.model_copy(update={"baselines": baselines(deals, job.rotate_seats)})
     summary.write(job.out)
     return summary

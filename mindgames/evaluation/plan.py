@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mindgames.core import Deal, Episode, Game, InputError, Options, Policy, Roster, Seat, identity
-from mindgames.core.deal import seeded
+from mindgames.core.deal import POOL_SEAT, seeded
 from mindgames.core.errors import GameError, validate
 from mindgames.core.registry import canonical_name, game_class
 from mindgames.evaluation.folder import Key
@@ -29,7 +29,10 @@ def options_of(deal: Deal, game: Game | None) -> Options:
 
 def _table(deal: Deal, policies: Sequence[Policy]) -> list[Policy]:
     """For checking: a bot stands in for a model that the deal names, since loading one takes long."""
-    seats = tuple(Seat("bot:random") if seat.kind in ("hf", "openai") else seat for seat in deal.seats)
+    if len(policies) == 1 and POOL_SEAT in deal.seats:
+        advice = "name a policy in its place, or give one --policy for each seat"
+        raise InputError(f"a deal gives a seat to {POOL_SEAT!r}, which only training draws from; {advice}")
+    seats = tuple(Seat("bot:random") if seat.is_guest else seat for seat in deal.seats)
     return Roster().table(replace(deal, seats=seats), policies)
 
 

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Episode, InputError, Message, Policy, PolicyError, Reply, Request, Roster, Usage, play
+from mindgames.core import Deal, Episode, InputError, Policy, PolicyError, Reply, Request, Roster, Usage, play
 from mindgames.core.errors import GameError, MindgamesError
 from mindgames.core.identity import literal_deal, recorded_options
+from mindgames.core.scaffolds import prefaced
 from mindgames.evaluation.crew import Attempt, Crew
 from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.evaluation.folder import EvaluationFolder, Key
@@ -166,7 +167,7 @@ class Run:
         account = _Turn(self, policy.name)
         try:
             with account.opened():
-                reply = await policy.reply(replace(request, messages=self._prefaced(request.messages)))
+                reply = await policy.reply(replace(request, messages=prefaced(request.messages, self.system_prompt)))
         except RequestFailed:
             self.ledger.bill(-account.wasted)  # the failure's record holds it
             raise
@@ -196,7 +197,7 @@ class Run:
             self.ledger.bill(game.spent)
         episode = replace(episode, model_seats=model_seats)
         if self.system_prompt:
-            turns = [replace(turn, messages=self._prefaced(turn.messages)) for turn in episode.turns]
+            turns = [replace(turn, messages=prefaced(turn.messages, self.system_prompt)) for turn in episode.turns]
             episode = replace(episode, turns=turns)
         # The journal goes, and with it the replies to prompts that are no longer asked.
         self.folder.add_bill(sum(reply.usage.cost or 0.0 for reply in journal.unused if reply.usage))
@@ -213,14 +214,6 @@ class Run:
         # Among models alone, or bots alone, the figures are the first policy's, so they must follow it round.
         alike = len({isinstance(policy, BotPolicy) for policy in policies}) == 1
         return table, [places % len(table)] if alike and self.plan.rotates else None
-
-    def _prefaced(self, messages: list[Message]) -> list[Message]:
-        """The user's system prompt goes ahead of the rules, in the one system message that templates allow."""
-        if not self.system_prompt:
-            return messages
-        if messages[0]["role"] != "system":
-            return [{"role": "system", "content": self.system_prompt}, *messages]
-        return [{"role": "system", "content": f"{self.system_prompt}\n\n{messages[0]['content']}"}, *messages[1:]]
 
     def _count(self, episode: Episode) -> None:
         self._tally.add(episode)

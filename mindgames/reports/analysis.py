@@ -20,6 +20,9 @@ from mindgames.evaluation.summary import Tally
 MAX_OPTION_VALUES = 24  # an option with more, such as a fixed deck, is not a category
 _Z = NormalDist().inv_cdf(0.975)
 
+_Place = tuple[int, int | None, *tuple[str, ...]]
+"""What the episodes of a group share: the deal, the training step, and who sat in each seat."""
+
 
 class Option(NamedTuple):
     game: str  # empty for the choice of game itself
@@ -47,7 +50,7 @@ class Analysis:
     def __init__(self, episodes: Iterable[Episode | Rollout]) -> None:
         self._deals = array("q")
         self._columns: dict[str, array[float]] = defaultdict(lambda: array("d"))
-        self._groups: dict[tuple[int, int | None], _Group] = {}
+        self._groups: dict[_Place, _Group] = {}
         self._values: dict[Option, dict[str, int]] = defaultdict(lambda: {"unset": 0})
         self._codes: dict[Option, bytearray] = defaultdict(bytearray)  # by episode: its value's number
         self._tasks: dict[str | int, int] = {}
@@ -73,7 +76,7 @@ class Analysis:
     def _add_episode(self, episode: Episode) -> None:
         counts = [count for turn in episode.turns if (count := _reply_tokens(turn.reply)) is not None]
         figures = episode.own._asdict() | {"tokens": sum(counts) if counts else None}
-        self._add(episode, (episode_deal(episode), episode.step), episode.rewards, figures)
+        self._add(episode, (episode_deal(episode), episode.step, *episode.policies), episode.rewards, figures)
 
     def _add_rollout(self, rollout: Rollout) -> None:
         self.models |= dict.fromkeys(filter(None, [rollout.model]))
@@ -82,9 +85,7 @@ class Analysis:
         figures = {name: getattr(rollout, name) for name in ("score", "success", "reward", "tokens", "truncated")}
         self._add(rollout, (task, None), [round(rollout.reward, 6)], figures)
 
-    def _add(
-        self, episode: Episode | Rollout, place: tuple[int, int | None], rewards: list[float], figures: dict[str, Any]
-    ) -> None:
+    def _add(self, episode: Episode | Rollout, place: _Place, rewards: list[float], figures: dict[str, Any]) -> None:
         game = episode.game or "unset"
         options = {Option(game, name): value for name, value in episode.options.items()}
         for option, value in {Option("", "game"): game, **options}.items():

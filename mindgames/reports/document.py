@@ -11,6 +11,8 @@ from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
 from mindgames.core.files import write_whole
 from mindgames.evaluation.compare import Comparison, compare
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
+from mindgames.evaluation.tournament.standings import TOURNAMENT_FILE, Standings, read_standings
+from mindgames.evaluation.tournament.tables import text_tables
 from mindgames.reports import plots
 from mindgames.reports.analysis import Analysis, Slice
 from mindgames.reports.markdown import code, table
@@ -26,7 +28,7 @@ Publish = Callable[[Path, Mapping[str, Summary | Slice], Sequence[Path]], None]
 def write_report(paths: Sequence[Path], out: Path, publish: Publish | None = None) -> Path:
     """Write `report.md` and its plots into `out`, for files of episodes or rollouts, and runs' folders."""
     report = _Report(paths, out)
-    parts = ["# Report", *report.results(), *report.differences(), *report.training()]
+    parts = ["# Report", *report.tournaments(), *report.results(), *report.differences(), *report.training()]
     if report.runs:
         parts += [*report.figures(), *report.signal(), *report.breakdowns(), *report.rewards()]
     write_whole(out / REPORT_FILE, "\n\n".join(parts) + "\n")
@@ -44,10 +46,14 @@ class _Report:
         self.out = out
         self.pictures: list[Path] = []
         self.metrics = {n: p / METRICS_FILE for n, p in short_names(paths).items() if (p / METRICS_FILE).is_file()}
-        analyses = {source: Analysis(source.episodes()) for source in find_sources(paths, rollouts=False)}
+        self.standings = {
+            n: read_standings(p) for n, p in short_names(paths).items() if (p / TOURNAMENT_FILE).is_file()
+        }
+        sources = [source for source in find_sources(paths, rollouts=False) if not source.seating]
+        analyses = {source: Analysis(source.episodes()) for source in sources}
         self.sources = [source for source, analysis in analyses.items() if analysis.episodes]
         self.empty = [source for source in analyses if source not in self.sources]
-        if not (self.sources or self.metrics):
+        if not (self.sources or self.metrics or self.standings):
             raise InputError(f"{', '.join(map(str, paths))}: no finished episode to report on")
         self.runs = {source.name: analyses[source] for source in self.sources}
         self.summaries = {name: analysis.summary or analysis.overall() for name, analysis in self.runs.items()}
@@ -58,6 +64,27 @@ class _Report:
         self.pictures.append(self.out / f"{name}.png")
         draw(self.pictures[-1])
         return f"![{caption}]({name}.png)"
+
+    def tournaments(self) -> Iterable[str]:
+        for number, (name, standings) in enumerate(self.standings.items(), start=1):
+            yield f"## Tournament {code(name)}"
+            yield from self._tournament(standings, number)
+
+    def _tournament(self, standings: Standings, number: int) -> Iterable[str]:
+        size = f"{standings.deals:,} deals in each of {len(standings.tables):,} seatings"
+        yield f"{code(standings.game)}: {len(standings.players)} players, {size}. Intervals are 95%, clustered by deal."
+        if standings.spent is not None:
+            yield f"Cost in all: {standings.spent:,.4f}."
+        if standings.episodes < standings.planned:
+            done = f"{standings.episodes:,} of {standings.planned:,} episodes were finished"
+            yield f"**It is unfinished:** {done} when it last started or stopped. Run its command again."
+        yield from (f"Note: {code(note)}" for note in standings.notes)
+        if standings.pairs:
+            caption = "Ratings, and each pair's shares" if standings.competitive else "Cross-play"
+            yield self.picture(f"tournament-{number}", caption, partial(plots.plot_tournament, standings))
+            for each in text_tables(standings, code):
+                yield f"### {each.title}"
+                yield table(each.header, each.rows)
 
     def results(self) -> Iterable[str]:
         if self.runs:

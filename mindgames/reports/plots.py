@@ -18,6 +18,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from mindgames.core.files import drafting
 from mindgames.evaluation.stats import Interval
 from mindgames.evaluation.summary import Summary
+from mindgames.evaluation.tournament.standings import Standings
 from mindgames.reports.analysis import Analysis, Slice
 from mindgames.reports.sources import read_steps
 from mindgames.terminal import plain
@@ -25,6 +26,7 @@ from mindgames.terminal import plain
 _COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a3d9a", "#8c6d31")  # mostly Okabe-Ito
 _GREY = "#8a919c"
 _MAX_POINTS = 2000
+_MAX_LABELLED_PLAYERS = 24
 _STYLE: Any = {
     "text.parse_math": False,  # a `$` in a name is a dollar sign
     "text.usetex": False,
@@ -89,6 +91,52 @@ def plot_overview(runs: Mapping[str, Summary | Slice], baselines: Mapping[str, S
         panels[0].set_yticks(range(len(rows)), [_short(name) for name, _ in rows])
         panels[1].set_xlim(left=0)
         panels[1].xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def plot_tournament(standings: Standings, png: Path) -> None:
+    """Each player's figures beside the matrix of pairs. Players keep their order, so checkpoints read as a curve."""
+    players, labels = standings.players, [_short(player.label) for player in standings.players]
+    if standings.competitive:
+        series = {"all games": [player.rating for player in players]}
+        if any(pair.forfeits or pair.out_of_context for pair in standings.pairs):
+            series["without forfeits"] = [player.rating_without_forfeits for player in players]
+    else:
+        series = {"with itself": [player.with_itself for player in players]}
+        series["with strangers"] = [player.with_strangers for player in players]
+    side, margin = min(max(0.42 * len(players), 2.0), 12), 0.07 * max(map(len, labels))
+    with _panels(png, 2, 4.6 + margin + 2 * side, 1.0 + 0.6 * margin + side) as (figures, matrix):
+        for index, ((label, intervals), color) in enumerate(zip(series.items(), _COLORS, strict=False)):
+            means, errors = _bars(intervals)
+            places = np.arange(len(players)) + 0.24 * (index - (len(series) - 1) / 2)
+            figures.errorbar(means, places, xerr=errors, fmt="o", color=color, markersize=5, lw=1.4, label=label)
+        figures.set(title="Rating" if standings.competitive else "Score", ylim=(len(players) - 0.5, -0.5))
+        figures.set_yticks(range(len(players)), labels)
+        if len(series) > 1:
+            figures.legend(loc="upper center", bbox_to_anchor=(0.5, -0.3 / side), ncols=2)
+        _pair_matrix(matrix, standings)
+        matrix.set_xticks(range(len(players)), labels, rotation=35, ha="right", rotation_mode="anchor")
+
+
+def _pair_matrix(axes: Axes, standings: Standings) -> None:
+    size, competitive = len(standings.players), standings.competitive
+    values = np.full((size, size), math.nan)
+    for pair in standings.pairs:
+        values[pair.player, pair.other] = (pair.share if competitive else pair.score).mean
+    scale: Any = {"cmap": "RdBu", "vmin": 0, "vmax": 1} if competitive else {"cmap": "Blues"}
+    image = axes.imshow(values, aspect="auto", **scale)
+    if size > _MAX_LABELLED_PLAYERS:
+        axes.figure.colorbar(image, format=PercentFormatter(1) if competitive else None)
+    else:
+        for row, column in np.argwhere(np.isfinite(values)):
+            value = values[row, column]
+            ink = "white" if np.mean(image.cmap(image.norm(value))[:3]) < 0.55 else "black"
+            text = f"{value:.0%}" if competitive else f"{value:.3g}"
+            axes.text(column, row, text, color=ink, ha="center", va="center", fontsize=8)
+    axes.set(
+        title="The row's share against the column" if competitive else "The row's score with the column", yticks=[]
+    )
+    axes.grid(visible=False)
+    axes.spines[:].set_visible(False)
 
 
 def plot_rewards(analysis: Analysis, png: Path, run_number: int) -> None:

@@ -4,14 +4,22 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mindgames.core import Episode, InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.datasets.rollouts import ROLLOUTS_FILE, Rollout, is_rollout, read_rollout
+from mindgames.evaluation.tournament.standings import TOURNAMENT_FILE, read_standings
 from mindgames.runtime.log import Log
 
 STAGES = {"before": "eval/before", "after": "eval/after"}
+
+
+class Seating(NamedTuple):
+    """Of one table of a tournament."""
+
+    labels: list[str]  # by seat
+    competitive: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +27,7 @@ class Source:
     name: str
     file: Path
     unscored: int = 0  # the rollouts that `episodes` has passed over
+    seating: Seating | None = None
 
     def episodes(self) -> Iterator[Episode | Rollout]:
         """Ours, or NeMo Gym's if the first row is."""
@@ -40,13 +49,15 @@ def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
 
 
 def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
-    """Each path is a file of episodes or rollouts, its folder, or a training folder, which holds several."""
+    """Each path is a file of episodes or rollouts, its folder, or a folder of several: training's or a tournament's."""
     folders = STAGES | ({ROLLOUTS_FOLDER: ROLLOUTS_FOLDER} if rollouts else {})
-    sources = []
+    sources: list[Source] = []
     for name, path in short_names(paths).items():
         file = path / EPISODES_FILE if path.is_dir() else path
         parts = {part: path / folder / EPISODES_FILE for part, folder in folders.items()}
-        if file.is_file():
+        if (path / TOURNAMENT_FILE).is_file():
+            sources += _tables(name, path)
+        elif file.is_file():
             sources.append(Source(name, file))
         elif (path / ROLLOUTS_FILE).is_file():
             sources.append(Source(name, path / ROLLOUTS_FILE))
@@ -58,6 +69,13 @@ def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
             prefix = f"{name}/" if len(paths) > 1 else ""
             sources += [Source(prefix + part, file) for part, file in parts.items() if file.is_file()]
     return sources
+
+
+def _tables(name: str, folder: Path) -> Iterator[Source]:
+    standings = read_standings(folder)
+    for table in standings.tables:
+        seating = Seating([standings.players[player].label for player in table.seats], standings.competitive)
+        yield Source(name, folder / table.folder / EPISODES_FILE, seating=seating)
 
 
 def short_names(paths: Sequence[Path]) -> dict[str, Path]:

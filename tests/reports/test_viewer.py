@@ -11,6 +11,7 @@ from mindgames.reports import viewer
 from mindgames.reports.viewer import write_page
 from tests.cli.commands import alone
 from tests.evaluation.played import MARKUP, Erring, made_up, played, save
+from tests.evaluation.tournaments import tournament
 from tests.reports.nemo_rows import by_tools, collected, gymnasium, row
 from tests.training.finished_run import finished_run
 
@@ -23,7 +24,14 @@ def games():
 
 
 @pytest.fixture(scope="module")
-def browser(games):  # they are played first, since Playwright takes over the thread's event loop
+def cup(tmp_path_factory):
+    out = tmp_path_factory.mktemp("cup")
+    tournament("shaky two also_two", "--episodes 2 --workers 1", out=out)
+    return out
+
+
+@pytest.fixture(scope="module")
+def browser(games, cup):  # they are played first, since Playwright takes over the thread's event loop
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
@@ -228,3 +236,32 @@ def test_nemo_gyms_rollouts_show_what_they_hold_and_no_more(show, tmp_path):
     press(page, "End")
     assert page.text_content("#facts") == "reward 0.25"
     assert not {"null", "undefined", "score", "invalid"} & set(page.inner_text("#replay").split())
+
+
+@pytest.mark.slow
+def test_a_tournament_shows_who_sat_where_and_who_won(show, cup):
+    page = show(cup)
+    press(page, "/")
+    page.keyboard.type("seat1=bot:two")
+    assert list(zip(*(column(page, name) for name in ("seat 0", "seed", "winner", "outcome")), strict=True)) == [
+        ("bot:shaky", "0", "bot:two", "forfeit"),
+        ("bot:shaky", "1", "bot:shaky", "ended"),
+        ("bot:also_two", "0", "draw", "ended"),
+        ("bot:also_two", "1", "draw", "ended"),
+    ]
+    press(page, "Enter")
+    page.locator("#facts:has-text('winner bot:two')").wait_for()
+    assert (texts(page, "#seats b"), texts(page, "#seats .to-move b")) == (["bot:shaky", "bot:two"], ["bot:shaky"])
+    press(page, "ArrowRight", "ArrowRight")
+    assert texts(page, "#seats .to-move b") == ["bot:two"]
+    press(page, "End")
+    assert texts(page, "#seats div > :last-child") == ["score 0", "score 1"]
+
+
+@pytest.mark.slow
+def test_a_note_is_shown_as_text_on_the_turn_that_wrote_it(show):
+    episode = made_up(0, 1.0, turns=2, policies=[MARKUP, "other"], rewards=[1.0, 1.0])
+    page = show([replace(episode, turns=[replace(episode.turns[0], note=MARKUP), episode.turns[1]])], "#episode=0")
+    assert (texts(page, "#note pre"), texts(page, "#seats b")) == ([MARKUP], [MARKUP, "other"])
+    press(page, "ArrowRight")
+    assert (page.locator("#note").count(), page.locator("img").count()) == (0, 0)

@@ -6,7 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from jinja2 import Template
 from mindgames.core import Episode, InputError, Turn
 from mindgames.core.files import drafting
 from mindgames.datasets.rollouts import Rollout
-from mindgames.reports.sources import Source, find_sources, short_names
+from mindgames.evaluation.tournament.scorebook import forfeiting_seats
+from mindgames.reports.sources import Seating, Source, find_sources, short_names
 from mindgames.terminal import plain
 
 MAX_PAGE_BYTES = 256_000_000  # shared equally among the runs; a browser holds the whole page in memory
@@ -58,11 +59,11 @@ class _Contents:
             for count, episode in enumerate(source.episodes()):
                 if count == self._limit or room <= 0:
                     cause = "as asked" if room > 0 else f"to keep the page near {MAX_PAGE_BYTES // 10**6} MB"
-                    self.notes.append(f"{source.name}: only the first {count:,} episodes are shown, {cause}")
+                    shown = "episodes of each seating" if source.seating else f"{count:,} episodes"
+                    if (note := f"{source.name}: only the first {shown} are shown, {cause}") not in self.notes:
+                        self.notes.append(note)
                     break
-                entry, replay = (
-                    _rollout(episode) if isinstance(episode, Rollout) else (_entry(episode), _replay(episode))
-                )
+                entry, replay = _rollout(episode) if isinstance(episode, Rollout) else _episode(episode, source.seating)
                 options = {
                     name: value for name, value in episode.options.items() if len(str(value)) <= _MAX_OPTION_CHARS
                 }
@@ -75,6 +76,21 @@ class _Contents:
 
     def index(self) -> str:
         return _pack({"rows": self.rows, "notes": self.notes})
+
+
+def _episode(episode: Episode, seating: Seating | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its entry and its replay. No player of a tournament is the model, so the figures there are seat 0's."""
+    if not seating:
+        seats = episode.policies if len(set(episode.policies)) > 1 else []
+        return _entry(episode) | {"seats": seats}, _replay(episode)
+    episode = replace(episode, policies=seating.labels, model_seats=[0])
+    entry = _entry(episode) | {"seats": seating.labels}
+    if seating.competitive:
+        won = [label for label, success in zip(seating.labels, episode.successes or [], strict=False) if success]
+        entry["winner"] = ", ".join(dict.fromkeys(won)) if 0 < len(won) < len(seating.labels) else "draw"
+        if not episode.truncated:
+            entry["outcome"] = "forfeit" if forfeiting_seats(episode) else "ended"
+    return entry, _replay(episode)
 
 
 def _entry(episode: Episode) -> dict[str, Any]:
@@ -101,14 +117,14 @@ def _replay(episode: Episode) -> dict[str, Any]:
         _turn(turn, [numbers.setdefault(json.dumps(message), len(numbers)) for message in turn.messages])
         for turn in episode.turns
     ]
-    kept = {name: getattr(episode, name) for name in ("options", "policies", "rewards", "state")}
+    kept = {name: getattr(episode, name) for name in ("options", "policies", "rewards", "scores", "state")}
     return {**kept, "turns": turns, "messages": list(map(json.loads, numbers))}
 
 
 def _turn(turn: Turn, messages: list[int]) -> dict[str, Any]:
     reply = turn.reply
     return {
-        **{name: getattr(turn, name) for name in ("seat", "state", "move", "error", "rewards")},
+        **{name: getattr(turn, name) for name in ("seat", "state", "move", "error", "rewards", "note")},
         **{name: getattr(reply, name) for name in ("text", "reasoning", "finish_reason", "provider")},
         "usage": asdict(reply.usage) if reply.usage else {},
         "messages": messages,

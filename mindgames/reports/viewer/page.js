@@ -28,11 +28,15 @@ function chooseColumns() {
     [...new Set(rows.flatMap((row) => Object.keys(row[part])))].map((name) => ({ name, of: (row) => row[part][name] }));
   const varies = (column) => rows.some((row) => String(column.of(row)) !== String(column.of(rows[0])));
   const present = (column) => rows.some((row) => (column.of(row) ?? null) !== null);
+  const mostSeats = rows.reduce((most, row) => Math.max(most, row.seats?.length ?? 0), 0);
+  const seats = times(mostSeats, (seat) => ({ name: `seat ${seat}`, of: (row) => row.seats?.[seat] }));
+  const policy = { name: "policy", of: (row) => (row.seats?.length ? null : row.policy) };
   return [
-    ...["run", "game", "policy"].map(own).filter(varies),
+    ...[own("run"), own("game"), policy].filter(varies),
+    ...seats,
     ...["step", "task", "seed"].map(own).filter(present),
     ...[own("repeat"), ...within("options")].filter(varies),
-    ...["outcome", "score", "reward", "turns", "invalid", "tokens"].map(own).filter(present),
+    ...["winner", "outcome", "score", "reward", "turns", "invalid", "tokens"].map(own).filter(present),
     ...within("metrics"),
   ].map((column) => ({ ...column, numeric: rows.some((row) => typeof column.of(row) === "number") }));
 }
@@ -40,7 +44,7 @@ function chooseColumns() {
 /** A word of the filter is `column<value`, `column>value`, `column=value`, or text to find in any column. */
 function condition(word) {
   const [, name, sign, wanted] = word.match(/^(\w+)([<>=])(.+)$/) ?? [];
-  const column = columns.find((each) => each.name.toLowerCase() === name);
+  const column = columns.find((each) => each.name.toLowerCase().replace(/^seat /, "seat") === name);
   const text = (value) => number(value).toLowerCase();
   if (!column) return (row) => columns.some((each) => text(each.of(row)).includes(word));
   if (sign === "=") return (row) => text(column.of(row)) === wanted || column.of(row) === Number(wanted);
@@ -111,7 +115,8 @@ function showEpisode(row, episode) {
   const place = ["task", "seed", "repeat", "step"].filter(known).map((name) => `${name} ${row[name]}`);
   $("heading").replaceChildren(row.game ?? "rollout", h("span", "muted", ` ${[...place, row.run].join(" · ")}`));
   const fact = (name) => h("span", "", `${name} `, h("b", "", number(row[name])));
-  $("facts").replaceChildren(...[outcome(row), ...["score", "reward"].filter(known).map(fact)].filter(Boolean));
+  const facts = row.winner ? ["winner"] : ["score", "reward"];
+  $("facts").replaceChildren(...[outcome(row), ...facts.filter(known).map(fact)].filter(Boolean));
   const lines = [...episode.turns.map(moveLine), h("li", "", h("span", "muted"), h("span", "move", "The end"))];
   lines.forEach((line, index) => (line.onclick = () => showTurn(index)));
   $("moves").replaceChildren(...lines);
@@ -137,6 +142,7 @@ function showTurn(index) {
   const frame = { episode, turn, seat, asSeat, state: stateAt(at), next: turn && stateAt(at + 1) };
   $("drawing").replaceChildren(draw(row.game, frame));
   $("drawing").querySelector(".moving")?.scrollIntoView({ block: "nearest" });
+  $("seats").replaceChildren(...(row.seats ?? []).map((name, index) => seatChip(name, index, turn)));
   $("caption").replaceChildren(caption(turn));
   $("text").replaceChildren(...(turn ? exchange(turn) : ending()));
   $("moves").querySelector(".chosen")?.classList.remove("chosen");
@@ -150,9 +156,17 @@ function showTurn(index) {
   history.replaceState(null, "", `#episode=${row.id}&turn=${at + 1}${asSeat ? "&view=seat" : ""}`);
 }
 
+/** Who sits in a seat, and at the end what it scored. */
+function seatChip(name, seat, turn) {
+  const score = !turn && replay.episode.scores?.[seat];
+  return h("div", turn?.seat === seat ? "to-move" : "",
+    h("span", "muted", `Seat ${seat}`), h("b", "", name), typeof score === "number" && h("span", "", `score ${number(score)}`));
+}
+
 function caption(turn) {
   const figure = replay.row.score === null ? "reward" : "score";
-  if (!turn) return h("div", "", h("b", "", "The end"), h("span", "muted", `${figure} ${number(replay.row[figure])}`));
+  const result = !replay.row.winner && h("span", "muted", `${figure} ${number(replay.row[figure])}`);
+  if (!turn) return h("div", "", h("b", "", "The end"), result);
   const reward = turn.rewards[turn.seat];
   return h("div", "",
     h("span", "muted", `Seat ${turn.seat}`),
@@ -188,6 +202,7 @@ function exchange(turn) {
     panel("prompt", "Prompt", amount(usage.prompt_tokens, "tokens"), prompt.map(message)),
     turn.reasoning && panel("reasoning", "Reasoning", amount(usage.reasoning_tokens, "tokens"), h("pre", "", turn.reasoning)),
     panel("reply", "Reply", [...details, turn.provider, ended].filter(Boolean).join(" · "), h("pre", "", turn.text)),
+    turn.note && panel("note", "Note", `only seat ${turn.seat} reads it, on its next turn`, h("pre", "", turn.note)),
   ].filter(Boolean);
 }
 
