@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from mindgames.core.episode import Message
 from mindgames.core.errors import Settings
@@ -17,8 +17,16 @@ Bot = Callable[[Any, random.Random], str]
 Reward = float | Sequence[float]
 """The mover's reward, or one for each seat."""
 
-SCAFFOLDS = ("system_prompt",)
+SCAFFOLDS = ("system_prompt", "notes")
 """The options that the play loop reads, and that no game has to."""
+
+NOTE_CHARS, MAX_NOTE_CHARS = 500, 20_000
+
+
+def _note_chars(value: Any) -> Any:
+    """`true` is stored as its number, so that a record says what held."""
+    switch = str(value).strip().lower()
+    return {"true": NOTE_CHARS, "false": None, "0": None}.get(switch, value)
 
 
 class Options(Settings):
@@ -31,6 +39,9 @@ class Options(Settings):
     # The scaffolds. Off is None, which records leave out.
     system_prompt: Annotated[str | None, AfterValidator(lambda text: text or None)] = Field(
         None, description="Your own text, which every seat reads ahead of the rules"
+    )
+    notes: Annotated[Annotated[int, Field(ge=1, le=MAX_NOTE_CHARS)] | None, BeforeValidator(_note_chars)] = Field(
+        None, description=f"A seat may leave itself a note of this many characters; `true` is {NOTE_CHARS}"
     )
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

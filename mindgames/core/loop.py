@@ -8,8 +8,9 @@ from mindgames.core.errors import ContextFull, GameError, IllegalMove, InputErro
 from mindgames.core.game import Game, Reward
 from mindgames.core.guard import guarding, in_a_thread, name_of, storable
 from mindgames.core.identity import recorded_options, setup_of
+from mindgames.core.notes import Noted, split_note
 from mindgames.core.policy import Policy, Request
-from mindgames.core.scaffolds import Scaffolds
+from mindgames.core.scaffolds import Scaffolds, appended
 from mindgames.core.text import without_thinking
 
 MAX_REPLY_CHARS = 4_000_000
@@ -47,6 +48,7 @@ class Referee:
         self.turns: list[Turn] = []
         self.out: set[int] = set()  # the seats that have run out of context
         self._scaffolds = Scaffolds.of(game.options)
+        self._notes: dict[int, str | None] = {}  # by seat. No game can reach them
         self._failures = self._judged = 0
         self._apart = game.competitive  # each seat has rewards of its own
         self._earned = [0.0] * game.seats  # with no penalty counted
@@ -60,13 +62,12 @@ class Referee:
 
     def prompt(self) -> list[Message]:
         with guarding(self.game):
-            messages = self._scaffolds.around(storable(self.game, "prompt()", self.game.prompt()))
+            messages = storable(self.game, "prompt()", self.game.prompt())
+            messages = self._scaffolds.around(messages, self._notes.get(self.game.seat))
         if not self._failures:
             return messages
         # The invalid reply itself stays out, so that a retry is as short as any other turn.
-        *opening, last = messages
-        note = f"\n\nYour last reply was invalid: {self.turns[-1].error}. Try again."
-        return [*opening, {**last, "content": last["content"] + note}]
+        return appended(messages, f"Your last reply was invalid: {self.turns[-1].error}. Try again.")
 
     def drop_out(self) -> None:
         """The seat to move has run out of context. That must not pay, so its every later turn is an invalid reply.
@@ -95,9 +96,9 @@ class Referee:
         seat, state = game.seat, storable(game, "state()", game.state())
         move = error = None
         reward: Reward = 0.0
-        penalty = 0.0
+        penalty, noted = 0.0, self._noted(reply.text if reply else "")
         try:
-            move = storable(game, "a move", self._read(reply))
+            move = storable(game, "a move", self._read(reply, noted))
             reward = game.step(move)
             self._failures = 0
         except IllegalMove as illegal:
@@ -108,7 +109,9 @@ class Referee:
                 reward = game.forfeit()
                 self._failures = 0
         self._judged += 1
-        turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error)
+        if noted.note or error is None:  # an invalid reply does not cost the seat the note that it had
+            self._notes[seat] = noted.note
+        turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error, noted.note)
         if reply:
             self.turns.append(turn)
         self._pay(self.turns[-1].rewards if self.turns else self._before_any_turn, seat, reward, penalty)
@@ -177,22 +180,31 @@ class Referee:
             raise GameError(name_of(self.game), self.game.seed, reason)
         return list(value)
 
-    def _read(self, reply: Reply | None) -> str:
+    def _noted(self, text: str) -> Noted:
+        limit = self._scaffolds.notes
+        return split_note(text, limit) if limit and len(text) <= MAX_REPLY_CHARS else Noted(text)
+
+    def _read(self, reply: Reply | None, noted: Noted) -> str:
         if reply is None:
             raise IllegalMove("the prompt does not fit the context")
         if reply.finish_reason in BROKEN_OFF:
             raise PolicyError(f"the reply was broken off ({reply.finish_reason})")
         if len(reply.text) > MAX_REPLY_CHARS:
             raise IllegalMove(f"it is longer than {MAX_REPLY_CHARS:,} characters")
-        text, cut_off = without_thinking(reply.text), reply.finish_reason == "length"
+        has_note, cut_off = noted.rest != reply.text, reply.finish_reason == "length"
+        said = noted.rest.strip() if has_note and not cut_off else noted.rest
+        text = without_thinking(said)
         if cut_off:
             text = self.game.closed(text)
         unanswered = not text.strip() and (cut_off or reply.reasoning or reply.text.strip())
-        if text != reply.text and not cut_off and self._asks_for_thought():
-            text = reply.text
+        if text != said and not cut_off and self._asks_for_thought():
+            text = said
         move = None if unanswered else self.game.parse(text)
+        if noted.left_open and move is not None and move == self.game.parse(""):
+            move = None  # naming none is a move in this game, and the note may have swallowed the real one
         if move is None:
-            raise IllegalMove("it ran out of tokens before naming a move" if cut_off else "it names no move")
+            unread = "it names no move outside its note" if has_note else "it names no move"
+            raise IllegalMove("it ran out of tokens before naming a move" if cut_off else unread)
         return move
 
     def _asks_for_thought(self) -> bool:

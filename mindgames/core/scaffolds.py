@@ -7,6 +7,12 @@ from inspect import get_annotations
 from mindgames.core.episode import Message
 from mindgames.core.game import SCAFFOLDS, Game, Options
 
+_NOTE_RULES = (
+    "With your move you may write yourself a note, as <note>...</note>, of up to {limit} characters. You will see it on"
+    " your next turn, and nobody else will. Keep your move outside the note."
+)
+_YOUR_NOTE = "Your note from your last turn:\n{note}"
+
 
 @cache
 def scaffold_options(kind: type[Options]) -> tuple[str, ...]:
@@ -24,15 +30,28 @@ def prefaced(messages: list[Message], text: str | None) -> list[Message]:
     return [{"role": "system", "content": f"{text}\n\n{messages[0]['content']}"}, *messages[1:]]
 
 
+def appended(messages: list[Message], text: str) -> list[Message]:
+    *opening, last = messages
+    return [*opening, {**last, "content": f"{last['content']}\n\n{text}"}]
+
+
 @dataclass(frozen=True, slots=True)
 class Scaffolds:
     system_prompt: str | None = None
+    notes: int | None = None  # the most characters in one
 
     @staticmethod
     def of(options: Options) -> "Scaffolds":
         return Scaffolds(**{name: getattr(options, name) for name in scaffold_options(type(options))})
 
-    def around(self, messages: list[Message]) -> list[Message]:
+    def around(self, messages: list[Message], note: str | None = None) -> list[Message]:
+        """What never changes goes into the opening, which samplers cache. The seat's note follows its view."""
+        if self.notes:
+            rules, (first, *rest) = _NOTE_RULES.format(limit=self.notes), messages
+            has_rules = first["role"] == "system"
+            messages = [*appended([first], rules), *rest] if has_rules else prefaced(messages, rules)
+        if note:
+            messages = appended(messages, _YOUR_NOTE.format(note=note))
         return prefaced(messages, self.system_prompt)
 
 

@@ -1,6 +1,7 @@
 """Reading rules that all games share. Each takes time in proportion to the reply."""
 
 import re
+from collections.abc import Iterator
 
 _WORD = r"(?:\w{1,20}[:_])??(?:(think)(?:ing)?|(thought|reasoning|scratchpad|analysis|reflection)(?:s|_process)?)"
 _CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>"
@@ -57,7 +58,7 @@ def split_thinking(reply: str) -> tuple[str, str]:
     for marker in _MARKER.finditer(reply):
         if not marker["close"]:
             opener = opener or marker
-        elif not opener or (_family(opener) == _family(marker) and marker.end() < last):  # it may quote other markers
+        elif not opener or (ends_thought(opener, marker) and marker.end() < last):
             start, opener = marker.end(), None
     end = opener.start() if opener else len(reply)
     thought = _SPECIAL_TOKEN.sub("", _MARKER.sub("", reply[:start]) + _MARKER.sub("", reply[end:]))
@@ -74,6 +75,16 @@ def opened_thought(prompt: str) -> str:
     ending = prompt[-_NEARBY:]
     last = next((marker for marker in _MARKER.finditer(ending) if not ending[marker.end() :].strip()), None)
     return ending[last.start() :] if last and not last["close"] else ""
+
+
+def thought_markers(reply: str) -> Iterator[re.Match[str]]:
+    """Those that close a thought have the group `close`."""
+    return _MARKER.finditer(reply)
+
+
+def ends_thought(opener: re.Match[str], closer: re.Match[str]) -> bool:
+    """A thought may quote the markers of another family."""
+    return _family(opener) == _family(closer)
 
 
 def _family(marker: re.Match[str]) -> str:

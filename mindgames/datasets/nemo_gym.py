@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mindgames.core import Deal, InputError
+from mindgames.core import Deal, Game, InputError
+from mindgames.core.scaffolds import Scaffolds, first_prompt
 from mindgames.datasets.rows import NEMO_TETRIS_KEYS, row_from_deal
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.tools import STEP_TOOL, opening
@@ -19,14 +20,20 @@ def nemo_row(deal: Deal, game_id: int, *, tools: bool) -> dict[str, Any]:
     if game.seats != 1:
         raise InputError(f"NeMo Gym plays one seat, but {deal.game} has {game.seats}; use --format grpo")
     if not tools:
-        params: dict[str, Any] = {"input": game.prompt()[:-1]}  # the server's `/reset` gives the last message
+        params: dict[str, Any] = {"input": first_prompt(game)[:-1]}  # the server's `/reset` gives the last message
     elif isinstance(game, Tetris):
-        params = {"input": opening(game.options), "tools": [RESPONSES_STEP_TOOL]}
+        refuse_notes(game)
+        params = {"input": Scaffolds.of(game.options).around(opening(game.options)), "tools": [RESPONSES_STEP_TOOL]}
     else:
         raise InputError(f"only tetris has a tool; write {deal.game} with --format gymnasium")
     agent = {"type": "responses_api_agents", "name": TOOLS_AGENT if tools else GYMNASIUM_AGENT}
     row = {"game_id": game_id, **deal_columns(deal), "responses_create_params": params, "agent_ref": agent}
     return row | {"messages": row_from_deal(deal)["messages"]}
+
+
+def refuse_notes(game: Game) -> None:
+    if Scaffolds.of(game.options).notes:
+        raise InputError("NeMo Gym's tool protocol sends no reply to take notes from; use --format gymnasium")
 
 
 def deal_columns(deal: Deal) -> dict[str, Any]:

@@ -15,10 +15,13 @@ from typing import Any, Literal
 
 from mindgames.core import Episode, Game, IllegalMove, InputError, PolicyError, game_class, make
 from mindgames.core.loop import MAX_TURNS
-from mindgames.evaluation.check_players import NONSENSE, Player, Table, lazy_players, own_players
+from mindgames.core.scaffolds import Scaffolds, scaffold_options
+from mindgames.evaluation.check_notes import leak, other_move
+from mindgames.evaluation.check_players import NONSENSE, Player, Table, lazy_players, own_players, taking_notes
 from mindgames.evaluation.stats import mean_interval
 
 _WATCHED_DEALS = 10
+_NOTED_DEALS = 3
 _POSITIONS = 150
 _MOVES_READ = 40
 _MOVES_MADE = 4  # fewer, since each takes a copy of the game
@@ -174,6 +177,24 @@ class Checker:
             return "warn", "redeal() shuffled nothing, so nothing was tested"
         return "pass", f"what a seat sees stayed the same over {len(self.positions) * _REDEALS} redeals"
 
+    def notes(self) -> Verdict:
+        """Plays the same games with notes off and on, whichever the options ask for."""
+        if "notes" not in scaffold_options(type(self.sample.options)):
+            return "skip", "the game has an option `notes` of its own, so the play loop keeps none"
+        off, on = (Table(self.table.name, self.table.options | {"notes": each}) for each in (False, True))
+        written = 0
+        for player in own_players(self.sample):
+            for seed in self.seeds[:_NOTED_DEALS]:
+                plain = asyncio.run(off.play(seed, [player]))
+                noted = asyncio.run(on.play(seed, [taking_notes(player)]))
+                if found := leak(noted):
+                    raise _Broken(f"seed {seed}: {found}")
+                if found := other_move(plain, noted):
+                    status: Status = "FAIL" if Scaffolds.of(self.sample.options).notes else "warn"
+                    return status, f"seed {seed}: {found}; if the game's own replies use <note>, leave notes off"
+                written += len(noted.turns)
+        return "pass", f"{written:,} notes reached only the seat that wrote them, and changed no move"
+
     def lazy_policies(self) -> Verdict:
         """Each lazy player takes a seat from the best bot, on the same deals. If seats share rewards, it takes all."""
         best, warnings, closest = own_players(self.sample)[0], [], []
@@ -220,6 +241,7 @@ CHECKS: dict[str, Callable[[Checker], Verdict]] = {
     "moves": Checker.moves,
     "prompt length": Checker.prompt_length,
     "leaks": Checker.leaks,
+    "notes": Checker.notes,
     "lazy policies": Checker.lazy_policies,
 }
 

@@ -35,6 +35,22 @@ def _fixed_move(index: int) -> Callable[[Request], str]:
     return lambda request: request.game.spell((request.game.legal_moves() or [NONSENSE])[index])
 
 
+def secret(turn: int) -> str:
+    return f"secret-{turn}-of-a-seat"
+
+
+def taking_notes(player: Player) -> Player:
+    """The same moves, each beside a note that holds a secret and another move."""
+
+    def choose(request: Request) -> str:
+        game, reply = request.game, player.choose(request)
+        decoys = [spelt for move in game.legal_moves()[:2] if (spelt := game.spell(move)) != reply]
+        note = f"<note>{secret(request.turn)}\n{decoys[0] if decoys else NONSENSE}</note>"
+        return f"{note}\n{reply}" if request.turn % 3 else f"{reply}\n{note}"
+
+    return Player(player.name, choose)
+
+
 def own_players(game: Game) -> list[Player]:
     """The expert, if there is one, and then random play."""
     return [_bot(name) for name in ("expert", "random") if name == "random" or name in game.bots]

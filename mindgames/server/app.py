@@ -80,7 +80,9 @@ def build_app(settings: ServerSettings) -> FastAPI:
 
     @app.post("/seed_session")
     async def seed_session(request: Request) -> Response:
-        game = protocols.with_tool(protocols.deal_game(await _read(request, limit), settings))
+        row = await _read(request, limit)
+        game = protocols.with_tool(protocols.deal_game(row, settings))
+        protocols.check_scaffolds(game, row)
         return opened(Referee(game), {"observation": game.state()["board"]})
 
     @app.post("/reset")

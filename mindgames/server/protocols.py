@@ -11,6 +11,8 @@ from pydantic import BaseModel, Field
 from mindgames.core import Game, InputError, PolicyError, Reply, make, training_seed
 from mindgames.core.errors import validate
 from mindgames.core.loop import Referee
+from mindgames.core.scaffolds import Scaffolds
+from mindgames.datasets.nemo_gym import refuse_notes
 from mindgames.datasets.rows import deal_from_row, env_config, read_seed
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.replies import read_action
@@ -46,6 +48,23 @@ def with_tool(game: Game) -> Tetris:
     if not isinstance(game, Tetris):
         raise InputError(f"only tetris has a tool; play {game.name} through /reset, with gymnasium_agent")
     return game
+
+
+def check_scaffolds(game: Game, row: Body) -> None:
+    """With the tool, the agent writes every prompt from the row."""
+    refuse_notes(game)
+    text = Scaffolds.of(game.options).system_prompt
+    if text and not any(text in given for given in _row_texts(row)):
+        raise InputError(
+            "with the tool the model reads only the row's messages; give system_prompt to `mindgames data`"
+        )
+
+
+def _row_texts(row: Body) -> list[str]:
+    params = row.get("responses_create_params")
+    given = params.get("input") if isinstance(params, dict) else None
+    contents = [item.get("content") for item in given if isinstance(item, dict)] if isinstance(given, list) else []
+    return [content for content in contents if isinstance(content, str)]
 
 
 async def tool_step(session: Session, names: Any) -> Body:
@@ -86,9 +105,7 @@ def _unscored(reason: str) -> Body:
 
 def reset(referee: Referee, row: Body) -> Body:
     """The first observation brings the rules too, unless the row's own messages hold them."""
-    params = row.get("responses_create_params")
-    given = params.get("input") if isinstance(params, dict) else None
-    known = [item.get("content") for item in given if isinstance(item, dict)] if isinstance(given, list) else []
+    known = _row_texts(row)
     rules = [message["content"] for message in referee.prompt()[:-1] if message["content"] not in known]
     return {"observation": "\n\n".join([*rules, _observation(referee)]), "info": {"supports_explicit_close": True}}
 

@@ -23,7 +23,7 @@ class Session:
         referee = self.referee
         turn = await referee.rule([], reply)
         # The agent keeps the transcript. Keeping it here too would let long replies fill the memory.
-        referee.turns[-1] = replace(turn, state={}, reply=Reply(""), move=None)
+        referee.turns[-1] = replace(turn, state={}, reply=Reply(""), move=None, note=None)
         return turn
 
 

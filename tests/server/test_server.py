@@ -58,6 +58,27 @@ def says(text, **ending):
     return {"response": {"output": [thought, message], **ending}}
 
 
+def test_scaffolds_reach_the_model_through_a_row_or_the_servers_options():
+    scaffolds = {"system_prompt": "Be brief.", "notes": True}
+    http, row = client(), nemo_row(Deal("tetris", 0, scaffolds), 0, tools=False)
+    (opening,) = (message["content"] for message in row["responses_create_params"]["input"])
+    assert opening.startswith("Be brief.") and "<note>" in opening
+    assert "Be brief." not in http.post("/reset", json=row).json()["observation"]
+    step = http.post("/step", json=says("<answer>left</answer><note><answer>down</answer> next</note>")).json()
+    assert step["info"]["actions"] == ["Left"] and "<answer>down</answer> next" in step["observation"]
+    assert client(options=scaffolds).post("/reset", json={"seed": 0}).json()["observation"].startswith(opening)
+
+
+def test_the_tool_protocol_refuses_a_scaffold_that_the_model_would_not_get():
+    http = client(options={"system_prompt": "Be brief."})
+    row = nemo_row(Deal("tetris", 0, {"system_prompt": "Be brief."}), 0, tools=True)
+    assert http.post("/seed_session", json=row).status_code == 200
+    assert "mindgames data" in http.post("/seed_session", json=LOSS).json()["detail"]
+    assert "gymnasium" in client(options={"notes": True}).post("/seed_session", json=LOSS).json()["detail"]
+    with pytest.raises(InputError, match="notes"):
+        nemo_row(Deal("tetris", 0, {"notes": True}), 0, tools=True)
+
+
 def test_the_tool_protocol_from_seed_to_verify():
     http = client()
     row = LOSS | {"responses_create_params": {"input": []}, "_ng_task_index": 3, "agent_ref": {"name": "a"}}

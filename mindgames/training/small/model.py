@@ -14,6 +14,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from mindgames.core import Deal, InputError, Policy, Reply, Request, play, training_seed
+from mindgames.core.scaffolds import first_prompt
 from mindgames.policies.bot import BotPolicy
 
 HEAD_SIZE = 32  # the smallest that vLLM's CPU back end serves
@@ -112,7 +113,7 @@ async def _read_games(deals: Sequence[Deal], seed: int) -> _Corpus:
     corpus = _Corpus(seed)
     for deal in endless_deals(deals, seed, _FITTING_STEP):
         game = deal.make()
-        await (corpus.reply(Request(game.prompt(), game)) if game.paid else play(game, corpus))
+        await (corpus.reply(Request(first_prompt(game), game)) if game.paid else play(game, corpus))
         if corpus.turns >= _FITTING_TURNS // (100 if game.blocking else 1):
             break
     return corpus
