@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +28,7 @@ def command(
         list[str] | None,
         typer.Option("--with", metavar="KEY=VALUE", help="A recipe key, such as trainer.credit=turn; repeatable"),
     ] = None,
+    max_cost: Annotated[float | None, typer.Option(help="The cap on `openai:` seats  [default: 10]")] = None,
     backend: Annotated[str, typer.Option(metavar="swift|mint", help="What trains")] = "swift",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the commands")] = False,
 ) -> None:
@@ -44,7 +45,8 @@ def command(
 
     flags, display = list(words or []), Display(aside=dry_run)
     source = flags.pop(0) if flags and not flags[0].startswith("--") else None
-    typed = {"model": model, "gpus": gpus, "steps": steps, "seed": seed, "options": parse_options(options) or None}
+    typed: dict[str, Any] = {"model": model, "gpus": gpus, "steps": steps, "seed": seed}
+    typed |= {"options": parse_options(options) or None, "api": None if max_cost is None else {"max_cost": max_cost}}
     with_keys = nested(parse_options(keys, lambda key: takes_text(Recipe, key.split("."))))
     changes = merge(with_keys, {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
     trainer: pipeline.Backend

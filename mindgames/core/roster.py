@@ -36,5 +36,8 @@ class Roster:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         for policy in self._made.values():
             await policy.close()

@@ -3,17 +3,20 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mindgames.core import Episode, InputError, Roster, each_kind
+from mindgames.core import Episode, InputError, Seat, each_kind
 from mindgames.mint.folder import MintFolder
 from mindgames.mint.policy import MintPolicy, prompt_ids
 from mindgames.mint.remote import Remote, RemoteError
 from mindgames.mint.settings import read_account, refuse_unsupported
 from mindgames.publishing.tracking import describe_wandb
+from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.guests import whole
 from mindgames.rl.learner import Learner, Match
 from mindgames.runtime.waiting import all_or_none, guarded
 from mindgames.training.backend import Backend
@@ -32,6 +35,9 @@ class MintBackend(Backend):
         super().__init__(recipe, folder, display)
         self._out, self._remote = out, Remote(read_account(), self.recipe)
         self._sampler: Any = None  # None when the weights have changed since the last one was made
+        self._frozen: dict[str, MintPolicy] = {}
+        self._guests = self.guests()
+        self._guests.host = self._frozen.get
 
     def check(self, *, dry_run: bool) -> None:
         refuse_unsupported(self.recipe)
@@ -52,11 +58,12 @@ class MintBackend(Backend):
                 self._wait(self._remote.open(state.checkpoint))
                 if not state.checkpoint:
                     self._check_prompts()
+                self._seat(seat for seat in self.guest_tables if seat.kind == "mint")
                 self.folder.keep(state, self.recipe)
                 yield
-            except RemoteError as error:
+            except (RemoteError, SeatLost) as error:
                 resuming = f"\nThe same command resumes after step {state.step}." if state.checkpoint else ""
-                raise RemoteError(f"{error}{resuming}") from None
+                raise type(error)(f"{error}{resuming}") from None
 
     def evaluate(self, out: Path) -> None:
         if out == self.folder.before and self._state.checkpoint:
@@ -64,28 +71,61 @@ class MintBackend(Backend):
         recipe, deals = self.recipe, self.recipe.held_out_deals()
         self.display.say(f"Evaluating {out.name} training on {len(deals)} held-out deals")
         settings = {"sampling": recipe.evaluation_sampling.model_dump(), "max_length": recipe.max_length}
-        self._wait(self.evaluation(out, deals, settings)([self._policy()], out))
+        self._wait(self.evaluation(out, deals, settings)([self._policy()], out, roster=self._guests))
 
     def train(self) -> None:
         recipe, state, sampling = self.recipe, self._state, self.recipe.sampling
         # A server may report the sampler's log-probs after temperature and cut-offs, and the trainer's before.
         plain = sampling.temperature == sampling.top_p == 1 and (sampling.top_k or 0) < 1
         course = self.deals, recipe.trainer, recipe.groups_per_step, recipe.group_size, recipe.seed
-        learner = Learner(*course, held_out_deals=recipe.curve_deals(), gap_allowance=0.0 if plain else None)
-        learner.standing, state.weights = state.progress, None
+        allowance = 0.0 if plain else None
+        learner = Learner(*course, held_out_deals=recipe.curve_deals(), gap_allowance=allowance, table=recipe)
+        learner.standing, learner.pool, state.weights = state.progress, deepcopy(state.pool), None
         self.folder.keep(state, recipe)
         learner.keep_record(self.folder.path, state.step)
-        resumed_from, datums = state.checkpoint, 0
-        for step in range(state.step + 1, recipe.steps + 1):
-            datums += self._step(learner, step)
-            if step % recipe.save_every == 0 or step == recipe.steps:
-                older = state.checkpoint
-                state.checkpoint, state.step = self._wait(self._remote.save_checkpoint(f"step-{step}")), step
-                self.folder.keep(state, recipe)
-                if older and older != resumed_from:  # that one stays: a copy of the folder may need it
-                    self._wait(self._remote.discard(older))
+        self._seat(state.pool.snapshots.values())
+        self._stored: set[str] = set()  # by this call; what it resumed from stays, for a copy of the folder may need it
+        self._steps_done, datums = state.step, 0
+        try:
+            for step in range(state.step + 1, recipe.steps + 1):
+                if learner.snapshot_due(step - 1):
+                    self._snapshot(learner)
+                datums += self._step(learner, step)
+                if step % recipe.save_every == 0 or step == recipe.steps:
+                    self._save(learner)
+        except SeatLost:
+            if self._steps_done > state.step:
+                self._save(learner)
+            raise
         if not datums:
             self.display.warn("every group was tied, so these steps left the weights as they were")
+
+    def _save(self, learner: Learner) -> None:
+        state, step = self._state, self._steps_done
+        checkpoint = self._wait(self._remote.save_checkpoint(f"step-{step}"))
+        state.checkpoint, state.step, state.pool = checkpoint, step, deepcopy(learner.pool)
+        self.folder.keep(state, self.recipe)
+        self._keep(checkpoint, learner)
+
+    def _snapshot(self, learner: Learner) -> None:
+        path = self._wait(self._remote.save_weights(f"pool-{self._steps_done}"))
+        learner.add_snapshot(self._steps_done, f"mint:{path}")
+        self._seat([f"mint:{path}"])
+        self._keep(path, learner)
+
+    def _keep(self, path: str, learner: Learner) -> None:
+        """Note what was just stored, and free what neither this run nor a resumed one needs."""
+        snapshots = (*learner.pool.snapshots.values(), *self._state.pool.snapshots.values())
+        self._stored.add(path)
+        for unused in sorted(self._stored - {self._state.checkpoint, *(Seat(seat).name for seat in snapshots)}):
+            self._stored.remove(unused)
+            self._frozen.pop(f"mint:{unused}", None)
+            self._wait(self._remote.discard(unused))
+
+    def _seat(self, seats: Iterable[str]) -> None:
+        for seat in map(Seat, seats):
+            sampler = self._wait(self._remote.stored_sampler(seat.name))
+            self._frozen[seat] = MintPolicy(self._remote, sampler, self.recipe.sampling, "frozen")
 
     def export(self) -> None:
         if not self._state.weights:
@@ -106,6 +146,7 @@ class MintBackend(Backend):
         if useful:
             measured |= self._wait(self._remote.update(useful, rate))
             self._sampler = None
+        self._steps_done = step
         measured |= {"rollout_seconds": played - started, "train_seconds": time.monotonic() - played}
         measured["step_seconds"] = time.monotonic() - started
         figures = learner.conclude(step, batch, measured, self._play)
@@ -117,12 +158,12 @@ class MintBackend(Backend):
         size, seed = self.recipe.group_size, self.recipe.seed
         policies = [self._policy(f"{seed}:{step}:{number // size}" if step else None) for number in range(len(matches))]
 
-        async def play_all() -> list[Episode]:
-            async with Roster() as roster:
+        async def play_all() -> list[Episode | SeatLost]:
+            async with self._guests as guests:
                 seated = zip(matches, policies, strict=True)
-                return await all_or_none(roster.play(deal, policy, repeat) for (deal, repeat), policy in seated)
+                return await all_or_none(guests.attempt(deal, policy, repeat) for (deal, repeat), policy in seated)
 
-        return self._wait(play_all())
+        return whole(self._wait(play_all()))
 
     def _policy(self, salt: str | None = None) -> MintPolicy:
         if self._sampler is None:

@@ -10,6 +10,7 @@ from mindgames.core import InputError
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json, write_whole
 from mindgames.rl.curriculum import Standing
+from mindgames.rl.pool import PoolStanding
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe
 
@@ -21,6 +22,7 @@ class State(BaseModel):
     checkpoint: str | None = None  # the weights and optimiser after `step`
     weights: str | None = None  # the same weights, for sampling; set once the last step is done
     progress: Standing = Field(default_factory=Standing)
+    pool: PoolStanding = Field(default_factory=PoolStanding, exclude_if=lambda pool: pool == PoolStanding())
 
 
 class MintFolder(TrainingFolder):

@@ -124,6 +124,11 @@ class Remote:
         # The SDK's `_async` form of this call blocks the event loop until the server answers.
         return await self._ask("publishing the weights", in_thread(self._trainer.save_weights_and_get_sampling_client))
 
+    async def stored_sampler(self, path: str) -> Any:
+        """For weights that `save_weights` stored."""
+        opening = in_thread(lambda: self._service.create_sampling_client(model_path=path))
+        return await self._ask(f"opening {path}", opening)
+
     async def sample(self, sampler: Any, prompt: list[int], sampling: Sampling, seed: int) -> tuple[Tokens, str]:
         """One reply, and why it stopped."""
         eos = self.tokenizer.eos_token

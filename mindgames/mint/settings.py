@@ -125,6 +125,7 @@ def refuse_unsupported(recipe: Recipe) -> None:
         "gpus (--gpus)": recipe.gpus != "auto",
         "deepspeed": recipe.deepspeed,
         "trainer.overlap": recipe.trainer.overlap,
+        "keep_checkpoints": recipe.keep_checkpoints != Recipe.model_fields["keep_checkpoints"].default,
         "hub.repo": recipe.hub.repo,
         "several datasets that are not all .jsonl files": files[1:] and not all(map(is_jsonl, files)),
         "swift (flags after --)": recipe.swift,

@@ -1,6 +1,8 @@
 """A transformers model in this process, as a policy."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +24,10 @@ class HfPolicy(BatchPolicy):
     Each turn's chance comes from its deal, repeat and number, so an evaluation repeats however it is batched.
     """
 
-    def __init__(self, name: str, sampling: Sampling | None = None) -> None:
+    def __init__(self, name: str, sampling: Sampling | None = None, *, device: Any = "auto") -> None:
         super().__init__(f"hf:{name}", self._reply_to_all)
         self.sampling = sampling or Sampling()
-        self.model, self.tokenizer = _load(name)
+        self.model, self.tokenizer = _load(name, device)
         ends = self.model.generation_config.eos_token_id
         self._stop_ids = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
 
@@ -44,7 +46,8 @@ class HfPolicy(BatchPolicy):
         ]
 
 
-def _load(name: str) -> tuple[Any, Any]:
+def find_model(name: str) -> tuple[str, str | None, Any]:
+    """The model to load, any adapter to lay on it, and the tokenizer. No weights are read."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder)
@@ -52,18 +55,31 @@ def _load(name: str) -> tuple[Any, Any]:
             raise InputError(f"{name} holds no config.json or adapter_config.json; name a model or checkpoint folder")
     elif name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise InputError(f"{name}: no such folder")
-    try:
+    with _loading(name):
         adapter = find_adapter_config_file(name)
         base = json.loads(Path(adapter).read_bytes())["base_model_name_or_path"] if adapter else name
         tokenizer = AutoTokenizer.from_pretrained(base)
         if not tokenizer.chat_template:
             raise ValueError("its tokenizer has no chat template, so choose an instruction-tuned model")
-        placement = {"dtype": "auto", "device_map": "auto"} if torch.cuda.is_available() else {"dtype": torch.float32}
+    return base, adapter and name, tokenizer
+
+
+def _load(name: str, device: Any) -> tuple[Any, Any]:
+    base, adapter, tokenizer = find_model(name)
+    with _loading(name):
+        on_gpu = torch.cuda.is_available() and not str(device).startswith("cpu")
+        placement = {"dtype": "auto", "device_map": device} if on_gpu else {"dtype": torch.float32}
         model = AutoModelForCausalLM.from_pretrained(base, **placement)
         if adapter:
             from peft import PeftModel
 
-            model = PeftModel.from_pretrained(model, name)
+            model = PeftModel.from_pretrained(model, adapter)
+    return model.eval(), tokenizer
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load {name}: {str(error).strip().splitlines()[0]}") from None
-    return model.eval(), tokenizer

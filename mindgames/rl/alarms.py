@@ -77,13 +77,11 @@ class Advisor:
         return f"{self._mean('tied_groups'):.0%} of groups were tied over {WINDOW} steps and taught nothing. {cure}"
 
     def _blind(self) -> str | None:
-        played = [pair for step in self._played for pair in step]
+        played = [(deal, score) for step in self._played for deal, score in step if _has_a_yardstick(deal)]
         for game in sorted({deal.game for deal, _ in played}):
             deals = [deal for deal, _ in played if deal.game == game]
             score = fmean(score for deal, score in played if deal.game == game)
             kind = game_class(game)
-            if kind.competitive and not all(deal.seats for deal in deals):
-                continue  # a score against oneself says nothing of skill
             for bot in (name for name in baseline_bots(deals) if name in kind.blind_bots):
                 blind = asyncio.run(_blind_score(deals, bot))
                 if score <= blind:
@@ -92,6 +90,11 @@ class Advisor:
                         f" {blind:.2f} on the same deals. Warm-start it on the expert's games, or use a curriculum."
                     )
         return None
+
+
+def _has_a_yardstick(deal: Deal) -> bool:
+    """A score against oneself says nothing of skill, and a bot's against another model would cost memory or money."""
+    return not deal.guests and not (game_class(deal.game).competitive and all(seat.learns for seat in deal.seats))
 
 
 async def _blind_score(deals: Sequence[Deal], bot: str) -> float:

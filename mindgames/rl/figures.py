@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from mindgames.core import Episode
+from mindgames.core import Episode, Seat
 from mindgames.core.episode import Payoff
 from mindgames.rl.credit import is_tied
 
@@ -29,7 +29,14 @@ def step_figures(groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | N
         "entropy": -sum(logprobs) / max(len(logprobs), 1),
         "tied_groups": fmean(is_tied(group, bonuses[n] if bonuses else None) for n, group in enumerate(groups)),
     }
+    guests = [turn for episode in episodes for turn in episode.turns if _is_a_guests(episode, turn.seat)]
+    if guests:  # their forfeits pay the model, and teach it nothing
+        figures["guest_invalid_rate"] = fmean(turn.error is not None for turn in guests)
     games = sorted({episode.game for episode in episodes})
     if len(games) > 1:
         figures |= {f"score/{game}": fmean(e.own.score for e in episodes if e.game == game) for game in games}
     return figures
+
+
+def _is_a_guests(episode: Episode, seat: int) -> bool:
+    return seat not in episode.own_seats and Seat(episode.policies[seat]).is_guest

@@ -6,14 +6,35 @@ from dataclasses import replace
 from itertools import count, islice
 
 from mindgames.core import MODEL_SEAT, Deal, Seat, game_class
+from mindgames.core.deal import POOL_SEAT
+from mindgames.rl.pool import seated
+from mindgames.rl.settings import SELF_PLAY, TableSettings
 
 
-def held_out(deals: Sequence[Deal], episodes: int) -> list[Deal]:
-    """The same games in the same shares, on seeds from 0 up that no training deal names."""
+def held_out(
+    deals: Sequence[Deal], episodes: int, table: TableSettings = SELF_PLAY, seats: Sequence[str] = ()
+) -> list[Deal]:
+    """The same games in the same shares, on seeds from 0 up that no training deal names. `seats` replace theirs."""
     trained = {deal.seed for deal in deals}
     seeds = islice((seed for seed in count() if seed not in trained), episodes)
     stride = max(1, len(deals) / max(episodes, 1))  # a long file may be sorted by game
-    return [_with_opponents(replace(deals[int(n * stride) % len(deals)], seed=seed)) for n, seed in enumerate(seeds)]
+    chosen = [replace(deals[int(n * stride) % len(deals)], seed=seed) for n, seed in enumerate(seeds)]
+    return list(map(_with_opponents, at_fixed_tables(chosen, table, seats)))
+
+
+def at_fixed_tables(deals: Sequence[Deal], table: TableSettings, seats: Sequence[str] = ()) -> list[Deal]:
+    """A measure must not move with the model, so only the pool's named members sit in, each in every seating."""
+    seen, fixed = Counter[str](), []
+    for deal in deals:
+        deal = replace(deal, seats=tuple(map(Seat, seats))) if seats else deal
+        rotates = table.rotates(deal) or bool(seats and table.rotate_seats is None)
+        turn, places = divmod(seen[deal.kind], len(deal.seats) if rotates and deal.seats else 1)
+        seen[deal.kind] += 1
+        if POOL_SEAT in deal.seats:
+            members = table.pool.named or [_yardstick(deal) if game_class(deal.game).competitive else Seat(MODEL_SEAT)]
+            deal = seated(deal, members[turn % len(members)])
+        fixed.append(deal.rotated(places))
+    return fixed
 
 
 def in_proportion(deals: Sequence[Deal], most: int) -> list[Deal]:
@@ -27,8 +48,10 @@ def in_proportion(deals: Sequence[Deal], most: int) -> list[Deal]:
 
 def _with_opponents(deal: Deal) -> Deal:
     """A score against oneself says nothing of skill, so a competitive game is measured against bots."""
-    kind = game_class(deal.game)
-    if deal.seats or not kind.competitive:
+    if deal.seats or not game_class(deal.game).competitive:
         return deal
-    opponent = Seat("bot:expert" if "expert" in kind.bots else "bot:random")
-    return replace(deal, seats=(Seat(MODEL_SEAT), *[opponent] * (deal.make().seats - 1)))
+    return replace(deal, seats=(Seat(MODEL_SEAT), *[_yardstick(deal)] * (deal.make().seats - 1)))
+
+
+def _yardstick(deal: Deal) -> Seat:
+    return Seat("bot:expert" if "expert" in game_class(deal.game).bots else "bot:random")

@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mindgames.core import Deal, Episode
+from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import MindgamesError
 from mindgames.rl import held_out
 from mindgames.rl.alarms import Advisor, GapAlarm
+from mindgames.rl.api_seat import Bills, SeatLost
 from mindgames.rl.credit import advantages, weighted
 from mindgames.rl.curriculum import Standing
 from mindgames.rl.figures import mean_payoff, step_figures
+from mindgames.rl.pool import PoolStanding, meets_past, member_figures, pooled
 from mindgames.rl.record import StepRecord
 from mindgames.rl.samples import Sample, episode_samples
 from mindgames.rl.schedule import Schedule, checked_levels
-from mindgames.rl.settings import TrainerSettings
+from mindgames.rl.settings import SELF_PLAY, TableSettings, TrainerSettings
 
 
 class Match(NamedTuple):
@@ -35,6 +38,7 @@ class Dealt:
     matches: list[Match]
     rows: list[int]  # for each match, its deal's place in the dataset
     level: int
+    members: Sequence[str | None] = ()  # for each group, the one that its pool drew
 
 
 @dataclass(frozen=True)
@@ -60,26 +64,50 @@ class Learner:
         shuffle: bool = True,
         scale: bool = True,
         gap_allowance: float | None = 0.0,
+        table: TableSettings = SELF_PLAY,
     ) -> None:
         """`gap_allowance` is what the back end's sampler may add to the log-prob gap, or None where that is unknown."""
-        checked_levels(deals, settings.curriculum)
+        deals = pooled(deals, table.pool)
+        checked_levels(deals, settings.curriculum, table.pool.named)
+        self.pool, self._table, self._seed = PoolStanding(), table, seed
+        self._meets_past = meets_past(deals, table.pool)
         self.schedule, self.standing = Schedule(deals, groups, seed, shuffle), Standing()
         self._settings, self._size, self._scale = settings, group_size, scale
-        self._held_out = held_out_deals or held_out.held_out(deals, settings.eval_episodes * bool(settings.eval_every))
+        episodes = settings.eval_episodes * bool(settings.eval_every)
+        self._held_out = held_out_deals or held_out.held_out(deals, episodes, table)
         self._alarm = None if gap_allowance is None else GapAlarm(settings.max_logprob_gap + gap_allowance)
         self._advisor = Advisor()
         self._record: StepRecord | None = None
+        self._bills: Bills | None = None
         self._concluded: Batch | None = None
 
     def keep_record(self, folder: Path, first_step: int) -> None:
         """Of several processes that learn in step, one does this."""
-        self._record = StepRecord(folder, first_step)
+        self._record, self._bills = StepRecord(folder, first_step), Bills(folder)
+        self._bills.mend()
+
+    def snapshot_due(self, steps_done: int) -> bool:
+        """If so, the back end stores the weights before it deals, and names their policy to `add_snapshot`."""
+        return self._meets_past and (steps_done % self._table.pool.snapshot_every == 0 or not self.pool.snapshots)
+
+    def add_snapshot(self, steps_done: int, policy: str) -> None:
+        self.pool.add(self._table.pool, steps_done, policy)
 
     def deal(self, number: int) -> Dealt:
         curriculum, groups = self._settings.curriculum, self.schedule.batch(number)
         deals = [self.standing.apply(curriculum, deal) if curriculum else deal for _, deal in groups]
-        matches = [Match(deal, repeat) for deal in deals for repeat in range(self._size)]
-        return Dealt(matches, [row for row, _ in groups for _ in range(self._size)], self.standing.level)
+        tables = [self._seat(deal, number, group) for group, deal in enumerate(deals)]
+        matches = [Match(deal, repeat) for _, deal in tables for repeat in range(self._size)]
+        rows = [row for row, _ in groups for _ in range(self._size)]
+        return Dealt(matches, rows, self.standing.level, [member for member, _ in tables])
+
+    def _seat(self, deal: Deal, number: int, group: int) -> tuple[str | None, Deal]:
+        """A whole group has one table, since its episodes are measured against each other."""
+        if self._table.rotates(deal):
+            deal = deal.rotated(self.schedule.places(number, group))
+        if POOL_SEAT not in deal.seats:
+            return None, deal
+        return self.pool.draw(self._table.pool, deal, f"{self._seed}:{number}:{group}")
 
     def credit(
         self, dealt: Dealt, episodes: Sequence[Episode], bonuses: Sequence[float] = (), game_weight: float = 1.0
@@ -100,7 +128,8 @@ class Learner:
                 " Raise --max_length, and the server's --vllm_max_model_len"
             )
         level = {"level": dealt.level} if settings.curriculum else {}
-        return Batch(dealt, groups, samples, step_figures(groups, extras) | level)
+        by_member = member_figures(dealt.members, groups) if any(dealt.members) else {}
+        return Batch(dealt, groups, samples, step_figures(groups, extras) | level | by_member)
 
     def conclude(
         self, step: int, batch: Batch, measured: Mapping[str, Any], play: Callable[[list[Match]], Sequence[Episode]]
@@ -110,19 +139,36 @@ class Learner:
         `play` gets the held-out games, when they are due. Call this outside any event loop, since it may play bots.
         """
         settings, figures = self._settings, {**batch.figures, **measured}
-        if settings.curriculum and batch is not self._concluded:  # a batch may serve several steps
-            episodes = [episode for group in batch.groups for episode in group]
-            self.standing.record(settings.curriculum, episodes, batch.dealt.level)
+        if batch is not self._concluded:  # a batch may serve several steps
+            self._advance(batch)
         self._concluded = batch
-        if settings.eval_every and step % settings.eval_every == 0:
-            payoff = mean_payoff(play([Match(deal) for deal in self._held_out]))
-            figures |= {"eval_score": payoff.score, "eval_success": payoff.success}
-        if self._record:
-            deals = [match.deal for match in batch.dealt.matches[:: self._size]]
-            if warnings := self._advisor.warnings(deals, batch.groups, batch.figures):
-                figures["warnings"] = warnings
-            by_repeat = [episode for repeat in zip(*batch.groups, strict=True) for episode in repeat]
-            self._record.write(step, figures, by_repeat[: settings.sample_episodes])
+        try:
+            if settings.eval_every and step % settings.eval_every == 0:
+                payoff = mean_payoff(play([Match(deal) for deal in self._held_out]))
+                figures |= {"eval_score": payoff.score, "eval_success": payoff.success}
+        except SeatLost:  # the step is taken, and its checkpoint will be saved
+            self._write(step, batch, figures)
+            raise
+        self._write(step, batch, figures)
         if self._alarm and "logprob_gap" in figures:
             self._alarm.check(figures["logprob_gap"])
         return figures
+
+    def _advance(self, batch: Batch) -> None:
+        if curriculum := self._settings.curriculum:
+            episodes = [episode for group in batch.groups for episode in group]
+            self.standing.record(curriculum, episodes, batch.dealt.level)
+        for member, group in zip(batch.dealt.members, batch.groups, strict=False):
+            if member:
+                self.pool.record(member, group)
+
+    def _write(self, step: int, batch: Batch, figures: dict[str, Any]) -> None:
+        if not (self._record and self._bills):
+            return
+        deals = [match.deal for match in batch.dealt.matches[:: self._size]]
+        if warnings := self._advisor.warnings(deals, batch.groups, batch.figures):
+            figures["warnings"] = warnings
+        if spent := self._bills.spent():
+            figures["api_spent"] = spent
+        by_repeat = [episode for repeat in zip(*batch.groups, strict=True) for episode in repeat]
+        self._record.write(step, figures, by_repeat[: self._settings.sample_episodes])

@@ -4,12 +4,13 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mindgames.core import Deal, InputError, each_kind, training_seed
+from mindgames.core import Deal, InputError, Seat, each_kind, training_seed
 from mindgames.datasets.files import check_seats
 from mindgames.rl.curriculum import Curriculum
+from mindgames.rl.pool import seated
 
 
-def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list[Deal]:
+def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None, members: Sequence[Seat] = ()) -> list[Deal]:
     """The deals, and those that a curriculum turns them into. Each kind is dealt now, so that none fails later."""
     levels = list(deals)
     if curriculum:
@@ -18,7 +19,8 @@ def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list
         levels += [replace(deal, options=deal.options | level) for deal in taught for level in curriculum.levels]
     for deal in each_kind(levels):
         game = deal.make()
-        check_seats(deal.seats, game)
+        for table in (deal, *(seated(deal, member) for member in members)):
+            check_seats(table.seats, game)
         if getattr(game, "tools", None):
             raise InputError(f"{deal.game} cannot be trained by tool calls, only evaluated; leave out tool_calls")
     return levels
@@ -43,6 +45,11 @@ class Schedule:
                 deal = replace(deal, seed=training_seed(self._seed, number, group))
             batch.append((index, deal))
         return batch
+
+    def places(self, number: int, group: int) -> int:
+        """How far a group's seats move on: one more each time that its row comes up, and than the row before."""
+        position = number * self._groups + group
+        return position // len(self._deals) + self._index_at(position)
 
     def _index_at(self, position: int) -> int:
         lap, offset = divmod(position, len(self._deals))

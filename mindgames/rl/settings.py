@@ -1,13 +1,16 @@
-"""The `trainer` section of a recipe. Each key is also a `MINDGAMES_*` variable."""
+"""What a recipe tells the learner. In a trainer's process each key is a `MINDGAMES_*` variable."""
 
 from pathlib import Path
 
 from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
+from mindgames.core.deal import POOL_SEAT, Deal
 from mindgames.core.errors import Settings
+from mindgames.rl.api_seat import Api
 from mindgames.rl.credit import Credit
 from mindgames.rl.curriculum import Curriculum
+from mindgames.rl.pool import Pool
 from mindgames.runtime.environment import Variables
 
 PREFIX = "MINDGAMES_"
@@ -33,5 +36,27 @@ class TrainerSettings(Settings):
     run_dir: Path | None = Field(None, description="Where metrics and rollouts go; ms-swift's output folder if unset")
 
 
+class TableSettings(Settings):
+    """Who else plays. A key that is not used is not stored, so a recipe without them reads as it always has."""
+
+    pool: Pool = Field(Pool(), exclude_if=lambda pool: not pool.members, description="Who a `pool` seat draws from")
+    rotate_seats: bool | None = Field(
+        None,
+        exclude_if=lambda value: value is None,
+        description="Move everyone on between groups; unset, only beside a pool or another model",
+    )
+    api: Api = Field(Api(), exclude_if=lambda api: api == Api(), description="For `openai:` seats")
+
+    def rotates(self, deal: Deal) -> bool:
+        return POOL_SEAT in deal.seats or bool(deal.guests) if self.rotate_seats is None else self.rotate_seats
+
+
+SELF_PLAY = TableSettings()
+
+
 class TrainerVariables(Variables, TrainerSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, case_sensitive=False)
+
+
+class TableVariables(Variables, TableSettings):
+    model_config = TrainerVariables.model_config

@@ -1,32 +1,37 @@
 """The trainer's side of play: on a rollout server, on a colocated vLLM, or on the trainer's own model."""
 
-import asyncio
 import json
 import random
 import time
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch.distributed as dist
 from accelerate.utils import broadcast_object_list, gather_object
 from swift.utils import unwrap_model_for_generation
 
-from mindgames.core import MODEL_SEAT, ContextFull, Episode, Reply, Request, Roster, Sampling
+from mindgames.core import Episode, Reply, Sampling, Seat
 from mindgames.core.errors import MindgamesError
 from mindgames.datasets.rows import row_from_deal
-from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.sampler import sample
+from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.guests import whole
 from mindgames.rl.learner import Match
-from mindgames.swift.codec import Codec, engine_codec
+from mindgames.swift.adapters import FrozenAdapters, is_like_own, wearing
+from mindgames.swift.codec import engine_codec
 from mindgames.swift.flags import SCHEDULER
+from mindgames.swift.settings import ProcessSettings
+from mindgames.swift.turns import Ask, Voice, Voices, play_share
+from mindgames.swift.visit import TrainerGuests, Visit, sampling_of
 
 _NOT_IN_A_REQUEST = {"thinking", "extra_body"}
-Complete = Callable[[list[list[int]], list[Request]], list[Reply]]
-"""Samples a reply to each prompt's ids."""
+Attempts = list[Episode | SeatLost]
 
 
 class Player(Protocol):
@@ -34,7 +39,9 @@ class Player(Protocol):
 
     accelerator: Any
     args: Any
+    settings: ProcessSettings
     template: Any
+    model: Any
     model_wrapped: Any
     request_config: Any
     vllm_mode: str
@@ -43,6 +50,9 @@ class Player(Protocol):
     tp_group: Any
     vllm_client: Any
     enable_server_multi_turn: bool
+
+    @property
+    def samples_by_adapter(self) -> bool: ...
 
     def with_synced_sampler(self, work: Callable[[], Any]) -> Any: ...
 
@@ -61,6 +71,13 @@ class Rollouts(ABC):
     def __init__(self, trainer: Player) -> None:
         self._trainer = trainer
         self._max_prompt = trainer.template.max_length
+        self._visit = Visit(
+            api=trainer.settings.api,
+            sampling=sampling_of(trainer.request_config, trainer.template.enable_thinking),
+            folder=Path(trainer.settings.run_dir or trainer.args.output_dir).absolute(),
+            base=trainer.model.model_info.model_dir if trainer.samples_by_adapter else None,
+            run=uuid.uuid4().hex,
+        )
 
     @abstractmethod
     def start(self, matches: Sequence[Match], held_out: Sampling | None = None) -> Callable[[], Played]:
@@ -101,6 +118,8 @@ class ServerRollouts(Rollouts):
             infos, seconds = broadcast_object_list([future and future.result()])[0]
             self._in_flight = False
             for info in infos:
+                if "lost" in info:
+                    raise SeatLost(info["lost"])
                 if "episode" not in info:
                     failure = RolloutFailed(f"the rollout server failed: {info.get('error', _NO_SCHEDULER)}")
                     failure.traceback = info.get("traceback", "")
@@ -114,6 +133,8 @@ class ServerRollouts(Rollouts):
         for deal, repeat in matches:
             row = row_from_deal(deal) | {"repeat": repeat, "max_prompt_tokens": self._max_prompt}
             row["thinking"] = held_out and held_out.thinking
+            if deal.guests:
+                row["visit"] = self._visit.model_dump_json()
             requests.append({"messages": row.pop("messages"), "data_dict": row})
         try:
             outputs = self._trainer.vllm_client.infer(requests, asdict(self._config(held_out)), use_tqdm=False)
@@ -129,97 +150,113 @@ _NO_SCHEDULER = f"the server does not play games: start it with our plugin and `
 class _LocalRollouts(Rollouts):
     """Each player, a rank or a tensor-parallel group of them, plays its share of the matches in batches of turns."""
 
+    def __init__(self, trainer: Player) -> None:
+        super().__init__(trainer)
+        self._guests = TrainerGuests(self._visit, trainer.accelerator.device)
+
     def start(self, matches: Sequence[Match], held_out: Sampling | None = None) -> Callable[[], Played]:
         began = time.perf_counter()
         accelerator, ranks_per_player = self._trainer.accelerator, self._trainer.vllm_tensor_parallel_size
         player, players = accelerator.process_index // ranks_per_player, accelerator.num_processes // ranks_per_player
         share = matches[player * len(matches) // players : (player + 1) * len(matches) // players]
-        config, thinking = self._config(held_out), held_out.thinking if held_out else None
-        codec = engine_codec(self._trainer.engine, self._max_prompt, config.stop, thinking)
-        episodes = self._play_share(share, codec, config, held_out is not None)
-        played = Played(gather_object(episodes), time.perf_counter() - began)
+        own = self._voice(held_out)
+        attempts = self._play_share(share, Voices(own, self._voice(None) if held_out else own), held_out is not None)
+        played = Played(whole(gather_object(attempts)), time.perf_counter() - began)
         return lambda: played
 
+    def _voice(self, held_out: Sampling | None) -> Voice:
+        config, thinking = self._config(held_out), held_out.thinking if held_out else None
+        return Voice(engine_codec(self._trainer.engine, self._max_prompt, config.stop, thinking), config)
+
     @abstractmethod
-    def _play_share(self, matches: Sequence[Match], codec: Codec, config: Any, held_out: bool) -> list[Episode]: ...
-
-
-def _play(matches: Sequence[Match], codec: Codec, complete: Complete) -> list[Episode]:
-    def answer(requests: list[Request]) -> list[Reply | Exception]:
-        prompts, failures = {}, {}
-        for number, request in enumerate(requests):
-            try:
-                prompts[number] = codec.prompt_ids(request.messages)
-            except ContextFull as full:
-                failures[number] = full
-        replies = iter(complete(list(prompts.values()), [requests[number] for number in prompts]))
-        return [failures.get(number) or next(replies) for number in range(len(requests))]
-
-    async def play_all() -> list[Episode]:
-        policy = BatchPolicy(MODEL_SEAT, answer)
-        async with Roster() as roster:
-            return await asyncio.gather(*(roster.play(deal, policy, repeat) for deal, repeat in matches))
-
-    return asyncio.run(play_all())
+    def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts: ...
 
 
 class TransformersRollouts(_LocalRollouts):
-    def _play_share(self, matches: Sequence[Match], codec: Codec, config: Any, held_out: bool) -> list[Episode]:
+    def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
         trainer = self._trainer
-        settings = {name: getattr(config, name) for name in ("temperature", "top_p", "top_k", "max_tokens")}
-        sampling, decode = Sampling(**settings, stop=tuple(config.stop or ())), trainer.template.tokenizer.decode
+
+        def complete(asks: list[Ask]) -> list[Reply]:
+            replies: dict[int, Reply] = {}
+            for frozen in dict.fromkeys(ask.frozen for ask in asks):
+                own = {number: ask for number, ask in enumerate(asks) if ask.frozen == frozen}
+                with wearing(trainer.model, frozen):
+                    # Held-out turns have seeds of their own, as in the evaluations before and after.
+                    drawn = self._sample(model, voices.of(frozen), [*own.values()], seeded=held_out or bool(frozen))
+                replies.update(zip(own, drawn, strict=True))
+            return [replies[number] for number in range(len(asks))]
+
+        @cache
+        def shares(seat: Seat) -> bool:
+            return self._visit.shares(seat, trainer.args.lora_rank) and is_like_own(trainer.model, seat.name)
+
+        # Ranks play different numbers of turns, so ZeRO-3 must gather the weights once and not at every call.
+        with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator, True) as model:
+            return play_share(matches, voices, complete, self._guests, shares)
+
+    def _sample(self, model: Any, voice: Voice, asks: list[Ask], seeded: bool) -> list[Reply]:
+        codec, sampling, decode = voice.codec, sampling_of(voice.config), self._trainer.template.tokenizer.decode
 
         def ending(reply: list[int]) -> str:
             stopped = reply[-1] in codec.stop_ids or any(word in decode(reply) for word in sampling.stop)
             return "stop" if stopped else "length"
 
-        def complete(prompts: list[list[int]], requests: list[Request]) -> list[Reply]:
-            seeds = list(map(turn_seed, requests)) if held_out else None  # as in the evaluations before and after
-            drawn = sample(model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context)
-            return [codec.reply(tokens, ending(tokens.reply)) for tokens in drawn]
-
-        # Ranks play different numbers of turns, so ZeRO-3 must gather the weights once and not at every call.
-        with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator, True) as model:
-            return _play(matches, codec, complete)
+        prompts, seeds = [ask.prompt for ask in asks], [ask.chance for ask in asks] if seeded else None
+        drawn = sample(model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context)
+        return [codec.reply(tokens, ending(tokens.reply)) for tokens in drawn]
 
 
 class ColocatedRollouts(_LocalRollouts):
     """The ranks of a tensor-parallel group must make the same calls, so its first plays and the rest follow."""
 
-    def _play_share(self, matches: Sequence[Match], codec: Codec, config: Any, held_out: bool) -> list[Episode]:
-        trainer, complete = self._trainer, partial(self._complete, codec, config)
+    def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
+        trainer, adapters = self._trainer, FrozenAdapters(self._visit.run)
+        complete = partial(self._complete, voices, adapters)
+        shares = partial(self._visit.shares, max_rank=trainer.engine.max_lora_rank)
 
-        def lead() -> list[Episode]:
-            # Each rank samples for itself, and they agree only if given the same seeds.
-            episodes = _play(matches, codec, lambda ids, _: complete(*self._share((ids, random.getrandbits(48)))))
+        def take_part() -> Attempts:
+            if trainer.vllm_tensor_parallel_size == 1:
+                return play_share(matches, voices, complete, self._guests, shares)
+            if dist.get_rank(trainer.tp_group) > 0:
+                while (call := self._share(None)) is not None:
+                    complete(*call)
+                return []
+            attempts = play_share(matches, voices, lead, self._guests, shares)
             self._share(None)
-            return episodes
+            return attempts
 
-        def follow() -> list[Episode]:
-            while (call := self._share(None)) is not None:
-                complete(*call)
-            return []
+        def lead(asks: list[Ask]) -> list[Reply]:
+            # Each rank samples for itself, and they agree only if given the same seeds.
+            return complete(*self._share((asks, random.getrandbits(48))))
 
-        if trainer.vllm_tensor_parallel_size == 1:
-            return trainer.with_synced_sampler(lambda: _play(matches, codec, lambda prompts, _: complete(prompts)))
-        return trainer.with_synced_sampler(lead if dist.get_rank(trainer.tp_group) == 0 else follow)
+        def work() -> Attempts:
+            attempts = take_part()
+            for adapter in adapters.release():  # an engine that sleeps loses what its slots held
+                trainer.engine.engine.remove_lora(adapter)
+            return attempts
+
+        return trainer.with_synced_sampler(work)
 
     def _share(self, value: Any) -> Any:
         box = [value]
         dist.broadcast_object_list(box, group=self._trainer.tp_group, group_src=0)
         return box[0]
 
-    def _complete(self, codec: Codec, config: Any, prompts: list[list[int]], seed: int | None = None) -> list[Reply]:
+    def _complete(
+        self, voices: Voices, adapters: FrozenAdapters, asks: list[Ask], seed: int | None = None
+    ) -> list[Reply]:
         from mindgames.swift.vllm_turns import read_output, sampling_params  # the `train` extra has no vLLM
 
         engine = self._trainer.engine
-        adapter = engine._get_grpo_lora_request()
-        for number, prompt in enumerate(prompts):
-            params = sampling_params(engine, codec, config, prompt, None if seed is None else seed + number)
+        learners = engine._get_grpo_lora_request()
+        for number, (prompt, chance, frozen) in enumerate(asks):
+            own_seed = chance if frozen else None if seed is None else seed + number
+            params = sampling_params(engine, *voices.of(frozen), prompt, own_seed)
+            adapter = adapters.request(frozen) if frozen else learners
             engine._add_request({"input_ids": prompt}, params, str(number), adapter)
         replies = {}
         while engine.engine.has_unfinished_requests():
             for output in filter(lambda output: output.finished, engine.engine.step()):
-                number = int(output.request_id)
-                replies[number] = read_output(codec, prompts[number], output)
-        return [replies[number] for number in range(len(prompts))]
+                ask = asks[number := int(output.request_id)]
+                replies[number] = read_output(voices.of(ask.frozen).codec, ask.prompt, output)
+        return [replies[number] for number in range(len(asks))]

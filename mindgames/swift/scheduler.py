@@ -11,20 +11,27 @@ from swift.infer_engine import protocol
 from swift.rollout.multi_turn import MultiTurnScheduler
 from swift.utils import get_logger
 
-from mindgames.core import MODEL_SEAT, Policy, Reply, Request, Roster, training_seed
+from mindgames.core import MODEL_SEAT, InputError, Policy, Reply, Request, Roster, Seat, training_seed
+from mindgames.core.deal import POOL_SEAT
 from mindgames.datasets.rows import deal_from_row
+from mindgames.policies.batch import turn_seed
+from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.guests import Guests
 from mindgames.runtime import pulse
+from mindgames.swift.adapters import FrozenAdapters
 from mindgames.swift.codec import Codec, engine_codec
 from mindgames.swift.limits import refuse_flags
+from mindgames.swift.visit import Visit
 
 logger = get_logger()
 
 
 class ServerPolicy(Policy):
-    name = MODEL_SEAT
+    """A frozen seat's chance comes from its turn, so it plays a deal the same way at every step."""
 
-    def __init__(self, engine: Any, codec: Codec, request_config: Any, adapter: Any) -> None:
+    def __init__(self, engine: Any, codec: Codec, request_config: Any, adapter: Any, name: str = MODEL_SEAT) -> None:
         self._engine, self._codec, self._config, self._adapter = engine, codec, request_config, adapter
+        self.name = name
 
     async def reply(self, request: Request) -> Reply:
         from mindgames.swift.vllm_turns import read_output, sampling_params  # a trainer loads this file without vLLM
@@ -32,7 +39,7 @@ class ServerPolicy(Policy):
         prompt = self._codec.prompt_ids(request.messages)
         # Data-parallel copies start from one seed, and would give a group's episodes the same replies.
         has_copies = self._engine.engine.vllm_config.parallel_config.data_parallel_size > 1
-        seed = secrets.randbits(48) if has_copies else None
+        seed = turn_seed(request) if self.name != MODEL_SEAT else secrets.randbits(48) if has_copies else None
         params = sampling_params(self._engine, self._codec, self._config, prompt, seed)
         stream = self._engine._add_request({"input_ids": prompt}, params, uuid.uuid4().hex, self._adapter)
         outputs = [output async for output in stream]
@@ -48,6 +55,7 @@ class GameScheduler(MultiTurnScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._codec = lru_cache(maxsize=4)(partial(engine_codec, self.infer_engine))
+        self._visiting: tuple[Visit, Guests, FrozenAdapters] | None = None
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
         try:
@@ -75,6 +83,34 @@ class GameScheduler(MultiTurnScheduler):
         codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()), row.get("thinking"))
         adapter = await self.infer_engine._get_grpo_lora_request_async()
         policy = ServerPolicy(self.infer_engine, codec, request_config, adapter)
-        async with Roster() as roster:
-            episode = await roster.play(deal, policy, row.get("repeat", 0))
+        if deal.guests or POOL_SEAT in deal.seats:
+            episode = await (await self._guests(row, request_config)).attempt(deal, policy, row.get("repeat", 0))
+        else:
+            async with Roster() as roster:
+                episode = await roster.play(deal, policy, row.get("repeat", 0))
+        if isinstance(episode, SeatLost):
+            return {"lost": str(episode)}
         return {"episode": episode.to_json(), "total_reward": episode.own.reward, "num_turns": len(episode.turns)}
+
+    async def _guests(self, row: dict[str, Any], request_config: Any) -> Guests:
+        """They stay loaded for as long as their trainer is the one that asks."""
+        if "visit" not in row:
+            raise InputError("only the plugin's own trainer can seat a pool or another model")
+        engine, visit, earlier = self.infer_engine, Visit.model_validate_json(row["visit"]), self._visiting
+        if not self._visiting or self._visiting[0] != visit:
+            self._visiting = visit, Guests(visit.api, visit.sampling, visit.folder), FrozenAdapters(visit.run)
+        _, guests, adapters = self._visiting
+        codec = self._codec(row.get("max_prompt_tokens"), visit.sampling.stop, None)
+
+        def host(seat: Seat) -> Policy | None:
+            if not (engine.enable_lora and visit.shares(seat, engine.max_lora_rank)):
+                return None
+            return ServerPolicy(engine, codec, visit.config(request_config), adapters.request(seat.name), seat)
+
+        guests.host, unused = host, adapters.release(only_gone=True)
+        if earlier and earlier[1] is not guests:
+            unused += earlier[2].release()
+            await earlier[1].close()
+        for adapter in unused:
+            await engine.engine.remove_lora(adapter)
+        return guests

@@ -13,10 +13,12 @@ from fastapi import Depends
 from swift.rlhf_trainers.utils import VLLM_LORA_INT_ID
 
 from mindgames.runtime import pulse
+from mindgames.swift.adapters import make_room_for_adapters
 from mindgames.swift.flags import PULSE_ROUTE, STACKS_ROUTE
 
 
 def adapt_server(deploy: Any) -> None:
+    make_room_for_adapters()
     _greet_trainers(deploy)
     _report_progress(deploy)
 

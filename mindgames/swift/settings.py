@@ -4,19 +4,23 @@ import json
 import os
 from pathlib import Path
 
+from pydantic import Field
+
 from mindgames.core import Sampling
-from mindgames.rl.settings import PREFIX, TrainerSettings, TrainerVariables
+from mindgames.rl.settings import PREFIX, TableSettings, TrainerSettings, TrainerVariables
 
 CHECKPOINT_MARKER = "mindgames_state.json"  # written last, so a checkpoint that has it is whole
 CHECKPOINT_VERSION = 1
+MAX_ADAPTER_SLOTS = 16
 
 
-class ProcessSettings(TrainerSettings):
+class ProcessSettings(TrainerSettings, TableSettings):
     """The recipe's `trainer`, and what the learner needs from the rest of it."""
 
     held_out: Path | None = None  # the deals of `eval_every`; unset, the dataset's games on new seeds
     held_out_sampling: Sampling = Sampling()  # replaces the keys of training's that it names
     shuffle: bool | None = None  # whether each lap of the dataset has a new order; unset, as --dataset_shuffle says
+    adapter_slots: int = Field(1, ge=1, le=MAX_ADAPTER_SLOTS)  # adapters that vLLM holds on the GPU at once
 
     def environment(self) -> dict[str, str]:
         """A default is spelt out only where the process would inherit another value."""

@@ -25,6 +25,12 @@ class SyncTrainer(GRPOTrainer):
         merges = isinstance(self.model, PeftModel) and self.args.use_vllm and not self.rollout_enable_lora
         return merges and not self._is_fsdp2  # under FSDP ms-swift adds them up in copies by itself
 
+    @property
+    def samples_by_adapter(self) -> bool:
+        """Whether the sampler holds the learner's adapter apart from the model, and so can play others on it."""
+        is_lora = isinstance(self.model, PeftModel) and self.args.tuner_type == "lora"
+        return is_lora and (self.rollout_enable_lora if self.args.use_vllm else not self._is_fsdp2)
+
     def split_batches(self) -> Any:
         """Where a sync holds a copy of what it sends, it sends a layer at a time and not the whole model."""
         if self._sends_merged and self.model.model_info.quant_method:

@@ -13,20 +13,26 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 from swift.utils import get_logger
 from transformers.trainer_utils import rotate_checkpoints
 
 from mindgames.core import Episode, InputError
+from mindgames.core.errors import stored
 from mindgames.core.files import read_json, write_whole
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.rows import deal_from_row
+from mindgames.rl.api_seat import SeatLost
 from mindgames.rl.curriculum import Standing
 from mindgames.rl.learner import Batch, Learner, Match
+from mindgames.rl.pool import PoolStanding
+from mindgames.swift.adapters import make_room_for_adapters
 from mindgames.swift.base import BaseTrainer
 from mindgames.swift.bonuses import score_bonuses
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.rollouts import make_rollouts
 from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, ProcessSettings, ProcessVariables
+from mindgames.swift.snapshots import Snapshots
 from mindgames.swift.update import Update, make_reader
 
 logger = get_logger()
@@ -42,6 +48,7 @@ class GameTrainer(BaseTrainer):
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
         self.learner = learner
         self.rollouts = make_rollouts(self)
+        self._snapshots, self._saved_step = Snapshots(self), 0
         self.reader = make_reader(self, self.model)
         self._batch: Batch | None = None
         self._next_batch: Batch | None = None
@@ -54,6 +61,8 @@ class GameTrainer(BaseTrainer):
         self.multi_turn_scheduler = None  # the play loop does its work
 
     def _prepare_vllm(self) -> None:
+        if self.args.use_vllm and self.args.vllm_mode == "colocate":
+            make_room_for_adapters()
         super()._prepare_vllm()
         self.use_gym_env = True  # the game pays a reward, so no reward function is needed
         self.disable_rollout_importance_sampling = False  # every one of our samplers gives log-probs
@@ -70,7 +79,14 @@ class GameTrainer(BaseTrainer):
         first_step = self._restore(Path(resume_from_checkpoint)) if resume_from_checkpoint else 0
         if self.accelerator.is_main_process:
             self.learner.keep_record(self.settings.run_dir or Path(self.args.output_dir), first_step)
-        return super().train(resume_from_checkpoint, **kwargs)
+        self._saved_step = first_step
+        try:
+            return super().train(resume_from_checkpoint, **kwargs)
+        except SeatLost as lost:  # every rank raises it at the same place, and the weights are those of a whole step
+            if (step := self.state.global_step) > self._saved_step:
+                self._save_checkpoint(self.model_wrapped, None)
+                self.accelerator.wait_for_everyone()
+            raise SeatLost(f"{lost}. No reward came of it, and the run can resume from step {step}") from None
 
     # One step
 
@@ -78,6 +94,9 @@ class GameTrainer(BaseTrainer):
         if not self.accelerator.sync_gradients:
             return torch.zeros((), device=self.args.device)  # the last accumulation step makes all the passes
         began = time.perf_counter()
+        if self.learner.snapshot_due(step := self.state.global_step):
+            self.learner.add_snapshot(step, self._snapshots.take(step))
+            self._snapshots.prune(self.learner.pool.snapshots)
         number, iteration = divmod(self.state.global_step, self.num_iterations)
         is_new = iteration == 0 or self._update is None
         on_policy = is_new and self._next_batch is None
@@ -163,11 +182,13 @@ class GameTrainer(BaseTrainer):
         super()._save_checkpoint(model, trial)
         args.save_total_limit = limit
         self.accelerator.wait_for_everyone()
+        self._saved_step, pool = self.state.global_step, self.learner.pool
         if args.should_save:
             standing = asdict(self.learner.standing)
             state = {"version": CHECKPOINT_VERSION, "step": self.state.global_step, "curriculum": standing}
-            write_whole(marker, json.dumps(state))
+            write_whole(marker, json.dumps(state | ({"pool": asdict(pool)} if pool != PoolStanding() else {})))
             rotate_checkpoints(args.output_dir, limit, best_model_checkpoint=str(marker.parent))
+        self._snapshots.prune(pool.snapshots, checkpointed=True)
 
     def _restore(self, checkpoint: Path) -> int:
         marker = checkpoint / CHECKPOINT_MARKER
@@ -177,6 +198,9 @@ class GameTrainer(BaseTrainer):
         if state["version"] != CHECKPOINT_VERSION:
             raise InputError(f"{marker}: format version {state['version']}; this release reads {CHECKPOINT_VERSION}")
         self.learner.standing = Standing(**state["curriculum"])
+        with stored(marker):
+            pool = TypeAdapter(PoolStanding).validate_python(state.get("pool", {}))
+        self.learner.pool = replace(pool, snapshots=self._snapshots.restore(pool.snapshots, checkpoint))
         return state["step"]
 
 
@@ -195,4 +219,5 @@ def _learner(dataset: Any, args: Any, settings: ProcessSettings) -> Learner:
         scale=args.scale_rewards == "group",
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,
+        table=settings,
     )

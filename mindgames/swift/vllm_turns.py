@@ -1,5 +1,6 @@
 """One turn on a vLLM engine of ms-swift's, from ids to ids."""
 
+import random
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,10 @@ from mindgames.core import Reply, Tokens
 from mindgames.swift.codec import Codec
 
 
-def sampling_params(engine: Any, codec: Codec, request_config: Any, prompt: list[int], seed: int | None = None) -> Any:
+def sampling_params(
+    engine: Any, codec: Codec, request_config: Any, prompt: list[int], seed: int | str | None = None
+) -> Any:
+    seed = random.Random(seed).getrandbits(48) if isinstance(seed, str) else seed
     room = codec.context - len(prompt)
     config = replace(request_config, max_tokens=min(request_config.max_tokens or room, room), logprobs=True, seed=seed)
     params = engine._prepare_generation_config(config)

@@ -1,20 +1,25 @@
 """What the pipeline asks of a back end. Each stage does nothing where the folder has its result."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, read_episodes
+from mindgames.core import Deal, Seat, each_kind, read_episodes
 from mindgames.core.errors import InputError
+from mindgames.datasets.files import check_seats
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import Summary, read_summary, summarize
+from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import checked_levels
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
+from mindgames.training.guests import check_guests, guest_tables, try_api_seats
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.resolver import from_trainer_variables
 
@@ -22,7 +27,8 @@ from mindgames.training.resolver import from_trainer_variables
 class Backend(ABC):
     def __init__(self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None) -> None:
         """`self.recipe` is what runs, and what the folder stores. `MINDGAMES_*` fill in what it leaves unset."""
-        self.recipe = recipe.replace(**merge(from_trainer_variables(), {"trainer": recipe.chosen()["trainer"]}))
+        own = {"trainer": recipe.chosen()["trainer"]}
+        self.recipe = recipe.replace(**merge({**from_trainer_variables(), **recipe.table}, own))
         self.folder, self.display = folder, display or Display(aside=True)
 
     @cached_property
@@ -31,7 +37,15 @@ class Backend(ABC):
 
     @cached_property
     def levels(self) -> list[Deal]:
-        return checked_levels(self.deals, self.recipe.trainer.curriculum) if self.deals else []
+        return checked_levels(self.deals, self.recipe.trainer.curriculum, self.recipe.pool.named) if self.deals else []
+
+    @cached_property
+    def guest_tables(self) -> dict[Seat, Deal]:
+        held_out = [*self.recipe.held_out_deals(), *self.recipe.curve_deals()] if self.deals else []
+        return guest_tables([*held_out, *self.deals], self.recipe.pool.named)
+
+    def guests(self) -> Guests:
+        return Guests(self.recipe.api, self.recipe.sampling, self.folder.path)
 
     @property
     def is_trained(self) -> bool:
@@ -40,10 +54,25 @@ class Backend(ABC):
     def check(self, *, dry_run: bool) -> None:
         """Quickest first. A dry run leaves out what depends on this machine or on a network."""
         if self.levels:
-            self.recipe.held_out_deals()
+            self._check_held_out_seats()
         elif self.recipe.evaluation.episodes or self.recipe.warm_start.steps:
             raise InputError(f"{self.recipe.dataset} holds no games; set evaluation.episodes=0 and warm_start.steps=0")
         self.folder.check(self.recipe)
+        own = {f"hf:{folder}" for folder in (self.folder.base, self.folder.warm_start)}  # which the run will make
+        others = [seat for seat in self.guest_tables if f"hf:{os.path.abspath(seat.name)}" not in own]
+        check_guests(others, self.recipe.api, dry_run=dry_run)
+
+    def _check_held_out_seats(self) -> None:
+        deals = [*self.recipe.held_out_deals(), *self.recipe.curve_deals()]
+        for deal in each_kind(deals) if self.recipe.evaluation.seats else ():
+            try:
+                check_seats(deal.seats, replace(deal, seed=None).make())
+            except InputError as error:
+                raise InputError(f"evaluation.seats: {error}") from None
+
+    def try_guests(self) -> None:
+        if not self.is_trained:
+            try_api_seats(self.guest_tables, self.recipe.api, self.folder.path)
 
     def evaluation(self, out: Path, deals: Sequence[Deal], settings: dict[str, Any]) -> partial[Any]:
         """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""

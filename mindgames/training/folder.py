@@ -207,8 +207,9 @@ def _step(checkpoint: Path) -> int:
 
 
 def _compared(recipe: Recipe) -> dict[str, Any]:
-    """A game's option is the same whether it is left to its default or spelt out."""
+    """A game's option is the same whether it is left to its default or spelt out. Of `api`, only sampling counts."""
     values = recipe.model_dump(mode="json")
+    values["api"] = recipe.api.model_dump(mode="json", include={"sampling"})
     for played in (each for each in (values, *values["mix"]) if each["game"]):
         with suppress(InputError):  # its file was named from another folder
             options = make(played["game"], **played["options"]).options

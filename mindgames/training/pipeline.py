@@ -62,6 +62,7 @@ def run(backend: Backend, *, dry_run: bool = False) -> Result:
 
 def _stages(backend: Backend) -> None:
     folder, evaluates = backend.folder, backend.recipe.evaluation.episodes
+    backend.try_guests()
     backend.warm_start()
     if evaluates:
         backend.evaluate(folder.before)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mindgames.core import Deal, InputError, Sampling, Seat, game_class, game_names
 from mindgames.core.deal import seeded
@@ -15,8 +15,9 @@ from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import first_games, is_jsonl, read_deals
 from mindgames.evaluation.job import MAX_EPISODES
 from mindgames.publishing.settings import Hub, Wandb
-from mindgames.rl.held_out import held_out, in_proportion
-from mindgames.rl.settings import TrainerSettings
+from mindgames.rl.held_out import at_fixed_tables, held_out, in_proportion
+from mindgames.rl.pool import pooled, split_list
+from mindgames.rl.settings import TableSettings, TrainerSettings
 from mindgames.runtime.environment import Port
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -29,6 +30,7 @@ MAX_RECIPE_BYTES = 1_000_000
 MAX_STEPS, MAX_AT_ONCE, MAX_GPUS = 1_000_000_000, 65_536, 999
 _SMALL = "small-"
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
+Seats = Annotated[tuple[str, ...], BeforeValidator(split_list)]
 
 
 class Share(Settings):
@@ -36,7 +38,7 @@ class Share(Settings):
 
     game: str
     options: dict[str, Any] = {}
-    seats: tuple[str, ...] = ()
+    seats: Seats = ()
     weight: int = Field(1, ge=1, le=1000, description="How many groups it gets, relative to the others")
 
 
@@ -63,6 +65,7 @@ class Evaluation(Settings):
 
     episodes: int = Field(400, ge=0, le=MAX_EPISODES, description="Held-out deals; 0 for no evaluation")
     dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
+    seats: Seats = Field((), exclude_if=lambda v: not v, description="A table in place of training's")
     workers: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
     sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
 
@@ -79,12 +82,12 @@ class Server(Settings):
     swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
 
 
-class Recipe(Settings):
+class Recipe(TableSettings):
     version: Literal[1] = 1
 
     game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")
     options: dict[str, Any] = Field({}, description="That game's options")
-    seats: tuple[str, ...] = Field((), description="`model` or `bot:NAME` for each seat; the model in all if empty")
+    seats: Seats = Field((), description="`model`, `pool` or a policy for each; all the model's if empty")
     mix: tuple[Share, ...] = Field((), max_length=1000, description="Several games, in place of `game`")
     dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
     further_datasets: tuple[str, ...] = Field((), exclude_if=lambda v: not v, description="As ms-swift names them")
@@ -182,6 +185,11 @@ class Recipe(Settings):
         return self.sampling.model_copy(update=self.evaluation.sampling.model_dump(exclude_defaults=True))
 
     @property
+    def table(self) -> dict[str, Any]:
+        """Those keys of `TableSettings` that are in use."""
+        return self.model_dump(include=set(TableSettings.model_fields))
+
+    @property
     def flags(self) -> dict[str, Any]:
         return self.swift | self.server.swift
 
@@ -196,17 +204,21 @@ class Recipe(Settings):
             files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
             files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
             rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
-            return [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
+            deals = [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
+            return pooled(deals, self.pool)
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
         weighted = (share for share in shares for _ in range(share.weight))
-        return [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
+        deals = [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
+        return pooled(deals, self.pool)
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""
-        episodes = episodes or self.evaluation.episodes
+        episodes, seats = episodes or self.evaluation.episodes, self.evaluation.seats
         if self.evaluation.dataset:
-            return list(seeded(read_deals(self.evaluation.dataset)))[:episodes]
-        return held_out(self.deals(), episodes)
+            rows = list(seeded(read_deals(self.evaluation.dataset)))[:episodes]
+            as_they_are = TableSettings(pool=self.pool, rotate_seats=self.rotate_seats if seats else False)
+            return at_fixed_tables(rows, as_they_are, seats)
+        return held_out(self.deals(), episodes, self, seats)
 
     def curve_deals(self) -> list[Deal]:
         """Those of them that are played every `trainer.eval_every` steps."""
@@ -227,7 +239,7 @@ class Recipe(Settings):
         return values
 
     def to_yaml(self) -> str:
-        return dump_yaml(self.model_dump(mode="json"))
+        return dump_yaml({"version": self.version} | self.model_dump(mode="json"))
 
 
 def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from mindgames.core import InputError
 from mindgames.core.errors import AnyCase, validate
 from mindgames.publishing.settings import DEFAULT_PROJECT
-from mindgames.rl.settings import TrainerVariables
+from mindgames.rl.settings import TableVariables, TrainerVariables
 from mindgames.runtime.environment import Listed, Variables, given, load_env_file
 from mindgames.runtime.layout import choose_layout
 from mindgames.training import recipe as recipes
@@ -49,7 +49,8 @@ def from_variables(column: Literal["launcher", "rollout", "mint", "service"], va
 
 
 def from_trainer_variables() -> Layer:
-    return {"trainer": TrainerVariables.read().model_dump(exclude_unset=True, exclude={"run_dir"})}
+    trainer = TrainerVariables.read().model_dump(exclude_unset=True, exclude={"run_dir"})
+    return {"trainer": trainer, **TableVariables.read().model_dump(exclude_defaults=True)}
 
 
 def read_services(**flags: Any) -> ServiceVariables:

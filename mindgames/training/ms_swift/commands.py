@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from mindgames.core import InputError
+from mindgames.rl.settings import PREFIX
 from mindgames.runtime.layout import Layout
 from mindgames.runtime.ports import free_port, reachable
 from mindgames.runtime.vllm_server import ENVIRONMENT
 from mindgames.swift import flags as swift_flags
 from mindgames.swift.flags import listed
-from mindgames.swift.settings import ProcessSettings
+from mindgames.swift.settings import MAX_ADAPTER_SLOTS, ProcessSettings
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.names import keys_by
 from mindgames.training.recipe import SMALL_MODEL, Recipe
@@ -31,7 +32,7 @@ SERVER_ADDRESS = ("vllm_server_host", "vllm_server_port", "vllm_server_group_por
 # For games the trainer keeps its own record of episodes, and plays held-out deals in place of a validation set.
 _OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy", "eval_steps"))
 _VLLM_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_COLOCATED_MEMORY = 0.4
+_COLOCATED_MEMORY, _MEMORY_BESIDE_COPIES = 0.4, 0.5
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,22 @@ def vllm_lora_rank(rank: int) -> int:
 
 
 @dataclass(frozen=True)
+class Room:
+    """What the frozen seats need beside the learner."""
+
+    adapters: int = 0  # on its vLLM
+    copies: int = 0  # whole models, outside vLLM
+
+    @property
+    def slots(self) -> int:
+        return min(1 + self.adapters, MAX_ADAPTER_SLOTS)
+
+    @property
+    def server_memory(self) -> float | None:
+        return _MEMORY_BESIDE_COPIES if self.copies else None
+
+
+@dataclass(frozen=True)
 class Commands:
     """`context` is the tokens that vLLM keeps room for."""
 
@@ -99,6 +116,7 @@ class Commands:
     layout: Layout
     model: str
     context: int | None = None
+    room: Room = field(default_factory=Room)
 
     def server(self) -> Command:
         recipe, layout, lora = self.recipe, self.layout, self.recipe.tuner == "lora"
@@ -117,7 +135,9 @@ class Commands:
             **self._named("enable_thinking", "seed"),
             "external_plugins": [swift_flags.PLUGIN, *listed(recipe.swift.get("external_plugins"))],
         }
-        return Command("rollout", flags, device_variables(recipe, layout, layout.serve)).updated(recipe.server.swift)
+        slots = {f"{PREFIX}ADAPTER_SLOTS": str(self.room.slots)} if self.room.adapters else {}
+        variables = device_variables(recipe, layout, layout.serve) | slots
+        return Command("rollout", flags, variables).updated(recipe.server.swift)
 
     def trainer(self, folder: TrainingFolder, server: Command | None, deals: int) -> Command:
         """A dataset that is not of games has no `deals`."""
@@ -150,7 +170,9 @@ class Commands:
                 "vllm_server_group_port": recipe.server.sync_port or free_port(),
                 "vllm_server_timeout": recipe.stall_minutes * 60,
             }
-        settings: dict[str, Any] = recipe.trainer.model_dump() | {"run_dir": folder.path}
+        settings: dict[str, Any] = recipe.trainer.model_dump() | recipe.table | {"run_dir": folder.path}
+        if layout.mode == "colocate":
+            settings["adapter_slots"] = self.room.slots
         if deals and recipe.trainer.eval_every:
             settings |= {"held_out": folder.held_out, "held_out_sampling": recipe.evaluation.sampling}
         # The learner orders the rows, as on any back end. ms-swift would shuffle them first, as it must for a #count.
@@ -214,7 +236,7 @@ class Commands:
         return {name: self.recipe.swift[name] for name in MODEL_FLAGS if name in self.recipe.swift}
 
     def _vllm_flags(self) -> dict[str, Any]:
-        shared = _COLOCATED_MEMORY if self.layout.mode == "colocate" else None
+        shared = _COLOCATED_MEMORY if self.layout.mode == "colocate" else self.room.server_memory
         return {
             "vllm_tensor_parallel_size": tensor_parallel(self.recipe, self.layout),
             "vllm_max_model_len": self.context,

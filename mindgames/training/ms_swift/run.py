@@ -9,7 +9,9 @@ from typing import Any
 
 from mindgames.core import InputError, each_kind
 from mindgames.core.errors import require
+from mindgames.policies.adapters import lies_on
 from mindgames.publishing.publish import describe_services
+from mindgames.rl.pool import meets_past
 from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
 from mindgames.runtime.ports import check_free, check_port
 from mindgames.swift.flags import listed, meaning
@@ -18,7 +20,7 @@ from mindgames.training.backend import Backend
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift import commands, flags, preflight
-from mindgames.training.ms_swift.commands import Command, Commands
+from mindgames.training.ms_swift.commands import Command, Commands, Room
 from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.servers import Servers
@@ -82,6 +84,15 @@ class PlannedRun(Backend):
         """On a CPU, unless the run rehearses one on GPUs, as it has since the second generation of defaults."""
         return self.layout.cpu and (self.layout.mode == "transformers" or self.folder.defaults == 1)
 
+    @cached_property
+    def room(self) -> Room:
+        recipe, frozen = self.recipe, [seat.name for seat in self.guest_tables if seat.kind == "hf"]
+        past = recipe.pool.snapshots if meets_past(self.deals, recipe.pool) else 0
+        if recipe.tuner != "lora" or not meaning(recipe.flags.get("vllm_enable_lora", True)):
+            return Room(copies=len(frozen) + past)
+        shared = sum(lies_on(name, self.start_model, recipe.lora_rank) for name in frozen)
+        return Room(shared + past, len(frozen) - shared)
+
     def plan(self) -> list[Command]:
         warms = self.recipe.warm_start.steps and self.leads and not self.imitates
         return [*([self.sft_command()] if warms else []), *self.grpo_commands()]
@@ -93,7 +104,7 @@ class PlannedRun(Backend):
 
     def grpo_commands(self) -> list[Command]:
         """The server's, if this machine runs one, and then the trainer's. Each call picks ports that are free now."""
-        planned = Commands(self._for_commands(), self.layout, self.start_model, self.context)
+        planned = Commands(self._for_commands(), self.layout, self.start_model, self.context, self.room)
         server = planned.server() if self.layout.serve else None
         if server and self.in_float32:
             server = server.updated({"torch_dtype": "float32"})
@@ -124,6 +135,7 @@ class PlannedRun(Backend):
         self._check_flags()
         super().check(dry_run=dry_run)
         self._check_warm_start()
+        self._check_room()
         if recipe.trainer.overlap and layout.mode != "server":
             raise InputError(f"{self.spell('trainer.overlap')} needs a rollout server (--gpus 1+1); or set it to false")
         self.folder.check_ranks(layout.ranks, recipe.steps)
@@ -154,6 +166,15 @@ class PlannedRun(Backend):
             flags.refuse_misplaced(recipe, self.layout)
             flags.refuse_everywhere(recipe.flags, self.deals)
             flags.serve_flags(recipe.flags)
+
+    def _check_room(self) -> None:
+        for seat in (seat for seat in self.guest_tables if seat.kind == "mint"):
+            raise InputError(f"{seat[:80]} is on a MinT server, so only --backend mint can seat it")
+        if self.room.copies and not self.layout.cpu:
+            self.display.warn(
+                f"up to {self.room.copies} frozen models will each be loaded whole beside the sampler, which the"
+                " estimate of memory leaves out; LoRA adapters of the model would share its copy (docs/pools.md)"
+            )
 
     def _check_warm_start(self) -> None:
         warm = self.recipe.warm_start

@@ -5,22 +5,26 @@ They run in a process of their own, so that all of their memory is free again wh
 
 import asyncio
 import json
+import os
 import shutil
 import sys
+from functools import cached_property
 from pathlib import Path
 from time import monotonic
 from typing import NoReturn
 
-from mindgames.core import Roster
+from mindgames.core import Roster, Seat
 from mindgames.core.errors import MindgamesError
 from mindgames.core.files import drafting
-from mindgames.evaluation.run import Progress
+from mindgames.evaluation.run import Progress, Unfinished
 from mindgames.evaluation.summary import Summary
+from mindgames.policies.adapters import ADAPTER_CONFIG, lies_on, same_model
 from mindgames.runtime import pulse
 from mindgames.runtime.log import Log
 from mindgames.runtime.vllm_server import VllmServer
 from mindgames.runtime.waiting import guarded
 from mindgames.training.folder import TrainingFolder, copy_model
+from mindgames.training.guests import guest_tables
 from mindgames.training.ms_swift import commands
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
@@ -28,7 +32,6 @@ from mindgames.training.ms_swift.preflight import check_lengths, longest_prompt,
 from mindgames.training.recipe import load_recipe
 
 _REPORT_EVERY = 0.25
-_ADAPTER_CONFIG = "adapter_config.json"
 
 
 class Stages:
@@ -76,7 +79,7 @@ class Stages:
     def after(self) -> None:
         checkpoint = self.folder.last_checkpoint()
         # A GPU would load a merged model in 16 bits, so it gets the adapter, as it did in training.
-        as_adapter = checkpoint and (checkpoint / _ADAPTER_CONFIG).exists() and not self.run.in_float32
+        as_adapter = checkpoint and (checkpoint / ADAPTER_CONFIG).exists() and not self.run.in_float32
         self._evaluate("After GRPO", str(checkpoint if as_adapter else self.folder.model), self.folder.after)
 
     def _evaluate(self, label: str, model: str, out: Path) -> None:
@@ -95,27 +98,49 @@ class Stages:
 
         async def play(draft: Path) -> Summary:
             async with Roster() as roster:
-                policies = [roster.policy(f"{spec}:{model}", sampling, **address)]
-                return await guarded(playing(policies, draft, progress=progress, server=server), report())
+                policies, guests = [roster.policy(f"{spec}:{model}", sampling, **address)], self.run.guests()
+                names = self._served(model) if server else {}
+                hosted = {seat: roster.policy(f"openai:{names[seat]}", guests.sampling, **address) for seat in names}
+                guests.host = hosted.get
+                games = playing(policies, draft, progress=progress, server=server, roster=guests)
+                return await guarded(games, report())
 
-        with drafting(out) as draft:
-            self._report(label, len(deals), len(deals), f"score {asyncio.run(play(draft)).score.mean:.2f}")
+        try:
+            with drafting(out) as draft:
+                self._report(label, len(deals), len(deals), f"score {asyncio.run(play(draft)).score.mean:.2f}")
+        except Unfinished as unfinished:  # the draft is gone, and with it the turns that it says are kept
+            raise MindgamesError(f"{label}: {str(unfinished).splitlines()[0]}") from None
+
+    def _base_of(self, model: str) -> str:
+        return self.run.start_model if Path(model, ADAPTER_CONFIG).exists() else model
+
+    def _served(self, model: str) -> dict[Seat, str]:
+        """The frozen seats that the server of `model` can play too, each with the name that it serves it by."""
+        base = self._base_of(model)
+        shared = [seat for seat in self._frozen if lies_on(seat.name, base, self.recipe.lora_rank)]
+        return {seat: base if same_model(seat.name, base) else os.path.expanduser(seat.name) for seat in shared}
+
+    @cached_property
+    def _frozen(self) -> list[Seat]:
+        return [seat for seat in guest_tables(self.recipe.held_out_deals(), ()) if seat.kind == "hf"]
 
     def vllm_server(self, model: str) -> VllmServer:
         """`vllm serve` on all of the run's GPUs, which stand idle otherwise."""
         recipe, layout = self.recipe, self.run.layout
         size = commands.tensor_parallel(recipe, layout)
         copies = 1 if layout.cpu else len(layout.devices) // size  # on a CPU they would only share its cores
-        base = self.run.start_model if Path(model, _ADAPTER_CONFIG).exists() else model
+        base, served = self._base_of(model), self._served(model)
         flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={copies}"]
         flags += [f"--max-model-len={self.run.context}", f"--max-num-seqs={recipe.server.max_num_seqs}"]
         flags += ["--generation-config=vllm", f"--seed={recipe.seed}"]  # a trainer rewrites the model's own settings
-        if layout.mode == "server" and recipe.server.gpu_memory_utilization:
-            flags += [f"--gpu-memory-utilization={recipe.server.gpu_memory_utilization}"]
+        asked = recipe.server.gpu_memory_utilization if layout.mode == "server" else None
+        if share := asked or commands.Room(copies=len(self._frozen) - len(served)).server_memory:
+            flags += [f"--gpu-memory-utilization={share}"]
         flags += serve_flags({"torch_dtype": "auto"} | recipe.flags)
-        if base != model:
+        if adapters := sorted({model, *served.values()} - {base}):
             flags += ["--enable-lora", f"--max-lora-rank={commands.vllm_lora_rank(recipe.lora_rank)}"]
-            flags += ["--lora-modules", json.dumps({"name": model, "path": model})]
+            flags += [f"--max-loras={commands.Room(len(adapters) - 1).slots}"] * (len(adapters) > 1)
+            flags += ["--lora-modules", *(json.dumps({"name": path, "path": path}) for path in adapters)]
         return VllmServer(base, self.folder.logs / "evaluation_server.log", flags=flags)
 
     def _report(self, label: str, done: int, total: int, note: str = "") -> None:
@@ -125,7 +150,7 @@ class Stages:
 
 
 def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str = "auto") -> None:
-    if not (merge_into and (checkpoint / _ADAPTER_CONFIG).exists()):
+    if not (merge_into and (checkpoint / ADAPTER_CONFIG).exists()):
         copy_model(checkpoint, folder)
         return
     from peft import PeftModel

@@ -1,0 +1,88 @@
+"""The seats of a training run that do not learn."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import Deal, Episode, Policy, Reply, Request, Roster, Sampling, Seat
+from mindgames.core.errors import require
+from mindgames.core.registry import make_policy
+from mindgames.policies.openai_errors import RequestFailed
+from mindgames.rl.api_seat import Api, ApiSeat, SeatLost, Till
+from mindgames.runtime import pulse
+
+
+class Guests(Roster):
+    """It lasts as long as the run, so that a model is loaded once. Leaving its block only closes connections.
+
+    `host` gives the policy of a seat that the learner's own sampler can play, or None. `sampling` is training's, which
+    a frozen model keeps in held-out games too: it is the same opponent there.
+    """
+
+    def __init__(self, api: Api, sampling: Sampling, folder: Path) -> None:
+        super().__init__()
+        self.sampling, self.till = sampling, Till(api, folder)
+        self.host: Callable[[Seat], Policy | None] = lambda seat: None
+
+    def policy(self, spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:
+        seat = Seat(spec)
+        if sampling or not seat.is_guest:
+            return super().policy(spec, sampling, **settings)
+        if hosted := self.host(seat):
+            return _Frozen(seat, hosted)
+        if (seat, "") not in self._made:
+            self._made = {key: policy for key, policy in self._made.items() if not is_gone(key[0].name)}
+            is_api = seat.kind == "openai"
+            self._made[seat, ""] = ApiSeat(seat, self.till) if is_api else _Frozen(seat, self.load(seat))
+        return self._made[seat, ""]
+
+    def load(self, seat: Seat) -> Policy:
+        """A copy of a local model, for this process."""
+        require("torch", "train")
+        return make_policy(seat, self.sampling)
+
+    async def attempt(self, deal: Deal, model: Policy, repeat: int = 0) -> Episode | SeatLost:
+        """An episode in which an API failed a turn is played once more, from the start.
+
+        A lost seat is returned and not raised, so that the replies on their way to other episodes are still counted.
+        """
+        if not any(seat.kind == "openai" for seat in deal.seats):
+            return await self.play(deal, model, repeat)
+        try:
+            try:
+                return await self.play(deal, model, repeat)
+            except RequestFailed:
+                return await self.play(deal, model, repeat)
+        except RequestFailed as error:
+            return self.till.lose(str(error))
+        except SeatLost as lost:
+            return lost
+
+
+def whole(attempts: Iterable[Episode | SeatLost]) -> list[Episode]:
+    """No step is taken on a part of its batch: the games that an outage spares are the short ones."""
+    episodes = []
+    for each in attempts:
+        if isinstance(each, SeatLost):
+            raise each
+        episodes.append(each)
+    return episodes
+
+
+def is_gone(name: str) -> bool:
+    """As the folder of a snapshot is, once it has left the pool."""
+    return os.path.isabs(name) and not os.path.exists(name)
+
+
+class _Frozen(Policy):
+    """Its replies hold no token ids, since nothing learns from them."""
+
+    def __init__(self, seat: Seat, policy: Policy) -> None:
+        self.name, self._policy = seat, policy
+
+    async def reply(self, request: Request) -> Reply:
+        reply = await self._policy.reply(request)
+        pulse.beat()
+        return replace(reply, tokens=None)

@@ -1,0 +1,51 @@
+"""The other models at a run's tables: what can be checked of them before any weights load."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from mindgames.core import ContextFull, Deal, InputError, Request, Seat, each_kind
+from mindgames.core.errors import require
+from mindgames.core.loop import Referee
+from mindgames.rl.api_seat import Api, ApiSeat, Till
+from mindgames.rl.pool import seated
+from mindgames.runtime.environment import load_env_file
+
+
+def guest_tables(deals: Sequence[Deal], members: Sequence[Seat]) -> dict[Seat, Deal]:
+    """Each other model that may sit down, with a deal in which it does."""
+    tables = (table for deal in each_kind(deals) for table in (deal, *(seated(deal, member) for member in members)))
+    return {seat: table for table in tables for seat in table.guests}
+
+
+def check_guests(seats: Sequence[Seat], api: Api, *, dry_run: bool) -> None:
+    api.check()
+    calls_an_api = any(seat.kind == "openai" for seat in seats)
+    if api != Api() and not calls_an_api:
+        raise InputError("`api` and --max-cost are for `openai:` seats, and this run has none; leave them out")
+    if calls_an_api and not dry_run:
+        load_env_file("OPENAI_", "OPENROUTER_", api.api_key_env or "OPENAI_")
+        api.endpoint()
+    for seat in (seat for seat in seats if seat.kind == "hf" and not dry_run):
+        require("torch", "train")
+        from mindgames.policies.hf import find_model
+
+        find_model(seat.name)
+
+
+def try_api_seats(tables: dict[Seat, Deal], api: Api, folder: Path) -> None:
+    """One real turn of each, so that a wrong key, name or price does not cost the time that weights take to load."""
+    till = Till(api, folder)
+
+    async def try_seat(seat: Seat, deal: Deal) -> None:
+        policy, game = ApiSeat(seat, till), deal.make()
+        try:
+            await policy.prove(Request(Referee(game).prompt(), game))
+        except ContextFull as full:
+            raise InputError(f"{seat} cannot read the first prompt of {deal.game}: {full}") from None
+        finally:
+            await policy.close()
+
+    for seat, deal in tables.items():
+        if seat.kind == "openai":
+            asyncio.run(try_seat(seat, deal))
