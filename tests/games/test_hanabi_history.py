@@ -76,7 +76,8 @@ def test_the_prompt_lists_the_last_moves(history, listed):
     [
         (None, "told=green", 1),
         (0, "", 0),
-        (3, "+1>me=4 @02 me>misplay=B4 @0 +1>me=green @2", 1),
+        (2, "me>misplay=B4 @0 +1>me=green @2", 1),
+        ("all", "me>+1=red @02 +1>misplay=R2 @2 me>discard=B3 @0 +1>me=4 @02 me>misplay=B4 @0 +1>me=green @2", 1),
     ],
 )
 def test_a_terse_prompt_ends_with_the_last_moves(history, ending, new_cards):
@@ -118,8 +119,8 @@ def test_with_all_history_the_prompt_alone_gives_the_experts_move(table, deducti
         assert expert(rebuilt(shown(game), **table).view(), None) == expert(game.view(), None)
 
 
-@pytest.mark.parametrize(("history", "fair"), [(None, True), (1, True), (0, False)])
-def test_with_short_hands_one_move_of_history_is_enough(history, fair):
+@pytest.mark.parametrize(("history", "fair"), [(None, True), (0, False)])
+def test_with_short_hands_the_default_prompt_is_enough(history, fair):
     answers = defaultdict(set)
     for game in positions(range(500), 0.5, variant="small", history=history):
         answers[shown(game)].add(expert(game.view(), None))
