@@ -79,6 +79,14 @@ def test_a_player_that_lost_everything_does_not_blur_the_others():
     assert ratings.of(0).low > ratings.of(1).high > ratings.of(2).high
 
 
+def test_a_second_fit_takes_the_zero_of_the_first():
+    close = [(0, 1, float(game % 3 > 0)) for game in range(30)]
+    whole = Ratings(games_of(*close, *[(2, 0, 1.0), (2, 1, 1.0)] * 30), 3)
+    part = Ratings(games_of(*close), 3, beside=whole)
+    assert part.of(0).mean + part.of(1).mean == pytest.approx(whole.of(0).mean + whole.of(1).mean)
+    assert whole.of(0).mean + whole.of(1).mean < -10
+
+
 def test_players_that_no_games_connect_are_not_rated():
     ratings = Ratings(games_of((0, 4, 1.0), (1, 2, 1.0), (2, 3, 0.5)), 6)
     assert [math.isnan(ratings.of(player).mean) for player in range(6)] == [True, False, False, False, True, True]

@@ -77,6 +77,9 @@ class LocalModel(Policy):
 
     def load(self) -> None:
         self._loaded = self._loaded or make_policy(self.name, self._sampling)
+        from transformers.utils import logging  # only now, since `make_policy` is what says that the extra is missing
+
+        logging.disable_progress_bar()  # a bar for every pairing would bury the tournament's own
 
     def unload(self) -> None:
         if self._loaded:

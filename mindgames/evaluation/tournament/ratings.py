@@ -32,10 +32,10 @@ class Ratings:
     """A player that won or lost everything would have no finite rating, so each is given one more game, a draw.
 
     Resamples draw the deals again, and that game too (Jeffreys's prior), or a clean sweep would have an interval of no
-    width. Only the largest set of players that games connect is rated.
+    width. Only the largest set of players that games connect is rated. `beside` is another fit, whose zero these take.
     """
 
-    def __init__(self, games: Games, players: int, resamples: int = RESAMPLES) -> None:
+    def __init__(self, games: Games, players: int, resamples: int = RESAMPLES, beside: "Ratings | None" = None) -> None:
         met = np.zeros((players, players), bool)
         met[games.first, games.second] = met[games.second, games.first] = True
         _, parts = connected_components(met)
@@ -44,9 +44,12 @@ class Ratings:
         if rated.any():
             games, number = games.where(rated[games.first]), rated.cumsum() - 1
             among = Games(number[games.first], number[games.second], games.share, games.deal)
-            fits = _fits(among, met[np.ix_(rated, rated)], resamples)
+            fits, known = _fits(among, met[np.ix_(rated, rated)], resamples)
+            # Zero is the mean by how well each player is known. In a plain mean, one that lost all would blur the rest.
+            level = np.nan_to_num(beside._fits[0, rated]) if beside else 0
+            fits -= np.average(fits - level, axis=1, weights=known, keepdims=True)
             self._fits = np.full((len(fits), players), math.nan)
-            self._fits[:, rated] = fits * POINTS
+            self._fits[:, rated] = fits
 
     def of(self, player: int) -> Interval:
         return _interval(self._fits[:, player])
@@ -64,7 +67,8 @@ def _interval(fits: np.ndarray) -> Interval:
     return Interval(mean, min(low, mean), max(high, mean))
 
 
-def _fits(games: Games, met: np.ndarray, resamples: int) -> np.ndarray:
+def _fits(games: Games, met: np.ndarray, resamples: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ratings of each fit, and how much the games say of each player."""
     size, rng = len(met), np.random.default_rng(0)
     _, deal = np.unique(games.deal, return_inverse=True)
     deals, ahead, behind = deal.max() + 1, games.first * size + games.second, games.second * size + games.first
@@ -79,9 +83,7 @@ def _fits(games: Games, met: np.ndarray, resamples: int) -> np.ndarray:
         times = np.bincount(rng.integers(deals, size=deals), minlength=deals)
         tables.append(wins(times[deal]) + rng.gamma(half_draws) + met * _FLOOR)
     strengths = _maximum_likelihood(np.array(tables))
-    # Zero is the mean by how well the games pin each player down. In a plain mean, one that lost all would blur all.
-    known = _information(tables[0][None], strengths[:1])[0].sum(1)
-    return strengths - np.average(strengths, axis=1, weights=known, keepdims=True)
+    return strengths * POINTS, _information(tables[0][None], strengths[:1])[0].sum(1)
 
 
 def _maximum_likelihood(wins: np.ndarray) -> np.ndarray:

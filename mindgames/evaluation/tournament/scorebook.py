@@ -105,18 +105,13 @@ class Scorebook:
         games = Games(once["player"], once["other"], once["share"], once["deal"])
         ratings = clean = Ratings(games, len(players))
         if once["spoilt"].any():
-            clean = Ratings(games.where(once["spoilt"] == 0), len(players))
+            clean = Ratings(games.where(once["spoilt"] == 0), len(players), beside=ratings)
         for player, figures in enumerate(players):
             figures |= {"rating": ratings.of(player), "rating_without_forfeits": clean.of(player)}
             figures["share"] = _share(rows[rows["player"] == player])
         for pair, figures in pairs.items():
             figures["lead"] = ratings.lead(*pair)
-        decided = rows[rows["won"] == 1]
-        if (
-            self._rate_by == "wins"
-            and len(np.unique(decided["margin"].round(6))) > 1
-            and max(self._tables.values()) == 2
-        ):
+        if self._rate_by == "wins" and len(np.unique(rows["margin"][rows["won"] == 1].round(6))) > 1:
             return ["Wins differ in size here, and the ratings count them alike. --rate-by score weighs them."]
         return []
 
