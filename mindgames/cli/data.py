@@ -49,21 +49,28 @@ def command(
     best: Annotated[
         float | None, typer.Option(help=f"With --from: the share of episodes to keep  [default: {_BEST_SHARE}]")
     ] = None,
+    drop_reasoning: Annotated[
+        bool, typer.Option("--drop-reasoning", help="With --from: keep the answers without the thoughts before them")
+    ] = False,
+    drop_system_prompt: Annotated[
+        bool, typer.Option("--drop-system-prompt", help="With --from: leave out the teacher's, and keep the rules")
+    ] = False,
 ) -> None:
     """Write a dataset: deals for GRPO, evaluation or NeMo Gym, or turns for supervised training."""
     from mindgames.core import game_class
     from mindgames.core.registry import canonical_name
+    from mindgames.datasets import sft as turns
     from mindgames.datasets.files import write_rows
     from mindgames.datasets.mixes import standard_deals, standard_mix, training_deals
     from mindgames.datasets.nemo_gym import nemo_row
     from mindgames.datasets.rows import row_from_deal
-    from mindgames.datasets.sft import best_episodes, expert_episodes, sft_rows
 
     if source:
         sft = True
         _refuse("--from", {"--set": options, "--count": count, "--seed": seed})
-    elif best is not None:
-        raise typer.BadParameter("it needs --from FOLDER", param_hint="--best")
+    elif best is not None or drop_reasoning or drop_system_prompt:
+        flag = "--drop-reasoning" if drop_reasoning else "--drop-system-prompt" if drop_system_prompt else "--best"
+        raise typer.BadParameter("it needs --from FOLDER", param_hint=flag)
     if best is not None and not 0 < best <= 1:
         raise typer.BadParameter("give a share above 0 and at most 1, such as 0.25", param_hint="--best")
     if sft:
@@ -74,13 +81,16 @@ def command(
     out = out or Path(f"{name}.{'sft' if sft else row_format}.jsonl")
 
     if source:
-        rows = sft_rows(best_episodes(source, game, best or _BEST_SHARE), winners=True)
+        episodes = turns.best_episodes(source, game, best or _BEST_SHARE)
+        if drop_system_prompt:
+            episodes = turns.without_system_prompt(episodes, game, _system_prompt_of(source))
+        rows = turns.sft_rows(turns.without_reasoning(episodes) if drop_reasoning else episodes, winners=True)
     elif row_format is Format.GRPO and not (sft or held_out or count or seed is not None):
         rows = map(row_from_deal, standard_mix(game, settings))
     else:
         deals = (standard_deals if held_out else training_deals)(game, count or _COUNT, seed or 0, settings)
         if sft:
-            rows = sft_rows(expert_episodes(deals))
+            rows = turns.sft_rows(turns.expert_episodes(deals))
         elif row_format is Format.GRPO:
             rows = map(row_from_deal, deals)
         else:
@@ -89,6 +99,17 @@ def command(
     print(f"Wrote {written:,} {'row' if written == 1 else 'rows'} to {out}")
     if source:
         print("A model trained on these has seen that run's deals: evaluate it on other seeds.")
+
+
+def _system_prompt_of(source: Path) -> str | None:
+    from mindgames.core.files import read_json
+    from mindgames.evaluation.folder import RUN_FILE
+
+    file = (source if source.is_dir() else source.parent) / RUN_FILE
+    if not file.is_file():
+        print(f"There is no {file}, so only a system prompt among the game's options can be dropped.")
+        return None
+    return read_json(file).get("settings", {}).get("system_prompt")
 
 
 def _refuse(flag: str, others: dict[str, object]) -> None:

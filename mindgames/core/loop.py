@@ -192,14 +192,13 @@ class Referee:
         if len(reply.text) > MAX_REPLY_CHARS:
             raise IllegalMove(f"it is longer than {MAX_REPLY_CHARS:,} characters")
         has_note, cut_off = noted.rest != reply.text, reply.finish_reason == "length"
-        said = noted.rest.strip() if has_note and not cut_off else noted.rest
-        text = without_thinking(said)
+        text = without_thinking(noted.rest)
         if cut_off:
             text = self.game.closed(text)
         unanswered = not text.strip() and (cut_off or reply.reasoning or reply.text.strip())
-        if text != said and not cut_off and self._asks_for_thought():
-            text = said
-        move = None if unanswered else self.game.parse(text)
+        if text != noted.rest and not cut_off and self._asks_for_thought():
+            text = noted.rest
+        move = None if unanswered else self.game.parse(text.strip() if has_note else text)
         if noted.left_open and move is not None and move == self.game.parse(""):
             move = None  # naming none is a move in this game, and the note may have swallowed the real one
         if move is None:

@@ -11,7 +11,6 @@ _NOTE_RULES = (
     "With your move you may write yourself a note, as <note>...</note>, of up to {limit} characters. You will see it on"
     " your next turn, and nobody else will. Keep your move outside the note."
 )
-_YOUR_NOTE = "Your note from your last turn:\n{note}"
 
 
 @cache
@@ -30,9 +29,23 @@ def prefaced(messages: list[Message], text: str | None) -> list[Message]:
     return [{"role": "system", "content": f"{text}\n\n{messages[0]['content']}"}, *messages[1:]]
 
 
+def unprefaced(messages: list[Message], text: str | None) -> list[Message]:
+    """Undoes `prefaced`."""
+    first, *rest = messages
+    if not text or first["role"] != "system":
+        return messages
+    if first["content"] == text:
+        return rest
+    return [{**first, "content": first["content"].removeprefix(f"{text}\n\n")}, *rest]
+
+
 def appended(messages: list[Message], text: str) -> list[Message]:
     *opening, last = messages
     return [*opening, {**last, "content": f"{last['content']}\n\n{text}"}]
+
+
+def with_note(messages: list[Message], note: str | None) -> list[Message]:
+    return appended(messages, f"Your note from your last turn:\n{note}") if note else messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +63,12 @@ class Scaffolds:
             rules, (first, *rest) = _NOTE_RULES.format(limit=self.notes), messages
             has_rules = first["role"] == "system"
             messages = [*appended([first], rules), *rest] if has_rules else prefaced(messages, rules)
-        if note:
-            messages = appended(messages, _YOUR_NOTE.format(note=note))
-        return prefaced(messages, self.system_prompt)
+        return prefaced(with_note(messages, note), self.system_prompt)
+
+
+def invites_notes(messages: list[Message]) -> bool:
+    """Whether a stored prompt is from a game with notes on."""
+    return _NOTE_RULES.partition("{")[0] in str(messages[0].get("content"))
 
 
 def first_prompt(game: Game) -> list[Message]:

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from mindgames.core import Deal, InputError, Seat, game_names
+from mindgames.core import Deal, InputError, Seat, game_class, game_names
 from mindgames.core.registry import canonical_name, game_file
+from mindgames.core.scaffolds import scaffold_options
 
 _OLD_HANABI_NAME = "hanabi_env"
 _OLD_HANABI_ID = re.compile(r"hanabi(standard)?-v0(-train|-raw)?", re.IGNORECASE)
@@ -37,6 +39,19 @@ def row_from_deal(deal: Deal) -> dict[str, Any]:
         config["seats"] = list(deal.seats)
     # ms-swift wants messages and tells rows apart by them. No model reads these: the game writes every prompt.
     return {"messages": [{"role": "user", "content": json.dumps(config)}], "env_config": config}
+
+
+def takes_system_prompt(deals: Sequence[Deal]) -> bool:
+    """Whether these are games, and none has an option of that name for another purpose."""
+    kinds = [game_class(game).options_class for game in {deal.game for deal in deals}]
+    return bool(kinds) and all("system_prompt" in scaffold_options(kind) for kind in kinds)
+
+
+def with_system_prompt(deals: list[Deal], text: str | None) -> list[Deal]:
+    """A run's own text takes the place of any that a row names."""
+    if text and not takes_system_prompt(deals):
+        raise InputError("system_prompt is for games, and for none that declares its own option of that name")
+    return [replace(deal, options=deal.options | {"system_prompt": text}) for deal in deals] if text else deals
 
 
 def env_config(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,13 +3,13 @@ import json
 from typing import ClassVar
 
 import pytest
-from tests.core.toy import Count, Script
 
 from mindgames import InputError, Options, Reply, make, make_policy, play
 from mindgames.core import Episode, game_names
 from mindgames.core.identity import episode_deal
 from mindgames.core.loop import Referee
 from mindgames.core.notes import split_note
+from tests.core.toy import Count, Script
 
 
 class Listening(Count):

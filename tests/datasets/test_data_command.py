@@ -8,12 +8,14 @@ import pytest
 from typer.testing import CliRunner
 
 from mindgames.cli import data as data_command
-from mindgames.core import Deal, InputError, Reply, is_training_seed, play
+from mindgames.core import Deal, InputError, Options, Reply, is_training_seed, play
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import standard_deals, training_deals
-from mindgames.datasets.sft import expert_episodes, sft_rows
+from mindgames.datasets.sft import expert_episodes, sft_rows, without_reasoning
+from mindgames.evaluation.run import evaluate
 from mindgames.policies.bot import BotPolicy
 from tests.cli.commands import alone
+from tests.core.toy import Count, Script
 
 DATA = Path(__file__).parents[2] / "data"
 
@@ -93,6 +95,37 @@ def test_rows_from_a_run_take_its_best_episodes(data, tmp_path):
         data("hanabi", "--sft", "--from", tmp_path)
 
 
+class Teacher(BotPolicy):
+    """The expert, which reasons apart on one turn and inline on the next."""
+
+    async def reply(self, request):
+        text = (await super().reply(request)).text
+        return Reply(f"<think>Hmm.</think>\n{text}") if request.turn % 2 else Reply(text, reasoning="Hmm.")
+
+
+@pytest.mark.parametrize(("game", "options"), [("tetris", {}), ("addition", {"style": "raw"})])
+def test_a_teachers_reasoning_and_system_prompt_can_be_dropped(data, tmp_path, game, options):
+    deals = [Deal(game, seed, options) for seed in range(4)]
+    coached = [replace(deal, options=options | {"system_prompt": "Plan ahead."}) for deal in deals]
+    asyncio.run(evaluate(coached, [Teacher("expert")], tmp_path / "run", workers=1, system_prompt="You are wise."))
+    taken = (game, "--sft", "--from", tmp_path / "run", "--best", 1)
+
+    def kept(*flags):
+        text = data(*taken, *flags).read_text()
+        return [each in text for each in ("Hmm.", "Plan ahead.", "You are wise.")]
+
+    assert kept() == [True, True, True]
+    assert kept("--drop-reasoning") == [False, True, True]
+    assert kept("--drop-system-prompt") == [True, False, False]
+    assert rows(data(*taken, "--drop-reasoning", "--drop-system-prompt")) == list(sft_rows(expert_episodes(deals)))
+
+
+def test_a_note_outlasts_the_reasoning_that_is_dropped():
+    replies = Script("<think>Hmm.</think><note>a </think> 9</note>1", *"234")
+    episode = asyncio.run(play(Count(0, Options(notes=True)), replies))
+    assert next(sft_rows(without_reasoning([episode])))["messages"][-1]["content"] == "1\n<note>a </think> 9</note>"
+
+
 def test_invalid_turns_and_losing_seats_teach_nothing_but_reasoning_stays():
     episode = next(expert_episodes([Deal("tetris", 1)]))
     turn = replace(episode.turns[0], reply=Reply("down", reasoning="Why not?"))
@@ -106,6 +139,7 @@ def test_invalid_turns_and_losing_seats_teach_nothing_but_reasoning_stays():
     [
         ("tetris --sft --held-out", "does not go with --sft"),
         ("tetris --best 0.5", "needs --from"),
+        ("tetris --sft --drop-reasoning", "needs --from"),
         ("tetris --from run --best 25", "at most 1"),
         ("hanabi --format gymnasium", "one seat"),
         ("arithmetic --format tools", "only tetris"),

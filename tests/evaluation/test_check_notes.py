@@ -27,7 +27,7 @@ class Melody(Count):
 
 
 class Tune(Melody):
-    class options_class(Options):  # noqa: N801
+    class options_class(Options):
         notes: int = 4
 
 

@@ -109,7 +109,8 @@ def test_one_gpu_samples_as_the_flags_say(planned):
         ("--advantage_estimator rloo --kl_in_reward true", "use grpo"),
         ("--loss_type dpo", "use one of dapo"),
         ("--train_type lora", "--tuner_type"),
-        ("--system 'Be brief.'", "rules are its system message"),
+        ("--system absent.txt", "No such file"),
+        ("--system Be brief.", "one value"),
         ("--max_turns 1", "max_steps"),
         ("--vllm_mode colocate", "use --gpus 8"),
         ("--use_vllm false", "use --gpus 8"),
@@ -136,7 +137,7 @@ def test_a_flag_that_would_be_ignored_or_fail_later_is_refused(planned, words, a
         planned(words)
 
 
-@pytest.mark.parametrize("words", ["--dynamic_sample true", "--max_turns 1", "--system 'Be brief.'"])
+@pytest.mark.parametrize("words", ["--dynamic_sample true", "--max_turns 1", "--system absent.txt"])
 def test_a_run_refuses_them_before_its_warm_start(machine, tmp_path, words):
     (tmp_path / "tiny.yaml").write_text("game: tetris\nmodel: small\nwarm_start: {steps: 5}")
     with pytest.raises(InputError, match=words.split()[0]):

@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import HttpUrl, TypeAdapter, ValidationError
 
 from mindgames.core import Deal, InputError, each_kind
 from mindgames.core.errors import validate
+from mindgames.datasets.rows import takes_system_prompt
 from mindgames.publishing.settings import DEFAULT_PROJECT
 from mindgames.runtime.layout import Layout, Mode
 from mindgames.runtime.ports import is_loopback
@@ -16,7 +18,7 @@ from mindgames.swift.flags import PROMPT_FLAGS, listed, meaning
 from mindgames.swift.limits import Limits, refuse_flags
 from mindgames.training.ms_swift.commands import ENGINE, SERVER_ADDRESS, count, tensor_parallel
 from mindgames.training.names import keys_by
-from mindgames.training.recipe import SMALL_MODEL, Recipe, merge
+from mindgames.training.recipe import MAX_RECIPE_BYTES, SMALL_MODEL, Recipe, merge
 from mindgames.training.resolver import nested
 
 _RESERVED = {
@@ -75,8 +77,10 @@ def refuse_everywhere(flags: Mapping[str, Any], deals: Sequence[Deal]) -> None:
         rewards = len(listed(flags.get("reward_funcs")) + listed(flags.get("reward_model"))) + 1
         if len(listed(flags.get("reward_weights"))) not in (0, rewards):
             raise InputError(f"--reward_weights takes {rewards} here: one for each reward function, then the game's")
-    if "system" in flags and any(deal.make().prompt()[0]["role"] == "system" for deal in each_kind(deals)):
-        raise InputError("--system would never reach the model, since a game's rules are its system message; drop it")
+    # A settled recipe has taken the trainer's, unless a game has a `system_prompt` of its own.
+    if flags.get("system") and any(deal.make().prompt()[0]["role"] == "system" for deal in each_kind(deals)):
+        cure = "give it to the trainer alone" if takes_system_prompt(deals) else "use the game's own system_prompt"
+        raise InputError(f"--system would not reach the model here, as a game's rules are its system message; {cure}")
 
 
 def _step_episodes(flags: Mapping[str, Any], ranks: int, *, games: bool) -> int | None:
@@ -142,6 +146,8 @@ def _take_keys(
         flags["vllm_server_port"] = [url.port for url in urls]
     # A server that another command runs has its own settings. Stock ms-swift reads the rest in its own way.
     stay = {*([] if layout.serve else SERVER_ADDRESS), *([] if games else ["eval_steps"])}
+    if not (flags.get("system") and "system" not in for_server and takes_system_prompt(recipe.deals())):
+        stay.add("system")
     if layout.serve:
         for_server |= {name: flags.pop(name) for name in list(flags) if ENGINE.fullmatch(name)} | for_server
     elif layout.mode == "server":
@@ -149,6 +155,8 @@ def _take_keys(
     late = {name: key for name, key in keys_by("late_flag").items() if name not in stay}
     keys = {key: side.pop(name) for side in (flags, for_server) for name, key in late.items() if name in side}
     keys |= {key: value[0] for key, value in keys.items() if isinstance(value, list) and len(value) == 1}
+    if "system_prompt" in keys:
+        keys["system_prompt"] = _system_text(keys["system_prompt"])
     if "sampling.stop" in keys:
         keys["sampling.stop"] = listed(keys["sampling.stop"])
     if type(keys.get("wandb.name")) in (int, float):  # a file's `run_name: 20250131`
@@ -162,6 +170,20 @@ def _take_keys(
     if others := [name for name in reporters if name != "wandb" or not games]:
         flags["report_to"] = others
     return keys
+
+
+def _system_text(value: Any) -> str:
+    """As ms-swift reads `--system`: the text of a .txt file, or else the value with each `\\n` as a new line."""
+    if not isinstance(value, str):
+        raise InputError("--system takes one value: text in quotes, or the name of a .txt file")
+    if not value.endswith(".txt"):
+        return value.replace("\\n", "\n")
+    try:
+        with Path(value).open(encoding="utf-8") as file:
+            return file.read(MAX_RECIPE_BYTES)
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+        raise InputError(f"--system {value[-80:]}: {cause}; a value that ends in .txt names a file") from None
 
 
 def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:

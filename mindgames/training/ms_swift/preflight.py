@@ -10,9 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError, Message, each_kind, play
+from mindgames.core import Deal, Game, InputError, Message, each_kind, play
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import read_jsonl
+from mindgames.core.scaffolds import Scaffolds, first_prompt, with_note
 from mindgames.datasets.files import MAX_ROW_CHARS
 from mindgames.policies.bot import BotPolicy
 from mindgames.runtime.layout import driver_cuda, installed_gpus
@@ -26,6 +27,7 @@ _GAMES_OF_A_KIND = 4
 _PROMPTS_COUNTED = 32
 _MARKUP_TOKENS = 6  # what a chat template puts around each message, and before the reply
 _SHORTEST_THOUGHT = 2048
+_SOME_NOTE = "Slot 2 is not a 5; keep slot 4. "
 
 
 @dataclass(frozen=True)
@@ -147,14 +149,20 @@ def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
 
 async def _prompts(deals: Sequence[Deal]) -> list[list[Message]]:
     kinds = each_kind(deals)
-    prompts = [deal.make().prompt() for deal in kinds]
+    prompts = [_with_a_full_note(first_prompt(game := deal.make()), game) for deal in kinds]
     for deal in kinds[:: -(-len(kinds) // _KINDS_PLAYED)]:
         for seed in range(_GAMES_OF_A_KIND):
             game = replace(deal, seed=seed).make()
             bot = "expert" if "expert" in game.bots else "random" if game.legal_moves() else None
             if bot and not (game.blocking or game.paid):
-                prompts += [turn.messages for turn in (await play(game, BotPolicy(bot))).turns]
+                prompts += [_with_a_full_note(turn.messages, game) for turn in (await play(game, BotPolicy(bot))).turns]
     return prompts
+
+
+def _with_a_full_note(messages: list[Message], game: Game) -> list[Message]:
+    """A bot writes none, but a model's must fit too."""
+    limit = Scaffolds.of(game.options).notes
+    return with_note(messages, (_SOME_NOTE * limit)[:limit]) if limit else messages
 
 
 def check_lengths(longest: int | None, recipe: Recipe, context: int | None, spell: Callable[[str], str] = str) -> None:
@@ -175,8 +183,8 @@ def check_sft_rows(path: Path) -> None:
     rows = 0
     for number, row in read_jsonl(path, MAX_ROW_CHARS):
         messages = row.get("messages")
-        last = messages[-1] if isinstance(messages, list) and messages else None
-        if not (isinstance(last, dict) and last.get("role") == "assistant"):
+        whole = isinstance(messages, list) and messages and all(isinstance(m, dict) and "role" in m for m in messages)
+        if not (whole and row["messages"][-1]["role"] == "assistant"):
             raise InputError(f"{path}, line {number}: an SFT row has `messages` that end with the assistant's reply")
         rows += 1
     if not rows:
