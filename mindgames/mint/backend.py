@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mindgames.core import Episode, InputError, Seat, each_kind
+from mindgames.core.scaffolds import first_prompt
 from mindgames.mint.folder import MintFolder
 from mindgames.mint.policy import MintPolicy, prompt_ids
 from mindgames.mint.remote import Remote, RemoteError
@@ -177,7 +178,8 @@ class MintBackend(Backend):
     def _check_prompts(self) -> None:
         """A run whose first prompts do not fit would end every episode at once, and learn nothing."""
         sampling, limit = self.recipe.sampling, self.recipe.max_length
-        longest = max(len(prompt_ids(self._remote, deal.make().prompt(), sampling)) for deal in each_kind(self.levels))
+        prompts = [first_prompt(deal.make()) for deal in each_kind(self.levels)]
+        longest = max(len(prompt_ids(self._remote, prompt, sampling)) for prompt in prompts)
         if longest > limit:
             raise InputError(f"max_length={limit}: a first prompt takes {longest} tokens; use that or more")
 

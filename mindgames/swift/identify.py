@@ -10,6 +10,7 @@ from mindgames.core import InputError
 
 _PROBE = [{"role": "system", "content": "Rules."}, {"role": "user", "content": "View."}]
 _COMMON_TEMPLATES = ("chatml",)  # used by models of every architecture
+SUPPLIED_SYSTEMS: set[str] = set()  # what this process has added as `--system`: the template's text, not the user's
 
 
 def model_flags(argv: list[str]) -> list[str]:
@@ -46,6 +47,7 @@ def model_flags(argv: list[str]) -> list[str]:
         raise InputError(f"no ms-swift template renders prompts as {given.model} does; add --template_backend jinja")
     words += ["--template", max(matches, key=matches.__getitem__)]
     system = _default_system(tokenizer) if given.system is None else None
+    SUPPLIED_SYSTEMS.update([system] if system else [])
     return [*words, "--system", system] if system else words
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from mindgames.core import Sampling
+from mindgames.core.scaffolds import Scaffolds
 from mindgames.rl.settings import PREFIX, TableSettings, TrainerSettings, TrainerVariables
 
 CHECKPOINT_MARKER = "mindgames_state.json"  # written last, so a checkpoint that has it is whole
@@ -19,6 +20,7 @@ class ProcessSettings(TrainerSettings, TableSettings):
 
     held_out: Path | None = None  # the deals of `eval_every`; unset, the dataset's games on new seeds
     held_out_sampling: Sampling = Sampling()  # replaces the keys of training's that it names
+    scaffolds: Scaffolds | None = None  # its `system_prompt` goes to every row; unset, that of --system does
     shuffle: bool | None = None  # whether each lap of the dataset has a new order; unset, as --dataset_shuffle says
     adapter_slots: int = Field(1, ge=1, le=MAX_ADAPTER_SLOTS)  # adapters that vLLM holds on the GPU at once
 

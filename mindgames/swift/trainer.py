@@ -17,11 +17,11 @@ from pydantic import TypeAdapter
 from swift.utils import get_logger
 from transformers.trainer_utils import rotate_checkpoints
 
-from mindgames.core import Episode, InputError
+from mindgames.core import Deal, Episode, InputError
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json, write_whole
 from mindgames.datasets.files import read_deals
-from mindgames.datasets.rows import deal_from_row
+from mindgames.datasets.rows import deal_from_row, with_system_prompt
 from mindgames.rl.api_seat import SeatLost
 from mindgames.rl.curriculum import Standing
 from mindgames.rl.learner import Batch, Learner, Match
@@ -33,16 +33,19 @@ from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.rollouts import make_rollouts
 from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, ProcessSettings, ProcessVariables
 from mindgames.swift.snapshots import Snapshots
+from mindgames.swift.system_flag import IN_FORCE, system_prompt
 from mindgames.swift.update import Update, make_reader
 
 logger = get_logger()
 
 
 class GameTrainer(BaseTrainer):
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, system: str | None = None, **kwargs: Any) -> None:
         settings = ProcessVariables.read()
         refuse_unsupported(kwargs["args"], kwargs, settings)
-        learner = _learner(kwargs["train_dataset"], kwargs["args"], settings)
+        deals = _deals(kwargs["train_dataset"])
+        self._system_prompt = system_prompt(system, deals, kwargs["args"], settings)
+        learner = _learner(deals, self._system_prompt, kwargs["args"], settings)
         super().__init__(**kwargs)
         if self.settings.overlap:  # a stale batch needs the correction, whatever `correct_sampler` says
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
@@ -186,6 +189,7 @@ class GameTrainer(BaseTrainer):
         if args.should_save:
             standing = asdict(self.learner.standing)
             state = {"version": CHECKPOINT_VERSION, "step": self.state.global_step, "curriculum": standing}
+            state |= {IN_FORCE: True} if self._system_prompt else {}
             write_whole(marker, json.dumps(state | ({"pool": asdict(pool)} if pool != PoolStanding() else {})))
             rotate_checkpoints(args.output_dir, limit, best_model_checkpoint=str(marker.parent))
         self._snapshots.prune(pool.snapshots, checkpointed=True)
@@ -204,17 +208,21 @@ class GameTrainer(BaseTrainer):
         return state["step"]
 
 
-def _learner(dataset: Any, args: Any, settings: ProcessSettings) -> Learner:
+def _deals(dataset: Any) -> list[Deal]:
     deals = [deal for row in dataset if (deal := deal_from_row(row))]
     if len(deals) < len(dataset):
         raise InputError("the dataset mixes games with rows that are not games; train on each kind by itself")
+    return deals
+
+
+def _learner(deals: list[Deal], system: str | None, args: Any, settings: ProcessSettings) -> Learner:
     return Learner(
-        deals,
+        with_system_prompt(deals, system),
         settings,
         groups=args.generation_batch_size // args.num_generations,
         group_size=args.num_generations,
         seed=args.seed,
-        held_out_deals=read_deals(settings.held_out) if settings.held_out else (),
+        held_out_deals=with_system_prompt(read_deals(settings.held_out), system) if settings.held_out else (),
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
         scale=args.scale_rewards == "group",
         # vLLM reports log-probs after top-p, which lifts each by as much as this.

@@ -20,6 +20,7 @@ NAMES = {
     "model": Names("model", launcher="MODEL", rollout="MODEL", mint="MINT_BASE_MODEL"),
     "tuner": Names("tuner_type", launcher="TRAIN_TYPE TUNER_TYPE"),
     "lora_rank": Names("lora_rank", launcher="LORA_RANK", rollout="VLLM_MAX_LORA_RANK", mint="MINT_LORA_RANK"),
+    "system_prompt": Names(late_flag="system"),
     "steps": Names("max_steps", launcher="MAX_STEPS", mint="MINT_RL_STEPS"),
     "group_size": Names("num_generations", launcher="NUM_GENERATIONS", mint="MINT_RL_GROUP"),
     "groups_per_step": Names(mint="MINT_RL_BATCH"),

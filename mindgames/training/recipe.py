@@ -13,6 +13,7 @@ from mindgames.core.errors import AnyCase, Settings, validate
 from mindgames.core.registry import canonical_name
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import first_games, is_jsonl, read_deals
+from mindgames.datasets.rows import with_system_prompt
 from mindgames.evaluation.job import MAX_EPISODES
 from mindgames.publishing.settings import Hub, Wandb
 from mindgames.rl.held_out import at_fixed_tables, held_out, in_proportion
@@ -27,6 +28,7 @@ EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
 LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}  # an adapter starts at nothing, and needs the larger step
 REPLY_TOKENS, THINKING_TOKENS = 512, 8192
 MAX_RECIPE_BYTES = 1_000_000
+MAX_SYSTEM_CHARS = 20_000  # it reaches the trainer in a variable, and one holds 128 kB
 MAX_STEPS, MAX_AT_ONCE, MAX_GPUS = 1_000_000_000, 65_536, 999
 _SMALL = "small-"
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
@@ -91,6 +93,9 @@ class Recipe(TableSettings):
     mix: tuple[Share, ...] = Field((), max_length=1000, description="Several games, in place of `game`")
     dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
     further_datasets: tuple[str, ...] = Field((), exclude_if=lambda v: not v, description="As ms-swift names them")
+    system_prompt: str | None = Field(
+        None, max_length=MAX_SYSTEM_CHARS, exclude_if=lambda v: not v, description="That option, for all of the games"
+    )
 
     model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
     small_model: SmallModel = SmallModel()
@@ -205,17 +210,17 @@ class Recipe(TableSettings):
             files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
             rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
             deals = [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
-            return pooled(deals, self.pool)
+            return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
         weighted = (share for share in shares for _ in range(share.weight))
         deals = [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
-        return pooled(deals, self.pool)
+        return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""
         episodes, seats = episodes or self.evaluation.episodes, self.evaluation.seats
         if self.evaluation.dataset:
-            rows = list(seeded(read_deals(self.evaluation.dataset)))[:episodes]
+            rows = list(seeded(with_system_prompt(read_deals(self.evaluation.dataset), self.system_prompt)))[:episodes]
             as_they_are = TableSettings(pool=self.pool, rotate_seats=self.rotate_seats if seats else False)
             return at_fixed_tables(rows, as_they_are, seats)
         return held_out(self.deals(), episodes, self, seats)

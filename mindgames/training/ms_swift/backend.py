@@ -17,7 +17,7 @@ from mindgames.core import training_seed
 from mindgames.core.files import read_jsonl
 from mindgames.datasets.files import MAX_ROW_CHARS, write_rows
 from mindgames.datasets.rows import row_from_deal
-from mindgames.datasets.sft import expert_episodes, sft_rows
+from mindgames.datasets.sft import as_prompted, expert_episodes, sft_rows
 from mindgames.runtime.log import Log
 from mindgames.runtime.ports import answers
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
@@ -156,7 +156,8 @@ class SwiftBackend(PlannedRun):
             deals = (replace(deal, seed=training_seed(self.recipe.seed, _EXPERT_STEP, n)) for n, deal in numbered)
             write_rows(self.sft_rows, sft_rows(expert_episodes(deals)))
         else:
-            write_rows(self.sft_rows, (row for _, row in read_jsonl(Path(warm.source), MAX_ROW_CHARS)))
+            rows = (row for _, row in read_jsonl(Path(warm.source), MAX_ROW_CHARS))
+            write_rows(self.sft_rows, as_prompted(rows, self.deals))
         log, step = Log(self.folder.sft / "logging.jsonl"), 0
 
         def watch() -> int:

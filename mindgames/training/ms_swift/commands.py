@@ -173,6 +173,8 @@ class Commands:
         settings: dict[str, Any] = recipe.trainer.model_dump() | recipe.table | {"run_dir": folder.path}
         if layout.mode == "colocate":
             settings["adapter_slots"] = self.room.slots
+        if deals and (recipe.system_prompt or "system" in recipe.swift):  # a flag that is still here sets nothing
+            settings["scaffolds"] = {"system_prompt": recipe.system_prompt}
         if deals and recipe.trainer.eval_every:
             settings |= {"held_out": folder.held_out, "held_out_sampling": recipe.evaluation.sampling}
         # The learner orders the rows, as on any back end. ms-swift would shuffle them first, as it must for a #count.

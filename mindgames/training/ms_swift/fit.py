@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import Deal, InputError, each_kind
+from mindgames.core.scaffolds import first_prompt
 from mindgames.datasets.files import first_games
 from mindgames.runtime.layout import Layout
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
@@ -115,7 +116,7 @@ class Fit:
                 "model": self.facts.templated,
                 "flags": {n: arguments({n: writer[n]}) for n in names if writer.get(n) is not None},
                 "thinking": bool(meaning(writer.get("enable_thinking"))),
-                "prompts": [deal.make().prompt() for deal in kinds[:: -(-len(kinds) // _KINDS_OF_PROMPT)]],
+                "prompts": [first_prompt(deal.make()) for deal in kinds[:: -(-len(kinds) // _KINDS_OF_PROMPT)]],
                 "evaluates": evaluates,
                 "thinking_name": self.spell("sampling.thinking"),
             }

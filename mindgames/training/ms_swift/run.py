@@ -1,7 +1,7 @@
 """One run of a recipe by ms-swift: its devices, its models, its commands and its checks."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.servers import Servers
 from mindgames.training.names import as_variable, keys_by
 from mindgames.training.recipe import EXPERT, SMALL_MODEL, Recipe, load_recipe
+from mindgames.training.warm_rows import check_warm_rows
 
 _SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}
 _CHECKED_HERE = ("generation_batch_size", "vllm_max_model_len", "vllm_server_timeout")
@@ -51,6 +52,8 @@ class PlannedRun(Backend):
         self.layout = replace(layout, mode=mode, nodes=Nodes.read())
         self.leads = self.layout.nodes.leads  # of several machines that train together, one keeps the folder
         self.recipe, folder.settle = self._settled(self.recipe), self._as_it_ran
+        if self.recipe.system_prompt:
+            self.deals = self.recipe.deals()  # those that were read to settle the flags lack it
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         self.start_model = str(folder.warm_start) if recipe.warm_start.steps else self.first_model
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
@@ -184,6 +187,11 @@ class PlannedRun(Backend):
             for deal in (deal for deal in each_kind(self.levels) if EXPERT not in deal.make().bots):
                 raise InputError(f"{deal.game} has no `expert` bot to learn from; set warm_start.steps=0")
 
+    def check_warm_rows(self, facts: ModelFacts, warn: Callable[[str], None]) -> None:
+        """A folder that has its warm start goes on from it."""
+        if self.recipe.warm_start.steps and not self.folder.warm_start.exists():
+            check_warm_rows(self.recipe, self.deals, facts.tokenizer, warn)
+
     def _check_batch(self, episodes: int) -> None:
         recipe, by_flag = self.recipe, "generation_batch_size" in self.recipe.swift
         per_group = not (by_flag or self.folder.flat)
@@ -228,6 +236,7 @@ class PlannedRun(Backend):
         longest = preflight.longest_prompt(facts, self.levels) if self.levels else None
         asked = self.servers.context if self.servers else commands.count(recipe.flags, "vllm_max_model_len")
         preflight.check_lengths(longest, recipe, asked or facts.context, self.spell)
+        self.check_warm_rows(facts, self.display.warn)
         if self.is_trained:
             return
         fit = Fit(facts, planned, self.spell, self.display.say, dry_run)

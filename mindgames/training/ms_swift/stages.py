@@ -47,6 +47,7 @@ class Stages:
         with drafting(self.folder.base) as draft:
             facts = model_facts(str(build_small_model(self.run.levels, draft, seed=recipe.seed, **sizes)))
             check_lengths(longest_prompt(facts, self.run.levels), recipe, facts.context)
+            self.run.check_warm_rows(facts, print)
         self._report("Small model", 1, 1)
 
     def imitate(self) -> None:
