@@ -179,7 +179,7 @@ class Checker:
 
     def notes(self) -> Verdict:
         """Plays the same games with notes off and on, whichever the options ask for."""
-        if "notes" not in scaffold_options(type(self.sample.options)):
+        if "notes" not in scaffold_options(self.sample.options_class):
             return "skip", "the game has an option `notes` of its own, so the play loop keeps none"
         off, on = (Table(self.table.name, self.table.options | {"notes": each}) for each in (False, True))
         written = 0

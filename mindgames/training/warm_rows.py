@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError, Message, each_kind
+from mindgames.core import Deal, InputError, Message, each_kind, training_seed
 from mindgames.core.errors import GameError
 from mindgames.core.files import read_jsonl
 from mindgames.core.guard import guarding
@@ -22,7 +22,8 @@ from mindgames.policies.bot import BotPolicy
 from mindgames.training.recipe import EXPERT, SMALL_MODEL, Recipe
 
 _MOST_ROWS = 1000  # spread over the file
-_KINDS_PLAYED, _GAMES_OF_A_KIND = 16, 4
+_KINDS_PLAYED, _GAMES_PLAYED = 16, 32
+_BEFORE_TRAINING = -1
 _AGAIN = "write the rows again with `mindgames data --sft --from RUN --drop-reasoning`"
 
 
@@ -30,7 +31,8 @@ _AGAIN = "write the rows again with `mindgames data --sft --from RUN --drop-reas
 class _Misfit:
     what: str
     cure: str
-    most: float = 0.1  # the share of the rows that draws only a warning
+    refused: float = 0.1  # above this share of the rows
+    warned: float = 0.0
 
 
 def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | None, warn: Callable[[str], None]) -> None:
@@ -41,9 +43,9 @@ def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | Non
     found = Counter(fault for chat in chats for fault in judge.faults(chat))
     for fault, misfit in judge.misfits().items():
         rows = "the expert's turns" if source == EXPERT else f"the rows of {source}"
-        if share := found[fault] / len(chats):
+        if (share := found[fault] / len(chats)) > misfit.warned:
             account = f"{max(share, 0.01):.0%} of {rows} {misfit.what}"
-            if share > misfit.most:
+            if share > misfit.refused:
                 raise InputError(f"the warm start does not fit the recipe: {account}; {misfit.cure}")
             warn(f"in the warm start, {account}")
 
@@ -84,7 +86,7 @@ class _Judge:
             yield "stopped"
         if noted.note and not self._has_notes:
             yield "notes"
-        if not self._is_a_move(answer.strip()):
+        if recipe.warm_start.source != EXPERT and not self._is_a_move(answer.strip()):
             yield "no move"
 
     def misfits(self) -> dict[str, _Misfit]:
@@ -95,7 +97,7 @@ class _Judge:
             "thinks": _Misfit(
                 "hold reasoning, but sampling.thinking is off", f"{_AGAIN}, or set sampling.thinking=true"
             ),
-            "does not think": _Misfit("hold no reasoning, but sampling.thinking is on", teacher, most=0.5),
+            "does not think": _Misfit("hold no reasoning, but sampling.thinking is on", teacher, refused=0.5),
             "long reply": _Misfit(
                 f"have replies longer than the {recipe.max_tokens} tokens of sampling.max_tokens",
                 f"set sampling.max_tokens to {least}{self._longest_reply}, or use shorter replies",
@@ -106,8 +108,8 @@ class _Judge:
             ),
             "stopped": _Misfit("go on past a string of sampling.stop", "take that string out of sampling.stop"),
             "notes": _Misfit("hold a note, but the game has notes off", "set the option notes=true"),
-            # Rows of another task may be meant, so this never refuses.
-            "no move": _Misfit("name no move in this recipe's games; are they for another game or style?", "", most=1),
+            # Rows of another task may be meant, and a game may read a reply only in the position that it was for.
+            "no move": _Misfit("name no move in this recipe's games; are they for another game or style?", "", 1, 0.99),
         }
 
     def _tokens(self, text: str) -> int:
@@ -132,7 +134,9 @@ def _file_chats(path: Path) -> Iterator[list[Message]]:
 
 
 def _expert_chats(deals: Sequence[Deal]) -> Iterator[list[Message]]:
-    for deal in (replace(kind, seed=seed) for kind in _some_kinds(deals) for seed in range(_GAMES_OF_A_KIND)):
+    kinds = _some_kinds(deals)
+    for number in range(_GAMES_PLAYED):  # on training's seeds, since a game may hold other questions out
+        deal = replace(kinds[number % len(kinds)], seed=training_seed(0, _BEFORE_TRAINING, number))
         game = deal.make()
         if game.blocking or game.paid:  # a move would take time or money, so only the first reply is read
             with guarding(game):

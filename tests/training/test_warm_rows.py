@@ -14,6 +14,7 @@ from mindgames.training import pipeline
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.recipe import load_recipe
+from mindgames.training.warm_rows import check_warm_rows
 
 MOVE = "<answer>left</answer>"  # 7 tokens
 THOUGHT = f"<think>Hmm.</think>{MOVE}"
@@ -96,6 +97,16 @@ def test_the_small_models_rows_are_counted_as_soon_as_it_has_a_tokenizer(machine
     with pytest.raises(RunFailed, match=r"set sampling\.max_tokens to 81"):
         pipeline.train(asked, "out", show=False)
     assert not (Path("out/base").exists() or Path("out/warm_start").exists())
+
+
+@pytest.mark.slow
+def test_the_small_model_with_the_longest_replies_fits_its_own_recipe(tmp_path):
+    from mindgames.training.small.model import build_small_model
+
+    recipe, warnings = load_recipe("small-chat"), []
+    build_small_model(recipe.deals(), tmp_path, **recipe.small_model.model_dump(exclude_none=True))
+    check_warm_rows(recipe, recipe.deals(), tmp_path / "tokenizer.json", warnings.append)
+    assert not warnings
 
 
 def test_rows_from_a_file_get_the_runs_system_prompt_once():
