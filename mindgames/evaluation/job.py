@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, cycle, islice, repeat
 from pathlib import Path
 from typing import Any, Literal
@@ -74,9 +75,19 @@ class Job(Settings):
     def kinds(self) -> set[str]:
         return {seat.kind for seat in self.seats}
 
+    @cached_property
+    def rows(self) -> list[Deal]:
+        """Read once, since the dataset may be a pipe."""
+        rows = read_deals(self.dataset) if self.dataset else []
+        if self.dataset and self.game is not None:
+            rows = [row for row in rows if same_file(row.game, canonical_name(self.game))]
+            if not rows:
+                raise InputError(f"{self.dataset} has no row of the game {self.game!r}")
+        return rows
+
     def deals(self) -> Iterator[Deal]:
         """Dealt as they are read, and refused before the first if there are too many."""
-        rows = self._dataset_deals(self.dataset) if self.dataset else None
+        rows = self._dataset_deals(self.rows) if self.dataset else None
         count = len(rows) if rows else self.episodes or EPISODES
         if count * self.repeats > MAX_EPISODES:
             raise InputError(f"{count:,} deals of {self.repeats} repeats pass the limit of {MAX_EPISODES:,} episodes")
@@ -84,7 +95,7 @@ class Job(Settings):
 
     def with_guests(self) -> "Job":
         """As if each model that the rows seat were one more `--policy`, since the same options apply to it."""
-        rows = self._rows(self.dataset) if self.dataset and len(self.policy) == 1 else []
+        rows = self.rows if len(self.policy) == 1 else []
         guests = dict.fromkeys(guest for row in rows for guest in row.guests if guest not in self.seats)
         return self.model_copy(update={"policy": [*self.policy, *guests]})
 
@@ -113,16 +124,7 @@ class Job(Settings):
         for done in range(0, count, _DEALS_AT_ONCE):
             yield from standard_deals(self.game, min(count - done, _DEALS_AT_ONCE), self.seed + done, self.options)
 
-    def _rows(self, dataset: Path) -> list[Deal]:
-        rows = read_deals(dataset)
-        if self.game is not None:
-            rows = [row for row in rows if same_file(row.game, canonical_name(self.game))]
-            if not rows:
-                raise InputError(f"{dataset} has no row of the game {self.game!r}")
-        return rows
-
-    def _dataset_deals(self, dataset: Path) -> list[Deal]:
-        rows = self._rows(dataset)
+    def _dataset_deals(self, rows: list[Deal]) -> list[Deal]:
         # Rows with no seed stand for any number of deals, as they do in training.
         endless = self.episodes and all(row.seed is None for row in rows)
         chosen = islice(cycle(rows) if endless else rows, self.episodes)

@@ -1,6 +1,7 @@
 """`mindgames eval` with seats that rotate, and with models that the rows seat."""
 
 import json
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -94,3 +95,19 @@ def test_a_seat_that_only_training_can_fill_is_refused(seat, cause):
     assert not OUT.exists()
     evaluate("--dataset rows.jsonl --policy bot:two --policy bot:one")
     assert read_summary(OUT).score.mean == 1
+
+
+def test_rows_may_come_through_a_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, json.dumps({"env_config": {"name": CONTEST, "seats": ["model", "bot:one"]}}).encode())
+    os.close(writing)
+    evaluate(f"--dataset /dev/fd/{reading} --policy bot:two")
+    os.close(reading)
+    assert read_summary(OUT).score.mean == 1
+
+
+@pytest.mark.slow
+def test_a_local_model_that_a_row_seats_gets_the_sampling():
+    model = Path(__file__).parents[1] / "formats/trained.v1/run/warm_start"
+    evaluate(f"{rows(f'hf:{model}', 'model')} --policy bot:two --episodes 4 --max-tokens 1")
+    assert {turn.reply.usage.completion_tokens for each in read_episodes(OUT) for turn in each.turns[:-1]} == {1}

@@ -245,3 +245,17 @@ def test_a_dry_run_counts_and_a_folder_in_use_is_refused():
     (OUT / "episodes.jsonl").touch()
     with pytest.raises(InputError, match="holds an evaluation"):
         tournament("one two")
+
+
+def test_a_stopped_game_resumes_with_its_notes_and_system_prompt():
+    def noting(request):
+        return completion(f"<note>{request[BODY]['model']} was here</note>1")
+
+    with Endpoint(noting) as endpoint:
+        line = f"--episodes 1 --set players=2 --set notes=50 --system-prompt Hush --base-url {endpoint.url} --workers 1"
+        with pytest.raises(UnfinishedTournament):
+            tournament("openai:a openai:b", f"{line} --max-cost {8 * COST}", game=RACE)
+        tournament("openai:a openai:b", line, game=RACE)
+    assert len(endpoint.bodies) == 12
+    assert all(body["messages"][0]["content"].startswith("Hush\n\nCopy") for body in endpoint.bodies)
+    assert [f"{body['model']} was here" in str(body) for body in endpoint.bodies] == [False, False, True] * 4

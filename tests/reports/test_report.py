@@ -8,6 +8,7 @@ import tracemalloc
 
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
 from scipy.stats import pearsonr
 from typer.testing import CliRunner
 
@@ -24,6 +25,19 @@ from tests.cli.commands import alone
 from tests.evaluation.played import MARKUP, Erring, made_up, played, save
 from tests.training.finished_run import append, finished_run, metrics_line
 from tests.training.wandb_offline import environment, read_runs
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures that would have been saved, by file name."""
+    figures = {}
+
+    def save(figure, draft, **_):
+        draft.touch()
+        figures[draft.stem.removeprefix(".")] = figure
+
+    monkeypatch.setattr(Figure, "savefig", save)
+    return figures
 
 
 def test_ties_are_counted_among_deals_played_more_than_once():

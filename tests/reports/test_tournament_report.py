@@ -12,9 +12,10 @@ from mindgames.reports.viewer import write_page
 from tests.evaluation.endpoint import COST, Endpoint, completion
 from tests.evaluation.played import MARKUP, made_up, save
 from tests.evaluation.tournaments import RACE, tournament
+from tests.reports.test_report import drawn  # noqa: F401
 
 
-def test_ratings_and_pairs_are_drawn_and_listed(tmp_path, drawn):
+def test_ratings_and_pairs_are_drawn_and_listed(tmp_path, drawn):  # noqa: F811
     tournament("one shaky two", "--episodes 8", out=tmp_path / "cup")
     text = write_report([tmp_path / "cup"], tmp_path / "report").read_text()
     players = read_standings(tmp_path / "cup").players
@@ -30,7 +31,7 @@ def test_ratings_and_pairs_are_drawn_and_listed(tmp_path, drawn):
     assert "## Results" not in text
 
 
-def test_cross_play_is_drawn_beside_an_evaluation(tmp_path, drawn):
+def test_cross_play_is_drawn_beside_an_evaluation(tmp_path, drawn):  # noqa: F811
     tournament("zero expert", "--episodes 6 --set players=3", game=RACE, out=tmp_path / "cup")
     text = write_report([tmp_path / "cup", save(tmp_path / "run", [made_up(0, 1.0)])], tmp_path / "report").read_text()
     scores = [pair.score.mean for pair in read_standings(tmp_path / "cup").pairs]
