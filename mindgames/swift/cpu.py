@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 _ACTIVE = "MINDGAMES_VLLM_ON_CPU"  # tells vLLM's own processes that they serve a trainer
+_LORA_SHRINKERS = ("ops.torch_ops.lora_ops", "punica_wrapper.punica_cpu")
 _PIECE_BYTES = 4 << 20  # the store refuses a value past 8 MB
 
 
@@ -73,6 +74,7 @@ def adapt_vllm() -> None:
     if import_module("vllm.platforms").current_platform.is_cpu():
         # Serving an adapter pins memory, which needs a GPU driver. The evaluation after training serves one too.
         import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
+        _spare_the_base_model()
     if not os.environ.get(_ACTIVE):
         return
     layers: Any = import_module("vllm.model_executor.layers.utils")
@@ -87,3 +89,17 @@ def adapt_vllm() -> None:
     server.PyNcclCommunicator = StoreCommunicator
     server.synchronize = lambda: None
     server.broadcast_tensor_for_vllm_weight_sync = StoreCommunicator.broadcast
+
+
+@cache
+def _spare_the_base_model() -> None:
+    """A token with no adapter has the index -1. GPU kernels skip it, and vLLM 0.23's CPU code gives it the last one."""
+    users: list[Any] = [import_module(f"vllm.lora.{name}") for name in _LORA_SHRINKERS]
+    shrink = users[0].bgmv_shrink
+
+    def shrink_adapted(inputs: Any, weights: Any, output: Any, indices: Any, scaling: float = 1.0) -> None:
+        shrink(inputs, weights, output, indices, scaling)
+        output.masked_fill_(indices[:, None] < 0, 0)
+
+    for module in users:
+        module.bgmv_shrink = shrink_adapted

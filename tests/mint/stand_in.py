@@ -41,6 +41,7 @@ class Models:
         self.base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
         self.adapters, self.optimizers, self.samplers, self.saved = {}, {}, {}, {}
+        self.frozen = {}  # by address, the weights that were saved for sampling
         self.numbers = itertools.count()
 
     def create_model(self, body):
@@ -59,7 +60,7 @@ class Models:
         model = self.adapters[body["model_id"]]
         if body.get("path"):
             path = f"tinker://{body['model_id']}/sampler_weights/{body['path']}"
-            self.saved[path] = copy.deepcopy(model.state_dict())
+            self.saved[path] = self.frozen[path] = copy.deepcopy(model).merge_and_unload()
             return {"path": path}
         sampler_id = f"sampler-{next(self.numbers)}"
         self.samplers = {sampler_id: copy.deepcopy(model).merge_and_unload()}  # so that stale weights are an error
@@ -75,7 +76,7 @@ class Models:
         )
         stop_ids = [token for token in stop if isinstance(token, int)]
         replies = sample(
-            self.samplers[bodies[0]["sampling_session_id"]],
+            (self.samplers | self.frozen)[bodies[0]["sampling_session_id"]],
             [_tokens(body["prompt"]) for body in bodies],
             sampling,
             stop_ids,
@@ -197,7 +198,11 @@ class StandIn(ThreadingHTTPServer):
         if route.startswith("training_runs/"):
             _, model_id, _, name = route.split("/", 3)
             del self.models.saved[f"tinker://{model_id}/{name}"]
+            self.models.frozen.pop(f"tinker://{model_id}/{name}", None)
             return 200, {}
+        if route == "create_sampling_session":
+            known = body["model_path"] in self.models.frozen
+            return (200, {"sampling_session_id": body["model_path"]}) if known else (404, {"detail": "No such weights"})
         if route == "forward_backward":
             names = set(body["forward_backward_input"]["data"][0]["loss_fn_inputs"])
             if names != _LOSS_INPUTS | (set() if key == TINKER_KEY else {"weights"}):

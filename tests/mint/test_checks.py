@@ -75,7 +75,7 @@ def test_a_missing_key_says_where_to_put_one():
     ("changes", "message"),
     [
         ({"options": {"player": 2}}, "did you mean 'players'"),
-        ({"seats": ["model", "hf:/Ckpt"]}, "unknown seat 'hf:/Ckpt'"),
+        ({"seats": ["model", "human"]}, "unknown seat 'human'"),
         ({"seats": ["model"]}, "hanabi has 2"),
         ({"seats": ["model", "bot:exprt"]}, "did you mean 'bot:expert'"),
         ({"trainer": {"curriculum": {"game": "hanabi", "levels": [{}, {"players": 9}], "promote_at": 1}}}, "players=9"),

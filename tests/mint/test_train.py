@@ -342,3 +342,32 @@ def test_the_documented_demos_run(server):
         assert compare(OUT / game / "eval/before", OUT / game / "eval/after").deals == 4
         assert json.loads((OUT / game / "mint.json").read_text())["weights"] in server.models.saved
         assert_no_key(printed)
+
+
+def test_past_selves_stay_on_the_server_and_resume_after_an_apis_outage(server):
+    from tests.evaluation.endpoint import Endpoint, completion, error
+
+    def answer(request):
+        is_late = (OUT / "metrics.jsonl").exists() and len(metrics()) == 3
+        return error(503, retry_after=0) if is_down and is_late else completion("a")
+
+    def kept():
+        return sorted(path.rpartition("/")[2] for path in server.models.frozen)
+
+    is_down, pool = True, {"members": ["past", "openai:partner"], "snapshot_every": 2, "snapshots": 1}
+    with Endpoint(answer) as endpoint:
+        api = {"base_url": endpoint.url, "attempts": 1}
+        pooled = recipe(steps=7, groups_per_step=10, save_every=9, pool=pool, api=api, trainer={"sample_episodes": 40})
+        with pytest.raises(MindgamesError, match="(?s)openai:partner failed.*resumes after step 3"):
+            train(pooled, OUT)
+        assert kept() == ["pool-2"]
+        is_down = False
+        train(pooled, OUT)
+
+    assert kept() == ["final", "pool-2", "pool-6"]  # a copy of the folder may still resume from step 3
+    met = [[name for name in line if name.startswith("score_with/past:")] for line in metrics()]
+    assert met == [[f"score_with/past:{step}"] for step in (0, 0, 2, 2, 4, 4, 6)]
+    turns = [episode.policies[turn.seat] for episode in read_episodes(OUT / "rollouts") for turn in episode.turns]
+    asked = [body["sampling_session_id"] for body in server.bodies("asample")]
+    for name in ("pool-0", "pool-4", "pool-6"):
+        assert sum(each.endswith(name) for each in asked) == sum(each.endswith(name) for each in turns) > 0

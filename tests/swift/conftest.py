@@ -1,8 +1,14 @@
+import contextlib
+import os
+import signal
+import subprocess
 from dataclasses import replace
 
 import pytest
 
-from tests.swift.harness import HANABI, TETRIS, build, flags_for
+from mindgames.swift.flags import command, rollout_flags
+from tests.swift import harness
+from tests.swift.harness import CONTEXT, HANABI, TETRIS, build, flags_for
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +21,17 @@ def recorded(player, tmp_path_factory):
     episodes = trainer.rollouts.start([(deal, repeat) for deal in deals for repeat in range(4)])().episodes
     (folder / "episodes.jsonl").write_text("".join(f"{episode.to_json()}\n" for episode in episodes))
     return folder / "episodes.jsonl"
+
+
+@pytest.fixture(scope="module")
+def server(qwen, tmp_path_factory):
+    """One for all of a file's cases, so those that tune every weight follow trainers that left an adapter on it."""
+    port, log = harness.free_port(), tmp_path_factory.mktemp("server") / "server.log"
+    flags = {"model": qwen, "host": "127.0.0.1", "port": port, "vllm_max_model_len": CONTEXT, "vllm_enable_lora": True}
+    start = command("rollout", rollout_flags(cpu=True) | flags | {"use_hf": True, "enable_thinking": False})
+    with log.open("w") as file:
+        process = subprocess.Popen(start, env=harness.environment(), stdout=file, stderr=file, start_new_session=True)
+    yield {"vllm_server_host": "127.0.0.1", "vllm_server_port": port, "vllm_server_timeout": 600}
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()

@@ -15,6 +15,7 @@ from mindgames.swift.settings import ProcessSettings
 
 TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "style": "terse"})
 HANABI = Deal("hanabi", None, {"variant": "mini", "style": "terse"})
+CONTEXT = 256
 MODEL_FLAGS = {"model_type": "llama", "template": "chatml", "use_hf": True}
 AS_ON_A_GPU = {
     **dict.fromkeys(("model_type", "template", "torch_dtype", "gradient_checkpointing")),  # as ms-swift chooses them

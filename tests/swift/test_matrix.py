@@ -3,23 +3,17 @@
 CI leaves it out for its length, and runs the cases in `IN_CI` as ordinary tests.
 """
 
-import contextlib
 import itertools
 import json
-import os
-import signal
-import subprocess
 from dataclasses import replace
 
 import pytest
 
-from mindgames.swift.flags import command, rollout_flags
 from tests.swift import harness
-from tests.swift.harness import HANABI, TETRIS, build, flags_for, launch, metrics, plugins
+from tests.swift.harness import CONTEXT, HANABI, TETRIS, build, flags_for, launch, metrics, plugins
 
 pytestmark = pytest.mark.slow
 
-CONTEXT = 256
 QUESTIONS = [{"messages": [{"role": "user", "content": word}]} for word in ("left ", "down ", "play 0 ", "right ")]
 ZEROS = ("ddp", "zero2", "zero3")
 # `merged` is LoRA for a vLLM that takes no adapters.
@@ -106,20 +100,6 @@ def one_rank(qwen, games, tmp_path_factory):
         return first_update(folders[tuner, data])
 
     return update
-
-
-@pytest.fixture(scope="module")
-def server(qwen, tmp_path_factory):
-    """One for all cases, so those that tune every weight follow trainers that left an adapter on it."""
-    port, log = harness.free_port(), tmp_path_factory.mktemp("server") / "server.log"
-    flags = {"model": qwen, "host": "127.0.0.1", "port": port, "vllm_max_model_len": CONTEXT, "vllm_enable_lora": True}
-    start = command("rollout", rollout_flags(cpu=True) | flags | {"use_hf": True, "enable_thinking": False})
-    with log.open("w") as file:
-        process = subprocess.Popen(start, env=harness.environment(), stdout=file, stderr=file, start_new_session=True)
-    yield {"vllm_server_host": "127.0.0.1", "vllm_server_port": port, "vllm_server_timeout": 600}
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ def test_a_hook_is_as_it_was(owner, name, parameters):
 
 
 def test_every_private_name_of_another_package_is_listed():
-    """A name is ours if we define it outside a protocol, and use it other than through `super()`."""
-    used, defined, read = set(), set(), set()
+    """A name is ours if we define it outside a protocol, and use it, but never through `super()`."""
+    used, defined, read, inherited = set(), set(), set(), set()
     for file in Path(private.__file__).parent.glob("*.py"):
         tree = ast.parse(file.read_text())
         protocols = [n for n in tree.body if isinstance(n, ast.ClassDef) and "Protocol" in map(ast.unparse, n.bases)]
@@ -46,7 +46,7 @@ def test_every_private_name_of_another_package_is_listed():
                 used.add(node.attr)
                 if owner == "self" and isinstance(node.ctx, ast.Store):
                     defined.add(node.attr)
-                elif owner != "super()":
-                    read.add(node.attr)
-    foreign = {name for name in (used | defined) - (defined & read) if re.match(r"_[a-z]", name)}
+                else:
+                    (inherited if owner == "super()" else read).add(node.attr)
+    foreign = {name for name in (used | defined) - (defined & read - inherited) if re.match(r"_[a-z]", name)}
     assert foreign == {name for _, name, _ in HOOKS if name.startswith("_")}

@@ -1,0 +1,116 @@
+"""An API's seat, against an endpoint on loopback."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from mindgames import InputError, Policy, Reply
+from mindgames.core import Deal, Sampling
+from mindgames.rl.api_seat import Api, Bills, SeatLost
+from mindgames.rl.guests import Guests, whole
+from mindgames.training.guests import guest_tables, try_api_seats
+from tests.evaluation.endpoint import COST, USAGE, Endpoint, completion, copy_digit, error
+
+DUEL = f"{Path(__file__).parents[1] / 'evaluation' / 'race.py'}:Duel"
+DEAL = Deal(DUEL, 1, {"players": 2, "length": 4}, ("model", "openai:rival"))
+UNPRICED = {key: value for key, value in USAGE.items() if key != "cost"}
+
+
+class Zero(Policy):
+    name = "model"
+
+    async def reply(self, request):
+        return Reply("0")
+
+
+def play(folder, endpoint, episodes=1, **api):
+    guests = Guests(Api(base_url=endpoint.url, attempts=1, **api), Sampling(), folder)
+
+    async def play_all():
+        async with guests:
+            return whole([await guests.attempt(DEAL, Zero(), repeat) for repeat in range(episodes)])
+
+    return asyncio.run(play_all())
+
+
+def test_the_cap_holds_for_the_folder_across_processes_and_resumes(tmp_path):
+    with Endpoint() as endpoint:
+        play(tmp_path, endpoint, episodes=2, max_cost=6.5 * COST)
+        with pytest.raises(SeatLost, match="reaches the cap of 0.0065; raise --max-cost"):
+            play(tmp_path, endpoint, episodes=9, max_cost=6.5 * COST)
+        assert len(endpoint.bodies) == 7 and Bills(tmp_path).spent() == pytest.approx(7 * COST)
+        assert len(play(tmp_path, endpoint, max_cost=1)) == 1
+
+
+def test_with_no_cap_given_there_is_one_all_the_same(tmp_path):
+    with Endpoint(lambda request: completion("0", usage=USAGE | {"cost": 4})) as endpoint:
+        with pytest.raises(SeatLost, match="cap of 10"):
+            play(tmp_path, endpoint, episodes=9)
+        assert len(endpoint.bodies) == 3
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        lambda request: error(503, retry_after=0),
+        lambda request: error(400, "flagged by moderation"),
+        lambda request: completion("0", "content_filter"),
+        lambda request: completion(None),
+    ],
+)
+def test_a_failed_turn_is_never_a_forfeit(tmp_path, failure):
+    with Endpoint(script=[copy_digit, failure]) as endpoint:
+        (episode,) = play(tmp_path, endpoint)
+    assert (episode.invalid, len(episode.turns), len(endpoint.bodies)) == (0, 4, 4)
+    with Endpoint(failure) as endpoint, pytest.raises(SeatLost, match="openai:rival"):
+        play(tmp_path, endpoint, episodes=9)
+    assert len(endpoint.bodies) == 2
+
+
+@pytest.mark.parametrize("status", [401, 402])
+def test_a_bad_key_or_an_empty_account_stops_at_once(tmp_path, status):
+    with Endpoint(lambda request: error(status)) as endpoint, pytest.raises(SeatLost):
+        play(tmp_path, endpoint, episodes=9)
+    assert len(endpoint.bodies) == 1
+
+
+def test_an_attempt_that_gave_no_reply_is_billed_once(tmp_path):
+    with Endpoint(script=[lambda request: completion(None)]) as endpoint:
+        guests = Guests(Api(base_url=endpoint.url), Sampling(), tmp_path)
+
+        async def one():
+            async with guests:
+                return await guests.attempt(DEAL, Zero())
+
+        assert len(asyncio.run(one()).turns) == 4
+    assert Bills(tmp_path).spent() == pytest.approx(3 * COST)
+
+
+def test_a_seat_of_unknown_cost_plays_only_if_it_is_local_or_has_a_price(tmp_path):
+    tables = guest_tables([DEAL], ())
+    with Endpoint(lambda request: completion("0", usage=UNPRICED)) as endpoint:
+        assert len(play(tmp_path, endpoint, episodes=9)) == 9
+        with pytest.raises(SeatLost, match="reports no cost"):
+            play(tmp_path, endpoint, episodes=9, max_cost=1)
+        with pytest.raises(SeatLost, match="give api.price"):
+            try_api_seats(tables, Api(base_url=endpoint.url, max_cost=1), tmp_path)
+        try_api_seats(tables, Api(base_url=endpoint.url, max_cost=1, price="2, 10"), tmp_path)
+    assert Bills(tmp_path).spent() == pytest.approx((100 * 2 + 10 * 10) / 1e6)
+
+
+def test_the_key_comes_from_the_named_variable_and_is_never_quoted(tmp_path, monkeypatch):
+    monkeypatch.setenv("RIVAL_KEY", "sk-rival-0123456789")
+    with Endpoint() as endpoint:
+        play(tmp_path, endpoint, api_key_env="RIVAL_KEY", sampling={"temperature": 0.5})
+    assert set(endpoint.keys) == {"sk-rival-0123456789"} and endpoint.bodies[0]["temperature"] == 0.5
+    for api in (Api(api_key_env="sk-rival-0123456789"), Api(base_url="http://me:0123456789@127.0.0.1/v1")):
+        with pytest.raises(InputError) as refused:
+            api.check()
+        assert "0123456789" not in str(refused.value)
+
+
+def test_nothing_is_bought_where_the_bills_cannot_be_kept(tmp_path):
+    with Endpoint() as endpoint, pytest.raises(SeatLost, match="does not see"):
+        play(tmp_path / "another machine's", endpoint)
+    assert not endpoint.bodies
