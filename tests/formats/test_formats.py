@@ -12,10 +12,15 @@ import mindgames
 from mindgames.core import Deal
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import read_summary
+from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.mint.folder import MintFolder
+from mindgames.reports.document import write_report
+from mindgames.reports.sources import find_sources
 from mindgames.rl.record import StepRecord
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe, load_recipe
+from tests.evaluation.endpoint import COST, Endpoint, completion
+from tests.evaluation.tournaments import tournament
 
 
 @pytest.fixture
@@ -39,6 +44,23 @@ def test_an_evaluation_of_version_1_resumes_with_its_paid_turns(sample):
     first, second = mindgames.read_episodes(folder)
     assert (first, second.turns[0].reply.usage.cost) == (finished, 0.25)
     assert (summary.episodes, summary.spent) == (2, stored.spent)
+
+
+def test_a_tournament_of_version_1_opens_and_resumes_with_its_paid_turns(sample, monkeypatch):
+    monkeypatch.chdir(sample("tournament.v1"))
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    folder = Path("out")
+    stored = read_standings(folder)
+    assert (stored.episodes, stored.planned, stored.pairs[0].losses) == (2, 4, 2)
+    assert "2 of 4 episodes were finished" in write_report([folder], Path("report")).read_text()
+    notes = [episode.turns[0].note for each in find_sources([folder], rollouts=False) for episode in each.episodes()]
+    assert notes == ["I said 1", "I said 2"]
+    with Endpoint(lambda request: completion("0")) as endpoint:
+        line = f"--episodes 2 --set notes=true --base-url {endpoint.url}"
+        tournament("openai:1 openai:2", line, game="duel.py:Duel")
+    resumed = read_standings(folder)
+    assert (len(endpoint.bodies), resumed.spent) == (3, pytest.approx(stored.spent + 3 * COST))
+    assert (resumed.pairs[0].wins, resumed.pairs[0].draws, resumed.pairs[0].losses) == (1, 1, 2)
 
 
 def test_a_training_folder_of_version_1_resumes_with_its_recipe_and_figures(sample):
