@@ -81,7 +81,7 @@ class Tally:
         self._seats: dict[int, Column] = defaultdict(lambda: Column(self._deals))
         self._score_is_success = True
         self._games: dict[str, OldSummary] = defaultdict(OldSummary)
-        self._policies: dict[str, None] = {}
+        self._policies: dict[int, dict[str, None]] = defaultdict(dict)  # by repeat: where seats rotate, 0 is as given
         self._endings: Counter[str] = Counter()
         self._providers: Counter[str] = Counter()
         self._usage: dict[str, Any] = {}
@@ -96,7 +96,7 @@ class Tally:
         self._deals.append(episode_deal(episode))
         self._score_is_success &= own.score == own.success
         self._games[episode.game].add(episode)
-        self._policies |= dict.fromkeys(episode.policies)
+        self._policies[episode.repeat] |= dict.fromkeys(episode.policies)
         self._endings[episode.ending.value] += 1
         for name, value in (own._asdict() | {"truncated": episode.truncated, "turns": len(episode.turns)}).items():
             self._columns[name].add(row, value)
@@ -113,7 +113,7 @@ class Tally:
         columns, deals = self._columns, len(np.unique(self._deals))
         return Summary(
             games=sorted(self._games),
-            policies=list(self._policies),
+            policies=list({name: None for _, names in sorted(self._policies.items()) for name in names}),
             episodes=self.episodes,
             deals=deals,
             score=columns["score"].rate() if self._score_is_success and deals > 1 else columns["score"].mean(),

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from mindgames.cli import eval as eval_command
 from mindgames.core import InputError, read_episodes
 from mindgames.evaluation.run import Unfinished
-from mindgames.evaluation.summary import read_summary
+from mindgames.evaluation.summary import read_summary, summarize
 from mindgames.reports.analysis import Analysis
 from tests.cli.commands import alone
 from tests.evaluation.endpoint import BODY, Endpoint, completion
@@ -50,6 +50,12 @@ def test_rotation_plays_each_deal_from_each_seat_and_follows_the_first_policy():
     assert Analysis(read_episodes(OUT)).groups()[0] == [2] * 6  # GRPO compares a seat only with the same seat
     with pytest.raises(InputError, match="rotate_seats was true"):
         evaluate(line.replace("--rotate-seats", "--repeats 6"))
+
+
+def test_a_rotated_summary_names_the_first_policy_first_whichever_game_ended_first():
+    evaluate("--policy bot:two --policy bot:one --episodes 1 --rotate-seats")
+    episodes = list(read_episodes(OUT))
+    assert summarize(episodes).policies == summarize(episodes[::-1]).policies == ["bot:two", "bot:one"]
 
 
 def test_a_rows_seats_rotate_and_so_do_the_baselines():
