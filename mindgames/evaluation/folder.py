@@ -19,6 +19,7 @@ from mindgames.runtime.log import Log
 RUN_FILE = "run.json"
 FAILURES_FILE = "failures.jsonl"
 BILLS_FILE = "bills.jsonl"
+TOURNAMENT_FILE = "tournament.json"  # of a folder that holds an evaluation for each seating
 _SECRET_NAME = re.compile(r"api.?key|secret|password|authorization|(^|[_-])(token|key)$", re.IGNORECASE)
 
 

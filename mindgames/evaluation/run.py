@@ -15,7 +15,7 @@ from mindgames.core.identity import literal_deal, recorded_options
 from mindgames.core.scaffolds import prefaced
 from mindgames.evaluation.crew import Attempt, Crew
 from mindgames.evaluation.fingerprints import fingerprints
-from mindgames.evaluation.folder import EvaluationFolder, Key
+from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, Key
 from mindgames.evaluation.journal import Journal
 from mindgames.evaluation.ledger import Ledger
 from mindgames.evaluation.plan import Plan
@@ -62,6 +62,8 @@ async def evaluate(
     """
     if workers < 1 or repeats < 1:
         raise InputError(f"workers and repeats must be 1 or more, not {workers} and {repeats}")
+    if Path(out, TOURNAMENT_FILE).exists():
+        raise InputError(f"{out} holds a tournament; give the evaluation a folder of its own")
     crew, roster = Crew(progress or Progress(), workers, max_cost), roster or Roster()
     plan = Plan(deals, repeats, policies, rotate_seats)
     run = Run(EvaluationFolder(Path(out)), plan, policies, crew, system_prompt, roster, dict(baselines or {}))

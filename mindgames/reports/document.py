@@ -10,8 +10,9 @@ from mindgames.core import InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
 from mindgames.core.files import write_whole
 from mindgames.evaluation.compare import Comparison, compare
+from mindgames.evaluation.folder import TOURNAMENT_FILE
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
-from mindgames.evaluation.tournament.standings import TOURNAMENT_FILE, Standings, read_standings
+from mindgames.evaluation.tournament.standings import Standings, read_standings
 from mindgames.evaluation.tournament.tables import text_tables
 from mindgames.reports import plots
 from mindgames.reports.analysis import Analysis, Slice

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from mindgames.core import Episode, InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.datasets.rollouts import ROLLOUTS_FILE, Rollout, is_rollout, read_rollout
-from mindgames.evaluation.tournament.standings import TOURNAMENT_FILE, read_standings
+from mindgames.evaluation.folder import TOURNAMENT_FILE
+from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.runtime.log import Log
 
 STAGES = {"before": "eval/before", "after": "eval/after"}

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from mindgames.core import InputError, read_episodes
+from mindgames.core import Deal, InputError, read_episodes
+from mindgames.core.registry import make_policy
 from mindgames.evaluation.folder import held
+from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.tournament.play import UnfinishedTournament
 from mindgames.evaluation.tournament.players import players_of, short_labels
 from mindgames.evaluation.tournament.standings import read_standings
@@ -84,6 +86,14 @@ def test_a_retry_is_no_forfeit_and_a_full_context_is_shown_apart():
     assert (pair(0, 1).forfeits, pair(0, 1).out_of_context, pair(0, 1).losses) == (0, 1, 1)
     assert "ran out of context" in printed
     assert read_standings(OUT).players[0].rating_without_forfeits.mean == pytest.approx(200 * math.log10(3.5 / 0.5))
+
+
+@pytest.mark.parametrize(("seats", "games"), [(2, 3), (3, 7)])
+def test_each_cooperative_game_that_ran_out_of_context_is_counted_once(seats, games):
+    with Endpoint(lambda request: error(400, "This model's maximum context length is 8 tokens")) as endpoint:
+        line = f"--episodes 1 --set players={seats} --set length={seats} --base-url {endpoint.url}"
+        printed = tournament("openai:a expert", line, game=RACE).stdout
+    assert printed.partition("ran out of context")[2].split()[0] == str(games)
 
 
 def test_many_small_wins_lose_to_a_few_large_ones_by_score():
@@ -201,7 +211,7 @@ def test_at_most_two_local_models_are_in_memory_and_a_changed_one_is_refused(mon
     gc.collect()
     before = sum(type(each) is hf.HfPolicy for each in gc.get_objects())
     monkeypatch.setattr(hf, "_load", counting)
-    tournament("run/ expert", "--episodes 2 --max-tokens 4", game=POKER)
+    assert "Loading weights" not in tournament("run/ expert", "--episodes 2 --max-tokens 4", game=POKER).stderr
     assert (max(in_memory) - before, len(episodes())) == (2, 40)
     assert [pair(0, other).share.mean for other in (1, 2, 3)] == [0.5] * 3  # copies of one model, on the same chance
     in_memory.clear()
@@ -210,6 +220,14 @@ def test_at_most_two_local_models_are_in_memory_and_a_changed_one_is_refused(mon
     Path("run/checkpoints/checkpoint-3/model.safetensors").write_bytes(b"other")
     with pytest.raises(InputError, match="the model in run/checkpoints/checkpoint-3 has changed"):
         tournament("run/ expert", "--episodes 2 --max-tokens 4", game=POKER)
+
+
+@pytest.mark.slow
+def test_a_local_model_that_cannot_load_is_refused_before_anyone_is_paid():
+    checkpoint("broken", "config.json")
+    with Endpoint(own_name) as endpoint, pytest.raises(InputError, match="cannot load broken"):
+        tournament("openai:3 one broken/", f"--episodes 1 --base-url {endpoint.url}")
+    assert endpoint.bodies == []
 
 
 @pytest.mark.parametrize(
@@ -245,6 +263,18 @@ def test_a_dry_run_counts_and_a_folder_in_use_is_refused():
     (OUT / "episodes.jsonl").touch()
     with pytest.raises(InputError, match="holds an evaluation"):
         tournament("one two")
+
+
+def test_a_tournaments_folder_takes_no_other_game_table_or_evaluation():
+    tournament("one two", "--episodes 1")
+    before = read_standings(OUT)
+    for players, line, game in [("one two", "--set players=3", CONTEST), ("expert random", "", POKER)]:
+        with pytest.raises(InputError, match="holds a tournament of .*Contest with 2 seats"):
+            tournament(players, line, game=game)
+    with pytest.raises(InputError, match="holds a tournament"):
+        asyncio.run(evaluate([Deal(CONTEST, 0)], [make_policy("bot:one")], OUT, workers=1))
+    tournament("one two", "--episodes 1")
+    assert read_standings(OUT) == before
 
 
 def test_a_stopped_game_resumes_with_its_notes_and_system_prompt():

@@ -9,10 +9,11 @@ from functools import partial
 from mindgames.core import InputError, Policy, Roster, each_kind
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
 from mindgames.core.errors import MindgamesError
+from mindgames.core.identity import short_name
 from mindgames.core.registry import canonical_name
 from mindgames.evaluation.crew import Crew
 from mindgames.evaluation.fingerprints import fingerprints
-from mindgames.evaluation.folder import EvaluationFolder, held
+from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, held
 from mindgames.evaluation.job import MAX_EPISODES, Job, endpoints_of, policies_of, requests_lines, settings_of
 from mindgames.evaluation.ledger import Ledger
 from mindgames.evaluation.plan import Plan, dealt
@@ -21,7 +22,7 @@ from mindgames.evaluation.run import Run, local_models
 from mindgames.evaluation.tournament.players import LocalModel, players_of
 from mindgames.evaluation.tournament.schedule import GAMES_FOLDER, Seating, folder_name, in_turn, seatings, stages
 from mindgames.evaluation.tournament.scorebook import Scorebook
-from mindgames.evaluation.tournament.standings import RateBy, Standings, Table
+from mindgames.evaluation.tournament.standings import RateBy, Standings, Table, read_standings
 from mindgames.policies.bot import check_table
 from mindgames.policies.openai_endpoint import Endpoint
 from mindgames.runtime.vllm_server import VllmServer
@@ -36,7 +37,7 @@ class UnfinishedTournament(MindgamesError):
 
 
 class Tournament:
-    """The job's policies are the players. Making one checks them and the deals, and touches no folder or model."""
+    """The job's policies are the players. Making one checks them and the deals, but writes and loads nothing."""
 
     def __init__(self, job: Job, rate_by: RateBy = "wins") -> None:
         self._names = players_of(job.policy)
@@ -60,6 +61,12 @@ class Tournament:
             raise InputError(
                 f"{job.out} holds an evaluation or a training run; give the tournament a folder of its own"
             )
+        if (job.out / TOURNAMENT_FILE).is_file():
+            # A tournament of another game may share no seating with this one, so no seating's folder would object.
+            former, game = read_standings(job.out), short_name(canonical_name(self._game.name))
+            if former.episodes and (short_name(former.game), former.seats) != (game, self._game.seats):
+                found = f"{former.game} with {former.seats} seats"
+                raise InputError(f"{job.out} holds a tournament of {found}; use another folder")
 
     def describe(self) -> str:
         server = self._job.server()
@@ -88,6 +95,9 @@ class Tournament:
                 self._count_former_players(runs, crew.progress)
                 standings = self._write(runs, crew.progress, book)
                 if crew.left:
+                    for number in sorted({number for table, run in runs.items() if run.left for number in table}):
+                        if isinstance(player := players[number], LocalModel):
+                            player.prepare()
                     try:
                         work = partial(_play_stages, runs, players, crew)
                         await (server.serve(work) if server else work())

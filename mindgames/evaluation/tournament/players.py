@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mindgames.core import InputError, Policy, Reply, Request, Sampling, Seat
+from mindgames.core.errors import require
 from mindgames.core.registry import make_policy
 
 MAX_PLAYERS = 64
@@ -75,11 +76,19 @@ class LocalModel(Policy):
         self.name, self._sampling = str(spec), sampling
         self._loaded: Policy | None = None
 
+    def prepare(self) -> None:
+        """Quieten its loads, and refuse a model that is seen to be wrong without reading its weights."""
+        require("transformers", "train")
+        from transformers.utils import logging
+
+        from mindgames.policies.hf import find_model
+
+        # A bar for every load would bury the tournament's own. Those of downloads stay.
+        logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
+        find_model(Seat(self.name).name)
+
     def load(self) -> None:
         self._loaded = self._loaded or make_policy(self.name, self._sampling)
-        from transformers.utils import logging  # only now, since `make_policy` is what says that the extra is missing
-
-        logging.disable_progress_bar()  # a bar for every pairing would bury the tournament's own
 
     def unload(self) -> None:
         if self._loaded:

@@ -7,10 +7,9 @@ from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json, write_whole
+from mindgames.evaluation.folder import TOURNAMENT_FILE
 from mindgames.evaluation.stats import UNKNOWN, Interval
 from mindgames.evaluation.tournament.schedule import GAMES_FOLDER
-
-TOURNAMENT_FILE = "tournament.json"
 
 RateBy = Literal["wins", "score"]
 

@@ -38,7 +38,8 @@ def text_tables(standings: Standings, quote: Callable[[str], str] = str) -> Iter
     ]:
         rows = [{"Player": names[a], "Against": names[b], **_pair(pairs[a, b], pairs[b, a], spoilt)} for a, b in met]
         yield _table("Pairs", rows)
-    if lost := sum(pair.out_of_context for pair in standings.pairs if pair.player <= pair.other):
+    mirrored = standings.competitive or standings.seats == 2  # a pair and its reverse are the same games
+    if lost := sum(pair.out_of_context for pair in standings.pairs if pair.player <= pair.other or not mirrored):
         yield _table("Context", [{"Games in which a seat ran out of context": f"{lost:,}"}])
 
 
