@@ -7,6 +7,8 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
+from swift.utils import get_logger
+
 from mindgames.policies.adapters import ADAPTER_CONFIG
 from mindgames.rl.guests import is_gone
 from mindgames.swift.settings import ProcessVariables
@@ -27,6 +29,7 @@ def make_room_for_adapters() -> None:
         if kwargs.get("enable_lora"):
             kwargs["max_loras"] = ProcessVariables.read().adapter_slots
             kwargs["engine_kwargs"] = {"max_cpu_loras": _KEPT_IN_MEMORY} | (kwargs.get("engine_kwargs") or {})
+            get_logger().info(f"vLLM has room for {kwargs['max_loras']} adapters at once")
         build(self, *args, **kwargs)
 
     GRPOVllmEngine.__init__ = build_with_room

@@ -75,6 +75,7 @@ def adapt_vllm() -> None:
         # Serving an adapter pins memory, which needs a GPU driver. The evaluation after training serves one too.
         import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
         _spare_the_base_model()
+        _honour_seeds()
     if not os.environ.get(_ACTIVE):
         return
     layers: Any = import_module("vllm.model_executor.layers.utils")
@@ -103,3 +104,16 @@ def _spare_the_base_model() -> None:
 
     for module in users:
         module.bgmv_shrink = shrink_adapted
+
+
+@cache
+def _honour_seeds() -> None:
+    """vLLM 0.23's CPU sampler drops every seed of a batch in which one request has none. A GPU's does not."""
+    sampler: Any = import_module("vllm.v1.sample.ops.topk_topp_sampler").TopKTopPSampler
+    unseeded = sampler.forward_cpu
+
+    def forward(self: Any, logits: Any, generators: dict[int, Any], *cut_offs: Any) -> Any:
+        is_mixed = 0 < len(generators) < len(logits)
+        return (sampler.forward_native if is_mixed else unseeded)(self, logits, generators, *cut_offs)
+
+    sampler.forward_cpu = forward

@@ -29,8 +29,9 @@ def server(qwen, tmp_path_factory):
     port, log = harness.free_port(), tmp_path_factory.mktemp("server") / "server.log"
     flags = {"model": qwen, "host": "127.0.0.1", "port": port, "vllm_max_model_len": CONTEXT, "vllm_enable_lora": True}
     start = command("rollout", rollout_flags(cpu=True) | flags | {"use_hf": True, "enable_thinking": False})
+    variables = harness.environment(MINDGAMES_ADAPTER_SLOTS="3")
     with log.open("w") as file:
-        process = subprocess.Popen(start, env=harness.environment(), stdout=file, stderr=file, start_new_session=True)
+        process = subprocess.Popen(start, env=variables, stdout=file, stderr=file, start_new_session=True)
     yield {"vllm_server_host": "127.0.0.1", "vllm_server_port": port, "vllm_server_timeout": 600}
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
