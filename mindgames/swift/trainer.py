@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,7 @@ class GameTrainer(BaseTrainer):
     def get_train_dataloader(self) -> Any:
         """Only counts the steps of an epoch. The schedule says what each plays."""
         steps = self.learner.schedule.batches_per_epoch * self.num_iterations * self.args.gradient_accumulation_steps
-        return torch.utils.data.DataLoader([{}] * steps, batch_size=None)
+        return torch.utils.data.DataLoader([{}] * steps, collate_fn=itemgetter(0))  # a resume skips whole batches
 
     def train(self, resume_from_checkpoint: str | None = None, **kwargs: Any) -> Any:
         first_step = self._restore(Path(resume_from_checkpoint)) if resume_from_checkpoint else 0

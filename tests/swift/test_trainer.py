@@ -137,14 +137,15 @@ def test_later_iterations_are_clipped_against_the_first(player, tmp_path):
 
 
 def test_a_resumed_run_is_the_run_that_was_never_stopped(player, tmp_path):
-    """LoRA, a mix of games and a curriculum, over two batches after the checkpoint."""
+    """LoRA, a mix of games and a curriculum, over two batches after a checkpoint in the middle of an epoch."""
     import torch
     from safetensors.torch import load_file
 
     levels = [{"box_type": 1}, {"box_type": 2}, {"box_type": 3}]
     curriculum = {"game": "tetris", "levels": levels, "promote_at": -100, "window": 16}
     settings = {"curriculum": curriculum, "eval_every": 5, "eval_episodes": 4, "sample_episodes": 4}
-    flags = flags_for(player, tmp_path, [TETRIS, HANABI], tuner_type="lora", max_steps=5, save_steps=3)
+    flags = flags_for(player, tmp_path, [TETRIS, HANABI] * 4, tuner_type="lora", max_steps=5, save_steps=3)
+    settings["shuffle"], flags["dataset_shuffle"] = False, False
 
     def outcome():
         lines = [{k: v for k, v in line.items() if "seconds" not in k} for line in metrics(tmp_path)]
