@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, field_validator
 
-from mindgames.core import InputError, Policy, Reply, Request, Sampling, Seat, Usage
+from mindgames.core import ContextFull, InputError, Policy, Reply, Request, Sampling, Seat, Usage
 from mindgames.core.errors import Settings
 from mindgames.core.loop import BROKEN_OFF
 from mindgames.core.registry import make_policy
@@ -26,7 +26,7 @@ _UNPRICED = "{} reports no cost, so the cap on spend cannot hold; give api.price
 
 
 class SeatLost(OutOfCredit):
-    """An API's seat cannot play on. The step has no reward, and the run stops where it can be resumed."""
+    """Another model's seat cannot play on. The step has no reward, and the run stops where it can be resumed."""
 
 
 class Api(Settings):
@@ -93,8 +93,8 @@ class Till:
         cap = self.api.max_cost or MAX_COST
         if not self._folder.is_dir():
             self.lose(f"an API seat's bills are kept in {self._folder}, which the machine that plays does not see")
-        if (spent := self._bills.spent()) >= cap:
-            self.lose(f"the API seats have cost {spent:.4g}, which reaches the cap of {cap:g}; raise --max-cost")
+        if self._bills.spent() >= cap:
+            self.lose(f"the API seats' spend has reached the cap of {cap:g}; raise --max-cost")
         if self._lost:
             raise SeatLost(self._lost)
 
@@ -125,6 +125,8 @@ class ApiSeat(Policy):
                 reply = await self._policy.reply(request)
         except SeatLost:
             raise
+        except ContextFull as full:  # dropping out would hand the learner the game
+            raise self._till.lose(f"{self.name} needs a longer context for this game: {full}") from None
         except (InputError, OutOfCredit) as error:
             raise self._till.lose(str(error)) from None
         usage = reply.usage or Usage()

@@ -14,7 +14,9 @@ def mean_payoff(episodes: Sequence[Episode]) -> Payoff:
     return Payoff(*map(fmean, zip(*(episode.own for episode in episodes), strict=True)))
 
 
-def step_figures(groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | None = None) -> dict[str, float]:
+def step_figures(
+    groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | None = None, is_mix: bool = False
+) -> dict[str, float]:
     """The model's figures in one step. In a mix of games, `score/GAME` is added for each."""
     episodes = [episode for group in groups for episode in group]
     sampled = [turn for episode in episodes for turn in episode.own_turns]
@@ -32,8 +34,8 @@ def step_figures(groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | N
     guests = [turn for episode in episodes for turn in episode.turns if _is_a_guests(episode, turn.seat)]
     if guests:  # their forfeits pay the model, and teach it nothing
         figures["guest_invalid_rate"] = fmean(turn.error is not None for turn in guests)
-    games = sorted({episode.game for episode in episodes})
-    if len(games) > 1:
+    if is_mix:
+        games = sorted({episode.game for episode in episodes})
         figures |= {f"score/{game}": fmean(e.own.score for e in episodes if e.game == game) for game in games}
     return figures
 

@@ -1,12 +1,11 @@
 """The seats of a training run that do not learn."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Episode, Policy, Reply, Request, Roster, Sampling, Seat
+from mindgames.core import ContextFull, Deal, Episode, Policy, Reply, Request, Roster, Sampling, Seat
 from mindgames.core.errors import require
 from mindgames.core.registry import make_policy
 from mindgames.policies.openai_errors import RequestFailed
@@ -25,18 +24,24 @@ class Guests(Roster):
         super().__init__()
         self.sampling, self.till = sampling, Till(api, folder)
         self.host: Callable[[Seat], Policy | None] = lambda seat: None
+        self._past: set[str] = set()
 
     def policy(self, spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:
         seat = Seat(spec)
         if sampling or not seat.is_guest:
             return super().policy(spec, sampling, **settings)
         if hosted := self.host(seat):
-            return _Frozen(seat, hosted)
+            return _Frozen(seat, hosted, is_copy=False)
         if (seat, "") not in self._made:
-            self._made = {key: policy for key, policy in self._made.items() if not is_gone(key[0].name)}
             is_api = seat.kind == "openai"
-            self._made[seat, ""] = ApiSeat(seat, self.till) if is_api else _Frozen(seat, self.load(seat))
+            self._made[seat, ""] = ApiSeat(seat, self.till) if is_api else _Frozen(seat, self.load(seat), is_copy=True)
         return self._made[seat, ""]
+
+    def keep_past(self, snapshots: Iterable[str]) -> set[str]:
+        """Free the copies of those that have left the pool since the last call, and return their names."""
+        earlier, self._past = self._past, set(snapshots)
+        self._made = {key: policy for key, policy in self._made.items() if key[0] not in earlier - self._past}
+        return {Seat(seat).name for seat in earlier - self._past}
 
     def load(self, seat: Seat) -> Policy:
         """A copy of a local model, for this process."""
@@ -48,7 +53,7 @@ class Guests(Roster):
 
         A lost seat is returned and not raised, so that the replies on their way to other episodes are still counted.
         """
-        if not any(seat.kind == "openai" for seat in deal.seats):
+        if not deal.guests:
             return await self.play(deal, model, repeat)
         try:
             try:
@@ -71,18 +76,22 @@ def whole(attempts: Iterable[Episode | SeatLost]) -> list[Episode]:
     return episodes
 
 
-def is_gone(name: str) -> bool:
-    """As the folder of a snapshot is, once it has left the pool."""
-    return os.path.isabs(name) and not os.path.exists(name)
-
-
 class _Frozen(Policy):
-    """Its replies hold no token ids, since nothing learns from them."""
+    """Its replies hold no token ids, since nothing learns from them.
 
-    def __init__(self, seat: Seat, policy: Policy) -> None:
-        self.name, self._policy = seat, policy
+    On the learner's sampler it has the learner's limit on a prompt, and drops out as in self-play. A copy with a
+    shorter context would teach the learner to drag games out.
+    """
+
+    def __init__(self, seat: Seat, policy: Policy, *, is_copy: bool) -> None:
+        self.name, self._policy, self._is_copy = seat, policy, is_copy
 
     async def reply(self, request: Request) -> Reply:
-        reply = await self._policy.reply(request)
+        try:
+            reply = await self._policy.reply(request)
+        except ContextFull as full:
+            if self._is_copy:
+                raise SeatLost(f"{self.name} needs a longer context for this game: {full}") from None
+            raise
         pulse.beat()
         return replace(reply, tokens=None)

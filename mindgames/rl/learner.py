@@ -70,6 +70,7 @@ class Learner:
         deals = pooled(deals, table.pool)
         checked_levels(deals, settings.curriculum, table.pool.named)
         self.pool, self._table, self._seed = PoolStanding(), table, seed
+        self._is_mix = len({deal.game for deal in deals}) > 1  # of the run, so that a figure keeps its name
         self._meets_past = meets_past(deals, table.pool)
         self.schedule, self.standing = Schedule(deals, groups, seed, shuffle), Standing()
         self._settings, self._size, self._scale = settings, group_size, scale
@@ -128,8 +129,8 @@ class Learner:
                 " Raise --max_length, and the server's --vllm_max_model_len"
             )
         level = {"level": dealt.level} if settings.curriculum else {}
-        by_member = member_figures(dealt.members, groups) if any(dealt.members) else {}
-        return Batch(dealt, groups, samples, step_figures(groups, extras) | level | by_member)
+        by_member = member_figures(dealt.members, groups, self._is_mix) if any(dealt.members) else {}
+        return Batch(dealt, groups, samples, step_figures(groups, extras, self._is_mix) | level | by_member)
 
     def conclude(
         self, step: int, batch: Batch, measured: Mapping[str, Any], play: Callable[[list[Match]], Sequence[Episode]]

@@ -12,6 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from mindgames.core import MODEL_SEAT, Deal, Episode, InputError, Seat, each_kind
 from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import AnyCase, Settings, unknown
+from mindgames.core.yaml_text import parse_yaml
 
 PAST = "past"  # as a member: all the snapshots, which share its weight
 MAX_MEMBERS, MAX_SNAPSHOTS = 256, 64
@@ -21,10 +22,12 @@ _MEMORY = 0.8  # what a member's running score keeps of itself at each group
 
 
 def split_list(value: Any) -> Any:
-    """On a command line a list is `a,b` or `[a, b]`."""
+    """On a command line a list is `a,b`, or is written as in a recipe."""
     if not isinstance(value, str):
         return value
-    return [item.strip() for item in value.strip().removeprefix("[").removesuffix("]").split(",") if item.strip()]
+    if value.lstrip().startswith(("[", "{")):
+        return parse_yaml(value, "the list")
+    return [item.strip() for item in value.split(",") if item.strip()]
 
 
 class Pool(Settings):
@@ -45,7 +48,8 @@ class Pool(Settings):
     @field_validator("members", mode="before")
     @classmethod
     def _spell_members(cls, members: Any) -> Any:
-        items = [members] if isinstance(members, dict) else split_list(members)
+        members = split_list(members)
+        items = [members] if isinstance(members, dict) else members
         if not isinstance(items, list | tuple):
             raise ValueError("give a list of members, or a weight for each")
         weights: dict[str, Any] = {}
@@ -120,14 +124,14 @@ def seated(deal: Deal, member: Seat) -> Deal:
     return replace(deal, seats=tuple(member if seat == POOL_SEAT else seat for seat in deal.seats))
 
 
-def pooled(deals: Sequence[Deal], pool: Pool) -> list[Deal]:
+def pooled(deals: Sequence[Deal], pool: Pool, *, needs_a_seat: bool = True) -> list[Deal]:
     """With a pool, a deal that names no seats gives the model one and the pool the rest."""
     if not pool.members:
         return list(deals)
     others = {deal.kind: deal.make().seats - 1 for deal in each_kind(deals) if not deal.seats}
     tables = {kind: (Seat(MODEL_SEAT), *[Seat(POOL_SEAT)] * count) for kind, count in others.items() if count}
     deals = [replace(deal, seats=tables[deal.kind]) if deal.kind in tables else deal for deal in deals]
-    if deals and not any(POOL_SEAT in deal.seats for deal in deals):
+    if needs_a_seat and deals and not any(POOL_SEAT in deal.seats for deal in deals):
         raise InputError("the pool has no seat: play a game of two seats or more, and write `pool` in its `seats`")
     return deals
 
@@ -144,9 +148,10 @@ def score_of(group: Sequence[Episode]) -> float:
     )
 
 
-def member_figures(members: Sequence[str | None], groups: Sequence[Sequence[Episode]]) -> dict[str, float]:
+def member_figures(
+    members: Sequence[str | None], groups: Sequence[Sequence[Episode]], is_mix: bool
+) -> dict[str, float]:
     """`score_with/MEMBER` for those drawn in a step. In a mix, whose scores have no common scale, `/GAME` is added."""
-    is_mix = len({group[0].game for group in groups}) > 1
     scores: dict[str, list[float]] = {}
     for member, group in zip(members, groups, strict=True):
         for name in () if not member else (member, PAST) if member.startswith(f"{PAST}:") else (member,):

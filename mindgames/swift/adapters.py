@@ -1,7 +1,7 @@
 """Frozen LoRA adapters beside the learner's, on the one copy of the model that a sampler holds."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 from swift.utils import get_logger
 
 from mindgames.policies.adapters import ADAPTER_CONFIG
-from mindgames.rl.guests import is_gone
 from mindgames.swift.settings import ProcessVariables
 
 _KEPT_IN_MEMORY = 1024  # vLLM must never evict the learner's adapter, which it has no file to load again from
@@ -54,9 +53,9 @@ class FrozenAdapters:
         request = LoRARequest(name, _FIRST_ID + random.Random(name).getrandbits(29), str(folder))
         return self._requests.setdefault(str(folder), request)
 
-    def release(self, *, only_gone: bool = False) -> list[int]:
-        """The ids that vLLM is to forget."""
-        folders = [folder for folder in self._requests if is_gone(folder) or not only_gone]
+    def release(self, only: Iterable[str] | None = None) -> list[int]:
+        """The ids that vLLM is to forget: those of some folders, or all."""
+        folders = self._requests.keys() & set(self._requests if only is None else only)
         return [self._requests.pop(folder).lora_int_id for folder in folders]
 
 

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,7 +23,7 @@ from mindgames.datasets.rows import row_from_deal
 from mindgames.policies.sampler import sample
 from mindgames.rl.api_seat import SeatLost
 from mindgames.rl.guests import whole
-from mindgames.rl.learner import Match
+from mindgames.rl.learner import Learner, Match
 from mindgames.swift.adapters import FrozenAdapters, is_like_own, wearing
 from mindgames.swift.codec import engine_codec
 from mindgames.swift.flags import SCHEDULER
@@ -35,11 +36,12 @@ Attempts = list[Episode | SeatLost]
 
 
 class Player(Protocol):
-    """What this needs of the trainer. It has the last four only in the modes that use them."""
+    """What this needs of the trainer. It has the last three only in the modes that use them."""
 
     accelerator: Any
     args: Any
     settings: ProcessSettings
+    learner: Learner
     template: Any
     model: Any
     model_wrapped: Any
@@ -47,7 +49,6 @@ class Player(Protocol):
     vllm_mode: str
     vllm_tensor_parallel_size: int
     engine: Any
-    tp_group: Any
     vllm_client: Any
     enable_server_multi_turn: bool
 
@@ -85,6 +86,9 @@ class Rollouts(ABC):
 
         For held-out games, `held_out` replaces the keys of training's sampling that it names.
         """
+
+    def _past(self) -> tuple[str, ...]:
+        return tuple(self._trainer.learner.pool.snapshots.values())
 
     def _config(self, held_out: Sampling | None) -> Any:
         changes = (held_out or Sampling()).model_dump(mode="json", exclude_defaults=True)
@@ -129,12 +133,12 @@ class ServerRollouts(Rollouts):
         return wait
 
     def _ask(self, matches: Sequence[Match], held_out: Sampling | None, began: float) -> tuple[list[Any], float]:
-        requests = []
+        requests, visit = [], self._visit.model_copy(update={"past": self._past()}).model_dump_json()
         for deal, repeat in matches:
             row = row_from_deal(deal) | {"repeat": repeat, "max_prompt_tokens": self._max_prompt}
             row["thinking"] = held_out and held_out.thinking
             if deal.guests:
-                row["visit"] = self._visit.model_dump_json()
+                row["visit"] = visit
             requests.append({"messages": row.pop("messages"), "data_dict": row})
         try:
             outputs = self._trainer.vllm_client.infer(requests, asdict(self._config(held_out)), use_tqdm=False)
@@ -159,6 +163,7 @@ class _LocalRollouts(Rollouts):
         accelerator, ranks_per_player = self._trainer.accelerator, self._trainer.vllm_tensor_parallel_size
         player, players = accelerator.process_index // ranks_per_player, accelerator.num_processes // ranks_per_player
         share = matches[player * len(matches) // players : (player + 1) * len(matches) // players]
+        self._guests.keep_past(self._past())
         own = self._voice(held_out)
         attempts = self._play_share(share, Voices(own, self._voice(None) if held_out else own), held_out is not None)
         played = Played(whole(gather_object(attempts)), time.perf_counter() - began)
@@ -209,6 +214,12 @@ class TransformersRollouts(_LocalRollouts):
 class ColocatedRollouts(_LocalRollouts):
     """The ranks of a tensor-parallel group must make the same calls, so its first plays and the rest follow."""
 
+    def __init__(self, trainer: Player) -> None:
+        super().__init__(trainer)
+        if (size := trainer.vllm_tensor_parallel_size) > 1:
+            # In ms-swift's own group NCCL gives up after ten minutes, and an API's seat may be waited for longer.
+            self._group, _ = dist.new_subgroups(size, timeout=timedelta(days=1), backend="gloo")
+
     def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
         trainer, adapters = self._trainer, FrozenAdapters(self._visit.run)
         complete = partial(self._complete, voices, adapters)
@@ -217,7 +228,7 @@ class ColocatedRollouts(_LocalRollouts):
         def take_part() -> Attempts:
             if trainer.vllm_tensor_parallel_size == 1:
                 return play_share(matches, voices, complete, self._guests, shares)
-            if dist.get_rank(trainer.tp_group) > 0:
+            if dist.get_rank(self._group) > 0:
                 while (call := self._share(None)) is not None:
                     complete(*call)
                 return []
@@ -239,7 +250,7 @@ class ColocatedRollouts(_LocalRollouts):
 
     def _share(self, value: Any) -> Any:
         box = [value]
-        dist.broadcast_object_list(box, group=self._trainer.tp_group, group_src=0)
+        dist.broadcast_object_list(box, group=self._group, group_src=0)
         return box[0]
 
     def _complete(

@@ -55,7 +55,7 @@ class GameScheduler(MultiTurnScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._codec = lru_cache(maxsize=4)(partial(engine_codec, self.infer_engine))
-        self._visiting: tuple[Visit, Guests, FrozenAdapters] | None = None
+        self._visiting: tuple[str, Guests, FrozenAdapters] | None = None
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
         try:
@@ -97,8 +97,8 @@ class GameScheduler(MultiTurnScheduler):
         if "visit" not in row:
             raise InputError("only the plugin's own trainer can seat a pool or another model")
         engine, visit, earlier = self.infer_engine, Visit.model_validate_json(row["visit"]), self._visiting
-        if not self._visiting or self._visiting[0] != visit:
-            self._visiting = visit, Guests(visit.api, visit.sampling, visit.folder), FrozenAdapters(visit.run)
+        if not self._visiting or self._visiting[0] != visit.run:
+            self._visiting = visit.run, Guests(visit.api, visit.sampling, visit.folder), FrozenAdapters(visit.run)
         _, guests, adapters = self._visiting
         codec = self._codec(row.get("max_prompt_tokens"), visit.sampling.stop, None)
 
@@ -107,7 +107,7 @@ class GameScheduler(MultiTurnScheduler):
                 return None
             return ServerPolicy(engine, codec, visit.config(request_config), adapters.request(seat.name), seat)
 
-        guests.host, unused = host, adapters.release(only_gone=True)
+        guests.host, unused = host, adapters.release(guests.keep_past(visit.past))
         if earlier and earlier[1] is not guests:
             unused += earlier[2].release()
             await earlier[1].close()

@@ -25,6 +25,7 @@ class Visit(Settings):
     folder: Path
     base: str | None  # the model under the learner's adapter, where the sampler holds the two apart
     run: str  # new for each trainer, since a resumed one writes other weights into the same snapshots
+    past: tuple[str, ...] = ()  # the snapshots that are in the pool now
 
     def config(self, request_config: Any) -> Any:
         return replace(request_config, **self.sampling.model_dump(include={*_SAMPLED}), stop=list(self.sampling.stop))

@@ -19,7 +19,7 @@ from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import checked_levels
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.guests import check_guests, guest_tables, try_api_seats
+from mindgames.training.guests import calls_an_api, check_guests, guest_tables, try_api_seats
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.resolver import from_trainer_variables
 
@@ -77,7 +77,10 @@ class Backend(ABC):
     def evaluation(self, out: Path, deals: Sequence[Deal], settings: dict[str, Any]) -> partial[Any]:
         """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""
         bots = baselines(deals) if out == self.folder.before else self._stored_baselines(deals)
-        return partial(evaluate, deals, workers=self.recipe.evaluation.workers, settings=settings, baselines=bots)
+        recipe, workers = self.recipe, self.recipe.evaluation.workers
+        if calls_an_api(deals):  # each request on its way can pass the cap
+            workers = min(workers, recipe.group_size * recipe.groups_per_step)
+        return partial(evaluate, deals, workers=workers, settings=settings, baselines=bots)
 
     def _stored_baselines(self, deals: Sequence[Deal]) -> dict[str, Summary]:
         before = read_summary(self.folder.before)

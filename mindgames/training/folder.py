@@ -191,9 +191,14 @@ class TrainingFolder:
 
     def drop_results(self) -> None:
         """Remove what was made from the last checkpoint, before training passes it."""
-        for path in (self.after, self.model):
+        for path in (self.after, unfinished(self.after), self.model):
             if path.exists():
                 shutil.rmtree(path)
+
+
+def unfinished(evaluation: Path) -> Path:
+    """Where an evaluation that pays for turns lies until it is whole."""
+    return evaluation.with_name(f"{evaluation.name}-unfinished")
 
 
 def copy_model(checkpoint: Path, folder: Path) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from mindgames.core import ContextFull, Deal, InputError, Request, Seat, each_kind
+from mindgames.core import Deal, InputError, Request, Seat, each_kind
 from mindgames.core.errors import require
 from mindgames.core.loop import Referee
 from mindgames.rl.api_seat import Api, ApiSeat, Till
@@ -18,12 +18,16 @@ def guest_tables(deals: Sequence[Deal], members: Sequence[Seat]) -> dict[Seat, D
     return {seat: table for table in tables for seat in table.guests}
 
 
+def calls_an_api(deals: Sequence[Deal]) -> bool:
+    return any(seat.kind == "openai" for deal in deals for seat in deal.seats)
+
+
 def check_guests(seats: Sequence[Seat], api: Api, *, dry_run: bool) -> None:
     api.check()
-    calls_an_api = any(seat.kind == "openai" for seat in seats)
-    if api != Api() and not calls_an_api:
+    has_api_seats = any(seat.kind == "openai" for seat in seats)
+    if api != Api() and not has_api_seats:
         raise InputError("`api` and --max-cost are for `openai:` seats, and this run has none; leave them out")
-    if calls_an_api and not dry_run:
+    if has_api_seats and not dry_run:
         load_env_file("OPENAI_", "OPENROUTER_", api.api_key_env or "OPENAI_")
         api.endpoint()
     for seat in (seat for seat in seats if seat.kind == "hf" and not dry_run):
@@ -41,8 +45,6 @@ def try_api_seats(tables: dict[Seat, Deal], api: Api, folder: Path) -> None:
         policy, game = ApiSeat(seat, till), deal.make()
         try:
             await policy.prove(Request(Referee(game).prompt(), game))
-        except ContextFull as full:
-            raise InputError(f"{seat} cannot read the first prompt of {deal.game}: {full}") from None
         finally:
             await policy.close()
 

@@ -221,8 +221,8 @@ class Recipe(TableSettings):
         episodes, seats = episodes or self.evaluation.episodes, self.evaluation.seats
         if self.evaluation.dataset:
             rows = list(seeded(with_system_prompt(read_deals(self.evaluation.dataset), self.system_prompt)))[:episodes]
-            as_they_are = TableSettings(pool=self.pool, rotate_seats=self.rotate_seats if seats else False)
-            return at_fixed_tables(rows, as_they_are, seats)
+            table = self if seats or self.pool.members else TableSettings(rotate_seats=False)
+            return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
         return held_out(self.deals(), episodes, self, seats)
 
     def curve_deals(self) -> list[Deal]:

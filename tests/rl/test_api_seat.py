@@ -1,11 +1,13 @@
 """An API's seat, against an endpoint on loopback."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import pytest
 
-from mindgames import InputError, Policy, Reply
+from mindgames import ContextFull, InputError, Policy, Reply
 from mindgames.core import Deal, Sampling
 from mindgames.rl.api_seat import Api, Bills, SeatLost
 from mindgames.rl.guests import Guests, whole
@@ -37,7 +39,7 @@ def play(folder, endpoint, episodes=1, **api):
 def test_the_cap_holds_for_the_folder_across_processes_and_resumes(tmp_path):
     with Endpoint() as endpoint:
         play(tmp_path, endpoint, episodes=2, max_cost=6.5 * COST)
-        with pytest.raises(SeatLost, match="reaches the cap of 0.0065; raise --max-cost"):
+        with pytest.raises(SeatLost, match="reached the cap of 0.0065; raise --max-cost"):
             play(tmp_path, endpoint, episodes=9, max_cost=6.5 * COST)
         assert len(endpoint.bodies) == 7 and Bills(tmp_path).spent() == pytest.approx(7 * COST)
         assert len(play(tmp_path, endpoint, max_cost=1)) == 1
@@ -73,6 +75,29 @@ def test_a_bad_key_or_an_empty_account_stops_at_once(tmp_path, status):
     with Endpoint(lambda request: error(status)) as endpoint, pytest.raises(SeatLost):
         play(tmp_path, endpoint, episodes=9)
     assert len(endpoint.bodies) == 1
+
+
+def test_a_guest_that_runs_out_of_context_hands_the_learner_no_win(tmp_path):
+    class Short(Policy):
+        async def reply(self, request):
+            raise ContextFull("a prompt of 9 tokens fills a context of 8")
+
+    too_long = Endpoint(lambda request: error(400, "This model's maximum context length is 8 tokens"))
+    with too_long as endpoint, pytest.raises(SeatLost, match="openai:rival needs a longer context"):
+        play(tmp_path, endpoint)
+    guests = Guests(Api(), Sampling(), tmp_path)
+    guests.load = lambda seat: Short()
+    lost = asyncio.run(guests.attempt(replace(DEAL, seats=("model", "hf:short")), Zero()))
+    assert isinstance(lost, SeatLost) and "hf:short needs a longer context" in str(lost)
+
+
+def test_a_copy_is_loaded_once_and_freed_when_it_leaves_the_pool(tmp_path):
+    guests, loaded = Guests(Api(), Sampling(), tmp_path), WeakValueDictionary()
+    guests.load = lambda seat: loaded.setdefault(seat, Zero())
+    for step in range(1, 6):
+        guests.keep_past(past := [f"hf:{step - 1}", f"hf:{step}"])
+        assert all(guests.policy(seat) is guests.policy(seat) for seat in ("hf:named", *past))
+        assert set(loaded) == {"hf:named", *past}
 
 
 def test_an_attempt_that_gave_no_reply_is_billed_once(tmp_path):

@@ -108,8 +108,8 @@ def test_snapshots_are_due_from_the_start_and_bounded():
 
 
 def test_a_mix_keeps_each_games_score_with_a_member_apart():
-    figures = step(learner_of(HANABI, Deal(KUHN), pool={"members": ["bot:random"]}), 0)
-    names = {name for name in figures if name.startswith("score_with")}
+    learner = learner_of(HANABI, Deal(KUHN), groups=1, pool={"members": ["bot:random"]})
+    names = {name for number in (0, 1) for name in step(learner, number) if name.startswith("score_with")}
     assert names == {"score_with/bot:random/hanabi", f"score_with/bot:random/{KUHN}"}
 
 
@@ -128,7 +128,10 @@ def test_held_out_games_meet_only_those_who_stay_the_same():
 
 @pytest.mark.parametrize(
     "members",
-    [["model", "BOT:Expert"], "model, bot:expert", "[model, bot:expert]", ["model", {"bot:expert": 1}]],
+    [
+        *(["model", "BOT:Expert"], ["model", {"bot:expert": 1}]),
+        *("model, bot:expert", "[model, bot:expert]", "{model: 1, bot:expert: 1}"),
+    ],
 )
 def test_members_are_read_as_people_write_them(members):
     assert Pool(members=members).weights == {"bot:expert": 1, "model": 1}

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 
@@ -55,9 +56,9 @@ def test_frozen_seats_stay_while_the_learner_moves_through_an_outage_and_a_resum
 
     def train(folder, succeeds, **more):
         more |= harness.AS_ON_A_GPU | {"ddp_backend": "gloo", "deepspeed": None if zero == "ddp" else zero}
-        more |= {"tuner_type": tuner, "learning_rate": 2e-2 if tuner == "lora" else 3e-3, "temperature": 1}
+        more |= {"tuner_type": tuner, "learning_rate": 1e-2 if tuner == "lora" else 3e-3, "temperature": 1}
         more |= {"max_steps": 5, "save_steps": 100, "generation_batch_size": 24}
-        more["external_plugins"] = plugins("probe_seats")
+        more |= {"external_plugins": plugins("probe_seats"), "reward_funcs": "redness"}
         if mode == "server":
             more |= request.getfixturevalue("server") | {"vllm_server_group_port": harness.free_port()}
         if mode == "colocate":
@@ -91,10 +92,9 @@ def test_frozen_seats_stay_while_the_learner_moves_through_an_outage_and_a_resum
         earliest, *later = (step[name] for step in steps if name in step)
         assert min(agreement(earliest, replies) for replies in later) > 0.9, name
     assert agreement(steps[0]["past:0"], steps[0][others[0]]) > 0.9
-    moves = [agreement(steps[0]["model"], steps[-1]["model"]), agreement(steps[0]["past:0"], steps[2]["past:2"])]
-    moves += [agreement(steps[-1]["past:2"], steps[-1]["past:4"])]
-    print(f"\nagreement across steps {moves}")
-    assert max(moves) < 0.8
+    red = {name: fmean("red" in reply for reply in replies) for name, replies in (steps[0] | steps[-1]).items()}
+    print(f"\nshares of replies that say red: {red}")
+    assert red["past:0"] < 0.3 and red["past:4"] > 0.5 and red["model"] > 0.5
     assert snapshots(moved) == ["step-2", "step-4"]
 
     episodes, lines = list(read_episodes(moved / "rollouts")), metrics(moved)

@@ -75,6 +75,14 @@ def test_a_seat_that_cannot_play_is_refused_before_anything_is_written(machine, 
     assert not Path("out").exists()
 
 
+def test_rows_for_evaluation_meet_the_pools_named_members(tmp_path):
+    (rows := tmp_path / "rows.jsonl").write_text('{"env_config": {"name": "hanabi"}}\n' * 2)
+    recipe = load_recipe("hanabi", evaluation={"dataset": rows})
+    assert [deal.seats for deal in recipe.held_out_deals()] == [(), ()]
+    tables = [deal.seats for deal in recipe.replace(pool={"members": ["past", "bot:expert"]}).held_out_deals()]
+    assert tables == [("model", "bot:expert"), ("bot:expert", "model")]
+
+
 def test_a_resumed_run_may_raise_its_cap_and_not_change_its_pool(tmp_path):
     recipe, folder = load_recipe("hanabi", pool={"members": ["past", "openai:gpt"]}), TrainingFolder(tmp_path)
     with folder.claimed(recipe):
@@ -104,6 +112,7 @@ def test_a_run_stops_at_its_cap_and_ends_once_it_is_raised(qwen, tmp_path, gpus)
     with Endpoint(lambda request: completion("play 0")) as endpoint:
         (tmp_path / "run.yaml").write_text(json.dumps(recipe | {"api": {"base_url": endpoint.url}}))
         train = [*MINDGAMES, "train", "run.yaml", "--out", out, "--max-cost"]
+        assert "Traceback" not in run([*train, 1.5 * COST], tmp_path, status=1)  # in the evaluation before
         output = run([*train, 8.5 * COST], tmp_path, status=1)
         assert "raise --max-cost" in output and "Traceback" not in output
         assert 0 < TrainingFolder(out).step() == len(metrics(out)) < 6
@@ -112,6 +121,7 @@ def test_a_run_stops_at_its_cap_and_ends_once_it_is_raised(qwen, tmp_path, gpus)
     assert [line["step"] for line in metrics(out)] == [1, 2, 3, 4, 5, 6]
     bills = [json.loads(line)["cost"] for line in (out / "bills.jsonl").read_text().splitlines()]
     assert sum(bills) == pytest.approx(len(endpoint.bodies) * COST)
+    assert sorted(path.name for path in (out / "eval").iterdir()) == ["after", "before"]
     for stage in ("before", "after"):
         episodes = read_episodes(out / "eval" / stage)
         others = sorted((each.policies[1 - each.model_seats[0]], *each.model_seats) for each in episodes)

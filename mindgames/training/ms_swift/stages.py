@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from time import monotonic
@@ -16,15 +17,15 @@ from typing import NoReturn
 from mindgames.core import Roster, Seat
 from mindgames.core.errors import MindgamesError
 from mindgames.core.files import drafting
-from mindgames.evaluation.run import Progress, Unfinished
+from mindgames.evaluation.run import Progress
 from mindgames.evaluation.summary import Summary
 from mindgames.policies.adapters import ADAPTER_CONFIG, lies_on, same_model
 from mindgames.runtime import pulse
 from mindgames.runtime.log import Log
 from mindgames.runtime.vllm_server import VllmServer
 from mindgames.runtime.waiting import guarded
-from mindgames.training.folder import TrainingFolder, copy_model
-from mindgames.training.guests import guest_tables
+from mindgames.training.folder import TrainingFolder, copy_model, unfinished
+from mindgames.training.guests import calls_an_api, guest_tables
 from mindgames.training.ms_swift import commands
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
@@ -106,11 +107,11 @@ class Stages:
                 games = playing(policies, draft, progress=progress, server=server, roster=guests)
                 return await guarded(games, report())
 
-        try:
-            with drafting(out) as draft:
-                self._report(label, len(deals), len(deals), f"score {asyncio.run(play(draft)).score.mean:.2f}")
-        except Unfinished as unfinished:  # the draft is gone, and with it the turns that it says are kept
-            raise MindgamesError(f"{label}: {str(unfinished).splitlines()[0]}") from None
+        is_paid = calls_an_api(deals)  # then its turns outlast a stop
+        with nullcontext(unfinished(out)) if is_paid else drafting(out) as draft:
+            self._report(label, len(deals), len(deals), f"score {asyncio.run(play(draft)).score.mean:.2f}")
+        if is_paid:
+            draft.rename(out)
 
     def _base_of(self, model: str) -> str:
         return self.run.start_model if Path(model, ADAPTER_CONFIG).exists() else model

@@ -1,13 +1,25 @@
-"""After each step, asks the learner and each frozen seat the same first turns, and adds them to PROBED."""
+"""After each step, asks the learner and each frozen seat the same first turns, and adds them to PROBED.
+
+The reward `redness` pulls the learner one way, so that it surely moves in a few steps.
+"""
 
 import json
 import os
 from dataclasses import replace
+from statistics import fmean
+
+from swift.rewards import ORM, orms
 
 from mindgames.core import Sampling
 from mindgames.swift.trainer import GameTrainer
 
 DEALS = 24
+
+
+class Redness(ORM):
+    def __call__(self, completions, rollout_infos, **columns):
+        episodes = (infos["episode"] for infos in rollout_infos)
+        return [100 * fmean("red" in turn.reply.text for turn in episode.own_turns) for episode in episodes]
 
 
 def probing(self, *args):
@@ -27,4 +39,5 @@ def probing(self, *args):
             print(json.dumps(replies), file=file)
 
 
+orms.update(redness=Redness)
 record_step, GameTrainer._record_step = GameTrainer._record_step, probing
