@@ -181,5 +181,7 @@ def read_episodes(path: Path | str) -> Iterator[Episode]:
     """Stream the episodes of a file, or of the `episodes.jsonl` in a folder."""
     path = Path(path)
     file = path / EPISODES_FILE if path.is_dir() else path
+    if not file.exists() and (inner := min(path.glob(f"*/*/{EPISODES_FILE}"), default=None)):
+        raise InputError(f"{path} holds several sets of games; name the folder of one, such as {inner.parent}")
     for number, data in read_jsonl(file, MAX_EPISODE_CHARS):
         yield Episode.from_dict(data, f"{file}, line {number}")

@@ -277,6 +277,12 @@ def test_a_tournaments_folder_takes_no_other_game_table_or_evaluation():
     assert read_standings(OUT) == before
 
 
+def test_a_reader_of_one_run_is_pointed_to_a_seatings_folder():
+    tournament("one two", "--episodes 1")
+    with pytest.raises(InputError, match="name the folder of one, such as out/games/one_two_"):
+        next(read_episodes(OUT))
+
+
 def test_a_stopped_game_resumes_with_its_notes_and_system_prompt():
     def noting(request):
         return completion(f"<note>{request[BODY]['model']} was here</note>1")
