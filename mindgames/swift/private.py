@@ -45,5 +45,7 @@ HOOKS: dict[str, dict[str, str | None]] = {
     "swift.dataset:AutoPreprocessor": {"_get_preprocessor": "dataset"},
     "swift.utils.utils": {"_patch_get_type_hints": ""},
     "accelerate.state:GradientState": {"_set_sync_gradients": "sync_gradients"},
+    "deepspeed.runtime.zero.stage3:DeepSpeedZeroOptimizer_Stage3": {"parameter_offload": None},
+    "deepspeed.runtime.zero.partitioned_param_coordinator:PartitionedParameterCoordinator": {"reset_step": ""},
     "transformers:PreTrainedConfig": {"_attn_implementation": None},
 }

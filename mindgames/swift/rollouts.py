@@ -5,13 +5,15 @@ import random
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
+from unittest import mock
 
 import torch.distributed as dist
 from accelerate.utils import broadcast_object_list, gather_object
@@ -195,9 +197,20 @@ class TransformersRollouts(_LocalRollouts):
         def shares(seat: Seat) -> bool:
             return self._visit.shares(seat, trainer.args.lora_rank) and is_like_own(trainer.model, seat.name)
 
-        # Ranks play different numbers of turns, so ZeRO-3 must gather the weights once and not at every call.
-        with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator, True) as model:
+        with self._model_alone() as model:
             return play_share(matches, voices, complete, self._guests, shares)
+
+    @contextmanager
+    def _model_alone(self) -> Iterator[Any]:
+        """Ranks call the model different numbers of times, or never, so under ZeRO-3 no call may wait for another."""
+        engine = self._trainer.model_wrapped
+        with unwrap_model_for_generation(engine, self._trainer.accelerator, True) as model, ExitStack() as stack:
+            if shards := getattr(getattr(engine, "optimizer", None), "parameter_offload", None):
+                # ms-swift leaves the one hook that calls this, and it compares the ranks' traces of the last pass.
+                coordinator = shards.get_param_coordinator()
+                coordinator.reset_step()
+                stack.enter_context(mock.patch.object(coordinator, "reset_step", lambda: None))
+            yield model
 
     def _sample(self, model: Any, voice: Voice, asks: list[Ask], seeded: bool) -> list[Reply]:
         codec, sampling, decode = voice.codec, sampling_of(voice.config), self._trainer.template.tokenizer.decode

@@ -20,10 +20,12 @@ SHORT_GAMES = replace(HANABI, options=HANABI.options | {"max_steps": 6, "system_
 CASES = [
     ("server", "ddp", "lora"),
     ("transformers", "ddp", "lora"),
+    ("transformers", "zero3", "full"),  # in the probe, one rank plays only copies and never calls the learner
     pytest.param("colocate", "ddp", "lora", marks=pytest.mark.matrix),
+    pytest.param("transformers", "zero3", "lora", marks=pytest.mark.matrix),
     *(
         pytest.param(mode, "zero3", tuner, marks=pytest.mark.matrix)
-        for mode in ("server", "colocate", "transformers")
+        for mode in ("server", "colocate")
         for tuner in ("lora", "full")
     ),
 ]
