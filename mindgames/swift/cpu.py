@@ -76,6 +76,7 @@ def adapt_vllm() -> None:
         import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
         _spare_the_base_model()
         _honour_seeds()
+        _draw_only_after_whole_prompts()
     if not os.environ.get(_ACTIVE):
         return
     layers: Any = import_module("vllm.model_executor.layers.utils")
@@ -117,3 +118,19 @@ def _honour_seeds() -> None:
         return (sampler.forward_native if is_mixed else unseeded)(self, logits, generators, *cut_offs)
 
     sampler.forward_cpu = forward
+
+
+@cache
+def _draw_only_after_whole_prompts() -> None:
+    """vLLM 0.23 samples after each piece of a prompt and then rewinds the generator, which only a GPU's can do."""
+    runner: Any = import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner
+    sample = runner.sample_tokens
+
+    def sample_tokens(self: Any, grammar_output: Any) -> Any:
+        generators, is_partly_read = self.input_batch.generators, self.discard_request_mask.np
+        aside = {row: generators.pop(row) for row in list(generators) if is_partly_read[row]}
+        output = sample(self, grammar_output)
+        generators.update(aside)
+        return output
+
+    runner.sample_tokens = sample_tokens
