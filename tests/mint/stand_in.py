@@ -60,7 +60,8 @@ class Models:
         model = self.adapters[body["model_id"]]
         if body.get("path"):
             path = f"tinker://{body['model_id']}/sampler_weights/{body['path']}"
-            self.saved[path] = self.frozen[path] = copy.deepcopy(model).merge_and_unload()
+            self.saved[path] = copy.deepcopy(model.state_dict())
+            self.frozen[path] = copy.deepcopy(model).merge_and_unload()
             return {"path": path}
         sampler_id = f"sampler-{next(self.numbers)}"
         self.samplers = {sampler_id: copy.deepcopy(model).merge_and_unload()}  # so that stale weights are an error
