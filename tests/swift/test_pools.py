@@ -58,7 +58,7 @@ def test_frozen_seats_stay_while_the_learner_moves_through_an_outage_and_a_resum
 
     def train(folder, succeeds, **more):
         more |= harness.AS_ON_A_GPU | {"ddp_backend": "gloo", "deepspeed": None if zero == "ddp" else zero}
-        more |= {"tuner_type": tuner, "learning_rate": 1e-2 if tuner == "lora" else 3e-3, "temperature": 1}
+        more |= {"tuner_type": tuner, "learning_rate": 3e-3, "temperature": 1}
         more |= {"max_steps": 5, "save_steps": 100, "generation_batch_size": 24}
         more |= {"external_plugins": plugins("probe_seats"), "reward_funcs": "redness"}
         if mode == "server":
