@@ -40,8 +40,10 @@ class Guests(Roster):
     def keep_past(self, snapshots: Iterable[str]) -> set[str]:
         """Free the copies of those that have left the pool since the last call, and return their names."""
         earlier, self._past = self._past, set(snapshots)
-        self._made = {key: policy for key, policy in self._made.items() if key[0] not in earlier - self._past}
-        return {Seat(seat).name for seat in earlier - self._past}
+        gone = [Seat(seat) for seat in earlier - self._past]
+        for seat in gone:
+            self._made.pop((seat, ""), None)
+        return {seat.name for seat in gone}
 
     def load(self, seat: Seat) -> Policy:
         """A copy of a local model, for this process."""
