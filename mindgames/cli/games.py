@@ -15,14 +15,20 @@ _BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "to", "exc
 
 
 def command(
-    game: Annotated[str | None, typer.Argument(help="Show this game's options; FILE.py:CLASS works too")] = None,
+    game: Annotated[str | None, typer.Argument(help="Show this game's options, or this library's games")] = None,
 ) -> None:
     """List the games and their bots, or the options of one game."""
     from mindgames.core import game_class, game_names
+    from mindgames.core.registry import LIBRARIES, adapter, canonical_name
 
     if game is None:
         _print_table(("Game", "About", "Bots"), map(_game_row, game_names()))
         print("\n`mindgames games GAME` lists a game's options.")
+        for library in LIBRARIES:
+            print(f"`mindgames games {library}` lists that library's games, each of which is named {library}:NAME.")
+        return
+    if (library := canonical_name(game).removesuffix(":")) in LIBRARIES:
+        _print_table(("Game", "About"), ((f"{library}:{name}", about) for name, about in adapter(library).catalogue()))
         return
     kind = game_class(game)
     print(f"{game}: {_about(kind)}\n\nBots, for --policy bot:NAME: {_bots(kind)}\n\nOptions, for --set KEY=VALUE:\n")

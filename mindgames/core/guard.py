@@ -143,4 +143,5 @@ def _time_limit(game: Game) -> float | None:
 
 def _is_ours(game: Game) -> bool:
     """The built-in games are held to the contract by tests and bound their own waits, so their turns skip the cost."""
-    return type(game).__module__.startswith("mindgames.games.")
+    module = type(game).__module__
+    return module.startswith("mindgames.games.") and not module.startswith("mindgames.games.libraries.")

@@ -4,9 +4,11 @@ import hashlib
 import pkgutil
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from mindgames.core.errors import InputError, require, unknown, validate
@@ -21,6 +23,8 @@ _GAMES = {
     "hanabi": "mindgames.games.hanabi:Hanabi",
     "tetris": "mindgames.games.tetris:Tetris",
 }
+# Other libraries, whose games are named LIBRARY:NAME, with the module that each one's extra installs.
+LIBRARIES = {"openspiel": "pyspiel", "textarena": "textarena"}
 _POLICIES = {
     "bot": "mindgames.policies.bot:BotPolicy",
     "hf": "mindgames.policies.hf:HfPolicy",
@@ -41,7 +45,20 @@ def game_names() -> list[str]:
 
 
 def canonical_name(name: str) -> str:
-    return name.strip() if ":" in name else name.strip().lower()
+    """A file and a class keep their case, and so does a name of a library's own."""
+    first, colon, rest = name.strip().partition(":")
+    return f"{first.lower()}{colon}{rest.strip()}" if not colon or first.lower() in LIBRARIES else name.strip()
+
+
+def library_of(name: str) -> str | None:
+    first, colon, _ = canonical_name(name).partition(":")
+    return first if colon and first in LIBRARIES else None
+
+
+def adapter(library: str) -> ModuleType:
+    """The module with that library's `game_class(name)`, and its `catalogue()` of names with a remark on each."""
+    require(LIBRARIES[library], library)
+    return import_module(f"mindgames.games.libraries.{library}")
 
 
 def game_file(name: str) -> tuple[Path | None, str]:
@@ -51,13 +68,17 @@ def game_file(name: str) -> tuple[Path | None, str]:
 
 
 def game_class(name: str) -> type[Game]:
-    """Find a game by its name, or as `FILE.py:CLASS`."""
+    """Find a game by its name, as `LIBRARY:NAME`, or as `FILE.py:CLASS`."""
     name = canonical_name(name)
     file, attribute = game_file(name)
     if file:
         found = getattr(_load_file(file.resolve()), attribute, None)
+    elif library := library_of(name):
+        found = adapter(library).game_class(name.partition(":")[2])
     elif name in _games():
         found = pkgutil.resolve_name(_games()[name])
+    elif name in LIBRARIES:
+        raise InputError(f"name one of its games too, as {name}:NAME; `mindgames games {name}` lists them")
     elif name.endswith(".py"):
         raise InputError(f"name the game's class too, as in {name}:MyGame")
     else:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from mindgames.core import Deal, InputError, Seat, game_class, game_names
-from mindgames.core.registry import canonical_name, game_file
+from mindgames.core.registry import canonical_name, game_file, library_of
 from mindgames.core.scaffolds import scaffold_options
 
 _OLD_HANABI_NAME = "hanabi_env"
@@ -24,7 +24,7 @@ def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
         name, config = "hanabi", _from_old_hanabi(config)
     elif name == "tetris" or (not name and any(row.get(key) is not None for key in NEMO_TETRIS_KEYS)):
         name, config = "tetris", _from_nemo_tetris(row) | config
-    if name not in game_names() and not game_file(name)[0]:
+    if not (name in game_names() or game_file(name)[0] or library_of(name)):
         return None
     seed = read_seed(config.pop("seed", row.get("seed")))
     seats = _read_seats(config.pop("seats", ()))
