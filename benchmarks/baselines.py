@@ -4,7 +4,7 @@ import argparse
 from dataclasses import dataclass, field
 from typing import Any
 
-from mindgames.core import game_class, game_names
+from mindgames.core import game_class
 from mindgames.datasets.mixes import standard_deals
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.summary import Summary
@@ -54,7 +54,7 @@ def rows(setting: Setting, deals: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--game", choices=game_names(), help="only this game's rows")
+    parser.add_argument("--game", choices=sorted({each.game for each in SETTINGS}), help="only this game's rows")
     parser.add_argument("--deals", type=int, help="for every row, in place of its own number")
     arguments = parser.parse_args()
     print("| Game | Deals | Measure | `random` | Blind | `expert` |\n|---|--:|---|---|---|---|")

@@ -1,5 +1,6 @@
 """`mindgames data`."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -58,10 +59,10 @@ def command(
 ) -> None:
     """Write a dataset: deals for GRPO, evaluation or NeMo Gym, or turns for supervised training."""
     from mindgames.core import game_class
-    from mindgames.core.registry import canonical_name
+    from mindgames.core.registry import canonical_name, library_of
     from mindgames.datasets import sft as turns
     from mindgames.datasets.files import write_rows
-    from mindgames.datasets.mixes import standard_deals, standard_mix, training_deals
+    from mindgames.datasets.mixes import deals_left, standard_deals, standard_mix, training_deals
     from mindgames.datasets.nemo_gym import nemo_row
     from mindgames.datasets.rows import row_from_deal
 
@@ -77,7 +78,7 @@ def command(
         _refuse("--sft", {"--format": row_format, "--held-out": held_out or None})
     game, settings = canonical_name(game), parse_options(options)
     row_format = row_format or (Format.TOOLS if game == "tetris" else Format.GRPO)
-    name = game_class(game).__name__.lower() if ":" in game else game
+    name = game_class(game).__name__.lower() if ":" in game and not library_of(game) else re.sub(r"[^\w.-]+", "-", game)
     out = out or Path(f"{name}.{'sft' if sft else row_format}.jsonl")
 
     if source:
@@ -88,6 +89,10 @@ def command(
     elif row_format is Format.GRPO and not (sft or held_out or count or seed is not None):
         rows = map(row_from_deal, standard_mix(game, settings))
     else:
+        if held_out and (left := deals_left(game, seed or 0, settings)):
+            if count and count > left:
+                print(f"{game} has only {left:,} deals from seed {seed or 0} on, not {count:,}.")
+            count = min(count or left, left)
         deals = (standard_deals if held_out else training_deals)(game, count or _COUNT, seed or 0, settings)
         if sft:
             rows = turns.sft_rows(turns.expert_episodes(deals))

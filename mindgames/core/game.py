@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -56,6 +56,7 @@ class Game(ABC):
     name: str = ""  # the name it was made by; `make` sets it
     options_class: ClassVar[type[Options]] = Options
     bots: ClassVar[Mapping[str, Bot]] = {}  # besides `random`, which picks among `legal_moves()` unless listed here
+    slow_bots: ClassVar[Mapping[str, Bot]] = {}  # further ones, too slow to be played unless they are named
     blind_bots: ClassVar[tuple[str, ...]] = ()  # those of `bots` that ignore the table: the baselines to beat
     competitive: ClassVar[bool] = False  # what the mover wins the others lose; otherwise all seats share every reward
     blocking: ClassVar[bool] = False  # `step` waits on something, so the play loop runs it in a thread
@@ -63,6 +64,7 @@ class Game(ABC):
 
     paid: bool = False  # `step` costs money, so no baseline is played unasked
     spent: float = 0.0  # what it has cost so far, which counts toward a cap on spend
+    held_out_deals: int | None = None  # seeds from 0 up to this all differ, and later ones repeat them; None is endless
     seats: int = 1
     seat: int = 0  # whose turn it is
     done: bool = False
@@ -127,6 +129,10 @@ class Game(ABC):
     def metrics(self) -> dict[str, float]:
         """Further figures of the episode, which evaluations average."""
         return {}
+
+    def question_texts(self) -> Collection[str]:
+        """All that the game can ask under these options, in lower case with single spaces, to find overlaps by."""
+        return ()
 
     def redeal(self, rng: random.Random) -> None:
         """Shuffle all that the seat to move cannot see. With this, `mindgames check` can test for leaks."""

@@ -77,6 +77,7 @@ def same_file(old: str, new: str) -> bool:
     if old_file and new_file:
         elsewhere = not (os.path.exists(old_file) and os.path.exists(new_file))
         return short_name(old) == short_name(new) and (elsewhere or old_file.samefile(new_file))
+    old, new = os.path.expanduser(old), os.path.expanduser(new)
     return old == new or (os.path.exists(old) and os.path.exists(new) and os.path.samefile(old, new))
 
 

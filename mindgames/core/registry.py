@@ -21,6 +21,7 @@ _GAMES = {
     "chat": "mindgames.games.chat:Chat",
     "code": "mindgames.games.code:Code",
     "hanabi": "mindgames.games.hanabi:Hanabi",
+    "qa": "mindgames.games.qa:QA",
     "tetris": "mindgames.games.tetris:Tetris",
 }
 # Other libraries, whose games are named LIBRARY:NAME, with the module that each one's extra installs.

@@ -54,7 +54,7 @@ class Task(Game):
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         return [*system, {"role": "user", "content": self._question}]
 
-    def view(self) -> str:
+    def view(self) -> Any:
         return self._question
 
     def parse(self, reply: str) -> str | None:

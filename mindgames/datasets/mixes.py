@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from mindgames.core import Deal, make, training_seed
+from mindgames.core import Deal, InputError, make, training_seed
+from mindgames.core.errors import GameError
 from mindgames.core.registry import canonical_name
 
 _SIDES = (4, 5, 6)
@@ -36,6 +38,16 @@ def standard_deals(game: str, count: int, seed: int = 0, options: Mapping[str, A
     """Held-out deals, with seeds that count up from `seed`. A seed always meets the same setting of the mix."""
     mix = standard_mix(game, options)
     return [replace(mix[each % len(mix)], seed=each) for each in range(seed, seed + count)]
+
+
+def deals_left(game: str, seed: int = 0, options: Mapping[str, Any] | None = None) -> int | None:
+    """How many different held-out deals there are from `seed` on. None if they are endless."""
+    total = None
+    with suppress(GameError):  # that is for the episode to report
+        total = Deal(game, seed, dict(options or {})).make().held_out_deals
+    if total is not None and seed >= total:
+        raise InputError(f"{game} has {total:,} deals here, with the seeds 0 to {total - 1}; give a lower --seed")
+    return None if total is None else total - seed
 
 
 def training_deals(game: str, count: int, seed: int = 0, options: Mapping[str, Any] | None = None) -> list[Deal]:

@@ -18,7 +18,7 @@ from mindgames.core.errors import Settings
 from mindgames.core.identity import same_file
 from mindgames.core.registry import canonical_name, game_file
 from mindgames.datasets.files import read_deals
-from mindgames.datasets.mixes import standard_deals
+from mindgames.datasets.mixes import deals_left, standard_deals
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.plan import Plan, dealt, options_of
 from mindgames.evaluation.progress import Progress
@@ -85,10 +85,23 @@ class Job(Settings):
                 raise InputError(f"{self.dataset} has no row of the game {self.game!r}")
         return rows
 
+    @cached_property
+    def deals_left(self) -> int | None:
+        """Of a game that has only so many."""
+        return deals_left(self.game, self.seed, self.options) if self.game and not self.dataset else None
+
+    @property
+    def remarks(self) -> list[str]:
+        if self.deals_left and self.episodes and self.episodes > self.deals_left:
+            found = f"{self.game} has only {self.deals_left:,} deals from seed {self.seed} on, not {self.episodes:,}"
+            return [f"{found}. None is dealt twice; --repeats plays each several times."]
+        return []
+
     def deals(self) -> Iterator[Deal]:
         """Dealt as they are read, and refused before the first if there are too many."""
         rows = self._dataset_deals(self.rows) if self.dataset else None
-        count = len(rows) if rows else self.episodes or EPISODES
+        count = len(rows) if rows else self.episodes or self.deals_left or EPISODES
+        count = min(count, self.deals_left or count)
         if count * self.repeats > MAX_EPISODES:
             raise InputError(f"{count:,} deals of {self.repeats} repeats pass the limit of {MAX_EPISODES:,} episodes")
         return iter(rows) if rows else self._standard_deals(count)
@@ -158,7 +171,7 @@ def describe(job: Job) -> str:
     games = ", ".join(sorted({deal.game for deal in deals}))
     lines = [f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
     lines += [f"The rows also seat {guest}" for guest in everyone.policy[len(job.policy) :]]
-    return "\n".join(lines + requests_lines(server, endpoints))
+    return "\n".join(lines + job.remarks + requests_lines(server, endpoints))
 
 
 def requests_lines(server: VllmServer | None, endpoints: list[Endpoint | None]) -> list[str]:
@@ -169,6 +182,8 @@ def requests_lines(server: VllmServer | None, endpoints: list[Endpoint | None]) 
 def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
     """Evaluate, then add the baselines to the summary. Raises `Unfinished` as `evaluate` does."""
     deals = job.deals()
+    for remark in job.remarks:
+        say(remark)
     opening = list(islice(deals, BASELINE_DEALS))
     try:
         summary = asyncio.run(_evaluate(job, chain(opening, deals), progress, say))

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from pathlib import Path
 from typing import ClassVar
 
 import pytest
@@ -38,6 +39,7 @@ def played(game, *replies):
 
 
 def by_bot(name, **options):
+    options |= {"file": Path(__file__).parents[2] / "examples" / "questions.jsonl"} if name == "qa" else {}
     return asyncio.run(play(make(name, seed=3, **options), make_policy("bot:expert")))
 
 

@@ -15,7 +15,7 @@ slow = pytest.mark.slow
 
 
 def checker(name, deals=20):
-    return Checker(name, {}, deals, 12_000)
+    return Checker(name, {"file": str(ROOT / "examples" / "questions.jsonl")} if name == "qa" else {}, deals, 12_000)
 
 
 @pytest.mark.parametrize(

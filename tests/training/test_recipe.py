@@ -18,7 +18,8 @@ CLEAN = "game: tetris\nlearning_rate: 0.000005\ntuner: full\nswift: {weight_deca
 @pytest.mark.parametrize("small", [False, True])
 @pytest.mark.parametrize("game", game_names())
 def test_every_game_has_a_recipe_that_deals_and_survives_being_stored(game, small, tmp_path):
-    recipe = load_recipe(game, small=small)
+    required = {"options": {"file": str(CHECKOUT / "examples" / "questions.jsonl")}} if game == "qa" else {}
+    recipe = load_recipe(game, small=small, **required)
     assert [deal.make().name for deal in recipe.deals()] == [game]
     assert (recipe.model == "small") == small
     (tmp_path / "stored.yaml").write_text(recipe.to_yaml())

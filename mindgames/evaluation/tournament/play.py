@@ -74,10 +74,12 @@ class Tournament:
         self._players(endpoints, Progress(), Roster())
         size = f"{self._total:,} episodes of {self._game.name} in {len(self._tables):,} seatings"
         lines = [f"Would play {size} into {self._job.out}, among:", *(f"  {name}" for name in self._names)]
-        return "\n".join(lines + requests_lines(server, endpoints))
+        return "\n".join(lines + self._job.remarks + requests_lines(server, endpoints))
 
     def play(self, progress: Progress, say: Callable[[str], None] = print) -> Standings:
         """Write and return the standings. Raises `UnfinishedTournament` unless every game has finished."""
+        for remark in self._job.remarks:
+            say(remark)
         return asyncio.run(self._play(Crew(progress, self._job.workers, self._job.max_cost), self._job.server(say)))
 
     async def _play(self, crew: Crew, server: VllmServer | None) -> Standings:

@@ -1,0 +1,99 @@
+"""Multiple choice: how files list the choices and name the right one, and the letter that an answer names."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import takewhile
+from string import ascii_uppercase as LETTERS
+from typing import Any, NamedTuple
+
+from mindgames.core import InputError
+from mindgames.games.qa.options import AnswerForm
+from mindgames.games.qa.reading import loosely, unwrapped
+
+_LETTER = re.compile(r"(?:(?:option|choice) )?[(\[]?([a-z])(?:[)\]]?|(?:[)\].:]| -)[.:]? ?(.*))", re.IGNORECASE)
+_OFFERED = re.compile(r"\b[A-Z]\b|\b[a-z][).:]")
+_UNASKED: tuple[AnswerForm, ...] = ("letter", "index", "text")  # a position looks like an index, so it must be named
+
+
+class Key(NamedTuple):
+    """A row's answer, and the letter that it means in each form that it can be read in."""
+
+    where: str
+    answer: str
+    meanings: dict[AnswerForm, str]
+
+
+def listed(cells: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The choices and any labels of theirs, from several cells or from one: a list, or ARC's `text` and `label`."""
+    value = cells[0] if len(cells) == 1 else cells
+    if isinstance(value, str):  # in a CSV file, as JSON or as pandas writes a list
+        for read in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                value = read(value)
+                break
+    texts, labels = value, []
+    if isinstance(value, dict):
+        texts, labels = (value["text"], value.get("label", [])) if "text" in value else ([*value.values()], [*value])
+    while len(cells) > 1 and texts and texts[-1] in ("", None):  # this row has fewer choices than there are columns
+        texts = texts[:-1]
+    if not (isinstance(texts, list) and isinstance(labels, list) and 2 <= len(texts) <= len(LETTERS)):
+        raise ValueError(f'the choices must be a list of 2 to 26, such as ["red", "blue"], not {str(value)[:80]!r}')
+    return texts, labels
+
+
+def shown(question: str, texts: Sequence[str]) -> str:
+    return "\n".join([question, "", *(f"{letter}. {text}" for letter, text in zip(LETTERS, texts, strict=False))])
+
+
+def offered(question: str) -> list[str]:
+    """The letters, from A on, of a question that lists its own choices."""
+    found = {each[0].upper() for each in _OFFERED.findall(question)}
+    return list(takewhile(found.__contains__, LETTERS))
+
+
+def key(where: str, answer: str, texts: Sequence[str], labels: Sequence[str]) -> Key:
+    numbers = [str(number) for number in range(len(texts) + 1)]
+    names: dict[AnswerForm, Sequence[str]] = {
+        "letter": [label.upper() for label in labels[: len(texts)]] or list(LETTERS[: len(texts)]),
+        "index": [] if answer in labels else numbers[:-1],  # some of ARC's rows are labelled from 1
+        "position": numbers[1:],
+        "text": texts if answer in texts else [text.upper() for text in texts],
+    }
+    spellings = (answer, answer.upper(), answer.upper().strip("()."))
+    places = {
+        form: [each.index(s) for s in spellings[: 3 if form == "letter" else 2] if s in each]
+        for form, each in names.items()
+    }
+    return Key(where, answer, {form: LETTERS[found[0]] for form, found in places.items() if found})
+
+
+def letters(keys: Sequence[Key], form: AnswerForm | None) -> list[str]:
+    """`2` may be an index or a choice's text. A form that fits all of the file's rows settles which."""
+    fitting = [each for each in _UNASKED if all(each in key.meanings for key in keys)]
+    forms, found = [form] if form else fitting or _UNASKED, list[str]()
+    for where, answer, meanings in keys:
+        meant = {meanings[each] for each in forms if each in meanings}
+        if len(meant) != 1:
+            problem = f"could mean {' or '.join(sorted(meant))}" if meant else "names none of the choices"
+            advice = "`answer_form` says whether it is a letter, an index (from 0), a position (from 1) or the text"
+            raise InputError(f"{where}: the answer {answer[:80]!r} {problem}; {advice}")
+        found += meant
+    return found
+
+
+def read_letter(answer: str, texts: Sequence[str]) -> str | None:
+    """From `B`, `(b)`, `B. Paris` or `Paris`. A letter beside another choice's text names neither."""
+
+    def having(text: str) -> list[str]:
+        return [letter for letter, each in zip(LETTERS, texts, strict=False) if loosely(each) == loosely(text)]
+
+    found, whole = _LETTER.fullmatch(unwrapped(answer)), having(answer)
+    letter, rest = (found[1].upper(), found[2] or "") if found else ("", "")
+    if len(whole) == 1 and (rest or not letter or LETTERS.find(letter) >= len(texts)):
+        return whole[0]
+    if not letter or re.match(r"(?:or|and|,|/) ?\(?[A-Z]\b|\([A-Z]\)", rest):
+        return None
+    return letter if not rest or letter in (having(rest) or [letter]) else None

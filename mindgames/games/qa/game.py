@@ -1,0 +1,97 @@
+"""One row's question, the verdict on its answer, and the bots."""
+
+import random
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from mindgames.core import IllegalMove, InputError, Task, is_training_seed
+from mindgames.core.errors import require
+from mindgames.games.qa import choices, maths
+from mindgames.games.qa.bank import bank_of
+from mindgames.games.qa.options import QAOptions
+from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, spelling, unwrapped
+
+_INSTRUCTIONS = {
+    "math": "Answer the question. End your reply with the final answer, and nothing else, in one \\boxed{}.",
+    "text": "Answer the question. End your reply with the exact answer, and nothing else, in <answer></answer>.",
+    "choice": "Answer the question. End your reply with the letter of the one right choice in \\boxed{}.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    question: str
+    letters: tuple[str, ...]
+    reference: str = field(repr=False)  # for the expert alone: no prompt is made from a view
+
+
+def _expert(view: View, rng: random.Random) -> str:
+    """The answer key. It shows what a right reply looks like, and nothing about how hard the questions are."""
+    return view.reference
+
+
+def _random(view: View, rng: random.Random) -> str:
+    """One of the choices, or else a number or a word of the question."""
+    numbers, words = (re.findall(pattern, view.question) for pattern in (r"[0-9]{1,20}", r"[^\W_]{1,20}"))
+    return rng.choice(view.letters or numbers or words or ["0"])
+
+
+class QA(Task):
+    """Answer questions from a file or a Hub dataset."""
+
+    options: QAOptions
+    options_class = QAOptions
+    bots = {"expert": _expert, "random": _random}
+    blocking = True
+
+    def __init__(self, seed: int, options: QAOptions) -> None:
+        bank = bank_of(options)
+        if options.contents not in (None, bank.contents):
+            raise InputError(f"{options.file} has changed: it held {options.contents}, and now {bank.contents}")
+        if bank.compare == "math":
+            require("math_verify", "qa")
+        self._source = options  # the bank itself is not kept, since games are copied
+        self.held_out_deals = count = len(bank.rows)
+        self.index = random.Random(seed).randrange(count) if is_training_seed(seed) else seed % count
+        self.row = bank.rows[self.index]
+        self.instructions = _INSTRUCTIONS[bank.compare] if options.style == "full" else ""
+        self.timed_out = False
+        super().__init__(seed, options.model_copy(update={"compare": bank.compare, "contents": bank.contents}))
+
+    def question(self) -> str:
+        return self.row.question
+
+    def question_texts(self) -> set[str]:
+        return {" ".join(row.question.casefold().split()) for row in bank_of(self._source).rows}
+
+    def view(self) -> View:
+        return View(self.row.question, tuple(self.legal_moves()), self.row.answer)
+
+    def legal_moves(self) -> list[str]:
+        if self.done or self.options.compare != "choice":
+            return []
+        return list(choices.LETTERS[: len(self.row.choices)]) or choices.offered(self.row.question)
+
+    def parse(self, reply: str) -> str | None:
+        answer = read_answer(reply, words=self.options.compare != "math")
+        return choices.read_letter(answer, self.row.choices) if answer and self.options.compare == "choice" else answer
+
+    def spell(self, move: str) -> str:
+        asked_for = BARE if self.options.style == "terse" else TAG if self.options.compare == "text" else BOX
+        return spelling(move, asked_for) or move
+
+    def verify(self, answer: str) -> bool:
+        if self.options.compare == "math":
+            verdict = maths.equal(self.row.answer, answer, self.options.time_limit)
+            self.timed_out = verdict is None
+            return bool(verdict)
+        if self.options.compare == "choice" and answer not in self.legal_moves():
+            raise IllegalMove(f"choose one of {', '.join(self.legal_moves())}")
+        return self.row.answer in (answer, unwrapped(answer))
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"row": self.index, "answer": self.row.answer}
+
+    def metrics(self) -> dict[str, float]:
+        return {"timed_out": float(self.timed_out)} if self.options.compare == "math" else {}

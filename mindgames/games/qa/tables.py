@@ -1,0 +1,149 @@
+"""The rows of a file or of a Hub dataset, each with its place for a message to name. Text is never retyped."""
+
+import csv
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+from mindgames.core import InputError
+from mindgames.core.errors import require, unknown
+from mindgames.core.files import read_jsonl
+from mindgames.games.qa.options import HUB
+
+MAX_FILE_BYTES = 2**30
+MAX_LINE_CHARS = 4_000_000
+_BATCH = 256
+
+
+class Record(NamedTuple):
+    where: str
+    cells: dict[str, Any]
+    decimal_commas: bool = False  # spreadsheets separate by semicolons where a comma is the decimal mark
+
+
+def version_of(file: Path) -> tuple[Any, ...]:
+    """What changes when the file does. A Hub dataset is taken not to change while a process runs."""
+    if str(file).startswith(HUB):
+        return (str(file),)
+    try:
+        status = (path := file.expanduser()).stat()
+    except (FileNotFoundError, NotADirectoryError, RuntimeError, ValueError):
+        like_a_name = len(file.parts) == 2 and not (file.suffix or file.is_absolute())
+        raise InputError(
+            f"{file}: no such file" + f"; for the Hub's dataset, write {HUB}{file}" * like_a_name
+        ) from None
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    if not path.is_file():
+        raise InputError(f"{file}: not a file that can be read twice, but a folder or a pipe")
+    if status.st_size > MAX_FILE_BYTES:
+        raise InputError(f"{file}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    return path.suffix, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def records(file: Path, subset: str | None, split: str | None) -> Iterator[Record]:
+    if str(file).startswith(HUB):
+        return _hub(str(file), subset, split)
+    if subset or split:
+        raise InputError(f"{file}: `subset` and `split` are for a dataset on the Hub, and a file has neither")
+    if file.suffix.lower() not in _READERS:
+        raise InputError(f"{file}: the name must end in one of {', '.join(_READERS)}, to say how it is read")
+    return _READERS[file.suffix.lower()](file.expanduser())
+
+
+def _jsonl(path: Path) -> Iterator[Record]:
+    return (Record(f"{path}, line {number}", row) for number, row in read_jsonl(path, MAX_LINE_CHARS))
+
+
+def _csv(path: Path) -> Iterator[Record]:
+    start, names = 1, list[str]()
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = iter(lambda: file.readline(MAX_LINE_CHARS), "")
+            skipped, header = next(((n, line) for n, line in enumerate(lines) if line.strip(",;| \t\r\n")), (0, ""))
+            delimiter = max("\t;,|", key=header.count)
+            reader = csv.reader(chain([header], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
+            start += skipped
+            for cells in reader:
+                where, start = f"{path}, line {start}", skipped + reader.line_num + 1
+                if not names:
+                    names = _distinct(cells, where)
+                elif any(map(str.strip, cells[len(names) :])):
+                    advice = f"put a cell that holds {delimiter!r} in double quotes"
+                    raise InputError(f"{where}: {len(cells)} cells under {len(names)} column names; {advice}")
+                else:
+                    yield Record(where, dict(zip(names, cells + [""] * len(names), strict=False)), delimiter == ";")
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start}: not CSV ({error}); look for a stray double quote") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _distinct(header: list[str], where: str) -> list[str]:
+    """Empty names at the end are dropped, so that a cell which spills under one is noticed."""
+    names = [name.strip() for name in header]
+    while names and not names[-1]:
+        names.pop()
+    seen = set[str]()
+    for name in filter(None, names):
+        if name.lower() in seen:
+            raise InputError(f"{where}: two columns are called {name[:80]!r}")
+        seen.add(name.lower())
+    return names
+
+
+def _parquet(path: Path) -> Iterator[Record]:
+    require("pyarrow", "qa")
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with ParquetFile(path) as file:
+            rows = chain.from_iterable(batch.to_pylist() for batch in file.iter_batches(_BATCH))
+            yield from (Record(f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path}: cannot be read as Parquet ({error})") from None
+
+
+def _hub(name: str, subset: str | None, split: str | None) -> Iterator[Record]:
+    require("datasets", "qa")
+    import datasets
+
+    def load(**settings: Any) -> Any:
+        # The prefix keeps a local folder of the same name from being read in its place.
+        return datasets.load_dataset(f"hf://datasets/{name.removeprefix(HUB)}", subset, **settings)
+
+    try:
+        # Each of these would call a host other than the Hub's: a counter of downloads, and the dataset viewer.
+        with patch.multiple(datasets.config, HF_UPDATE_DOWNLOAD_COUNTS=False, USE_PARQUET_EXPORT=False):
+            splits = load()
+            first = next(iter(splits.values()))
+            if first.info.builder_name == "csv":  # pandas has made 7 of 007, and nothing of NA
+                as_text = datasets.Features(dict.fromkeys(first.column_names, datasets.Value("string")))
+                splits = load(features=as_text, na_filter=False)
+    except Exception as error:  # it raises a dozen types, its HTTP client's among them
+        raise InputError(f"{name}: {_hub_problem(error)}") from None
+    if split is None and len(splits) > 1:
+        raise InputError(f"{name}: set `split` to one of {', '.join(map(str, splits))}")
+    if split is not None and split not in splits:
+        raise InputError(f"{name}: {unknown('split', split, map(str, splits))}")
+    rows = chain.from_iterable(
+        batch.to_pylist() for batch in (splits[split] if split else next(iter(splits.values()))).data.to_batches(_BATCH)
+    )
+    return (Record(f"{name}, row {number}", row) for number, row in enumerate(rows, start=1))
+
+
+def _hub_problem(error: Exception) -> str:
+    text = " ".join(str(error).partition("Example of usage")[0].split())[:600]
+    return f"{text} (the option `subset` names a config)" if "config" in text.lower() else text
+
+
+_READERS: dict[str, Callable[[Path], Iterator[Record]]] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _jsonl),
+    **dict.fromkeys((".csv", ".tsv"), _csv),
+    ".parquet": _parquet,
+}
