@@ -1,0 +1,260 @@
+"""One episode of a TextArena game."""
+
+import math
+import random
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import Field
+
+from mindgames.core import Game, IllegalMove, InputError, Options
+from mindgames.core.episode import Message
+from mindgames.core.text import without_thinking
+from mindgames.games.libraries.textarena.library import Position
+from mindgames.games.libraries.textarena.moves import Moves, moves_of
+from mindgames.games.libraries.textarena.profiles import Profile, Turn
+
+_THE_GAME = -1
+_DRAWS = 20_000
+_MOST_RECORDED = 52  # a pack of cards. Longer lists are histories, which every turn's record would repeat
+_SMALL_TALK = ("Hello.", "Let us work together.", "Trust me.", "I do not believe you.", "Go on.")
+_NAMED_BOUND = re.compile(r"(?<=\.\.)[A-Za-z_]+")
+_BRACED = re.compile(r"\{([^{}]*+)\}")
+# Talk must not hold a move, a sender's label or a chat template's special token.
+_HARMLESS = str.maketrans("[]{}<", "()()‹")
+_LEFT_OUT = "(Some earlier messages are left out.)"
+_YOUR_TURN = "It is your turn."
+
+
+class TextArenaOptions(Options):
+    display_options = ("prompt_chars",)
+
+    prompt_chars: int = Field(11_000, ge=1, description="The oldest messages are left out of a longer prompt")
+    talk_chars: int = Field(1_000, ge=1, description="In a game of talk, the other seats get this much of a reply")
+
+
+class View(NamedTuple):
+    prompt: list[Message]
+    guesses: Callable[[random.Random], Iterator[str]]  # moves in the game's spelling, legal or not
+    legal: Callable[[Iterable[str]], Iterable[str]]  # those of them that the seat can tell are legal
+
+
+class _Line(NamedTuple):
+    text: str
+    kind: str  # "game", "seat" or "board"
+
+
+def _random_move(view: View, rng: random.Random) -> str:
+    return next(iter(view.legal(view.guesses(rng))), None) or next(view.guesses(rng))
+
+
+class TextArenaGame(Game):
+    """`game_class` makes a subclass for each of TextArena's ids."""
+
+    bots = {"random": _random_move}
+    profile: ClassVar[Profile]
+    environment: ClassVar[Any]
+    settings: ClassVar[dict[str, Any]]
+
+    def __init__(self, seed: int, options: Any) -> None:
+        super().__init__(seed, options)
+        self.seats = options.players
+        self._position = Position(self.environment, self.settings, seed)
+        self.profile.prepare(self._position.env)
+        try:
+            self._position.deal(self.seats, seed)
+        except (AssertionError, ValueError) as error:
+            if self.seats == self.profile.players:
+                raise
+            raise InputError(f"textarena:{type(self).__name__}: players={self.seats}: {error}") from None
+        self._steps = 0
+        self._rewards = [0.0] * self.seats
+        self._rules = [""] * self.seats
+        self._logs: list[list[_Line]] = [[] for _ in range(self.seats)]
+        self._catch_up()
+
+    def prompt(self) -> list[Message]:
+        lines = [*(line.text for line in self._logs[self.seat]), _YOUR_TURN]
+        return [{"role": "system", "content": self._rules[self.seat]}, {"role": "user", "content": "\n".join(lines)}]
+
+    def parse(self, reply: str) -> str | None:
+        text, turn = without_thinking(reply), self._turn
+        if turn is Turn.TALK_IN_BRACES:
+            return f"{{{self._talk(' '.join(_BRACED.findall(text)))}}}"
+        read = None if turn is Turn.TALK else self._moves.read(text)
+        if read:
+            move, words = read
+            return move if turn is Turn.MOVE else f"{self._talk(words)} {move}".lstrip()
+        only_talks = turn is Turn.TALK or (turn is Turn.TALK_AND_ANY_MOVE and "[" not in text)
+        return (self._talk(text) or None) if only_talks else None
+
+    def closed(self, reply: str) -> str:
+        """Talk has no end but its stop token. A move is closed by the end of a first line that holds nothing else."""
+        if self._turn is not Turn.MOVE:
+            return ""
+        line = reply.strip().partition("\n")[0].strip()
+        alone = line.startswith("[") and line.endswith("]") and self.parse(line) == self.parse(reply)
+        return line if alone and not self.profile.several else super().closed(reply)
+
+    def step(self, move: str) -> list[float]:
+        if self.done:
+            raise IllegalMove("the game is over")
+        if self._turn is Turn.MOVE and self.parse(move) != move:  # some games take any text for their default move
+            raise IllegalMove("it names no move")
+        if objection := self.profile.objects(move):
+            raise IllegalMove(objection)
+        self._position = self._position.after(move)
+        self._steps += 1
+        self._catch_up()
+        state = self._position.env.state
+        if state.done:
+            paid = state.rewards or {}
+            return self._end([self._as_reward(paid.get(seat)) for seat in range(self.seats)])
+        if self._steps >= self.options.max_steps:
+            self.truncated = True
+            return self._end([self.profile.lost] * self.seats)  # a draw would pay the seat that is behind to stall
+        return [0.0] * self.seats
+
+    def forfeit(self) -> list[float]:
+        """TextArena's own ruling pays some puzzles for nonsense, and never ends some games of many seats."""
+        lost = self.profile.lost
+        return self._end([lost if seat == self.seat else -lost / (self.seats - 1) for seat in range(self.seats)])
+
+    def legal_moves(self) -> list[str]:
+        if self.done or self._turn is not Turn.MOVE or self.profile.refusals_tell:
+            return []
+        return list(self._legal(self._listed()))
+
+    def view(self) -> View:
+        return View(self.prompt(), self._guesses, self._legal)
+
+    def state(self) -> dict[str, Any]:
+        env, state = self._position.env, self._position.env.state
+        return {
+            "steps": self._steps,
+            "board": self._board(),
+            "attributes": {name: each for name, each in vars(env).items() if type(each) is int},
+            "game_state": _as_json(state.game_state),
+            "rewards": list(self._rewards),
+            "outcome": _as_json(state.game_info[0].get("reason")),
+        }
+
+    @property
+    def score(self) -> list[float]:
+        return list(self._rewards)
+
+    @property
+    def success(self) -> list[bool]:
+        if self.seats == 1:
+            return [self._rewards[0] >= self.profile.solved]
+        return [reward == max(self._rewards) > 0 for reward in self._rewards]
+
+    @property
+    def _turn(self) -> Turn:
+        return self.profile.turn(self._position.env)
+
+    @property
+    def _moves(self) -> Moves:
+        env, moves = self._position.env, self.profile.moves
+        templates = moves if isinstance(moves, str) else moves(env)
+        return moves_of(_NAMED_BOUND.sub(lambda name: str(getattr(env, name[0])), templates), self.profile.several)
+
+    def _board(self) -> str:
+        return next((line.text for line in self._logs[self.seat] if line.kind == "board"), "")
+
+    def _listed(self) -> list[str]:
+        """Moves among which are all the legal ones, where they are few enough to try."""
+        listing, moves = self.profile.listing, self._moves
+        return moves.named_in(listing(self._position.env, self._board())) if listing else moves.every
+
+    def _legal(self, moves: Iterable[str]) -> Iterable[str]:
+        if self.profile.refusals_tell:
+            return moves
+        return self._position.accepted(move for move in moves if not self.profile.objects(move))
+
+    def _guesses(self, rng: random.Random) -> Iterator[str]:
+        if self._turn in (Turn.TALK, Turn.TALK_IN_BRACES):
+            lines = rng.sample(_SMALL_TALK, len(_SMALL_TALK))
+            yield from (line if self._turn is Turn.TALK else f"{{{line}}}" for line in lines)
+            return
+        moves, listed = self._moves, self._listed()
+        draws = 1 if self.profile.listing else _DRAWS  # an empty listing means that no move is left
+        yield from rng.sample(listed, len(listed)) if listed else (moves.draw(rng) for _ in range(draws))
+
+    def _talk(self, text: str) -> str:
+        """On one line, so that it cannot pose as a message of the game's."""
+        line = " ".join(text.split())[: self.options.talk_chars].translate(_HARMLESS)
+        return "".join(filter(str.isprintable, line)).strip()
+
+    def _as_reward(self, paid: Any) -> float:
+        with suppress(TypeError, ValueError):
+            if math.isfinite(reward := float(paid)):
+                return self.profile.pays(reward)
+        return self.profile.lost
+
+    def _end(self, rewards: list[float]) -> list[float]:
+        self.done, self._rewards = True, rewards
+        return list(rewards)
+
+    def _catch_up(self) -> None:
+        self.profile.mend(self._position.env)
+        state = self._position.env.state
+        for seat, messages in self._position.messages().items():
+            log = self._logs[seat]
+            for sender, text, kind in messages:
+                if isinstance(kind, str):  # three games give their arguments in another order
+                    sender, text, kind = text, kind, sender
+                text = "".join(text)  # Tak sends a tuple
+                if kind.name == "PROMPT":
+                    self._rules[seat] = f"{self._rules[seat]}\n\n{text}".strip()
+                    continue
+                if kind.name == "PLAYER_ACTION" and sender == _THE_GAME:
+                    sender = self.seat
+                log += self._lines(sender, text, kind.name == "GAME_BOARD")
+            room = self.options.prompt_chars - len(self._rules[seat]) - len(_LEFT_OUT) - len(_YOUR_TURN) - 1
+            self._logs[seat] = _fitted(log, room)
+        self.seat = state.current_player_id
+
+    def _lines(self, sender: int, text: str, is_board: bool) -> list[_Line]:
+        if sender != _THE_GAME:
+            name = self._position.env.state.role_mapping.get(sender, f"Player {sender}")
+            return [_Line(f"[{name}] {text}", "seat")]
+        marked = re.search(self.profile.board, text) if self.profile.board else None
+        start = 0 if is_board else marked.start() if marked else len(text)
+        parts = {"game": text[:start], "board": text[start:]}
+        return [_Line(f"[GAME] {part.rstrip()}", kind) for kind, part in parts.items() if part.strip()]
+
+
+def _fitted(log: list[_Line], room: int) -> list[_Line]:
+    """The last board and the newest messages. Seats and game share the room, lest talk push out what was revealed."""
+    board = next((line for line in reversed(log) if line.kind == "board"), None)
+    lines = [line for line in log if (line.kind != "board" or line is board) and line.text != _LEFT_OUT]
+    size = {kind: sum(len(line.text) + 1 for line in lines if line.kind == kind) for kind in ("game", "seat", "board")}
+    cut = bool(log) and log[0].text == _LEFT_OUT
+    while sum(size.values()) > room:
+        kinds = sorted(("seat", "game"), key=size.__getitem__, reverse=True)
+        oldest = next((line for kind in kinds for line in lines[:-1] if line.kind == kind), None)
+        if oldest is None:
+            break
+        lines.remove(oldest)
+        size[oldest.kind] -= len(oldest.text) + 1
+        cut = True
+    return [_Line(_LEFT_OUT, "game")] * cut + lines
+
+
+def _as_json(value: Any, depth: int = 6) -> Any:
+    if isinstance(value, Enum):
+        return value.name
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, Sized) and len(value) > _MOST_RECORDED:
+        return f"{len(value)} items"
+    if depth and isinstance(value, Mapping):
+        return {str(key): _as_json(each, depth - 1) for key, each in value.items()}
+    if depth and isinstance(value, Iterable):
+        items = [_as_json(each, depth - 1) for each in value]
+        return sorted(items, key=str) if isinstance(value, set | frozenset) else items
+    return _as_json(vars(value), depth - 1) if depth and hasattr(value, "__dict__") else type(value).__name__

@@ -1,0 +1,235 @@
+"""What TextArena's registry does not say about its games: their seats, their moves, and when seats talk."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+REFUSED = {
+    name: reason
+    for reason, names in {
+        "it downloads nltk's data": "Codenames DontSayIt Hangman LetterAuction SpellingBee WordChains WordLadder Wordle"
+        " WordSearch",
+        "it calls OpenRouter": "Debate GuessWho ScenarioPlanning TwentyQuestions",
+        "it needs packages that TextArena does not install": "BabyAiText",
+        "TextArena's package lacks its files": "ScorableGames UsedCar UsedCarNegotiation",
+        "it raises an error on every move": "CharacterConclave",
+    }.items()
+    for name in names.split()
+}
+
+
+class Turn(Enum):
+    """What TextArena is sent of a reply."""
+
+    MOVE = auto()
+    TALK = auto()
+    TALK_IN_BRACES = auto()  # the game's rules promise that the rest is private
+    TALK_AND_MOVE = auto()
+    TALK_AND_ANY_MOVE = auto()  # the move may be left out
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """Each function takes TextArena's environment."""
+
+    moves: str | Callable[[Any], str]  # as `Moves` reads them. A bound may name an attribute of the environment
+    players: int = 2
+    fewest: int | None = None
+    most: int | None = None
+    turn: Callable[[Any], Turn] = lambda env: Turn.MOVE
+    several: bool = False
+    max_steps: int = 1000
+    listing: Callable[[Any, str], str] | None = None  # given the board too: a text that names every legal move
+    refusals_tell: bool = False  # a wrong guess is an invalid move, so to list the valid ones would solve the game
+    board: str | None = None  # a pattern for where a board begins, in a game that does not mark its boards
+    prepare: Callable[[Any], None] = lambda env: None  # before the deal
+    mend: Callable[[Any], None] = lambda env: None  # after the deal and after each move
+    objects: Callable[[str], str | None] = lambda move: None  # to a move that the game wrongly takes
+    pays: Callable[[float], float] = float
+    solved: float = 1.0  # what one seat by itself must earn to succeed
+    lost: float = -1.0
+
+
+_solo = partial(Profile, players=1, lost=0.0)
+
+
+def _when(talking: Callable[[Any], bool], turn: Turn = Turn.TALK) -> Callable[[Any], Turn]:
+    return lambda env: turn if talking(env) else Turn.MOVE
+
+
+def _conversing(env: Any) -> bool:
+    return env.state.game_state["phase"] == "conversation"
+
+
+def _trading(env: Any) -> bool:
+    return env.state.game_state["turn_phase"] == "negotiation"
+
+
+def _on_the_board(env: Any, board: str) -> str:
+    return board
+
+
+def _armies(env: Any) -> str:
+    share = 2 * env.num_total_units // env.num_fields
+    return f"[{' '.join(f'{field}<0..{share}+>' for field in env.field_names)}]"
+
+
+def _marks(env: Any) -> str:
+    grids = env.game_board.values()
+    rows = sorted({row for grid in grids for row in grid})
+    columns = sorted({column for grid in grids for cells in grid.values() for column in cells})
+    return f"[<{'|'.join(rows)}> <{'|'.join(columns)}> <X|O>]; [<{'|'.join(columns)}> <{'|'.join(rows)}> <X|O>]"
+
+
+def _forget_every_set(env: Any) -> None:
+    """It never reads them, and each move would copy all 6,480."""
+    env.all_sets = env.all_pairs = None
+
+
+def _repeats_a_card(move: str) -> str | None:
+    return "name three different cards" if len(set(move.strip("[]").split(", "))) < 3 else None
+
+
+def _sort_roles(env: Any) -> None:
+    """They come in the order of the disk, which would give a seed another deal on another machine."""
+    env.available_roles = dict(sorted(env.available_roles.items()))
+
+
+def _win(state: Any, reason: str, player_ids: Any = None, player_id: Any = None) -> None:
+    named = (player_id, player_ids)
+    state.rewards = {seat: 1 if seat in named or [seat] in named else -1 for seat in range(state.num_players)}
+    state.done, state.game_info[0]["reason"] = True, reason
+
+
+def _allow_a_win(env: Any) -> None:
+    """The game declares its winner by a call that does not exist, so the winning move raises."""
+    env.state.set_winner = env.state.set_winners = partial(_win, env.state)
+
+
+def _forget_defused_bombs(env: Any) -> None:
+    """They stay on their owner's list of pieces, and the game raises once their square is empty."""
+    for seat, squares in env.player_pieces.items():
+        squares[:] = [(row, column) for row, column in squares if env.board[row][column]["player"] == seat]
+
+
+def _draw_when_full(env: Any) -> None:
+    """It goes on if a small board was drawn, and the seat to move would lose for want of a move."""
+    if not env.state.done and all(" " not in row for small in env.state.game_state["board"] for row in small):
+        env.state.set_draw(reason="No cell is free.")
+
+
+_ARROWS = "[<up|down|left|right>]"
+_KEYS = "[<up/w|down/s|left/a|right/d>]"
+_CARD = "[<A|2|3|4|5|6|7|8|9|10|J|Q|K>]"
+_BETS = "[<check|call|fold>]; [<bet|raise> <1..{}+>]"
+_TRADES = "[Offer: <offer>]; [<Accept|Deny{}>]"
+
+PROFILES = {
+    "2048": _solo(_ARROWS, max_steps=9000),
+    # It pays the regret of the last choice, so that the worst button earns most.
+    "Bandit": _solo(lambda env: f"[<{'|'.join(env.buttons)}>]", pays=lambda regret: float(regret == 0)),
+    "Blackjack": _solo("[<hit|stand>]"),
+    "Countdown": _solo("[<0..5> <0..5> <+|-|*|/>]"),
+    "Crosswords": _solo("[<0..12> <0..12> <a..26>]", refusals_tell=True),
+    # At its turn limit it pays for each letter that has a digit, right or wrong, so that never finishing earns 7/8.
+    "Cryptarithm": _solo("[<A..26> <0..9>]", board=r"\A(?=[^:]*Mapping:)", pays=lambda reward: float(reward == 1)),
+    "FifteenPuzzle": _solo(_ARROWS, mend=_allow_a_win),
+    "FrozenLake": _solo(_KEYS),
+    "GuessTheNumber": _solo("[<1..max_number>]"),
+    # It pays less than nothing for lighting more, so that giving up would pay.
+    "LightsOut": _solo("[<0..size> <0..size>]", board="Current grid state", pays=lambda gain: max(gain, 0.0)),
+    "LogicPuzzle": _solo(_marks, several=True),
+    "Mastermind": _solo(lambda env: f"[{' '.join(['<1..num_numbers>'] * env.code_length)}]"),
+    "Minesweeper": _solo(lambda env: f"[<0..{env.rows - 1}> <0..{env.cols - 1}>]", refusals_tell=True),
+    "PegJump": _solo("[<1..15> <1..15>]"),
+    "RushHour": _solo("[<A..26><+|->]", max_steps=200),
+    "Secretary": _solo("[<accept|continue>]"),
+    "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", prepare=_forget_every_set, objects=_repeats_a_card, solved=20),
+    "Slitherlink": _solo("[<h|v> <0..R> <0..C>]"),
+    "Sokoban": _solo(_KEYS),
+    "Sudoku": _solo("[<1..9> <1..9> <1..9>]", refusals_tell=True),
+    "ThreeCardMonte": _solo("[<0..num_cups>]"),
+    "TowerOfHanoi": _solo("[<A|B|C> <A|B|C>]", several=True),
+    "UltimateTexasHoldem": _solo("[<4x/4|2x/2|1x/1|check/c|fold/f|skip/s>]", lost=-1.0, max_steps=5000),
+    "Alquerque": Profile("[<a..5><1..5> <a..5><1..5>]"),
+    "Battleship": Profile("[<A..grid_size><0..grid_size>]", board="Your updated board"),
+    "Breakthrough": Profile("[<a..board_size><1..board_size><a..board_size><1..board_size>]"),
+    "Briscola": Profile("[play <1..3>]"),  # with more seats, it and Golf raise on the last move
+    "Checkers": Profile("[<0..7> <0..7> <0..7> <0..7>]", mend=_allow_a_win),
+    "Chess": Profile(
+        "[<a..8><1..8><a..8><1..8>]; [<a..8><1..8><a..8><1..8><q|r|b|n>]",
+        listing=lambda env, board: "".join(f"[{move.uci()}]" for move in env.state.game_state["board"].legal_moves),
+    ),
+    "Chopsticks": Profile("[attack <0..1> <0..1>]; [split <0..8> <0..8>]"),
+    "ColonelBlotto": Profile(_armies),
+    "ConnectFour": Profile("[col? <0..num_cols>]"),
+    "Crusade": Profile("[<a..8><1..8> <a..8><1..8>]", listing=_on_the_board),
+    "GameOfPureStrategy": Profile(_CARD),
+    "GermanWhist": Profile("[play <1..13>]"),
+    "Golf": Profile("[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]"),
+    "HighSociety": Profile("[<1..11>]", max_steps=200),
+    "IndianPoker": Profile(_BETS.format(10)),
+    "IteratedMatchingPennies": Profile("[<heads/h|tails/t>]"),
+    "IteratedPrisonersDilemma": Profile("[<Cooperate|Defect>]", turn=_when(_conversing)),
+    "IteratedRockPaperScissors": Profile("[<rock/r|paper/p|scissors/s>]"),
+    "IteratedStagHunt": Profile("[<Stag|Hare>]", turn=_when(_conversing)),
+    "IteratedTwoThirdsAverage": Profile("[<amount>]"),
+    "IteratedUltimatumGame": Profile("[Offer: $<0..pool>]; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE),
+    "KuhnPoker": Profile("[<check|bet|call|fold>]"),
+    "LinesOfAction": Profile("[<a..8><1..8><a..8><1..8>]"),
+    "MemoryGame": Profile("[<0..grid_size> <0..grid_size> <0..grid_size> <0..grid_size>]"),
+    "NewRecruit": Profile(f"[Propose] {'<A|B|C|D|E>' * 8}; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE),
+    "Nim": Profile(lambda env: f"[<0..{len(env.initial_piles) - 1}> <1..{max(env.initial_piles)}>]"),
+    "Othello": Profile("[<0..N>, <0..N>]"),
+    "PigDice": Profile("[<roll|hold>]", max_steps=3000),
+    "QuantumTicTacToe": Profile("[<0..8>,<0..8>]"),
+    "ReverseTicTacToe": Profile("[<0..8>]"),
+    "SimpleBlindAuction": Profile("[Bid on? Item? <0..num_items>: <1..300+>]", turn=_when(_conversing), several=True),
+    "SimpleNegotiation": Profile(_TRADES.format(""), turn=lambda env: Turn.TALK_AND_ANY_MOVE, several=True),
+    "SimpleTak": Profile(lambda env: f"[<0..{env.board_size**2 - 1}>]"),
+    "SpiteAndMalice": Profile(
+        "[draw]; [<play|discard> <A|2|3|4|5|6|7|8|9|J|Q|K><♠|♥|♦|♣> <0..3>]", listing=_on_the_board
+    ),
+    "Stratego": Profile(
+        "[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, mend=_forget_defused_bombs, max_steps=2000
+    ),
+    "Tak": Profile(
+        "[place () {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
+        "[move (<0..board_size>,<0..board_size>) {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
+        "[move (<0..board_size>,<0..board_size>) {<stacks>}]",
+        mend=_allow_a_win,
+    ),
+    "TicTacToe": Profile("[<0..8>]"),
+    "TruthAndDeception": Profile("[Fact <1..2>]", turn=_when(lambda env: env.state.turn < env.max_turns - 1)),
+    "TwoDollar": Profile(
+        "[Propose] $<amount>; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, prepare=_sort_roles
+    ),
+    "UltimateTicTacToe": Profile("[<0..8> <0..8>]", mend=_draw_when_full),
+    "WildTicTacToe": Profile("[<X|O> <0..8>]"),
+    "LiarsDice": Profile("[Call]; [Bid: <1..10+>, <1..6>]", most=15, max_steps=3000),
+    "MarketEntryGame": Profile("[<E|S>]", 4, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES)),
+    "Poker": Profile(_BETS.format(100), most=15, max_steps=3000),
+    "PublicGoodsGame": Profile("[<0..endowment>]", 3, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES)),
+    "SantoriniBaseFixed": Profile(
+        "[<N|W|G><1|2><A..5><1..5><A..5><1..5><A..5><1..5>]",
+        most=3,
+        listing=lambda env, board: env._get_valid_moves(env.state.current_player_id),
+    ),
+    "SecretMafia": Profile("[Player? <0..14>]", 6, 6, 15, _when(lambda env: env.phase.name == "DAY_DISCUSSION")),
+    "SettlersOfCatan": Profile(
+        lambda env: _TRADES.format("|Done") if _trading(env) else "[<0..20+>]; [<Red|White|Blue|Orange>]",
+        4,
+        turn=_when(_trading, Turn.TALK_AND_ANY_MOVE),
+        max_steps=2000,
+    ),
+    "Snake": Profile(_KEYS, most=15),
+    "Surround": Profile(_KEYS, most=15),
+    "Taboo": Profile(
+        "[<guess>]", 4, 4, 16, _when(lambda env: env.state.role_mapping[env.state.current_player_id] == "Clue Giver")
+    ),
+    "ThreePlayerGOPS": Profile(_CARD, 3),
+    "ThreePlayerIPD": Profile("[<0..2> <cooperate|defect>]", 3, turn=_when(_conversing), several=True),
+    "ThreePlayerTicTacToe": Profile("[<0..24>]", 3),
+}
