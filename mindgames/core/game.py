@@ -131,7 +131,7 @@ class Game(ABC):
         return {}
 
     def question_texts(self) -> Collection[str]:
-        """All that the game can ask under these options, in lower case with single spaces, to find overlaps by."""
+        """All that the game can ask under these options, case-folded with single spaces, to find overlaps by."""
         return ()
 
     def redeal(self, rng: random.Random) -> None:

@@ -25,6 +25,7 @@ _KEPT = 64  # files, for a mix that draws from many in turn
 _BANKS: dict[tuple[Any, ...], "Bank"] = {}
 _READING = threading.Lock()
 _AFTER_HASHES = re.compile(r"(?:\A|\s)####(?!#)([^\n]*+)\Z")
+_SURELY_SPELT = re.compile(r"[A-Z]|-?\d[\d,./]*+")  # most answers, which are thus spared a trial reading
 _DECIMAL_COMMA = re.compile(r"-?[\d.]++,\d++")
 
 
@@ -99,10 +100,8 @@ def _filled(table: Iterable[Record]) -> Iterator[Record]:
     """With names in one spelling, and without the empty rows and repeated headers that spreadsheets leave."""
     for record in table:
         cells = {_plain(name): cell for name, cell in record.cells.items()}
-        if any(
-            _plain(cell) not in ("", name) if isinstance(cell, str) else cell is not None
-            for name, cell in cells.items()
-        ):
+        texts = {name: _plain(cell) if isinstance(cell, str) else cell for name, cell in cells.items()}
+        if any(text not in (None, "", name) for name, text in texts.items()):
             yield record._replace(cells=cells)
 
 
@@ -111,15 +110,15 @@ def _plain(name: str) -> str:
 
 
 def _columns(first: Record, options: QAOptions) -> _Columns:
-    def find(option: str, *names: str) -> str:
+    def find(option: str, given: str | None, *usual: str) -> str:
+        names = [given] if given else usual
         if found := next((name for name in map(_plain, names) if name in first.cells), None):
             return found
         present = ", ".join(map(repr, first.cells))[:300]
-        raise InputError(f"{first.where}: no column {names[0]!r} among {present}; set `{option}` to the right one")
+        raise InputError(f"{options.file}: the first row has {present}, but no {names[0]!r}; set `{option}`")
 
-    given = options.question_column, options.answer_column
-    question = find("question_column", *([given[0]] if given[0] else ["question", "problem"]))
-    answer = find("answer_column", *([given[1]] if given[1] else ["answer", "answerKey", "solution"]))
+    question = find("question_column", options.question_column, "question", "problem")
+    answer = find("answer_column", options.answer_column, "answer", "answerKey", "solution")
     if options.compare not in (None, "choice"):
         if options.choices_column:
             raise InputError(f"{options.file}: `choices_column` is for compare=choice, not {options.compare}")
@@ -178,6 +177,6 @@ def _final_answer(text: str, column: str, compare: Comparison) -> str:
         raise _Unanswered(f"{column!r} is empty or missing")
     if len(answer) > MAX_ANSWER_CHARS:
         raise _Unanswered(f"the answer is longer than {MAX_ANSWER_CHARS:,} characters; put its result in \\boxed{{}}")
-    if not (answer.isalnum() or spelling(answer)):
+    if not (_SURELY_SPELT.fullmatch(answer) or spelling(answer)):
         raise _Unanswered(f"no reply could give the answer {answer[:80]!r}, since it holds a reply's own markers")
     return answer

@@ -56,18 +56,16 @@ def offered(question: str) -> list[str]:
 
 def key(where: str, answer: str, texts: Sequence[str], labels: Sequence[str]) -> Key:
     numbers = [str(number) for number in range(len(texts) + 1)]
-    names: dict[AnswerForm, Sequence[str]] = {
-        "letter": [label.upper() for label in labels[: len(texts)]] or list(LETTERS[: len(texts)]),
-        "index": [] if answer in labels else numbers[:-1],  # some of ARC's rows are labelled from 1
-        "position": numbers[1:],
-        "text": texts if answer in texts else [text.upper() for text in texts],
+    forms: dict[AnswerForm, tuple[str, Sequence[str]]] = {
+        "letter": (answer.upper().strip("()."), [label.upper() for label in labels] or list(LETTERS)),
+        "index": (answer, [] if answer in labels else numbers),  # some of ARC's rows are labelled from 1
+        "position": (answer, numbers[1:]),
+        "text": (answer, texts) if answer in texts else (loosely(answer), list(map(loosely, texts))),
     }
-    spellings = (answer, answer.upper(), answer.upper().strip("()."))
-    places = {
-        form: [each.index(s) for s in spellings[: 3 if form == "letter" else 2] if s in each]
-        for form, each in names.items()
+    meanings = {
+        form: LETTERS[names.index(name)] for form, (name, names) in forms.items() if name in names[: len(texts)]
     }
-    return Key(where, answer, {form: LETTERS[found[0]] for form, found in places.items() if found})
+    return Key(where, answer, meanings)
 
 
 def letters(keys: Sequence[Key], form: AnswerForm | None) -> list[str]:

@@ -2,12 +2,14 @@
 
 import re
 from decimal import Decimal
+from fractions import Fraction
 
 from mindgames.games.qa import workers
 from mindgames.games.qa.reading import loosely, undelimited
 
 _DIGITS = r"[-+]?(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?"
 _NUMBER = re.compile(rf"{_DIGITS}(?:[eE][-+]?[0-9]{{1,3}})?")
+_SCIENTIFIC = re.compile(rf"({_DIGITS}) *\\(?:times|cdot) *10\^(?:([0-9])|\{{([-+]?[0-9]{{1,3}})\}})")
 _CHANGES_THE_NUMBER = r"(?:hundred|thousand|[mb]illion|trillion|dozen|percent|squared|cubed|factorial|\w+th|half|third)"
 _WITH_UNIT = re.compile(rf"((?:\\?\$)?{_DIGITS}) (?!{_CHANGES_THE_NUMBER}s?\Z)[a-z]{{4,}}")
 # math-verify reads letters as a product, by which `listen` is `silent`.
@@ -22,17 +24,20 @@ def equal(gold: str, answer: str, seconds: float) -> bool | None:
     if _WORDS.fullmatch(loosely(gold)):
         return False
     gold, answer = _latex(gold), _latex(answer)
-    if gold == answer or all(re.fullmatch(r"-?[0-9]+", each) for each in (gold, answer)):
-        return gold == answer
-    return workers.verify(gold, answer, seconds)
+    if _NUMBER.fullmatch(gold) and _NUMBER.fullmatch(answer):
+        right, given = (Fraction(each.replace(",", "")) for each in (gold, answer))
+        # Six decimal places, as in math-verify, but not so that every small number passes for 0.
+        return abs(right - given) <= min(Fraction(5, 10**7), abs(right) / 10**5)
+    return workers.verify(_written_out(gold), _written_out(answer), seconds)
 
 
 def _latex(text: str) -> str:
     text = undelimited(text).translate(_SIGNS)
     text = counted[1] if (counted := _WITH_UNIT.fullmatch(text)) else text
-    text = re.sub(r"\\?\$|[€£¥]|\\[()]", "", text).strip().removesuffix(".")
-    if not _NUMBER.fullmatch(text):
-        return text
-    number = f"{Decimal(text.replace(',', '')):f}"
-    number = number.rstrip("0").removesuffix(".") if "." in number else number
-    return "0" if number == "-0" else number
+    text = f"{power[1]}e{power[2] or power[3]}" if (power := _SCIENTIFIC.fullmatch(text)) else text
+    return re.sub(r"\\?\$|[€£¥]|\\[()]", "", text).strip().removesuffix(".")
+
+
+def _written_out(text: str) -> str:
+    """In LaTeX the `e` of `1e5` is a factor."""
+    return f"{Decimal(text.replace(',', '')):f}" if _NUMBER.fullmatch(text) else text

@@ -14,16 +14,18 @@ BOX, TAG, BARE = "\\boxed{{{}}}", "<answer>{}</answer>", "{}"
 
 _BRACES = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\boxed (?P<bare>-?[\w.]*\w)|\\.|[{}]")
 _TAGGED = re.compile(r"<answer>((?:(?!</?answer>).)*+)(</answer>)?", re.IGNORECASE | re.DOTALL)
+_OPENED = re.compile(r"\\boxed(?! ?\{\})|<answer>(?!</)", re.IGNORECASE)
+_PLAIN = (re.compile(r"-?[0-9]++"), re.compile("[A-Z]"))  # a later label that differs from these is no restatement
 _LABEL = re.compile(
     r"\b(?:answer|(?:correct|right|best) (?:option|choice))(?: is\b|\*{0,2}(?::|(?=\r?\n)))"
-    r"|^####(?!#)(?=[^\n#]*+\s*+\Z)",
-    re.IGNORECASE | re.MULTILINE,
+    r"|(?<!#)####(?!#)(?=[^\n#]*+\s*+\Z)",
+    re.IGNORECASE,
 )
 _STATED = re.compile(r"[\s:*]*+((?:[^\n.]|\.(?!\s|\Z))*+)")
 _NEARBY = 80
 _BESIDE = re.compile(r"[^\w.]*?(?:[,/]|\b(?:or|and)\b(?: else| maybe| perhaps)?)\W*+", re.IGNORECASE)
 _MENTIONED = re.compile(
-    r"\b(?:for example|for instance|e\.g|such as|like this|not|maybe|perhaps)[^\w\n.]*+\Z|e\.g\.\W*\Z", re.I
+    r"\b(?:for example|for instance|e\.g\.|such as|like this|not|maybe|perhaps)[^\w\n.]*+\Z", re.IGNORECASE
 )
 _TAKEN_BACK = re.compile(
     r"[ $]*+\?|\W*+(?:(?:(?:but|oh|wait|hmm|actually)\W++)*+(?:no[,.!]|no\Z|oops|scratch that)"
@@ -68,9 +70,7 @@ def boxes(text: str) -> list[Mark]:
     """Those that hold something, in the order in which they open. There are none if the last is left open."""
     found, last = list[Mark](), -1
     opened: list[re.Match[str] | None] = []
-    for token in _BRACES.finditer(
-        text, min((at for at in map(text.find, ("\\boxed", "\\fbox")) if at >= 0), default=len(text))
-    ):
+    for token in _BRACES.finditer(text) if "box" in text else ():
         if token["bare"]:
             found.append(Mark(*token.span(), slice(*token.span("bare"))))
         elif token["box"] or token[0] == "{":
@@ -89,18 +89,17 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
     Unless `words` are expected, an answer with no mark of its own must not be a sentence.
     """
     text = without_thinking(reply).strip()
-    marks = boxes(text)
-    tags = [Mark(*tag.span(), slice(*tag.span(1))) for tag in _TAGGED.finditer(text) if tag[2] and tag[1].strip(" .")]
+    marks, tags = boxes(text), _tags(text)
     if tags and not (marks and marks[-1].start > tags[-1].start):
         marks = tags
     if not marks:
-        if "\\boxed" in text or "<answer>" in text.lower():
+        if _OPENED.search(text):
             return None
         return _labelled(text, words) if _LABEL.search(text) else _unmarked(text, words)
     if not _meant(text, marks):
         return None
     answer, later = tidy(text[marks[-1].inside]), _labelled(text[marks[-1].end :], words=False)
-    if later and not re.search(rf"(?<![\w.-]){re.escape(answer[:MAX_ANSWER_CHARS])}(?!\w|\.\d)", later):
+    if later and any(plain.fullmatch(answer) and plain.fullmatch(later) for plain in _PLAIN):
         return later
     return answer if 0 < len(answer) <= MAX_ANSWER_CHARS else None
 
@@ -109,6 +108,11 @@ def spelling(answer: str, *preferred: str) -> str | None:
     """A reply that reads as this answer, in the first form that can hold it."""
     replies = (form.format(answer) for form in (*preferred, BOX, TAG))
     return next((reply for reply in replies if read_answer(reply) == answer), None)
+
+
+def _tags(text: str) -> list[Mark]:
+    tags = [tag for tag in _TAGGED.finditer(text) if tag[1].strip(" .")]
+    return [Mark(*tag.span(), slice(*tag.span(1))) for tag in tags if tag[2]] if tags and tags[-1][2] else []
 
 
 def _meant(text: str, marks: list[Mark]) -> bool:

@@ -1,7 +1,10 @@
 """The rows of a file or of a Hub dataset, each with its place for a message to name. Text is never retyped."""
 
+import codecs
 import csv
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +18,7 @@ from mindgames.games.qa.options import HUB
 MAX_FILE_BYTES = 2**30
 MAX_LINE_CHARS = 4_000_000
 _BATCH = 256
+_FILLER = re.compile(r"(?:sep=)?[,;|\s]*+")  # what spreadsheets put above the names
 
 
 class Record(NamedTuple):
@@ -54,7 +58,13 @@ def records(file: Path, subset: str | None, split: str | None) -> Iterator[Recor
 
 
 def _jsonl(path: Path) -> Iterator[Record]:
-    return (Record(f"{path}, line {number}", row) for number, row in read_jsonl(path, MAX_LINE_CHARS))
+    try:
+        yield from (Record(f"{path}, line {number}", row) for number, row in read_jsonl(path, MAX_LINE_CHARS))
+    except InputError:
+        with suppress(OSError), path.open("rb") as file:
+            if file.read(80).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+                raise InputError(f"{path}: a JSON array; write one object a line, as `jq -c '.[]'` does") from None
+        raise
 
 
 def _csv(path: Path) -> Iterator[Record]:
@@ -62,7 +72,7 @@ def _csv(path: Path) -> Iterator[Record]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = iter(lambda: file.readline(MAX_LINE_CHARS), "")
-            skipped, header = next(((n, line) for n, line in enumerate(lines) if line.strip(",;| \t\r\n")), (0, ""))
+            skipped, header = next(((n, line) for n, line in enumerate(lines) if not _FILLER.fullmatch(line)), (0, ""))
             delimiter = max("\t;,|", key=header.count)
             reader = csv.reader(chain([header], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
             start += skipped
@@ -88,6 +98,8 @@ def _distinct(header: list[str], where: str) -> list[str]:
     names = [name.strip() for name in header]
     while names and not names[-1]:
         names.pop()
+    if header and len(names) < 2:
+        raise InputError(f"{where}: the first line must name the columns, as in question,answer; delete any title")
     seen = set[str]()
     for name in filter(None, names):
         if name.lower() in seen:
@@ -113,32 +125,38 @@ def _hub(name: str, subset: str | None, split: str | None) -> Iterator[Record]:
     require("datasets", "qa")
     import datasets
 
-    def load(**settings: Any) -> Any:
-        # The prefix keeps a local folder of the same name from being read in its place.
-        return datasets.load_dataset(f"hf://datasets/{name.removeprefix(HUB)}", subset, **settings)
-
     try:
         # Each of these would call a host other than the Hub's: a counter of downloads, and the dataset viewer.
         with patch.multiple(datasets.config, HF_UPDATE_DOWNLOAD_COUNTS=False, USE_PARQUET_EXPORT=False):
-            splits = load()
-            first = next(iter(splits.values()))
-            if first.info.builder_name == "csv":  # pandas has made 7 of 007, and nothing of NA
-                as_text = datasets.Features(dict.fromkeys(first.column_names, datasets.Value("string")))
-                splits = load(features=as_text, na_filter=False)
+            # The prefix keeps a local folder of the same name from being read in its place.
+            builder = datasets.load_dataset_builder(f"hf://datasets/{name.removeprefix(HUB)}", subset)
+        files = builder.config.data_files  # None offline, where only what was prepared before is known
+        split = _chosen(split, list(map(str, files or builder.info.splits)))
+        if builder.info.builder_name == "csv":  # the library would make 7 of 007, and nothing of NA
+            if not files:
+                raise ValueError("a dataset kept as CSV cannot be read offline; download its file and name that")
+            paths = datasets.DownloadManager().download_and_extract(list(files[split]))
+            return chain.from_iterable(_csv(Path(path)) for path in paths)
+        builder.download_and_prepare()
+        batches = builder.as_dataset(split).data.to_batches(_BATCH)
     except Exception as error:  # it raises a dozen types, its HTTP client's among them
         raise InputError(f"{name}: {_hub_problem(error)}") from None
-    if split is None and len(splits) > 1:
-        raise InputError(f"{name}: set `split` to one of {', '.join(map(str, splits))}")
-    if split is not None and split not in splits:
-        raise InputError(f"{name}: {unknown('split', split, map(str, splits))}")
-    rows = chain.from_iterable(
-        batch.to_pylist() for batch in (splits[split] if split else next(iter(splits.values()))).data.to_batches(_BATCH)
-    )
+    rows = chain.from_iterable(batch.to_pylist() for batch in batches)
     return (Record(f"{name}, row {number}", row) for number, row in enumerate(rows, start=1))
 
 
+def _chosen(split: str | None, splits: list[str]) -> str:
+    """No split is the default: `train` would be wrong to evaluate on, and `test` to train on."""
+    if split is None and len(splits) > 1:
+        raise ValueError(f"set `split` to one of {', '.join(splits)}")
+    if split is not None and split not in splits:
+        raise ValueError(unknown("split", split, splits))
+    return split or splits[0]
+
+
 def _hub_problem(error: Exception) -> str:
-    text = " ".join(str(error).partition("Example of usage")[0].split())[:600]
+    cause = f": {error.__cause__}" if error.__cause__ and "generating" in str(error) else ""
+    text = " ".join(f"{error}{cause}".partition("Example of usage")[0].split())[:1500]
     return f"{text} (the option `subset` names a config)" if "config" in text.lower() else text
 
 

@@ -43,9 +43,12 @@ def forbid_execution() -> None:
 
     # Modules that are imported later take these from one that is loaded now.
     for module in [each for name, each in sys.modules.items() if name.partition(".")[0] == "sympy"]:
-        for original, guarded in ((parse_expr, numbers_only), (lambdify, by_substitution)):
-            if vars(module).get(original.__name__) is original:
-                setattr(module, original.__name__, guarded)
+        for name, original, guarded in (
+            ("parse_expr", parse_expr, numbers_only),
+            ("lambdify", lambdify, by_substitution),
+        ):
+            if vars(module).get(name) is original:
+                setattr(module, name, guarded)
 
 
 def main(lifeline: int) -> None:
