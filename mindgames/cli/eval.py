@@ -1,8 +1,9 @@
 """`mindgames eval`. An option left out takes its default from `evaluation.job.Job`."""
 
+import inspect
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -84,7 +85,13 @@ def command(
         rollouts.export_rollouts(out, export_rollouts)
 
 
-def job_of(context: typer.Context) -> "Job":
+def lend_options(other: Any, but: Sequence[str]) -> None:
+    """Give another command these options too, as its `**of_eval`. Typer reads them from a command's signature."""
+    options = {**inspect.signature(command).parameters, **inspect.signature(other).parameters}
+    other.__signature__ = inspect.Signature([each for name, each in options.items() if name not in (*but, "of_eval")])
+
+
+def job_of(context: typer.Context, **changes: Any) -> "Job":
     from mindgames.core import Sampling
     from mindgames.core.errors import validate
     from mindgames.evaluation.job import Job
@@ -92,7 +99,7 @@ def job_of(context: typer.Context) -> "Job":
     from mindgames.runtime.environment import load_env_file
 
     load_env_file()
-    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    given = {name: value for name, value in (context.params | changes).items() if value not in (None, (), [])}
     given["options"] = ({"tool_calls": MAX_CALLS} if given.get("tools") else {}) | parse_options(given.get("options"))
     given["extra_body"] = _json_object(given.get("extra_body", "{}"))
     if "reasoning_effort" in given:

@@ -1,6 +1,5 @@
 """`mindgames tournament`. All the options but those below are `mindgames eval`'s."""
 
-import inspect
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -56,10 +55,4 @@ def command(
     print(f"{standings_lines(standings)}\n\nThe games and tournament.json are in {out}")
 
 
-def _with_the_options_of_eval() -> inspect.Signature:
-    """Typer reads a command's options from its signature."""
-    options = {**inspect.signature(eval_command.command).parameters, **inspect.signature(command).parameters}
-    return inspect.Signature([each for name, each in options.items() if name not in (*_FOR_EVAL_ALONE, "of_eval")])
-
-
-command.__signature__ = _with_the_options_of_eval()  # type: ignore[attr-defined]
+eval_command.lend_options(command, but=_FOR_EVAL_ALONE)

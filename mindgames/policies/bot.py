@@ -9,7 +9,7 @@ from mindgames.core.guard import guarding
 
 
 def bot_names(game: Game | type[Game]) -> list[str]:
-    return sorted({"random", *game.bots})
+    return sorted({"random", *game.bots, *game.slow_bots})
 
 
 class BotPolicy(Policy):
@@ -20,8 +20,8 @@ class BotPolicy(Policy):
     def move(self, game: Game, turn: int = 0, repeat: int = 0) -> str:
         # A generator for each turn keeps a bot's play the same however episodes interleave or resume.
         rng = random.Random(f"{game.seed}:{repeat}:{turn}")
-        if self.bot in game.bots:
-            return game.bots[self.bot](game.view(), rng)
+        if bot := game.bots.get(self.bot) or game.slow_bots.get(self.bot):
+            return bot(game.view(), rng)
         if self.bot != "random":
             raise InputError(f"{game.name}: {unknown('bot', self.bot, bot_names(game))}")
         if not (moves := game.legal_moves()):

@@ -1,0 +1,253 @@
+"""One episode of any of OpenSpiel's games."""
+
+import copy
+import random
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from pydantic import Field
+
+from mindgames.core import Game, IllegalMove, InputError, Message, Options
+from mindgames.games.libraries.openspiel.experts import View, experts
+from mindgames.games.libraries.openspiel.reading import read_move
+from mindgames.games.libraries.openspiel.spiel import Spiel, load
+from mindgames.games.libraries.openspiel.tree import MAX_NODES, Tree, actions_of, tree_of
+from mindgames.games.libraries.openspiel.views import VIEWS
+
+_HOW_TO_REPLY = "End your reply with one legal move, written as in the list, between <answer> and </answer>."
+_LAST_MOVES = 6  # shown where nothing is hidden
+_MEMORY_CHARS = 6000
+_SHORT_OBSERVATION = 200
+_REDEAL_TRIES = 8
+
+
+class SpielOptions(Options):
+    display_options = ("rules",)
+
+    rules: str | None = Field(None, max_length=20_000, description="The rules that every seat reads")
+    move_limit: int = Field(3000, ge=1, le=100_000, description="Moves of all seats, after which the game is cut short")
+    expert_simulations: int | None = Field(
+        None, ge=2, le=1_000_000, description="For each move of an expert that searches; unset, 100 to 2,000"
+    )
+    probe: bool = Field(
+        False, description="Seed N is the Nth information state, and the episode ends after one move there"
+    )
+
+
+class SpielGame(Game):
+    """A subclass is made for each game, with its parameters as options."""
+
+    options: SpielOptions
+    standard: ClassVar[Spiel]  # with no option given
+    parameter_names: ClassVar[Mapping[str, str]]  # by option
+
+    def __init__(self, seed: int, options: SpielOptions) -> None:
+        super().__init__(seed, options)
+        named = ((name, getattr(options, option)) for option, name in self.parameter_names.items())
+        given = {name: value for name, value in named if value is not None}
+        self.spiel = spiel = self.standard
+        if given:
+            self.spiel = spiel = load(spiel.name, tuple((spiel.given | given).items()))
+            vars(self).update(
+                zip(("bots", "slow_bots"), experts(spiel), strict=True), competitive=spiel.is_constant_sum
+            )
+        self.seats = spiel.game.num_players()
+        self.returns = [0.0] * self.seats
+        self._text = VIEWS[spiel.name](spiel.parameters) if spiel.name in VIEWS else None
+        self._inner_seed, self._moves = self.rng.getrandbits(31), 0
+        self._last_moves = deque[str](maxlen=_LAST_MOVES)
+        # Where OpenSpiel keeps no record of what a seat has seen.
+        self._memories = [_Memory() for _ in range(self.seats * (spiel.hides and not spiel.recalls))]
+        self._state = spiel.start(self._inner_seed)
+        if options.probe:
+            for action in self.tree.decisions[seed % len(self.tree.decisions)].history:
+                self._apply(action)
+        self._settle()
+
+    @property
+    def tree(self) -> Tree:
+        spiel = self.spiel
+        if self.seats != 2 or not spiel.is_constant_sum:
+            raise InputError(f"exploitability needs a zero-sum game of two seats, which openspiel:{spiel.name} is not")
+        if not (tree := tree_of(spiel)):
+            needs = f"at most {MAX_NODES:,} positions, and information states that forget nothing"
+            raise InputError(f"exploitability needs a game with {needs}, which openspiel:{spiel.name} is not here")
+        return tree
+
+    def prompt(self) -> list[Message]:
+        rules = self.options.rules or (self._text.rules() if self._text else f"You play {self.spiel.title}.")
+        moves = self.legal_moves()
+        listed = "\n".join(["", *moves]) if any(" " in move for move in moves) else f" {' '.join(moves)}"
+        who = f"You are player {self.seat}.\n" if self.seats > 1 else ""
+        return [
+            {"role": "system", "content": f"{rules}\n\n{_HOW_TO_REPLY}"},
+            {"role": "user", "content": f"{who}{self._seen()}\nLegal moves:{listed}"},
+        ]
+
+    def view(self) -> View:
+        if self.spiel.has_secrets:
+            return View(self._actions, self._state.information_state_string() if self.spiel.recalls else None)
+        return View(self._actions, state=self._state.clone(), simulations=self.options.expert_simulations)
+
+    def legal_moves(self) -> list[str]:
+        return list(self._actions)
+
+    def spell(self, move: str) -> str:
+        return f"<answer>{move}</answer>"
+
+    def parse(self, reply: str) -> str | None:
+        cased = self.spiel.name.endswith(("chess", "crazyhouse"))  # bxc3 is a pawn's move, and Bxc3 a bishop's
+        return read_move(reply, self._actions, self._text.aliases if self._text else lambda move: (), cased)
+
+    def step(self, move: str) -> float | list[float]:
+        if move not in self._actions:
+            raise IllegalMove("that is not one of the legal moves")
+        self._apply(self._actions[move])
+        self._moves += 1
+        if self.options.probe:
+            return self._end(self.returns)
+        self._settle()
+        self.truncated = not self.done and self._moves >= self.options.move_limit
+        return (self._end if self.done or self.truncated else self._pay)(self._state.returns())
+
+    def forfeit(self) -> float | list[float]:
+        """The game ends, with the worst result that it has for this seat."""
+        least, others = self.spiel.worst_result
+        returns = [least if self.spiel.is_shared else each if others is None else others for each in self.returns]
+        returns[self.seat] = least
+        return self._end(returns)
+
+    def state(self) -> dict[str, Any]:
+        return {"position": str(self._state), "returns": list(self.returns)}
+
+    @property
+    def score(self) -> list[float]:
+        return list(self.returns)
+
+    @property
+    def success(self) -> list[bool]:
+        """To earn most at the table, or, where all earn alike, the most that the game can pay."""
+        best = self.spiel.game.max_utility() if self.spiel.is_shared else max(self.returns)
+        counts = self.done and (self.spiel.is_shared or best > min(self.returns))
+        return [counts and each >= best - 1e-9 for each in self.returns]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A clone would draw from the generator of its original, and OpenSpiel's own copying fails in some games."""
+        state = self.spiel.start(self._inner_seed) if self.spiel.draws else self._state.clone()
+        for action in self._state.history() if self.spiel.draws else ():
+            state.apply_action(action)
+        twin = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo | {id(self._state): state}))
+        return twin
+
+    @cached_property
+    def _actions(self) -> dict[str, int]:
+        return {} if self.done else actions_of(self._state)
+
+    def _apply(self, action: int) -> None:
+        state, mover = self._state, self._state.current_player()
+        if not self.spiel.has_secrets:
+            who = f"player {mover}" if mover >= 0 else "chance"
+            self._last_moves.append(f"{who}: {state.action_to_string(mover, action).strip()}")
+        elif self._memories and mover >= 0:
+            self._memories[mover].add(f"Your move: {state.action_to_string(mover, action).strip()}")
+        state.apply_action(action)
+        vars(self).pop("_actions", None)
+
+    def _settle(self) -> None:
+        """Let chance move until a seat must."""
+        while self._state.is_chance_node():
+            outcomes, probabilities = zip(*self._state.chance_outcomes(), strict=True)
+            self._apply(self.rng.choices(outcomes, probabilities)[0])
+        self.done = self._state.is_terminal()
+        if not self.done:
+            self.seat = self._state.current_player()
+            for seat, memory in enumerate(self._memories):
+                memory.observe(self._observation(seat))
+
+    def _pay(self, returns: Sequence[float]) -> float | list[float]:
+        gains = [now - before for now, before in zip(returns, self.returns, strict=True)]
+        self.returns = list(returns)
+        return gains[0] if self.spiel.is_shared else gains
+
+    def _end(self, returns: Sequence[float]) -> float | list[float]:
+        self.done = True
+        vars(self).pop("_actions", None)
+        return self._pay(returns)
+
+    def _seen(self) -> str:
+        spiel, seat = self.spiel, self.seat
+        if self._text:
+            return "The game is over." if self.done else self._text.view(self._state, seat)
+        parts = {"The last moves": "\n".join(self._last_moves)}
+        if self._memories:
+            parts["What you have seen, oldest first"] = self._memories[seat].recalled()
+        elif spiel.recalls and (spiel.has_secrets or not spiel.observes):
+            parts["What you know"] = self._unwrapped(self._state.information_state_string(seat))
+        if spiel.observes and (now := self._observation(seat)) not in parts.values():
+            parts["What you see now"] = now
+        return "\n".join(f"{heading}:\n{text}" for heading, text in parts.items() if text)
+
+    def _observation(self, seat: int) -> str:
+        return self._unwrapped(self._state.observation_string(seat))
+
+    def _unwrapped(self, text: str) -> str:
+        """Without the lines that the taking of turns has put before a simultaneous game's own."""
+        if self.spiel.is_simultaneous:
+            text = text.partition("\n")[2]
+            text = text.partition("\n")[2] if text.startswith("Observer's action this turn") else text
+        return text.strip("\n")
+
+
+class Redealt(SpielGame):
+    """A game whose information states say which positions a seat must not be able to tell apart."""
+
+    def redeal(self, rng: random.Random) -> None:
+        """Replay with another card, or another's move, where the seat knows no better. A failure draws nothing."""
+        past, known, own = self._state.full_history(), self._state.information_state_string(), copy.copy(rng)
+        places = [place for place, each in enumerate(past) if each.player != self.seat]
+        for place in own.choices(places, k=_REDEAL_TRIES) if places else ():
+            state = self._changed_at(place, own)
+            if state and state.current_player() == self.seat and state.information_state_string() == known:
+                self._state = state
+                vars(self).pop("_actions", None)
+                rng.setstate(own.getstate())
+                return
+
+    def _changed_at(self, place: int, rng: random.Random) -> Any:
+        state, swap = self.spiel.start(), {}
+        for number, each in enumerate(self._state.full_history()):
+            legal, action = state.legal_actions(), each.action
+            if number == place and (others := [other for other in legal if other != action]):
+                action = rng.choice(others)
+                swap[action] = each.action
+            elif action not in legal and state.is_chance_node():  # that card has been dealt already
+                action = swap.get(action)
+            if action not in legal or state.current_player() != each.player:
+                return None
+            state.apply_action(action)
+        return state if swap else None
+
+
+class _Memory:
+    """One seat's observations and moves. The oldest are dropped, and a long observation keeps only its new lines."""
+
+    def __init__(self) -> None:
+        self._entries, self._chars, self._last = deque[str](), 0, ""
+
+    def observe(self, text: str) -> None:
+        if text != self._last:
+            old = set(self._last.splitlines()) if len(text) > _SHORT_OBSERVATION else set()
+            self.add("\n".join(line for line in text.splitlines() if line not in old))
+            self._last = text
+
+    def add(self, entry: str) -> None:
+        self._entries.append(entry)
+        self._chars += len(entry) + 2
+        while self._chars > _MEMORY_CHARS:
+            self._chars -= len(self._entries.popleft()) + 2
+
+    def recalled(self) -> str:
+        return "\n\n".join(filter(None, self._entries))
