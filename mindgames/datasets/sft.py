@@ -17,9 +17,9 @@ from mindgames.core.text import without_thinking
 from mindgames.policies.bot import BotPolicy
 
 
-def expert_episodes(deals: Iterable[Deal]) -> Iterator[Episode]:
+def expert_episodes(deals: Iterable[Deal], bot: str = "expert") -> Iterator[Episode]:
     """The expert in every seat. It needs no event loop, so it can be called from inside one."""
-    expert = BotPolicy("expert")
+    expert = BotPolicy(bot)
     for deal in deals:
         referee = Referee(game := deal.make())
         while not referee.done:

@@ -9,7 +9,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mindgames.core import Episode, InputError, Seat, each_kind
+from mindgames.core import Episode, InputError, Sampling, Seat, each_kind
 from mindgames.core.scaffolds import first_prompt
 from mindgames.mint.folder import MintFolder
 from mindgames.mint.policy import MintPolicy, prompt_ids
@@ -66,13 +66,13 @@ class MintBackend(Backend):
                 resuming = f"\nThe same command resumes after step {state.step}." if state.checkpoint else ""
                 raise type(error)(f"{error}{resuming}") from None
 
-    def evaluate(self, out: Path) -> None:
-        if out == self.folder.before and self._state.checkpoint:
-            return
-        recipe, deals = self.recipe, self.recipe.held_out_deals()
-        self.display.say(f"Evaluating {out.name} training on {len(deals)} held-out deals")
-        settings = {"sampling": recipe.evaluation_sampling.model_dump(), "max_length": recipe.max_length}
-        self._wait(self.evaluation(out, deals, settings)([self._policy()], out, roster=self._guests))
+    def evaluate(self, stage: str) -> None:
+        for measure in self.measures if stage == "after" or not self._state.checkpoint else ():
+            which = f" of {measure.name}" if measure.name else ""
+            self.display.say(f"Evaluating {stage} training on {len(measure.deals)} held-out deals{which}")
+            settings = {"sampling": measure.sampling.model_dump(), "max_length": self.recipe.max_length}
+            playing, policy = self.evaluation(measure, stage, settings), self._policy(held_out=measure.sampling)
+            self._wait(playing([policy], measure.folder(stage), roster=self._guests))
 
     def train(self) -> None:
         recipe, state, sampling = self.recipe, self._state, self.recipe.sampling
@@ -166,10 +166,10 @@ class MintBackend(Backend):
 
         return whole(self._wait(play_all()))
 
-    def _policy(self, salt: str | None = None) -> MintPolicy:
+    def _policy(self, salt: str | None = None, held_out: Sampling | None = None) -> MintPolicy:
         if self._sampler is None:
             self._sampler = self._wait(self._remote.sampler())
-        sampling = self.recipe.sampling if salt else self.recipe.evaluation_sampling
+        sampling = self.recipe.sampling if salt else held_out or self.recipe.evaluation_sampling
         return MintPolicy(self._remote, self._sampler, sampling, salt or "held-out")
 
     def _wait(self, work: Awaitable[T]) -> T:
@@ -207,4 +207,6 @@ def _step_line(step: int, figures: dict[str, Any], episodes: Sequence[Episode]) 
     parts += [f"datums {figures['datums']}", f"{figures['step_seconds']:.1f} s"]
     if "eval_score" in figures:
         parts += [f"held-out score {figures['eval_score']:.3f}"]
+    if "eval_exploitability" in figures:
+        parts += [f"exploitability {figures['eval_exploitability']:.3f}"]
     return "\n".join(["  ".join(parts), *(f"warning: {warning}" for warning in figures.get("warnings", ()))])

@@ -51,7 +51,8 @@ class MintFolder(TrainingFolder):
         return self.state_file.exists()
 
     def drop_results(self) -> None:
-        shutil.rmtree(self.after, ignore_errors=True)  # the weights stay on the server, so a `model` here is another's
+        for path in self.afters():  # the weights stay on the server, so a `model` here is another's
+            shutil.rmtree(path, ignore_errors=True)
 
     def step(self) -> int:
         return self.state().step

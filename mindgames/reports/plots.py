@@ -166,7 +166,11 @@ def _bins(values: np.ndarray) -> Any:
 def plot_learning_curve(metrics_file: Path, png: Path, baselines: Mapping[str, Summary] | None = None) -> None:
     """Score and success at each training step and on held-out deals, with a line for each baseline."""
     steps = read_steps(metrics_file)
-    with _panels(png, 2, 10) as panels:
+    exploitability = _series(steps, "eval_exploitability")
+    with _panels(png, 2 + bool(exploitability.size), 10) as panels:
+        if exploitability.size:
+            panels[0].plot(*exploitability, "o-", color=_COLORS[1], markersize=4)
+            panels.pop(0).set(title="Exploitability", xlabel="Step", ylim=(0, None))
         for axes, name in zip(panels, ("score", "success"), strict=True):
             _curve(axes, steps, name, _COLORS[0], "training")
             if (held_out := _series(steps, f"eval_{name}")).size:

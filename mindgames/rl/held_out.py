@@ -5,21 +5,44 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, islice
 
-from mindgames.core import MODEL_SEAT, Deal, Seat, game_class
+from mindgames.core import MODEL_SEAT, Deal, InputError, Seat, each_kind, game_class
 from mindgames.core.deal import POOL_SEAT
+from mindgames.datasets.mixes import deals_left
 from mindgames.rl.pool import seated
 from mindgames.rl.settings import SELF_PLAY, TableSettings
 
 
 def held_out(
-    deals: Sequence[Deal], episodes: int, table: TableSettings = SELF_PLAY, seats: Sequence[str] = ()
+    deals: Sequence[Deal], episodes: int | None, table: TableSettings = SELF_PLAY, seats: Sequence[str] = ()
 ) -> list[Deal]:
-    """The same games in the same shares, on seeds from 0 up that no training deal names. `seats` replace theirs."""
+    """The same games in the same shares, on seeds from 0 up that no training deal names. `seats` replace theirs.
+
+    A game with only so many deals plays each at most once, in order, and with `episodes` None it plays them all.
+    """
+    if episodes is None:
+        return _seated([deal for kind in each_kind(deals) for deal in _unseen(kind, deals)], table, seats)
     trained = {deal.seed for deal in deals}
     seeds = islice((seed for seed in count() if seed not in trained), episodes)
     stride = max(1, len(deals) / max(episodes, 1))  # a long file may be sorted by game
     chosen = [replace(deals[int(n * stride) % len(deals)], seed=seed) for n, seed in enumerate(seeds)]
-    return list(map(_with_opponents, at_fixed_tables(chosen, table, seats)))
+    rows = {kind.kind: iter(_unseen(kind, deals)) for kind in each_kind(chosen) if _count(kind) is not None}
+    in_order = (next(rows[deal.kind], None) if deal.kind in rows else deal for deal in chosen)
+    return _seated(list(filter(None, in_order)), table, seats)
+
+
+def _count(deal: Deal) -> int | None:
+    return deals_left(deal.game, 0, deal.options)
+
+
+def _unseen(kind: Deal, deals: Sequence[Deal]) -> list[Deal]:
+    if (total := _count(kind)) is None:
+        raise InputError(f"evaluation.episodes is `all`, but the deals of {kind.game} never end; give a number")
+    trained = {deal.seed for deal in deals if deal.kind == kind.kind}
+    return [replace(kind, seed=seed) for seed in range(total) if seed not in trained]
+
+
+def _seated(deals: Sequence[Deal], table: TableSettings, seats: Sequence[str]) -> list[Deal]:
+    return list(map(with_opponents, at_fixed_tables(deals, table, seats)))
 
 
 def at_fixed_tables(deals: Sequence[Deal], table: TableSettings, seats: Sequence[str] = ()) -> list[Deal]:
@@ -46,7 +69,7 @@ def in_proportion(deals: Sequence[Deal], most: int) -> list[Deal]:
     return [deals[index] for index in sorted(range(len(deals)), key=places.__getitem__)[:most]]
 
 
-def _with_opponents(deal: Deal) -> Deal:
+def with_opponents(deal: Deal) -> Deal:
     """A score against oneself says nothing of skill, so a competitive game is measured against bots."""
     if deal.seats or not game_class(deal.game).competitive:
         return deal
@@ -54,4 +77,4 @@ def _with_opponents(deal: Deal) -> Deal:
 
 
 def _yardstick(deal: Deal) -> Seat:
-    return Seat("bot:expert" if "expert" in game_class(deal.game).bots else "bot:random")
+    return Seat("bot:expert" if "expert" in deal.make().bots else "bot:random")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from mindgames.core import Deal, Episode
 from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import MindgamesError
+from mindgames.games.libraries.exploitability import measured_deal, of_replies, probes
 from mindgames.rl import held_out
 from mindgames.rl.alarms import Advisor, GapAlarm
 from mindgames.rl.api_seat import Bills, SeatLost
@@ -76,6 +77,7 @@ class Learner:
         self._settings, self._size, self._scale = settings, group_size, scale
         episodes = settings.eval_episodes * bool(settings.eval_every)
         self._held_out = held_out_deals or held_out.held_out(deals, episodes, table)
+        self._probes = probes(measured_deal(deals)) if settings.exploitability else []
         self._alarm = None if gap_allowance is None else GapAlarm(settings.max_logprob_gap + gap_allowance)
         self._advisor = Advisor()
         self._record: StepRecord | None = None
@@ -147,6 +149,10 @@ class Learner:
             if settings.eval_every and step % settings.eval_every == 0:
                 payoff = mean_payoff(play([Match(deal) for deal in self._held_out]))
                 figures |= {"eval_score": payoff.score, "eval_success": payoff.success}
+                if self._probes:
+                    asked = [Match(deal, n) for deal in self._probes for n in range(settings.exploitability)]
+                    found = of_replies(self._probes[0], play(asked), with_error=False)
+                    figures |= {"eval_exploitability": found.exploitability, "eval_probe_invalid": found.invalid_rate}
         except SeatLost:  # the step is taken, and its checkpoint will be saved
             self._write(step, batch, figures)
             raise

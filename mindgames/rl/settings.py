@@ -1,12 +1,14 @@
 """What a recipe tells the learner. In a trainer's process each key is a `MINDGAMES_*` variable."""
 
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from pydantic_settings import SettingsConfigDict
 
 from mindgames.core.deal import POOL_SEAT, Deal
 from mindgames.core.errors import Settings
+from mindgames.games.libraries.exploitability import MAX_SAMPLES
 from mindgames.rl.api_seat import Api
 from mindgames.rl.credit import Credit
 from mindgames.rl.curriculum import Curriculum
@@ -14,6 +16,10 @@ from mindgames.rl.pool import Pool
 from mindgames.runtime.environment import Variables
 
 PREFIX = "MINDGAMES_"
+
+
+def _samples(value: Any) -> Any:
+    return {"true": 64, "false": 0}.get(str(value).strip().lower(), value)
 
 
 class TrainerSettings(Settings):
@@ -31,6 +37,13 @@ class TrainerSettings(Settings):
     eval_every: int = Field(0, ge=0, description="Steps between held-out evaluations; 0 for none")
     eval_episodes: int = Field(
         64, ge=1, le=1_000_000, description="The most held-out deals in each of those evaluations"
+    )
+    exploitability: Annotated[int, BeforeValidator(_samples)] = Field(
+        0,
+        ge=0,
+        le=MAX_SAMPLES,
+        exclude_if=lambda samples: not samples,
+        description="Measure it with each held-out evaluation, by so many replies at each state; `true` is 64",
     )
     sample_episodes: int = Field(2, ge=0, description="Episodes of each step that are kept for the viewer and W&B")
     run_dir: Path | None = Field(None, description="Where metrics and rollouts go; ms-swift's output folder if unset")

@@ -73,6 +73,7 @@ class VllmServer:
 
     def __post_init__(self) -> None:
         self.port, self.api_key = self.port or free_port(), self.api_key or secrets.token_urlsafe()
+        self._is_up = False
 
     @property
     def base_url(self) -> str:
@@ -89,14 +90,18 @@ class VllmServer:
 
     async def serve(self, work: Callable[[], Awaitable[T]]) -> T:
         """Begin `work` once the model answers, and cancel it if the server is down for good. No process is left."""
+        if self._is_up:  # for work that this is a part of
+            return await work()
         require("vllm", "serve")
         if not port_is_free(self.port, self.host):
             raise InputError(f"cannot listen on {self.host}, port {self.port}; stop what is there, or choose another")
         self._start()
         try:
             await self._ready()
+            self._is_up = True
             return await guarded(work(), self._watch())
         finally:
+            self._is_up = False
             self._process.stop()
 
     def _start(self) -> None:

@@ -15,11 +15,13 @@ from mindgames.datasets.files import check_seats
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import Summary, read_summary, summarize
+from mindgames.games.libraries.exploitability import measured_deal
 from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import checked_levels
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.guests import calls_an_api, check_guests, guest_tables, try_api_seats
+from mindgames.training.measures import EXPLOITABILITY, Measure, measures, overlaps
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.resolver import from_trainer_variables
 
@@ -40,9 +42,18 @@ class Backend(ABC):
         return checked_levels(self.deals, self.recipe.trainer.curriculum, self.recipe.pool.named) if self.deals else []
 
     @cached_property
+    def measures(self) -> list[Measure]:
+        return measures(self.recipe, self.folder, self.deals) if self.deals else []
+
+    @cached_property
+    def measured_deals(self) -> list[Deal]:
+        """Of the evaluations before and after."""
+        return [deal for measure in self.measures for deal in measure.deals]
+
+    @cached_property
     def guest_tables(self) -> dict[Seat, Deal]:
-        held_out = [*self.recipe.held_out_deals(), *self.recipe.curve_deals()] if self.deals else []
-        return guest_tables([*held_out, *self.deals], self.recipe.pool.named)
+        curve = self.recipe.curve_deals() if self.deals else []
+        return guest_tables([*self.measured_deals, *curve, *self.deals], self.recipe.pool.named)
 
     def guests(self) -> Guests:
         return Guests(self.recipe.api, self.recipe.sampling, self.folder.path)
@@ -54,7 +65,7 @@ class Backend(ABC):
     def check(self, *, dry_run: bool) -> None:
         """Quickest first. A dry run leaves out what depends on this machine or on a network."""
         if self.levels:
-            self._check_held_out_seats()
+            self._check_held_out()
         elif self.recipe.evaluation.episodes or self.recipe.warm_start.steps:
             raise InputError(f"{self.recipe.dataset} holds no games; set evaluation.episodes=0 and warm_start.steps=0")
         self.folder.check(self.recipe)
@@ -62,32 +73,43 @@ class Backend(ABC):
         others = [seat for seat in self.guest_tables if f"hf:{os.path.abspath(seat.name)}" not in own]
         check_guests(others, self.recipe.api, dry_run=dry_run)
 
-    def _check_held_out_seats(self) -> None:
-        deals = [*self.recipe.held_out_deals(), *self.recipe.curve_deals()]
-        for deal in each_kind(deals) if self.recipe.evaluation.seats else ():
-            try:
-                check_seats(deal.seats, replace(deal, seed=None).make())
-            except InputError as error:
-                raise InputError(f"evaluation.seats: {error}") from None
+    def _check_held_out(self) -> None:
+        recipe, curve = self.recipe, self.recipe.curve_deals()
+        if recipe.trainer.exploitability:
+            measured_deal(self.deals)
+            if not (self.measures or recipe.trainer.eval_every):
+                raise InputError("trainer.exploitability is measured with the held-out games; set trainer.eval_every")
+        own = [*(self.measures[0].deals if self.measures else ()), *curve]
+        sets = {"": own} | {each.name: each.deals for each in self.measures[1:]}
+        for name, deals in sets.items():
+            for deal in each_kind(deal for deal in deals if deal.seats and (name or recipe.evaluation.seats)):
+                try:
+                    check_seats(deal.seats, replace(deal, seed=None).make())
+                except InputError as error:
+                    raise InputError(f"evaluation.{'games' if name else 'seats'}: {error}") from None
+        for warning in overlaps(self.deals, list(sets.values())):
+            self.display.warn(warning)
 
     def try_guests(self) -> None:
         if not self.is_trained:
             try_api_seats(self.guest_tables, self.recipe.api, self.folder.path)
 
-    def evaluation(self, out: Path, deals: Sequence[Deal], settings: dict[str, Any]) -> partial[Any]:
+    def evaluation(self, measure: Measure, stage: str, settings: dict[str, Any]) -> partial[Any]:
         """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""
-        bots = baselines(deals) if out == self.folder.before else self._stored_baselines(deals)
-        recipe, workers = self.recipe, self.recipe.evaluation.workers
+        recipe, deals, workers = self.recipe, measure.deals, self.recipe.evaluation.workers
+        bots = {}
+        if measure.name != EXPLOITABILITY:
+            bots = baselines(deals) if stage == "before" else self._stored_baselines(deals, measure.before)
         if calls_an_api(deals):  # each request on its way can pass the cap
             workers = min(workers, recipe.group_size * recipe.groups_per_step)
         return partial(evaluate, deals, workers=workers, settings=settings, baselines=bots)
 
-    def _stored_baselines(self, deals: Sequence[Deal]) -> dict[str, Summary]:
-        before = read_summary(self.folder.before)
-        if any(deal.seats for deal in deals) and not next(read_episodes(self.folder.before)).scores:
+    def _stored_baselines(self, deals: Sequence[Deal], folder: Path) -> dict[str, Summary]:
+        before = read_summary(folder)
+        if any(deal.seats for deal in deals) and not next(read_episodes(folder)).scores:
             # An older release took its figures from seat 0, whoever sat there.
-            before = summarize(read_episodes(self.folder.before)).model_copy(update={"baselines": baselines(deals)})
-            before.write(self.folder.before)
+            before = summarize(read_episodes(folder)).model_copy(update={"baselines": baselines(deals)})
+            before.write(folder)
         return before.baselines
 
     @abstractmethod
@@ -102,7 +124,8 @@ class Backend(ABC):
         """Make the model that GRPO starts from."""
 
     @abstractmethod
-    def evaluate(self, out: Path) -> None: ...
+    def evaluate(self, stage: str) -> None:
+        """Play each of `measures`. The stage is `before` or `after`."""
 
     @abstractmethod
     def train(self) -> None: ...

@@ -11,6 +11,7 @@ from rich.table import Table
 from mindgames.evaluation.compare import Comparison
 from mindgames.evaluation.display import drawing
 from mindgames.evaluation.summary import Summary
+from mindgames.games.libraries.exploitability import Exploitability
 from mindgames.terminal import guard_streams
 
 _LINE_EVERY = 30.0  # seconds between lines of progress, where the output is a file
@@ -62,10 +63,13 @@ class Display:
             self._printed = (stage, done, monotonic())
 
 
-def results_table(runs: Mapping[str, Summary], change: Comparison | None, baselines: Mapping[str, Summary]) -> Table:
+def results_table(
+    runs: Mapping[str, Summary], change: Comparison | None, baselines: Mapping[str, Summary], game: str = ""
+) -> Table:
     """Each of `runs`, the paired change from the first to the last, and the bots on the same deals."""
     episodes = next(iter(runs.values())).episodes
-    table = Table(title=f"{episodes} held-out deals, with 95% intervals", title_justify="left", box=None)
+    title = f"{episodes} held-out deals{f' of {game}' if game else ''}, with 95% intervals"
+    table = Table(title=title, title_justify="left", box=None)
     for heading in ("", "score", "success", "invalid"):
         table.add_column(heading, justify="right" if heading else "left")
 
@@ -79,3 +83,11 @@ def results_table(runs: Mapping[str, Summary], change: Comparison | None, baseli
     for name, summary in baselines.items():
         add(f"bot:{name}", summary)
     return table
+
+
+def exploitability_line(before: Exploitability, after: Exploitability) -> str:
+    return (
+        f"Exploitability: {before.exploitability:.3f} before GRPO and {after.exploitability:.3f} after, leaving out the"
+        f" {before.invalid_rate:.1%} and {after.invalid_rate:.1%} of replies that were invalid. With {after.samples}"
+        f" replies at each state, an equilibrium would score {after.floor:.3f}."
+    )

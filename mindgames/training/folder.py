@@ -73,6 +73,12 @@ def data_files(recipe: Recipe) -> dict[str, Path]:
         "warm_start.source": Path(warm.source) if warm.steps and warm.source != EXPERT else None,
         **{f"{_FURTHER}{number}": path for number, path in enumerate(further, start=1)},
     }
+    asking = {"options": recipe.options, "evaluation.options": recipe.evaluation.options}
+    asking |= {f"mix.{number}": share.options for number, share in enumerate(recipe.mix) if share.game == "qa"}
+    asking |= {f"evaluation.{each.folder_name}": each.options for each in recipe.evaluation.games if each.game == "qa"}
+    if recipe.game not in ("qa", None):  # another game's option of that name is its own affair
+        del asking["options"], asking["evaluation.options"]
+    named |= {f"{key}.file": Path(str(each["file"])).expanduser() for key, each in asking.items() if "file" in each}
     return {key: path for key, path in named.items() if path and os.path.isfile(path)}
 
 
@@ -94,6 +100,7 @@ class TrainingFolder:
         self.model = path / "model"
         self.before = path / "eval" / "before"
         self.after = path / "eval" / "after"
+        self.further = path / "eval" / "further"  # a folder for each other measure, with a before and an after
         self.metrics = path / METRICS_FILE
         self.curve = path / "learning_curve.png"
         self.logs = self.lock = path / "logs"
@@ -164,6 +171,7 @@ class TrainingFolder:
             "dataset": trained or self.base.exists() or imitated or held_out,
             "evaluation.dataset": self.before.exists(),
             "warm_start.source": self.warm_start.exists(),
+            **{key: True for key in files if key.endswith(".file") and self.before.exists()},
         }
         for key, file in files.items():  # whatever reads a missing file will report it
             if used.get(key, trained) and key in origin.datasets and content_digest(file) != origin.datasets[key]:
@@ -191,9 +199,12 @@ class TrainingFolder:
 
     def drop_results(self) -> None:
         """Remove what was made from the last checkpoint, before training passes it."""
-        for path in (self.after, unfinished(self.after), self.model):
+        for path in (*self.afters(), self.model):
             if path.exists():
                 shutil.rmtree(path)
+
+    def afters(self) -> list[Path]:
+        return [self.after, unfinished(self.after), *self.further.glob("*/after*")]
 
 
 def unfinished(evaluation: Path) -> Path:

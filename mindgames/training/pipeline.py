@@ -1,16 +1,19 @@
 """The one way a recipe is run: warm start, evaluate, GRPO, evaluate again, publish. Finished stages are skipped."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mindgames.core import read_episodes
 from mindgames.evaluation.compare import Comparison, compare
 from mindgames.evaluation.summary import Summary, read_summary
+from mindgames.games.libraries.exploitability import of_replies
 from mindgames.publishing.publish import check_services, published
 from mindgames.reports.plots import plot_learning_curve
 from mindgames.training.backend import Backend
-from mindgames.training.display import Display, results_table
+from mindgames.training.display import Display, exploitability_line, results_table
 from mindgames.training.folder import TrainingFolder
+from mindgames.training.measures import EXPLOITABILITY
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.commands import Command
 from mindgames.training.recipe import Recipe
@@ -25,6 +28,8 @@ class Result:
     after: Summary | None = None
     comparison: Comparison | None = None
     baselines: dict[str, Summary] = field(default_factory=dict)
+    further: dict[str, Comparison] = field(default_factory=dict)  # of `evaluation.games`, by name
+    exploitability: tuple[float, ...] = ()  # before and after, with `trainer.exploitability`
 
 
 def train(recipe: Recipe, out: Path | str, *, show: bool = True) -> Result:
@@ -65,23 +70,31 @@ def _stages(backend: Backend) -> None:
     backend.try_guests()
     backend.warm_start()
     if evaluates:
-        backend.evaluate(folder.before)
+        backend.evaluate("before")
     if not backend.is_trained:
         folder.drop_results()
         backend.train()
     backend.export()
     if evaluates:
-        backend.evaluate(folder.after)
+        backend.evaluate("after")
 
 
 def _conclude(backend: Backend) -> Result:
     folder, display = backend.folder, backend.display
     result = Result(folder.model)
-    if backend.recipe.evaluation.episodes:
-        before, after = read_summary(folder.before), read_summary(folder.after)
-        result = Result(folder.model, before, after, compare(folder.before, folder.after), after.baselines)
-        runs = {"before GRPO": before, "after GRPO": after}
-        display.console.print("", results_table(runs, result.comparison, result.baselines), "")
+    for measure in backend.measures:
+        if measure.name == EXPLOITABILITY:
+            found = [of_replies(measure.deals[0], read_episodes(each)) for each in (measure.before, measure.after)]
+            result = replace(result, exploitability=tuple(each.exploitability for each in found))
+            display.say(exploitability_line(*found))
+            continue
+        before, after = read_summary(measure.before), read_summary(measure.after)
+        change, runs = compare(measure.before, measure.after), {"before GRPO": before, "after GRPO": after}
+        display.console.print("", results_table(runs, change, after.baselines, measure.name), "")
+        if measure.name:
+            result.further[measure.name] = change
+        else:
+            result = Result(folder.model, before, after, change, after.baselines)
     display.say(backend.whereabouts())
     if backend.deals:
         plot_learning_curve(folder.metrics, folder.curve, result.baselines)

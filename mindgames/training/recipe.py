@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from mindgames.core import Deal, InputError, Sampling, Seat, game_class, game_names
+from mindgames.core import Deal, InputError, Sampling, Seat, game_class
 from mindgames.core.deal import seeded
-from mindgames.core.errors import AnyCase, Settings, validate
-from mindgames.core.registry import canonical_name
+from mindgames.core.errors import AnyCase, Settings, unknown, validate
+from mindgames.core.registry import canonical_name, game_file
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import first_games, is_jsonl, read_deals
 from mindgames.datasets.rows import with_system_prompt
@@ -25,6 +26,7 @@ RECIPES = Path(__file__).with_name("recipes")
 DEFAULT_GAME = "tetris"
 SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
+ALL: Final = "all"  # as `evaluation.episodes`: each row of a file of questions
 LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}  # an adapter starts at nothing, and needs the larger step
 REPLY_TOKENS, THINKING_TOKENS = 512, 8192
 MAX_RECIPE_BYTES = 1_000_000
@@ -56,16 +58,45 @@ class WarmStart(Settings):
     """Supervised training before GRPO."""
 
     source: str = Field(EXPERT, description="`expert`, or a JSONL file of SFT rows")
+    bot: Annotated[str, AnyCase] = Field(
+        EXPERT, exclude_if=lambda bot: bot == EXPERT, description="Another bot to stand for the expert, as `random`"
+    )
     episodes: int = Field(1000, ge=1, le=MAX_EPISODES, description="How many of the expert's games to learn from")
     steps: int = Field(400, ge=0, le=MAX_STEPS, description="Optimiser steps; 0 for no warm start")
     batch_size: int = Field(64, ge=1, le=MAX_AT_ONCE, description="Turns in each step")
     learning_rate: float = Field(1e-4, gt=0)
 
 
+class FurtherGame(Settings):
+    """A game that a run is measured on, and does not train on."""
+
+    game: Annotated[str, AfterValidator(canonical_name)]
+    options: dict[str, Any] = {}
+    name: str | None = Field(None, pattern=r"^\w[\w.-]{0,79}$", description="Of its folder; the game's if unset")
+    episodes: int | None = Field(None, ge=1, le=MAX_EPISODES, description="Unset, every row, or as many as the run's")
+    seats: Seats = ()
+    sampling: Sampling = Field(Sampling(), description="Replaces the keys of the evaluation's that it names")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_name(cls, value: Any) -> Any:
+        return {"game": value} if isinstance(value, str) else value
+
+    @property
+    def folder_name(self) -> str:
+        return self.name or re.sub(r"[^\w-]+", "-", self.game.rpartition(":")[2].lower())
+
+
 class Evaluation(Settings):
     """The held-out games that are played just before GRPO and after it."""
 
-    episodes: int = Field(400, ge=0, le=MAX_EPISODES, description="Held-out deals; 0 for no evaluation")
+    episodes: Annotated[Annotated[int, Field(ge=0, le=MAX_EPISODES)] | Literal["all"], AnyCase] = Field(
+        400, description="Held-out deals; 0 for no evaluation; `all` for every question of a file"
+    )
+    options: dict[str, Any] = Field({}, exclude_if=lambda v: not v, description="Replace training's, such as `file`")
+    games: Annotated[tuple[FurtherGame, ...], BeforeValidator(split_list)] = Field(
+        (), max_length=100, exclude_if=lambda v: not v, description="Further games to measure, and not to train on"
+    )
     dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
     seats: Seats = Field((), exclude_if=lambda v: not v, description="A table in place of training's")
     workers: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
@@ -160,6 +191,12 @@ class Recipe(TableSettings):
     def _default_sampling(cls, values: Any) -> Any:
         return {"sampling": {}, **values}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _ask_every_question(cls, values: Any) -> Any:
+        asks = canonical_name(str(values.get("game"))) == "qa"
+        return merge({"evaluation": {"episodes": ALL}}, values) if asks else values
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if sum(map(bool, (self.game, self.mix, self.dataset))) != 1:
@@ -218,17 +255,19 @@ class Recipe(TableSettings):
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""
-        episodes, seats = episodes or self.evaluation.episodes, self.evaluation.seats
+        seats, options = self.evaluation.seats, self.evaluation.options
+        most = episodes or (None if self.evaluation.episodes == ALL else self.evaluation.episodes)
         if self.evaluation.dataset:
-            rows = list(seeded(with_system_prompt(read_deals(self.evaluation.dataset), self.system_prompt)))[:episodes]
+            rows = _with_options(read_deals(self.evaluation.dataset), options)
+            rows = list(seeded(with_system_prompt(rows, self.system_prompt)))[:most]
             table = self if seats or self.pool.members else TableSettings(rotate_seats=False)
             return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
-        return held_out(self.deals(), episodes, self, seats)
+        return held_out(_with_options(self.deals(), options), most, self, seats)
 
     def curve_deals(self) -> list[Deal]:
         """Those of them that are played every `trainer.eval_every` steps."""
         most = self.trainer.eval_episodes if self.trainer.eval_every else 0
-        return in_proportion(self.held_out_deals(self.evaluation.episodes or most), most) if most else []
+        return in_proportion(self.held_out_deals(None if self.evaluation.episodes else most), most) if most else []
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
@@ -247,6 +286,15 @@ class Recipe(TableSettings):
         return dump_yaml({"version": self.version} | self.model_dump(mode="json"))
 
 
+def _with_options(deals: list[Deal], options: Mapping[str, Any]) -> list[Deal]:
+    """In a mix, each option goes to the games that have it."""
+    known = {game: game_class(game).options_class.model_fields for game in {deal.game for deal in deals if options}}
+    for name in (name for name in options if not any(name in fields for fields in known.values())):
+        raise InputError(f"evaluation.options: {unknown('option', name, set().union(*known.values()))}")
+    taken = {game: {name: options[name] for name in options if name in fields} for game, fields in known.items()}
+    return [replace(deal, options=deal.options | taken[deal.game]) for deal in deals] if options else deals
+
+
 def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:
     """Read a YAML file, a recipe of the package, or the recipe for a game, and apply `changes` to it.
 
@@ -262,8 +310,9 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
         name, small = name.removeprefix(_SMALL), True
     has_expert = EXPERT in game_class(name).bots
     prefix = _SMALL if small else ""
-    own = RECIPES / f"{prefix}{name}.yaml"
-    values = read_yaml(own if name in game_names() and own.exists() else RECIPES / f"{prefix}any.yaml") | {"game": name}
+    own = RECIPES / f"{prefix}{name.replace(':', '.')}.yaml"
+    values = read_yaml(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml")
+    values["game"] = name
     if not has_expert and "warm_start" not in changes:
         values = merge(values, {"warm_start": {"steps": 0}})
     if "dataset" in changes or "mix" in changes:

@@ -38,7 +38,7 @@ class _Misfit:
 def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | None, warn: Callable[[str], None]) -> None:
     """Without a tokenizer a word counts as a token, which finds only the replies that are far too long."""
     source = recipe.warm_start.source
-    chats = list(_expert_chats(deals) if source == EXPERT else _file_chats(Path(source)))
+    chats = list(_expert_chats(deals, recipe.warm_start.bot) if source == EXPERT else _file_chats(Path(source)))
     judge = _Judge(recipe, deals, tokenizer)
     found = Counter(fault for chat in chats for fault in judge.faults(chat))
     for fault, misfit in judge.misfits().items():
@@ -133,14 +133,14 @@ def _file_chats(path: Path) -> Iterator[list[Message]]:
     return (row["messages"] for _, row in islice(read_jsonl(path, MAX_ROW_CHARS), 0, None, stride))
 
 
-def _expert_chats(deals: Sequence[Deal]) -> Iterator[list[Message]]:
+def _expert_chats(deals: Sequence[Deal], bot: str) -> Iterator[list[Message]]:
     kinds = _some_kinds(deals)
     for number in range(_GAMES_PLAYED):  # on training's seeds, since a game may hold other questions out
         deal = replace(kinds[number % len(kinds)], seed=training_seed(0, _BEFORE_TRAINING, number))
         game = deal.make()
         if game.blocking or game.paid:  # a move would take time or money, so only the first reply is read
             with guarding(game):
-                reply = game.spell(BotPolicy(EXPERT).move(game))
+                reply = game.spell(BotPolicy(bot).move(game))
             yield [*first_prompt(game), {"role": "assistant", "content": reply}]
         else:
-            yield from (row["messages"] for row in sft_rows(expert_episodes([deal])))
+            yield from (row["messages"] for row in sft_rows(expert_episodes([deal], bot)))

@@ -56,8 +56,8 @@ class SwiftBackend(PlannedRun):
         if steps:
             self._ask_for("imitate" if self.imitates else "keep_warm_start", folder.warm_start)
 
-    def evaluate(self, out: Path) -> None:
-        self._ask_for(out.name, out)
+    def evaluate(self, stage: str) -> None:
+        self._ask_for(stage, *(measure.folder(stage) for measure in self.measures))
 
     def export(self) -> None:
         if not self.folder.flat and self.deals:
@@ -125,8 +125,8 @@ class SwiftBackend(PlannedRun):
             return checkpoint
         raise RunFailed(f"the trainer left no checkpoint in {self.folder.path}; see {self.folder.logs}")
 
-    def _ask_for(self, stage: str, result: Path) -> None:
-        if not result.exists():
+    def _ask_for(self, stage: str, *results: Path) -> None:
+        if not all(map(Path.exists, results)):
             self._waiting.append(stage)
 
     def _run_waiting(self) -> None:
@@ -154,7 +154,7 @@ class SwiftBackend(PlannedRun):
         if warm.source == EXPERT:
             numbered = enumerate(islice(cycle(self.deals), warm.episodes))
             deals = (replace(deal, seed=training_seed(self.recipe.seed, _EXPERT_STEP, n)) for n, deal in numbered)
-            write_rows(self.sft_rows, sft_rows(expert_episodes(deals)))
+            write_rows(self.sft_rows, sft_rows(expert_episodes(deals, warm.bot)))
         else:
             rows = (row for _, row in read_jsonl(Path(warm.source), MAX_ROW_CHARS))
             write_rows(self.sft_rows, as_prompted(rows, self.deals))

@@ -208,7 +208,7 @@ def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:
 
 def refuse_unshared(recipe: Recipe, layout: Layout, *, games: bool, takes_adapters: bool) -> None:
     """What the trainer would get, but the sampler or the evaluations would not."""
-    flags, evaluates = recipe.flags, recipe.evaluation.episodes > 0
+    flags, evaluates = recipe.flags, bool(recipe.evaluation.episodes)
     limits = {**({} if recipe.dataset else _NO_EPOCHS), **(_NO_PIPELINE if layout.serve or evaluates else {})}
     if layout.mode == "transformers" and games:
         limits |= {name: (fine, "only vLLM samples that way; leave it out") for name, fine in _SAMPLER_ONLY.items()}

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import InputError, each_kind
+from mindgames.core import InputError, Sampling, each_kind
 from mindgames.core.errors import require
 from mindgames.policies.adapters import lies_on
+from mindgames.policies.bot import bot_names
 from mindgames.publishing.publish import describe_services
 from mindgames.rl.pool import meets_past
 from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
@@ -81,6 +82,13 @@ class PlannedRun(Backend):
     @property
     def context(self) -> int:
         return commands.context(self._for_commands(), self._facts(offline=True).context)
+
+    @property
+    def evaluation_context(self) -> int:
+        """A further game may be given longer replies than training has."""
+        longest = max([self.recipe.max_tokens, *(each.sampling.max_tokens or 0 for each in self.measures)])
+        recipe = self._for_commands().model_copy(update={"sampling": Sampling(max_tokens=longest)})
+        return commands.context(recipe, self._facts(offline=True).context)
 
     @property
     def in_float32(self) -> bool:
@@ -184,8 +192,8 @@ class PlannedRun(Backend):
         if warm.steps and warm.source != EXPERT:
             preflight.check_sft_rows(Path(warm.source))
         elif warm.steps:
-            for deal in (deal for deal in each_kind(self.levels) if EXPERT not in deal.make().bots):
-                raise InputError(f"{deal.game} has no `expert` bot to learn from; set warm_start.steps=0")
+            for deal in (deal for deal in each_kind(self.levels) if warm.bot not in bot_names(deal.make())):
+                raise InputError(f"{deal.game} has no `{warm.bot}` bot to learn from; set warm_start.steps=0")
 
     def check_warm_rows(self, facts: ModelFacts, warn: Callable[[str], None]) -> None:
         """A folder that has its warm start goes on from it."""
@@ -229,11 +237,12 @@ class PlannedRun(Backend):
 
     def _check_model(self, planned: list[Command], dry_run: bool) -> None:
         recipe, layout, facts = self._for_commands(), self.layout, self._facts(offline=dry_run)
-        evaluates = recipe.evaluation.episodes > 0
+        evaluates = bool(recipe.evaluation.episodes)
         if layout.mode != "transformers" and (evaluates or not self.servers):
             size, gpus = commands.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
             preflight.check_tensor_parallel(facts, size, gpus, self.spell("server.tensor_parallel"))
-        longest = preflight.longest_prompt(facts, self.levels) if self.levels else None
+        further = [deal for each in self.measures[1:] for deal in each.deals]
+        longest = preflight.longest_prompt(facts, [*self.levels, *further]) if self.levels else None
         asked = self.servers.context if self.servers else commands.count(recipe.flags, "vllm_max_model_len")
         preflight.check_lengths(longest, recipe, asked or facts.context, self.spell)
         self.check_warm_rows(facts, self.display.warn)

@@ -9,16 +9,15 @@ import os
 import shutil
 import sys
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from time import monotonic
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mindgames.core import Roster, Seat
 from mindgames.core.errors import MindgamesError
 from mindgames.core.files import drafting
 from mindgames.evaluation.run import Progress
-from mindgames.evaluation.summary import Summary
 from mindgames.policies.adapters import ADAPTER_CONFIG, lies_on, same_model
 from mindgames.runtime import pulse
 from mindgames.runtime.log import Log
@@ -26,6 +25,7 @@ from mindgames.runtime.vllm_server import VllmServer
 from mindgames.runtime.waiting import guarded
 from mindgames.training.folder import TrainingFolder, copy_model, unfinished
 from mindgames.training.guests import calls_an_api, guest_tables
+from mindgames.training.measures import EXPLOITABILITY, Measure
 from mindgames.training.ms_swift import commands
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
@@ -67,7 +67,7 @@ class Stages:
         shutil.rmtree(self.folder.sft)
 
     def before(self) -> None:
-        self._evaluate("Before GRPO", self.run.start_model, self.folder.before)
+        self._evaluate("before", self.run.start_model)
 
     def export(self) -> None:
         """An adapter stays one if others can fetch its base. One for a folder of this machine is merged into it.
@@ -82,36 +82,44 @@ class Stages:
         checkpoint = self.folder.last_checkpoint()
         # A GPU would load a merged model in 16 bits, so it gets the adapter, as it did in training.
         as_adapter = checkpoint and (checkpoint / ADAPTER_CONFIG).exists() and not self.run.in_float32
-        self._evaluate("After GRPO", str(checkpoint if as_adapter else self.folder.model), self.folder.after)
+        self._evaluate("after", str(checkpoint if as_adapter else self.folder.model))
 
-    def _evaluate(self, label: str, model: str, out: Path) -> None:
-        deals, sampling, progress = self.recipe.held_out_deals(), self.recipe.evaluation_sampling, Progress()
-        self._report(label, 0, len(deals))
-        playing = self.run.evaluation(out, deals, {"sampling": sampling.model_dump(mode="json")})
+    def _evaluate(self, stage: str, model: str) -> None:
+        """One start of vLLM serves all of the measures."""
         server = None if self.run.layout.mode == "transformers" or self.run.in_float32 else self.vllm_server(model)
+        waiting = [measure for measure in self.run.measures if not measure.folder(stage).exists()]
+        self._report(_label(stage, waiting[0]), 0, len(waiting[0].deals))
+        playings = [self.run.evaluation(m, stage, {"sampling": m.sampling.model_dump(mode="json")}) for m in waiting]
+
+        async def play_all() -> None:
+            for measure, playing in zip(waiting, playings, strict=True):
+                out, is_paid = measure.folder(stage), calls_an_api(measure.deals)  # then its turns outlast a stop
+                with nullcontext(unfinished(out)) if is_paid else drafting(out) as draft:
+                    await self._play(partial(playing, out=draft), _label(stage, measure), measure, model, server)
+                if is_paid:
+                    draft.rename(out)
+
+        asyncio.run(server.serve(play_all) if server else play_all())
+
+    async def _play(
+        self, playing: partial[Any], label: str, measure: Measure, model: str, server: VllmServer | None
+    ) -> None:
         # A model that thinks whatever its template is told does so in training too, and is measured as it is.
         address = {"base_url": server.base_url, "api_key": server.api_key, "optional": ["thinking"]} if server else {}
-        spec = "openai" if server else "hf"
+        progress, total = Progress(), len(measure.deals)
 
         async def report() -> NoReturn:
             while True:
+                self._report(label, min(progress.finished, total - 1), total, f"{progress.turns} turns")
                 await asyncio.sleep(_REPORT_EVERY)
-                self._report(label, progress.finished, len(deals), f"{progress.turns} turns")
 
-        async def play(draft: Path) -> Summary:
-            async with Roster() as roster:
-                policies, guests = [roster.policy(f"{spec}:{model}", sampling, **address)], self.run.guests()
-                names = self._served(model) if server else {}
-                hosted = {seat: roster.policy(f"openai:{names[seat]}", guests.sampling, **address) for seat in names}
-                guests.host = hosted.get
-                games = playing(policies, draft, progress=progress, server=server, roster=guests)
-                return await guarded(games, report())
-
-        is_paid = calls_an_api(deals)  # then its turns outlast a stop
-        with nullcontext(unfinished(out)) if is_paid else drafting(out) as draft:
-            self._report(label, len(deals), len(deals), f"score {asyncio.run(play(draft)).score.mean:.2f}")
-        if is_paid:
-            draft.rename(out)
+        async with Roster() as roster:
+            policy = roster.policy(f"{'openai' if server else 'hf'}:{model}", measure.sampling, **address)
+            names, guests = self._served(model) if server else {}, self.run.guests()
+            hosted = {seat: roster.policy(f"openai:{names[seat]}", guests.sampling, **address) for seat in names}
+            guests.host = hosted.get
+            summary = await guarded(playing([policy], progress=progress, server=server, roster=guests), report())
+        self._report(label, total, total, "" if measure.name == EXPLOITABILITY else f"score {summary.score.mean:.2f}")
 
     def _base_of(self, model: str) -> str:
         return self.run.start_model if Path(model, ADAPTER_CONFIG).exists() else model
@@ -124,7 +132,7 @@ class Stages:
 
     @cached_property
     def _frozen(self) -> list[Seat]:
-        return [seat for seat in guest_tables(self.recipe.held_out_deals(), ()) if seat.kind == "hf"]
+        return [seat for seat in guest_tables(self.run.measured_deals, ()) if seat.kind == "hf"]
 
     def vllm_server(self, model: str) -> VllmServer:
         """`vllm serve` on all of the run's GPUs, which stand idle otherwise."""
@@ -133,7 +141,7 @@ class Stages:
         copies = 1 if layout.cpu else len(layout.devices) // size  # on a CPU they would only share its cores
         base, served = self._base_of(model), self._served(model)
         flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={copies}"]
-        flags += [f"--max-model-len={self.run.context}", f"--max-num-seqs={recipe.server.max_num_seqs}"]
+        flags += [f"--max-model-len={self.run.evaluation_context}", f"--max-num-seqs={recipe.server.max_num_seqs}"]
         flags += ["--generation-config=vllm", f"--seed={recipe.seed}"]  # a trainer rewrites the model's own settings
         asked = recipe.server.gpu_memory_utilization if layout.mode == "server" else None
         if share := asked or commands.Room(copies=len(self._frozen) - len(served)).server_memory:
@@ -149,6 +157,10 @@ class Stages:
         if done == total or label != self._reported[0] or monotonic() - self._reported[1] > _REPORT_EVERY:
             self._reported = label, monotonic()
             Log(self.folder.progress).append({"stage": label, "done": done, "total": total, "note": note})
+
+
+def _label(stage: str, measure: Measure) -> str:
+    return f"{stage.capitalize()} GRPO" + (f", {measure.name}" if measure.name else "")
 
 
 def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str = "auto") -> None:

@@ -41,6 +41,7 @@ def warm_start(
     batch_size: int,
     learning_rate: float,
     seed: int = 0,
+    bot: str = "expert",
     on_step: Callable[[int, float], None] | None = None,
 ) -> Path:
     """Train the model in `source` on turns that the expert labels, and write it to `folder`.
@@ -51,7 +52,7 @@ def warm_start(
     tokenizer = AutoTokenizer.from_pretrained(source)
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     rng = random.Random(seed)
-    lessons = _Lessons(model, tokenizer, rng)
+    lessons = _Lessons(model, tokenizer, rng, bot)
     fresh = endless_deals(deals, seed, _WARM_START_STEP)
     optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -80,9 +81,9 @@ def warm_start(
 class _Lessons:
     """Plays games, and keeps the expert's reply to every prompt that comes up."""
 
-    def __init__(self, model: Any, tokenizer: Any, rng: random.Random) -> None:
+    def __init__(self, model: Any, tokenizer: Any, rng: random.Random, bot: str) -> None:
         self.model, self.tokenizer, self.rng = model, tokenizer, rng
-        self.expert = BotPolicy("expert")
+        self.expert = BotPolicy(bot)
         self.examples: list[_Example] = []
 
     async def play(self, deals: list[Deal], expert_share: float) -> None:

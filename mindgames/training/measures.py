@@ -1,0 +1,79 @@
+"""All that a run plays just before GRPO and after it: its held-out deals, further games, and exploitability."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mindgames.core import Deal, InputError, Sampling, each_kind
+from mindgames.datasets.mixes import deals_left, standard_deals
+from mindgames.datasets.rows import with_system_prompt
+from mindgames.games.libraries.exploitability import measured_deal, probes
+from mindgames.rl.held_out import at_fixed_tables, with_opponents
+from mindgames.rl.settings import SELF_PLAY
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.recipe import ALL, Evaluation, FurtherGame, Recipe
+
+EXPLOITABILITY = "exploitability"
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str  # empty for the held-out deals of the run's own games
+    deals: list[Deal]
+    sampling: Sampling
+    before: Path
+    after: Path
+
+    def folder(self, stage: str) -> Path:
+        return self.before if stage == "before" else self.after
+
+
+def measures(recipe: Recipe, folder: TrainingFolder, deals: Sequence[Deal]) -> list[Measure]:
+    if not recipe.evaluation.episodes:
+        if recipe.evaluation.games:
+            raise InputError("evaluation.games are played with the held-out deals; set evaluation.episodes above 0")
+        return []
+
+    def beside(name: str, played: list[Deal], sampling: Sampling) -> Measure:
+        return Measure(name, played, sampling, folder.further / name / "before", folder.further / name / "after")
+
+    sampling = recipe.evaluation_sampling
+    found = [Measure("", recipe.held_out_deals(), sampling, folder.before, folder.after)]
+    for each in recipe.evaluation.games:
+        own = sampling.model_copy(update=each.sampling.model_dump(exclude_defaults=True))
+        found.append(beside(each.folder_name, _deals_of(each, recipe), own))
+    if samples := recipe.trainer.exploitability:
+        found.append(beside(EXPLOITABILITY, probes(measured_deal(deals)) * samples, sampling))
+    names = [each.name for each in found]
+    for name in (name for name in names if names.count(name) > 1):
+        raise InputError(f"evaluation.games has two games called {name}; give each a `name` of its own")
+    return found
+
+
+def _deals_of(further: FurtherGame, recipe: Recipe) -> list[Deal]:
+    try:
+        rows = deals_left(further.game, 0, further.options)
+        usual = Evaluation().episodes if recipe.evaluation.episodes == ALL else recipe.evaluation.episodes
+        count = further.episodes or rows or int(usual)
+        deals = standard_deals(further.game, min(count, rows or count), 0, further.options)
+        deals = with_system_prompt(deals, recipe.system_prompt)
+        return list(map(with_opponents, at_fixed_tables(deals, SELF_PLAY, further.seats)))
+    except InputError as error:
+        raise InputError(f"evaluation.games: {error}") from None
+
+
+def overlaps(deals: Sequence[Deal], measured: Sequence[Sequence[Deal]]) -> Iterator[str]:
+    """A warning for each set of deals whose questions training may ask too."""
+    trained = _questions(deals)
+    for each in measured if trained else ():
+        asked = _questions(each)
+        if shared := len(asked & trained):
+            yield (
+                f"{shared:,} of the {len(asked):,} questions that {each[0].game} is measured on are also in training,"
+                " so the score counts what was memorised; name another file, as evaluation.options does"
+            )
+
+
+def _questions(deals: Sequence[Deal]) -> set[str]:
+    kinds = each_kind(replace(deal, seats=()) for deal in deals)
+    return {text for deal in kinds for text in deal.make().question_texts()}
