@@ -20,12 +20,13 @@ def command(
     """List the games and their bots, or the options of one game."""
     from mindgames.core import game_class, game_names
     from mindgames.core.registry import LIBRARIES, adapter, canonical_name
+    from mindgames.games.libraries import ABOUT
 
     if game is None:
         _print_table(("Game", "About", "Bots"), map(_game_row, game_names()))
         print("\n`mindgames games GAME` lists a game's options.")
-        for library in LIBRARIES:
-            print(f"`mindgames games {library}` lists that library's games, each of which is named {library}:NAME.")
+        for library, about in ABOUT.items():
+            print(f"`mindgames games {library}` lists that library's games, each named {library}:NAME. {about}")
         return
     if (library := canonical_name(game).removesuffix(":")) in LIBRARIES:
         _print_table(("Game", "About"), ((f"{library}:{name}", about) for name, about in adapter(library).catalogue()))

@@ -4,7 +4,7 @@ import copy
 import random
 from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 from pydantic import Field
@@ -62,7 +62,8 @@ class SpielGame(Game):
         self._memories = [_Memory() for _ in range(self.seats * (spiel.hides and not spiel.recalls))]
         self._state = spiel.start(self._inner_seed)
         if options.probe:
-            for action in self.tree.decisions[seed % len(self.tree.decisions)].history:
+            self.held_out_deals = len(decisions := self.tree.decisions)
+            for action in decisions[seed % len(decisions)].history:
                 self._apply(action)
         self._settle()
 
@@ -99,7 +100,8 @@ class SpielGame(Game):
 
     def parse(self, reply: str) -> str | None:
         cased = self.spiel.name.endswith(("chess", "crazyhouse"))  # bxc3 is a pawn's move, and Bxc3 a bishop's
-        return read_move(reply, self._actions, self._text.aliases if self._text else lambda move: (), cased)
+        aliases = partial(self._text.aliases, self._state) if self._text else lambda move: ()
+        return read_move(reply, self._actions, aliases, cased)
 
     def step(self, move: str) -> float | list[float]:
         if move not in self._actions:

@@ -20,7 +20,7 @@ class Text:
     def view(self, state: Any, seat: int) -> str:
         raise NotImplementedError
 
-    def aliases(self, move: str) -> Iterable[str]:
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
         """Other names for a move, which a reader of the rules may use."""
         return ()
 
@@ -59,8 +59,9 @@ class Kuhn(_Poker):
             is_open |= each.action == 1
         return f"Your card: {self.ranks[state.history()[seat]]}\nSo far: {', '.join(told) or 'nothing'}"
 
-    def aliases(self, move: str) -> Iterable[str]:
-        return {"Pass": ("check", "fold"), "Bet": ("call",)}[move]
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
+        faces_a_bet = any(each.action for each in _moves(state))
+        return [({"Pass": "fold", "Bet": "call"} if faces_a_bet else {"Pass": "check"}).get(move, move)]
 
 
 class Leduc(_Poker):
@@ -87,8 +88,9 @@ class Leduc(_Poker):
         left = list(map(float, known["Money"].split()))
         return "\n".join([*lines, f"Pot: {known['Pot']}. A call costs you {left[seat] - min(left):g}."])
 
-    def aliases(self, move: str) -> Iterable[str]:
-        return {"Call": ("check",), "Raise": ("bet",)}.get(move, ())
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
+        may_fold = 0 in state.legal_actions()  # as only a seat that owes something may
+        return [({} if may_fold else {"Call": "check", "Raise": "bet"}).get(move, move)]
 
 
 class LiarsDice(Text):
@@ -110,7 +112,7 @@ class LiarsDice(Text):
         bids = [f"{_who(bid.player, seat)} {state.action_to_string(bid.player, bid.action)}" for bid in _moves(state)]
         return f"Your dice: {' '.join(map(str, own))}\nBids: {', '.join(bids) or 'none yet'}"
 
-    def aliases(self, move: str) -> Iterable[str]:
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
         return ("call", "call liar", "challenge") if move == "Liar" else (f"bid {move}",)
 
 
@@ -126,7 +128,7 @@ class TicTacToe(Text):
         rows = [f"{number} {' '.join(row)}" for number, row in enumerate(state.observation_string(seat).split())]
         return "\n".join([f"Your mark: {'xo'[seat]}", "  0 1 2", *rows])
 
-    def aliases(self, move: str) -> Iterable[str]:
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
         return move[1:], "row {} column {}".format(*_numbers(move))
 
 
@@ -143,7 +145,7 @@ class ConnectFour(Text):
         width = len(rows[-1][-1])
         return "\n".join([f"Your piece: {'xo'[seat]}", *(" ".join(cell.rjust(width) for cell in row) for row in rows)])
 
-    def aliases(self, move: str) -> Iterable[str]:
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
         return move[1:], f"column {move[1:]}"
 
 
@@ -160,7 +162,7 @@ class Breakthrough(Text):
         rows = map(" ".join, state.observation_string(seat).splitlines())
         return "\n".join([f"Your pieces: {('b, going down', 'w, going up')[seat]}", *rows])
 
-    def aliases(self, move: str) -> Iterable[str]:
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
         return (f"{move[:2]}{between}{move[2:]}" for between in ("-", "->", " to "))
 
 
@@ -175,7 +177,7 @@ class Nim(Text):
         piles = state.observation_string(seat).split()[1:]
         return "\n".join(f"Pile {number} holds {size}" for number, size in enumerate(piles, start=1))
 
-    def aliases(self, move: str) -> Iterable[str]:
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
         return ("take {1} from pile {0}".format(*_numbers(move)),)
 
 
@@ -208,7 +210,7 @@ class Goofspiel(Text):
             lines.append(f"{_who(player, seat).capitalize()}: {points} points{hand}")
         return "\n".join([*lines, f"The prize now: {prize}"])
 
-    def aliases(self, move: str) -> Iterable[str]:
+    def aliases(self, state: Any, move: str) -> Iterable[str]:
         return (card := _numbers(move)[-1]), f"bid {card}"
 
 

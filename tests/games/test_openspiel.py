@@ -1,0 +1,339 @@
+import asyncio
+import copy
+import random
+from collections import defaultdict
+
+import pyspiel
+import pytest
+from typer.testing import CliRunner
+
+from mindgames import IllegalMove, InputError, Policy, Reply, make, make_policy, play
+from mindgames.cli import games as games_command
+from mindgames.core import Deal, training_seed
+from mindgames.core.registry import adapter
+from mindgames.datasets.rows import deal_from_row, row_from_deal
+from mindgames.evaluation.check import Checker
+from mindgames.games.libraries.openspiel.views import VIEWS
+from mindgames.policies.bot import BotPolicy, baseline_bots
+from tests.cli.commands import alone
+
+PLAYABLE = [name for name, about in adapter("openspiel").catalogue() if not about.startswith("Refused")]
+SIMULTANEOUS = [kind.short_name for kind in pyspiel.registered_games() if "SIMULTANEOUS" in str(kind.dynamics)]
+RANDOM = BotPolicy("random")
+
+
+def spiel(name, seed=0, **options):
+    return make(f"openspiel:{name}", seed=seed, **options)
+
+
+def after(name, *moves, seed=0, **options):
+    game = spiel(name, seed, **options)
+    for move in moves:
+        game.step(move)
+    return game
+
+
+def view(game):
+    return game.prompt()[-1]["content"]
+
+
+class Saying(Policy):
+    name = "saying"
+
+    def __init__(self, text):
+        self.text = text
+
+    async def reply(self, request):
+        return Reply(self.text)
+
+
+class Patient(BotPolicy):
+    async def reply(self, request):
+        await asyncio.sleep(0)
+        return await super().reply(request)
+
+
+def test_108_games_are_offered():
+    assert len(PLAYABLE) == 108
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PLAYABLE)
+def test_every_game_replays_from_its_seed_among_others(name):
+    options = {"move_limit": 60} | ({"num_redeals": 1} if name == "bridge_uncontested_bidding" else {})
+    seeds = [training_seed(0, 0, 0), 1, training_seed(0, 0, 0)]
+
+    async def together():
+        games = [spiel(name, seed, **options) for seed in seeds]
+        return await asyncio.gather(*(play(game, Patient("random")) for game in games))
+
+    first, _, again = asyncio.run(together())
+    assert first.to_json() == again.to_json()
+    assert first.turns and not first.invalid and first.rewards == pytest.approx(first.scores)
+    replayed = make(first.game, seed=first.seed, **first.options)
+    for turn in first.turns:
+        assert replayed.prompt() == turn.messages
+        replayed.step(turn.move)
+    assert replayed.done and replayed.state() == first.state
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("kuhn_poker", {}),
+        ("kuhn_poker", {"players": 3}),
+        ("goofspiel", {"num_cards": 4, "imp_info": True}),
+        ("tic_tac_toe", {"expert_simulations": 100}),
+        ("negotiation", {"enable_utterances": False}),
+        ("tiny_hanabi", {}),
+    ],
+)
+def test_a_sample_passes_check(name, options):
+    findings = {each.check: each for each in Checker(f"openspiel:{name}", options, 30, 12_000).findings()}
+    assert [each for each in findings.values() if each.status == "FAIL"] == []
+    assert findings["leaks"].status == ("skip" if name in ("tic_tac_toe", "negotiation") else "pass")
+
+
+def test_check_finds_a_view_that_shows_the_other_card(monkeypatch):
+    monkeypatch.setattr(VIEWS["kuhn_poker"], "view", lambda self, state, seat: str(state))
+    assert Checker("openspiel:kuhn_poker", {}, 10, 12_000).run("leaks").status == "FAIL"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "prompts"),
+    [
+        ("kuhn_poker", {}, 12),
+        ("kuhn_poker", {"players": 3}, 48),
+        ("leduc_poker", {"suit_isomorphism": True}, 288),
+        ("liars_dice", {"dice_sides": 3}, 192),
+        ("liars_dice", {"dice_sides": 2, "numdice": 2}, 768),
+        ("goofspiel", {"num_cards": 3, "imp_info": True}, 90),
+        ("goofspiel", {"num_cards": 3}, 114),
+    ],
+)
+def test_a_written_view_tells_all_of_the_information_state_and_no_more(name, options, prompts):
+    game, shown = spiel(name, **options), defaultdict(set)
+    text, waiting = VIEWS[name](game.spiel.parameters), [game.spiel.start()]
+    while waiting:
+        state = waiting.pop()
+        waiting += map(state.child, state.legal_actions())
+        if state.is_player_node():
+            seat = state.current_player()
+            shown[state.information_state_string()].add((seat, text.view(state, seat)))
+    assert {len(views) for views in shown.values()} == {1}
+    assert len(set().union(*shown.values())) == len(shown) == prompts
+
+
+@pytest.mark.parametrize("name", [name for name in SIMULTANEOUS if name in PLAYABLE and name != "pathfinding"])
+def test_a_simultaneous_move_stays_hidden_until_all_have_moved(name):
+    moves = spiel(name).legal_moves()
+    games = [after(name, move) for move in (moves[0], moves[-1])]
+    assert [game.seat for game in games] == [1, 1]
+    assert games[0].prompt() == games[1].prompt() and games[0].view() == games[1].view()
+    assert games[0].view().state is None and games[0].state() != games[1].state()
+
+
+@pytest.mark.parametrize("name", ["negotiation", "tarok", "bridge_uncontested_bidding"])
+def test_a_game_that_draws_by_itself_deals_by_the_seed(name):
+    assert len({view(spiel(name, seed)) for seed in (0, 1, 2, 0)}) == 3
+
+
+def test_playing_a_copy_leaves_the_chance_of_its_original():
+    def finish(game):
+        return asyncio.run(play(game, RANDOM)).state
+
+    game = spiel("stones_and_gems", 3, move_limit=40)
+    assert finish(copy.deepcopy(game)) == finish(game) == finish(spiel("stones_and_gems", 3, move_limit=40))
+
+
+def test_chance_keeps_to_its_odds():
+    tiles = [spiel("2048", seed).state()["position"].split() for seed in range(500)]
+    assert sum(each.count("4") for each in tiles) / 1000 == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "moves", "rewards", "successes"),
+    [
+        ("matrix_pd", ["Defect", "Cooperate"], [10, 0], [True, False]),
+        ("matrix_pd", ["Cooperate", "Cooperate"], [5, 5], [False, False]),
+        ("matrix_rps", ["Rock", "Paper"], [-1, 1], [False, True]),
+        ("matrix_coordination", ["Left", "Left"], [1, 1], [True, True]),
+        ("kuhn_poker", ["Pass", "Bet", "Pass"], [-1, 1], [False, True]),
+        ("cliff_walking", ["UP", "DOWN", "RIGHT"], [-102], [False]),
+    ],
+)
+def test_each_seat_gets_its_own_return(name, moves, rewards, successes):
+    class Scripted(Policy):
+        name = "scripted"
+
+        async def reply(self, request):
+            return Reply(moves[request.turn])
+
+    episode = asyncio.run(play(spiel(name), Scripted()))
+    assert (episode.rewards, episode.scores, episode.successes) == (rewards, rewards, successes)
+
+
+@pytest.mark.parametrize(
+    ("name", "scores"), [("kuhn_poker", [-2, 2]), ("leduc_poker", [-13, 13]), ("hanabi", [0, 0]), ("catch", [-1])]
+)
+def test_a_forfeit_is_the_worst_result_of_the_game(name, scores):
+    episode = asyncio.run(play(spiel(name), Saying("I would rather not.")))
+    assert episode.scores == scores and episode.rewards[0] == pytest.approx(scores[0] - 0.2)
+    assert not episode.successes[0]
+
+
+def test_an_illegal_move_changes_nothing():
+    game = after("connect_four", *["x0", "o0"] * 3)
+    before = game.state(), game.prompt()
+    for move in ("x0", "x7", "o1", ""):
+        with pytest.raises(IllegalMove):
+            game.step(move)
+    assert (game.state(), game.prompt()) == before
+
+
+def test_a_game_is_cut_short_at_its_limit():
+    episode = asyncio.run(play(spiel("chess", move_limit=5), RANDOM))
+    assert (episode.ending, len(episode.turns), episode.scores) == ("step_limit", 5, [0, 0])
+
+
+def test_a_seat_remembers_what_openspiel_forgets_within_a_bound():
+    game = spiel("dark_chess")
+    first = view(game).partition("What you see now:\n")[2].partition("\n")[0]
+    for move in ("e4", "e5"):
+        game.step(move)
+    assert first in view(game) and "Your move: e4" in view(game) and "Your move: e5" not in view(game)
+    episode = asyncio.run(play(spiel("phantom_go", move_limit=120), RANDOM))
+    assert 6000 < max(len(turn.messages[-1]["content"]) for turn in episode.turns) < 7000
+
+
+def test_the_written_views():
+    assert view(after("leduc_poker", "Call", "Call", "Raise", seed=2)) == (
+        "You are player 1.\nYour card: King\nPublic card: Jack\nRound 1: player 0 called, you called\n"
+        "Round 2: player 0 raised\nPot: 6. A call costs you 4.\nLegal moves: Fold Call Raise"
+    )
+    assert "  0 1 2\n0 . . x\n1 o . .\n2 . . .\n" in view(after("tic_tac_toe", "x(0,2)", "o(1,0)"))
+    assert "\n. o .\n. x .\n0 1 2\n" in view(after("connect_four", "x1", "o1", columns=3, rows=4))
+    assert "going up\n4 . b b\n3 b . .\n2 . . .\n1 w w w\n  a b c" in view(
+        after("breakthrough", "a4a3", rows=4, columns=3)
+    )
+    assert "Pile 1 holds 2\nPile 2 holds 1\n" in view(after("nim", "pile:2, take:3;", pile_sizes="2;4"))
+    bids = after("goofspiel", "[P0]Bid: 2", "[P1]Bid: 2", num_cards=4, imp_info=True, points_order="descending")
+    assert "Prize 4 went to nobody; your bid was 2\nYou: 0 points; cards 1 3 4\nPlayer 1: 0 points\n" in view(bids)
+
+
+def test_the_rules_follow_the_parameters_or_are_given():
+    def rules(name, **options):
+        return spiel(name, **options).prompt()[0]["content"]
+
+    assert "of all loses" in rules("nim") and "of all wins" in rules("nim", is_misere=False)
+    assert "10 < Jack < Queen < King" in rules("kuhn_poker", players=3)
+    assert rules("hex").startswith("You play Hex.") and rules("hex", rules="Join {0}.").startswith("Join {0}.\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "reply", "move"),
+    [
+        ("kuhn_poker", [], "bet", "Bet"),
+        ("kuhn_poker", [], "The jack is weak, so I will check.", "Pass"),
+        ("kuhn_poker", [], "<think><answer>Bet</answer></think>\n**Pass**", "Pass"),
+        ("kuhn_poker", [], "[bet]", "Bet"),
+        ("kuhn_poker", [], "\\boxed{\\text{Bet}}", "Bet"),
+        ("kuhn_poker", [], "Betting risks more.\n**Final answer:** Pass", "Pass"),
+        ("kuhn_poker", [], "Answer: <answer>Bet", "Bet"),
+        ("kuhn_poker", [], "<answer>Bet</answer> No. So: <answer>Pass</answer>", "Pass"),
+        ("kuhn_poker", [], "<answer>call</answer>", "call"),
+        ("kuhn_poker", ["Bet"], "I call", "Bet"),
+        ("kuhn_poker", ["Bet"], "Fold.", "Pass"),
+        ("kuhn_poker", ["Bet"], "check", None),
+        ("kuhn_poker", [], "I will not bet", None),
+        ("kuhn_poker", [], "Should I bet?", None),
+        ("kuhn_poker", [], "I lose if I bet", None),
+        ("kuhn_poker", [], "Pass or Bet", None),
+        ("kuhn_poker", [], "Pass\nBet", None),
+        ("kuhn_poker", [], "<answer>Pass</answer> or <answer>Bet</answer>", None),
+        ("kuhn_poker", [], "For example: <answer>Bet</answer>", None),
+        ("kuhn_poker", [], "<answer>Bet</answer> Wait, no.", None),
+        ("kuhn_poker", [], "<answer>Bet</answer>\nPass", None),
+        ("leduc_poker", [], "check", "Call"),
+        ("leduc_poker", ["Raise"], "check", None),
+        ("liars_dice", [], "I bid 2-1", "2-1"),
+        ("liars_dice", ["1-3"], "Liar!", "Liar"),
+        ("tic_tac_toe", [], "<answer>(0, 2)</answer>", "x(0,2)"),
+        ("tic_tac_toe", [], "Move: row 2, column 0", "x(2,0)"),
+        ("connect_four", [], "I'll play column 3.", "x3"),
+        ("connect_four", [], "-3", None),
+        ("breakthrough", [], "A7-B6", "a7b6"),
+        ("nim", [], "<answer>take 2 from pile 3</answer>", "pile:3, take:2;"),
+        ("goofspiel", [], "<answer>12</answer>", "[P0]Bid: 12"),
+        ("chess", [], "nf3", None),
+        ("chess", [], "Nf3.", "Nf3"),
+    ],
+)
+def test_a_reply_is_read(name, before, reply, move):
+    assert after(name, *before).parse(reply) == move
+
+
+@pytest.mark.timeout(60)  # a reading that took quadratic time would need hours
+@pytest.mark.parametrize("piece", ["<answer>", "\\boxed{", "Answer: ", "\n# ", "I ", "*", "<answer>Bet</answer>"])
+def test_a_long_reply_is_read_to_its_end(piece):
+    assert spiel("kuhn_poker").parse(piece * (400_000 // len(piece)) + "\nSo: <answer>Pass</answer>") == "Pass"
+
+
+@pytest.mark.parametrize(("name", "least"), [("tic_tac_toe", 0.8), ("connect_four", 1), ("nim", 0.9)])
+def test_the_search_beats_random_play(name, least):
+    expert = make_policy("bot:expert")
+    scores = [
+        asyncio.run(play(spiel(name, seed), [expert, RANDOM][:: -1 if seed % 2 else 1])).scores[seed % 2]
+        for seed in range(10)
+    ]
+    assert sum(scores) / 10 >= least
+
+
+def test_the_expert_of_a_card_game_is_given_no_more_than_its_seat_knows():
+    game = spiel("kuhn_poker", 2)
+    twin, rng = copy.deepcopy(game), random.Random(0)
+    twin.redeal(rng)
+    assert twin.state() != game.state() and twin.view() == game.view() and game.view().state is None
+
+
+def test_which_games_have_an_expert():
+    def baselines(name, **options):
+        return baseline_bots([Deal(f"openspiel:{name}", options=options)])
+
+    assert baselines("goofspiel", num_cards=3) == baselines("othello") == ["random", "expert"]
+    assert baselines("goofspiel") == baselines("dark_chess") == baselines("chess") == ["random"]
+    chess = spiel("chess", expert_simulations=2)
+    assert BotPolicy("expert").move(chess) in chess.legal_moves()  # too slow to be a baseline, but there by name
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("kuhn", {}, "unknown OpenSpiel game 'kuhn'"),
+        ("kuhn_poker(players=3)", {}, "--set players=3"),
+        ("misere", {}, "built from another game"),
+        ("mfg_garnet", {}, "mean-field"),
+        ("crossword", {}, "no list of moves"),
+        ("kuhn_poker", {"player": 3}, "did you mean 'players'"),
+        ("kuhn_poker", {"players": 1}, "players=1: .*min_num_players"),
+        ("connect_four", {"rows": 0}, "rows=0: OpenSpiel crashed"),
+        ("hanabi", {"players": 9}, "players=9: .*MaxPlayers"),
+        ("nim", {"pile_sizes": "a"}, "Could not parse size 'a'"),
+    ],
+)
+def test_a_wrong_game_or_parameter_is_refused_with_its_cause(name, options, cause):
+    with pytest.raises(InputError, match=cause):
+        spiel(name, **options)
+
+
+def test_a_parameter_in_mixed_case_survives_a_dataset_row():
+    deal = deal_from_row(row_from_deal(Deal("OpenSpiel:universal_poker", 3, {"numranks": 3})))
+    assert (deal.game, deal.make().spiel.parameters["numRanks"]) == ("openspiel:universal_poker", 3)
+
+
+def test_the_lists_say_which_games_have_rules(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    rows = CliRunner().invoke(alone(games_command), ["openspiel"]).stdout.splitlines()
+    assert [row.split()[0] for row in rows if "Its rules are written" in row] == [f"openspiel:{name}" for name in VIEWS]
+    assert ", ".join(VIEWS) in CliRunner().invoke(alone(games_command), []).stdout

@@ -1,0 +1,134 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from mindgames import InputError, read_episodes
+from mindgames.training import pipeline
+from mindgames.training.display import Display
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.recipe import Recipe, load_recipe
+from tests.training.running import metrics
+
+KUHN = "openspiel:kuhn_poker"
+
+
+def write_sums(name, numbers):
+    Path(name).write_text("".join(json.dumps({"question": f"{n} + 1?", "answer": n + 1}) + "\n" for n in numbers))
+    return {"file": name}
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_sums("train.jsonl", range(500))
+    write_sums("test.jsonl", range(497, 504))
+
+
+TRAIN, TEST = {"file": "train.jsonl"}, {"file": "test.jsonl"}
+
+
+def checked(source, **changes):
+    backend = SwiftBackend(
+        load_recipe(source, small=True, gpus="cpu", **changes), TrainingFolder(Path("out")), Display()
+    )
+    backend.check(dry_run=True)
+    return backend
+
+
+def asked(deals):
+    return [deal.make().state()["question"] for deal in deals if deal.game == "qa"]
+
+
+def test_every_question_is_asked_once_and_in_order():
+    assert asked(Recipe(game="qa", options=TRAIN).held_out_deals()) == [f"{n} + 1?" for n in range(500)]
+    wanted = [f"{n} + 1?" for n in range(497, 504)]
+    for episodes, count in (("ALL", 7), (100, 7), (3, 3)):
+        recipe = Recipe(game="qa", options=TRAIN, evaluation={"options": TEST, "episodes": episodes})
+        assert asked(recipe.held_out_deals()) == wanted[:count]
+        assert recipe.deals()[0].options == TRAIN
+    assert asked(recipe.replace(trainer={"eval_every": 1}, evaluation={"episodes": 0}).curve_deals()) == wanted
+
+
+def test_in_a_mix_the_file_goes_to_the_questions_and_none_is_skipped():
+    recipe = Recipe(
+        mix=[{"game": KUHN}, {"game": "qa", "options": TRAIN}], evaluation={"options": TEST, "episodes": 10}
+    )
+    assert asked(recipe.held_out_deals()) == [f"{n} + 1?" for n in range(497, 502)]
+    assert [deal.options for deal in recipe.held_out_deals() if deal.game == KUHN] == [{}] * 5
+
+
+def test_questions_in_both_files_are_counted(capsys):
+    checked("qa", options=TRAIN, evaluation={"options": TEST})
+    assert "warning: 3 of the 7 questions" in capsys.readouterr().out
+    checked("qa", options=TRAIN)
+    assert "warning: 500 of the 500 questions" in capsys.readouterr().out
+    apart = write_sums("apart.jsonl", [900])
+    checked("qa", options=TRAIN, evaluation={"options": apart, "games": [{"game": "qa", "options": TEST}]})
+    assert capsys.readouterr().out.count("questions that qa is measured on") == 1
+
+
+def test_further_games_have_their_own_deals_seats_and_sampling():
+    games = [
+        "Addition",
+        {"game": "qa", "options": TRAIN, "sampling": {"max_tokens": 900}},
+        {"game": KUHN, "episodes": 4},
+    ]
+    backend = checked("tetris", evaluation={"episodes": 10, "games": games}, max_length=1000)
+    assert [(each.name, len(each.deals)) for each in backend.measures] == [
+        ("", 10),
+        ("addition", 10),
+        ("qa", 500),
+        ("kuhn_poker", 4),
+    ]
+    assert backend.measures[3].deals[0].seats == ("model", "bot:expert")
+    assert [each.sampling.max_tokens for each in backend.measures[1:3]] == [backend.recipe.max_tokens, 900]
+    assert (backend.context, backend.evaluation_context) == (1000 + backend.recipe.max_tokens, 1900)
+
+
+@pytest.mark.parametrize(
+    ("game", "changes", "cause"),
+    [
+        ("tetris", {"evaluation": {"episodes": "all"}}, "the deals of tetris never end"),
+        ("tetris", {"evaluation": {"options": {"box_typ": 1}}}, "evaluation.options: .*did you mean 'box_type'"),
+        ("tetris", {"evaluation": {"games": "tetrsi"}}, "evaluation.games: unknown game 'tetrsi'"),
+        ("tetris", {"evaluation": {"games": [{"game": "qa", "options": {"file": "no.csv"}}]}}, "no such file"),
+        ("tetris", {"evaluation": {"games": "addition,addition"}}, "two games called addition"),
+        ("tetris", {"evaluation": {"games": [{"game": "addition", "name": "../up"}]}}, "name=../up"),
+        ("tetris", {"evaluation": {"games": [{"game": KUHN, "seats": "model"}]}}, "evaluation.games: seats lists 1"),
+        ("tetris", {"evaluation": {"games": "addition", "episodes": 0}}, "set evaluation.episodes above 0"),
+        ("tetris", {"trainer": {"exploitability": True}}, "one of OpenSpiel's games"),
+        (KUHN, {"trainer": {"eval_every": 0}, "evaluation": {"episodes": 0}}, "set trainer.eval_every"),
+        (KUHN, {"warm_start": {"bot": "nobody"}}, "no `nobody` bot"),
+    ],
+)
+def test_a_measure_that_cannot_be_made_is_refused_before_any_work(game, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        checked(game, **changes)
+
+
+def test_a_recipe_without_the_new_keys_is_stored_without_them():
+    stored = load_recipe("hanabi").to_yaml()
+    assert not any(key in stored for key in ("games:", "exploitability", "bot:"))
+
+
+@pytest.mark.slow
+def test_poker_is_measured_by_exploitability_and_on_questions_before_and_after(capsys):
+    changes = {"steps": 4, "trainer": {"eval_every": 2, "exploitability": 32}, "warm_start": {"episodes": 400}}
+    maths = {"game": "qa", "name": "maths", "options": TEST}
+    recipe = load_recipe(KUHN, small=True, gpus="cpu", evaluation={"episodes": 8, "games": [maths]}, **changes)
+    result = pipeline.train(recipe, "out")
+
+    assert result.exploitability[0] == pytest.approx(0.458, abs=0.1)  # the warm start plays at random
+    curve = [line.get("eval_exploitability") for line in metrics(Path("out"))]
+    assert curve[::2] == [None, None] and curve[-1] == pytest.approx(result.exploitability[1], abs=0.02)
+    assert (result.comparison.deals, result.further["maths"].deals) == (8, 7)
+    assert sorted(episode.seed for episode in read_episodes("out/eval/further/maths/after")) == list(range(7))
+    assert "7 held-out deals of maths" in capsys.readouterr().out
+
+    TrainingFolder(Path("out")).drop_results()
+    assert sorted(path.name for path in Path("out/eval/further").glob("*/*")) == ["before", "before"]
+    write_sums("test.jsonl", range(7))
+    with pytest.raises(InputError, match="test.jsonl has changed"):
+        pipeline.train(recipe, "out")
