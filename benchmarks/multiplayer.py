@@ -1,11 +1,12 @@
-"""Rate a run's checkpoints, and compare a pool of partners with self-play: two tables of docs/learning.md.
+"""Rate a run's checkpoints, compare a pool with self-play, and measure exploitability: tables of docs/learning.md.
 
-    python benchmarks/multiplayer.py [checkpoints] [partners] [--seeds 0 1 2] [--out output/multiplayer]
+    python benchmarks/multiplayer.py [checkpoints] [partners] [poker] [--seeds 0 1 2] [--out output/multiplayer]
 
 Run it from the repository's root. Finished work is kept, so the command resumes.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import time
@@ -22,6 +23,7 @@ from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe, load_recipe
 
 DICE, POOL, SELF_PLAY = "examples/liars_dice.yaml", "examples/hanabi_pool.yaml", "small-hanabi-small"
+KUHN = "openspiel:kuhn_poker"
 STRANGER = "bot:by_rank"
 DEALS = 500
 SECONDS_FILE = "seconds.txt"
@@ -95,8 +97,24 @@ def partners(seeds: list[int], out: Path) -> Iterator[Row]:
     yield from (["Seconds", seed, "", *map(seconds, pair), ""] for seed, pair in runs.items())
 
 
+def poker(seeds: list[int], out: Path) -> Iterator[Row]:
+    """Self-play on Kuhn poker, with the model measured after its warm start and after GRPO."""
+
+    def measured(model: Path) -> dict[str, float]:
+        options = [f"--policy=hf:{model}", "--samples=1024", "--max-tokens=3", "--workers=256", "--json"]
+        command = [sys.executable, "-m", "mindgames", "exploitability", KUHN, *options]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+    yield ["Seed", "Before GRPO", "After GRPO", "Invalid after", "An equilibrium, sampled alike", "Seconds"]
+    for seed in seeds:
+        run = trained(KUHN, seed, out / f"kuhn-{seed}")
+        before, after = measured(run.warm_start), measured(run.model)
+        figures = [f"{each['exploitability']:.3f} ± {each['deviation']:.3f}" for each in (before, after)]
+        yield [seed, *figures, f"{after['invalid_rate']:.1%}", f"{after['floor']:.3f}", seconds(run)]
+
+
 def main() -> None:
-    studies = {"checkpoints": checkpoints, "partners": partners}
+    studies = {"checkpoints": checkpoints, "partners": partners, "poker": poker}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("studies", nargs="*", default=list(studies), help=f"among {', '.join(studies)}")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])

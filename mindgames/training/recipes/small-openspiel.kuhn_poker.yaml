@@ -4,7 +4,7 @@ model: small
 tuner: full
 small_model: {layers: 2}
 warm_start: {bot: random, episodes: 4000, steps: 150, batch_size: 128, learning_rate: 3e-3}
-steps: 300
+steps: 500
 group_size: 4
 groups_per_step: 64
 learning_rate: 5e-4
@@ -13,7 +13,7 @@ beta: 0.25  # a pull toward the reference, which damps the circling
 save_every: 100
 max_length: 128
 sampling: {max_tokens: 3}
-trainer: {eval_every: 25, exploitability: 256}
+trainer: {eval_every: 50, exploitability: 256}
 swift:
   scale_rewards: none  # scaling would make a pot of 2 chips count as one of 1, which is another game
   adam_beta1: 0.0  # momentum answers an opponent that has moved on, and widens the circles
