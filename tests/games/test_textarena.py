@@ -48,7 +48,7 @@ def run(*words, cwd, **settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["KuhnPoker-v0", "ThreeCardMonte-v0", "TwoDollar-v0"])
+@pytest.mark.parametrize("name", ["KuhnPoker-v0", "SimpleBlindAuction-v0"])
 def test_a_sample_passes_the_checker(name):
     findings = list(Checker(f"textarena:{name}", {}, 3, 12_000).findings())
     assert [finding for finding in findings if finding.status == "FAIL"] == []
@@ -255,6 +255,7 @@ def test_an_invalid_move_changes_nothing(name, move, reason):
     ("name", "options", "scores"),
     [
         *((name, {}, [0]) for name in ("Countdown", "Cryptarithm", "Slitherlink", "ThreeCardMonte", "RushHour")),
+        *((name, {}, [0]) for name in ("2048", "Sudoku", "Minesweeper", "Crosswords")),
         ("TicTacToe", {}, [-1, 1]),
         ("LiarsDice", {"players": 3}, [-1, 0.5, 0.5]),
     ],
@@ -265,6 +266,13 @@ def test_nonsense_loses(name, options, scores):
     assert episode.scores == scores
     assert episode.rewards == pytest.approx([scores[0] - 0.2, *scores[1:]])
     assert not episode.success
+
+
+def test_a_forfeit_keeps_the_cells_that_were_solved():
+    game = deal("Sudoku")  # 21 cells are empty
+    for _ in range(3):
+        next(game.step(move) for move in game._position.accepted(game.view().guesses(random.Random(0))))
+    assert game.forfeit() == game.score == pytest.approx([3 / 21])
 
 
 def test_stalling_ends_as_a_loss_for_all():

@@ -70,7 +70,7 @@ class TextArenaGame(Game):
             if self.seats == self.profile.players:
                 raise
             raise InputError(f"textarena:{type(self).__name__}: players={self.seats}: {error}") from None
-        self._steps = 0
+        self._steps, self._head_start = 0, self._progress()
         self._rewards = [0.0] * self.seats
         self._rules = [""] * self.seats
         self._logs: list[list[_Line]] = [[] for _ in range(self.seats)]
@@ -120,7 +120,7 @@ class TextArenaGame(Game):
 
     def forfeit(self) -> list[float]:
         """TextArena's own ruling pays some puzzles for nonsense, and never ends some games of many seats."""
-        lost = self.profile.lost
+        lost = self.profile.lost + self._progress() - self._head_start
         return self._end([lost if seat == self.seat else -lost / (self.seats - 1) for seat in range(self.seats)])
 
     def legal_moves(self) -> list[str]:
@@ -161,6 +161,9 @@ class TextArenaGame(Game):
         env, moves = self._position.env, self.profile.moves
         templates = moves if isinstance(moves, str) else moves(env)
         return moves_of(_NAMED_BOUND.sub(lambda name: str(getattr(env, name[0])), templates), self.profile.several)
+
+    def _progress(self) -> float:
+        return self._position.env._get_percentage_completion() if self.profile.keeps_progress else 0.0
 
     def _board(self) -> str:
         return next((line.text for line in self._logs[self.seat] if line.kind == "board"), "")

@@ -48,6 +48,7 @@ class Profile:
     mend: Callable[[Any], None] = lambda env: None  # after the deal and after each move
     objects: Callable[[str], str | None] = lambda move: None  # to a move that the game wrongly takes
     pays: Callable[[float], float] = float
+    keeps_progress: bool = False  # progress never falls, so a forfeit can be paid it and giving up still gains nothing
     solved: float = 1.0  # what one seat by itself must earn to succeed
     lost: float = -1.0
 
@@ -127,12 +128,12 @@ _BETS = "[<check|call|fold>]; [<bet|raise> <1..{}+>]"
 _TRADES = "[Offer: <offer>]; [<Accept|Deny{}>]"
 
 PROFILES = {
-    "2048": _solo(_ARROWS, max_steps=9000),
+    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True),
     # It pays the regret of the last choice, so that the worst button earns most.
     "Bandit": _solo(lambda env: f"[<{'|'.join(env.buttons)}>]", pays=lambda regret: float(regret == 0)),
     "Blackjack": _solo("[<hit|stand>]"),
     "Countdown": _solo("[<0..5> <0..5> <+|-|*|/>]"),
-    "Crosswords": _solo("[<0..12> <0..12> <a..26>]", refusals_tell=True),
+    "Crosswords": _solo("[<0..12> <0..12> <a..26>]", refusals_tell=True, keeps_progress=True),
     # At its turn limit it pays for each letter that has a digit, right or wrong, so that never finishing earns 7/8.
     "Cryptarithm": _solo("[<A..26> <0..9>]", board=r"\A(?=[^:]*Mapping:)", pays=lambda reward: float(reward == 1)),
     "FifteenPuzzle": _solo(_ARROWS, mend=_allow_a_win),
@@ -142,14 +143,16 @@ PROFILES = {
     "LightsOut": _solo("[<0..size> <0..size>]", board="Current grid state", pays=lambda gain: max(gain, 0.0)),
     "LogicPuzzle": _solo(_marks, several=True),
     "Mastermind": _solo(lambda env: f"[{' '.join(['<1..num_numbers>'] * env.code_length)}]"),
-    "Minesweeper": _solo(lambda env: f"[<0..{env.rows - 1}> <0..{env.cols - 1}>]", refusals_tell=True),
+    "Minesweeper": _solo(
+        lambda env: f"[<0..{env.rows - 1}> <0..{env.cols - 1}>]", refusals_tell=True, keeps_progress=True
+    ),
     "PegJump": _solo("[<1..15> <1..15>]"),
     "RushHour": _solo("[<A..26><+|->]", max_steps=200),
     "Secretary": _solo("[<accept|continue>]"),
     "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", prepare=_forget_every_set, objects=_repeats_a_card, solved=20),
     "Slitherlink": _solo("[<h|v> <0..R> <0..C>]"),
     "Sokoban": _solo(_KEYS),
-    "Sudoku": _solo("[<1..9> <1..9> <1..9>]", refusals_tell=True),
+    "Sudoku": _solo("[<1..9> <1..9> <1..9>]", refusals_tell=True, keeps_progress=True),
     "ThreeCardMonte": _solo("[<0..num_cups>]"),
     "TowerOfHanoi": _solo("[<A|B|C> <A|B|C>]", several=True),
     "UltimateTexasHoldem": _solo("[<4x/4|2x/2|1x/1|check/c|fold/f|skip/s>]", lost=-1.0, max_steps=5000),
@@ -192,9 +195,7 @@ PROFILES = {
     "SpiteAndMalice": Profile(
         "[draw]; [<play|discard> <A|2|3|4|5|6|7|8|9|J|Q|K><♠|♥|♦|♣> <0..3>]", listing=_on_the_board
     ),
-    "Stratego": Profile(
-        "[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, mend=_forget_defused_bombs, max_steps=2000
-    ),
+    "Stratego": Profile("[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, mend=_forget_defused_bombs),
     "Tak": Profile(
         "[place () {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
         "[move (<0..board_size>,<0..board_size>) {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
