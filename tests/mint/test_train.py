@@ -97,6 +97,18 @@ def test_reward_rises_in_a_game_of_several_turns(server, seeded, capsys):
     assert_no_key(printed)
 
 
+def test_further_games_are_measured_with_their_own_sampling_and_again_after_more_steps(server):
+    further = {"game": "addition", "episodes": 3, "sampling": {"max_tokens": 3}}
+    asked = recipe(steps=1, evaluation={"episodes": 2, "games": [further]})
+    train(asked, OUT)
+    folder = OUT / "eval/further/addition"
+    assert compare(folder / "before", folder / "after").deals == 3
+    assert max(episode.turns[0].reply.usage.completion_tokens for episode in read_episodes(folder / "after")) == 3
+    written = {stage: (folder / stage / "episodes.jsonl").stat().st_mtime_ns for stage in ("before", "after")}
+    train(asked.replace(steps=2), OUT)
+    assert [(folder / stage / "episodes.jsonl").stat().st_mtime_ns > at for stage, at in written.items()] == [0, 1]
+
+
 @pytest.mark.parametrize("credit", ["episode", "turn"])
 def test_each_datum_is_a_sampled_turn_of_the_models_seat_with_its_credit(server, credit):
     trainer = {"credit": credit, "sample_episodes": 40}

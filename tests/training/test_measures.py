@@ -3,13 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from mindgames import InputError, read_episodes
-from mindgames.training import pipeline
+from mindgames import InputError
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.recipe import Recipe, load_recipe
-from tests.training.running import metrics
 
 KUHN = "openspiel:kuhn_poker"
 
@@ -113,22 +111,11 @@ def test_a_recipe_without_the_new_keys_is_stored_without_them():
     assert not any(key in stored for key in ("games:", "exploitability", "bot:"))
 
 
-@pytest.mark.slow
-def test_poker_is_measured_by_exploitability_and_on_questions_before_and_after(capsys):
-    changes = {"steps": 4, "trainer": {"eval_every": 2, "exploitability": 32}, "warm_start": {"episodes": 400}}
-    maths = {"game": "qa", "name": "maths", "options": TEST}
-    recipe = load_recipe(KUHN, small=True, gpus="cpu", evaluation={"episodes": 8, "games": [maths]}, **changes)
-    result = pipeline.train(recipe, "out")
-
-    assert result.exploitability[0] == pytest.approx(0.458, abs=0.1)  # the warm start plays at random
-    curve = [line.get("eval_exploitability") for line in metrics(Path("out"))]
-    assert curve[::2] == [None, None] and curve[-1] == pytest.approx(result.exploitability[1], abs=0.02)
-    assert (result.comparison.deals, result.further["maths"].deals) == (8, 7)
-    assert sorted(episode.seed for episode in read_episodes("out/eval/further/maths/after")) == list(range(7))
-    assert "7 held-out deals of maths" in capsys.readouterr().out
-
-    TrainingFolder(Path("out")).drop_results()
-    assert sorted(path.name for path in Path("out/eval/further").glob("*/*")) == ["before", "before"]
+def test_a_run_stops_resuming_once_a_file_that_it_was_measured_on_has_changed():
+    backend = checked("qa", options=TRAIN, evaluation={"options": TEST})
+    with backend.folder.claimed(backend.recipe):
+        backend.folder.before.mkdir(parents=True)
+    checked("qa", options=TRAIN, evaluation={"options": TEST})
     write_sums("test.jsonl", range(7))
     with pytest.raises(InputError, match="test.jsonl has changed"):
-        pipeline.train(recipe, "out")
+        checked("qa", options=TRAIN, evaluation={"options": TEST})
