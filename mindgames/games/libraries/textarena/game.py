@@ -174,7 +174,7 @@ class TextArenaGame(Game):
         return moves.named_in(listing(self._position.env, self._board())) if listing else moves.every
 
     def _legal(self, moves: Iterable[str]) -> Iterable[str]:
-        if self.profile.refusals_tell:
+        if self.profile.refusals_tell or self.profile.listing:
             return moves
         return self._position.accepted(move for move in moves if not self.profile.objects(move))
 

@@ -41,7 +41,7 @@ class Profile:
     turn: Callable[[Any], Turn] = lambda env: Turn.MOVE
     several: bool = False
     max_steps: int = 1000
-    listing: Callable[[Any, str], str] | None = None  # given the board too: a text that names every legal move
+    listing: Callable[[Any, str], str] | None = None  # given the board too: a text that names just the legal moves
     refusals_tell: bool = False  # a wrong guess is an invalid move, so to list the valid ones would solve the game
     board: str | None = None  # a pattern for where a board begins, in a game that does not mark its boards
     prepare: Callable[[Any], None] = lambda env: None  # before the deal
