@@ -9,6 +9,8 @@ from collections import Counter, defaultdict
 from mindgames.core import InputError, game_class
 from mindgames.core.registry import LIBRARIES, adapter
 
+_ENOUGH_DEALS = 50
+
 
 def verdicts(game: str, deals: int, seconds: float) -> dict[str, tuple[str, str]]:
     """The status and the detail of each check."""
@@ -34,6 +36,8 @@ def run(library: str, only: list[str], deals: int, seconds: float) -> None:
             refused[str(error).replace(game, "It")].append(name)
             continue
         found = verdicts(game, deals, seconds)
+        if found.get("lazy policies", ("",))[0] == "FAIL":  # over a few deals, luck alone can tie or beat the expert
+            found = verdicts(game, max(deals, _ENOUGH_DEALS), seconds)
         for check, (status, _) in found.items():
             counts[check][status] += 1
         faults = [f"{check}: {detail}" for check, (status, detail) in found.items() if status == "FAIL"]
@@ -50,7 +54,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", nargs="?", choices=LIBRARIES, help="both, if left out")
     parser.add_argument("games", nargs="*", help="only these of its games")
-    parser.add_argument("--deals", type=int, default=4, help="for each check; the command's own default is 100")
+    parser.add_argument("--deals", type=int, default=3, help=f"or {_ENOUGH_DEALS}, if lazy play seems to pay")
     parser.add_argument("--seconds", type=float, default=900, help="the limit for one game")
     arguments = parser.parse_args()
     for each in [arguments.library] if arguments.library else LIBRARIES:

@@ -23,7 +23,15 @@ settings.load_profile("seeded")
 
 # These go first, so that no worker is left with one at the end. A worker takes its next file with two tests left,
 # and in this order each gets half.
-LONGEST = ("test_rehearsal", "test_two_terminals", "test_pools", "test_libraries", "test_matrix", "test_ranks", "test_pipeline")
+LONGEST = (
+    "test_rehearsal",
+    "test_two_terminals",
+    "test_pools",
+    "test_libraries",
+    "test_matrix",
+    "test_ranks",
+    "test_pipeline",
+)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -117,7 +117,8 @@ def _games(folder: Path) -> list[str]:
 
 
 def _command(folder: Path, repo: str, game: str) -> str:
-    options = recipe_values(folder).get("options") or {}
+    recipe = recipe_values(folder)
+    options = (recipe.get("options") or {}) | ((recipe.get("evaluation") or {}).get("options") or {})
     settings = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in options.items()]
     words = ["mindgames", "eval", game, *(word for setting in settings for word in ("--set", setting))]
     return shlex.join([*words, "--policy", f"hf:{repo}", "--out", "runs/check"])

@@ -101,7 +101,8 @@ class Uploader:
 
     def _artifact(self, name: str) -> Any:
         artifact = wandb.Artifact(name, type="model")
-        records = (METRICS_FILE, f"{ROLLOUTS_FOLDER}/{EPISODES_FILE}", "eval/*/summary.json", f"eval/*/{EPISODES_FILE}")
+        evaluations = ("eval/**/summary.json", f"eval/**/{EPISODES_FILE}")
+        records = (METRICS_FILE, f"{ROLLOUTS_FOLDER}/{EPISODES_FILE}", *evaluations)
         files = [file for pattern in (*records, "*.png") for file in self.folder.glob(pattern)]
         for file in [*card.model_files(self.folder), *files]:
             # Not staged or cached: either would copy the weights to the home folder, which is small on rented boxes.

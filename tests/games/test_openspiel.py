@@ -14,7 +14,7 @@ from mindgames.core.registry import adapter
 from mindgames.datasets.rows import deal_from_row, row_from_deal
 from mindgames.evaluation.check import Checker
 from mindgames.games.libraries.openspiel.views import VIEWS
-from mindgames.policies.bot import BotPolicy, baseline_bots
+from mindgames.policies.bot import BotPolicy, baseline_bots, bot_names
 from tests.cli.commands import alone
 
 PLAYABLE = [name for name, about in adapter("openspiel").catalogue() if not about.startswith("Refused")]
@@ -75,6 +75,9 @@ def test_every_game_replays_from_its_seed_among_others(name):
         assert replayed.prompt() == turn.messages
         replayed.step(turn.move)
     assert replayed.done and replayed.state() == first.state
+    searched = spiel(name, expert_simulations=2)
+    if not searched.spiel.has_secrets and "expert" in bot_names(searched):
+        assert BotPolicy("expert").move(searched) in searched.legal_moves()
 
 
 @pytest.mark.slow
@@ -303,8 +306,7 @@ def test_which_games_have_an_expert():
 
     assert baselines("goofspiel", num_cards=3) == baselines("othello") == ["random", "expert"]
     assert baselines("goofspiel") == baselines("dark_chess") == baselines("chess") == ["random"]
-    chess = spiel("chess", expert_simulations=2)
-    assert BotPolicy("expert").move(chess) in chess.legal_moves()  # too slow to be a baseline, but there by name
+    assert bot_names(spiel("chess")) == ["expert", "random"]  # too slow to be a baseline, but there by name
 
 
 @pytest.mark.parametrize(
