@@ -178,7 +178,8 @@ class MintBackend(Backend):
     def _check_prompts(self) -> None:
         """A run whose first prompts do not fit would end every episode at once, and learn nothing."""
         sampling, limit = self.recipe.sampling, self.recipe.max_length
-        prompts = [first_prompt(deal.make()) for deal in each_kind(self.levels)]
+        further = [deal for measure in self.measures[1:] for deal in measure.deals]
+        prompts = [first_prompt(deal.make()) for deal in each_kind([*self.levels, *further])]
         longest = max(len(prompt_ids(self._remote, prompt, sampling)) for prompt in prompts)
         if longest > limit:
             raise InputError(f"max_length={limit}: a first prompt takes {longest} tokens; use that or more")

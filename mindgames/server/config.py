@@ -1,11 +1,13 @@
 """The folder from which NeMo Gym starts our server."""
 
 import json
+import os
 import sys
 from importlib.resources import files
 from pathlib import Path
 
 from mindgames.core.files import write_whole
+from mindgames.core.registry import game_file
 from mindgames.server.settings import ServerSettings
 
 _SHIPPED_COMMAND = "[mindgames, serve, tetris]"
@@ -22,10 +24,12 @@ def write_config(settings: ServerSettings, root: Path) -> Path:
 
 
 def _command(settings: ServerSettings) -> list[str]:
-    file, _, name = settings.game.rpartition(":")
-    game = f"{Path(file).expanduser().resolve()}:{name}" if file else name  # NeMo Gym runs it from another folder
-    command = [sys.executable, "-m", "mindgames", "serve", game]
+    """With whole paths, since NeMo Gym runs it from another folder."""
+    file, name = game_file(settings.game)
+    command = [sys.executable, "-m", "mindgames", "serve", f"{file.resolve()}:{name}" if file else name]
     for key, value in settings.options.items():
+        if key == "file" and os.path.isfile(str(value)):
+            value = os.path.abspath(value)
         command += ["--set", f"{key}={json.dumps(value)}"]
     for key, value in settings.model_dump(exclude={"game", "options"}, exclude_unset=True).items():
         command += [f"--{key.replace('_', '-')}", str(value)]

@@ -79,14 +79,17 @@ class Backend(ABC):
             measured_deal(self.deals)
             if not (self.measures or recipe.trainer.eval_every):
                 raise InputError("trainer.exploitability is measured with the held-out games; set trainer.eval_every")
+            if recipe.evaluation_sampling.temperature == 0:
+                self.display.warn("evaluated at temperature 0, a model mixes no moves, so exploitability will be high")
         own = [*(self.measures[0].deals if self.measures else ()), *curve]
         sets = {"": own} | {each.name: each.deals for each in self.measures[1:]}
+        changed = "seats" if recipe.evaluation.seats else "options" if recipe.evaluation.options else ""
         for name, deals in sets.items():
-            for deal in each_kind(deal for deal in deals if deal.seats and (name or recipe.evaluation.seats)):
+            for deal in each_kind(deals) if (key := "games" if name else changed) else ():
                 try:
                     check_seats(deal.seats, replace(deal, seed=None).make())
                 except InputError as error:
-                    raise InputError(f"evaluation.{'games' if name else 'seats'}: {error}") from None
+                    raise InputError(f"evaluation.{key}: {error}") from None
         for warning in overlaps(self.deals, list(sets.values())):
             self.display.warn(warning)
 

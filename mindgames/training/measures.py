@@ -11,7 +11,7 @@ from mindgames.games.libraries.exploitability import measured_deal, probes
 from mindgames.rl.held_out import at_fixed_tables, with_opponents
 from mindgames.rl.settings import SELF_PLAY
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import ALL, Evaluation, FurtherGame, Recipe
+from mindgames.training.recipe import ALL, REPLY_TOKENS, THINKING_TOKENS, Evaluation, FurtherGame, Recipe
 
 EXPLOITABILITY = "exploitability"
 
@@ -40,14 +40,19 @@ def measures(recipe: Recipe, folder: TrainingFolder, deals: Sequence[Deal]) -> l
     sampling = recipe.evaluation_sampling
     found = [Measure("", recipe.held_out_deals(), sampling, folder.before, folder.after)]
     for each in recipe.evaluation.games:
-        own = sampling.model_copy(update=each.sampling.model_dump(exclude_defaults=True))
-        found.append(beside(each.folder_name, _deals_of(each, recipe), own))
+        if each.folder_name in (EXPLOITABILITY, *(measure.name for measure in found)):
+            raise InputError(f"evaluation.games: the name {each.folder_name} is taken; give that game a `name`")
+        found.append(beside(each.folder_name, _deals_of(each, recipe), _sampling_of(each, sampling)))
     if samples := recipe.trainer.exploitability:
         found.append(beside(EXPLOITABILITY, probes(measured_deal(deals)) * samples, sampling))
-    names = [each.name for each in found]
-    for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f"evaluation.games has two games called {name}; give each a `name` of its own")
     return found
+
+
+def _sampling_of(further: FurtherGame, usual: Sampling) -> Sampling:
+    """Training's limit may suit a move of one word, and would cut off every answer to another game."""
+    own = usual.model_copy(update=further.sampling.model_dump(exclude_defaults=True))
+    least = THINKING_TOKENS if own.thinking else REPLY_TOKENS
+    return own.model_copy(update={"max_tokens": further.sampling.max_tokens or max(usual.max_tokens or 0, least)})
 
 
 def _deals_of(further: FurtherGame, recipe: Recipe) -> list[Deal]:

@@ -1,17 +1,17 @@
 """One typed description of a training run, and the YAML that it is written in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from mindgames.core import Deal, InputError, Sampling, Seat, game_class
 from mindgames.core.deal import seeded
 from mindgames.core.errors import AnyCase, Settings, unknown, validate
-from mindgames.core.registry import canonical_name, game_file
+from mindgames.core.registry import canonical_name, game_file, library_of
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import first_games, is_jsonl, read_deals
 from mindgames.datasets.rows import with_system_prompt
@@ -101,6 +101,14 @@ class Evaluation(Settings):
     seats: Seats = Field((), exclude_if=lambda v: not v, description="A table in place of training's")
     workers: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
     sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
+
+    @field_validator("episodes", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            raise ValueError(f"unless it is `{ALL}`, the {error.errors()[0]['msg'].lower()}") from None
 
 
 class Server(Settings):
@@ -308,7 +316,9 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
         return validate(Recipe, merge(read_yaml(RECIPES / f"{name}.yaml"), changes), f"the recipe {name}")
     if name.startswith(_SMALL) and ":" not in name:
         name, small = name.removeprefix(_SMALL), True
-    has_expert = EXPERT in game_class(name).bots
+    # In another library's game, the options decide.
+    played = Deal(name, options=changes.get("options") or {}).make() if library_of(name) else game_class(name)
+    has_expert = EXPERT in played.bots
     prefix = _SMALL if small else ""
     own = RECIPES / f"{prefix}{name.replace(':', '.')}.yaml"
     values = read_yaml(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml")

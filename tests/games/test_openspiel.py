@@ -186,6 +186,24 @@ def test_a_forfeit_is_the_worst_result_of_the_game(name, scores):
     assert not episode.successes[0]
 
 
+@pytest.mark.parametrize("name", ["bridge", "euchre", "spades", "tiny_bridge_4p"])
+def test_a_forfeit_costs_a_partner_as_much(name):
+    game = spiel(name)
+    seat, rewards = game.seat, game.forfeit()
+    assert rewards[seat] == rewards[seat - 2] == game.spiel.game.min_utility() < rewards[seat - 1] == rewards[seat - 3]
+
+
+def test_where_a_forfeit_leaves_the_others_nothing_they_play_on_at_random():
+    first, *others = spiel("hearts").forfeit()
+    assert first == 0 < sum(others)
+
+
+def test_equal_returns_succeed_at_the_most_that_the_game_pays_and_a_game_cut_short_does_not():
+    games = [after("lewis_signaling", "Message 0", f"Action {guess}") for guess in range(3)]
+    assert sorted(game.success for game in games) == [[False, False], [False, False], [True, True]]
+    assert after("cliff_walking", "UP", move_limit=1).success == [False]
+
+
 def test_an_illegal_move_changes_nothing():
     game = after("connect_four", *["x0", "o0"] * 3)
     before = game.state(), game.prompt()
@@ -252,6 +270,8 @@ def test_the_rules_follow_the_parameters_or_are_given():
         ("kuhn_poker", [], "I will not bet", None),
         ("kuhn_poker", [], "Should I bet?", None),
         ("kuhn_poker", [], "I lose if I bet", None),
+        ("kuhn_poker", [], "He will call if I bet.", None),
+        ("kuhn_poker", [], "I have the king, so I bet", "Bet"),
         ("kuhn_poker", [], "Pass or Bet", None),
         ("kuhn_poker", [], "Pass\nBet", None),
         ("kuhn_poker", [], "<answer>Pass</answer> or <answer>Bet</answer>", None),
@@ -320,6 +340,7 @@ def test_which_games_have_an_expert():
         ("kuhn_poker", {"player": 3}, "did you mean 'players'"),
         ("kuhn_poker", {"players": 1}, "players=1: .*min_num_players"),
         ("connect_four", {"rows": 0}, "rows=0: OpenSpiel crashed"),
+        ("breakthrough", {"rows": 10}, "at most 9 rows"),
         ("hanabi", {"players": 9}, "players=9: .*MaxPlayers"),
         ("nim", {"pile_sizes": "a"}, "Could not parse size 'a'"),
     ],

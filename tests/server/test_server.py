@@ -317,6 +317,14 @@ def test_what_cannot_be_served_fails_at_the_start():
             listen(ServerSettings(game="tetris", port=port))
 
 
+def test_a_written_command_finds_its_game_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows.csv").write_text("question,answer\n1 + 1?,2\n")
+    assert '"serve", "openspiel:catch"]' in write_config(ServerSettings(game="openspiel:catch"), tmp_path).read_text()
+    written = write_config(ServerSettings(game="qa", options={"file": "rows.csv"}), tmp_path).read_text()
+    assert str(tmp_path / "rows.csv") in written
+
+
 @contextmanager
 def launched(root):
     """Start the written launcher as `gym env start` does, and give the server's address."""

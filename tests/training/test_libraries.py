@@ -28,7 +28,11 @@ def test_a_mix_of_them_trains_and_is_measured(tmp_path):
         "tuner": "full",
         "small_model": {"layers": 2},
         "warm_start": {"bot": "random", "episodes": 400, "steps": 120, "batch_size": 32, "learning_rate": 3e-3},
-        **{"steps": 3, "group_size": 8, "groups_per_step": 3, "learning_rate": 1e-4, "max_length": 512},
+        "steps": 3,
+        "group_size": 8,
+        "groups_per_step": 3,
+        "learning_rate": 1e-4,
+        "max_length": 512,
         "sampling": {"max_tokens": 4},
         "trainer": {"eval_every": 3, "eval_episodes": 3, "exploitability": 16, "sample_episodes": 24},
         "evaluation": {

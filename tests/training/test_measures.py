@@ -81,8 +81,8 @@ def test_further_games_have_their_own_deals_seats_and_sampling():
         ("kuhn_poker", 4),
     ]
     assert backend.measures[3].deals[0].seats == ("model", "bot:expert")
-    assert [each.sampling.max_tokens for each in backend.measures[1:3]] == [backend.recipe.max_tokens, 900]
-    assert (backend.context, backend.evaluation_context) == (1000 + backend.recipe.max_tokens, 1900)
+    assert [each.sampling.max_tokens for each in backend.measures[1:3]] == [512, 900]
+    assert (backend.context, backend.evaluation_context) == (1000 + backend.recipe.max_tokens, 4096 + 900)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,15 @@ def test_further_games_have_their_own_deals_seats_and_sampling():
         ("tetris", {"evaluation": {"options": {"box_typ": 1}}}, "evaluation.options: .*did you mean 'box_type'"),
         ("tetris", {"evaluation": {"games": "tetrsi"}}, "evaluation.games: unknown game 'tetrsi'"),
         ("tetris", {"evaluation": {"games": [{"game": "qa", "options": {"file": "no.csv"}}]}}, "no such file"),
-        ("tetris", {"evaluation": {"games": "addition,addition"}}, "two games called addition"),
+        ("tetris", {"evaluation": {"games": "addition,addition"}}, "the name addition is taken"),
+        ("tetris", {"evaluation": {"games": [{"game": "addition", "name": "exploitability"}]}}, "is taken"),
+        (
+            "tetris",
+            {"evaluation": {"episodes": "lots"}},
+            "evaluation.episodes=lots: unless it is `all`, the input should be",
+        ),
+        (KUHN, {"options": {"players": 3}}, "trainer.exploitability: .* two seats.* set it to 0"),
+        (KUHN, {"seats": "model,bot:random", "evaluation": {"options": {"players": 3}}}, "evaluation.options: seats"),
         ("tetris", {"evaluation": {"games": [{"game": "addition", "name": "../up"}]}}, "name=../up"),
         ("tetris", {"evaluation": {"games": [{"game": KUHN, "seats": "model"}]}}, "evaluation.games: seats lists 1"),
         ("tetris", {"evaluation": {"games": "addition", "episodes": 0}}, "set evaluation.episodes above 0"),
@@ -104,6 +112,18 @@ def test_further_games_have_their_own_deals_seats_and_sampling():
 def test_a_measure_that_cannot_be_made_is_refused_before_any_work(game, changes, cause):
     with pytest.raises(InputError, match=cause):
         checked(game, **changes)
+
+
+def test_greedy_probes_are_warned_of(capsys):
+    checked(KUHN, evaluation={"sampling": {"temperature": 0}})
+    assert "exploitability will be high" in capsys.readouterr().out
+
+
+def test_the_warm_start_follows_whether_the_options_leave_an_expert():
+    def steps(game, **options):
+        return load_recipe(f"openspiel:{game}", small=True, options=options).warm_start.steps
+
+    assert [steps("goofspiel"), steps("goofspiel", num_cards=3), steps("leduc_poker", players=3)] == [0, 400, 0]
 
 
 def test_a_recipe_without_the_new_keys_is_stored_without_them():

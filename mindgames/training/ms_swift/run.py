@@ -85,9 +85,12 @@ class PlannedRun(Backend):
 
     @property
     def evaluation_context(self) -> int:
-        """A further game may be given longer replies than training has."""
-        longest = max([self.recipe.max_tokens, *(each.sampling.max_tokens or 0 for each in self.measures)])
-        recipe = self._for_commands().model_copy(update={"sampling": Sampling(max_tokens=longest)})
+        """A further game may have longer prompts and replies than training has."""
+        recipe = self._for_commands()
+        if recipe.evaluation.games:
+            prompt = max(recipe.max_length, Recipe.model_fields["max_length"].default)
+            reply = max(each.sampling.max_tokens or 0 for each in self.measures)
+            recipe = recipe.model_copy(update={"max_length": prompt, "sampling": Sampling(max_tokens=reply)})
         return commands.context(recipe, self._facts(offline=True).context)
 
     @property
@@ -241,8 +244,7 @@ class PlannedRun(Backend):
         if layout.mode != "transformers" and (evaluates or not self.servers):
             size, gpus = commands.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
             preflight.check_tensor_parallel(facts, size, gpus, self.spell("server.tensor_parallel"))
-        further = [deal for each in self.measures[1:] for deal in each.deals]
-        longest = preflight.longest_prompt(facts, [*self.levels, *further]) if self.levels else None
+        longest = preflight.longest_prompt(facts, self.levels) if self.levels else None
         asked = self.servers.context if self.servers else commands.count(recipe.flags, "vllm_max_model_len")
         preflight.check_lengths(longest, recipe, asked or facts.context, self.spell)
         self.check_warm_rows(facts, self.display.warn)

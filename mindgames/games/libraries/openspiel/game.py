@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from mindgames.core import Game, IllegalMove, InputError, Message, Options
 from mindgames.games.libraries.openspiel.experts import View, experts
@@ -17,6 +17,7 @@ from mindgames.games.libraries.openspiel.tree import MAX_NODES, Tree, actions_of
 from mindgames.games.libraries.openspiel.views import VIEWS
 
 _HOW_TO_REPLY = "End your reply with one legal move, written as in the list, between <answer> and </answer>."
+_PARTNERSHIPS = ("bridge", "euchre", "spades", "tiny_bridge_4p")  # seats 0 and 2 play against 1 and 3
 _LAST_MOVES = 6  # shown where nothing is hidden
 _MEMORY_CHARS = 6000
 _SHORT_OBSERVATION = 200
@@ -24,6 +25,7 @@ _REDEAL_TRIES = 8
 
 
 class SpielOptions(Options):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # Nim's list of piles may be one number
     display_options = ("rules",)
 
     rules: str | None = Field(None, max_length=20_000, description="The rules that every seat reads")
@@ -115,11 +117,19 @@ class SpielGame(Game):
         return (self._end if self.done or self.truncated else self._pay)(self._state.returns())
 
     def forfeit(self) -> float | list[float]:
-        """The game ends, with the worst result that it has for this seat."""
-        least, others = self.spiel.worst_result
-        returns = [least if self.spiel.is_shared else each if others is None else others for each in self.returns]
-        returns[self.seat] = least
-        return self._end(returns)
+        """The game ends, with the worst result that it has for this seat and its partners."""
+        spiel, game = self.spiel, self.spiel.game
+        teams = 1 if spiel.is_shared else 2 if spiel.name in _PARTNERSHIPS else self.seats
+        losers, least = range(self.seat % teams, self.seats, teams), game.min_utility()
+        others = self.returns
+        if spiel.is_constant_sum and teams > 1:
+            others = [((game.utility_sum() or 0.0) - least * len(losers)) / (self.seats - len(losers))] * self.seats
+        elif teams > 1:  # what they have so far may be the worst result too
+            state = self._state.clone()
+            while not state.is_terminal():
+                state.apply_action(self.rng.choice(state.legal_actions()))
+            others = state.returns()
+        return self._end([least if seat in losers else others[seat] for seat in range(self.seats)])
 
     def state(self) -> dict[str, Any]:
         return {"position": str(self._state), "returns": list(self.returns)}
@@ -131,9 +141,8 @@ class SpielGame(Game):
     @property
     def success(self) -> list[bool]:
         """To earn most at the table, or, where all earn alike, the most that the game can pay."""
-        best = self.spiel.game.max_utility() if self.spiel.is_shared else max(self.returns)
-        counts = self.done and (self.spiel.is_shared or best > min(self.returns))
-        return [counts and each >= best - 1e-9 for each in self.returns]
+        best = max(self.returns) if len(set(self.returns)) > 1 else self.spiel.game.max_utility()
+        return [self.done and not self.truncated and each >= best - 1e-9 for each in self.returns]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A clone would draw from the generator of its original, and OpenSpiel's own copying fails in some games."""

@@ -13,7 +13,10 @@ _MARKED = re.compile(
     re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
 _TEXT_COMMAND = re.compile(r"\\text\w{0,2}")
-_DECLARED = re.compile(r"\bI(?:'ll| will)? (?:(?:play|choose|pick|go with) )?(?P<move>[^\n]+)\Z")
+_DECLARED = re.compile(  # it must begin its sentence, or conclude it: `they call if I bet` is no move
+    r"(?:.*(?:[.!?]|\b(?i:so|therefore|thus),?) )?\**"
+    r"(?P<said>I(?:'ll| will)? (?:(?:play|choose|pick|go with) )?(?P<move>.+))"
+)
 # Brackets, commas and stars differ between people. Any other sign may be what tells two moves apart.
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[^\w\s,;:.!*`'\"$()\[\]{}]")
 
@@ -37,9 +40,9 @@ def read_move(reply: str, moves: Collection[str], aliases: Callable[[str], Itera
 
     text = without_thinking(reply).rstrip()
     last_line = text.rpartition("\n")[2]
-    declared = _DECLARED.search(last_line[-_MAX_MOVE_CHARS:])
+    declared = _DECLARED.fullmatch(last_line[-_MAX_MOVE_CHARS:])
     bare = match(last_line)
-    ending, closing = (last_line, bare) if bare or not declared else (declared[0], match(declared["move"]))
+    ending, closing = (last_line, bare) if bare or not declared else (declared["said"], match(declared["move"]))
     if marks := list(_MARKED.finditer(text))[-2:]:
         move, span = said(marks[-1]), marks[-1].span()
         if closing not in (None, move) and span[1] < len(text):

@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import pyspiel
@@ -69,12 +69,6 @@ class Spiel:
                 state.apply_action(rng.choice(state.legal_actions()))
 
         return map(states, map(random.Random, range(9)))
-
-    @cached_property
-    def worst_result(self) -> tuple[float, float | None]:
-        """The least that a seat can earn, and what that leaves for each of the others in a game of constant sum."""
-        least, others = self.game.min_utility(), self.game.num_players() - 1
-        return least, ((self.game.utility_sum() or 0.0) - least) / others if self.is_constant_sum else None
 
 
 @cache

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from mindgames.core import InputError
+
 _RANKS = ["2", "3", "4", "5", "6", "7", "8", "9", "10", "Jack", "Queen", "King"]
 
 
@@ -73,7 +75,7 @@ class Leduc(_Poker):
             " nothing is owed. Raise matches it and adds 2 chips in the first round or 4 in the second, and a round has"
             " at most two raises. Fold gives up the pot. At the end a pair with the public card wins, or else the"
             " highest card, and equal hands split the pot. You earn the chips you gain."
-        )
+        ) + " A Fold when nothing is owed, and a third Raise, count as a Call." * self.given["action_mapping"]
 
     def view(self, state: Any, seat: int) -> str:
         known = dict(re.findall(r"\[(\w+): ([^]]*)]", state.information_state_string(seat)))
@@ -150,6 +152,11 @@ class ConnectFour(Text):
 
 
 class Breakthrough(Text):
+    def __init__(self, parameters: Mapping[str, Any]) -> None:
+        if parameters["rows"] > 9:
+            raise InputError("openspiel:breakthrough takes at most 9 rows, since OpenSpiel names a row by one digit")
+        super().__init__(parameters)
+
     def rules(self) -> str:
         return (
             "You play Breakthrough. Black (b) moves first, and goes down the board toward row 1. White (w) goes up it,"
