@@ -323,7 +323,9 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
     own = RECIPES / f"{prefix}{name.replace(':', '.')}.yaml"
     values = read_yaml(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml")
     values["game"] = name
-    if not has_expert and "warm_start" not in changes:
+    if not has_expert and small and library_of(name):
+        values = merge(values, {"warm_start": {"bot": "random"}})
+    elif not has_expert and "warm_start" not in changes:
         values = merge(values, {"warm_start": {"steps": 0}})
     if "dataset" in changes or "mix" in changes:
         values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}

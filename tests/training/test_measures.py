@@ -119,11 +119,13 @@ def test_greedy_probes_are_warned_of(capsys):
     assert "exploitability will be high" in capsys.readouterr().out
 
 
-def test_the_warm_start_follows_whether_the_options_leave_an_expert():
-    def steps(game, **options):
-        return load_recipe(f"openspiel:{game}", small=True, options=options).warm_start.steps
+def test_where_the_options_leave_no_expert_the_small_model_learns_the_legal_moves():
+    def bot(game, **options):
+        return load_recipe(game, small=True, options=options).warm_start.bot
 
-    assert [steps("goofspiel"), steps("goofspiel", num_cards=3), steps("leduc_poker", players=3)] == [0, 400, 0]
+    assert bot("openspiel:goofspiel", num_cards=3) == bot("openspiel:leduc_poker") == "expert"
+    assert bot("openspiel:goofspiel") == bot("openspiel:leduc_poker", players=3) == bot("textarena:Nim-v0") == "random"
+    assert load_recipe("textarena:Nim-v0").warm_start.steps == 0
 
 
 def test_a_recipe_without_the_new_keys_is_stored_without_them():
