@@ -150,6 +150,11 @@ def test_playing_a_copy_leaves_the_chance_of_its_original():
     assert finish(copy.deepcopy(game)) == finish(game) == finish(spiel("stones_and_gems", 3, move_limit=40))
 
 
+def test_a_copy_outlives_its_original():
+    twin = copy.deepcopy(spiel("morpion_solitaire"))
+    assert asyncio.run(play(twin, RANDOM)).state == asyncio.run(play(spiel("morpion_solitaire"), RANDOM)).state
+
+
 def test_chance_keeps_to_its_odds():
     tiles = [spiel("2048", seed).state()["position"].split() for seed in range(500)]
     assert sum(each.count("4") for each in tiles) / 1000 == pytest.approx(0.1, abs=0.03)

@@ -145,9 +145,10 @@ class SpielGame(Game):
         return [self.done and not self.truncated and each >= best - 1e-9 for each in self.returns]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """A clone would draw from the generator of its original, and OpenSpiel's own copying fails in some games."""
-        state = self.spiel.start(self._inner_seed) if self.spiel.draws else self._state.clone()
-        for action in self._state.history() if self.spiel.draws else ():
+        """OpenSpiel's own copying fails in some games. Its clone may share a generator, or in one game, memory."""
+        replays = self.spiel.draws or self.spiel.name == "morpion_solitaire"
+        state = self.spiel.start(self._inner_seed) if replays else self._state.clone()
+        for action in self._state.history() if replays else ():
             state.apply_action(action)
         twin = copy.copy(self)
         vars(twin).update(copy.deepcopy(vars(self), memo | {id(self._state): state}))
