@@ -17,6 +17,7 @@ _QUICK_MOVES = 70  # in a random game; the cost of searching through a game grow
 _LONGEST_QUICK_GAME = 500  # good play can last far longer than random play
 _SEARCHED_MOVES = 400_000  # over a whole game
 _SIMULATIONS = 100, 2000
+_FEWEST_SIMULATIONS = {"breakthrough": 500}  # with fewer it loses to a blind rush of one piece
 _EXPLORATION = 2**0.5
 _MEMORY_MB = 256
 
@@ -43,7 +44,8 @@ def experts(spiel: Spiel) -> tuple[dict[str, Bot], dict[str, Bot]]:
     if spiel.game.get_type().reward_model != pyspiel.GameType.RewardModel.TERMINAL:  # which OpenSpiel's search needs
         return {}, {}
     length = fmean(sum(1 for _ in islice(states, 3 * _QUICK_MOVES)) for states in spiel.playouts())
-    bots = {"expert": _search(min(max(round(_SEARCHED_MOVES / length**2), _SIMULATIONS[0]), _SIMULATIONS[1]))}
+    fewest = _FEWEST_SIMULATIONS.get(spiel.name, _SIMULATIONS[0])
+    bots = {"expert": _search(min(max(round(_SEARCHED_MOVES / length**2), fewest), _SIMULATIONS[1]))}
     is_quick = length <= _QUICK_MOVES and spiel.game.max_game_length() <= _LONGEST_QUICK_GAME
     return (bots, {}) if is_quick else ({}, bots)
 
