@@ -38,6 +38,8 @@ def _unseen(kind: Deal, deals: Sequence[Deal]) -> list[Deal]:
     if (total := _count(kind)) is None:
         raise InputError(f"evaluation.episodes is `all`, but the deals of {kind.game} never end; give a number")
     trained = {deal.seed for deal in deals if deal.kind == kind.kind}
+    if trained.issuperset(range(total)):
+        raise InputError(f"the dataset names all {total:,} deals of {kind.game}, so none is held out; drop its seeds")
     return [replace(kind, seed=seed) for seed in range(total) if seed not in trained]
 
 

@@ -59,11 +59,11 @@ def test_the_final_answer_is_read_or_none(reply, answer):
 @pytest.mark.parametrize(
     "piece", ["\\boxed{", "\\boxed{1} ", "}{", "<answer>", "answer: ", "#### \n", " \n", "*", "1."]
 )
-def test_reading_takes_time_in_proportion_to_the_reply(piece):
-    start = time.process_time()
+@pytest.mark.timeout(60)  # a reading that took quadratic time would need hours
+def test_a_long_reply_is_read_to_its_end(piece):
     for opening in ("", "\\boxed{1} answer"):
-        read_answer(opening + piece * (200_000 // len(piece)) + "x")
-    assert time.process_time() - start < 2
+        reply = opening + piece * (400_000 // len(piece)) + "x"
+        assert read_answer(reply) != "7" == read_answer(reply + "\nSo it is \\boxed{7}")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import random
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 
@@ -185,11 +184,11 @@ def test_a_reply_that_was_cut_off_counts_only_if_it_opened_with_its_move():
 
 
 @pytest.mark.parametrize("name", ["KuhnPoker", "TowerOfHanoi", "SimpleNegotiation", "PublicGoodsGame", "Tak"])
-def test_reading_takes_time_in_proportion(name):
-    game, start = deal(name), time.process_time()
+@pytest.mark.timeout(60)  # a reading that took quadratic time would need hours
+def test_a_long_reply_is_read_and_little_of_it_is_passed_on(name):
+    game = deal(name)
     for piece in ("[", "{", "[bet] ", "[A C] ", "[Offer: 1 ", "not ", "[move (1,1) {"):
-        game.parse(piece * (150_000 // len(piece)))
-    assert time.process_time() - start < 3
+        assert len(game.parse(piece * (400_000 // len(piece))) or "") < 2 * game.options.talk_chars
 
 
 def test_talk_reaches_the_other_seat_and_cannot_pose_as_the_game():

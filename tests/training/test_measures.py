@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from mindgames import InputError
+from mindgames.core import Deal
+from mindgames.rl.held_out import held_out
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
@@ -55,6 +57,13 @@ def test_in_a_mix_the_file_goes_to_the_questions_and_none_is_skipped():
     )
     assert asked(recipe.held_out_deals()) == [f"{n} + 1?" for n in range(497, 502)]
     assert [deal.options for deal in recipe.held_out_deals() if deal.game == KUHN] == [{}] * 5
+
+
+def test_rows_that_a_dataset_names_by_seed_are_not_held_out():
+    rows = [Deal("qa", seed, TEST) for seed in range(7)]
+    assert asked(held_out(rows[:5], None)) == ["502 + 1?", "503 + 1?"]
+    with pytest.raises(InputError, match="none is held out"):
+        held_out(rows, 4)
 
 
 def test_questions_in_both_files_are_counted(capsys):
