@@ -7,7 +7,7 @@ from typing import Any
 
 from mindgames.core.errors import blaming
 from mindgames.core.game import Game
-from mindgames.core.registry import game_class, make
+from mindgames.core.registry import game_class, library_of, make
 
 MODEL_SEAT = "model"
 POOL_SEAT = "pool"  # in training, whoever the pool draws for the group
@@ -55,6 +55,11 @@ class Deal:
         game_class(self.game)  # a file that does not load is no fault of one deal
         with blaming(self.game, self.seed or 0):
             return make(self.game, seed=self.seed or 0, **self.options)
+
+    @property
+    def competitive(self) -> bool:
+        """In another library's game, the options decide."""
+        return (replace(self, seed=None).make() if library_of(self.game) else game_class(self.game)).competitive
 
     @property
     def model_seats(self) -> list[int] | None:

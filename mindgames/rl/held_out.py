@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, islice
 
-from mindgames.core import MODEL_SEAT, Deal, InputError, Seat, each_kind, game_class
+from mindgames.core import MODEL_SEAT, Deal, InputError, Seat, each_kind
 from mindgames.core.deal import POOL_SEAT
 from mindgames.datasets.mixes import deals_left
 from mindgames.rl.pool import seated
@@ -56,7 +56,7 @@ def at_fixed_tables(deals: Sequence[Deal], table: TableSettings, seats: Sequence
         turn, places = divmod(seen[deal.kind], len(deal.seats) if rotates and deal.seats else 1)
         seen[deal.kind] += 1
         if POOL_SEAT in deal.seats:
-            members = table.pool.named or [_yardstick(deal) if game_class(deal.game).competitive else Seat(MODEL_SEAT)]
+            members = table.pool.named or [_yardstick(deal) if deal.competitive else Seat(MODEL_SEAT)]
             deal = seated(deal, members[turn % len(members)])
         fixed.append(deal.rotated(places))
     return fixed
@@ -73,7 +73,7 @@ def in_proportion(deals: Sequence[Deal], most: int) -> list[Deal]:
 
 def with_opponents(deal: Deal) -> Deal:
     """A score against oneself says nothing of skill, so a competitive game is measured against bots."""
-    if deal.seats or not game_class(deal.game).competitive:
+    if deal.seats or not deal.competitive:
         return deal
     return replace(deal, seats=(Seat(MODEL_SEAT), *[_yardstick(deal)] * (deal.make().seats - 1)))
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,16 +10,17 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from mindgames.core import InputError, make
+from mindgames.core import Deal, InputError, each_kind, make
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import content_digest, drafting, locked, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
+from mindgames.datasets.files import read_deals
 from mindgames.swift.settings import CHECKPOINT_MARKER
 from mindgames.training.recipe import EXPERT, Recipe, load_recipe
 
 DEFAULTS = 3  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
 ORIGIN_FILE = "origin.json"
-_FURTHER = "further."
+_FURTHER, _ASKED, _MEASURED = "further.", "questions.", "evaluation.questions."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
     *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
@@ -73,13 +74,21 @@ def data_files(recipe: Recipe) -> dict[str, Path]:
         "warm_start.source": Path(warm.source) if warm.steps and warm.source != EXPERT else None,
         **{f"{_FURTHER}{number}": path for number, path in enumerate(further, start=1)},
     }
-    asking = {"options": recipe.options, "evaluation.options": recipe.evaluation.options}
-    asking |= {f"mix.{number}": share.options for number, share in enumerate(recipe.mix) if share.game == "qa"}
-    asking |= {f"evaluation.{each.folder_name}": each.options for each in recipe.evaluation.games if each.game == "qa"}
-    if recipe.game not in ("qa", None):  # another game's option of that name is its own affair
-        del asking["options"], asking["evaluation.options"]
-    named |= {f"{key}.file": Path(str(each["file"])).expanduser() for key, each in asking.items() if "file" in each}
+    curriculum, evaluation = recipe.trainer.curriculum, recipe.evaluation
+    trained = _asking(recipe.deals())
+    rows = _asking(read_deals(evaluation.dataset)) if evaluation.dataset and evaluation.episodes else trained
+    measured = [each | evaluation.options for each in rows]
+    measured += _asking(Deal(each.game, options=each.options) for each in evaluation.games)
+    levels = curriculum.levels if curriculum and curriculum.teaches("qa") else ()
+    for use, options in ((_ASKED, [*trained, *levels]), (_MEASURED, measured)):
+        files = dict.fromkeys(Path(str(each["file"])).expanduser() for each in options if "file" in each)
+        named |= {f"{use}{number}": file for number, file in enumerate(files, start=1)}
     return {key: path for key, path in named.items() if path and os.path.isfile(path)}
+
+
+def _asking(deals: Iterable[Deal]) -> list[dict[str, Any]]:
+    """The options of each kind of deal of `qa`. Another game's option called `file` is its own affair."""
+    return [deal.options for deal in each_kind(deal for deal in deals if deal.game == "qa")]
 
 
 class TrainingFolder:
@@ -167,11 +176,13 @@ class TrainingFolder:
                 f"{self.path} holds a run with {len(was)} further dataset files, not {len(now)};"
                 " name the same files to resume, or train in another folder"
             )
+        learnt = trained or self.base.exists() or imitated
         used = {
-            "dataset": trained or self.base.exists() or imitated or held_out,
+            "dataset": learnt or held_out,
             "evaluation.dataset": self.before.exists(),
             "warm_start.source": self.warm_start.exists(),
-            **{key: True for key in files if key.endswith(".file") and self.before.exists()},
+            **{key: learnt for key in files if key.startswith(_ASKED)},
+            **{key: self.before.exists() for key in files if key.startswith(_MEASURED)},
         }
         for key, file in files.items():  # whatever reads a missing file will report it
             if used.get(key, trained) and key in origin.datasets and content_digest(file) != origin.datasets[key]:

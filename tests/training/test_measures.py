@@ -142,11 +142,49 @@ def test_a_recipe_without_the_new_keys_is_stored_without_them():
     assert not any(key in stored for key in ("games:", "exploitability", "bot:"))
 
 
-def test_a_run_stops_resuming_once_a_file_that_it_was_measured_on_has_changed():
-    backend = checked("qa", options=TRAIN, evaluation={"options": TEST})
+def naming(file):
+    Path("rows.jsonl").write_text(json.dumps({"env_config": {"name": "QA", "file": file}}) + "\n")
+    return "rows.jsonl"
+
+
+def harder(options):
+    return {"curriculum": {"game": "qa", "levels": [{}, options], "promote_at": 0.5}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "reader"),
+    [
+        (lambda: {"options": TEST}, "model"),
+        (lambda: {"options": TEST}, "before"),
+        (lambda: {"mix": [{"game": "addition"}, {"game": "QA", "options": TEST}]}, "model"),
+        (lambda: {"dataset": naming("test.jsonl")}, "model"),
+        (lambda: {"options": TRAIN, "trainer": harder(TEST)}, "model"),
+        (lambda: {"options": TRAIN, "evaluation": {"options": TEST}}, "before"),
+        (lambda: {"options": TRAIN, "evaluation": {"dataset": naming("test.jsonl")}}, "before"),
+        (lambda: {"options": TRAIN, "evaluation": {"games": [{"game": "qa", "options": TEST}]}}, "before"),
+    ],
+)
+def test_a_run_stops_resuming_once_questions_that_it_has_used_have_changed(changes, reader):
+    backend = checked("qa", **changes())
     with backend.folder.claimed(backend.recipe):
-        backend.folder.before.mkdir(parents=True)
-    checked("qa", options=TRAIN, evaluation={"options": TEST})
+        getattr(backend.folder, reader).mkdir(parents=True)
+    checked("qa", **changes())
     write_sums("test.jsonl", range(7))
     with pytest.raises(InputError, match="test.jsonl has changed"):
-        checked("qa", options=TRAIN, evaluation={"options": TEST})
+        checked("qa", **changes())
+
+
+def test_a_file_that_nothing_has_been_measured_on_yet_may_change():
+    backend = checked("qa", options=TRAIN, evaluation={"options": TEST})
+    with backend.folder.claimed(backend.recipe):
+        backend.folder.model.mkdir()
+    write_sums("test.jsonl", range(7))
+    assert asked(checked("qa", options=TRAIN, evaluation={"options": TEST}).measured_deals)[0] == "0 + 1?"
+
+
+def test_the_options_decide_whether_a_game_is_measured_against_a_bot():
+    def seats(**options):
+        return held_out([Deal("openspiel:goofspiel", options=options)], 1)[0].seats
+
+    assert seats() == ("model", "bot:random")
+    assert seats(returns_type="total_points") == ()
