@@ -314,8 +314,9 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
     name = canonical_name(name)
     if name in variant_names():
         return validate(Recipe, merge(read_yaml(RECIPES / f"{name}.yaml"), changes), f"the recipe {name}")
-    if name.startswith(_SMALL) and ":" not in name:
-        name, small = name.removeprefix(_SMALL), True
+    game = canonical_name(name[len(_SMALL) :])
+    if name.lower().startswith(_SMALL) and (":" not in game or library_of(game)):
+        name, small = game, True
     # In another library's game, the options decide.
     played = Deal(name, options=changes.get("options") or {}).make() if library_of(name) else game_class(name)
     has_expert = EXPERT in played.bots

@@ -35,7 +35,8 @@ def in_lines(command):
 def test_every_script_and_recipe_is_recorded():
     names = [path.name for path in CHECKOUT.glob("tools/*/*.sh")]
     names += [path.stem for path in CHECKOUT.glob("mindgames/training/recipes/small-*.yaml") if "any" not in path.stem]
-    assert [name for name in names if not any(name in case.split() for case in RECORDED)] == []
+    named = {word.replace(":", ".") for case in RECORDED for word in case.split()}
+    assert [name for name in names if name not in named] == []
 
 
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")

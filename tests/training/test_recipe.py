@@ -134,6 +134,17 @@ def test_a_variant_is_found_by_name_and_has_its_own_folder(name, machine):
     assert default_folder(name, recipe) == Path("output", name)
 
 
+@pytest.mark.parametrize("game", ["Hanabi", "openspiel:kuhn_poker", "TextArena:TicTacToe-v0"])
+def test_any_games_recipe_for_the_small_model_has_a_name(game):
+    assert load_recipe(f"Small-{game}") == load_recipe(game, small=True) != load_recipe(game)
+
+
+def test_a_games_file_may_be_called_small(tmp_path, monkeypatch):
+    (tmp_path / "small-words.py").write_bytes((CHECKOUT / "examples/reverse_word.py").read_bytes())
+    monkeypatch.chdir(tmp_path)
+    assert load_recipe("small-words.py:ReverseWord").model != "small"
+
+
 def test_a_competitive_game_is_measured_against_a_bot_and_one_with_no_expert_gets_no_warm_start():
     poker = load_recipe(f"{CHECKOUT}/examples/kuhn_poker.py:KuhnPoker", small=True)
     assert (poker.deals()[0].seats, poker.held_out_deals()[0].seats) == ((), ("model", "bot:expert"))
