@@ -1,6 +1,7 @@
 """Addresses and ports of the servers that a run starts or calls."""
 
 import http.client
+import random
 import socket
 import time
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from contextlib import closing, suppress
 from mindgames.core import InputError
 
 _TIME_WAIT_SECONDS = 70
+# Below the ports that the system hands out unasked (32768 and up on Linux), and below torchrun's 29500.
+FREE_PORTS = range(20_000, 29_500)
 
 
 def reachable(host: str) -> str:
@@ -46,8 +49,17 @@ def port_is_free(port: int, host: str = "127.0.0.1") -> bool:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """A port that should still be free minutes from now, when a server has loaded its model and binds it.
+
+    The UDP port of the same number is held until this process ends, so that no other call, in any process, draws it.
+    """
+    for port in random.SystemRandom().sample(FREE_PORTS, len(FREE_PORTS)):
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind(("127.0.0.1", port))
+            if _binds(port):
+                claim.detach()
+                return port
+    raise InputError(f"no port from {FREE_PORTS[0]} to {FREE_PORTS[-1]} is free")
 
 
 def check_free(port: int, setting: str) -> None:

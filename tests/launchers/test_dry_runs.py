@@ -14,7 +14,7 @@ from tests.training.running import CHECKOUT, script
 RECORD = Path(__file__).with_name("dry_runs.txt")
 UPDATE = os.environ.get("UPDATE_DRY_RUNS")
 RECORDED = dict(block.partition("\n")[::2] for block in RECORD.read_text().strip().split("\n\n"))
-FREE_PORT = r"(?<![\w.])(?!51216)[3-6]\d{4}(?=$|/v1| |')"
+FREE_PORT = r"(?<![\w.])2\d{4}(?=$|/v1| |')"
 
 
 def module_and_arguments(program, *words):
