@@ -9,7 +9,7 @@ import pytest
 
 from mindgames import InputError, make
 from mindgames.core.identity import recorded_options, setup_of
-from mindgames.games.hanabi.bots import expert
+from mindgames.games.hanabi.bots import expert, forgetful
 from mindgames.games.hanabi.cards import MATCHING, NAMES, holds
 from tests.games.test_hanabi_expert import dealt
 
@@ -117,6 +117,12 @@ def test_the_expert_remembers_hints_that_the_default_prompt_has_dropped(history,
 def test_with_all_history_the_prompt_alone_gives_the_experts_move(table, deduction):
     for game in positions(range(2), 0.1, history="all", deduction=deduction, **table):
         assert expert(rebuilt(shown(game), **table).view(), None) == expert(game.view(), None)
+
+
+def test_the_default_prompt_holds_all_that_the_forgetful_bot_decides_from():
+    views = [game.view() for game in positions(range(4), 0.1)]
+    assert all(forgetful(view.recalling(1), None) == forgetful(view, None) for view in views)
+    assert any(forgetful(view, None) != expert(view, None) for view in views)
 
 
 @pytest.mark.parametrize(("history", "fair"), [(None, True), (0, False)])

@@ -67,7 +67,9 @@ def test_literal_never_misplays_whatever_its_partner_means():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("bot", "floor", "small"), [("literal", 15, 5), ("by_rank", 17, 6), ("indirect", 17, 6)])
+@pytest.mark.parametrize(
+    ("bot", "floor", "small"), [("literal", 15, 5), ("by_rank", 17, 6), ("indirect", 17, 6), ("forgetful", 18, 6)]
+)
 def test_strength(bot, floor, small):
     assert min(score(bot, players=players) for players in (2, 3, 4, 5)) >= floor
     assert score(bot, variant="small", deals=100) >= small

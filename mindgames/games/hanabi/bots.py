@@ -25,7 +25,15 @@ def always_play(view: View, rng: random.Random) -> str:
 
 
 def expert(view: View, rng: random.Random) -> str:
-    turn = _Turn(view)
+    return _choose(_Turn(view, forgets=is_short_handed(view)))
+
+
+def forgetful(view: View, rng: random.Random) -> str:
+    """The expert with the conventions of short hands, which need no memory, whatever the size of its hand."""
+    return _choose(_Turn(view, forgets=True))
+
+
+def _choose(turn: "_Turn") -> str:
     return (
         turn.save_next_discard()
         or turn.prepare_last_round()
@@ -47,10 +55,10 @@ class _Hint(NamedTuple):
 class _Turn:
     """One decision. Each public method is a rule, which gives a move where it applies."""
 
-    def __init__(self, view: View) -> None:
-        self.view, self.table = view, view.table
+    def __init__(self, view: View, forgets: bool) -> None:
+        self.view, self.table, self.forgets = view, view.table, forgets
         self.wanted = needs(view.table)
-        self.notes = table_notes(view)
+        self.notes = table_notes(view, forgets)
         self.unseen = view.unseen()
         self.next = view.others()[0]
         self.in_sight = sum({1 << card for hand in view.hands for card in hand})
@@ -61,13 +69,11 @@ class _Turn:
         self.may_discard = view.table.tokens < view.rules.max_info_tokens
         self.spare_discards = view.table.deck_size + view.rules.players - self.wanted.useful.bit_count()
         self.at_risk = self._at_risk(self.notes[self.next]) if view.table.deck_size else 0.0
-        # With short hands a signal to play is forgotten after a turn.
-        self.must_play = is_short_handed(view) and any(
-            not within(self.said[slot], self.wanted.playable) for slot in self.plays
-        )
+        # With no memory, a signal to play is gone after a turn.
+        self.must_play = forgets and any(not within(self.said[slot], self.wanted.playable) for slot in self.plays)
 
     def save_next_discard(self) -> str | None:
-        worth_saving = _LOSS_OF_A_LATER_CARD if is_short_handed(self.view) else 1.0
+        worth_saving = _LOSS_OF_A_LATER_CARD if self.forgets else 1.0
         # At full tokens the next seat cannot discard, unless this seat spends one.
         if self.at_risk < worth_saving or self.must_play or (self.plays and not self.may_discard):
             return None
@@ -129,7 +135,7 @@ class _Turn:
     def _hints(self) -> list[_Hint]:
         """The hints that mislead nobody, best first."""
         view, hints = self.view, []
-        read = read_short if is_short_handed(view) else read_long
+        read = read_short if self.forgets else read_long
         # In the last round, a seat that has had its turn can do nothing with a hint.
         listeners = view.others() if self.table.deck_size else view.others()[: self.table.turns_left - 1]
         queued = 0

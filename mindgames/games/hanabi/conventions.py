@@ -17,11 +17,11 @@ def is_short_handed(view: View) -> bool:
     return view.rules.hand_size <= _SHORT_HAND
 
 
-def table_notes(view: View) -> tuple[Notes, ...]:
+def table_notes(view: View, forgets: bool) -> tuple[Notes, ...]:
     """The notes on every hand."""
     if not view.history:
         return view.table.knowledge
-    if not is_short_handed(view):
+    if not forgets:
         return _remembered(view.history)
     notes = tuple(still_in_play(hand, view.table) for hand in view.table.knowledge)
     last = view.history[-1]

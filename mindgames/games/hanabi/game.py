@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from mindgames.core import Game, IllegalMove, Message
-from mindgames.games.hanabi.bots import always_play, expert
+from mindgames.games.hanabi.bots import always_play, expert, forgetful
 from mindgames.games.hanabi.cards import LETTERS, NAMES, CardSet, holds, outline
 from mindgames.games.hanabi.options import HanabiOptions
 from mindgames.games.hanabi.partners import by_rank, indirect, literal
@@ -23,6 +23,7 @@ class Hanabi(Game):
 
     options_class = HanabiOptions
     bots = {"expert": expert, "literal": literal, "by_rank": by_rank, "indirect": indirect, "always_play": always_play}
+    bots |= {"forgetful": forgetful}
     blind_bots = ("always_play",)
 
     options: HanabiOptions
