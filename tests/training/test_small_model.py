@@ -59,6 +59,22 @@ def test_a_held_out_seed_in_the_rows_is_never_learnt_from():
     assert all(map(is_training_seed, seeds))
 
 
+def test_what_the_letters_learnt_stays_in_the_saved_embeddings(folder):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from mindgames.training.small.spelling import learning_letters
+
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    embed, ids = model.get_input_embeddings(), torch.arange(len(tokenizer))[None]
+    before = embed(ids)
+    with learning_letters(model, tokenizer) as (letters,):
+        letters.data[1:].normal_()
+        learnt = embed(ids)
+    torch.testing.assert_close(embed(ids), learnt)
+    assert not learnt.allclose(before)
+
+
 def test_a_width_that_vllm_could_not_serve_is_refused(tmp_path):
     from mindgames.training.small.model import build_small_model
 
@@ -66,11 +82,12 @@ def test_a_width_that_vllm_could_not_serve_is_refused(tmp_path):
         build_small_model(DEALS, tmp_path, width=48)
 
 
-def test_the_warm_start_beats_blind_play(folder, tmp_path):
+@pytest.mark.parametrize("quick", [False, True])
+def test_the_warm_start_beats_blind_play(folder, tmp_path, quick):
     from mindgames.training.small.warm_start import warm_start
 
     steps = []
-    settings = {"episodes": 400, "steps": 200, "batch_size": 32, "learning_rate": 3e-3}
+    settings = {"episodes": 400, "steps": 200, "batch_size": 32, "learning_rate": 3e-3, "quick": quick}
     warm_start(folder, [TETRIS], tmp_path, **settings, on_step=lambda step, loss: steps.append(step))
     policy = make_policy(f"hf:{tmp_path}", Sampling(max_tokens=12))
 

@@ -16,6 +16,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from mindgames.core import Deal, InputError, Policy, Reply, Request, play, training_seed
 from mindgames.core.scaffolds import first_prompt
 from mindgames.policies.bot import BotPolicy
+from mindgames.training.small.spelling import letters_of
 
 HEAD_SIZE = 32  # the smallest that vLLM's CPU back end serves
 
@@ -148,7 +149,7 @@ def _embed_spelling(embeddings: torch.Tensor, tokenizer: Any) -> None:
     vectors: dict[tuple[int, str], torch.Tensor] = {}
     deviation = embeddings.std()
     for index in range(tokenizer.vocab_size):
-        letters = list(enumerate(tokenizer.convert_ids_to_tokens(index).removeprefix("Ġ")))
+        letters = letters_of(tokenizer, index)
         for letter in letters:
             vectors.setdefault(letter, torch.randn(embeddings.shape[1]) * deviation)
         if letters:

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from mindgames.policies.bot import BotPolicy
 from mindgames.policies.chat import read_reply, render
 from mindgames.policies.sampler import context_length, sample
 from mindgames.training.small.model import endless_deals
+from mindgames.training.small.spelling import learning_letters
 
 _ROUNDS = 4
 _WARM_START_STEP = -2  # GRPO's steps count up from 0, so it never meets these deals
@@ -24,6 +26,7 @@ _GAMES_AT_ONCE = 512
 _EXPERT_SHARE = 0.5  # of the turns of later rounds; a model that stalls would otherwise fill them with one position
 _WARMUP = 0.05
 _SHORT = 26
+_MUON_RATE = 10 / 3  # times Adam's
 
 
 class _Example(NamedTuple):
@@ -42,40 +45,53 @@ def warm_start(
     learning_rate: float,
     seed: int = 0,
     bot: str = "expert",
+    quick: bool = False,
     on_step: Callable[[int, float], None] | None = None,
 ) -> Path:
     """Train the model in `source` on turns that the expert labels, and write it to `folder`.
 
     The expert plays the first quarter of the `episodes` alone. In the rest the model makes half of the moves, so that
     it also learns what to do after its own mistakes (DAgger, Ross et al. 2011). `on_step` is told each step and loss.
+    `quick` learns words by their letters too, and trains the layers with Muon.
     """
     tokenizer = AutoTokenizer.from_pretrained(source)
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     rng = random.Random(seed)
     lessons = _Lessons(model, tokenizer, rng, bot)
     fresh = endless_deals(deals, seed, _WARM_START_STEP)
-    optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98), fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / (_WARMUP * steps + 1), 1 - step / max(steps, 1))
-    )
     rounds = min(_ROUNDS, steps)
-    for number in range(rounds):
-        count = -(-episodes // rounds)
-        asyncio.run(lessons.play(list(islice(fresh, count)), _EXPERT_SHARE if number else 1.0))
-        if not lessons.examples:
-            raise InputError(f"no prompt of these games fits the small model's {context_length(model)} tokens")
-        for step in range(steps * number // rounds, steps * (number + 1) // rounds):
-            loss = _loss(model, rng.choices(lessons.examples, k=batch_size))
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-            if on_step:
-                on_step(step + 1, loss.item())
+
+    def factor(step: int) -> float:
+        return min((step + 1) / (_WARMUP * steps + 1), 1 - step / max(steps, 1))
+
+    with learning_letters(model, tokenizer) if quick else nullcontext([]) as letters:
+        optimizers = _optimizers(model, letters, learning_rate, muon=quick)
+        schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, factor) for optimizer in optimizers]
+        for number in range(rounds):
+            count = -(-episodes // rounds)
+            asyncio.run(lessons.play(list(islice(fresh, count)), _EXPERT_SHARE if number else 1.0))
+            if not lessons.examples:
+                raise InputError(f"no prompt of these games fits the small model's {context_length(model)} tokens")
+            for step in range(steps * number // rounds, steps * (number + 1) // rounds):
+                loss = _loss(model, rng.choices(lessons.examples, k=batch_size))
+                loss.backward()
+                torch.nn.utils.clip_grad_norm_([*model.parameters(), *letters], 1.0, foreach=True)
+                for optimizer, schedule in zip(optimizers, schedules, strict=True):
+                    optimizer.step()
+                    optimizer.zero_grad()
+                    schedule.step()
+                if on_step:
+                    on_step(step + 1, loss.item())
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def _optimizers(model: Any, more: list[Any], rate: float, muon: bool) -> list[torch.optim.Optimizer]:
+    matrices = [weight for weight in model.model.layers.parameters() if weight.ndim == 2 and muon]
+    rest = [weight for weight in [*model.parameters(), *more] if not any(weight is matrix for matrix in matrices)]
+    adam = torch.optim.AdamW(rest, rate, betas=(0.9, 0.98), fused=True)
+    return [adam, torch.optim.Muon(matrices, rate * _MUON_RATE, weight_decay=0.05)] if muon else [adam]
 
 
 class _Lessons:
