@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 
 from mindgames.core import Game, Policy, Reply, Request
 
@@ -36,10 +36,10 @@ class BatchPolicy(Policy):
 
     async def _gather(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        await self._settle()
+        await settle(self._waiting)
         while self._stepping() and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-            await self._settle()
+            await settle(self._waiting)
         batch = sorted((pair for pair in self._waiting if not pair[1].done()), key=lambda pair: _order(pair[0]))
         self._waiting, self._in_threads = [], []
         if not batch:
@@ -56,16 +56,18 @@ class BatchPolicy(Policy):
             if request.game.blocking:
                 self._in_threads.append((request.game, request.game.seat))
 
-    async def _settle(self) -> None:
-        quiet = 0
-        while quiet < _QUIET_PASSES:
-            before = len(self._waiting)
-            await asyncio.sleep(0)
-            quiet = quiet + 1 if len(self._waiting) == before else 0
-
     def _stepping(self) -> bool:
         asked = {id(request.game) for request, _ in self._waiting}
         return any(not game.done and game.seat == seat and id(game) not in asked for game, seat in self._in_threads)
+
+
+async def settle(requests: Sized) -> None:
+    """Let the episodes run until they add no more requests."""
+    quiet = 0
+    while quiet < _QUIET_PASSES:
+        before = len(requests)
+        await asyncio.sleep(0)
+        quiet = quiet + 1 if len(requests) == before else 0
 
 
 def turn_seed(request: Request) -> str:

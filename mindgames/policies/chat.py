@@ -45,7 +45,7 @@ def _has_system_role(tokenizer: Any) -> bool:
 
 def with_opener(tokenizer: Any, prompt: list[int], text: str) -> str:
     """A reply to a prompt that ends inside a thought begins inside it."""
-    opener = opened_thought(tokenizer.decode(prompt[-_OPENER_TOKENS:]))
+    opener = opened_thought(tokenizer.decode(list(prompt[-_OPENER_TOKENS:])))
     return text if text.lstrip().startswith(opener.strip()) else opener + text
 
 

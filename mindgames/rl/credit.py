@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Literal
 
@@ -13,6 +13,14 @@ _TIE = 1e-9
 _EPSILON = 1e-4  # as in ms-swift's GRPO
 
 
+@dataclass(frozen=True)
+class Estimator:
+    """ms-swift's `--scale_rewards`, and whether `--advantage_estimator` is `rloo`."""
+
+    scale: Literal["group", "batch", "none"] = "group"
+    leave_one_out: bool = False
+
+
 def advantages(
     group: Sequence[Episode],
     credit: Credit = "episode",
@@ -20,33 +28,41 @@ def advantages(
     discount: float = 1.0,
     scale: bool = True,
     bonuses: Sequence[float] | None = None,
+    deviation: float | None = None,
+    leave_one_out: bool = False,
 ) -> list[list[float]]:
     """One advantage for each turn of each episode of a group that shares a deal.
 
     `episode`: the mover's total reward, less the group's mean for that seat.
     `turn`: the mover's discounted return from this turn on, less the mean over the episodes in which that seat came
     to a turn of the same number.
-    `scale` divides by the deviation of the seat's totals. `bonuses` are paid to every seat as each episode ends.
+    `scale` divides by the `deviation`, or else by that of the seat's totals. `bonuses` are paid to every seat as each
+    episode ends. `leave_one_out` takes each mean over the other episodes alone.
     """
     paid = list(zip(group, bonuses or [0.0] * len(group), strict=True))
     result = [[0.0] * len(episode.turns) for episode in group]
     for seat in range(len(group[0].rewards)):
         totals = [episode.rewards[seat] + bonus for episode, bonus in paid]
         if credit == "episode":
-            mean = fmean(totals)
             centred = [
-                {index: total - mean for index, turn in enumerate(episode.turns) if turn.seat == seat}
-                for episode, total in zip(group, totals, strict=True)
+                {index: value for index, turn in enumerate(episode.turns) if turn.seat == seat}
+                for episode, value in zip(group, _less_mean(totals, leave_one_out), strict=True)
             ]
         else:
-            centred = _centre([_returns(episode, seat, discount, bonus) for episode, bonus in paid])
-        deviation = stdev(totals) if len(totals) > 1 else 0.0
+            centred = _centre([_returns(episode, seat, discount, bonus) for episode, bonus in paid], leave_one_out)
+        spread = _deviation(totals) if deviation is None else deviation
         # Returns can differ where totals are tied. Dividing those by almost nothing would swamp the batch.
-        divisor = deviation + _EPSILON if scale and deviation > _TIE else 1.0
+        divisor = spread + _EPSILON if scale and spread > _TIE else 1.0
         for by_turn, values in zip(result, centred, strict=True):
             for index, value in values.items():
                 by_turn[index] = value / divisor if abs(value) > _TIE else 0.0
     return result
+
+
+def batch_deviation(episodes: Sequence[Episode], bonuses: Sequence[float]) -> float:
+    """Of the totals of all the model's seats."""
+    paid = zip(episodes, bonuses, strict=True)
+    return _deviation([episode.rewards[seat] + bonus for episode, bonus in paid for seat in episode.own_seats])
 
 
 def is_tied(group: Sequence[Episode], bonuses: Sequence[float] | None = None) -> bool:
@@ -75,10 +91,19 @@ def _returns(episode: Episode, seat: int, discount: float, bonus: float) -> dict
     return dict(reversed(returns.items()))
 
 
-def _centre(returns: list[dict[int, float]]) -> list[dict[int, float]]:
+def _deviation(totals: Sequence[float]) -> float:
+    return stdev(totals) if len(totals) > 1 else 0.0
+
+
+def _less_mean(values: Sequence[float], leave_one_out: bool) -> list[float]:
+    mean, factor = fmean(values), len(values) / max(len(values) - 1, 1) if leave_one_out else 1.0
+    return [(value - mean) * factor for value in values]
+
+
+def _centre(returns: list[dict[int, float]], leave_one_out: bool) -> list[dict[int, float]]:
     by_number = defaultdict(list)
     for episode in returns:
         for number, value in enumerate(episode.values()):
             by_number[number].append(value)
-    means = {number: fmean(values) for number, values in by_number.items()}
-    return [{index: value - means[n] for n, (index, value) in enumerate(episode.items())} for episode in returns]
+    centred = {number: iter(_less_mean(values, leave_one_out)) for number, values in by_number.items()}
+    return [{index: next(centred[number]) for number, index in enumerate(episode)} for episode in returns]

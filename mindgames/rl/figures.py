@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
 from mindgames.core import Episode, Seat
 from mindgames.core.episode import Payoff
 from mindgames.rl.credit import is_tied
@@ -20,15 +22,16 @@ def step_figures(
     """The model's figures in one step. In a mix of games, `score/GAME` is added for each."""
     episodes = [episode for group in groups for episode in group]
     sampled = [turn for episode in episodes for turn in episode.own_turns]
-    logprobs = [value for turn in sampled if turn.reply.tokens for value in turn.reply.tokens.logprobs]
+    logprobs = [turn.reply.tokens.logprobs for turn in sampled if turn.reply.tokens]
+    tokens = sum(map(len, logprobs))
     figures = {
         **mean_payoff(episodes)._asdict(),
         "invalid_rate": sum(turn.error is not None for turn in sampled) / max(len(sampled), 1),
         "truncated_rate": fmean(episode.truncated for episode in episodes),
         "cut_off_rate": sum(turn.reply.finish_reason == "length" for turn in sampled) / max(len(sampled), 1),
         "turns": fmean(len(episode.turns) for episode in episodes),
-        "reply_tokens": len(logprobs) / max(len(sampled), 1),
-        "entropy": -sum(logprobs) / max(len(logprobs), 1),
+        "reply_tokens": tokens / max(len(sampled), 1),
+        "entropy": -sum(float(np.sum(reply, dtype=float)) for reply in logprobs) / max(tokens, 1),
         "tied_groups": fmean(is_tied(group, bonuses[n] if bonuses else None) for n, group in enumerate(groups)),
     }
     guests = [turn for episode in episodes for turn in episode.turns if _is_a_guests(episode, turn.seat)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import ContextFull, Deal, Episode, Policy, Reply, Request, Roster, Sampling, Seat
-from mindgames.core.errors import require
+from mindgames.core.errors import MindgamesError, require
 from mindgames.core.registry import make_policy
 from mindgames.policies.openai_errors import RequestFailed
 from mindgames.rl.api_seat import Api, ApiSeat, SeatLost, Till
@@ -68,11 +68,11 @@ class Guests(Roster):
             return lost
 
 
-def whole(attempts: Iterable[Episode | SeatLost]) -> list[Episode]:
+def whole(attempts: Iterable[Episode | MindgamesError]) -> list[Episode]:
     """No step is taken on a part of its batch: the games that an outage spares are the short ones."""
     episodes = []
     for each in attempts:
-        if isinstance(each, SeatLost):
+        if isinstance(each, MindgamesError):
             raise each
         episodes.append(each)
     return episodes

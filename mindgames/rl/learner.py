@@ -15,7 +15,7 @@ from mindgames.games.libraries.exploitability import measured_deal, of_replies, 
 from mindgames.rl import held_out
 from mindgames.rl.alarms import Advisor, GapAlarm
 from mindgames.rl.api_seat import Bills, SeatLost
-from mindgames.rl.credit import advantages, weighted
+from mindgames.rl.credit import Estimator, advantages, batch_deviation, is_tied, weighted
 from mindgames.rl.curriculum import Standing
 from mindgames.rl.figures import mean_payoff, step_figures
 from mindgames.rl.pool import PoolStanding, meets_past, member_figures, pooled
@@ -40,16 +40,27 @@ class Dealt:
     rows: list[int]  # for each match, its deal's place in the dataset
     level: int
     members: Sequence[str | None] = ()  # for each group, the one that its pool drew
+    number: int = 0  # the step's, from 0
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The episodes of one step, with their credit."""
+    """The episodes that one step was dealt, and the samples of those groups or of the ones that replace them."""
 
     dealt: Dealt
     groups: list[Sequence[Episode]]
     samples: list[Sample]
     figures: dict[str, float]
+
+
+class _Paid(NamedTuple):
+    """A group with the game's rewards at their weight, and what the user's own reward functions add."""
+
+    episodes: Sequence[Episode]
+    bonuses: Sequence[float]
+
+
+PlayMore = Callable[[Dealt], tuple[Sequence[Episode], Sequence[float]]]
 
 
 class Learner:
@@ -63,18 +74,23 @@ class Learner:
         *,
         held_out_deals: Sequence[Deal] = (),
         shuffle: bool = True,
-        scale: bool = True,
+        estimator: Estimator | None = None,
+        redraws: int = 0,
         gap_allowance: float | None = 0.0,
         table: TableSettings = SELF_PLAY,
     ) -> None:
-        """`gap_allowance` is what the back end's sampler may add to the log-prob gap, or None where that is unknown."""
+        """`gap_allowance` is what the back end's sampler may add to the log-prob gap, or None where that is unknown.
+
+        A step may play `redraws` further batches, to replace its tied groups.
+        """
         deals = pooled(deals, table.pool)
         checked_levels(deals, settings.curriculum, table.pool.named)
         self.pool, self._table, self._seed = PoolStanding(), table, seed
         self._is_mix = len({deal.game for deal in deals}) > 1  # of the run, so that a figure keeps its name
         self._meets_past = meets_past(deals, table.pool)
         self.schedule, self.standing = Schedule(deals, groups, seed, shuffle), Standing()
-        self._settings, self._size, self._scale = settings, group_size, scale
+        self._settings, self._size = settings, group_size
+        self._estimator, self._redraws = estimator or Estimator(), redraws
         episodes = settings.eval_episodes * bool(settings.eval_every)
         self._held_out = held_out_deals or held_out.held_out(deals, episodes, table)
         self._probes = probes(measured_deal(deals)) if settings.exploitability else []
@@ -96,13 +112,13 @@ class Learner:
     def add_snapshot(self, steps_done: int, policy: str) -> None:
         self.pool.add(self._table.pool, steps_done, policy)
 
-    def deal(self, number: int) -> Dealt:
-        curriculum, groups = self._settings.curriculum, self.schedule.batch(number)
+    def deal(self, number: int, draw: int = 0) -> Dealt:
+        curriculum, groups = self._settings.curriculum, self.schedule.batch(number, draw)
         deals = [self.standing.apply(curriculum, deal) if curriculum else deal for _, deal in groups]
-        tables = [self._seat(deal, number, group) for group, deal in enumerate(deals)]
+        tables = [self._seat(deal, number, group) for group, deal in enumerate(deals, draw * len(deals))]
         matches = [Match(deal, repeat) for _, deal in tables for repeat in range(self._size)]
         rows = [row for row, _ in groups for _ in range(self._size)]
-        return Dealt(matches, rows, self.standing.level, [member for member, _ in tables])
+        return Dealt(matches, rows, self.standing.level, [member for member, _ in tables], number)
 
     def _seat(self, deal: Deal, number: int, group: int) -> tuple[str | None, Deal]:
         """A whole group has one table, since its episodes are measured against each other."""
@@ -113,26 +129,56 @@ class Learner:
         return self.pool.draw(self._table.pool, deal, f"{self._seed}:{number}:{group}")
 
     def credit(
-        self, dealt: Dealt, episodes: Sequence[Episode], bonuses: Sequence[float] = (), game_weight: float = 1.0
+        self,
+        dealt: Dealt,
+        episodes: Sequence[Episode],
+        bonuses: Sequence[float] = (),
+        game_weight: float = 1.0,
+        play_more: PlayMore | None = None,
     ) -> Batch:
-        """`bonuses` are what the user's own reward functions pay each episode."""
-        settings, starts = self._settings, range(0, len(episodes), self._size)
-        groups = [episodes[start : start + self._size] for start in starts]
-        extras = [bonuses[start : start + self._size] for start in starts]
-        samples = []
-        for group, extra in zip(groups, extras, strict=True):
-            paid = [weighted(episode, game_weight) for episode in group]
-            credit = advantages(paid, settings.credit, discount=settings.discount, scale=self._scale, bonuses=extra)
-            for episode, values in zip(group, credit, strict=True):
-                samples += episode_samples(episode, values)
-        if not samples:
+        """`bonuses` are what the user's own reward functions pay each episode, and `play_more` gives both anew.
+
+        The figures, the curriculum and the pool go by the first draw, since it alone is not chosen by its results.
+        """
+        if not any(episode.own_turns for episode in episodes):
             raise MindgamesError(
                 "the model was given no turn in a whole batch: every first prompt is longer than the context."
                 " Raise --max_length, and the server's --vllm_max_model_len"
             )
-        level = {"level": dealt.level} if settings.curriculum else {}
+        groups = [episodes[start : start + self._size] for start in range(0, len(episodes), self._size)]
+        paid = self._paid(episodes, bonuses, game_weight)
+        figures = step_figures(groups, [group.bonuses for group in paid], self._is_mix)
+        if self._redraws and play_more:
+            draws = (play_more(self.deal(dealt.number, draw + 1)) for draw in range(self._redraws))
+            spare = (group for draw in draws for group in self._paid(*draw, game_weight) if not is_tied(*group))
+            paid = [next(spare, group) if is_tied(*group) else group for group in paid]
+            figures["tied_groups_left"] = sum(is_tied(*group) for group in paid) / len(paid)
+        level = {"level": dealt.level} if self._settings.curriculum else {}
         by_member = member_figures(dealt.members, groups, self._is_mix) if any(dealt.members) else {}
-        return Batch(dealt, groups, samples, step_figures(groups, extras, self._is_mix) | level | by_member)
+        return Batch(dealt, groups, self._samples(paid), figures | level | by_member)
+
+    def _paid(self, episodes: Sequence[Episode], bonuses: Sequence[float], game_weight: float) -> list[_Paid]:
+        episodes, bonuses = [weighted(episode, game_weight) for episode in episodes], bonuses or [0.0] * len(episodes)
+        places = (slice(start, start + self._size) for start in range(0, len(episodes), self._size))
+        return [_Paid(episodes[place], bonuses[place]) for place in places]
+
+    def _samples(self, groups: Sequence[_Paid]) -> list[Sample]:
+        settings, scale, samples = self._settings, self._estimator.scale, []
+        whole_batch = ([each for part in parts for each in part] for parts in zip(*groups, strict=True))
+        deviation = batch_deviation(*whole_batch) if scale == "batch" else None
+        for episodes, bonuses in groups:
+            credit = advantages(
+                episodes,
+                settings.credit,
+                discount=settings.discount,
+                scale=scale != "none",
+                bonuses=bonuses,
+                deviation=deviation,
+                leave_one_out=self._estimator.leave_one_out,
+            )
+            for episode, values in zip(episodes, credit, strict=True):
+                samples += episode_samples(episode, values)
+        return samples
 
     def conclude(
         self, step: int, batch: Batch, measured: Mapping[str, Any], play: Callable[[list[Match]], Sequence[Episode]]

@@ -8,6 +8,7 @@ from typing import Any
 from mindgames.core import Episode
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.core.files import append_line, writing
+from mindgames.rl.packed import without_tokens
 from mindgames.runtime.log import Log
 
 METRICS_VERSION = 1
@@ -26,10 +27,5 @@ class StepRecord:
 
     def write(self, step: int, figures: Mapping[str, Any], episodes: Iterable[Episode] = ()) -> None:
         for episode in episodes:
-            append_line(self._episodes.path, _for_reading(episode, step).to_json())
+            append_line(self._episodes.path, replace(without_tokens(episode), step=step).to_json())
         self._metrics.append({"version": METRICS_VERSION, "step": step, **figures})
-
-
-def _for_reading(episode: Episode, step: int) -> Episode:
-    turns = [replace(turn, reply=replace(turn.reply, tokens=None)) for turn in episode.turns]
-    return replace(episode, step=step, turns=turns)

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import blake2b
+
+import numpy as np
 
 from mindgames.core import Episode, Tokens
 
@@ -14,14 +17,18 @@ class Sample:
     cut_off: bool = False  # the reply ran out of tokens
     opening: str = ""  # samples with the same opening go together, so that a micro-batch reads it once
 
-    @cached_property
-    def ids(self) -> tuple[int, ...]:
-        return (*self.tokens.prompt, *self.tokens.reply)
+    @property
+    def ids(self) -> np.ndarray:
+        return np.concatenate([self.tokens.prompt, self.tokens.reply], dtype=np.int32)
 
     @property
-    def key(self) -> tuple[int, tuple[int, ...]]:
+    def length(self) -> int:
+        return len(self.tokens.prompt) + len(self.tokens.reply)
+
+    @cached_property
+    def key(self) -> tuple[int, bytes]:
         """Equal for samples that the model needs to read only once."""
-        return len(self.tokens.prompt), self.ids
+        return len(self.tokens.prompt), blake2b(self.ids.data, digest_size=16).digest()
 
     def shortened(self, reply_tokens: int) -> "Sample":
         tokens = self.tokens

@@ -35,14 +35,17 @@ class Schedule:
     def batches_per_epoch(self) -> int:
         return max(len(self._deals) // self._groups, 1)
 
-    def batch(self, number: int) -> list[tuple[int, Deal]]:
-        """For each group, the index of its dataset row and its deal. A row with no seed gets a new one each time."""
-        batch = []
+    def batch(self, number: int, draw: int = 0) -> list[tuple[int, Deal]]:
+        """For each group, the index of its dataset row and its deal. A row with no seed gets a new one each time.
+
+        A step's further draws take their rows by chance, and leave the order of later steps as it is.
+        """
+        batch, rng = [], random.Random(f"{self._seed}:{number}:{draw}")
         for group in range(self._groups):
-            index = self._index_at(number * self._groups + group)
+            index = rng.randrange(len(self._deals)) if draw else self._index_at(number * self._groups + group)
             deal = self._deals[index]
             if deal.seed is None:
-                deal = replace(deal, seed=training_seed(self._seed, number, group))
+                deal = replace(deal, seed=training_seed(self._seed, number, draw * self._groups + group))
             batch.append((index, deal))
         return batch
 

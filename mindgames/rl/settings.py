@@ -26,6 +26,13 @@ class TrainerSettings(Settings):
     credit: Credit = Field("episode", description="`episode`: one advantage a game; `turn`: return-to-go per seat")
     discount: float = Field(0.95, gt=0, le=1, description="For `turn` credit: the factor for each later own turn")
     token_budget: int = Field(8192, ge=1, description="The most tokens in a micro-batch; a longer turn goes alone")
+    spare_memory: float = Field(
+        0.7,
+        ge=0,
+        le=1,
+        exclude_if=lambda share: share == 0.7,
+        description="The share of free memory that spares layers from gradient checkpointing",
+    )
     overlap: bool = Field(False, description="Server mode: play the next batch while training on this one")
     correct_sampler: bool | None = Field(
         None,

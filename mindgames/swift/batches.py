@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 from mindgames.rl.samples import Sample
 
@@ -15,7 +16,7 @@ class MicroBatch:
     @cached_property
     def cost(self) -> int:
         """Its tokens: each distinct sample, padded to the longest."""
-        return len({sample.key for sample in self.samples}) * max(len(sample.ids) for sample in self.samples)
+        return len({sample.key for sample in self.samples}) * max(sample.length for sample in self.samples)
 
 
 def divide(samples: Sequence[Sample], budget: int, ranks: int, filler: Sample) -> list[list[MicroBatch]]:
@@ -23,10 +24,11 @@ def divide(samples: Sequence[Sample], budget: int, ranks: int, filler: Sample) -
 
     A rank that makes fewer passes than another hangs both. Where samples are too few to go round, `filler` stands in.
     """
-    batches = _fill(samples, budget)
+    runs = _runs(samples)
+    batches = _fill(runs, budget)
     wanted = max(-(-len(batches) // ranks), 1) * ranks
     if ranks > 1:
-        batches = _even_out(samples, budget, wanted)
+        batches = _even_out(runs, budget, wanted)
     while len(batches) < wanted:
         batches.append(MicroBatch([filler], counts=False))
     batches.sort(key=lambda batch: -batch.cost)
@@ -35,30 +37,31 @@ def divide(samples: Sequence[Sample], budget: int, ranks: int, filler: Sample) -
     return [[each[rank if n % 2 == 0 else -1 - rank] for n, each in enumerate(passes)] for rank in range(ranks)]
 
 
-def _fill(samples: Sequence[Sample], budget: int) -> list[MicroBatch]:
-    """Cut samples, longest first, into micro-batches within the budget."""
+def _runs(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """Equal samples together, by opening and then longest first."""
+    ordered = sorted(samples, key=lambda sample: (sample.opening, -sample.length, sample.key))
+    return [list(run) for _, run in groupby(ordered, lambda sample: sample.key)]
+
+
+def _fill(runs: list[list[Sample]], budget: int) -> list[MicroBatch]:
     batches: list[list[Sample]] = []
-    distinct = 0
-    for sample in sorted(samples, key=lambda sample: (sample.opening, -len(sample.ids), sample.key)):
-        last = batches[-1] if batches else None
-        if last and last[-1].key == sample.key:
-            last.append(sample)
-        elif last and last[0].opening == sample.opening and (distinct + 1) * len(last[0].ids) <= budget:
-            last.append(sample)
-            distinct += 1
-        else:
-            batches.append([sample])
-            distinct = 1
+    room = 0
+    for run in runs:
+        if room < 1 or batches[-1][0].opening != run[0].opening:
+            batches.append([])
+            room = budget // run[0].length
+        batches[-1] += run
+        room -= 1
     return [MicroBatch(batch) for batch in batches]
 
 
-def _even_out(samples: Sequence[Sample], budget: int, wanted: int) -> list[MicroBatch]:
+def _even_out(runs: list[list[Sample]], budget: int, wanted: int) -> list[MicroBatch]:
     """Fill to about the smallest budget that needs at most `wanted` micro-batches, which spreads the tokens evenly."""
     too_small, enough = 0, budget
     while enough - too_small > max(enough // 50, 1):
         middle = (too_small + enough) // 2
-        if len(_fill(samples, middle)) <= wanted:
+        if len(_fill(runs, middle)) <= wanted:
             enough = middle
         else:
             too_small = middle
-    return _fill(samples, enough)
+    return _fill(runs, enough)

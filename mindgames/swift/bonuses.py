@@ -6,6 +6,8 @@ from typing import Any, Protocol
 from swift.rl_core.data import GRPOSample
 
 from mindgames.core import Episode
+from mindgames.rl.packed import unpacked
+from mindgames.swift.ranks import from_first
 
 
 class Rewarder(Protocol):
@@ -27,8 +29,11 @@ def score_bonuses(trainer: Rewarder, episodes: Sequence[Episode], rows: Sequence
     if not trainer.reward_funcs:
         return [0.0] * len(episodes)
     size = len(episodes) // trainer.accelerator.num_processes
-    share = range(trainer.accelerator.process_index * size, (trainer.accelerator.process_index + 1) * size)
-    samples = [_completion(episodes[n], trainer.train_dataset[rows[n]], n, n // trainer.num_generations) for n in share]
+    share = from_first(lambda ranks: [episodes[rank * size : (rank + 1) * size] for rank in range(ranks)])
+    numbered = enumerate(map(unpacked, share), start=trainer.accelerator.process_index * size)
+    samples = [
+        _completion(each, trainer.train_dataset[rows[n]], n, n // trainer.num_generations) for n, each in numbered
+    ]
     rewards = trainer._compute_rewards_per_func(samples)[:, :-1]  # the last column is the game's own reward
     for name, column in zip(trainer.reward_func_names, rewards.T, strict=False):
         trainer._metrics["train"][f"rewards/{name}/mean"].append(column.nanmean().item())

@@ -1,6 +1,8 @@
 """Between a turn's text and token ids, by ms-swift's template. Every sampler uses it, so all give the same turns."""
 
+import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import lru_cache
 from typing import Any
@@ -8,6 +10,8 @@ from typing import Any
 from mindgames.core import ContextFull, Message, Reply, Tokens, Usage
 from mindgames.policies.chat import raw_text, with_opener
 from mindgames.runtime import pulse
+
+_BESIDE = ThreadPoolExecutor(max_workers=1)
 
 
 class Codec:
@@ -19,6 +23,9 @@ class Codec:
         self._template.set_mode("vllm")
         if thinking is not None:
             self._template.enable_thinking = thinking
+        self._template._tokenize = lru_cache(maxsize=16)(
+            self._template._tokenize
+        )  # it does its suffix for every prompt
         self._max_prompt = min(max_prompt or context, context - 1)
         self._encode = lru_cache(maxsize=1024)(self._encode_once)  # the games of a group often ask the same
         self.context = context
@@ -33,10 +40,14 @@ class Codec:
             raise ContextFull(f"the prompt has {len(ids)} tokens and at most {self._max_prompt} fit")
         return ids
 
+    async def prompt_ids_beside(self, messages: list[Message]) -> list[int]:
+        """Most of the time goes to the tokenizer, which lets an event loop run while it works in another thread."""
+        return await asyncio.get_running_loop().run_in_executor(_BESIDE, self.prompt_ids, messages)
+
     def reply(self, tokens: Tokens, finish_reason: str) -> Reply:
         pulse.beat()
         ended = bool(tokens.reply) and tokens.reply[-1] in self.stop_ids
-        text = self._template.decode_generate_ids(tokens.reply[:-1] if ended else tokens.reply)
+        text = self._template.decode_generate_ids(list(tokens.reply[:-1] if ended else tokens.reply))
         text = with_opener(self._template.tokenizer, tokens.prompt, text)
         usage = Usage(prompt_tokens=len(tokens.prompt), completion_tokens=len(tokens.reply))
         return Reply(text, finish_reason=finish_reason, usage=usage, tokens=tokens)

@@ -14,7 +14,7 @@ PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"
 
 # The flags that change how a prompt is written.
 PROMPT_FLAGS = ("template", "template_backend", "system", "response_prefix", "use_chat_template")
-PULSE_ROUTE, STACKS_ROUTE = "/mindgames/pulse", "/mindgames/stacks"  # on a rollout server
+PLAY_ROUTE, PULSE_ROUTE, STACKS_ROUTE = "/mindgames/play", "/mindgames/pulse", "/mindgames/stacks"  # on a server
 
 CPU_ENVIRONMENT = {"DS_ACCELERATOR": "cpu", **vllm_server.CPU_ENVIRONMENT}
 QUICK_ON_CPU = {"torch_dtype": "float32", "gradient_checkpointing": False}

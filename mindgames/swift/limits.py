@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from mindgames.core import InputError
-from mindgames.rl.settings import TrainerSettings
 from mindgames.swift.flags import SCHEDULER, meaning
 
 _LEAVE_OUT = "leave it out"
@@ -16,17 +15,12 @@ Limits = Mapping[str, tuple[tuple[Any, ...], str]]
 """For each flag, the values that are fine, and what to do about any other."""
 
 _LIMITS: Limits = {
-    "async_generate": ((False,), "leave it out, and set trainer.overlap (MINDGAMES_OVERLAP) to true"),
-    "dynamic_sample": ((False,), "leave it out; tied groups already cost no training time"),
     "val_dataset": ((), _HELD_OUT),
     "split_dataset_ratio": ((0,), _HELD_OUT),
-    "advantage_estimator": (("grpo",), "use grpo"),
+    "advantage_estimator": (("grpo", "rloo"), "use grpo or rloo"),
     "advantage_reweight": ((), _LEAVE_OUT),
-    "scale_rewards": (("group",), "use group or none"),
+    "scale_rewards": (("group", "batch"), "use group, batch or none"),
     "loss_type": (_LOSSES, f"use one of {', '.join(_LOSSES)}"),
-    "kl_in_reward": ((False,), "leave it out; --beta adds the KL term to the loss"),
-    "log_entropy": ((False,), "leave it out; `entropy` is always logged"),
-    "top_entropy_quantile": ((1,), "leave it at 1"),
     "use_liger_kernel": ((False,), "leave it out; logits are made for reply tokens only"),
     "sequence_parallel_size": ((1,), "leave it at 1"),
     "padding_free": ((False,), "leave it out; turns are batched by length, within trainer.token_budget"),
@@ -60,17 +54,28 @@ def refuse_flags(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> None:
         raise InputError(f"{opening} with --{name} {str(flags[name])[:80]}: {limits[name][1]}")
 
 
-def refuse_unsupported(args: Any, trainer_arguments: dict[str, Any], settings: TrainerSettings) -> None:
+def refuse_kl_in_reward(flags: Mapping[str, Any]) -> None:
+    """ms-swift turns it on for `rloo`. With no `beta` it does nothing."""
+    asked, is_rloo = meaning(flags.get("kl_in_reward")), meaning(flags.get("advantage_estimator")) == "rloo"
+    if flags["beta"] and (is_rloo if asked is None else asked):
+        raise InputError(
+            "games cannot be trained with --kl_in_reward, which rloo turns on; add --kl_in_reward false, so that"
+            " the KL term goes to the loss, or set --beta 0"
+        )
+
+
+def refuse_unsupported(args: Any, trainer_arguments: dict[str, Any], overlaps: bool) -> None:
     """For a trainer that ms-swift's own command started, which no launcher has checked."""
     refuse_flags({name: getattr(args, name, None) for name in _LIMITS.keys() - _ONLY_AS_TYPED})
+    refuse_kl_in_reward(vars(args))
     teacher = any(trainer_arguments.get(f"teacher_{name}") for name in ("model", "model_server", "use_disable_adapter"))
     refusals = [
         (args.eval_strategy != "no", "a validation set", _HELD_OUT),
         (trainer_arguments["template"].sequence_parallel_size > 1, "--sequence_parallel_size", "leave it at 1"),
         (teacher, "a teacher model", _LEAVE_OUT),
         (not hasattr(trainer_arguments["train_dataset"], "__len__"), "--streaming", _LEAVE_OUT),
-        (settings.overlap and args.vllm_mode != "server", "overlap outside server mode", "turn overlap off"),
-        (settings.overlap and args.num_iterations > 1, "overlap with --num_iterations", "turn one of them off"),
+        (overlaps and args.vllm_mode != "server", "overlap outside server mode", "turn overlap off"),
+        (overlaps and args.num_iterations > 1, "overlap with --num_iterations", "turn one of them off"),
     ]
     for applies, setting, cure in refusals:
         if applies:

@@ -1,16 +1,16 @@
 """The log-probs of the reply tokens of a micro-batch, computing no more than those need.
 
 Equal samples are read once and logits are made for reply tokens only. In the model families listed here the opening
-that all samples share is read once too: the samples are laid end to end behind it, and attention is told who sees what.
-That is still one call of the whole model with no cache, which gradient checkpointing and ZeRO-3 depend on.
+that all samples share is read once too: the samples are laid end to end behind it with no padding, and attention is
+told who sees what. That is still one call of the model with no cache, which gradient checkpointing and ZeRO-3 need.
 """
 
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from os.path import commonprefix
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
@@ -32,59 +32,87 @@ def can_share_opening(config: Any) -> bool:
     return config.model_type in _FAMILIES and full_attention and rope in {"default", "linear", "llama3", "yarn"}
 
 
+class _Layout(NamedTuple):
+    """Where the samples lie behind their opening. Attention alone reads them as lines of one width."""
+
+    shared: int
+    count: int
+    spread: torch.Tensor | None  # for each place of those lines, its token; None if all are as long
+    real: torch.Tensor | None  # for each token, its place
+
+
 class LogprobReader:
     """Reads micro-batches with one model. `base` is the transformers model inside any PEFT or parallel wrappers."""
 
     def __init__(self, base: Any, temperature: float) -> None:
         self._config = base.config
         self._temperature = temperature or 1.0  # vLLM leaves the logits of greedy sampling unscaled
-        self._shares = can_share_opening(base.config)
+        self.shares = can_share_opening(base.config)
         self._trims_logits = "logits_to_keep" in inspect.signature(type(base).forward).parameters
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """Must hold through the backward pass too, where gradient checkpointing runs the layers again."""
         before = self._config._attn_implementation
-        if self._shares:
+        if self.shares:
             self._config._attn_implementation = _ATTENTION
         try:
             yield
         finally:
             self._config._attn_implementation = before
 
-    def read(self, model: Any, samples: Sequence[Sample], device: torch.device) -> torch.Tensor:
-        """Float32, a line for each sample and a column for each token of the longest reply; 0 past a reply's end."""
+    def read(self, model: Any, samples: Sequence[Sample], device: torch.device, entropy: bool = False) -> torch.Tensor:
+        """Float32, a line for each sample and a column for each token of the longest reply; 0 past a reply's end.
+
+        With `entropy` there are two such tables: the log-probs, and the entropies of the model's distributions.
+        """
         distinct = list({sample.key: sample for sample in samples}.values())
-        logits = (self._shared_logits if self._shares else self._plain_logits)(model, distinct, device)
-        targets = torch.tensor([token for sample in distinct for token in sample.tokens.reply], device=device)
+        logits = (self._shared_logits if self.shares else self._plain_logits)(model, distinct, device)
+        targets = _joined([sample.tokens.reply for sample in distinct], device)
         pieces = zip(logits.split(_LOGIT_TOKENS), targets.split(_LOGIT_TOKENS), strict=True)
         flat = torch.cat([checkpoint(self._logprobs, *piece, use_reentrant=False) for piece in pieces])
         mask = reply_mask(distinct, device)
         line = {sample.key: number for number, sample in enumerate(distinct)}
-        return flat.new_zeros(mask.shape).masked_scatter(mask, flat)[[line[sample.key] for sample in samples]]
+
+        def table(values: torch.Tensor) -> torch.Tensor:
+            return values.new_zeros(mask.shape).masked_scatter(mask, values)[[line[sample.key] for sample in samples]]
+
+        if not entropy:
+            return table(flat)
+        entropies = torch.cat([self._entropies(piece) for piece in logits.detach().split(_LOGIT_TOKENS)])
+        return torch.stack([table(flat), table(entropies)])
 
     def _logprobs(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return -cross_entropy(logits.float() / self._temperature, targets, reduction="none")
 
+    def _entropies(self, logits: torch.Tensor) -> torch.Tensor:
+        return torch.special.entr((logits.float() / self._temperature).softmax(-1)).sum(-1)
+
     def _shared_logits(self, model: Any, samples: Sequence[Sample], device: torch.device) -> torch.Tensor:
+        lines = [sample.ids[:-1] for sample in samples]
         # Each sample keeps its prompt's last token, whose logits give the reply's first.
-        opening = commonprefix([sample.tokens.prompt[:-1] for sample in samples])
-        shared = len(opening)
-        rest = padded([sample.ids[shared:-1] for sample in samples], torch.long, device)
-        count, width = rest.shape
-        positions = torch.arange(shared + width, device=device)
-        wanted = [n * width + place for n, sample in enumerate(samples) for place in _reply_places(sample)]
+        most = min(len(sample.tokens.prompt) for sample in samples) - 1
+        starts = np.stack([line[:most] for line in lines])
+        shared = int(np.append((starts != starts[0]).any(0), True).argmax())
+        lengths = np.array([len(line) - shared for line in lines])
+        ends, columns = lengths.cumsum(), np.arange(lengths.max())
+        wanted = (np.arange(end - len(sample.tokens.reply), end) for sample, end in zip(samples, ends, strict=True))
+        layout = _Layout(shared, len(lines), None, None)
+        if lengths.min() < lengths.max():  # a short line repeats its last token, which no earlier one sees
+            spread = np.minimum((ends - lengths)[:, None] + columns, ends[:, None] - 1)
+            real = np.flatnonzero(columns < lengths[:, None])
+            layout = _Layout(shared, len(lines), _joined([spread.ravel()], device), _joined([real], device))
         return model(
-            input_ids=torch.cat([rest.new_tensor(opening), rest.flatten()])[None],
-            position_ids=torch.cat([positions[:shared], positions[shared:].repeat(count)])[None],
-            logits_to_keep=rest.new_tensor(wanted),
+            input_ids=_joined([lines[0][:shared], *(line[shared:] for line in lines)], device)[None],
+            position_ids=_joined([np.arange(shared), *(shared + columns[:length] for length in lengths)], device)[None],
+            logits_to_keep=shared + _joined(list(wanted), device),
             use_cache=False,
-            shared_opening=(shared, count),
+            shared_opening=layout,
         ).logits[0]
 
     def _plain_logits(self, model: Any, samples: Sequence[Sample], device: torch.device) -> torch.Tensor:
         ids = padded([sample.ids[:-1] for sample in samples], torch.long, device)
-        mask = padded([[1] * (len(sample.ids) - 1) for sample in samples], torch.long, device)
+        mask = padded([np.ones(sample.length - 1) for sample in samples], torch.long, device)
         first = min(len(sample.tokens.prompt) for sample in samples) - 1 if self._trims_logits else 0
         trim = {"logits_to_keep": ids.shape[1] - first} if self._trims_logits else {}
         logits = model(input_ids=ids, attention_mask=mask, use_cache=False, **trim).logits
@@ -95,11 +123,15 @@ class LogprobReader:
 
 def _reply_places(sample: Sample) -> range:
     """The positions whose logits give the reply."""
-    return range(len(sample.tokens.prompt) - 1, len(sample.ids) - 1)
+    return range(len(sample.tokens.prompt) - 1, sample.length - 1)
 
 
-def padded(lines: Sequence[Sequence[float]], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    return pad_sequence([torch.tensor(line, dtype=dtype) for line in lines], batch_first=True).to(device)
+def padded(lines: Sequence[Any], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return pad_sequence([torch.tensor(np.asarray(line), dtype=dtype) for line in lines], batch_first=True).to(device)
+
+
+def _joined(lines: Sequence[Any], device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(np.concatenate(lines, dtype=np.int64)).to(device)
 
 
 def reply_mask(samples: Sequence[Sample], device: torch.device) -> torch.Tensor:
@@ -114,13 +146,13 @@ def _shared_opening_attention(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    shared_opening: tuple[int, int],
+    shared_opening: _Layout,
     scaling: float,
     dropout: float = 0.0,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """The opening sees itself; each sample sees the opening and itself. Tensors are [1, heads, tokens, head size]."""
-    shared, count = shared_opening
+    shared, count, spread, real = shared_opening
     # Under autocast a rotated key can be float32 beside a bfloat16 value, and the fused kernels want one type.
     query, key = query.to(value.dtype), key.to(value.dtype)
     if (repeats := query.shape[1] // key.shape[1]) > 1:
@@ -128,7 +160,9 @@ def _shared_opening_attention(
 
     def split(states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         opening, rest = states.split([shared, states.shape[2] - shared], dim=2)
-        return opening, rest[0].unflatten(1, (count, -1)).transpose(0, 1)
+        tokens = rest[0].transpose(0, 1)
+        lines = tokens if spread is None else tokens.index_select(0, spread)
+        return opening, lines.unflatten(0, (count, -1)).transpose(1, 2)
 
     def behind(opening: torch.Tensor, rest: torch.Tensor) -> torch.Tensor:
         return torch.cat([opening.expand(count, -1, -1, -1), rest], dim=2)
@@ -138,7 +172,8 @@ def _shared_opening_attention(
     samples = scaled_dot_product_attention(
         sample_query, behind(*keys), behind(*values), causal_lower_right(width, shared + width), dropout, scale=scaling
     )
-    output = samples.transpose(1, 2).flatten(0, 1)[None]
+    output = samples.transpose(1, 2).flatten(0, 1)
+    output = (output if real is None else output.index_select(0, real))[None]
     if shared:
         opening = scaled_dot_product_attention(opening_query, keys[0], values[0], None, dropout, True, scale=scaling)
         output = torch.cat([opening.transpose(1, 2), output], dim=1)

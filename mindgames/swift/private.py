@@ -41,6 +41,7 @@ HOOKS: dict[str, dict[str, str | None]] = {
     },
     "swift.pipelines.infer.rollout": {"broadcast_tensor_for_vllm_weight_sync": "communicator tensor src"},
     "swift.rlhf_trainers.vllm_client": {"_broadcast_tensors_for_vllm_weight_sync": "communicator tensors"},
+    "swift.template:Template": {"_tokenize": "context kwargs"},
     "swift.arguments:RolloutArguments": {"_check_device_count": ""},
     "swift.dataset:AutoPreprocessor": {"_get_preprocessor": "dataset"},
     "swift.utils.utils": {"_patch_get_type_hints": ""},

@@ -1,23 +1,50 @@
-"""Whether the trainer's ranks still hold one model, and how they end."""
+"""What the trainer's ranks hand each other, whether they still hold one model, and how they end."""
 
 import atexit
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+import torch.distributed as dist
 from accelerate.utils import gather_object
 
 from mindgames.core.errors import MindgamesError
 
 _PIECE = 1 << 24  # values at a time, since the sum widens each to 8 bytes
 _INTEGERS = {2: torch.int16, 4: torch.int32}
+T = TypeVar("T")
 
 
 class RanksDiffer(MindgamesError):
     """Each rank is training a model of its own, and only the first one's is served and saved."""
+
+
+def from_first(shares: Callable[[int], Sequence[T]]) -> T:
+    """The first rank alone makes a share for each of so many ranks. Every rank gets its own, and no other."""
+    if _count() == 1:
+        return shares(1)[0]
+    made, box = None if dist.get_rank() else shares(_count()), list[Any]([None])
+    dist.scatter_object_list(box, made and [None, *made[1:]])
+    return made[0] if made else box[0]
+
+
+def to_first(share: T) -> list[T]:
+    """Every rank's share, on the first; nothing on the others."""
+    if _count() == 1:
+        return [share]
+    if dist.get_rank():
+        dist.gather_object(share)
+        return []
+    shares: list[Any] = [None] * _count()
+    dist.gather_object(None, shares)
+    return [share, *shares[1:]]
+
+
+def _count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def weight_versions(model: Any) -> int | None:
@@ -25,7 +52,7 @@ def weight_versions(model: Any) -> int | None:
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     if any(hasattr(weight, "ds_id") or hasattr(weight, "full_tensor") for weight in trained):
         return None
-    if not torch.distributed.is_initialized() or torch.distributed.get_world_size() == 1:
+    if _count() == 1:
         return 1
     return len(set(gather_object([_checksums(trained)])))
 

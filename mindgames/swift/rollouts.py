@@ -1,40 +1,33 @@
-"""The trainer's side of play: on a rollout server, on a colocated vLLM, or on the trainer's own model."""
+"""The trainer's side of play: what every sampler has in common, and play on the trainer's own model."""
 
-import json
-import random
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
-from datetime import timedelta
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 from unittest import mock
 
-import torch.distributed as dist
-from accelerate.utils import broadcast_object_list, gather_object
 from swift.utils import unwrap_model_for_generation
 
 from mindgames.core import Episode, Reply, Sampling, Seat
 from mindgames.core.errors import MindgamesError
-from mindgames.datasets.rows import row_from_deal
 from mindgames.policies.sampler import sample
-from mindgames.rl.api_seat import SeatLost
 from mindgames.rl.guests import whole
 from mindgames.rl.learner import Learner, Match
-from mindgames.swift.adapters import FrozenAdapters, is_like_own, wearing
+from mindgames.rl.packed import outline
+from mindgames.swift.adapters import is_like_own, wearing
 from mindgames.swift.codec import engine_codec
-from mindgames.swift.flags import SCHEDULER
+from mindgames.swift.ranks import from_first, to_first
 from mindgames.swift.settings import ProcessSettings
-from mindgames.swift.turns import Ask, Voice, Voices, play_share
+from mindgames.swift.turns import Ask, Voice, Voices, in_batches, play_share
 from mindgames.swift.visit import TrainerGuests, Visit, sampling_of
 
 _NOT_IN_A_REQUEST = {"thinking", "extra_body"}
-Attempts = list[Episode | SeatLost]
+Attempts = Sequence[Episode | MindgamesError]
 
 
 class Player(Protocol):
@@ -66,8 +59,19 @@ class RolloutFailed(MindgamesError):
 
 @dataclass(frozen=True)
 class Played:
-    episodes: list[Episode]  # one for each match, the same on every rank
+    episodes: list[Episode]  # one for each match: whole on the first rank, and in outline on the others
     seconds: float
+
+
+def shared_out(attempts: Attempts, seconds: float) -> Played:
+    """From the first rank's attempts. Every rank raises the first failure among them."""
+
+    def shares(ranks: int) -> list[Any]:
+        outlines = [outline(each) if isinstance(each, Episode) else each for each in attempts] if ranks > 1 else []
+        return [(attempts, seconds), *[(outlines, seconds)] * (ranks - 1)]
+
+    own, waited = from_first(shares)
+    return Played(whole(own), waited)
 
 
 class Rollouts(ABC):
@@ -97,64 +101,8 @@ class Rollouts(ABC):
         return replace(self._trainer.request_config, **{k: changes[k] for k in changes.keys() - _NOT_IN_A_REQUEST})
 
 
-def make_rollouts(trainer: Player) -> Rollouts:
-    if not trainer.args.use_vllm:
-        return TransformersRollouts(trainer)
-    return ServerRollouts(trainer) if trainer.vllm_mode == "server" else ColocatedRollouts(trainer)
-
-
-class ServerRollouts(Rollouts):
-    """The first rank waits for the server in a thread, so training can go on meanwhile."""
-
-    def __init__(self, trainer: Player) -> None:
-        super().__init__(trainer)
-        if not trainer.enable_server_multi_turn:
-            raise RolloutFailed(_NO_SCHEDULER)
-        self._thread = ThreadPoolExecutor(max_workers=1)
-        self._in_flight = False
-
-    def start(self, matches: Sequence[Match], held_out: Sampling | None = None) -> Callable[[], Played]:
-        if self._in_flight:
-            raise RuntimeError("a weight sync now would reach games in progress")
-        self._in_flight = True
-        ask = partial(self._thread.submit, self._ask, matches, held_out, time.perf_counter())
-        future = self._trainer.with_synced_sampler(ask if self._trainer.accelerator.is_main_process else lambda: None)
-
-        def wait() -> Played:
-            infos, seconds = broadcast_object_list([future and future.result()])[0]
-            self._in_flight = False
-            for info in infos:
-                if "lost" in info:
-                    raise SeatLost(info["lost"])
-                if "episode" not in info:
-                    failure = RolloutFailed(f"the rollout server failed: {info.get('error', _NO_SCHEDULER)}")
-                    failure.traceback = info.get("traceback", "")
-                    raise failure
-            return Played([Episode.from_dict(json.loads(info["episode"])) for info in infos], seconds)
-
-        return wait
-
-    def _ask(self, matches: Sequence[Match], held_out: Sampling | None, began: float) -> tuple[list[Any], float]:
-        requests, visit = [], self._visit.model_copy(update={"past": self._past()}).model_dump_json()
-        for deal, repeat in matches:
-            row = row_from_deal(deal) | {"repeat": repeat, "max_prompt_tokens": self._max_prompt}
-            row["thinking"] = held_out and held_out.thinking
-            if deal.guests:
-                row["visit"] = visit
-            requests.append({"messages": row.pop("messages"), "data_dict": row})
-        try:
-            outputs = self._trainer.vllm_client.infer(requests, asdict(self._config(held_out)), use_tqdm=False)
-            infos = [getattr(output, "rollout_infos", {}) for output in outputs]
-        except RuntimeError as error:  # handed to every rank, so that none is left waiting
-            infos = [{"error": str(error)[:500]}]
-        return infos, time.perf_counter() - began
-
-
-_NO_SCHEDULER = f"the server does not play games: start it with our plugin and `--multi_turn_scheduler {SCHEDULER}`"
-
-
-class _LocalRollouts(Rollouts):
-    """Each player, a rank or a tensor-parallel group of them, plays its share of the matches in batches of turns."""
+class LocalRollouts(Rollouts):
+    """Each player, a rank or a tensor-parallel group of them, plays its share of the matches."""
 
     def __init__(self, trainer: Player) -> None:
         super().__init__(trainer)
@@ -168,7 +116,7 @@ class _LocalRollouts(Rollouts):
         self._guests.keep_past(self._past())
         own = self._voice(held_out)
         attempts = self._play_share(share, Voices(own, self._voice(None) if held_out else own), held_out is not None)
-        played = Played(whole(gather_object(attempts)), time.perf_counter() - began)
+        played = shared_out([each for share in to_first(attempts) for each in share], time.perf_counter() - began)
         return lambda: played
 
     def _voice(self, held_out: Sampling | None) -> Voice:
@@ -179,7 +127,7 @@ class _LocalRollouts(Rollouts):
     def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts: ...
 
 
-class TransformersRollouts(_LocalRollouts):
+class TransformersRollouts(LocalRollouts):
     def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
         trainer = self._trainer
 
@@ -198,7 +146,7 @@ class TransformersRollouts(_LocalRollouts):
             return self._visit.shares(seat, trainer.args.lora_rank) and is_like_own(trainer.model, seat.name)
 
         with self._model_alone() as model:
-            return play_share(matches, voices, complete, self._guests, shares)
+            return play_share(matches, in_batches(voices, complete), self._guests, shares)
 
     @contextmanager
     def _model_alone(self) -> Iterator[Any]:
@@ -222,65 +170,3 @@ class TransformersRollouts(_LocalRollouts):
         prompts, seeds = [ask.prompt for ask in asks], [ask.chance for ask in asks] if seeded else None
         drawn = sample(model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context)
         return [codec.reply(tokens, ending(tokens.reply)) for tokens in drawn]
-
-
-class ColocatedRollouts(_LocalRollouts):
-    """The ranks of a tensor-parallel group must make the same calls, so its first plays and the rest follow."""
-
-    def __init__(self, trainer: Player) -> None:
-        super().__init__(trainer)
-        if (size := trainer.vllm_tensor_parallel_size) > 1:
-            # In ms-swift's own group NCCL gives up after ten minutes, and an API's seat may be waited for longer.
-            self._group, _ = dist.new_subgroups(size, timeout=timedelta(days=1), backend="gloo")
-
-    def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
-        trainer, adapters = self._trainer, FrozenAdapters(self._visit.run)
-        complete = partial(self._complete, voices, adapters)
-        shares = partial(self._visit.shares, max_rank=trainer.engine.max_lora_rank)
-
-        def take_part() -> Attempts:
-            if trainer.vllm_tensor_parallel_size == 1:
-                return play_share(matches, voices, complete, self._guests, shares)
-            if dist.get_rank(self._group) > 0:
-                while (call := self._share(None)) is not None:
-                    complete(*call)
-                return []
-            attempts = play_share(matches, voices, lead, self._guests, shares)
-            self._share(None)
-            return attempts
-
-        def lead(asks: list[Ask]) -> list[Reply]:
-            # Each rank samples for itself, and they agree only if given the same seeds.
-            return complete(*self._share((asks, random.getrandbits(48))))
-
-        def work() -> Attempts:
-            attempts = take_part()
-            for adapter in adapters.release():  # an engine that sleeps loses what its slots held
-                trainer.engine.engine.remove_lora(adapter)
-            return attempts
-
-        return trainer.with_synced_sampler(work)
-
-    def _share(self, value: Any) -> Any:
-        box = [value]
-        dist.broadcast_object_list(box, group=self._group, group_src=0)
-        return box[0]
-
-    def _complete(
-        self, voices: Voices, adapters: FrozenAdapters, asks: list[Ask], seed: int | None = None
-    ) -> list[Reply]:
-        from mindgames.swift.vllm_turns import read_output, sampling_params  # the `train` extra has no vLLM
-
-        engine = self._trainer.engine
-        learners = engine._get_grpo_lora_request()
-        for number, (prompt, chance, frozen) in enumerate(asks):
-            own_seed = chance if frozen else None if seed is None else seed + number
-            params = sampling_params(engine, *voices.of(frozen), prompt, own_seed)
-            adapter = adapters.request(frozen) if frozen else learners
-            engine._add_request({"input_ids": prompt}, params, str(number), adapter)
-        replies = {}
-        while engine.engine.has_unfinished_requests():
-            for output in filter(lambda output: output.finished, engine.engine.step()):
-                ask = asks[number := int(output.request_id)]
-                replies[number] = read_output(voices.of(ask.frozen).codec, ask.prompt, output)
-        return [replies[number] for number in range(len(asks))]

@@ -17,6 +17,7 @@ from mindgames.datasets.rows import deal_from_row
 from mindgames.policies.batch import turn_seed
 from mindgames.rl.api_seat import SeatLost
 from mindgames.rl.guests import Guests
+from mindgames.rl.packed import to_bytes, unpacked
 from mindgames.runtime import pulse
 from mindgames.swift.adapters import FrozenAdapters
 from mindgames.swift.codec import Codec, engine_codec
@@ -36,7 +37,7 @@ class ServerPolicy(Policy):
     async def reply(self, request: Request) -> Reply:
         from mindgames.swift.vllm_turns import read_output, sampling_params  # a trainer loads this file without vLLM
 
-        prompt = self._codec.prompt_ids(request.messages)
+        prompt = await self._codec.prompt_ids_beside(request.messages)
         # Data-parallel copies start from one seed, and would give a group's episodes the same replies.
         has_copies = self._engine.engine.vllm_config.parallel_config.data_parallel_size > 1
         seed = turn_seed(request) if self.name != MODEL_SEAT else secrets.randbits(48) if has_copies else None
@@ -49,7 +50,8 @@ class ServerPolicy(Policy):
 class GameScheduler(MultiTurnScheduler):
     """Plays the row in `data_dict`, and answers with the episode's JSON in `rollout_infos["episode"]`.
 
-    It travels as one string, since FastAPI would otherwise visit each of a million token ids in Python.
+    It travels as one string, since FastAPI would otherwise visit each of a million token ids in Python. The rows of
+    the plugin's own trainer are marked `packed`, and get bytes under that name.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -90,7 +92,10 @@ class GameScheduler(MultiTurnScheduler):
                 episode = await roster.play(deal, policy, row.get("repeat", 0))
         if isinstance(episode, SeatLost):
             return {"lost": str(episode)}
-        return {"episode": episode.to_json(), "total_reward": episode.own.reward, "num_turns": len(episode.turns)}
+        if row.get("packed"):
+            return {"packed": to_bytes(episode)}
+        record = unpacked(episode).to_json()
+        return {"episode": record, "total_reward": episode.own.reward, "num_turns": len(episode.turns)}
 
     async def _guests(self, row: dict[str, Any], request_config: Any) -> Guests:
         """They stay loaded for as long as their trainer is the one that asks."""

@@ -6,21 +6,25 @@ import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from fastapi import Depends
+from fastapi.responses import JSONResponse, Response, StreamingResponse
+from swift.infer_engine import RequestConfig
 from swift.rlhf_trainers.utils import VLLM_LORA_INT_ID
 
 from mindgames.runtime import pulse
 from mindgames.swift.adapters import make_room_for_adapters
-from mindgames.swift.flags import PULSE_ROUTE, STACKS_ROUTE
+from mindgames.swift.flags import PLAY_ROUTE, PULSE_ROUTE, STACKS_ROUTE
 
 
 def adapt_server(deploy: Any) -> None:
     make_room_for_adapters()
     _greet_trainers(deploy)
     _report_progress(deploy)
+    _send_packed(deploy)
 
 
 def _greet_trainers(deploy: Any) -> None:
@@ -66,3 +70,23 @@ def _report_progress(deploy: Any) -> None:
     for name, handler in inspect.getmembers(deploy, inspect.iscoroutinefunction):
         setattr(deploy, name, in_turn(handler))
     deploy._register_rl_rollout_app = register_with_ours
+
+
+def _send_packed(deploy: Any) -> None:
+    """ms-swift's route answers in JSON, which its client holds three times over. This one streams the bytes."""
+    register = deploy._register_rl_rollout_app
+
+    def register_with_play(self: Any) -> None:
+        async def play(infer_requests: list[dict[str, Any]], request_config: RequestConfig) -> Response:
+            for request in infer_requests:
+                request["data_dict"]["packed"] = True
+            outputs = await self.infer(infer_requests, request_config, use_tqdm=False)
+            answers = [getattr(output, "rollout_infos", {}) for output in outputs]
+            for infos in (infos for infos in answers if "packed" not in infos):
+                return JSONResponse(infos, HTTPStatus.CONFLICT)
+            return StreamingResponse(iter([infos["packed"] for infos in answers]))
+
+        register(self)
+        self.app.post(PLAY_ROUTE, dependencies=[Depends(self._require_api_key())])(play)
+
+    deploy._register_rl_rollout_app = register_with_play

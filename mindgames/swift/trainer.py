@@ -24,14 +24,16 @@ from mindgames.core.files import read_json, write_whole
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.rows import deal_from_row, with_system_prompt
 from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.credit import Estimator
 from mindgames.rl.curriculum import Standing
-from mindgames.rl.learner import Batch, Learner, Match
+from mindgames.rl.learner import Batch, Dealt, Learner, Match
 from mindgames.rl.pool import PoolStanding
 from mindgames.swift.adapters import make_room_for_adapters
 from mindgames.swift.base import BaseTrainer
 from mindgames.swift.bonuses import score_bonuses
 from mindgames.swift.limits import refuse_unsupported
-from mindgames.swift.rollouts import make_rollouts
+from mindgames.swift.rollouts import Rollouts, TransformersRollouts
+from mindgames.swift.served import ServerRollouts
 from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, ProcessSettings, ProcessVariables
 from mindgames.swift.snapshots import Snapshots
 from mindgames.swift.system_flag import IN_FORCE, system_prompt
@@ -42,16 +44,20 @@ logger = get_logger()
 
 class GameTrainer(BaseTrainer):
     def __init__(self, system: str | None = None, **kwargs: Any) -> None:
-        settings = ProcessVariables.read()
-        refuse_unsupported(kwargs["args"], kwargs, settings)
+        args, settings = kwargs["args"], ProcessVariables.read()
+        # Ours stand in for ms-swift's, which are built for batches of one size on every rank.
+        self._overlaps, args.async_generate = bool(settings.overlap or args.async_generate), False
+        self._logs_entropy, args.log_entropy = args.log_entropy, False
+        refuse_unsupported(args, kwargs, self._overlaps)
         deals = _deals(kwargs["train_dataset"])
-        self._system_prompt = system_prompt(system, deals, kwargs["args"], settings)
-        learner = _learner(deals, self._system_prompt, kwargs["args"], settings)
+        self._system_prompt = system_prompt(system, deals, args, settings)
+        learner = _learner(deals, self._system_prompt, args, settings)
         super().__init__(**kwargs)
-        if self.settings.overlap:  # a stale batch needs the correction, whatever `correct_sampler` says
+        self.compute_entropy = self.compute_entropy or self._logs_entropy
+        if self._overlaps:  # a stale batch needs the correction, whatever `correct_sampler` says
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
         self.learner = learner
-        self.rollouts = make_rollouts(self)
+        self.rollouts = self._make_rollouts()
         self._snapshots, self._saved_step = Snapshots(self), 0
         self.reader = make_reader(self, self.model)
         self._batch: Batch | None = None
@@ -60,6 +66,15 @@ class GameTrainer(BaseTrainer):
         self._measured: dict[str, Any] = {}  # of a step that has yet to be concluded
 
     # Setting up
+
+    def _make_rollouts(self) -> Rollouts:
+        if not self.args.use_vllm:
+            return TransformersRollouts(self)
+        if self.vllm_mode == "server":
+            return ServerRollouts(self)
+        from mindgames.swift.colocated import ColocatedRollouts  # the `train` extra has no vLLM
+
+        return ColocatedRollouts(self)
 
     def _prepare_scheduler(self) -> None:
         self.multi_turn_scheduler = None  # the play loop does its work
@@ -106,9 +121,9 @@ class GameTrainer(BaseTrainer):
         on_policy = is_new and self._next_batch is None
         if is_new:
             self._batch, self._next_batch = self._next_batch or self._start_batch(number)(), None
-            self._update = Update(self, self._batch.samples, self.settings.token_budget)
+            self._update = Update(self, self._batch.samples, self.settings.token_budget, self.settings.spare_memory)
         assert self._batch and self._update
-        overlaps = self.settings.overlap and self.state.global_step + 1 < self.state.max_steps
+        overlaps = self._overlaps and self.state.global_step + 1 < self.state.max_steps
         finish_next_batch = self._start_batch(number + 1) if overlaps else None
 
         model.train()
@@ -116,6 +131,7 @@ class GameTrainer(BaseTrainer):
         loss, gaps = self._update.run(model, closes_step=not overlaps)
         figures = {"loss": self.accelerator.reduce(loss, "mean").item()}
         figures["train_seconds"] = time.perf_counter() - training_began
+        figures |= self._update.entropy_figures() if self._logs_entropy else {}
         if finish_next_batch:
             # This batch is a step stale, so its gap is no sign of the sync's health. The next one's is.
             self._next_batch = finish_next_batch()
@@ -128,13 +144,19 @@ class GameTrainer(BaseTrainer):
 
     def _start_batch(self, number: int) -> Callable[[], Batch]:
         dealt = self.learner.deal(number)
-        wait = self.rollouts.start(dealt.matches)
+        wait, seconds = self.rollouts.start(dealt.matches), list[float]()
+
+        def play_more(more: Dealt) -> tuple[list[Episode], list[float]]:
+            played = self.rollouts.start(more.matches)()
+            seconds.append(played.seconds)
+            return played.episodes, score_bonuses(self, played.episodes, more.rows)
 
         def finish() -> Batch:
             played = wait()
+            seconds.append(played.seconds)
             bonuses = score_bonuses(self, played.episodes, dealt.rows)
-            batch = self.learner.credit(dealt, played.episodes, bonuses, self.reward_weights[-1].item())
-            return replace(batch, figures=batch.figures | {"rollout_seconds": played.seconds})
+            batch = self.learner.credit(dealt, played.episodes, bonuses, self.reward_weights[-1].item(), play_more)
+            return replace(batch, figures=batch.figures | {"rollout_seconds": sum(seconds)})
 
         return finish
 
@@ -148,7 +170,7 @@ class GameTrainer(BaseTrainer):
         return work()
 
     def _get_per_token_logps_and_entropies(self, model: Any, model_inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        return model_inputs["logprobs"], None
+        return model_inputs["read"]
 
     def _undo_gradient_accumulation_scaling(self, loss: torch.Tensor) -> torch.Tensor:
         return loss  # `Update` weighs each pass, and nothing divides by the accumulation steps
@@ -225,7 +247,8 @@ def _learner(deals: list[Deal], system: str | None, args: Any, settings: Process
         seed=args.seed,
         held_out_deals=with_system_prompt(read_deals(settings.held_out), system) if settings.held_out else (),
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
-        scale=args.scale_rewards == "group",
+        estimator=Estimator(args.scale_rewards, leave_one_out=args.advantage_estimator == "rloo"),
+        redraws=args.max_resample_times if args.dynamic_sample else 0,
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,
         table=settings,

@@ -1,15 +1,19 @@
 """The forward and backward passes of one optimiser step, a micro-batch at a time, with ms-swift's own loss."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import torch
+from peft.helpers import disable_input_dtype_casting
 from swift.rl_core.data import GRPOBatch
+from transformers.integrations import is_deepspeed_zero3_enabled
 
 from mindgames.rl.samples import Sample
+from mindgames.swift.activations import free_bytes, keeping, layers_with_room
 from mindgames.swift.batches import MicroBatch, divide
 from mindgames.swift.logprobs import LogprobReader, padded, reply_mask
+from mindgames.swift.ranks import from_first, to_first
 
 _MEAN_OVER_SAMPLES = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
 _PROBE = -1  # in place of a pass's number
@@ -29,7 +33,9 @@ class Optimiser(Protocol):
     beta: float
     temperature: float
     overlong_filter: bool
+    compute_entropy: bool
     is_deepspeed_enabled: bool
+    is_fsdp_enabled: bool
 
     def compute_loss_context_manager(self) -> AbstractContextManager[Any]: ...
     def null_ref_context(self) -> AbstractContextManager[Any]: ...
@@ -38,40 +44,77 @@ class Optimiser(Protocol):
 
 
 def make_reader(trainer: Optimiser, model: Any) -> LogprobReader:
-    base = trainer.template.get_base_model(trainer.accelerator.unwrap_model(model))
-    return LogprobReader(base, trainer.temperature)
+    return LogprobReader(_base(trainer, model), trainer.temperature)
+
+
+def _base(trainer: Optimiser, model: Any) -> Any:
+    return trainer.template.get_base_model(trainer.accelerator.unwrap_model(model))
 
 
 class Update:
-    """Learns from the samples of one batch. Every rank is given them all, and takes its own share."""
+    """Learns from the samples of one batch. The first rank has them all, and hands each rank its own passes."""
 
-    def __init__(self, trainer: Optimiser, samples: Sequence[Sample], budget: int) -> None:
-        self._trainer = trainer
+    def __init__(self, trainer: Optimiser, samples: Sequence[Sample], budget: int, spare_memory: float = 0.0) -> None:
+        """`spare_memory` is the share of free memory that may hold activations."""
+        self._trainer, self._budget, self._spare_memory = trainer, budget, spare_memory
         self._by_samples = trainer.loss_type in _MEAN_OVER_SAMPLES
-        self._total = self._size(samples)
-        # A sample with no advantage has no gradient unless it pays a KL penalty, yet it still counts in the mean.
-        useful = [sample for sample in samples if sample.advantage or trainer.beta]
-        useful = [sample for sample in useful if not (sample.cut_off and trainer.overlong_filter)]
-        shares = divide(useful, budget, trainer.accelerator.num_processes, samples[0].shortened(_PROBE_TOKENS))
-        self.passes = shares[trainer.accelerator.process_index]
-        self._budget = budget
+        self.passes, self._total = from_first(lambda ranks: self._plan(samples, ranks))
         self._fixed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}  # by pass: old and reference log-probs
+        self._entropies: dict[int, torch.Tensor] = {}  # by pass: each sample's mean
+        self.layers_kept = 0
+
+    def _plan(self, samples: Sequence[Sample], ranks: int) -> list[tuple[list[MicroBatch], int]]:
+        trainer, total = self._trainer, self._size(samples)
+        # A sample with no advantage has no gradient unless it pays a KL penalty, yet it still counts in the mean.
+        useful = [sample for sample in samples if sample.advantage or trainer.beta or trainer.compute_entropy]
+        useful = [sample for sample in useful if not (sample.cut_off and trainer.overlong_filter)]
+        return [(share, total) for share in divide(useful, self._budget, ranks, samples[0].shortened(_PROBE_TOKENS))]
 
     def run(self, model: Any, closes_step: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
         """Accumulate the gradient. Returns the loss, and the sum and count of this rank's log-prob gaps."""
-        results = [
-            self._pass(model, batch, number, closes_step and number == len(self.passes) - 1)
-            for number, batch in enumerate(self.passes)
-        ]
+        with self._sparing():
+            results = [
+                self._pass(model, batch, number, closes_step and number == len(self.passes) - 1)
+                for number, batch in enumerate(self.passes)
+            ]
         losses, gaps = zip(*results, strict=True)
         return sum(losses), sum(gaps)
 
     def close_with_probe(self, model: Any, fresh: Sequence[Sample]) -> torch.Tensor:
         """Close the step with a pass of no weight, which measures the gap on what these same weights sampled."""
-        spread = fresh[:: max(len(fresh) // _PROBE_SAMPLES, 1)][:_PROBE_SAMPLES]
-        samples = [sample.shortened(_PROBE_TOKENS) for sample in spread]
-        fitting = divide(samples, self._budget, 1, samples[0])[0][0].samples
-        return self._pass(model, MicroBatch(fitting, counts=False), _PROBE, True)[1]
+
+        def probe(ranks: int) -> list[Sequence[Sample]]:
+            spread = fresh[:: max(len(fresh) // _PROBE_SAMPLES, 1)][:_PROBE_SAMPLES]
+            samples = [sample.shortened(_PROBE_TOKENS) for sample in spread]
+            return [divide(samples, self._budget, 1, samples[0])[0][0].samples] * ranks
+
+        return self._pass(model, MicroBatch(from_first(probe), counts=False), _PROBE, True)[1]
+
+    def entropy_figures(self) -> dict[str, float]:
+        """ms-swift's, for the first rank. Its own way needs as many samples in every rank's pass."""
+        own = [value for means in self._entropies.values() for value in means.tolist()]
+        every = [value for share in to_first(own) for value in share]
+        if not every:
+            return {}
+        return {"entropy/mean": sum(every) / len(every), "entropy/max": max(every), "entropy/min": min(every)}
+
+    @contextmanager
+    def _sparing(self) -> Iterator[None]:
+        """Leave out work that the gradient does not need."""
+        trainer, accelerator = self._trainer, self._trainer.accelerator
+        with ExitStack() as stack:
+            if accelerator.native_amp:  # PEFT would make a float32 copy of each input, for autocast to turn back
+                stack.enter_context(disable_input_dtype_casting(trainer.model))
+            sharded = trainer.is_fsdp_enabled or is_deepspeed_zero3_enabled()  # then memory is short as it is
+            base = _base(trainer, trainer.model)
+            if self._spare_memory and trainer.reader.shares and base.is_gradient_checkpointing and not sharded:
+                free = free_bytes(accelerator.device, accelerator.num_processes)
+                room = layers_with_room(base, max(batch.cost for batch in self.passes), free, self._spare_memory)
+                # ZeRO-2 needs the gradients in one order on every rank.
+                rooms = accelerator.gather(torch.tensor([room], device=accelerator.device))
+                self.layers_kept = min(int(rooms.min()), base.config.num_hidden_layers)
+                stack.enter_context(keeping(base, self.layers_kept))
+            yield
 
     def _size(self, samples: Sequence[Sample]) -> int:
         return len(samples) if self._by_samples else sum(len(sample.tokens.reply) for sample in samples)
@@ -92,11 +135,14 @@ class Update:
         waiting = nullcontext() if last or trainer.is_deepspeed_enabled else accelerator.no_sync(model)
         with waiting, trainer.reader.active():
             with trainer.compute_loss_context_manager():
-                logprobs = trainer.reader.read(model, batch.samples, accelerator.device)
-                loss, metrics = trainer._compute_loss_and_metrics(model, {"logprobs": logprobs}, inputs)
+                read = trainer.reader.read(model, batch.samples, accelerator.device, trainer.compute_entropy)
+                logprobs, entropies = (read[0], read[1].detach()) if trainer.compute_entropy else (read, None)
+                loss, metrics = trainer._compute_loss_and_metrics(model, {"read": (logprobs, entropies)}, inputs)
             accelerator.backward(loss * weight, **({"scale_wrt_gas": False} if trainer.is_deepspeed_enabled else {}))
         if batch.counts:
             trainer._update_metrics(metrics)
+            if entropies is not None:
+                self._entropies[number] = entropies.sum(1) / inputs.seq_lengths
         # On policy the old log-probs are these, so they need no pass of their own, now or in a later iteration.
         self._fixed.setdefault(number, (logprobs.detach(), inputs.ref_per_token_logps))
         gaps = (logprobs.detach() - inputs.rollout_per_token_logps).abs()

@@ -6,7 +6,8 @@ from typing import Any
 
 from vllm.sampling_params import RequestOutputKind
 
-from mindgames.core import Reply, Tokens
+from mindgames.core import Reply
+from mindgames.rl.packed import packed
 from mindgames.swift.codec import Codec
 
 
@@ -31,4 +32,4 @@ def read_output(codec: Codec, prompt: list[int], output: Any) -> Reply:
         raise RuntimeError(f"vLLM ended a reply with {completion.finish_reason!r}")
     ids = list(completion.token_ids)
     logprobs = [options[token].logprob for token, options in zip(ids, completion.logprobs, strict=True)]
-    return codec.reply(Tokens(prompt, ids, logprobs), completion.finish_reason)
+    return codec.reply(packed(prompt, ids, logprobs), completion.finish_reason)

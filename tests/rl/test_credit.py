@@ -56,3 +56,11 @@ def test_rounding_does_not_break_a_tie():
 
 def test_turn_credit_stays_small_where_totals_are_tied():
     assert advantages([solo(1, 0), solo(0, 1)], "turn", discount=1) == rows([0, -0.5], [0, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("credit", "expected"), [("episode", ([3, 3], [-3, -3], [0])), ("turn", ([3, 4], [-3, -4], [0]))]
+)
+def test_leaving_one_out_measures_each_against_the_mean_of_the_others(credit, expected):
+    group = [solo(1, 4), solo(1, 0), solo(3)]
+    assert advantages(group, credit, discount=1, scale=False, leave_one_out=True) == rows(*expected)

@@ -89,3 +89,21 @@ def test_a_paid_game_is_not_played_for_a_warning(tmp_path, monkeypatch, paid):
 def test_tool_calls_are_refused_since_no_sampler_offers_the_tool():
     with pytest.raises(InputError, match="leave out tool_calls"):
         learner_of(Deal("tetris", options={"tool_calls": 10}))
+
+
+@pytest.mark.parametrize(("redraws", "left", "advantages"), [(1, 0.5, {0, 1, -1}), (5, 0, {1, -1})])
+def test_tied_groups_give_way_to_new_deals_and_the_figures_stay_those_of_the_first(redraws, left, advantages):
+    learner = Learner([Deal(KUHN, seats=("model", "bot:random"))], TrainerSettings(), 2, 2, seed=0, redraws=redraws)
+    rewards, seeds = iter([[3, 3, 3, 3], [5, 5, 0, 1], [0, 1, 0, 1]]), []
+
+    def play_more(dealt):
+        seeds.extend(match.deal.seed for match in dealt.matches[::2])
+        paid = zip(play(dealt.matches), next(rewards), strict=True)
+        return [replace(episode, rewards=[reward, 0]) for episode, reward in paid], ()
+
+    dealt = learner.deal(0)
+    batch = learner.credit(dealt, *play_more(dealt), play_more=play_more)
+    assert [batch.figures[name] for name in ("reward", "tied_groups", "tied_groups_left")] == [3, 1, left]
+    assert {round(sample.advantage) for sample in batch.samples} == advantages
+    seeds += [match.deal.seed for match in learner.deal(1).matches[::2]]
+    assert len(set(seeds)) == len(seeds) == 2 * (2 + min(redraws, 2))

@@ -62,7 +62,7 @@ def one_by_one(model, samples, temperature):
 
     lines = []
     for sample in samples:
-        logits = model(torch.tensor([sample.ids])).logits[0, len(sample.tokens.prompt) - 1 : -1]
+        logits = model(torch.tensor([sample.ids.tolist()])).logits[0, len(sample.tokens.prompt) - 1 : -1]
         lines.append((logits / temperature).log_softmax(-1)[range(len(logits)), sample.tokens.reply])
     return torch.nn.utils.rnn.pad_sequence(lines, batch_first=True)
 
@@ -86,7 +86,7 @@ def test_values_and_gradients_are_those_of_reading_each_sample_alone(name, openi
     plain = one_by_one(model, samples, 0.7)
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(fast_gradient, gradient(model, plain), atol=2e-4, rtol=1e-3)
-    assert tokens_read == [opening * (1 if MODELS[name][2] else 4) + 4 * 10]
+    assert tokens_read == [opening + 3 + 7 + 9 + 10 if MODELS[name][2] else 4 * (opening + 10)]
 
 
 def test_bfloat16_autocast_gives_float32_logprobs_near_the_true_ones():

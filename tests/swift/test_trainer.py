@@ -58,7 +58,7 @@ def test_the_trained_ids_are_the_sampled_ids(player, tmp_path, template):
     trainer = build(flags_for(player, tmp_path, [HANABI], template=template, temperature=5, beta=0.1))
     trainer.train()
     turns = [turn for group in trainer._batch.groups for episode in group for turn in episode.turns]
-    trained = sorted(row.ids for batch in trainer._update.passes for row in batch.samples)
+    trained = sorted(tuple(row.ids) for batch in trainer._update.passes for row in batch.samples)
     assert trained == sorted((*turn.reply.tokens.prompt, *turn.reply.tokens.reply) for turn in turns)
     assert metrics(tmp_path)[0]["logprob_gap"] < 1e-4
     tokenizer = trainer.template.tokenizer
@@ -177,7 +177,7 @@ def test_old_checkpoints_go_only_once_a_newer_one_is_whole(player, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "flags", "message"),
     [
-        ([TETRIS], {"dynamic_sample": True}, "cannot be trained with --dynamic_sample"),
+        ([TETRIS], {"scale_rewards": "gdpo"}, "cannot be trained with --scale_rewards"),
         ([TETRIS, {"messages": [{"role": "user", "content": "Hello"}]}], {}, "mixes games with rows that are not"),
         ([replace(TETRIS, options={"box_tipe": 2})], {}, "did you mean 'box_type'"),
     ],

@@ -6,7 +6,7 @@ The sampler plays the first too, so every weight sync takes place. Games come fr
 import os
 
 from mindgames import read_episodes
-from mindgames.swift import rollouts
+from mindgames.swift import rollouts, served
 from mindgames.swift.base import BaseTrainer
 
 
@@ -15,7 +15,7 @@ def replaying(play):
         wait = play(self, *args)
         if "RECORDED" not in os.environ or self._trainer.state.global_step:
             return wait
-        return lambda: rollouts.Played(list(read_episodes(os.environ["RECORDED"])), wait().seconds)
+        return lambda: rollouts.shared_out(list(read_episodes(os.environ["RECORDED"])), wait().seconds)
 
     return start
 
@@ -31,6 +31,6 @@ def with_fixed_replies(self, samples):
     return samples
 
 
-for kind in (rollouts.ServerRollouts, rollouts._LocalRollouts):
+for kind in (served.ServerRollouts, rollouts.LocalRollouts):
     kind.start = replaying(kind.start)
 generate, BaseTrainer._generate_completions = BaseTrainer._generate_completions, with_fixed_replies

@@ -1,0 +1,48 @@
+"""Gradient checkpointing runs each layer twice. This spares as many layers as the free memory has room for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+import torch
+
+_OPTIMISER_BYTES = 12  # for each trained weight: a gradient and Adam's moments, which the first step has yet to make
+
+
+def layer_bytes(config: Any, value_bytes: int = 2) -> int:
+    """At least what a layer of Llama, Qwen2 or Qwen3 holds for each token until the backward pass."""
+    heads = config.num_attention_heads
+    attention = heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
+    return (14 * config.hidden_size + 11 * attention + 4 * config.intermediate_size) * value_bytes
+
+
+def layers_with_room(model: Any, tokens: int, free: float, share: float) -> int:
+    """`share` is of what stays `free` beside a pass of so many tokens that recomputes every layer."""
+    config, value_bytes = model.config, model.dtype.itemsize
+    layer = layer_bytes(config, value_bytes)
+    # Each layer's input, the layer that is run again with its gradients, and the logits with theirs.
+    usual = (config.num_hidden_layers * config.hidden_size + 4 * config.vocab_size) * value_bytes + 2 * layer
+    trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    return max(int(share * (free - tokens * usual - trained * _OPTIMISER_BYTES) / (tokens * layer)), 0)
+
+
+def free_bytes(device: torch.device, processes: int) -> float:
+    """On a CPU the processes have one memory between them."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return psutil.virtual_memory().available / processes if device.type == "cpu" else 0
+
+
+@contextmanager
+def keeping(model: Any, layers: int) -> Iterator[None]:
+    """The last layers keep their activations, since those are free again before any other is recomputed."""
+    spared = [layer for layer in model.model.layers[::-1][:layers] if layer.gradient_checkpointing]
+    try:
+        for layer in spared:
+            layer.gradient_checkpointing = False
+        yield
+    finally:
+        for layer in spared:
+            layer.gradient_checkpointing = True
