@@ -21,17 +21,18 @@ from mindgames.evaluation.summary import read_summary
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import load_recipe
 
-# For each recipe, the measure that its target is set in, and the target.
+# For each recipe: the measure that its target is set in, the target, and the least of it that GRPO must have added.
 TARGETS = {
-    "small-tetris": ("success", 0.85),
-    "small-tetris-large": ("success", 0.5),
-    "small-hanabi": ("score", 3.0),
-    "small-hanabi-small": ("score", 5.0),
+    "small-tetris": ("success", 0.85, 0),
+    "small-tetris-large": ("success", 0.5, 0),
+    "small-hanabi": ("score", 3.0, 0),
+    "small-hanabi-small": ("score", 5.0, 0),
+    "small-hanabi-full": ("score", 18.0, 2),
 }
 FORMATS = {"success": ".1%", "score": ".2f"}
 COLORS = {"turn": "#0072b2", "episode": "#d55e00"}
 SMOOTHING = 15
-SECONDS_FILE = "cpu_seconds.txt"
+SECONDS_FILE = "seconds.txt"
 
 
 def train(recipe, seed, credit, folder):
@@ -48,18 +49,17 @@ def train(recipe, seed, credit, folder):
     began = os.times()
     subprocess.run([sys.executable, "-m", "mindgames", *command], check=True)
     ended = os.times()
-    seconds = ended.children_user + ended.children_system - began.children_user - began.children_system
-    (folder.path / SECONDS_FILE).write_text(f"{seconds:.0f}")
+    (folder.path / SECONDS_FILE).write_text(f"{ended.elapsed - began.elapsed:.0f}")
 
 
 def print_table(runs):
-    print("| Recipe | Credit | Seed | Warm start | After GRPO | GRPO's gain [95%] | Target | CPU seconds |")
+    print("| Recipe | Credit | Seed | Warm start | After GRPO | GRPO's gain [95%] | Target | Seconds |")
     print("|---" * 8 + "|")
     for (recipe, credit, seed), folder in runs.items():
-        measure, target = TARGETS[recipe]
+        measure, target, least = TARGETS[recipe]
         spec, paired = FORMATS[measure], compare(folder.before, folder.after)
         before, after, gain = getattr(paired.a, measure), getattr(paired.b, measure), getattr(paired, measure)
-        verdict = "met" if after.mean >= target and gain.low > 0 else "**missed**"
+        verdict = "met" if after.mean >= target and gain.low > 0 and gain.mean >= least else "**missed**"
         cells = [f"`{recipe}`", credit, seed, f"{before.mean:{spec}}", f"{after.mean:{spec}}", f"{gain:+{spec}}"]
         print("|", " | ".join(map(str, [*cells, verdict, (folder.path / SECONDS_FILE).read_text()])), "|")
 
@@ -70,7 +70,7 @@ def draw(runs, png):
     panels = dict(zip(recipes, figure.subplots(1, len(recipes), squeeze=False)[0], strict=True))
     legend = {}
     for (recipe, credit, _), folder in runs.items():
-        axes, (measure, target) = panels[recipe], TARGETS[recipe]
+        axes, (measure, target, _) = panels[recipe], TARGETS[recipe]
         values = [line[measure] for _, line in read_jsonl(folder.metrics, 1_000_000)]
         smooth = np.convolve(values, np.ones(SMOOTHING) / SMOOTHING, "valid")
         (legend[f"training, {credit} credit"],) = axes.plot(

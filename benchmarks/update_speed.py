@@ -2,6 +2,7 @@
 
     python benchmarks/update_speed.py            # time, and proof that the gradient is the same
     python benchmarks/update_speed.py --memory   # peak memory with ten times the turns
+    python benchmarks/update_speed.py --flops    # counted FLOPs with long replies, LoRA and bfloat16
 
 The model is a random Llama. Its tokenizer is a byte-level BPE fitted to the prompts, so a prompt has about as many
 tokens as under a large vocabulary, while the output layer stays as small a part of the model as in an 8B one.
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from os.path import commonprefix
 from pathlib import Path
 
 import psutil
@@ -24,6 +26,7 @@ import torch
 from swift.pipelines.train.rlhf import SwiftRLHF
 from swift.rl_core.data import GRPOSample
 from tokenizers import ByteLevelBPETokenizer
+from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import mindgames
@@ -35,7 +38,7 @@ from mindgames.swift.flags import arguments, trainer_flags
 from mindgames.swift.settings import ProcessSettings
 from mindgames.swift.update import Update
 
-BUDGET = ProcessSettings().token_budget
+BUDGET, SPARE_MEMORY = ProcessSettings().token_budget, ProcessSettings().spare_memory
 CLOCK = time.perf_counter if torch.cuda.is_available() else time.process_time  # the latter ignores other programs
 
 
@@ -86,9 +89,11 @@ def build_trainer(folder, row, **flags):
     usual |= {"num_generations": 2, "generation_batch_size": 2}
     on_cpu = not torch.cuda.is_available()
     with contextlib.redirect_stdout(sys.stderr):
-        return Unstarted(
+        trainer = Unstarted(
             arguments(trainer_flags("transformers", cpu=on_cpu) | {"gradient_checkpointing": True} | usual | flags)
         ).run()
+    trainer.model.gradient_checkpointing_enable({"use_reentrant": False})  # as the start of training does
+    return trainer
 
 
 def turn_samples(trainer, groups):
@@ -105,13 +110,13 @@ def turn_samples(trainer, groups):
     return turns, samples
 
 
-def our_update(trainer, samples):
-    Update(trainer, samples, BUDGET).run(trainer.model)
+def our_update(trainer, samples, spare_memory=SPARE_MEMORY):
+    Update(trainer, samples, BUDGET, spare_memory).run(trainer.model)
 
 
 def stock_update(trainer, turns, samples):
     """What stock ms-swift does between the rewards and the optimiser, in micro-batches of the same budget."""
-    per_batch = BUDGET // max(len(sample.ids) for sample in samples)
+    per_batch = BUDGET // max(sample.length for sample in samples)
     steps = trainer.args.steps_per_generation = trainer.current_gradient_accumulation_steps = -(
         -len(samples) // per_batch
     )
@@ -143,7 +148,7 @@ def timed(update, trainer, *batch):
 def compare_time(folder, ours, groups, rounds):
     stock = build_trainer(folder, {"messages": [{"role": "user", "content": "unused"}]}, reward_funcs="format")
     turns, samples = turn_samples(ours, groups)
-    print(f"{len(samples)} turns, {sum(len(each.ids) for each in samples):,} tokens, at most {BUDGET} in a micro-batch")
+    print(f"{len(samples)} turns, {sum(each.length for each in samples):,} tokens, at most {BUDGET} in a micro-batch")
     results = [(timed(stock_update, stock, turns, samples), timed(our_update, ours, samples)) for _ in range(rounds)]
     (stock_seconds, expected), (our_seconds, found) = (
         min(side, key=lambda run: run[0]) for side in zip(*results, strict=True)
@@ -168,16 +173,76 @@ def compare_memory(ours, groups, size):
     print(f"{peaks[1] / peaks[0]:.2f}x")
 
 
+def with_long_replies(samples, length, vocabulary):
+    """Of between half and one and a half times that length."""
+    rng = random.Random(0)
+    replies = (rng.choices(range(vocabulary), k=rng.randint(length // 2, 3 * length // 2)) for _ in samples)
+    return [
+        replace(sample, tokens=Tokens(sample.tokens.prompt, reply, [0.0] * len(reply)))
+        for sample, reply in zip(samples, replies, strict=True)
+    ]
+
+
+def least_flops(model, samples):
+    """Each token once, the common opening once in all, causal attention, and no gradient for a frozen weight."""
+    config, opening = model.config, len(commonprefix([sample.tokens.prompt[:-1] for sample in samples]))
+    matrices = [weight for name, weight in model.named_parameters() if "layers" in name and weight.ndim == 2]
+    per_token = sum((6 if weight.requires_grad else 4) * weight.numel() for weight in matrices)
+    lengths = [sample.length - 1 for sample in samples]
+    tokens = opening + sum(length - opening for length in lengths)
+    pairs = opening**2 / 2 + sum((length**2 - opening**2) / 2 for length in lengths)
+    per_pair = 12 * config.hidden_size * config.num_hidden_layers  # two products forward, and four backward
+    replies = sum(len(sample.tokens.reply) for sample in samples)
+    return tokens * per_token + pairs * per_pair + replies * 4 * config.hidden_size * config.vocab_size
+
+
+def counted_flops(update, *arguments):
+    """torch has no count for a CPU's attention. It is counted as on a GPU, whose kernel skips masked pairs."""
+
+    def causal(query, key):
+        return 1 - query[2] / key[2] / 2
+
+    def forward(query, key, value, *args, **kwargs):
+        return int(sdpa_flop_count(query, key, value) * causal(query, key))
+
+    def backward(gradient, query, key, value, *args, **kwargs):
+        return int(sdpa_backward_flop_count(gradient, query, key, value) * causal(query, key))
+
+    kernels = torch.ops.aten
+    attention = {
+        kernels._scaled_dot_product_flash_attention_for_cpu: forward,
+        kernels._scaled_dot_product_flash_attention_for_cpu_backward: backward,
+    }
+    with FlopCounterMode(display=False, custom_mapping=attention) as counter:
+        update(*arguments)
+    return counter.get_total_flops()
+
+
+def compare_flops(folder, groups, length):
+    flags = {"tuner_type": "lora", "lora_rank": 8, "torch_dtype": "bfloat16", "bf16": True}
+    ours = build_trainer(folder, {"env_config": {"name": "hanabi"}}, **flags)
+    samples = with_long_replies(turn_samples(ours, groups)[1], length, ours.model.config.vocab_size)
+    least = least_flops(ours.model.train(), samples)
+    print(f"{len(samples)} turns, {sum(each.length for each in samples):,} tokens; at least {least / 1e9:.0f} GFLOP")
+    for name, share in (("with room for activations", SPARE_MEMORY), ("recomputing every layer", 0)):
+        counted = counted_flops(our_update, ours, samples, share)
+        print(f"{name}: {counted / 1e9:.0f} GFLOP, {counted / least:.2f}x")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--memory", action="store_true")
-    for name, default in {"groups": 1, "group-size": 2, "width": 256, "layers": 4, "rounds": 2}.items():
+    parser.add_argument("--flops", action="store_true")
+    for name, default in {"reply": 200, "groups": 1, "group-size": 2, "width": 256, "layers": 4, "rounds": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     groups = record_groups(args.groups, args.group_size)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         build_model(folder, groups, args.width, args.layers)
+        if args.flops:
+            compare_flops(folder, groups, args.reply)
+            return
         ours = build_trainer(folder, {"env_config": {"name": "hanabi"}})
         if args.memory:
             compare_memory(ours, groups, args.group_size)
