@@ -14,7 +14,7 @@ from mindgames.runtime.layout import Layout
 from mindgames.runtime.ports import check_port, is_loopback
 from mindgames.swift.flags import PROMPT_FLAGS
 from mindgames.training.ms_swift import flags, preflight
-from mindgames.training.ms_swift.commands import Command, Commands
+from mindgames.training.ms_swift.commands import Command, Commands, with_a_copy_on_each_gpu
 from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.servers import Nccl, ServerNote
 from mindgames.training.names import as_variable, keys_by
@@ -75,13 +75,17 @@ def _command(
 ) -> Command:
     flags.refuse_everywhere(extra, deals)
     copies, context = variables.VLLM_DATA_PARALLEL_SIZE, variables.VLLM_MAX_MODEL_LEN
+    facts = variables.model_facts(recipe.model)
+    if deals and not recipe.server.tensor_parallel and "VLLM_DATA_PARALLEL_SIZE" not in variables.model_fields_set:
+        asked = recipe.replace(server={"swift": extra})
+        if (copied := with_a_copy_on_each_gpu(asked, facts.config, devices, context)).server.tensor_parallel:
+            copies, extra = len(devices), copied.server.swift
     size = recipe.server.tensor_parallel or max(len(devices) // copies, 1)
     if devices and size * copies > len(devices):
         raise InputError(
             f"{copies} x {size} GPUs are asked for, but CUDA_VISIBLE_DEVICES has {len(devices)};"
             f" set VLLM_TENSOR_PARALLEL_SIZE={len(devices)} and VLLM_DATA_PARALLEL_SIZE=1"
         )
-    facts = variables.model_facts(recipe.model)
     preflight.check_tensor_parallel(facts, size, size * copies, "VLLM_TENSOR_PARALLEL_SIZE")
     if context and facts.context and context > facts.context:
         raise InputError(f"the model's context holds {facts.context} tokens; set VLLM_MAX_MODEL_LEN={facts.context}")

@@ -102,7 +102,7 @@ def read_variables() -> dict[str, str]:
 def mint_recipe(source: str | Path | None = None, /, **changes: Any) -> Recipe:
     """`changes` win over variables, those over a YAML file, and it over this back end's defaults."""
     name = str(source or _DEFAULT_GAME).strip()
-    plain = load_recipe(name)
+    plain = load_recipe(name).as_earlier()  # the tuned recipes need a warm start and ms-swift's flags
     own = read_yaml(Path(name).expanduser()) if is_file_name(name) else {}
     # Tokens are paid for, so thinking does not raise their limit.
     limit = plain.max_tokens if "max_tokens" in plain.sampling.model_fields_set else REPLY_TOKENS
@@ -110,7 +110,7 @@ def mint_recipe(source: str | Path | None = None, /, **changes: Any) -> Recipe:
     if own or plain.model != SMALL_MODEL:
         layers += [_DEFAULTS, {} if changes.keys() & {"dataset", "mix"} else _DEMOS.get(plain.game or "", {}), own]
     services = from_services(pushes=None)  # HF_REPO_ID may be set for runs that have weights to push
-    return load_recipe(name, **merge(*layers, from_variables("mint", read_variables()), services, changes))
+    return load_recipe(name, **merge(*layers, from_variables("mint", read_variables()), services, changes)).as_earlier()
 
 
 def refuse_unsupported(recipe: Recipe) -> None:

@@ -18,13 +18,13 @@ from mindgames.datasets.files import read_deals
 from mindgames.swift.settings import CHECKPOINT_MARKER
 from mindgames.training.recipe import EXPERT, Recipe, load_recipe
 
-DEFAULTS = 3  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
+DEFAULTS = 4  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
 ORIGIN_FILE = "origin.json"
 _FURTHER, _ASKED, _MEASURED = "further.", "questions.", "evaluation.questions."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
     *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
-    "keep_checkpoints",
+    *("keep_checkpoints", "trainer.spare_memory"),
     *("trainer.token_budget", "trainer.overlap", "trainer.max_logprob_gap", "trainer.sample_episodes"),
     *("trainer.eval_every", "trainer.eval_episodes", "trainer.correct_sampler", "trainer.run_dir"),
     *("swift.num_train_epochs", "swift.report_to", "swift.use_vllm", "swift.vllm_*"),

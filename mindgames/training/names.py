@@ -36,6 +36,7 @@ NAMES = {
     "sampling.top_k": Names("top_k"),
     "sampling.stop": Names(late_flag="stop_words"),
     "sampling.thinking": Names("enable_thinking", "enable_thinking", "ENABLE_THINKING", "ENABLE_THINKING"),
+    "trainer.overlap": Names(late_flag="async_generate"),
     "trainer.eval_every": Names(late_flag="eval_steps"),
     "evaluation.episodes": Names(launcher="EVAL_EPISODES"),
     "deepspeed": Names("deepspeed", launcher="DEEPSPEED"),

@@ -1,12 +1,21 @@
 """One typed description of a training run, and the YAML that it is written in."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from mindgames.core import Deal, InputError, Sampling, Seat, game_class
 from mindgames.core.deal import seeded
@@ -23,6 +32,7 @@ from mindgames.rl.settings import TableSettings, TrainerSettings
 from mindgames.runtime.environment import Port
 
 RECIPES = Path(__file__).with_name("recipes")
+EARLIER_RECIPES = RECIPES / "earlier"  # for folders that began before these changed
 DEFAULT_GAME = "tetris"
 SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
@@ -33,6 +43,7 @@ MAX_RECIPE_BYTES = 1_000_000
 MAX_SYSTEM_CHARS = 20_000  # it reaches the trainer in a variable, and one holds 128 kB
 MAX_STEPS, MAX_AT_ONCE, MAX_GPUS = 1_000_000_000, 65_536, 999
 _SMALL = "small-"
+_LOADER_FLAGS = {"quant_bits", "use_hf", "rope_scaling", "new_special_tokens"}  # which the merge of a warm start lacks
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
 Seats = Annotated[tuple[str, ...], BeforeValidator(split_list)]
 
@@ -47,11 +58,14 @@ class Share(Settings):
 
 
 class SmallModel(Settings):
-    """Sizes for `model: small`. None leaves one to `build_small_model`."""
+    """For `model: small`. None leaves a size to `build_small_model`."""
 
     width: int | None = Field(None, ge=1, le=4096)
     layers: int | None = Field(None, ge=1, le=64)
     words: int | None = Field(None, ge=0, le=200_000)
+    quick_start: bool = Field(
+        False, exclude_if=lambda on: not on, description="Imitate a bot with Muon, and learn words by their letters"
+    )
 
 
 class WarmStart(Settings):
@@ -123,8 +137,16 @@ class Server(Settings):
     swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
 
 
+@dataclass(frozen=True)
+class _Earlier:
+    """The values that the same request gave before a recipe of the package changed. They are no part of a run."""
+
+    values: Mapping[str, Any] | None = field(default=None, compare=False)
+
+
 class Recipe(TableSettings):
     version: Literal[1] = 1
+    _earlier: _Earlier = PrivateAttr(_Earlier())
 
     game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")
     options: dict[str, Any] = Field({}, description="That game's options")
@@ -279,7 +301,13 @@ class Recipe(TableSettings):
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
-        return validate(Recipe, merge(self.chosen(), changes), "recipe")
+        changed = validate(Recipe, merge(self.chosen(), changes), "recipe")
+        changed._earlier = _Earlier(self._earlier.values and merge(self._earlier.values, changes))
+        return changed
+
+    def as_earlier(self) -> "Recipe":
+        """With the same changes laid over the package's earlier recipe, if this came from one that has changed."""
+        return validate(Recipe, self._earlier.values, "recipe") if self._earlier.values else self
 
     def chosen(self) -> dict[str, Any]:
         """Every value, less the defaults that others decide: the rate, thinking, the reply limit and `trainer`."""
@@ -313,26 +341,48 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
         return validate(Recipe, merge(read_yaml(Path(name).expanduser()), changes), name)
     name = canonical_name(name)
     if name in variant_names():
-        return validate(Recipe, merge(read_yaml(RECIPES / f"{name}.yaml"), changes), f"the recipe {name}")
+        return _packaged(RECIPES / f"{name}.yaml", lambda values: merge(values, changes), f"the recipe {name}")
     game = canonical_name(name[len(_SMALL) :])
     if name.lower().startswith(_SMALL) and (":" not in game or library_of(game)):
         name, small = game, True
     # In another library's game, the options decide.
     played = Deal(name, options=changes.get("options") or {}).make() if library_of(name) else game_class(name)
-    has_expert = EXPERT in played.bots
+    has_expert, where = EXPERT in played.bots, f"the recipe for {name}"
     prefix = _SMALL if small else ""
     own = RECIPES / f"{prefix}{name.replace(':', '.')}.yaml"
-    values = read_yaml(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml")
-    values["game"] = name
-    if not has_expert and small and library_of(name):
-        values = merge(values, {"warm_start": {"bot": "random"}})
-    elif not has_expert and "warm_start" not in changes:
-        values = merge(values, {"warm_start": {"steps": 0}})
-    if "dataset" in changes or "mix" in changes:
-        values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}
-    recipe = validate(Recipe, merge(values, changes), f"the recipe for {name}")
-    if recipe.sampling.thinking and not small:  # a game's own reply limit is for replies with no thought
-        return Recipe(**merge(values | {"sampling": {}}, changes))
+
+    def changed(values: dict[str, Any]) -> dict[str, Any]:
+        values["game"] = name
+        if not has_expert and small and library_of(name):
+            values = merge(values, {"warm_start": {"bot": "random"}})
+        elif not has_expert and "warm_start" not in changes:
+            values = merge(values, {"warm_start": {"steps": 0}})
+        if "dataset" in changes or "mix" in changes:
+            values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}
+        recipe = validate(Recipe, merge(values, changes), where)
+        if not small and recipe.sampling.thinking:  # a game's own reply limit is for replies with no thought
+            values.pop("sampling", None)
+        if not (small or _suits_a_warm_start(recipe)):
+            values.pop("warm_start", None)
+        return merge(values, changes)
+
+    return _packaged(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml", changed, where)
+
+
+def _suits_a_warm_start(recipe: Recipe) -> bool:
+    """That of a GPU recipe is for self-play of its own game, with LoRA, on a model that is not the user's own work.
+
+    Bare moves would teach a model to drop its thoughts and its notes, and other seats have other conventions.
+    """
+    is_plain = not (recipe.sampling.thinking or recipe.options.get("notes") or recipe.swift.keys() & _LOADER_FLAGS)
+    is_self_play = bool(recipe.game) and not (recipe.seats or recipe.pool.members)
+    return is_plain and is_self_play and recipe.tuner == "lora" and not os.path.isdir(os.path.expanduser(recipe.model))
+
+
+def _packaged(file: Path, changed: Callable[[dict[str, Any]], dict[str, Any]], where: str) -> Recipe:
+    recipe = validate(Recipe, changed(read_yaml(file)), where)
+    if (earlier := EARLIER_RECIPES / file.name).exists():
+        recipe._earlier = _Earlier(changed(read_yaml(earlier)))
     return recipe
 
 

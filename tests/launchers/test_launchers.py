@@ -101,7 +101,7 @@ def test_flags_count_as_the_variables_of_their_names(launch):
     ("name", "words", "advice"),
     [
         (WANDB, "--vllm_max_model_len 16384", "give it to that launcher"),
-        (TRAIN, "--dynamic_sample true", "tied groups"),
+        (TRAIN, "--scale_rewards gdpo", "use group, batch or none"),
         (TRAIN, "--vllm_server_port 8000", "--vllm_mode server"),
         (TRAIN, "--vllm_server_base_url", "http://127.0.0.1:8000"),
         (TRAIN, "--train_type full", "--tuner_type"),

@@ -1,14 +1,16 @@
 """Defaults that follow other keys, and folders that began under the first release's."""
 
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from mindgames import InputError
 from mindgames.mint.settings import mint_recipe
 from mindgames.training import pipeline
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.training.recipe import EARLIER_RECIPES, Recipe, load_recipe
 
 THINKING = {"sampling": {"thinking": True}}
 IGNORED = {"system": "Be brief.", "max_turns": 5, "vllm_max_model_len": 10}
@@ -39,7 +41,7 @@ def test_the_sampler_is_corrected_for_wherever_it_is_vllm(machine, gpus, mode):
 def test_a_folder_of_the_first_release_resumes_as_it_began(machine, tmp_path):
     asked = load_recipe("hanabi", gpus="cpu:1+2", tuner="full", swift=IGNORED, **THINKING)
     folder = TrainingFolder(tmp_path / "out")
-    with folder.claimed(asked.replace(learning_rate=1e-5, sampling={"max_tokens": 1024})):
+    with folder.claimed(asked.as_earlier().replace(learning_rate=1e-5, sampling={"max_tokens": 1024})):
         (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
         (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
     (folder.path / "origin.json").unlink()
@@ -65,3 +67,59 @@ def test_a_folder_of_the_first_release_with_no_checkpoint_honours_its_flags_from
         (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
     server, trainer = pipeline.dry_run(asked, folder.path)
     assert (server.flags["port"], trainer.flags["vllm_server_port"], folder.defaults) == (8123, 8123, 1)
+
+
+def begun_earlier(recipe, path):
+    """A folder with a checkpoint, of the third generation of defaults."""
+    folder = TrainingFolder(Path(path))
+    with mock.patch("mindgames.training.folder.DEFAULTS", 3), folder.claimed(recipe):
+        (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
+        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
+    return folder
+
+
+@pytest.mark.parametrize("file", sorted(EARLIER_RECIPES.glob("*.yaml")), ids=lambda file: file.stem)
+def test_a_folder_resumes_with_the_recipe_that_it_began_with(machine, file):
+    changes = {"gpus": "cpu" if "small" in file.stem else "4+4", "seed": 7}
+    began = load_recipe(file, **changes)
+    folder, today = begun_earlier(began, "out"), load_recipe(file.stem, **changes).replace(steps=999)
+    assert today != began.replace(steps=999)
+    assert SwiftBackend(today, folder).recipe.to_yaml() == began.replace(steps=999).to_yaml()
+    (*_, trainer) = planned = pipeline.dry_run(today, "out")
+    assert "sft" not in [command.program for command in planned] and trainer.flags.get("lora_rank") in (None, 8)
+    with pytest.raises(InputError, match="holds another run: .*learning_rate"):
+        pipeline.dry_run(today.replace(learning_rate=0.5), "out")
+
+
+@pytest.mark.parametrize(("typed", "overlaps"), [("true", True), ("false", False)])
+def test_async_generate_is_overlap(machine, typed, overlaps):
+    run = SwiftBackend(load_recipe("hanabi", gpus="4+4", swift={"async_generate": typed}), TrainingFolder(Path("out")))
+    trainer = run.grpo_commands()[-1]
+    assert (trainer.variables.get("MINDGAMES_OVERLAP") == "true", "async_generate" in trainer.flags) == (
+        overlaps,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        THINKING,
+        {"options": {"notes": 200}},
+        {"mix": [{"game": "tetris"}]},
+        {"tuner": "full"},
+        {"model": "."},
+        {"seats": "model,bot:expert"},
+    ],
+)
+def test_hanabis_warm_start_is_left_out_where_it_would_do_harm(changes):
+    assert load_recipe("hanabi").warm_start.steps > load_recipe("hanabi", **changes).warm_start.steps == 0
+
+
+def test_a_server_of_anothers_gets_no_larger_adapter_than_it_was_started_for_by_default(machine):
+    recipe = load_recipe("hanabi", gpus="4", swift={"vllm_server_host": "127.0.0.1"})
+    ranks = [
+        SwiftBackend(each, TrainingFolder(Path("out"))).recipe.lora_rank
+        for each in (recipe, recipe.replace(lora_rank=16))
+    ]
+    assert (recipe.lora_rank, ranks) == (32, [8, 16])

@@ -1,12 +1,14 @@
 """Models that would train wrongly, or not at all, are refused with a setting that works."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from mindgames.core import Deal, InputError
+from mindgames.launchers import rollout
 from mindgames.training import pipeline
 from mindgames.training.ms_swift import fit
 from mindgames.training.recipe import load_recipe
@@ -43,9 +45,68 @@ def dry_run(machine, monkeypatch):
     return run
 
 
+@pytest.mark.parametrize(
+    ("config", "changes", "split"),
+    [
+        (QWEN3_8B, {}, (1, 4, {"max_num_batched_tokens": 8192})),
+        (
+            QWEN3_8B,
+            {"swift": {"vllm_engine_kwargs": '{"max_num_batched_tokens": 99}'}},
+            (1, 4, {"max_num_batched_tokens": 99}),
+        ),
+        (QWEN3_8B, {"server": {"tensor_parallel": 2}}, (2, 2, None)),
+        (QWEN3_8B, {"server": {"gpu_memory_utilization": 0.7}}, (4, 1, None)),
+        (QWEN3_8B | {"num_hidden_layers": 50}, {}, (4, 1, None)),
+        (MIXTURE, {"swift": ATTENTION}, (4, 1, None)),
+    ],
+)
+def test_a_dense_model_that_suits_one_gpu_has_a_copy_on_each(dry_run, config, changes, split):
+    server, _ = dry_run(config, **changes)
+    assert (
+        tuple(map(server.flags.get, ("vllm_tensor_parallel_size", "vllm_data_parallel_size", "vllm_engine_kwargs")))
+        == split
+    )
+
+
+def test_the_launcher_of_a_server_alone_makes_copies_too(dry_run, capsys):
+    dry_run(QWEN3_8B)
+    os.environ.update(DRY_RUN="1", MODEL="./model")
+    rollout.launch("hanabi", [])
+    assert "--vllm_data_parallel_size 4" in (printed := capsys.readouterr().out) and "8192}" in printed
+    os.environ.update(VLLM_DATA_PARALLEL_SIZE="1")
+    rollout.launch("hanabi", [])
+    assert "--vllm_tensor_parallel_size 4" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_vllm_gets_those_copies_and_that_batch(qwen, dry_run, monkeypatch):
+    """From the planned command to the arguments with which ms-swift starts vLLM's engine."""
+    from swift.arguments import RolloutArguments
+    from swift.pipelines.infer.rollout import SwiftRolloutDeploy
+    from swift.utils import parse_args
+    from vllm import AsyncLLMEngine
+
+    from mindgames.swift.flags import arguments
+
+    class Started(Exception):
+        pass
+
+    def start(engine_args):
+        raise Started(engine_args)
+
+    server, _ = dry_run({}, model=str(qwen), max_length=3000)
+    monkeypatch.setattr(RolloutArguments, "_check_device_count", lambda self: None)
+    monkeypatch.setattr(AsyncLLMEngine, "from_engine_args", start)
+    args, _ = parse_args(RolloutArguments, arguments(server.flags | {"use_hf": True}))
+    with pytest.raises(Started) as started:
+        SwiftRolloutDeploy.get_infer_engine(args, template=args.get_template())
+    (engine,) = started.value.args
+    assert (engine.tensor_parallel_size, engine.data_parallel_size, engine.max_num_batched_tokens) == (1, 4, 8192)
+
+
 def test_memory_is_printed_and_what_cannot_fit_is_refused(dry_run, capsys):
     dry_run(QWEN3_8B)
-    assert "GB of 43 on each trainer GPU (weights 16.5" in capsys.readouterr().err
+    assert "GB of 43 on each trainer GPU (weights 16.7" in capsys.readouterr().err
     with pytest.raises(InputError, match="needs at least 45.* on each trainer GPU.*set deepspeed=zero2_offload"):
         dry_run(QWEN3_8B, tuner="full")
     dry_run(QWEN3_8B, tuner="full", deepspeed="zero2_offload")

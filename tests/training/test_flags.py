@@ -15,7 +15,7 @@ from mindgames.training.resolver import from_flags, resolve
 
 
 def recipe_with(words, gpus="4+4", **changes):
-    return resolve("hanabi", {"gpus": gpus, **changes} | from_flags(shlex.split(words)))
+    return resolve("hanabi", {"gpus": gpus, "warm_start": {"steps": 0}, **changes} | from_flags(shlex.split(words)))
 
 
 @pytest.fixture
@@ -25,6 +25,15 @@ def planned(machine, monkeypatch):
     return lambda *args, **changes: [
         command.flags for command in pipeline.dry_run(recipe_with(*args, **changes), "out")
     ]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--dynamic_sample true", "--scale_rewards batch", "--advantage_estimator rloo", "--top_entropy_quantile 0.2"],
+)
+def test_the_flags_of_ms_swifts_examples_reach_the_trainer(planned, words):
+    name, value = words[2:].split()
+    assert planned(f"{words} --log_entropy true")[-1].items() >= {name: value, "log_entropy": "true"}.items()
 
 
 def test_the_servers_port_alone_reaches_both_sides(planned):
@@ -103,10 +112,10 @@ def test_one_gpu_samples_as_the_flags_say(planned):
 @pytest.mark.parametrize(
     ("words", "advice"),
     [
-        ("--async_generate true", "trainer.overlap"),
-        ("--async_generate", "trainer.overlap"),
-        ("--dynamic_sample True", "tied groups"),
-        ("--advantage_estimator rloo --kl_in_reward true", "use grpo"),
+        ("--advantage_estimator reinforce_plus_plus", "use grpo or rloo"),
+        ("--advantage_estimator rloo --beta 0.1", "add --kl_in_reward false"),
+        ("--kl_in_reward true --beta 0.1", "add --kl_in_reward false"),
+        ("--async_generate --num_iterations 2", "turn one of them off"),
         ("--loss_type dpo", "use one of dapo"),
         ("--train_type lora", "--tuner_type"),
         ("--system absent.txt", "No such file"),
@@ -137,7 +146,7 @@ def test_a_flag_that_would_be_ignored_or_fail_later_is_refused(planned, words, a
         planned(words)
 
 
-@pytest.mark.parametrize("words", ["--dynamic_sample true", "--max_turns 1", "--system absent.txt"])
+@pytest.mark.parametrize("words", ["--scale_rewards gdpo", "--max_turns 1", "--system absent.txt"])
 def test_a_run_refuses_them_before_its_warm_start(machine, tmp_path, words):
     (tmp_path / "tiny.yaml").write_text("game: tetris\nmodel: small\nwarm_start: {steps: 5}")
     with pytest.raises(InputError, match=words.split()[0]):

@@ -37,7 +37,7 @@ def test_the_server_makes_room_for_adapters_or_for_copies(machine):
     machine(2)
 
     def planned(**changes):
-        return pipeline.dry_run(load_recipe("hanabi", gpus="1+1").replace(**changes), "out")
+        return pipeline.dry_run(load_recipe("hanabi", gpus="1+1", **changes), "out")
 
     server, trainer = planned(pool=POOL | {"members": ["past", f"hf:{adapter('rival', 'Qwen/Qwen3-8B')}"]})
     assert server.variables["MINDGAMES_ADAPTER_SLOTS"] == "5" and not server.flags["vllm_gpu_memory_utilization"]
@@ -52,7 +52,7 @@ def test_a_variable_gives_a_pool_to_a_recipe_that_has_none(machine):
     machine(2)
     os.environ["MINDGAMES_POOL"] = '{"members": ["bot:expert"]}'
     for own, members in (({}, {"bot:expert": 1}), (POOL, {"model": 1, "past": 1})):
-        _, trainer = pipeline.dry_run(load_recipe("hanabi", gpus="1+1", pool=own), "out")
+        *_, trainer = pipeline.dry_run(load_recipe("hanabi", gpus="1+1", pool=own), "out")
         assert json.loads(trainer.variables["MINDGAMES_POOL"])["members"] == members
 
 

@@ -138,7 +138,7 @@ def test_where_the_options_leave_no_expert_the_small_model_learns_the_legal_move
 
 
 def test_a_recipe_without_the_new_keys_is_stored_without_them():
-    stored = load_recipe("hanabi").to_yaml()
+    stored = load_recipe("tetris").to_yaml()
     assert not any(key in stored for key in ("games:", "exploitability", "bot:"))
 
 

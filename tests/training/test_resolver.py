@@ -95,7 +95,7 @@ def test_each_node_of_mindgames_train_plans_its_own_part():
 
 
 def test_mindgames_train_uses_servers_that_run_elsewhere():
-    (trainer,) = checked(resolve("hanabi", {"gpus": "8"}, from_flags(["--vllm_server_host", "a", "b"]))).plan()
+    _, trainer = checked(resolve("hanabi", {"gpus": "8"}, from_flags(["--vllm_server_host", "a", "b"]))).plan()
     assert trainer.flags.items() >= {"vllm_mode": "server", "vllm_server_host": ["a", "b"]}.items()
 
 

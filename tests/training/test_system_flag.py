@@ -44,7 +44,7 @@ def test_the_flag_reaches_the_trainer_and_the_evaluations_as_ms_swift_reads_it(m
         run = backend(value, **changes)
         run.check(dry_run=True)
         assert {deal.options["system_prompt"] for deal in run.deals + run.recipe.held_out_deals()} == {text}
-        server, trainer = run.plan()
+        *_, server, trainer = run.plan()
         assert "system" not in server.flags | trainer.flags
         assert json.loads(trainer.variables["MINDGAMES_SCAFFOLDS"]) == {"system_prompt": text}
 

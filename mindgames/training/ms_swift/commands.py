@@ -1,5 +1,6 @@
 """The command lines of the rollout server, the trainer and the warm start, all from one recipe."""
 
+import json
 import os
 import re
 import shlex
@@ -18,6 +19,7 @@ from mindgames.swift import flags as swift_flags
 from mindgames.swift.flags import listed
 from mindgames.swift.settings import MAX_ADAPTER_SLOTS, ProcessSettings
 from mindgames.training.folder import TrainingFolder
+from mindgames.training.ms_swift.memory import suits_one_gpu
 from mindgames.training.names import keys_by
 from mindgames.training.recipe import SMALL_MODEL, Recipe
 
@@ -33,6 +35,8 @@ SERVER_ADDRESS = ("vllm_server_host", "vllm_server_port", "vllm_server_group_por
 _OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy", "eval_steps"))
 _VLLM_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _COLOCATED_MEMORY, _MEMORY_BESIDE_COPIES = 0.4, 0.5
+_SERVER_MEMORY = 0.9  # ms-swift's default
+_BATCHED_TOKENS = 8192  # ms-swift leaves vLLM at 2,048, which reads only three Hanabi prompts in a pass
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,29 @@ def deepspeed(recipe: Recipe, layout: Layout) -> str | None:
 
 def tensor_parallel(recipe: Recipe, layout: Layout) -> int:
     return recipe.server.tensor_parallel or len(layout.serve) or 1
+
+
+def engine_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
+    extra = flags.get("vllm_engine_kwargs") or {}
+    try:
+        return {**(json.loads(extra) if isinstance(extra, str) else extra)}
+    except (TypeError, ValueError):
+        raise InputError("--vllm_engine_kwargs takes a JSON object") from None
+
+
+def with_a_copy_on_each_gpu(
+    recipe: Recipe, config: Mapping[str, Any], devices: tuple[str, ...], context: int | None, share: float | None = None
+) -> Recipe:
+    """Where the model suits that and no other split is asked for. Copies need no all-reduce after every layer."""
+    share = recipe.server.gpu_memory_utilization or share or _SERVER_MEMORY
+    if dtype := swift_flags.meaning(recipe.flags.get("torch_dtype")):
+        config = {**config, "dtype": dtype}
+    if recipe.server.tensor_parallel not in (None, 1) or not suits_one_gpu(config, devices, context, share):
+        return recipe
+    tokens = {"max_num_batched_tokens": max(_BATCHED_TOKENS, recipe.server.max_num_seqs)}
+    flags = recipe.server.swift | {"vllm_engine_kwargs": tokens | engine_settings(recipe.server.swift)}
+    server = recipe.server.model_copy(update={"tensor_parallel": 1, "swift": flags})
+    return recipe.model_copy(update={"server": server})
 
 
 def vllm_lora_rank(rank: int) -> int:

@@ -16,11 +16,10 @@ from mindgames.runtime.layout import Layout
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from mindgames.swift.flags import arguments, meaning
 from mindgames.training.ms_swift import memory
-from mindgames.training.ms_swift.commands import MODEL_FLAGS, Command, count
+from mindgames.training.ms_swift.commands import MODEL_FLAGS, Command, count, engine_settings
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.recipe import Recipe
 
-_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
 _SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
 _KINDS_OF_PROMPT = 16
@@ -44,7 +43,7 @@ class Fit:
         sees = str(config.get("model_type")).startswith("qwen3_5")
         if sees and find_spec("swift") and not find_spec("qwen_vl_utils"):
             raise InputError("ms-swift needs qwen-vl-utils for this model, even for text; install it, or take a Qwen3")
-        if not any((config.get("text_config") or config).get(name) for name in _EXPERT_COUNTS):
+        if not memory.is_mixture(config):
             return
         if (copies := count(server, "vllm_data_parallel_size") or 1) > 1 and server.get("vllm_use_async_engine"):
             size = copies * (count(server, "vllm_tensor_parallel_size") or 1)
@@ -67,6 +66,8 @@ class Fit:
         vllm = self._flags("rollout") or trainer
         shape = memory.Shape.read(self.facts.config)
         unusual = [name for name in trainer | vllm if name.startswith(_SAVE_MEMORY)]
+        if engine_settings(vllm).keys() == {"max_num_batched_tokens"}:  # vLLM takes that out of its own share
+            unusual.remove("vllm_engine_kwargs")
         if layout.cpu:
             return
         if not self.facts.config:

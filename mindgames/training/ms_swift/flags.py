@@ -16,7 +16,7 @@ from mindgames.runtime.layout import Layout, Mode
 from mindgames.runtime.ports import is_loopback
 from mindgames.swift.flags import PROMPT_FLAGS, listed, meaning
 from mindgames.swift.limits import Limits, refuse_flags
-from mindgames.training.ms_swift.commands import ENGINE, SERVER_ADDRESS, count, tensor_parallel
+from mindgames.training.ms_swift.commands import ENGINE, SERVER_ADDRESS, count, engine_settings, tensor_parallel
 from mindgames.training.names import keys_by
 from mindgames.training.recipe import MAX_RECIPE_BYTES, SMALL_MODEL, Recipe, merge
 from mindgames.training.resolver import nested
@@ -145,7 +145,7 @@ def _take_keys(
         flags["vllm_server_host"] = [str(url.host).strip("[]") for url in urls]
         flags["vllm_server_port"] = [url.port for url in urls]
     # A server that another command runs has its own settings. Stock ms-swift reads the rest in its own way.
-    stay = {*([] if layout.serve else SERVER_ADDRESS), *([] if games else ["eval_steps"])}
+    stay = {*([] if layout.serve else SERVER_ADDRESS), *([] if games else ["eval_steps", "async_generate"])}
     if not (flags.get("system") and "system" not in for_server and takes_system_prompt(recipe.deals())):
         stay.add("system")
     if layout.serve:
@@ -227,12 +227,8 @@ def refuse_unshared(recipe: Recipe, layout: Layout, *, games: bool, takes_adapte
 
 def serve_flags(flags: Mapping[str, Any]) -> list[str]:
     """The flags for vLLM in training that `vllm serve` needs too, in its own spelling."""
-    extra = flags.get("vllm_engine_kwargs") or {}
-    try:
-        settings = {name: flags.get(f"vllm_{name}") for name in _FOR_VLLM_SERVE} | {"dtype": flags.get("torch_dtype")}
-        settings |= json.loads(extra) if isinstance(extra, str) else extra
-    except (TypeError, ValueError):
-        raise InputError("--vllm_engine_kwargs takes a JSON object") from None
+    settings = {name: flags.get(f"vllm_{name}") for name in _FOR_VLLM_SERVE} | {"dtype": flags.get("torch_dtype")}
+    settings |= engine_settings(flags)
     if settings.get("load_format") == "dummy":  # random weights, which in training the first sync replaces
         del settings["load_format"]
     words = []

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any, Self
@@ -19,6 +19,7 @@ KEYS = {
     "tuner": "tuner",
 }
 _FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _STAGES = {None: 0, "zero0": 0, "zero1": 1, "zero2": 2, "zero3": 3, "zero2_offload": 2, "zero3_offload": 3}
 _GB = 1e9
 _OVERHEAD = 2 * _GB  # a process's CUDA context, buffers and fragments
@@ -134,6 +135,24 @@ class _Need:
         return f"Memory, estimated: {self.total / _GB:.0f} GB{room} {self.where} ({parts})"
 
 
+def is_mixture(config: Mapping[str, Any]) -> bool:
+    return any((config.get("text_config") or config).get(name) for name in _EXPERT_COUNTS)
+
+
+def suits_one_gpu(config: Mapping[str, Any], devices: Sequence[str], context: int | None, share: float) -> bool:
+    """Whether a dense model takes at most half of vLLM's `share` of each GPU, and leaves room for a request."""
+    shape, sizes = Shape.read(config), _gpu_sizes()
+    if not (shape and devices) or is_mixture(config) or not sizes.keys() >= set(devices):
+        return False
+    room, weights = share * min(sizes[name] for name in devices), shape.parameters * shape.weight_bytes
+    return max(2 * weights, weights + _OVERHEAD + (context or 0) * shape.kv_bytes) <= room
+
+
+def _gpu_sizes() -> dict[str, int]:
+    report = nvidia_smi("--query-gpu=index,memory.total", "--format=csv,noheader,nounits")
+    return {index: int(mib) * 2**20 for index, mib in re.findall(r"(?m)^ *(\d+), *([1-9]\d*) *$", report)}
+
+
 def check_memory(
     shape: Shape | None, load: Load, say: Callable[[str], None], names: Mapping[str, str], *, installed: bool
 ) -> None:
@@ -141,8 +160,7 @@ def check_memory(
     if shape is None:
         return
     shape = replace(shape, weight_bytes=load.weight_bytes or shape.weight_bytes)
-    report = nvidia_smi("--query-gpu=index,memory.total", "--format=csv,noheader,nounits")
-    sizes = {index: int(mib) * 2**20 for index, mib in re.findall(r"(?m)^ *(\d+), *([1-9]\d*) *$", report)}
+    sizes = _gpu_sizes()
     if not installed and not sizes.keys() >= {*load.train, *load.serve}:
         sizes = {}
     # CUDA numbers the fastest GPU first and nvidia-smi goes by the bus, so among unlike GPUs a name may be another's.

@@ -16,7 +16,7 @@ from mindgames.rl.pool import meets_past
 from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
 from mindgames.runtime.ports import check_free, check_port
 from mindgames.swift.flags import listed, meaning
-from mindgames.swift.limits import unsupported
+from mindgames.swift.limits import refuse_kl_in_reward, unsupported
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
@@ -31,7 +31,9 @@ from mindgames.training.warm_rows import check_warm_rows
 
 _SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}
 _CHECKED_HERE = ("generation_batch_size", "vllm_max_model_len", "vllm_server_timeout")
+_KNOWN_GOOD = {"scale_rewards": "none", "warmup_steps": 10}  # as the package's recipes have them
 _FIRST_LEARNING_RATE = 1e-5  # for either tuner
+_TUNED = 4  # the generation of defaults that has today's recipes, and a copy of the model on each GPU
 _ALONE = {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1"}
 
 
@@ -45,6 +47,7 @@ class PlannedRun(Backend):
         display: Display | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> None:
+        recipe = recipe.as_earlier() if folder.defaults < _TUNED else recipe
         super().__init__(_as_first_begun(recipe, folder) if folder.defaults == 1 else recipe, folder, display)
         self.small, self.variables = recipe.model == SMALL_MODEL, dict(variables or {})
         self.spell = as_variable if folder.flat else str  # only a launcher makes such a folder
@@ -53,6 +56,8 @@ class PlannedRun(Backend):
         self.layout = replace(layout, mode=mode, nodes=Nodes.read())
         self.leads = self.layout.nodes.leads  # of several machines that train together, one keeps the folder
         self.recipe, folder.settle = self._settled(self.recipe), self._as_it_ran
+        if self.layout.mode == "server" and not self.layout.serve:  # that server may have room for no larger adapter
+            self.recipe = self.recipe.replace(lora_rank=recipe.as_earlier().lora_rank)
         if self.recipe.system_prompt:
             self.deals = self.recipe.deals()  # those that were read to settle the flags lack it
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
@@ -107,6 +112,15 @@ class PlannedRun(Backend):
         shared = sum(lies_on(name, self.start_model, recipe.lora_rank) for name in frozen)
         return Room(shared + past, len(frozen) - shared)
 
+    @property
+    def served(self) -> Recipe:
+        """The recipe of the commands, with the server's share-out of its GPUs."""
+        recipe, layout = self._for_commands(), self.layout
+        if layout.cpu or self.folder.defaults < _TUNED:
+            return recipe
+        config = self._facts(offline=True).config
+        return commands.with_a_copy_on_each_gpu(recipe, config, layout.serve, self.context, self.room.server_memory)
+
     def plan(self) -> list[Command]:
         warms = self.recipe.warm_start.steps and self.leads and not self.imitates
         return [*([self.sft_command()] if warms else []), *self.grpo_commands()]
@@ -118,7 +132,7 @@ class PlannedRun(Backend):
 
     def grpo_commands(self) -> list[Command]:
         """The server's, if this machine runs one, and then the trainer's. Each call picks ports that are free now."""
-        planned = Commands(self._for_commands(), self.layout, self.start_model, self.context, self.room)
+        planned = Commands(self.served, self.layout, self.start_model, self.context, self.room)
         server = planned.server() if self.layout.serve else None
         if server and self.in_float32:
             server = server.updated({"torch_dtype": "float32"})
@@ -152,6 +166,8 @@ class PlannedRun(Backend):
         self._check_room()
         if recipe.trainer.overlap and layout.mode != "server":
             raise InputError(f"{self.spell('trainer.overlap')} needs a rollout server (--gpus 1+1); or set it to false")
+        if recipe.trainer.overlap and self.deals and meaning(recipe.swift.get("num_iterations")) not in (None, 1):
+            raise InputError(f"{self.spell('trainer.overlap')} cannot go with --num_iterations; turn one of them off")
         self.folder.check_ranks(layout.ranks, recipe.steps)
         preflight.check_deepspeed(commands.deepspeed(recipe, layout), dry_run)
         if self.servers:
@@ -167,7 +183,7 @@ class PlannedRun(Backend):
         describe_services(recipe.wandb, recipe.hub, self.folder.path, say)
         if not dry_run:
             self._check_machine(planned[-1])
-        self._check_model(planned, dry_run)
+        self._check_model(dry_run)
 
     def _check_flags(self) -> None:
         recipe = self.recipe
@@ -180,6 +196,8 @@ class PlannedRun(Backend):
             flags.refuse_misplaced(recipe, self.layout)
             flags.refuse_everywhere(recipe.flags, self.deals)
             flags.serve_flags(recipe.flags)
+            if self.deals:
+                refuse_kl_in_reward(recipe.swift | {"beta": recipe.beta})
 
     def _check_room(self) -> None:
         for seat in (seat for seat in self.guest_tables if seat.kind == "mint"):
@@ -238,11 +256,12 @@ class PlannedRun(Backend):
             check_port(server.port or 0, server.host, "server.port", self.display.say)
             check_free(server.sync_port or 0, "server.sync_port")
 
-    def _check_model(self, planned: list[Command], dry_run: bool) -> None:
-        recipe, layout, facts = self._for_commands(), self.layout, self._facts(offline=dry_run)
+    def _check_model(self, dry_run: bool) -> None:
+        facts = self._facts(offline=dry_run)  # first, since the commands depend on the files that this fetches
+        recipe, layout, planned = self._for_commands(), self.layout, self.grpo_commands()
         evaluates = bool(recipe.evaluation.episodes)
         if layout.mode != "transformers" and (evaluates or not self.servers):
-            size, gpus = commands.tensor_parallel(recipe, layout), len(layout.serve or layout.train)
+            size, gpus = commands.tensor_parallel(self.served, layout), len(layout.serve or layout.train)
             preflight.check_tensor_parallel(facts, size, gpus, self.spell("server.tensor_parallel"))
         longest = preflight.longest_prompt(facts, self.levels) if self.levels else None
         asked = self.servers.context if self.servers else commands.count(recipe.flags, "vllm_max_model_len")
@@ -257,6 +276,7 @@ class PlannedRun(Backend):
             # The small model has no other template than its own, and another's server has checked its prompts.
             prompted = self.deals if not self.small and (evaluates or not self.servers) else ()
             added = recipe.flags.keys() - {*commands.SERVER_ADDRESS, *_CHECKED_HERE}
+            added -= {name for name, value in _KNOWN_GOOD.items() if recipe.swift.get(name) == value}
             if dry_run and self.folder.flat:  # a launcher's variables may name what only another machine has
                 added -= {"reward_funcs", "reward_model", "external_plugins"}
             if set(listed(recipe.swift.get("report_to"))) <= {"tensorboard", "none", "wandb"}:  # which `train` installs

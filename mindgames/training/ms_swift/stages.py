@@ -44,7 +44,7 @@ class Stages:
         self._report("Small model", 0, 1)
         from mindgames.training.small.model import build_small_model
 
-        recipe, sizes = self.recipe, self.recipe.small_model.model_dump(exclude_none=True)
+        recipe, sizes = self.recipe, self.recipe.small_model.model_dump(exclude={"quick_start"}, exclude_none=True)
         with drafting(self.folder.base) as draft:
             facts = model_facts(str(build_small_model(self.run.levels, draft, seed=recipe.seed, **sizes)))
             check_lengths(longest_prompt(facts, self.run.levels), recipe, facts.context)
@@ -54,7 +54,9 @@ class Stages:
     def imitate(self) -> None:
         from mindgames.training.small.warm_start import warm_start
 
-        settings = self.recipe.warm_start.model_dump(exclude={"source"})
+        settings = self.recipe.warm_start.model_dump(exclude={"source"}) | {
+            "quick": self.recipe.small_model.quick_start
+        }
 
         def on_step(step: int, loss: float) -> None:
             self._report("Warm start", step, settings["steps"], f"loss {loss:.3f}")
@@ -137,7 +139,7 @@ class Stages:
     def vllm_server(self, model: str) -> VllmServer:
         """`vllm serve` on all of the run's GPUs, which stand idle otherwise."""
         recipe, layout = self.recipe, self.run.layout
-        size = commands.tensor_parallel(recipe, layout)
+        size = commands.tensor_parallel(self.run.served, layout)
         copies = 1 if layout.cpu else len(layout.devices) // size  # on a CPU they would only share its cores
         base, served = self._base_of(model), self._served(model)
         flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={copies}"]
