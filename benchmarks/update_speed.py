@@ -155,6 +155,9 @@ def compare_time(folder, ours, groups, rounds):
     )
     print(f"stock {stock_seconds:.1f} s, ours {our_seconds:.1f} s: {stock_seconds / our_seconds:.2f}x")
     print(f"the gradients differ by {(found - expected).norm() / expected.norm():.1e} of their norm")
+    stock.model.gradient_checkpointing_disable()
+    seconds, _ = timed(stock_update, stock, turns, samples)
+    print(f"stock with --gradient_checkpointing false {seconds:.1f} s: {seconds / our_seconds:.2f}x")
 
 
 def compare_memory(ours, groups, size):

@@ -36,7 +36,7 @@ class _Layout(NamedTuple):
     """Where the samples lie behind their opening. Attention alone reads them as lines of one width."""
 
     shared: int
-    count: int
+    lines: int
     spread: torch.Tensor | None  # for each place of those lines, its token; None if all are as long
     real: torch.Tensor | None  # for each token, its place
 

@@ -27,7 +27,7 @@ def from_first(shares: Callable[[int], Sequence[T]]) -> T:
     if _count() == 1:
         return shares(1)[0]
     made, box = None if dist.get_rank() else shares(_count()), list[Any]([None])
-    dist.scatter_object_list(box, made and [None, *made[1:]])
+    dist.scatter_object_list(box, made and list[Any]([None, *made[1:]]))
     return made[0] if made else box[0]
 
 

@@ -53,7 +53,7 @@ class GameTrainer(BaseTrainer):
         self._system_prompt = system_prompt(system, deals, args, settings)
         learner = _learner(deals, self._system_prompt, args, settings)
         super().__init__(**kwargs)
-        self.compute_entropy = self.compute_entropy or self._logs_entropy
+        self.compute_entropy = self._logs_entropy or args.top_entropy_quantile < 1
         if self._overlaps:  # a stale batch needs the correction, whatever `correct_sampler` says
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
         self.learner = learner

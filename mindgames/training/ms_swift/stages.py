@@ -54,9 +54,8 @@ class Stages:
     def imitate(self) -> None:
         from mindgames.training.small.warm_start import warm_start
 
-        settings = self.recipe.warm_start.model_dump(exclude={"source"}) | {
-            "quick": self.recipe.small_model.quick_start
-        }
+        settings = self.recipe.warm_start.model_dump(exclude={"source"})
+        settings["quick"] = self.recipe.small_model.quick_start
 
         def on_step(step: int, loss: float) -> None:
             self._report("Warm start", step, settings["steps"], f"loss {loss:.3f}")

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,7 +64,8 @@ def warm_start(
     def factor(step: int) -> float:
         return min((step + 1) / (_WARMUP * steps + 1), 1 - step / max(steps, 1))
 
-    with learning_letters(model, tokenizer) if quick else nullcontext([]) as letters:
+    with ExitStack() as stack:
+        letters = stack.enter_context(learning_letters(model, tokenizer)) if quick else []
         optimizers = _optimizers(model, letters, learning_rate, muon=quick)
         schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, factor) for optimizer in optimizers]
         for number in range(rounds):
