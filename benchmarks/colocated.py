@@ -34,21 +34,6 @@ def build_model(folder, deal, reply):
     model.save_pretrained(folder)
 
 
-class Barrier:
-    """The peer: every turn waits for the slowest reply."""
-
-    def __init__(self, voices, advance):
-        from mindgames.swift.turns import in_batches
-
-        def complete(asks):
-            replies = advance(dict(enumerate(asks)))
-            while len(replies) < len(asks):
-                replies |= advance({})
-            return [replies[number] for number in range(len(asks))]
-
-        self.seat = in_batches(voices, complete)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name, default in {"games": 32, "turns": 12, "reply": 24}.items():
@@ -69,8 +54,10 @@ def main():
         flags |= trainer_flags("colocate", cpu=True) | {"vllm_max_model_len": 2048, "vllm_max_num_seqs": args.games}
         trainer = build_trainer(Path(name), {"env_config": {"name": "hanabi"}}, **flags)
         engine, steps = trainer.engine.engine, {}
-        for side, stream in (("waiting for the slowest", Barrier), ("ours", colocated.Stream)):
-            with mock.patch.object(colocated, "Stream", stream), mock.patch.object(engine, "step", wraps=engine.step):
+        decoder = colocated.Decoder
+        for side, in_rounds in (("waiting for the slowest", True), ("ours", False)):
+            chosen = mock.patch.object(colocated, "Decoder", lambda *args, way=in_rounds: decoder(*args[:3], way))
+            with chosen, mock.patch.object(engine, "step", wraps=engine.step):
                 episodes = trainer.rollouts.start(matches)().episodes
                 steps[side] = engine.step.call_count
             lengths = [len(turn.reply.tokens.reply) for episode in episodes for turn in episode.turns]

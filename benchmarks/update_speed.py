@@ -20,6 +20,7 @@ import time
 from dataclasses import replace
 from os.path import commonprefix
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import torch
@@ -33,6 +34,7 @@ import mindgames
 from mindgames.core import Tokens
 from mindgames.rl.credit import advantages
 from mindgames.rl.samples import episode_samples
+from mindgames.swift import logprobs
 from mindgames.swift.codec import engine_codec
 from mindgames.swift.flags import arguments, trainer_flags
 from mindgames.swift.settings import ProcessSettings
@@ -93,6 +95,7 @@ def build_trainer(folder, row, **flags):
             arguments(trainer_flags("transformers", cpu=on_cpu) | {"gradient_checkpointing": True} | usual | flags)
         ).run()
     trainer.model.gradient_checkpointing_enable({"use_reentrant": False})  # as the start of training does
+    trainer.accelerator.prepare_model(trainer.model)
     return trainer
 
 
@@ -216,7 +219,9 @@ def counted_flops(update, *arguments):
         kernels._scaled_dot_product_flash_attention_for_cpu: forward,
         kernels._scaled_dot_product_flash_attention_for_cpu_backward: backward,
     }
-    with FlopCounterMode(display=False, custom_mapping=attention) as counter:
+    # The counter cannot make torch's lazy mask, which a CPU would write out like this anyway.
+    mask = mock.patch.object(logprobs, "causal_lower_right", lambda q, k: torch.ones(q, k, dtype=bool).tril(k - q))
+    with mask, FlopCounterMode(display=False, custom_mapping=attention) as counter:
         update(*arguments)
     return counter.get_total_flops()
 

@@ -17,12 +17,19 @@ def layer_bytes(config: Any, value_bytes: int = 2) -> int:
     return (14 * config.hidden_size + 11 * attention + 4 * config.intermediate_size) * value_bytes
 
 
+def is_plain(model: Any) -> bool:
+    """Quantised weights, DoRA, dropout and other kinds of adapter hold more than `layer_bytes` says."""
+    adapters = getattr(model, "peft_config", {}).values()
+    plain = all(each.peft_type == "LORA" and not (each.use_dora or each.lora_dropout) for each in adapters)
+    return plain and not getattr(model.config, "quantization_config", None)
+
+
 def layers_with_room(model: Any, tokens: int, free: float, share: float) -> int:
     """`share` is of what stays `free` beside a pass of so many tokens that recomputes every layer."""
     config, value_bytes = model.config, model.dtype.itemsize
     layer = layer_bytes(config, value_bytes)
-    # Each layer's input, the layer that is run again with its gradients, and the logits with theirs.
-    usual = (config.num_hidden_layers * config.hidden_size + 4 * config.vocab_size) * value_bytes + 2 * layer
+    # Each layer's input, the layer that is run again with its gradients, and the logits with theirs, in two types.
+    usual = (config.num_hidden_layers * config.hidden_size + 6 * config.vocab_size) * value_bytes + 2 * layer
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
     return max(int(share * (free - tokens * usual - trained * _OPTIMISER_BYTES) / (tokens * layer)), 0)
 

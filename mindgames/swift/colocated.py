@@ -28,6 +28,10 @@ class ColocatedRollouts(LocalRollouts):
     def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
         trainer, adapters = self._trainer, FrozenAdapters(self._visit.run)
         shares = partial(self._visit.shares, max_rank=trainer.engine.max_lora_rank)
+        # A frozen copy outside vLLM holds everything up while it writes, so its turns had better come all at once.
+        in_rounds = any(
+            seat.kind == "hf" and not shares(seat) for seat in {s for deal, _ in matches for s in deal.guests}
+        )
 
         def take_part(decoder: Decoder) -> Attempts:
             if trainer.vllm_tensor_parallel_size == 1:
@@ -43,7 +47,7 @@ class ColocatedRollouts(LocalRollouts):
             return attempts
 
         def work() -> Attempts:
-            attempts = take_part(Decoder(trainer.engine, voices, adapters))
+            attempts = take_part(Decoder(trainer.engine, voices, adapters, in_rounds))
             for adapter in adapters.release():  # an engine that sleeps loses what its slots held
                 trainer.engine.engine.remove_lora(adapter)
             return attempts
@@ -59,13 +63,13 @@ class ColocatedRollouts(LocalRollouts):
 class Decoder:
     """Steps an engine that is awake and holds the current weights."""
 
-    def __init__(self, engine: Any, voices: Voices, adapters: FrozenAdapters) -> None:
-        self._engine, self._voices, self._adapters = engine, voices, adapters
+    def __init__(self, engine: Any, voices: Voices, adapters: FrozenAdapters, in_rounds: bool = False) -> None:
+        self._engine, self._voices, self._adapters, self._in_rounds = engine, voices, adapters, in_rounds
         self._learners = engine._get_grpo_lora_request()
         self._open: dict[int, Ask] = {}
 
     def advance(self, asks: dict[int, Ask], seed: int | None = None) -> dict[int, Reply]:
-        """Take in new turns, and decode until a reply ends. The others stay in the engine."""
+        """Take in new turns, and decode until a reply ends, or `in_rounds` until all have."""
         engine, replies = self._engine, dict[int, Reply]()
         for number, (prompt, chance, frozen) in asks.items():
             own_seed = chance if frozen else None if seed is None else seed + number
@@ -73,7 +77,7 @@ class Decoder:
             adapter = self._adapters.request(frozen) if frozen else self._learners
             engine._add_request({"input_ids": prompt}, params, str(number), adapter)
         self._open |= asks
-        while not replies:
+        while not replies or (self._in_rounds and self._open):
             if not engine.engine.has_unfinished_requests():
                 raise RuntimeError(f"vLLM has dropped {len(self._open)} turns")
             for output in filter(lambda output: output.finished, engine.engine.step()):

@@ -10,7 +10,7 @@ from swift.rl_core.data import GRPOBatch
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from mindgames.rl.samples import Sample
-from mindgames.swift.activations import free_bytes, keeping, layers_with_room
+from mindgames.swift.activations import free_bytes, is_plain, keeping, layers_with_room
 from mindgames.swift.batches import MicroBatch, divide
 from mindgames.swift.logprobs import LogprobReader, padded, reply_mask
 from mindgames.swift.ranks import from_first, to_first
@@ -61,7 +61,6 @@ class Update:
         self.passes, self._total = from_first(lambda ranks: self._plan(samples, ranks))
         self._fixed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}  # by pass: old and reference log-probs
         self._entropies: dict[int, torch.Tensor] = {}  # by pass: each sample's mean
-        self.layers_kept = 0
 
     def _plan(self, samples: Sequence[Sample], ranks: int) -> list[tuple[list[MicroBatch], int]]:
         trainer, total = self._trainer, self._size(samples)
@@ -107,13 +106,13 @@ class Update:
                 stack.enter_context(disable_input_dtype_casting(trainer.model))
             sharded = trainer.is_fsdp_enabled or is_deepspeed_zero3_enabled()  # then memory is short as it is
             base = _base(trainer, trainer.model)
-            if self._spare_memory and trainer.reader.shares and base.is_gradient_checkpointing and not sharded:
+            is_estimated = trainer.reader.shares and is_plain(trainer.model)
+            if self._spare_memory and is_estimated and base.is_gradient_checkpointing and not sharded:
                 free = free_bytes(accelerator.device, accelerator.num_processes)
                 room = layers_with_room(base, max(batch.cost for batch in self.passes), free, self._spare_memory)
                 # ZeRO-2 needs the gradients in one order on every rank.
                 rooms = accelerator.gather(torch.tensor([room], device=accelerator.device))
-                self.layers_kept = min(int(rooms.min()), base.config.num_hidden_layers)
-                stack.enter_context(keeping(base, self.layers_kept))
+                stack.enter_context(keeping(base, int(rooms.min())))
             yield
 
     def _size(self, samples: Sequence[Sample]) -> int:

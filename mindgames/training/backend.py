@@ -29,7 +29,7 @@ from mindgames.training.resolver import from_trainer_variables
 class Backend(ABC):
     def __init__(self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None) -> None:
         """`self.recipe` is what runs, and what the folder stores. `MINDGAMES_*` fill in what it leaves unset."""
-        own = {"trainer": recipe.chosen()["trainer"]}
+        own = {"trainer": recipe.as_earlier().chosen()["trainer"]}  # less what the package's recipe has added since
         self.recipe = recipe.replace(**merge({**from_trainer_variables(), **recipe.table}, own))
         self.folder, self.display = folder, display or Display(aside=True)
 

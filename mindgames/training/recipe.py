@@ -302,7 +302,10 @@ class Recipe(TableSettings):
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
         changed = validate(Recipe, merge(self.chosen(), changes), "recipe")
-        changed._earlier = _Earlier(self._earlier.values and merge(self._earlier.values, changes))
+        earlier = self._earlier.values and merge(self._earlier.values, changes)
+        if earlier and "warm_start" not in earlier and not (changed.game == self.game and _suits_a_warm_start(changed)):
+            changed = changed.model_copy(update={"warm_start": WarmStart(steps=0)})  # it was the package's
+        changed._earlier = _Earlier(earlier)
         return changed
 
     def as_earlier(self) -> "Recipe":

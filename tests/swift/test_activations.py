@@ -65,8 +65,8 @@ def test_an_8b_model_keeps_more_layers_with_more_memory_or_fewer_tokens():
         layers_with_room(model, tokens, free, 0.7) for tokens, free in ((8192, 6e9), (8192, 66e9), (4096, 66e9))
     ] == [
         0,
-        13,
-        32,
+        12,
+        30,
     ]
 
 

@@ -114,6 +114,9 @@ def test_async_generate_is_overlap(machine, typed, overlaps):
 )
 def test_hanabis_warm_start_is_left_out_where_it_would_do_harm(changes):
     assert load_recipe("hanabi").warm_start.steps > load_recipe("hanabi", **changes).warm_start.steps == 0
+    if "mix" not in changes:
+        assert load_recipe("hanabi").replace(**changes).warm_start.steps == 0
+        assert load_recipe("hanabi", warm_start={"steps": 5}).replace(**changes).warm_start.steps == 5
 
 
 def test_a_server_of_anothers_gets_no_larger_adapter_than_it_was_started_for_by_default(machine):
@@ -123,3 +126,20 @@ def test_a_server_of_anothers_gets_no_larger_adapter_than_it_was_started_for_by_
         for each in (recipe, recipe.replace(lora_rank=16))
     ]
     assert (recipe.lora_rank, ranks) == (32, [8, 16])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_run_keeps_its_rank_when_it_resumes_on_another_server(machine, first):
+    ways = [{"gpus": "4+4"}, {"gpus": "4", "swift": {"vllm_server_host": "127.0.0.1"}}]
+    folder = TrainingFolder(Path("out"))
+    with folder.claimed(began := SwiftBackend(load_recipe("hanabi", **ways[first]), folder).recipe):
+        folder.before.mkdir(parents=True)
+    assert SwiftBackend(load_recipe("hanabi", **ways[1 - first]), folder).recipe.lora_rank == began.lora_rank
+
+
+def test_variables_beat_the_values_that_the_package_has_added(machine, monkeypatch):
+    monkeypatch.setenv("MINDGAMES_CREDIT", "episode")
+    monkeypatch.setenv("MINDGAMES_OVERLAP", "true")
+    recipe = load_recipe("hanabi", gpus="4+4", swift={"async_generate": "false"})
+    trainer = SwiftBackend(recipe, TrainingFolder(Path("out"))).recipe.trainer
+    assert (trainer.credit, trainer.discount, trainer.overlap) == ("episode", 0.9, True)

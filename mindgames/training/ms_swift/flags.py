@@ -155,6 +155,8 @@ def _take_keys(
     late = {name: key for name, key in keys_by("late_flag").items() if name not in stay}
     keys = {key: side.pop(name) for side in (flags, for_server) for name, key in late.items() if name in side}
     keys |= {key: value[0] for key, value in keys.items() if isinstance(value, list) and len(value) == 1}
+    if recipe.trainer.overlap:  # which `--async_generate false` leaves on
+        keys.pop("trainer.overlap", None)
     if "system_prompt" in keys:
         keys["system_prompt"] = _system_text(keys["system_prompt"])
     if "sampling.stop" in keys:

@@ -56,8 +56,8 @@ class PlannedRun(Backend):
         self.layout = replace(layout, mode=mode, nodes=Nodes.read())
         self.leads = self.layout.nodes.leads  # of several machines that train together, one keeps the folder
         self.recipe, folder.settle = self._settled(self.recipe), self._as_it_ran
-        if self.layout.mode == "server" and not self.layout.serve:  # that server may have room for no larger adapter
-            self.recipe = self.recipe.replace(lora_rank=recipe.as_earlier().lora_rank)
+        if (earlier := recipe.as_earlier().lora_rank) != recipe.lora_rank and self._takes_rank(earlier):
+            self.recipe = self.recipe.replace(lora_rank=earlier)
         if self.recipe.system_prompt:
             self.deals = self.recipe.deals()  # those that were read to settle the flags lack it
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
@@ -65,6 +65,12 @@ class PlannedRun(Backend):
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
         self.sft_rows = folder.sft / "rows.jsonl"
         self.sft_checkpoint = folder.sft / f"checkpoint-{recipe.warm_start.steps}"
+
+    def _takes_rank(self, smaller: int) -> bool:
+        """In place of the package's, for which another command's server may have no room. A folder keeps its own."""
+        if self.folder.step() or self.folder.before.exists() or self.folder.warm_start.exists():
+            return self.folder.recipe.exists() and load_recipe(self.folder.recipe).lora_rank == smaller
+        return self.layout.mode == "server" and not self.layout.serve
 
     def _settled(self, recipe: Recipe) -> Recipe:
         return flags.settled(recipe, self.layout, games=bool(self.deals), as_typed=self.folder.keeps_flags)
