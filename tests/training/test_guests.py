@@ -37,7 +37,7 @@ def test_the_server_makes_room_for_adapters_or_for_copies(machine):
     machine(2)
 
     def planned(**changes):
-        return pipeline.dry_run(load_recipe("hanabi", gpus="1+1", **changes), "out")
+        return pipeline.dry_run(load_recipe("hanabi", **{"gpus": "1+1"} | changes), "out")
 
     server, trainer = planned(pool=POOL | {"members": ["past", f"hf:{adapter('rival', 'Qwen/Qwen3-8B')}"]})
     assert server.variables["MINDGAMES_ADAPTER_SLOTS"] == "5" and not server.flags["vllm_gpu_memory_utilization"]
