@@ -66,7 +66,7 @@ def print_table(runs):
 
 def draw(runs, png):
     recipes = list(dict.fromkeys(recipe for recipe, _, _ in runs))
-    figure = Figure(figsize=(3.1 * len(recipes), 3.2), layout="constrained")
+    figure = Figure(figsize=(3.1 * max(len(recipes), 2), 3.2), layout="constrained")
     panels = dict(zip(recipes, figure.subplots(1, len(recipes), squeeze=False)[0], strict=True))
     legend = {}
     for (recipe, credit, _), folder in runs.items():
