@@ -23,7 +23,7 @@ from mindgames.training.recipe import load_recipe
 
 # For each recipe: the measure that its target is set in, the target, and the least of it that GRPO must have added.
 TARGETS = {
-    "small-tetris": ("success", 0.85, 0),
+    "small-tetris": ("success", 0.9, 0.15),
     "small-tetris-large": ("success", 0.5, 0),
     "small-hanabi": ("score", 3.0, 0),
     "small-hanabi-small": ("score", 5.0, 0),

@@ -1,5 +1,6 @@
 """What a back end learns from: one sample for each turn of a learning seat."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -45,4 +46,5 @@ def episode_samples(episode: Episode, advantages: Sequence[float]) -> list[Sampl
 
 
 def _opening(messages: Sequence[dict]) -> str:
-    return messages[0]["content"] if messages[0]["role"] == "system" else ""
+    """One object for equal texts, since a step compares and pickles it for every turn."""
+    return sys.intern(str(messages[0]["content"])) if messages[0]["role"] == "system" else ""

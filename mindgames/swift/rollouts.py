@@ -1,5 +1,6 @@
 """The trainer's side of play: what every sampler has in common, and play on the trainer's own model."""
 
+import pickle
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -68,10 +69,10 @@ def shared_out(attempts: Attempts, seconds: float) -> Played:
 
     def shares(ranks: int) -> list[Any]:
         outlines = [outline(each) if isinstance(each, Episode) else each for each in attempts] if ranks > 1 else []
-        return [(attempts, seconds), *[(outlines, seconds)] * (ranks - 1)]
+        return [(attempts, seconds), *[(pickle.dumps(outlines), seconds)] * (ranks - 1)]  # pickled once for all
 
     own, waited = from_first(shares)
-    return Played(whole(own), waited)
+    return Played(whole(pickle.loads(own) if isinstance(own, bytes) else own), waited)
 
 
 class Rollouts(ABC):

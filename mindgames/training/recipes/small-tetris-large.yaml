@@ -6,11 +6,13 @@ mix:
 model: small
 tuner: full
 warm_start: {episodes: 2000, steps: 500, learning_rate: 3e-3}
-steps: 80
-group_size: 8
-groups_per_step: 16
-learning_rate: 2e-4
+steps: 240
+group_size: 4
+groups_per_step: 32
+learning_rate: 3e-4
 schedule: linear
 save_every: 50
 max_length: 256
 sampling: {max_tokens: 14}
+trainer: {credit: turn}
+swift: {scale_rewards: none, warmup_steps: 10}

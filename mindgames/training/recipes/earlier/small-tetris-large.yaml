@@ -1,0 +1,16 @@
+mix:
+  - {game: tetris, options: {dim_board: [5, 5], box_type: 2, max_steps: 64, style: terse}}
+  - {game: tetris, options: {dim_board: [5, 5], box_type: 3, max_steps: 64, style: terse}}
+  - {game: tetris, options: {dim_board: [6, 6], box_type: 2, max_steps: 64, style: terse}}
+  - {game: tetris, options: {dim_board: [6, 6], box_type: 3, max_steps: 64, style: terse}}
+model: small
+tuner: full
+warm_start: {episodes: 2000, steps: 500, learning_rate: 3e-3}
+steps: 80
+group_size: 8
+groups_per_step: 16
+learning_rate: 2e-4
+schedule: linear
+save_every: 50
+max_length: 256
+sampling: {max_tokens: 14}
