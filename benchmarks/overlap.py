@@ -27,7 +27,7 @@ TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "max_steps": 
 # the server. On its own short prompts the server is ten times slower, and overlap has nothing to hide.
 WORDY_TETRIS = Deal("tetris", None, TETRIS.options | {"max_steps": 12, "style": "full"})
 WARM_UP_STEPS = 2
-HELD_OUT_DEALS = 400
+HELD_OUT_DEALS = 1000
 
 
 def start(program, flags, core, log, **variables):
@@ -67,18 +67,19 @@ def compare_time(folder, shared, steps):
 
 
 def compare_learning(folder, shared, steps, seeds):
-    flags = {"max_steps": steps, "generation_batch_size": 64, "learning_rate": 1.5e-4, "beta": 0}
-    flags |= {"lr_scheduler_type": "linear", "gradient_checkpointing": False}
+    """With the settings of `small-tetris`, and half of its batch."""
+    flags = {"max_steps": steps, "generation_batch_size": 64, "num_generations": 4, "learning_rate": 3e-4, "beta": 0}
+    flags |= {"lr_scheduler_type": "linear", "warmup_steps": 10, "scale_rewards": "none"}
 
     def success(overlap, seed, **changes):
         settings = ProcessSettings(
-            overlap=overlap, eval_every=changes.get("max_steps", steps), eval_episodes=HELD_OUT_DEALS
+            overlap=overlap, credit="turn", eval_every=changes.get("max_steps", steps), eval_episodes=HELD_OUT_DEALS
         )
         return train(folder, shared, TETRIS, settings, **flags | changes, seed=seed)[-1]["eval_success"]
 
     print(f"warm start: {success(False, 0, max_steps=1, learning_rate=0):.1%} of {HELD_OUT_DEALS} held-out deals")
     for seed in range(seeds):
-        print(f"seed {seed}: alternation {success(False, seed):.1%}, overlap {success(True, seed):.1%}")
+        print(f"seed {seed}: alternation {success(False, seed):.1%}, overlap {success(True, seed):.1%}", flush=True)
 
 
 def main():
@@ -91,7 +92,7 @@ def main():
         folder = Path(name)
         untrained = build_small_model([TETRIS], folder / "untrained")
         model = warm_start(
-            untrained, [TETRIS], folder / "model", episodes=1000, steps=200, batch_size=64, learning_rate=3e-3
+            untrained, [TETRIS], folder / "model", episodes=1000, steps=155, batch_size=64, learning_rate=3e-3
         )
         port, shared = free_port(), {"model": model, "use_hf": True}
         address = {"host": "127.0.0.1", "port": port, "vllm_max_model_len": 2048}

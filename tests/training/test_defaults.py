@@ -137,6 +137,16 @@ def test_a_run_keeps_its_rank_when_it_resumes_on_another_server(machine, first):
     assert SwiftBackend(load_recipe("hanabi", **ways[1 - first]), folder).recipe.lora_rank == began.lora_rank
 
 
+@pytest.mark.parametrize("file", sorted(EARLIER_RECIPES.glob("*.yaml")), ids=lambda file: file.stem)
+def test_a_warmup_ratio_replaces_the_packages_warmup(machine, file):
+    def warmup(**swift):
+        recipe = load_recipe(file.stem, gpus="cpu" if "small" in file.stem else "4+4", swift=swift)
+        flags = SwiftBackend(recipe, TrainingFolder(Path("out"))).grpo_commands()[-1].flags
+        return {name: value for name, value in flags.items() if name.startswith("warmup")}
+
+    assert (warmup(), warmup(warmup_ratio=0.1)) == ({"warmup_steps": 10}, {"warmup_ratio": 0.1})
+
+
 def test_variables_beat_the_values_that_the_package_has_added(machine, monkeypatch):
     monkeypatch.setenv("MINDGAMES_CREDIT", "episode")
     monkeypatch.setenv("MINDGAMES_OVERLAP", "true")

@@ -58,6 +58,8 @@ class PlannedRun(Backend):
         self.recipe, folder.settle = self._settled(self.recipe), self._as_it_ran
         if (earlier := recipe.as_earlier().lora_rank) != recipe.lora_rank and self._takes_rank(earlier):
             self.recipe = self.recipe.replace(lora_rank=earlier)
+        if "warmup_ratio" in recipe.swift and "warmup_steps" not in recipe.as_earlier().swift:
+            self.recipe.swift.pop("warmup_steps", None)  # the package's, and ms-swift refuses the two together
         if self.recipe.system_prompt:
             self.deals = self.recipe.deals()  # those that were read to settle the flags lack it
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
