@@ -66,7 +66,8 @@ def print_table(runs):
 
 def draw(runs, png):
     recipes = list(dict.fromkeys(recipe for recipe, _, _ in runs))
-    figure = Figure(figsize=(3.1 * max(len(recipes), 2), 3.2), layout="constrained")
+    columns = max(len(recipes), 2)
+    figure = Figure(figsize=(3.6 * columns, 3.6), layout="constrained")
     panels = dict(zip(recipes, figure.subplots(1, len(recipes), squeeze=False)[0], strict=True))
     legend = {}
     for (recipe, credit, _), folder in runs.items():
@@ -86,7 +87,7 @@ def draw(runs, png):
         axes.set(title=recipe, xlabel="GRPO step", ylabel=measure)
         if measure == "success":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(recipes) + 2, frameon=False)
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=columns + 1, frameon=False)
     figure.savefig(png, dpi=90)
 
 
