@@ -45,7 +45,7 @@ def test_the_server_makes_room_for_adapters_or_for_copies(machine):
     for copies in ({"pool": POOL, "tuner": "full"}, {"seats": ["model", "hf:Qwen/Qwen3-4B"]}):
         assert planned(**copies)[0].flags["vllm_gpu_memory_utilization"] == 0.5
     assert planned(pool=POOL, gpus="2")[0].variables["MINDGAMES_ADAPTER_SLOTS"] == "4"
-    assert planned(keep_checkpoints=7)[1].flags["save_total_limit"] == 7
+    assert planned(keep_checkpoints=7)[-1].flags["save_total_limit"] == 7
 
 
 def test_a_variable_gives_a_pool_to_a_recipe_that_has_none(machine):
