@@ -48,7 +48,9 @@ def launch(profile: str, words: Sequence[str]) -> None:
 
     first: list[dict] = []
     try:
-        pipeline.train(recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}), folder.path)
+        # Two overlapped steps would play both their batches before the first update, and so test no sync.
+        half = recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}, trainer={"overlap": False})
+        pipeline.train(half, folder.path)
         first = read_steps(folder.metrics)
         pipeline.train(recipe, folder.path)
     finally:  # a run that stops itself has still shown which claim is false

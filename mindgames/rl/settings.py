@@ -33,7 +33,11 @@ class TrainerSettings(Settings):
         exclude_if=lambda share: share == 0.7,
         description="The share of free memory that spares layers from gradient checkpointing",
     )
-    overlap: bool = Field(False, description="Server mode: play the next batch while training on this one")
+    overlap: bool | None = Field(
+        None,
+        exclude_if=lambda value: value is None,
+        description="Play the next batch while training on this one; unset, it is on with a server",
+    )
     correct_sampler: bool | None = Field(
         None,
         exclude_if=lambda value: value is None,

@@ -63,6 +63,7 @@ class GameTrainer(BaseTrainer):
         self._batch: Batch | None = None
         self._next_batch: Batch | None = None
         self._update: Update | None = None
+        self._gap = 0.0  # the latest that was measured
         self._measured: dict[str, Any] = {}  # of a step that has yet to be concluded
 
     # Setting up
@@ -138,7 +139,9 @@ class GameTrainer(BaseTrainer):
             gaps = self._update.close_with_probe(model, self._next_batch.samples)
         if overlaps or on_policy:
             total, count = self.accelerator.reduce(gaps, "sum").tolist()
-            figures["logprob_gap"] = total / count
+            self._gap = total / count
+        if self._overlaps or on_policy:  # the last overlapped step has that of its own batch, from the step before
+            figures["logprob_gap"] = self._gap
         self._measured = figures | {"step_seconds": time.perf_counter() - began}
         return loss
 

@@ -91,14 +91,33 @@ def test_a_folder_resumes_with_the_recipe_that_it_began_with(machine, file):
         pipeline.dry_run(today.replace(learning_rate=0.5), "out")
 
 
-@pytest.mark.parametrize(("typed", "overlaps"), [("true", True), ("false", False)])
-def test_async_generate_is_overlap(machine, typed, overlaps):
-    run = SwiftBackend(load_recipe("hanabi", gpus="4+4", swift={"async_generate": typed}), TrainingFolder(Path("out")))
-    trainer = run.grpo_commands()[-1]
-    assert (trainer.variables.get("MINDGAMES_OVERLAP") == "true", "async_generate" in trainer.flags) == (
-        overlaps,
-        False,
-    )
+def overlaps(recipe, folder):
+    trainer = SwiftBackend(recipe, folder).grpo_commands()[-1]
+    assert "async_generate" not in trainer.flags
+    return trainer.variables.get("MINDGAMES_OVERLAP") == "true"
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, True),
+        ({"gpus": "4", "swift": {"vllm_server_host": "127.0.0.1"}}, True),
+        ({"gpus": "4"}, False),
+        ({"trainer": {"overlap": False}}, False),
+        ({"trainer": {"correct_sampler": False}}, False),
+        ({"swift": {"num_iterations": 2}}, False),
+        ({"swift": {"async_generate": "false"}}, False),
+        ({"swift": {"async_generate": "true"}, "trainer": {"correct_sampler": False}}, True),
+    ],
+)
+def test_a_server_overlaps_unless_a_setting_is_against_it(machine, changes, expected):
+    assert overlaps(load_recipe("hanabi", **{"gpus": "4+4"} | changes), TrainingFolder(Path("out"))) == expected
+
+
+def test_an_earlier_folder_goes_on_alternating(machine):
+    recipe = load_recipe("hanabi", gpus="4+4")
+    folder = begun_earlier(recipe.as_earlier(), "out")
+    assert (overlaps(recipe, folder), overlaps(recipe.replace(trainer={"overlap": True}), folder)) == (False, True)
 
 
 @pytest.mark.parametrize(

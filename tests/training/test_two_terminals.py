@@ -118,7 +118,7 @@ def overlap_on_two_nodes_with_a_bot_and_a_game_past_the_context(variables, tmp_p
         second.finish()
     out = variables["OUTPUT_DIR"]
     assert len(list(out.glob("checkpoint-4/global_step4/*optim_states.pt"))) == 2  # a shard from each node
-    assert [line["logprob_gap"] < GAP for line in metrics(out) if "logprob_gap" in line] == [True] * 3
+    assert [line["logprob_gap"] < GAP for line in metrics(out)] == [True] * 4
     assert [line["weight_versions"] for line in metrics(out)] == [1] * 4
     assert ["eval_score" in line for line in metrics(out)] == [False, True, False, True]
     episodes = list(read_episodes(out / "rollouts"))

@@ -33,7 +33,7 @@ _SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}
 _CHECKED_HERE = ("generation_batch_size", "vllm_max_model_len", "vllm_server_timeout")
 _KNOWN_GOOD = {"scale_rewards": "none", "warmup_steps": 10}  # as the package's recipes have them
 _FIRST_LEARNING_RATE = 1e-5  # for either tuner
-_TUNED = 4  # the generation of defaults that has today's recipes, and a copy of the model on each GPU
+_TUNED = 4  # the generation of defaults that has today's recipes, overlap, and a copy of the model on each GPU
 _ALONE = {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1"}
 
 
@@ -158,7 +158,18 @@ class PlannedRun(Backend):
         kept = {name: value for name, value in self.recipe.swift.items() if name not in dropped}
         if self.folder.flat and self.deals and "wandb" in (reporters := listed(kept.get("report_to"))):
             kept["report_to"] = [name for name in reporters if name != "wandb"] or "none"  # we log the games to it
-        return self.recipe.model_copy(update={"swift": kept})
+        trainer = self.recipe.trainer.model_copy(update={"overlap": True} if self._overlaps_by_default else {})
+        return self.recipe.model_copy(update={"swift": kept, "trainer": trainer})
+
+    @property
+    def _overlaps_by_default(self) -> bool:
+        trainer, is_new = self.recipe.trainer, self.folder.defaults >= _TUNED
+        allows = trainer.overlap is None and trainer.correct_sampler is not False and not self._repeats_batches
+        return is_new and allows and self.layout.mode == "server" and bool(self.deals)
+
+    @property
+    def _repeats_batches(self) -> bool:
+        return meaning(self.recipe.swift.get("num_iterations")) not in (None, 1)
 
     def _facts(self, offline: bool) -> ModelFacts:
         if self.small and not self.folder.base.exists():
@@ -174,7 +185,7 @@ class PlannedRun(Backend):
         self._check_room()
         if recipe.trainer.overlap and layout.mode != "server":
             raise InputError(f"{self.spell('trainer.overlap')} needs a rollout server (--gpus 1+1); or set it to false")
-        if recipe.trainer.overlap and self.deals and meaning(recipe.swift.get("num_iterations")) not in (None, 1):
+        if recipe.trainer.overlap and self.deals and self._repeats_batches:
             raise InputError(f"{self.spell('trainer.overlap')} cannot go with --num_iterations; turn one of them off")
         self.folder.check_ranks(layout.ranks, recipe.steps)
         preflight.check_deepspeed(commands.deepspeed(recipe, layout), dry_run)
