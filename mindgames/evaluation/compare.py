@@ -37,7 +37,7 @@ def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
         return literal_deal(short_name(episode.game), episode.seed, {name: episode.options.get(name) for name in names})
 
     for identify in (episode_deal, by_older_options) if older else (episode_deal,):
-        (a, games_a), (b, games_b) = _by_deal(folder_a, identify), _by_deal(folder_b, identify)
+        (a, games_a), (b, games_b) = by_deal(folder_a, identify), by_deal(folder_b, identify)
         if shared := {deal for deal in a.keys() & b.keys() if same_file(games_a[deal], games_b[deal])}:
             break
     else:
@@ -53,7 +53,9 @@ def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
     return Comparison(deals=len(shared), unpaired=len(a.keys() ^ b.keys()), a=summary_a, b=summary_b, **changes)
 
 
-def _by_deal(folder: Path | str, identify: Callable[[Episode], int]) -> tuple[dict[int, np.ndarray], dict[int, str]]:
+def by_deal(
+    folder: Path | str, identify: Callable[[Episode], int] = episode_deal
+) -> tuple[dict[int, np.ndarray], dict[int, str]]:
     """Each deal's mean score, success and reward, and its game."""
     figures, games = defaultdict(list), {}
     for episode in read_episodes(folder):

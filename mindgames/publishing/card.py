@@ -20,10 +20,9 @@ from mindgames.datasets.rows import deal_from_row
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.reports.markdown import code, fenced, table
-from mindgames.reports.sources import STAGES, read_steps
+from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps
 from mindgames.terminal import plain
 
-RECIPE_FILE = "recipe.yaml"
 MODEL_FOLDER = "model"
 ADAPTER_CONFIG = "adapter_config.json"
 

@@ -9,6 +9,7 @@ from statistics import median
 from mindgames.core import InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
 from mindgames.core.files import write_whole
+from mindgames.evaluation.cells import shown
 from mindgames.evaluation.compare import Comparison, compare
 from mindgames.evaluation.folder import TOURNAMENT_FILE
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
@@ -16,8 +17,19 @@ from mindgames.evaluation.tournament.standings import Standings, read_standings
 from mindgames.evaluation.tournament.tables import text_tables
 from mindgames.reports import plots
 from mindgames.reports.analysis import Analysis, Slice
-from mindgames.reports.markdown import code, table
-from mindgames.reports.sources import Source, find_sources, read_steps, short_names
+from mindgames.reports.experiment.runs import find_settings
+from mindgames.reports.experiment.section import afters, settings_section
+from mindgames.reports.files import ReportFiles
+from mindgames.reports.markdown import code
+from mindgames.reports.sources import (
+    Source,
+    find_sources,
+    is_training_folder,
+    natural_key,
+    read_steps,
+    short_names,
+    with_sweeps_opened,
+)
 
 REPORT_FILE = "report.md"
 _COMMONEST = 8
@@ -27,44 +39,42 @@ Publish = Callable[[Path, Mapping[str, Summary | Slice], Sequence[Path]], None]
 
 
 def write_report(paths: Sequence[Path], out: Path, publish: Publish | None = None) -> Path:
-    """Write `report.md` and its plots into `out`, for files of episodes or rollouts, and runs' folders."""
+    """Write `report.md`, its plots and its tables into `out`, for files of episodes or rollouts, and runs' folders."""
     report = _Report(paths, out)
-    parts = ["# Report", *report.tournaments(), *report.results(), *report.differences(), *report.training()]
+    parts = ["# Report", *(settings_section(report.settings, report.files) if report.settings else ())]
+    parts += [*report.tournaments(), *report.results(), *report.differences(), *report.training()]
     if report.runs:
         parts += [*report.figures(), *report.signal(), *report.breakdowns(), *report.rewards()]
     write_whole(out / REPORT_FILE, "\n\n".join(parts) + "\n")
     if publish:
-        publish(out, report.summaries | report.baselines, report.pictures)
+        publish(out, {**afters(report.settings), **report.summaries, **report.baselines}, report.files.pictures)
     return out / REPORT_FILE
 
 
 def _cells(each: Summary | Slice | Comparison, sign: str = "") -> list[str]:
-    return [f"{each.score:{sign}.2f}", f"{each.success:{sign}.1%}", f"{each.reward:{sign}.2f}"]
+    return [shown(each.score, f"{sign}.2f"), shown(each.success, f"{sign}.1%"), shown(each.reward, f"{sign}.2f")]
 
 
 class _Report:
     def __init__(self, paths: Sequence[Path], out: Path) -> None:
-        self.out = out
-        self.pictures: list[Path] = []
-        self.metrics = {n: p / METRICS_FILE for n, p in short_names(paths).items() if (p / METRICS_FILE).is_file()}
-        self.standings = {
-            n: read_standings(p) for n, p in short_names(paths).items() if (p / TOURNAMENT_FILE).is_file()
-        }
+        self.files, named = ReportFiles(out), short_names(with_sweeps_opened(paths))
         sources = [source for source in find_sources(paths, rollouts=False) if not source.seating]
+        self.settings = find_settings(named) if sum(map(is_training_folder, named.values())) > 1 else []
+        if any(len(setting.runs) > 1 for setting in self.settings):  # then one seed's own sections would only mislead
+            grouped = {run.folder for setting in self.settings for run in setting.runs}
+            named = {name: path for name, path in named.items() if path not in grouped}
+            sources = [source for source in sources if source.file in paths or grouped.isdisjoint(source.file.parents)]
+        self.metrics = {n: p / METRICS_FILE for n, p in named.items() if (p / METRICS_FILE).is_file()}
+        self.standings = {n: read_standings(p) for n, p in named.items() if (p / TOURNAMENT_FILE).is_file()}
         analyses = {source: Analysis(source.episodes()) for source in sources}
         self.sources = [source for source, analysis in analyses.items() if analysis.episodes]
         self.empty = [source for source in analyses if source not in self.sources]
-        if not (self.sources or self.metrics or self.standings):
+        if not (self.sources or self.metrics or self.standings or self.settings):
             raise InputError(f"{', '.join(map(str, paths))}: no finished episode to report on")
         self.runs = {source.name: analyses[source] for source in self.sources}
         self.summaries = {name: analysis.summary or analysis.overall() for name, analysis in self.runs.items()}
         self.stored = {source: summary for source in self.sources if (summary := _stored_summary(source))}
         self.baselines = _baselines(self.stored)
-
-    def picture(self, name: str, caption: str, draw: Callable[[Path], None]) -> str:
-        self.pictures.append(self.out / f"{name}.png")
-        draw(self.pictures[-1])
-        return f"![{caption}]({name}.png)"
 
     def tournaments(self) -> Iterable[str]:
         for number, (name, standings) in enumerate(self.standings.items(), start=1):
@@ -82,19 +92,19 @@ class _Report:
         yield from (f"Note: {code(note)}" for note in standings.notes)
         if standings.pairs:
             caption = "Ratings, and each pair's shares" if standings.competitive else "Cross-play"
-            yield self.picture(f"tournament-{number}", caption, partial(plots.plot_tournament, standings))
-            for each in text_tables(standings, code):
+            yield self.files.picture(f"tournament-{number}", caption, partial(plots.plot_tournament, standings))
+            for place, each in enumerate(text_tables(standings, code), start=1):
                 yield f"### {each.title}"
-                yield table(each.header, each.rows)
+                yield self.files.table(f"tournament-{number}-{place}", each.header, each.rows)
 
     def results(self) -> Iterable[str]:
         if self.runs:
             yield "## Results"
             yield "Means with 95% intervals, clustered by deal."
-            rows = [[code(n), f"{s.episodes:,}", *_cells(s)] for n, s in (self.summaries | self.baselines).items()]
-            yield table(["Run", "Episodes", "Score", "Success", "Reward"], rows)
+            rows = [[code(n), shown(s.episodes, ","), *_cells(s)] for n, s in (self.summaries | self.baselines).items()]
+            yield self.files.table("runs", ["Run", "Episodes", "Score", "Success", "Reward"], rows)
             caption = "Score, success and reward of each run"
-            yield self.picture("runs", caption, lambda png: plots.plot_overview(self.summaries, self.baselines, png))
+            yield self.files.picture("runs", caption, partial(plots.plot_overview, self.summaries, self.baselines))
         for source in self.sources:
             yield from _rollout_notes(source, self.runs[source.name])
         if any(analysis.summary for analysis in self.runs.values()) and not self.baselines:
@@ -118,11 +128,11 @@ class _Report:
             except InputError as error:
                 notes.append(f"{code(other.name)} cannot be paired: {code(error)}")
             else:
-                rows.append([code(other.name), f"{c.deals:,}", *_cells(c, "+")])
+                rows.append([code(other.name), shown(c.deals, ","), *_cells(c, "+")])
         yield f"## Difference from {code(first.name)}"
         if rows:
             yield "Paired by deal. An interval that holds 0 is no evidence of a difference."
-            yield table(["Run", "Shared deals", "Score", "Success", "Reward"], rows)
+            yield self.files.table("differences", ["Run", "Shared deals", "Score", "Success", "Reward"], rows)
         yield from notes
 
     def training(self) -> Iterable[str]:
@@ -133,8 +143,9 @@ class _Report:
     def _curves(self, file: Path, number: int) -> Iterable[str]:
         own = [summary for source, summary in self.stored.items() if source.file.is_relative_to(file.parent)]
         bots = next((summary.baselines for summary in own if summary.baselines), {})
-        yield self.picture(f"learning-{number}", "Learning curve", lambda to: plots.plot_learning_curve(file, to, bots))
-        yield self.picture(f"health-{number}", "Training health", lambda png: plots.plot_health(file, png))
+        draw = partial(plots.plot_learning_curve, file, baselines=bots)
+        yield self.files.picture(f"learning-{number}", "Learning curve", draw)
+        yield self.files.picture(f"health-{number}", "Training health", partial(plots.plot_health, file))
         warned = [line for line in read_steps(file) if line.get("warnings")]
         if warned:
             yield f"The trainer warned at {len(warned):,} steps. The latest:"
@@ -144,15 +155,20 @@ class _Report:
         columns = [_figures(each.summary) if each.summary else _rollout_figures(each) for each in self.runs.values()]
         labels = dict.fromkeys(label for column in columns for label in column)
         yield "## How they played"
-        yield table(["", *map(code, self.runs)], ([row, *(c.get(row, "") for c in columns)] for row in labels))
+        rows = ([row, *(column.get(row, "") for column in columns)] for row in labels)
+        yield self.files.table("play", ["", *map(code, self.runs)], rows)
 
     def signal(self) -> Iterable[str]:
         groups = [(name, *analysis.groups()) for name, analysis in self.runs.items()]
-        rows = [[code(n), f"{len(sizes):,}", f"{median(sizes):g}", f"{tied:.1%}"] for n, sizes, tied in groups if sizes]
+        rows = [
+            [code(n), shown(len(sizes), ","), shown(median(sizes), "g"), shown(tied, ".1%")]
+            for n, sizes, tied in groups
+            if sizes
+        ]
         yield "## Will GRPO get a signal?"
         yield "GRPO compares episodes of one deal. A group whose rewards all tie has no advantage, and teaches nothing."
         if rows:
-            yield table(["Run", "Groups", "Episodes in each", "Tied"], rows)
+            yield self.files.table("groups", ["Run", "Groups", "Episodes in each", "Tied"], rows)
         elif any(analysis.ungrouped for analysis in self.runs.values()):
             yield "That cannot be told from rollouts that do not say which task they played."
         else:
@@ -169,31 +185,34 @@ class _Report:
 
     def _breakdown(self, slices: Mapping[str, Mapping[str, Slice]], title: str, number: int) -> Iterable[str]:
         rows = [
-            [code(value), code(name), f"{s.episodes:,}", *_cells(s)]
-            for value in plots.natural_order({value for values in slices.values() for value in values})
+            [code(value), code(name), shown(s.episodes, ","), *_cells(s)]
+            for value in sorted({value for values in slices.values() for value in values}, key=natural_key)
             for name, values in slices.items()
             if (s := values.get(value))
         ]
-        yield table(["Value", "Run", "Episodes", "Score", "Success", "Reward"], rows)
-        shown = (
-            "reward" if any(math.isnan(s.score.mean) for each in slices.values() for s in each.values()) else "score"
-        )
-        bars = {name: {value: getattr(s, shown) for value, s in values.items()} for name, values in slices.items()}
-        draw = partial(plots.plot_grouped_bars, bars, xlabel=title, ylabel=shown.capitalize())
-        yield self.picture(f"option-{number}", f"{shown.capitalize()} by value of the option", draw)
+        yield self.files.table(f"option-{number}", ["Value", "Run", "Episodes", "Score", "Success", "Reward"], rows)
+        has_scores = not any(math.isnan(s.score.mean) for each in slices.values() for s in each.values())
+        figure = "score" if has_scores else "reward"
+        bars = {name: {value: getattr(s, figure) for value, s in values.items()} for name, values in slices.items()}
+        draw = partial(plots.plot_grouped_bars, bars, xlabel=title, ylabel=figure.capitalize())
+        yield self.files.picture(f"option-{number}", f"{figure.capitalize()} by value of the option", draw)
 
     def rewards(self) -> Iterable[str]:
         for index, (name, analysis) in enumerate(self.runs.items()):
             yield f"## Rewards of {code(name)}"
             draw = partial(plots.plot_rewards, analysis, run_number=index)
-            yield self.picture(f"rewards-{index + 1}", "Reward: its distribution, and against turns and tokens", draw)
+            caption = "Reward: its distribution, and against turns and tokens"
+            yield self.files.picture(f"rewards-{index + 1}", caption, draw)
             rewards, total = analysis.column("reward"), analysis.episodes
             yield f"From {rewards.min():g} to {rewards.max():g}, with median {median(rewards):g}. The commonest:"
-            rows = [[f"{value:g}", f"{n:,}", f"{n / total:.1%}"] for value, n in analysis.commonest_rewards(_COMMONEST)]
-            yield table(["Reward", "Episodes", "Share"], rows)
+            rows = [
+                [shown(value, "g"), shown(n, ","), shown(n / total, ".1%")]
+                for value, n in analysis.commonest_rewards(_COMMONEST)
+            ]
+            yield self.files.table(f"rewards-{index + 1}", ["Reward", "Episodes", "Share"], rows)
             found = {"Turns": analysis.correlation("turns"), "Reply tokens": analysis.correlation("tokens")}
-            rows = [[label, f"{r:+.2f}" if r else "constant or not counted"] for label, r in found.items()]
-            yield table(["Reward against", "Pearson's r"], rows)
+            cells = [[label, shown(r, "+.2f") if r else "constant or not counted"] for label, r in found.items()]
+            yield self.files.table(f"correlations-{index + 1}", ["Reward against", "Pearson's r"], cells)
 
 
 def _stored_summary(source: Source) -> Summary | None:
@@ -236,9 +255,9 @@ def _rollout_figures(analysis: Analysis) -> dict[str, str]:
     return {
         "Game": ", ".join(map(code, sorted(analysis.games))) or "n/a",
         "Policy": ", ".join(map(code, analysis.models)) or "n/a",
-        "Turns": f"{analysis.interval('turns'):.1f}",
-        "Truncated episodes": f"{analysis.interval('truncated', rate=True):.1%}",
-        "Completion tokens an episode": f"{analysis.interval('tokens'):,.0f}",
+        "Turns": shown(analysis.interval("turns"), ".1f"),
+        "Truncated episodes": shown(analysis.interval("truncated", rate=True), ".1%"),
+        "Completion tokens an episode": shown(analysis.interval("tokens"), ",.0f"),
     }
 
 
@@ -246,18 +265,18 @@ def _figures(summary: Summary) -> dict[str, str]:
     figures = {
         "Game": ", ".join(map(code, summary.games)),
         "Policy": ", ".join(map(code, summary.policies)),
-        "Deals": f"{summary.deals:,}",
-        "Turns": f"{summary.turns:.1f}",
-        "Invalid replies": f"{summary.invalid_rate:.1%}",
-        "Replies cut off": f"{summary.cut_off_rate:.1%}",
-        "Truncated episodes": f"{summary.truncated_rate:.1%}",
+        "Deals": shown(summary.deals, ","),
+        "Turns": shown(summary.turns, ".1f"),
+        "Invalid replies": shown(summary.invalid_rate, ".1%"),
+        "Replies cut off": shown(summary.cut_off_rate, ".1%"),
+        "Truncated episodes": shown(summary.truncated_rate, ".1%"),
     }
-    figures |= {code(name): f"{interval:.2f}" for name, interval in summary.metrics.items()}
+    figures |= {code(name): shown(interval, ".2f") for name, interval in summary.metrics.items()}
     for kind in ("prompt", "completion", "reasoning"):
         if (total := getattr(summary, f"{kind}_tokens")) is not None:
-            figures[f"{kind.capitalize()} tokens an episode"] = f"{total / summary.episodes:,.0f}"
+            figures[f"{kind.capitalize()} tokens an episode"] = shown(total / summary.episodes, ",.0f")
     if summary.cost is not None:
-        figures["Cost in all"] = f"{summary.cost:,.4f}"
+        figures["Cost in all"] = shown(summary.cost, ",.4f")
     if summary.latency:
         figures["Seconds a reply: median, 95th percentile"] = f"{summary.latency.median:g}, {summary.latency.p95:g}"
     return figures

@@ -1,6 +1,7 @@
 """The files that a report or the viewer is asked for. They are only read, so their runs may still be going."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,9 @@ from mindgames.evaluation.folder import TOURNAMENT_FILE
 from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.runtime.log import Log
 
+RECIPE_FILE = "recipe.yaml"
 STAGES = {"before": "eval/before", "after": "eval/after"}
+_OF_OTHER_RUNS = (EPISODES_FILE, TOURNAMENT_FILE, ROLLOUTS_FILE)
 
 
 class Seating(NamedTuple):
@@ -49,11 +52,31 @@ def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
     return [line for line in Log(metrics_file).records() if isinstance(line.get("step"), int)]
 
 
+def is_training_folder(path: Path) -> bool:
+    has_begun = any((path / name).exists() for name in (RECIPE_FILE, METRICS_FILE, *STAGES.values()))
+    return has_begun and not (path / EPISODES_FILE).exists()
+
+
+def with_sweeps_opened(paths: Sequence[Path]) -> list[Path]:
+    """A folder that holds only other runs' training folders, as a sweep's does, stands for those."""
+    opened = []
+    for path in paths:
+        is_a_run = is_training_folder(path) or any((path / file).exists() for file in _OF_OTHER_RUNS)
+        inner = [] if is_a_run or not path.is_dir() else list(filter(is_training_folder, path.iterdir()))
+        opened += sorted(inner, key=lambda each: natural_key(each.name)) or [path]
+    return opened
+
+
+def natural_key(label: str) -> list[Any]:
+    """Numbers sort by value, so that level 10 follows level 9."""
+    return [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", label))]
+
+
 def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
     """Each path is a file of episodes or rollouts, its folder, or a folder of several: training's or a tournament's."""
     folders = STAGES | ({ROLLOUTS_FOLDER: ROLLOUTS_FOLDER} if rollouts else {})
     sources: list[Source] = []
-    for name, path in short_names(paths).items():
+    for name, path in short_names(paths := with_sweeps_opened(paths)).items():
         file = path / EPISODES_FILE if path.is_dir() else path
         parts = {part: path / folder / EPISODES_FILE for part, folder in folders.items()}
         if (path / TOURNAMENT_FILE).is_file():
@@ -64,7 +87,7 @@ def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
             sources.append(Source(name, path / ROLLOUTS_FILE))
         elif not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        elif not ((path / METRICS_FILE).is_file() or any(file.is_file() for file in parts.values())):
+        elif not (is_training_folder(path) or any(file.is_file() for file in parts.values())):
             raise InputError(f"{path} holds no {EPISODES_FILE}; name the --out folder of `mindgames eval` or `train`")
         else:
             prefix = f"{name}/" if len(paths) > 1 else ""

@@ -98,7 +98,8 @@ def test_a_training_folder_gives_stages_baselines_and_curves(tmp_path, drawn):
     assert "| `after` | 4 | +8.25 [+7.45, +9.05] |" in text
     assert text.count("`bot:random` | 1 | 0.50") == 1
     assert "- Step 4: `All groups tie.`" in text
-    assert set(re.findall(r"\]\((.+png)\)", text)) == set(drawn) > {"learning-1.png", "health-1.png"}
+    pictures = {name for name in drawn if name.endswith(".png")}
+    assert set(re.findall(r"\]\((.+png)\)", text)) == pictures > {"learning-1.png", "health-1.png"}
 
 
 def test_what_is_missing_is_said(tmp_path, drawn):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from mindgames.evaluation.cells import shown
 from mindgames.evaluation.tournament.standings import Pair, Player, Standings
 
 
@@ -40,7 +41,7 @@ def text_tables(standings: Standings, quote: Callable[[str], str] = str) -> Iter
         yield _table("Pairs", rows)
     mirrored = standings.competitive or standings.seats == 2  # a pair and its reverse are the same games
     if lost := sum(pair.out_of_context for pair in standings.pairs if pair.player <= pair.other or not mirrored):
-        yield _table("Context", [{"Games in which a seat ran out of context": f"{lost:,}"}])
+        yield _table("Context", [{"Games in which a seat ran out of context": shown(lost, ",")}])
 
 
 def _table(title: str, rows: list[dict[str, str]]) -> TextTable:
@@ -48,23 +49,25 @@ def _table(title: str, rows: list[dict[str, str]]) -> TextTable:
 
 
 def _player(player: Player, competitive: bool, spoilt: bool) -> dict[str, str]:
+    cells: dict[str, str]
     if competitive:
-        cells = {"Rating": f"{player.rating:+z.0f}", "Share": f"{player.share:.1%}"}
+        cells = {"Rating": shown(player.rating, "+z.0f"), "Share": shown(player.share, ".1%")}
     else:
-        cells = {"With itself": f"{player.with_itself:.2f}", "With strangers": f"{player.with_strangers:.2f}"}
+        cells = {"With itself": shown(player.with_itself, ".2f"), "With strangers": shown(player.with_strangers, ".2f")}
     invalid = player.invalid_rate.mean
-    cells |= {"Games": f"{player.games:,}", "Invalid replies": "n/a" if math.isnan(invalid) else f"{invalid:.1%}"}
-    cells["Forfeits"] = f"{player.forfeits:,}"
+    cells["Games"] = shown(player.games, ",")
+    cells["Invalid replies"] = "n/a" if math.isnan(invalid) else shown(invalid, ".1%")
+    cells["Forfeits"] = shown(player.forfeits, ",")
     if competitive and spoilt:
-        cells["Rating without forfeits"] = f"{player.rating_without_forfeits:+z.0f}"
+        cells["Rating without forfeits"] = shown(player.rating_without_forfeits, "+z.0f")
     return cells
 
 
 def _pair(pair: Pair, mirror: Pair, spoilt: bool) -> dict[str, str]:
-    cells = {"Won-drawn-lost": f"{pair.wins}-{pair.draws}-{pair.losses}", "Share": f"{pair.share:.1%}"}
-    cells |= {"Score": f"{pair.score:+z.2f}", "Lead in rating": f"{pair.lead:+z.0f}"}
+    cells = {"Won-drawn-lost": f"{pair.wins}-{pair.draws}-{pair.losses}", "Share": shown(pair.share, ".1%")}
+    cells |= {"Score": shown(pair.score, "+z.2f"), "Lead in rating": shown(pair.lead, "+z.0f")}
     return cells | ({"Forfeits: own, other's": f"{pair.forfeits}, {mirror.forfeits}"} if spoilt else {})
 
 
 def _score(pair: Pair | None) -> str:
-    return f"{pair.score:.2f}" if pair else "n/a"
+    return shown(pair.score, ".2f") if pair else "n/a"

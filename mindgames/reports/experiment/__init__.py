@@ -1,0 +1,1 @@
+"""Several training runs, with those that differ only by seed taken together."""

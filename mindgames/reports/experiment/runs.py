@@ -1,0 +1,160 @@
+"""Training runs that differ only by seed, taken together as one setting."""
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mindgames.core import InputError
+from mindgames.core.episode import METRICS_FILE
+from mindgames.core.yaml_text import parse_yaml
+from mindgames.evaluation.compare import by_deal
+from mindgames.evaluation.stats import UNKNOWN, Interval, mean_interval, rate_difference, rate_interval
+from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
+from mindgames.reports.sources import RECIPE_FILE, STAGES, natural_key, read_steps
+
+FIGURES = ("score", "success")  # in the order of an episode's `own`
+_OF_ONE_RUN = re.compile(r"seed|stall_minutes|(wandb|hub)\..*|server\.(host|port|sync_port)|swift\.vllm_server_.*")
+_MOST_KEYS_IN_A_LABEL = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    folder: Path
+    values: dict[str, Any]  # its recipe, by dotted key
+
+    @property
+    def seed(self) -> str:
+        return str(self.values.get("seed", 0))
+
+    @cached_property
+    def steps(self) -> list[dict[str, Any]]:
+        return read_steps(self.folder / METRICS_FILE)
+
+    @property
+    def has_trained(self) -> bool:
+        return bool(self.steps) and self.steps[-1]["step"] >= self.steps[-1].get("max_steps", 0)
+
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        """Before and after, if both are whole."""
+        folders = [self.folder / stage for stage in STAGES.values()]
+        found = [read_summary(each) for each in folders if (each / SUMMARY_FILE).is_file()]
+        return found if len(found) == len(folders) and not any(s.failed or s.unplayed for s in found) else []
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One figure of a setting on held-out deals: a row for each seed, and a column for each deal."""
+
+    values: np.ndarray
+    seeds: list[str]
+    deals: list[int]
+    is_rate: bool
+    is_change: bool = False
+
+    def interval(self) -> Interval:
+        """The seeds' margin and the deals', added as independent errors are.
+
+        Every seed plays the same deals, so the spread between seeds alone would miss their luck.
+        """
+        if not self.values.size:
+            return UNKNOWN
+        of_deals = (rate_difference if self.is_change else rate_interval) if self.is_rate else mean_interval
+        seeds, deals = mean_interval(self.values.mean(1).tolist()), of_deals(self.values.mean(0).tolist())
+        below, above = (math.hypot(seeds.high - seeds.mean, end - deals.mean) for end in (deals.low, deals.high))
+        low, high = seeds.mean - below, seeds.mean + above
+        if self.is_rate and math.isfinite(low):
+            low, high = max(low, -1.0 if self.is_change else 0.0), min(high, 1.0)
+        return Interval(seeds.mean, low, high)
+
+    def pairs_with(self, other: "Scores") -> bool:
+        return (self.seeds, self.deals) == (other.seeds, other.deals)
+
+    def less(self, other: "Scores") -> Interval:
+        """Seed by seed and deal by deal, if both have the same. Otherwise neither's luck cancels."""
+        if self.pairs_with(other):
+            return Scores(self.values - other.values, self.seeds, self.deals, self.is_rate, True).interval()
+        own, theirs = self.interval(), other.interval()
+        below = math.hypot(own.mean - own.low, theirs.high - theirs.mean)
+        above = math.hypot(own.high - own.mean, theirs.mean - theirs.low)
+        return Interval(mean := own.mean - theirs.mean, mean - below, mean + above)
+
+
+@dataclass(frozen=True)
+class Setting:
+    label: str
+    runs: list[Run]
+
+    @property
+    def measured(self) -> list[Run]:
+        return [run for run in self.runs if run.summaries]
+
+    @property
+    def games(self) -> set[str]:
+        return {game for run in self.measured for game in run.summaries[0].games}
+
+    def scores(self, stage: str, figure: str) -> Scores:
+        """On the deals that all of its measured runs have played."""
+        played, column = self._played[stage], FIGURES.index(figure)
+        deals = sorted(set.intersection(*map(set, played))) if played else []
+        values = np.array([[each[deal][column] for deal in deals] for each in played])
+        return Scores(values, [run.seed for run in self.measured], deals, figure == "success")
+
+    @cached_property
+    def _played(self) -> dict[str, list[dict[int, np.ndarray]]]:
+        return {stage: [by_deal(run.folder / place)[0] for run in self.measured] for stage, place in STAGES.items()}
+
+
+def find_settings(folders: Mapping[str, Path]) -> list[Setting]:
+    """Of those that are training folders, in the order in which each setting first comes."""
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for name, folder in folders.items():
+        if (file := folder / RECIPE_FILE).is_file():
+            run = Run(name, folder, dict(_flat(_read_recipe(file))))
+            groups[json.dumps(_shared(run), sort_keys=True, default=str)].append(run)
+    recipes = [_shared(runs[0]) for runs in groups.values()]
+    keys = dict.fromkeys(key for values in recipes for key in values)
+    varied = [key for key in keys if any(values.get(key) != recipes[0].get(key) for values in recipes)]
+    labels = [_common_name(runs) for runs in groups.values()]
+    if varied and (len(varied) <= _MOST_KEYS_IN_A_LABEL or len(set(labels)) < len(labels)):
+        labels = [", ".join(f"{key}={_spelt(values.get(key))}" for key in varied) for values in recipes]
+    by_seed = (sorted(runs, key=lambda run: natural_key(run.seed)) for runs in groups.values())
+    return list(map(Setting, labels, by_seed))
+
+
+def _read_recipe(file: Path) -> dict[str, Any]:
+    """As plain values, since a game's file is never loaded for a report."""
+    if not isinstance(values := parse_yaml(file.read_bytes(), file), dict):
+        raise InputError(f"{file}: expected lines of `key: value`")
+    return values
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value
+
+
+def _shared(run: Run) -> dict[str, Any]:
+    return {key: value for key, value in run.values.items() if not _OF_ONE_RUN.fullmatch(key)}
+
+
+def _common_name(runs: Sequence[Run]) -> str:
+    names = [re.sub(r"[-_./]*seed[-_]?\d+", "", run.name) for run in runs]
+    return os.path.commonprefix(names).strip("-_./") or ", ".join(run.name for run in runs)
+
+
+def _spelt(value: Any) -> str:
+    return value if isinstance(value, str) else "unset" if value is None else json.dumps(value, default=str)

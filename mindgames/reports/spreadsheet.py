@@ -1,0 +1,39 @@
+"""Tables as CSV, in which figures are numbers at full precision and text stays text."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mindgames.core.files import write_whole
+from mindgames.evaluation.cells import Shown, Value
+from mindgames.evaluation.stats import Interval
+from mindgames.terminal import plain
+
+_FORMULA_OR_DATE = re.compile(r"[-=+@＝＋－＠]|\d+[-/:]\d")  # a spreadsheet takes them so, even in quotes
+
+
+def write_csv(file: Path, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A column of intervals becomes three: the mean, and its low and high ends."""
+    values = [[cell.value if isinstance(cell, Shown) else cell for cell in row] for row in (header, *rows)]
+    wide = [any(isinstance(value, Interval) for value in column) for column in zip(*values, strict=True)]
+    names = zip(values[0], wide, strict=True)
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(_field(f"{name}{end}") for name, three in names for end in ("", " low", " high")[: 1 + 2 * three])
+    writer.writerows([field for cell in zip(row, wide, strict=True) for field in _fields(*cell)] for row in values[1:])
+    write_whole(file, text.getvalue())
+
+
+def _fields(value: Value, three: bool) -> Iterator[float | str]:
+    parts = (value.mean, value.low, value.high) if isinstance(value, Interval) else (value, *("", "") * three)
+    return map(_field, parts)
+
+
+def _field(value: float | str) -> float | str:
+    if not isinstance(value, str):
+        return "" if not math.isfinite(value) else value if isinstance(value, int) else float(value)
+    text = " ".join(plain(value).split())
+    return f"'{text}" if _FORMULA_OR_DATE.match(text) else text
