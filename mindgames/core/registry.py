@@ -9,7 +9,7 @@ from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from mindgames.core.errors import InputError, require, unknown, validate
 from mindgames.core.game import Game
@@ -73,7 +73,7 @@ def game_class(name: str) -> type[Game]:
     name = canonical_name(name)
     file, attribute = game_file(name)
     if file:
-        found = getattr(_load_file(file.resolve()), attribute, None)
+        found = _class_in(file, attribute)
     elif library := library_of(name):
         found = adapter(library).game_class(name.partition(":")[2])
     elif name in _games():
@@ -84,13 +84,25 @@ def game_class(name: str) -> type[Game]:
         raise InputError(f"name the game's class too, as in {name}:MyGame")
     else:
         raise InputError(unknown("game", name, _games()))
-    if not (isinstance(found, type) and issubclass(found, Game)):
+    if not _is_game(found):
         raise InputError(f"{name} is not a subclass of mindgames.Game")
     return found
 
 
+def _is_game(found: object) -> TypeGuard[type[Game]]:
+    return isinstance(found, type) and issubclass(found, Game)
+
+
+def _class_in(file: Path, name: str) -> object:
+    module = _load_file(file.resolve())
+    if hasattr(module, name):
+        return getattr(module, name)
+    games = [each for each, value in vars(module).items() if _is_game(value) and value.__module__ == module.__name__]
+    raise InputError(f"{file} has no class {name[:80]!r}; it defines {', '.join(games) or 'no game'}")
+
+
 @cache
-def _load_file(path: Path) -> object:
+def _load_file(path: Path) -> ModuleType:
     module_name = "mindgames_file_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
     spec = spec_from_file_location(module_name, path)
     if not path.is_file() or spec is None or spec.loader is None:

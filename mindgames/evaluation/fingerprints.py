@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from mindgames.core.identity import short_name
 from mindgames.core.registry import game_file
+from mindgames.policies.folders import model_in
 
 # What decides a model's replies. A checkpoint's optimiser state and logs do not, and people delete them.
 _MODEL_FILES = ("*.safetensors", "*model*.bin", "*.gguf", "*config.json", "tokenizer*", "*.jinja")
@@ -26,9 +27,9 @@ def fingerprints(games: Iterable[str], models: Iterable[str]) -> dict[str, str]:
             source = file.read_bytes().replace(b"\r\n", b"\n")
             found[f"the game's file {short_name(game).rpartition(':')[0]}"] = hashlib.sha256(source).hexdigest()
     for model in models:
-        for name in filter(None, (model, _base(model))):
+        for name in filter(None, (own := model_in(model), _base(own))):
             if digest := _model_digest(os.path.expanduser(name)):
-                found[f"the model in {model}" if name == model else f"the base model of {model}"] = digest
+                found[f"the model in {model}" if name == own else f"the base model of {model}"] = digest
     return found
 
 

@@ -13,11 +13,12 @@ from transformers.utils import find_adapter_config_file
 from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
 from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.chat import read_reply, render
+from mindgames.policies.folders import is_model, model_in
 from mindgames.policies.sampler import context_length, sample
 
 
 class HfPolicy(BatchPolicy):
-    """`name` is a Hub id, a model's folder or a LoRA adapter's.
+    """`name` is a Hub id, a model's folder, a LoRA adapter's or a training run's.
 
     Settings left out mean the model's own distribution (temperature 1, no cut-off), whatever its
     `generation_config.json` says: a trainer rewrites that file, and checkpoints must be sampled alike to be compared.
@@ -48,11 +49,11 @@ class HfPolicy(BatchPolicy):
 
 def find_model(name: str) -> tuple[str, str | None, Any]:
     """The model to load, any adapter to lay on it, and the tokenizer. No weights are read."""
-    folder = Path(name).expanduser()
+    folder = Path(model_in(name)).expanduser()
     if folder.is_dir():
         name = str(folder)
-        if not any((folder / file).is_file() for file in ("config.json", "adapter_config.json")):
-            raise InputError(f"{name} holds no config.json or adapter_config.json; name a model or checkpoint folder")
+        if not is_model(folder):
+            raise InputError(f"{name} holds no config.json or adapter_config.json, and no checkpoint that has one")
     elif name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise InputError(f"{name}: no such folder")
     with _loading(name):

@@ -2,17 +2,15 @@
 
 import gc
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mindgames.core import InputError, Policy, Reply, Request, Sampling, Seat
 from mindgames.core.errors import require
 from mindgames.core.registry import make_policy
+from mindgames.policies.folders import checkpoints, is_model
 
 MAX_PLAYERS = 64
-_MODEL_FILES = ("config.json", "adapter_config.json")
-_LAST_FILES = ("mindgames_state.json", "trainer_state.json")  # of a whole checkpoint: ours, or else ms-swift's alone
 
 
 def players_of(specs: Iterable[str]) -> list[Seat]:
@@ -50,23 +48,10 @@ def _standing_for(spec: str) -> list[Seat]:
         if seat.kind == "hf" and name and not name.startswith((".", "/", "~")) and name.count("/") < 2:
             return [seat]  # on the Hub
         raise InputError(f"{name or spec}: no such folder; a player is bot:NAME, openai:MODEL, hf:MODEL or a folder")
-    found = [folder] if _is_model(folder) else _checkpoints(folder)
+    found = [folder] if is_model(folder) else checkpoints(folder)
     if not found:
         raise InputError(f"{name} holds no model and no whole checkpoint; name a model's folder or a training folder")
     return [Seat(f"hf:{Path(name) / each.relative_to(folder)}") for each in found]
-
-
-def _is_model(folder: Path) -> bool:
-    return any((folder / file).is_file() for file in _MODEL_FILES)
-
-
-def _checkpoints(folder: Path) -> list[Path]:
-    home = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
-    saved = [path for path in home.iterdir() if re.fullmatch("checkpoint-[0-9]+", path.name) and _is_model(path)]
-    for last in _LAST_FILES:
-        if whole := [path for path in saved if (path / last).is_file()]:
-            return sorted(whole, key=lambda path: int(path.name.rpartition("-")[2]))
-    return []
 
 
 class LocalModel(Policy):
