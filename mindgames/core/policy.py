@@ -14,13 +14,13 @@ from mindgames.core.game import Game
 class Sampling(Settings):
     """How a model is sampled. None leaves a setting to the model or its server."""
 
-    temperature: float | None = Field(None, ge=0)
-    top_p: float | None = Field(None, gt=0, le=1)
-    top_k: int | None = Field(None, ge=-1)
-    max_tokens: int | None = Field(None, ge=1)
-    stop: tuple[str, ...] = ()
-    thinking: bool | None = None  # the chat template's `enable_thinking`
-    extra_body: dict[str, Any] = {}  # reasoning and provider settings, sent to an API as they are
+    temperature: float | None = Field(None, ge=0, description="0 always takes the likeliest token")
+    top_p: float | None = Field(None, gt=0, le=1, description="Sample from the likeliest tokens up to this share")
+    top_k: int | None = Field(None, ge=-1, description="Sample from so many of the likeliest tokens; -1 for all")
+    max_tokens: int | None = Field(None, ge=1, description="The longest reply, reasoning included")
+    stop: tuple[str, ...] = Field((), description="Texts that end a reply")
+    thinking: bool | None = Field(None, description="The chat template's `enable_thinking`")
+    extra_body: dict[str, Any] = Field({}, description="Reasoning and provider settings, sent to an API as they are")
 
 
 @dataclass(frozen=True, slots=True)

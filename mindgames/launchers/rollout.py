@@ -18,8 +18,9 @@ from mindgames.training.ms_swift.commands import Command, Commands, with_a_copy_
 from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.servers import Nccl, ServerNote
 from mindgames.training.names import as_variable, keys_by
-from mindgames.training.recipe import MAX_GPUS, Recipe
+from mindgames.training.recipe import Recipe
 from mindgames.training.resolver import compose, from_variables, read_flags, read_services
+from mindgames.training.sections import MAX_GPUS
 
 NO_GAME = "plain"
 _PLAIN_SERVER = {"port": 8001, "max_num_seqs": 4, "gpu_memory_utilization": 0.8}

@@ -9,7 +9,8 @@ from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.preflight import check_batch
-from mindgames.training.resolver import default_folder, from_flags, from_services, from_variables, resolve
+from mindgames.training.naming import default_folder
+from mindgames.training.resolver import from_flags, from_services, from_variables, resolve
 
 
 class _Variables(LauncherVariables):

@@ -22,6 +22,7 @@ from mindgames.rl.learner import Learner, Match
 from mindgames.runtime.waiting import all_or_none, guarded
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display
+from mindgames.training.pace import Pace
 from mindgames.training.recipe import Recipe
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 class MintBackend(Backend):
     folder: MintFolder
+    bills_tokens = True
 
     def __init__(self, recipe: Recipe, out: Path, display: Display | None = None) -> None:
         folder = MintFolder(out)
@@ -80,8 +82,16 @@ class MintBackend(Backend):
         plain = sampling.temperature == sampling.top_p == 1 and (sampling.top_k or 0) < 1
         course = self.deals, recipe.trainer, recipe.groups_per_step, recipe.group_size, recipe.seed
         allowance = 0.0 if plain else None
-        learner = Learner(*course, held_out_deals=recipe.curve_deals(), gap_allowance=allowance, table=recipe)
+        learner = Learner(
+            *course,
+            held_out_deals=recipe.curve_deals(),
+            validation_deals=self.validation_deals,
+            keep_best=self.keep_best,
+            gap_allowance=allowance,
+            table=recipe,
+        )
         learner.standing, learner.pool, state.weights = state.progress, deepcopy(state.pool), None
+        learner.best, self._pace = list(state.best.values()), Pace(self.display.say)
         self.folder.keep(state, recipe)
         learner.keep_record(self.folder.path, state.step)
         self._seat(state.pool.snapshots.values())
@@ -92,7 +102,7 @@ class MintBackend(Backend):
                 if learner.snapshot_due(step - 1):
                     self._snapshot(learner)
                 datums += self._step(learner, step)
-                if step % recipe.save_every == 0 or step == recipe.steps:
+                if self._saves(step):
                     self._save(learner)
         except SeatLost:
             if self._steps_done > state.step:
@@ -101,9 +111,17 @@ class MintBackend(Backend):
         if not datums:
             self.display.warn("every group was tied, so these steps left the weights as they were")
 
+    def _saves(self, step: int) -> bool:
+        return step % self.recipe.save_every == 0 or step == self.recipe.steps
+
     def _save(self, learner: Learner) -> None:
         state, step = self._state, self._steps_done
         checkpoint = self._wait(self._remote.save_checkpoint(f"step-{step}"))
+        paths = {each.step: path for path, each in state.best.items()}
+        if any(each.step == step for each in learner.best):
+            paths[step] = self._wait(self._remote.save_weights(f"best-{step}"))
+            self._stored.add(paths[step])
+        state.best = {paths[each.step]: each for each in learner.best}
         state.checkpoint, state.step, state.pool = checkpoint, step, deepcopy(learner.pool)
         self.folder.keep(state, self.recipe)
         self._keep(checkpoint, learner)
@@ -118,7 +136,8 @@ class MintBackend(Backend):
         """Note what was just stored, and free what neither this run nor a resumed one needs."""
         snapshots = (*learner.pool.snapshots.values(), *self._state.pool.snapshots.values())
         self._stored.add(path)
-        for unused in sorted(self._stored - {self._state.checkpoint, *(Seat(seat).name for seat in snapshots)}):
+        needed = {self._state.checkpoint, *self._state.best, *(Seat(seat).name for seat in snapshots)}
+        for unused in sorted(self._stored - needed):
             self._stored.remove(unused)
             self._frozen.pop(f"mint:{unused}", None)
             self._wait(self._remote.discard(unused))
@@ -150,8 +169,9 @@ class MintBackend(Backend):
         self._steps_done = step
         measured |= {"rollout_seconds": played - started, "train_seconds": time.monotonic() - played}
         measured["step_seconds"] = time.monotonic() - started
-        figures = learner.conclude(step, batch, measured, self._play)
+        figures = learner.conclude(step, batch, measured, self._play, saves=self._saves(step))
         self.display.say(_step_line(step, figures, [episode for group in batch.groups for episode in group]))
+        self._pace.add(step, figures)
         return len(useful)
 
     def _play(self, matches: Sequence[Match], step: int | None = None) -> list[Episode]:

@@ -36,8 +36,8 @@ class Api(Settings):
     api_key_env: str | None = Field(None, description="The variable that holds the key; OPENAI_API_KEY if unset")
     max_cost: float | None = Field(None, gt=0, description="For the whole training folder; 10 if unset")
     price: tuple[NonNegativeFloat, NonNegativeFloat] | None = Field(None, description="Of a million tokens in and out")
-    attempts: int = Field(ATTEMPTS, ge=1, le=100)
-    timeout: float = Field(TIMEOUT, gt=0)
+    attempts: int = Field(ATTEMPTS, ge=1, le=100, description="Requests for one turn before the seat is lost")
+    timeout: float = Field(TIMEOUT, gt=0, description="Seconds for one whole request")
     sampling: Sampling = Sampling()
 
     @field_validator("price", mode="before")

@@ -16,6 +16,11 @@ def mean_payoff(episodes: Sequence[Episode]) -> Payoff:
     return Payoff(*map(fmean, zip(*(episode.own for episode in episodes), strict=True)))
 
 
+def sampled_tokens(episodes: Sequence[Episode]) -> int:
+    turns = (turn for episode in episodes for turn in episode.own_turns)
+    return sum(len(turn.reply.tokens.logprobs) for turn in turns if turn.reply.tokens)
+
+
 def step_figures(
     groups: Sequence[Group], bonuses: Sequence[Sequence[float]] | None = None, is_mix: bool = False
 ) -> dict[str, float]:

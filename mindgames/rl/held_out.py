@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, islice
 
-from mindgames.core import MODEL_SEAT, Deal, InputError, Seat, each_kind
+from mindgames.core import MODEL_SEAT, Deal, InputError, Seat, each_kind, training_seed
 from mindgames.core.deal import POOL_SEAT
 from mindgames.datasets.mixes import deals_left
 from mindgames.rl.pool import seated
 from mindgames.rl.settings import SELF_PLAY, TableSettings
+
+_VALIDATION_STEP = -4  # GRPO's steps count up from 0, and the warm starts have the three below that
 
 
 def held_out(
@@ -22,12 +24,24 @@ def held_out(
     if episodes is None:
         return _seated([deal for kind in each_kind(deals) for deal in _unseen(kind, deals)], table, seats)
     trained = {deal.seed for deal in deals}
-    seeds = islice((seed for seed in count() if seed not in trained), episodes)
-    stride = max(1, len(deals) / max(episodes, 1))  # a long file may be sorted by game
-    chosen = [replace(deals[int(n * stride) % len(deals)], seed=seed) for n, seed in enumerate(seeds)]
-    rows = {kind.kind: iter(_unseen(kind, deals)) for kind in each_kind(chosen) if _count(kind) is not None}
+    chosen = _spread(deals, list(islice((seed for seed in count() if seed not in trained), episodes)))
+    rows = {kind.kind: iter(_unseen(kind, deals)) for kind in each_kind(chosen) if is_finite(kind)}
     in_order = (next(rows[deal.kind], None) if deal.kind in rows else deal for deal in chosen)
     return _seated(list(filter(None, in_order)), table, seats)
+
+
+def for_validation(deals: Sequence[Deal], episodes: int, table: TableSettings, seats: Sequence[str] = ()) -> list[Deal]:
+    """Deals that no step trains on and no evaluation plays. Every run gets the same ones, whatever its seed."""
+    return _seated(_spread(deals, [training_seed(0, _VALIDATION_STEP, n) for n in range(episodes)]), table, seats)
+
+
+def is_finite(deal: Deal) -> bool:
+    return _count(deal) is not None
+
+
+def _spread(deals: Sequence[Deal], seeds: Sequence[int]) -> list[Deal]:
+    stride = max(1, len(deals) / max(len(seeds), 1))  # a long file may be sorted by game
+    return [replace(deals[int(n * stride) % len(deals)], seed=seed) for n, seed in enumerate(seeds)]
 
 
 def _count(deal: Deal) -> int | None:

@@ -3,7 +3,7 @@
 dealt = learner.deal(number)  ->  play  ->  batch = learner.credit(dealt, episodes)  ->  update  ->  learner.conclude
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +15,10 @@ from mindgames.games.libraries.exploitability import measured_deal, of_replies, 
 from mindgames.rl import held_out
 from mindgames.rl.alarms import Advisor, GapAlarm
 from mindgames.rl.api_seat import Bills, SeatLost
+from mindgames.rl.best import Validated, best_of
 from mindgames.rl.credit import Estimator, advantages, batch_deviation, is_tied, weighted
 from mindgames.rl.curriculum import Standing
-from mindgames.rl.figures import mean_payoff, step_figures
+from mindgames.rl.figures import mean_payoff, sampled_tokens, step_figures
 from mindgames.rl.pool import PoolStanding, meets_past, member_figures, pooled
 from mindgames.rl.record import StepRecord
 from mindgames.rl.samples import Sample, episode_samples
@@ -61,6 +62,7 @@ class _Paid(NamedTuple):
 
 
 PlayMore = Callable[[Dealt], tuple[Sequence[Episode], Sequence[float]]]
+PlayHeldOut = Callable[[list[Match]], Sequence[Episode]]
 
 
 class Learner:
@@ -73,6 +75,8 @@ class Learner:
         seed: int,
         *,
         held_out_deals: Sequence[Deal] = (),
+        validation_deals: Sequence[Deal] = (),
+        keep_best: int = 0,
         shuffle: bool = True,
         estimator: Estimator | None = None,
         redraws: int = 0,
@@ -93,6 +97,8 @@ class Learner:
         self._estimator, self._redraws = estimator or Estimator(), redraws
         episodes = settings.eval_episodes * bool(settings.eval_every)
         self._held_out = held_out_deals or held_out.held_out(deals, episodes, table)
+        self._validation, self._keep_best = validation_deals, keep_best
+        self.best: list[Validated] = []
         self._probes = probes(measured_deal(deals)) if settings.exploitability else []
         self._alarm = None if gap_allowance is None else GapAlarm(settings.max_logprob_gap + gap_allowance)
         self._advisor = Advisor()
@@ -148,9 +154,16 @@ class Learner:
         groups = [episodes[start : start + self._size] for start in range(0, len(episodes), self._size)]
         paid = self._paid(episodes, bonuses, game_weight)
         figures = step_figures(groups, [group.bonuses for group in paid], self._is_mix)
+        figures["sampled_tokens"] = sampled_tokens(episodes)
+
+        def untied(play: PlayMore) -> Iterator[_Paid]:
+            for draw in range(self._redraws):
+                more, their_bonuses = play(self.deal(dealt.number, draw + 1))
+                figures["sampled_tokens"] += sampled_tokens(more)
+                yield from (group for group in self._paid(more, their_bonuses, game_weight) if not is_tied(*group))
+
         if self._redraws and play_more:
-            draws = (play_more(self.deal(dealt.number, draw + 1)) for draw in range(self._redraws))
-            spare = (group for draw in draws for group in self._paid(*draw, game_weight) if not is_tied(*group))
+            spare = untied(play_more)
             paid = [next(spare, group) if is_tied(*group) else group for group in paid]
             figures["tied_groups_left"] = sum(is_tied(*group) for group in paid) / len(paid)
         level = {"level": dealt.level} if self._settings.curriculum else {}
@@ -181,14 +194,17 @@ class Learner:
         return samples
 
     def conclude(
-        self, step: int, batch: Batch, measured: Mapping[str, Any], play: Callable[[list[Match]], Sequence[Episode]]
+        self, step: int, batch: Batch, measured: Mapping[str, Any], play: PlayHeldOut, *, saves: bool = False
     ) -> dict[str, Any]:
         """After the optimiser's step, with what the back end has `measured` of it. Returns all of the step's figures.
 
         `play` gets the held-out games, when they are due. Call this outside any event loop, since it may play bots.
+        If the back end `saves` this step, it then keeps the checkpoints of `best` beside its latest.
         """
         settings, figures = self._settings, {**batch.figures, **measured}
-        if batch is not self._concluded:  # a batch may serve several steps
+        if batch is self._concluded:  # a batch may serve several steps, and was played once
+            figures |= {"sampled_tokens": 0, "rollout_seconds": 0.0}
+        else:
             self._advance(batch)
         self._concluded = batch
         try:
@@ -199,6 +215,9 @@ class Learner:
                     asked = [Match(deal, n) for deal in self._probes for n in range(settings.exploitability)]
                     found = of_replies(self._probes[0], play(asked), with_error=False)
                     figures |= {"eval_exploitability": found.exploitability, "eval_probe_invalid": found.invalid_rate}
+            if saves and self._validation and self._keep_best:
+                figures["validation_score"] = mean_payoff(play([Match(deal) for deal in self._validation])).score
+                self.best = best_of([*self.best, Validated(step, figures["validation_score"])], self._keep_best)
         except SeatLost:  # the step is taken, and its checkpoint will be saved
             self._write(step, batch, figures)
             raise

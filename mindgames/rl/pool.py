@@ -34,7 +34,9 @@ class Pool(Settings):
     members: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(
         {}, max_length=MAX_MEMBERS, description="`model`, `past` and policies: a list, or each with its weight"
     )
-    draw: Annotated[Literal["weights", "hardest"], AnyCase] = "weights"
+    draw: Annotated[Literal["weights", "hardest"], AnyCase] = Field(
+        "weights", description="By `weights`, or favouring the `hardest` members"
+    )
     snapshot_every: int = Field(10, ge=1, description="Steps between the snapshots that `past` stands for")
     snapshots: int = Field(4, ge=1, le=MAX_SNAPSHOTS, description="How many of the latest are kept")
 

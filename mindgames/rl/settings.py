@@ -63,13 +63,13 @@ class TrainerSettings(Settings):
 class TableSettings(Settings):
     """Who else plays. A key that is not used is not stored, so a recipe without them reads as it always has."""
 
-    pool: Pool = Field(Pool(), exclude_if=lambda pool: not pool.members, description="Who a `pool` seat draws from")
+    pool: Pool = Field(Pool(), exclude_if=lambda pool: not pool.members)
     rotate_seats: bool | None = Field(
         None,
         exclude_if=lambda value: value is None,
         description="Move everyone on between groups; unset, only beside a pool or another model",
     )
-    api: Api = Field(Api(), exclude_if=lambda api: api == Api(), description="For `openai:` seats")
+    api: Api = Field(Api(), exclude_if=lambda api: api == Api())
 
     def rotates(self, deal: Deal) -> bool:
         return POOL_SEAT in deal.seats or bool(deal.guests) if self.rotate_seats is None else self.rotate_seats

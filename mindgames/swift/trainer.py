@@ -6,6 +6,7 @@ weight sync; its batch flags only decide how many episodes a batch has.
 
 import json
 import math
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -16,7 +17,7 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 from swift.utils import get_logger
-from transformers.trainer_utils import rotate_checkpoints
+from transformers.trainer_utils import sort_checkpoints
 
 from mindgames.core import Deal, Episode, InputError
 from mindgames.core.errors import stored
@@ -34,7 +35,7 @@ from mindgames.swift.bonuses import score_bonuses
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
-from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, ProcessSettings, ProcessVariables
+from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, ProcessSettings, ProcessVariables, read_best
 from mindgames.swift.snapshots import Snapshots
 from mindgames.swift.system_flag import IN_FORCE, system_prompt
 from mindgames.swift.update import Update, make_reader
@@ -190,9 +191,10 @@ class GameTrainer(BaseTrainer):
             measured["weight_versions"] = versions
         if grad_norm is not None:
             measured["grad_norm"] = float(grad_norm)
-        figures = self.learner.conclude(self.state.global_step, self._batch, measured, self._play_held_out)
+        step, saves = self.state.global_step, self.control.should_save
+        figures = self.learner.conclude(step, self._batch, measured, self._play_held_out, saves=saves)
         for name, value in figures.items():
-            if name in logged or name.startswith("eval_"):
+            if name in logged or name.startswith(("eval_", "validation_")):
                 self._metrics["train"][name.replace("eval_", "held_out/")].append(value)
         for warning in figures.get("warnings", ()):
             logger.warning(warning)
@@ -216,8 +218,12 @@ class GameTrainer(BaseTrainer):
             standing = asdict(self.learner.standing)
             state = {"version": CHECKPOINT_VERSION, "step": self.state.global_step, "curriculum": standing}
             state |= {IN_FORCE: True} if self._system_prompt else {}
+            state |= {"best": list(map(asdict, self.learner.best))} if self.learner.best else {}
             write_whole(marker, json.dumps(state | ({"pool": asdict(pool)} if pool != PoolStanding() else {})))
-            rotate_checkpoints(args.output_dir, limit, best_model_checkpoint=str(marker.parent))
+            kept = {marker.parent.name, *(f"checkpoint-{each.step}" for each in self.learner.best)}
+            for older in map(Path, sort_checkpoints(args.output_dir)[:-limit] if limit and limit > 0 else ()):
+                if older.name not in kept:
+                    shutil.rmtree(older, ignore_errors=True)
         self._snapshots.prune(pool.snapshots, checkpointed=True)
 
     def _restore(self, checkpoint: Path) -> int:
@@ -227,7 +233,7 @@ class GameTrainer(BaseTrainer):
         state = read_json(marker)
         if state["version"] != CHECKPOINT_VERSION:
             raise InputError(f"{marker}: format version {state['version']}; this release reads {CHECKPOINT_VERSION}")
-        self.learner.standing = Standing(**state["curriculum"])
+        self.learner.standing, self.learner.best = Standing(**state["curriculum"]), read_best(checkpoint)
         with stored(marker):
             pool = TypeAdapter(PoolStanding).validate_python(state.get("pool", {}))
         self.learner.pool = replace(pool, snapshots=self._snapshots.restore(pool.snapshots, checkpoint))
@@ -249,6 +255,8 @@ def _learner(deals: list[Deal], system: str | None, args: Any, settings: Process
         group_size=args.num_generations,
         seed=args.seed,
         held_out_deals=with_system_prompt(read_deals(settings.held_out), system) if settings.held_out else (),
+        validation_deals=with_system_prompt(read_deals(settings.validation), system) if settings.validation else (),
+        keep_best=settings.keep_best,
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
         estimator=Estimator(args.scale_rewards, leave_one_out=args.advantage_estimator == "rloo"),
         redraws=args.max_resample_times if args.dynamic_sample else 0,

@@ -25,8 +25,12 @@ from mindgames.training.measures import EXPLOITABILITY, Measure, measures, overl
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.resolver import from_trainer_variables
 
+_KEEPS_BEST = 5  # the generation of defaults that began to
+
 
 class Backend(ABC):
+    bills_tokens = False
+
     def __init__(self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None) -> None:
         """`self.recipe` is what runs, and what the folder stores. `MINDGAMES_*` fill in what it leaves unset."""
         own = {"trainer": recipe.as_earlier().chosen()["trainer"]}  # less what the package's recipe has added since
@@ -51,9 +55,24 @@ class Backend(ABC):
         return [deal for measure in self.measures for deal in measure.deals]
 
     @cached_property
+    def keep_best(self) -> int:
+        """Unless it is asked for, a run that measures nothing plays no validation deals, nor one that pays for them."""
+        recipe = self.recipe
+        if recipe.keep_best is not None or not self.deals:
+            return recipe.keep_best or 0
+        if self.folder.defaults < _KEEPS_BEST or not (recipe.evaluation.episodes or recipe.trainer.eval_every):
+            return 0
+        kinds = each_kind(recipe.validation_deals())
+        return int(not (self.bills_tokens or calls_an_api(kinds) or any(deal.make().paid for deal in kinds)))
+
+    @cached_property
+    def validation_deals(self) -> list[Deal]:
+        return self.recipe.validation_deals() if self.keep_best else []
+
+    @cached_property
     def guest_tables(self) -> dict[Seat, Deal]:
         curve = self.recipe.curve_deals() if self.deals else []
-        return guest_tables([*self.measured_deals, *curve, *self.deals], self.recipe.pool.named)
+        return guest_tables([*self.measured_deals, *curve, *self.validation_deals, *self.deals], self.recipe.pool.named)
 
     def guests(self) -> Guests:
         return Guests(self.recipe.api, self.recipe.sampling, self.folder.path)
@@ -68,6 +87,10 @@ class Backend(ABC):
             self._check_held_out()
         elif self.recipe.evaluation.episodes or self.recipe.warm_start.steps:
             raise InputError(f"{self.recipe.dataset} holds no games; set evaluation.episodes=0 and warm_start.steps=0")
+        elif self.keep_best:
+            raise InputError(
+                f"{self.recipe.dataset} holds no games to choose a best checkpoint on; leave keep_best out"
+            )
         self.folder.check(self.recipe)
         own = {f"hf:{folder}" for folder in (self.folder.base, self.folder.warm_start)}  # which the run will make
         others = [seat for seat in self.guest_tables if f"hf:{os.path.abspath(seat.name)}" not in own]

@@ -15,16 +15,18 @@ from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import content_digest, drafting, locked, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
 from mindgames.datasets.files import read_deals
-from mindgames.swift.settings import CHECKPOINT_MARKER
-from mindgames.training.recipe import EXPERT, Recipe, load_recipe
+from mindgames.rl.best import Validated
+from mindgames.swift.settings import CHECKPOINT_MARKER, read_best
+from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.training.sections import EXPERT
 
-DEFAULTS = 4  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
-ORIGIN_FILE = "origin.json"
+DEFAULTS = 5  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
+ORIGIN_FILE, MINT_FILE = "origin.json", "mint.json"
 _FURTHER, _ASKED, _MEASURED = "further.", "questions.", "evaluation.questions."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
     *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
-    *("keep_checkpoints", "trainer.spare_memory"),
+    *("keep_checkpoints", "keep_best", "validation_episodes", "trainer.spare_memory"),
     *("trainer.token_budget", "trainer.overlap", "trainer.max_logprob_gap", "trainer.sample_episodes"),
     *("trainer.eval_every", "trainer.eval_episodes", "trainer.correct_sampler", "trainer.run_dir"),
     *("swift.num_train_epochs", "swift.report_to", "swift.use_vllm", "swift.vllm_*"),
@@ -114,6 +116,7 @@ class TrainingFolder:
         self.curve = path / "learning_curve.png"
         self.logs = self.lock = path / "logs"
         self.held_out = self.logs / "held_out.jsonl"
+        self.validation = self.logs / "validation.jsonl"
         self.progress = self.logs / "progress.jsonl"
 
     @property
@@ -121,21 +124,27 @@ class TrainingFolder:
         """Which generation of defaults this folder trains with. The first generation wrote no origin.json."""
         if origin := Origin.read(self.path):
             return origin.defaults
-        return 1 if self._is_ours() else DEFAULTS
+        return 1 if self.is_ours() else DEFAULTS
 
     @property
     def keeps_flags(self) -> bool:
         """The first release passed ms-swift's flags on as they came. What has trained that way goes on that way."""
         origin = Origin.read(self.path)
-        return origin.keeps_flags if origin else self._is_ours() and self.step() > 0
+        return origin.keeps_flags if origin else self.is_ours() and self.step() > 0
 
-    def _is_ours(self) -> bool:
+    def is_ours(self) -> bool:
         return self.recipe.is_file() and self.recipe.read_bytes().startswith(self.heading.strip().encode())
 
     def last_checkpoint(self) -> Path | None:
         """The newest whole one. A kill during a save leaves a newer one that lacks its marker."""
         whole = [marker.parent for marker in self.checkpoints.glob(f"checkpoint-*/{CHECKPOINT_MARKER}")]
         return max((path for path in whole if path.name.rpartition("-")[2].isdigit()), key=_step, default=None)
+
+    def best(self) -> dict[str, Validated]:
+        """Where each checkpoint that was kept for its score lies, best first."""
+        checkpoint = self.last_checkpoint()
+        kept = read_best(checkpoint) if checkpoint else []
+        return {str(self.checkpoints / f"checkpoint-{each.step}"): each for each in kept}
 
     def stored_recipe(self) -> Recipe:
         return self.settle(load_recipe(self.recipe))
@@ -149,7 +158,7 @@ class TrainingFolder:
         results, step = (self.base, self.warm_start, self.before, self.model), self.step()
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; name a folder to train in")
-        if not self._is_ours():
+        if not self.is_ours():
             ours = (self.recipe, self.dataset, self.sft, self.after, self.metrics, *results)
             if found := next((path for path in ours if path.exists()), self.last_checkpoint()):
                 raise InputError(f"{found} is not from a run of mindgames, and would be replaced; use another folder")

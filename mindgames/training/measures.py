@@ -11,7 +11,8 @@ from mindgames.games.libraries.exploitability import measured_deal, probes
 from mindgames.rl.held_out import at_fixed_tables, with_opponents
 from mindgames.rl.settings import SELF_PLAY
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import ALL, REPLY_TOKENS, THINKING_TOKENS, Evaluation, FurtherGame, Recipe
+from mindgames.training.recipe import REPLY_TOKENS, THINKING_TOKENS, Recipe
+from mindgames.training.sections import ALL, Evaluation, FurtherGame
 
 EXPLOITABILITY = "exploitability"
 

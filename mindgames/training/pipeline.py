@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from mindgames.core import read_episodes
@@ -96,6 +97,8 @@ def _conclude(backend: Backend) -> Result:
         else:
             result = Result(folder.model, before, after, change, after.baselines)
     display.say(backend.whereabouts())
+    for place, each in islice(folder.best().items(), 1):
+        display.say(f"Best checkpoint, with {each.score:.2f} on the validation deals: {place}")
     if backend.deals:
         plot_learning_curve(folder.metrics, folder.curve, result.baselines)
         display.say(f"Learning curve: {folder.curve}")

@@ -5,148 +5,64 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BeforeValidator,
     Field,
     PrivateAttr,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from mindgames.core import Deal, InputError, Sampling, Seat, game_class
+from mindgames.core import Deal, InputError, Sampling, Seat, each_kind, game_class
 from mindgames.core.deal import seeded
-from mindgames.core.errors import AnyCase, Settings, unknown, validate
+from mindgames.core.errors import AnyCase, unknown, validate
 from mindgames.core.registry import canonical_name, game_file, library_of
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import first_games, is_jsonl, read_deals
 from mindgames.datasets.rows import with_system_prompt
-from mindgames.evaluation.job import MAX_EPISODES
 from mindgames.publishing.settings import Hub, Wandb
-from mindgames.rl.held_out import at_fixed_tables, held_out, in_proportion
-from mindgames.rl.pool import pooled, split_list
+from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, is_finite
+from mindgames.rl.pool import pooled
 from mindgames.rl.settings import TableSettings, TrainerSettings
-from mindgames.runtime.environment import Port
+from mindgames.training.sections import (
+    ALL,
+    EXPERT,
+    MAX_AT_ONCE,
+    MAX_STEPS,
+    Evaluation,
+    Seats,
+    Server,
+    Share,
+    SmallModel,
+    WarmStart,
+)
 
 RECIPES = Path(__file__).with_name("recipes")
 EARLIER_RECIPES = RECIPES / "earlier"  # for folders that began before these changed
 DEFAULT_GAME = "tetris"
 SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
-EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
-ALL: Final = "all"  # as `evaluation.episodes`: each row of a file of questions
 LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}  # an adapter starts at nothing, and needs the larger step
 REPLY_TOKENS, THINKING_TOKENS = 512, 8192
 MAX_RECIPE_BYTES = 1_000_000
 MAX_SYSTEM_CHARS = 20_000  # it reaches the trainer in a variable, and one holds 128 kB
-MAX_STEPS, MAX_AT_ONCE, MAX_GPUS = 1_000_000_000, 65_536, 999
 _SMALL = "small-"
 _LOADER_FLAGS = {"quant_bits", "use_hf", "rope_scaling", "new_special_tokens"}  # which the merge of a warm start lacks
 _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
-Seats = Annotated[tuple[str, ...], BeforeValidator(split_list)]
-
-
-class Share(Settings):
-    """One game of a mix."""
-
-    game: str
-    options: dict[str, Any] = {}
-    seats: Seats = ()
-    weight: int = Field(1, ge=1, le=1000, description="How many groups it gets, relative to the others")
-
-
-class SmallModel(Settings):
-    """For `model: small`. None leaves a size to `build_small_model`."""
-
-    width: int | None = Field(None, ge=1, le=4096)
-    layers: int | None = Field(None, ge=1, le=64)
-    words: int | None = Field(None, ge=0, le=200_000)
-    quick_start: bool = Field(
-        False, exclude_if=lambda on: not on, description="Imitate a bot with Muon, and learn words by their letters"
-    )
-
-
-class WarmStart(Settings):
-    """Supervised training before GRPO."""
-
-    source: str = Field(EXPERT, description="`expert`, or a JSONL file of SFT rows")
-    bot: Annotated[str, AnyCase] = Field(
-        EXPERT, exclude_if=lambda bot: bot == EXPERT, description="Another bot to stand for the expert, as `random`"
-    )
-    episodes: int = Field(1000, ge=1, le=MAX_EPISODES, description="How many of the expert's games to learn from")
-    steps: int = Field(400, ge=0, le=MAX_STEPS, description="Optimiser steps; 0 for no warm start")
-    batch_size: int = Field(64, ge=1, le=MAX_AT_ONCE, description="Turns in each step")
-    learning_rate: float = Field(1e-4, gt=0)
-
-
-class FurtherGame(Settings):
-    """A game that a run is measured on, and does not train on."""
-
-    game: Annotated[str, AfterValidator(canonical_name)]
-    options: dict[str, Any] = {}
-    name: str | None = Field(None, pattern=r"^\w[\w.-]{0,79}$", description="Of its folder; the game's if unset")
-    episodes: int | None = Field(None, ge=1, le=MAX_EPISODES, description="Unset, every row, or as many as the run's")
-    seats: Seats = ()
-    sampling: Sampling = Field(Sampling(), description="Replaces the keys of the evaluation's that it names")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _by_name(cls, value: Any) -> Any:
-        return {"game": value} if isinstance(value, str) else value
-
-    @property
-    def folder_name(self) -> str:
-        return self.name or re.sub(r"[^\w-]+", "-", self.game.rpartition(":")[2].lower())
-
-
-class Evaluation(Settings):
-    """The held-out games that are played just before GRPO and after it."""
-
-    episodes: Annotated[Annotated[int, Field(ge=0, le=MAX_EPISODES)] | Literal["all"], AnyCase] = Field(
-        400, description="Held-out deals; 0 for no evaluation; `all` for every question of a file"
-    )
-    options: dict[str, Any] = Field({}, exclude_if=lambda v: not v, description="Replace training's, such as `file`")
-    games: Annotated[tuple[FurtherGame, ...], BeforeValidator(split_list)] = Field(
-        (), max_length=100, exclude_if=lambda v: not v, description="Further games to measure, and not to train on"
-    )
-    dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
-    seats: Seats = Field((), exclude_if=lambda v: not v, description="A table in place of training's")
-    workers: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
-    sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
-
-    @field_validator("episodes", mode="wrap")
-    @classmethod
-    def _one_message(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
-        try:
-            return validate(value)
-        except ValidationError as error:
-            raise ValueError(f"unless it is `{ALL}`, the {error.errors()[0]['msg'].lower()}") from None
-
-
-class Server(Settings):
-    """vLLM, whether it has GPUs of its own or shares the trainer's."""
-
-    host: str = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
-    port: Port | None = Field(None, description="A free one if unset")
-    sync_port: Port | None = Field(None, description="For the weight sync; a free one if unset")
-    tensor_parallel: int | None = Field(None, ge=1, le=MAX_GPUS, description="GPUs for each copy; all of them if unset")
-    max_num_seqs: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Replies that each copy writes at once")
-    gpu_memory_utilization: float | None = Field(None, gt=0, le=1, description="0.9, or 0.4 on the trainer's GPUs")
-    swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
+Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class _Earlier:
-    """The values that the same request gave before a recipe of the package changed. They are no part of a run."""
+class _Request:
+    """How a recipe of the package was asked for. It is no part of a run."""
 
-    values: Mapping[str, Any] | None = field(default=None, compare=False)
+    changes: Mapping[str, Any] | None = field(default=None, compare=False)  # the user's
+    earlier: Mapping[str, Any] | None = field(default=None, compare=False)  # what they gave before that recipe changed
 
 
 class Recipe(TableSettings):
     version: Literal[1] = 1
-    _earlier: _Earlier = PrivateAttr(_Earlier())
+    _request: _Request = PrivateAttr(_Request())
 
     game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")
     options: dict[str, Any] = Field({}, description="That game's options")
@@ -160,17 +76,19 @@ class Recipe(TableSettings):
 
     model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
     small_model: SmallModel = SmallModel()
-    tuner: Annotated[Literal["lora", "full"], AnyCase] = "lora"
-    lora_rank: int = Field(8, ge=1, le=512)
+    tuner: Annotated[Literal["lora", "full"], AnyCase] = Field("lora", description="`lora`, or `full` for all weights")
+    lora_rank: int = Field(8, ge=1, le=512, description="The size of the adapter")
     warm_start: WarmStart = WarmStart(steps=0)
 
     steps: int = Field(500, ge=1, le=MAX_STEPS, description="Optimiser steps; each plays one new batch")
     group_size: int = Field(16, ge=2, description="Episodes that share a deal")
-    groups_per_step: int = Field(8, ge=1)
+    groups_per_step: int = Field(8, ge=1, description="Deals in each step")
     learning_rate: float = Field(LEARNING_RATES["lora"], gt=0, description="If unset, that of the tuner")
-    schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = "constant"
+    schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = Field(
+        "constant", description="Of the rate: `constant`, or falling to 0 as `linear` or `cosine`"
+    )
     beta: float = Field(0, ge=0, description="The weight of the KL term; above 0 it costs one more pass")
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(0, ge=0, lt=2**31, description="Fixes the training deals")
     max_length: int = Field(4096, ge=1, description="The longest prompt, in tokens; a longer one truncates its episode")
     sampling: Sampling = Sampling()
     trainer: TrainerSettings = TrainerSettings()
@@ -182,6 +100,20 @@ class Recipe(TableSettings):
     save_every: int = Field(25, ge=1, description="Steps between checkpoints")
     keep_checkpoints: int = Field(
         2, ge=1, le=10_000, exclude_if=lambda count: count == 2, description="How many of the latest to keep"
+    )
+    keep_best: int | None = Field(
+        None,
+        ge=0,
+        le=10_000,
+        exclude_if=lambda count: count is None,
+        description="How many checkpoints to keep for their validation score; unset, 1 in a run that is measured",
+    )
+    validation_episodes: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_AT_ONCE,
+        exclude_if=lambda count: count is None,
+        description="The deals that each checkpoint plays for that; unset, as many as a step or an evaluation plays",
     )
     stall_minutes: float = Field(60, gt=0, description="Stop when no turn and no pass finishes for this long")
     wandb: Wandb = Wandb()
@@ -299,18 +231,35 @@ class Recipe(TableSettings):
         most = self.trainer.eval_episodes if self.trainer.eval_every else 0
         return in_proportion(self.held_out_deals(None if self.evaluation.episodes else most), most) if most else []
 
+    def validation_deals(self) -> list[Deal]:
+        """Those that choose the best checkpoints. None of them is among the deals that the run reports."""
+        measured = self.evaluation.episodes or (self.trainer.eval_episodes if self.trainer.eval_every else 0)
+        step, deals = self.group_size * self.groups_per_step, self.deals()
+        count = self.validation_episodes or (step if measured == ALL else min(step, measured or step))
+        # Every seed of training asks a question of training's file, so rows of the other that are left over are better.
+        if measured != ALL and self.evaluation.options and not self.evaluation.dataset:
+            kinds = each_kind(_with_options(deals, self.evaluation.options))
+            spare = self.held_out_deals(measured + count)[measured:] if kinds[1:] == [] and is_finite(kinds[0]) else []
+            if len(spare) == count:
+                return spare
+        return for_validation(deals, count, self, self.evaluation.seats)
+
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
         changed = validate(Recipe, merge(self.chosen(), changes), "recipe")
-        earlier = self._earlier.values and merge(self._earlier.values, changes)
+        typed, earlier = (each if each is None else merge(each, changes) for each in vars(self._request).values())
         if earlier and "warm_start" not in earlier and not (changed.game == self.game and _suits_a_warm_start(changed)):
             changed = changed.model_copy(update={"warm_start": WarmStart(steps=0)})  # it was the package's
-        changed._earlier = _Earlier(earlier)
+        changed._request = _Request(typed, earlier)
         return changed
 
     def as_earlier(self) -> "Recipe":
         """With the same changes laid over the package's earlier recipe, if this came from one that has changed."""
-        return validate(Recipe, self._earlier.values, "recipe") if self._earlier.values else self
+        return validate(Recipe, self._request.earlier, "recipe") if self._request.earlier else self
+
+    def is_packaged(self, key: str) -> bool:
+        """Whether a key's value came with a recipe of the package, and not from the user."""
+        return self._request.changes is not None and not sets(self._request.changes, key)
 
     def chosen(self) -> dict[str, Any]:
         """Every value, less the defaults that others decide: the rate, thinking, the reply limit and `trainer`."""
@@ -344,7 +293,7 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
         return validate(Recipe, merge(read_yaml(Path(name).expanduser()), changes), name)
     name = canonical_name(name)
     if name in variant_names():
-        return _packaged(RECIPES / f"{name}.yaml", lambda values: merge(values, changes), f"the recipe {name}")
+        return _packaged(RECIPES / f"{name}.yaml", lambda values: merge(values, changes), changes, f"the recipe {name}")
     game = canonical_name(name[len(_SMALL) :])
     if name.lower().startswith(_SMALL) and (":" not in game or library_of(game)):
         name, small = game, True
@@ -369,7 +318,8 @@ def load_recipe(source: str | Path | None = None, *, small: bool = False, **chan
             values.pop("warm_start", None)
         return merge(values, changes)
 
-    return _packaged(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml", changed, where)
+    file = own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml"
+    return _packaged(file, changed, changes, where)
 
 
 def _suits_a_warm_start(recipe: Recipe) -> bool:
@@ -382,10 +332,9 @@ def _suits_a_warm_start(recipe: Recipe) -> bool:
     return is_plain and is_self_play and recipe.tuner == "lora" and not os.path.isdir(os.path.expanduser(recipe.model))
 
 
-def _packaged(file: Path, changed: Callable[[dict[str, Any]], dict[str, Any]], where: str) -> Recipe:
-    recipe = validate(Recipe, changed(read_yaml(file)), where)
-    if (earlier := EARLIER_RECIPES / file.name).exists():
-        recipe._earlier = _Earlier(changed(read_yaml(earlier)))
+def _packaged(file: Path, changed: Callable[[Values], Values], changes: Values, where: str) -> Recipe:
+    recipe, earlier = validate(Recipe, changed(read_yaml(file)), where), EARLIER_RECIPES / file.name
+    recipe._request = _Request(changes, changed(read_yaml(earlier)) if earlier.exists() else None)
     return recipe
 
 
@@ -404,6 +353,11 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
         both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge(merged[key], value) if both else value
     return merged
+
+
+def sets(layer: Mapping[str, Any], key: str) -> bool:
+    section, _, name = key.rpartition(".")
+    return name in (layer.get(section, {}) if section else layer)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

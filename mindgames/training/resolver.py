@@ -1,7 +1,6 @@
 """From YAML, variables and flags to a recipe. Each source gives a layer of changes, and a later layer wins."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
@@ -17,7 +16,7 @@ from mindgames.runtime.environment import Listed, Variables, given, load_env_fil
 from mindgames.runtime.layout import choose_layout
 from mindgames.training import recipe as recipes
 from mindgames.training.names import keys_by
-from mindgames.training.recipe import SMALL_MODEL, Recipe, is_file_name, load_recipe, merge
+from mindgames.training.recipe import SMALL_MODEL, Recipe, is_file_name, load_recipe, merge, sets
 
 Layer = Mapping[str, Any]
 
@@ -102,7 +101,7 @@ def resolve(source: str | Path | None, *layers: Layer) -> Recipe:
             raise InputError(f"{source} names no model, and the default needs a GPU; give --model, or `model: small`")
         # ms-swift's flags set their keys last, so those of the file must give way here to a layer that sets the key.
         keys = keys_by("late_flag") | {"generation_batch_size": "groups_per_step"}
-        beaten = {flag for flag, key in keys.items() if _sets(changes, key) and not _sets(changes, f"swift.{flag}")}
+        beaten = {flag for flag, key in keys.items() if sets(changes, key) and not sets(changes, f"swift.{flag}")}
         return recipe.model_copy(update={"swift": {n: v for n, v in recipe.swift.items() if n not in beaten}})
     model = changes.get("model")
     on_cpu = choose_layout(Recipe.spell_gpus(changes.get("gpus", "auto"))).cpu
@@ -113,19 +112,6 @@ def resolve(source: str | Path | None, *layers: Layer) -> Recipe:
     played = {"game": small.game, "options": {key: value for key, value in small.options.items() if key != "style"}}
     for_cpu = recipes.read_yaml(recipes.RECIPES / "cpu.yaml")
     return compose({} if changes.keys() & {"dataset", "mix"} else played, for_cpu, changes)
-
-
-def _sets(layer: Layer, key: str) -> bool:
-    section, _, name = key.rpartition(".")
-    return name in (layer.get(section, {}) if section else layer)
-
-
-def default_folder(source: str | Path | None, recipe: Recipe) -> Path:
-    """The same for the same command, so that running it again resumes."""
-    if is_file_name(source) or source in recipes.variant_names():
-        return Path("output", Path(str(source)).stem)
-    name = f"{(recipe.game or 'mix').rpartition(':')[2]}-{Path(recipe.model).name}"
-    return Path("output", re.sub(r"[^\w.-]+", "-", name.lower()))
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -97,6 +97,19 @@ def test_reward_rises_in_a_game_of_several_turns(server, seeded, capsys):
     assert_no_key(printed)
 
 
+def test_the_best_weights_stay_on_the_server_across_a_resume(server, seeded, capsys):
+    asked = recipe(steps=3, save_every=1, keep_best=2, validation_episodes=30, learning_rate=0.1)
+    train(asked, OUT)
+    train(asked.replace(steps=6), OUT)
+    best = sorted(metrics(), key=lambda line: (line["validation_score"], line["step"]), reverse=True)[:2]
+    kept = json.loads((OUT / "mint.json").read_text())["best"]
+    assert list(kept.values()) == [{"step": line["step"], "score": line["validation_score"]} for line in best]
+    assert kept.keys() <= set(server.models.saved)
+    assert capsys.readouterr().out.count(f"on the validation deals: {next(iter(kept))}")
+    by_folder = [sys.executable, "-c", WITHOUT_TORCH, "train", OUT, "--steps", "7"]
+    assert "resuming after step 6" in subprocess.check_output(by_folder, text=True) and len(metrics()) == 7
+
+
 def test_further_games_are_measured_with_their_own_sampling_and_again_after_more_steps(server):
     further = {"game": "addition", "episodes": 3, "sampling": {"max_tokens": 3}}
     asked = recipe(steps=1, evaluation={"episodes": 2, "games": [further]})

@@ -107,3 +107,18 @@ def test_tied_groups_give_way_to_new_deals_and_the_figures_stay_those_of_the_fir
     assert {round(sample.advantage) for sample in batch.samples} == advantages
     seeds += [match.deal.seed for match in learner.deal(1).matches[::2]]
     assert len(set(seeds)) == len(seeds) == 2 * (2 + min(redraws, 2))
+
+
+def test_a_batch_that_serves_two_steps_is_counted_once():
+    learner = learner_of(Deal(KUHN))
+    dealt = learner.deal(0)
+    batch = learner.credit(dealt, play(dealt.matches))
+    lines = [learner.conclude(number, batch, {"rollout_seconds": 3.0}, play) for number in (1, 2)]
+    assert [(line["sampled_tokens"], line["rollout_seconds"]) for line in lines] == [(8, 3), (0, 0)]
+
+
+def test_the_tokens_of_further_draws_count_as_sampled():
+    learner = Learner([Deal(KUHN)], TrainerSettings(), groups=2, group_size=2, seed=0, redraws=2)
+    dealt = learner.deal(0)
+    batch = learner.credit(dealt, play(dealt.matches), play_more=lambda more: (play(more.matches), []))
+    assert (batch.figures["tied_groups_left"], batch.figures["sampled_tokens"]) == (1, 24)

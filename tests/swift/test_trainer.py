@@ -3,6 +3,7 @@
 import json
 import resource
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
@@ -205,3 +206,25 @@ def test_a_checkpoint_that_fills_the_disk_is_named_and_removed(player, tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not list(tmp_path.glob("checkpoint-*"))
+
+
+def test_the_best_checkpoints_outlast_later_ones_and_a_resume(player, tmp_path, monkeypatch):
+    from mindgames.rl import learner
+
+    (tmp_path / "validation.jsonl").write_text(json.dumps(row_from_deal(replace(TETRIS, seed=7))))
+    scores, real, played = iter([5, 9, 7, 1, 2, 8, 2]), learner.mean_payoff, []
+
+    def scripted(episodes):
+        played.extend(episodes)
+        return real(episodes)._replace(score=next(scores))
+
+    monkeypatch.setattr(learner, "mean_payoff", scripted)
+    resume = None
+    for steps, kept in ((7, [4, 6, 7]), (12, [4, 10, 12])):
+        flags = flags_for(
+            player, tmp_path, [TETRIS], max_steps=steps, save_strategy="steps", save_steps=2, save_total_limit=1
+        )
+        build(flags, validation=tmp_path / "validation.jsonl", keep_best=2).train(resume)
+        assert sorted(int(each.name.split("-")[1]) for each in Path(flags["output_dir"]).glob("checkpoint-*")) == kept
+        resume = f"{flags['output_dir']}/checkpoint-{steps}"
+    assert [episode.seed for episode in played] == [7] * 7

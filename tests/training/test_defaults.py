@@ -10,7 +10,7 @@ from mindgames.mint.settings import mint_recipe
 from mindgames.training import pipeline
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.recipe import EARLIER_RECIPES, Recipe, load_recipe
+from mindgames.training.recipe import EARLIER_RECIPES, RECIPES, Recipe, load_recipe
 
 THINKING = {"sampling": {"thinking": True}}
 IGNORED = {"system": "Be brief.", "max_turns": 5, "vllm_max_model_len": 10}
@@ -156,14 +156,20 @@ def test_a_run_keeps_its_rank_when_it_resumes_on_another_server(machine, first):
     assert SwiftBackend(load_recipe("hanabi", **ways[1 - first]), folder).recipe.lora_rank == began.lora_rank
 
 
-@pytest.mark.parametrize("file", sorted(EARLIER_RECIPES.glob("*.yaml")), ids=lambda file: file.stem)
-def test_a_warmup_ratio_replaces_the_packages_warmup(machine, file):
+@pytest.mark.parametrize(
+    "name", [file.stem for file in sorted(RECIPES.glob("*.yaml")) if "warmup_steps" in file.read_text()]
+)
+def test_a_warmup_ratio_replaces_the_packages_warmup(machine, name):
     def warmup(**swift):
-        recipe = load_recipe(file.stem, gpus="cpu" if "small" in file.stem else "4+4", swift=swift)
+        recipe = load_recipe(name, gpus="cpu" if "small" in name else "4+4", swift=swift)
         flags = SwiftBackend(recipe, TrainingFolder(Path("out"))).grpo_commands()[-1].flags
         return {name: value for name, value in flags.items() if name.startswith("warmup")}
 
     assert (warmup(), warmup(warmup_ratio=0.1)) == ({"warmup_steps": 10}, {"warmup_ratio": 0.1})
+    assert warmup(warmup_ratio=0.1, warmup_steps=10).keys() == {
+        "warmup_ratio",
+        "warmup_steps",
+    }  # for ms-swift to refuse
 
 
 def test_variables_beat_the_values_that_the_package_has_added(machine, monkeypatch):

@@ -7,8 +7,9 @@ from typer.testing import CliRunner
 from mindgames.cli import train as train_command
 from mindgames.core import InputError, game_names, is_training_seed
 from mindgames.training.folder import TrainingFolder
+from mindgames.training.naming import default_folder
 from mindgames.training.recipe import Recipe, load_recipe, read_yaml, variant_names
-from mindgames.training.resolver import default_folder, from_flags, resolve
+from mindgames.training.resolver import from_flags, resolve
 from tests.cli.commands import alone
 from tests.training.running import CHECKOUT
 

@@ -23,7 +23,7 @@ _PUBLISHED = RECIPES / "arithmetic-experiment.yaml"
 _NO_GAME: dict[str, Any] = {"game": None, "options": {}}
 _GREEDY = {"evaluation": {"sampling": {"temperature": 0}}}
 
-app = typer.Typer(**PLAIN)
+app = typer.Typer(add_completion=False, **PLAIN)
 
 
 def choose_recipe(changes: dict[str, Any]) -> Recipe:

@@ -24,7 +24,8 @@ from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from mindgames.training.folder import copy_model
 from mindgames.training.ms_swift.commands import Command, device_variables
 from mindgames.training.ms_swift.run import PlannedRun
-from mindgames.training.recipe import EXPERT
+from mindgames.training.pace import Pace
+from mindgames.training.sections import EXPERT
 
 _EXPERT_STEP = -3  # GRPO's steps count up from 0, so it never meets the warm start's deals
 _RECENT_STEPS = 10
@@ -75,15 +76,19 @@ class SwiftBackend(PlannedRun):
             write_rows(folder.dataset, map(row_from_deal, self.deals))
         if self.deals and recipe.trainer.eval_every:
             write_rows(folder.held_out, map(row_from_deal, recipe.curve_deals()))
+        if self.keep_best:
+            write_rows(folder.validation, map(row_from_deal, self.validation_deals))
         if recipe.wandb.project:  # for a dataset that is not of games, which ms-swift logs
             os.environ.setdefault("WANDB_PROJECT", recipe.wandb.project)
         first, metrics, recent = folder.step(), Log(folder.metrics), deque[dict](maxlen=_RECENT_STEPS)
         deque(metrics.records(), maxlen=0)  # the steps past the checkpoint are played again
         children, advance = list(map(self._child, self.grpo_commands())), partial(self.display.advance, "GRPO")
+        pace = Pace(self.display.say, overlaps=bool(self._for_commands().trainer.overlap))
 
         def watch() -> object:
             for line in (line for line in metrics.records() if line["step"] > first):
                 recent.append(line)
+                pace.add(line["step"], line)
                 for warning in line.get("warnings", ()):
                     self.display.warn(f"step {line['step']}: {warning}")
                 score, success = (fmean(each[key] for each in recent) for key in ("score", "success"))

@@ -166,7 +166,7 @@ class Commands:
         variables = device_variables(recipe, layout, layout.serve) | slots
         return Command("rollout", flags, variables).updated(recipe.server.swift)
 
-    def trainer(self, folder: TrainingFolder, server: Command | None, deals: int) -> Command:
+    def trainer(self, folder: TrainingFolder, server: Command | None, deals: int, keep_best: int = 0) -> Command:
         """A dataset that is not of games has no `deals`."""
         recipe, layout = self.recipe, self.layout
         datasets = [recipe.dataset or folder.dataset, *recipe.further_datasets]
@@ -204,6 +204,9 @@ class Commands:
             settings["scaffolds"] = {"system_prompt": recipe.system_prompt}
         if deals and recipe.trainer.eval_every:
             settings |= {"held_out": folder.held_out, "held_out_sampling": recipe.evaluation.sampling}
+        if keep_best:
+            settings |= {"validation": folder.validation, "keep_best": keep_best}
+            settings["held_out_sampling"] = recipe.evaluation.sampling
         # The learner orders the rows, as on any back end. ms-swift would shuffle them first, as it must for a #count.
         if deals > 1 and folder.defaults > 2 and "dataset_shuffle" not in recipe.swift and "#" not in str(datasets):
             flags["dataset_shuffle"], settings["shuffle"] = False, True

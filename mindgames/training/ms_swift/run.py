@@ -26,7 +26,8 @@ from mindgames.training.ms_swift.fit import Fit
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.servers import Servers
 from mindgames.training.names import as_variable, keys_by
-from mindgames.training.recipe import EXPERT, SMALL_MODEL, Recipe, load_recipe
+from mindgames.training.recipe import SMALL_MODEL, Recipe, load_recipe
+from mindgames.training.sections import EXPERT
 from mindgames.training.warm_rows import check_warm_rows
 
 _SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}
@@ -58,8 +59,8 @@ class PlannedRun(Backend):
         self.recipe, folder.settle = self._settled(self.recipe), self._as_it_ran
         if (earlier := recipe.as_earlier().lora_rank) != recipe.lora_rank and self._takes_rank(earlier):
             self.recipe = self.recipe.replace(lora_rank=earlier)
-        if "warmup_ratio" in recipe.swift and "warmup_steps" not in recipe.as_earlier().swift:
-            self.recipe.swift.pop("warmup_steps", None)  # the package's, and ms-swift refuses the two together
+        if "warmup_ratio" in recipe.swift and recipe.is_packaged("swift.warmup_steps"):
+            self.recipe.swift.pop("warmup_steps", None)  # ms-swift refuses the two together
         if self.recipe.system_prompt:
             self.deals = self.recipe.deals()  # those that were read to settle the flags lack it
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
@@ -144,7 +145,7 @@ class PlannedRun(Backend):
         server = planned.server() if self.layout.serve else None
         if server and self.in_float32:
             server = server.updated({"torch_dtype": "float32"})
-        trainer = planned.trainer(self.folder, server, len(self.deals)).updated({}, self.variables)
+        trainer = planned.trainer(self.folder, server, len(self.deals), self.keep_best).updated({}, self.variables)
         if self.servers:
             trainer = trainer.updated(self.servers.flags(), self.servers.nccl())
         return [server, trainer] if server and self.leads else [trainer]  # only the first rank talks to a server

@@ -1,0 +1,17 @@
+"""Which checkpoints to keep beside the latest: those that scored most on the validation deals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Validated:
+    """The checkpoint of one step."""
+
+    step: int
+    score: float
+
+
+def best_of(checkpoints: Sequence[Validated], count: int) -> list[Validated]:
+    """Best first. Of two that tie, the later has learnt from more games."""
+    return sorted(checkpoints, key=lambda each: (each.score, each.step), reverse=True)[:count]

@@ -1,0 +1,39 @@
+"""What a run's first steps say of how long the rest will take."""
+
+from collections.abc import Callable, Mapping
+from statistics import fmean
+from time import monotonic
+from typing import Any
+
+_STEPS, _SECONDS = 10, 60.0  # either is enough to go by
+
+
+class Pace:
+    """Says it once. The first step loads and compiles much, so it counts only if no other will come in time."""
+
+    def __init__(self, say: Callable[[str], None], overlaps: bool = False) -> None:
+        self._say, self._overlaps = say, overlaps
+        self._steps: list[Mapping[str, Any]] = []
+        self._first_ended, self._has_said = 0.0, False
+
+    def add(self, step: int, figures: Mapping[str, Any]) -> None:
+        if self._has_said:
+            return
+        self._first_ended = self._first_ended or monotonic()
+        self._steps.append(figures)
+        later, left, waited = self._steps[1:], figures["max_steps"] - step, monotonic() - self._first_ended
+        if left and (len(later) >= _STEPS or (later and waited >= _SECONDS) or left == 1):
+            self._has_said = True
+            self._say(self._line(later or self._steps, left, waited / len(later) if later else 0.0))
+
+    def _line(self, steps: list[Mapping[str, Any]], left: int, waited: float) -> str:
+        play, train, both = (fmean(each[f"{part}_seconds"] for each in steps) for part in ("rollout", "train", "step"))
+        whole = max(both, waited)  # the clock also counts the optimiser, held-out games and checkpoints
+        parts = f"{play / whole:.0%} play and {train / whole:.0%} training" + ", which overlap" * self._overlaps
+        return f"About {_duration(left * whole)} of GRPO left. A step takes {_duration(whole)}: {parts}."
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.2g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
