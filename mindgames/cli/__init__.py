@@ -3,22 +3,37 @@
 import pkgutil
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from mindgames.terminal import guard_streams
 
-PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
+PLAIN: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False}
 
 
 def build_app() -> typer.Typer:
     about = "Train language models on games with GRPO, and evaluate any model on the same games."
-    app = typer.Typer(help=about, no_args_is_help=True, **PLAIN)
+    app = typer.Typer(help=about, no_args_is_help=True, callback=_options, **PLAIN)
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
-            app.command(module.name)(import_module(f"{__name__}.{module.name}").command)
+            found = import_module(f"{__name__}.{module.name}")
+            app.command(module.name, cls=getattr(found, "Command", None))(found.command)
     return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mindgames {version('mindgames')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Those that come before a command's name."""
 
 
 def main() -> None:

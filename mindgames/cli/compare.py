@@ -7,17 +7,22 @@ import typer
 
 
 def command(
-    a: Annotated[Path, typer.Argument(help="An evaluation's folder, or a training folder: its before and after")],
-    b: Annotated[Path | None, typer.Argument(help="The evaluation to set against A")] = None,
+    a: Annotated[Path, typer.Argument(help="An evaluation's folder or a training folder; alone, its before and after")],
+    b: Annotated[
+        Path | None, typer.Argument(help="The same, to set against A. A training folder stands for its after")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON")] = False,
 ) -> None:
     """Pair two evaluations by deal, and give B less A with its interval."""
     from mindgames.core import InputError
     from mindgames.evaluation import compare, display
+    from mindgames.reports.sources import STAGES, is_training_folder
 
+    for folder in (a, b) if b else (a,):
+        if (b is None or is_training_folder(folder)) and not (folder / STAGES["after"]).is_dir():
+            raise InputError(f"{folder} holds no eval/after; name evaluations, or training folders that have finished")
     if b is None:
-        if not (a / "eval" / "after").is_dir():
-            raise InputError(f"{a} holds no eval/after; name two evaluations, or one finished training folder")
-        a, b = a / "eval" / "before", a / "eval" / "after"
+        a, b = a / STAGES["before"], a
+    a, b = (each / STAGES["after"] if is_training_folder(each) else each for each in (a, b))
     comparison = compare.compare(a, b)
     print(comparison.model_dump_json(indent=2) if as_json else display.comparison_lines(comparison, str(a), str(b)))

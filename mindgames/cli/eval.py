@@ -1,17 +1,17 @@
 """`mindgames eval`. An option left out takes its default from `evaluation.job.Job`."""
 
-import inspect
 import json
+import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from mindgames.cli._shared import GameOptions, parse_options
+from mindgames.cli._shared import GAME_HELP, GameOptions, game_names, parse_options
 
 if TYPE_CHECKING:
     from mindgames.evaluation.job import Job
@@ -22,7 +22,7 @@ _SAMPLING = {"temperature": 1.0, "top_p": 1.0}  # sent unasked, so that no serve
 
 def command(
     context: typer.Context,
-    game: Annotated[str | None, Argument(help="A name from `mindgames games`, or FILE.py:CLASS")] = None,
+    game: Annotated[str | None, Argument(help=GAME_HELP, autocompletion=game_names)] = None,
     *,
     policy: Annotated[
         list[str], Option(metavar="SPEC", help="bot:NAME, openai:MODEL, hf:MODEL or human; once, or once for each seat")
@@ -85,12 +85,6 @@ def command(
         rollouts.export_rollouts(out, export_rollouts)
 
 
-def lend_options(other: Any, but: Sequence[str]) -> None:
-    """Give another command these options too, as its `**of_eval`. Typer reads them from a command's signature."""
-    options = {**inspect.signature(command).parameters, **inspect.signature(other).parameters}
-    other.__signature__ = inspect.Signature([each for name, each in options.items() if name not in (*but, "of_eval")])
-
-
 def job_of(context: typer.Context, **changes: Any) -> "Job":
     from mindgames.core import Sampling
     from mindgames.core.errors import validate
@@ -101,6 +95,7 @@ def job_of(context: typer.Context, **changes: Any) -> "Job":
     load_env_file()
     given = {name: value for name, value in (context.params | changes).items() if value not in (None, (), [])}
     given["options"] = ({"tool_calls": MAX_CALLS} if given.get("tools") else {}) | parse_options(given.get("options"))
+    given = _as_trained(given)
     given["extra_body"] = _json_object(given.get("extra_body", "{}"))
     if "reasoning_effort" in given:
         given["extra_body"]["reasoning_effort"] = given["reasoning_effort"].lower()
@@ -109,6 +104,33 @@ def job_of(context: typer.Context, **changes: Any) -> "Job":
     name = context.command.name if context.parent and context.command.name else "eval"
     given["sampling"] = validate(Sampling, {k: v for k, v in given.items() if k in Sampling.model_fields}, name)
     return validate(Job, {k: v for k, v in given.items() if k in Job.model_fields}, name)
+
+
+def _as_trained(given: dict[str, Any]) -> dict[str, Any]:
+    """With no game named, a model from a training folder plays what that run measured it on."""
+    from mindgames.core import InputError, Seat
+
+    local = [seat.name if seat.kind == "hf" else spec for spec in given["policy"] if (seat := Seat(spec)).kind != "bot"]
+    if "dataset" in given or not any(Path(name).expanduser().is_dir() for name in local):
+        return given
+    from mindgames.training.naming import measured_on
+
+    trained = None
+    with suppress(InputError) if "game" in given else nullcontext():  # then it is only for a remark
+        trained = next(filter(None, map(measured_on, local)), None)
+    if not trained:
+        return given
+    if "game" not in given:
+        given = trained | given | {"options": trained["options"] | given["options"]}
+        print_notes([f"playing the training run's game, with its sampling: {_as_typed(given)}"])
+    elif given["game"].strip().lower() == trained["game"].lower() and trained["options"].keys() - given["options"]:
+        print_notes([f"this model was trained on {_as_typed(trained)}; leave the game out to play that"])
+    return given
+
+
+def _as_typed(given: dict[str, Any]) -> str:
+    options = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given["options"].items()}
+    return shlex.join([given["game"], *(word for pair in options.items() for word in ("--set", "=".join(pair)))])
 
 
 def _json_object(text: str) -> dict[str, Any]:

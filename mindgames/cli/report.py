@@ -7,13 +7,13 @@ import typer
 
 
 def command(
-    runs: Annotated[list[Path], typer.Argument(help="Runs' folders, episode files or NeMo Gym's rollouts")],
+    runs: Annotated[list[Path], typer.Argument(help="Runs' folders, a sweep's, episode files or NeMo Gym's rollouts")],
     out: Annotated[
         Path | None, typer.Option(help="The folder to write. Default: report/, inside the run's folder if there is one")
     ] = None,
     wandb: Annotated[bool, typer.Option("--wandb", help="Also log the figures and plots to W&B")] = False,
 ) -> None:
-    """Write Markdown and plots about one run or several."""
+    """Write Markdown, plots (PNG, PDF) and tables (CSV) about runs. Those that differ only by seed are grouped."""
     from mindgames.publishing.report import log_report
     from mindgames.reports.document import write_report
 

@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from mindgames.cli import eval as eval_command
+from mindgames.cli._shared import lend_options
 
 _FOR_EVAL_ALONE = ("baselines", "tools", "export_rollouts", "rotate_seats")
 
@@ -55,4 +56,4 @@ def command(
     print(f"{standings_lines(standings)}\n\nThe games and tournament.json are in {out}")
 
 
-eval_command.lend_options(command, but=_FOR_EVAL_ALONE)
+lend_options(eval_command.command, command, but=_FOR_EVAL_ALONE)

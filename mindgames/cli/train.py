@@ -1,70 +1,126 @@
 """`mindgames train`."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from mindgames.cli._shared import GameOptions, parse_options
+from mindgames.cli._shared import GameOptions, game_names, parse_options
+
+if TYPE_CHECKING:
+    from mindgames.training.backend import Backend
+    from mindgames.training.display import Display
 
 _GPUS_HELP = "4+4: serve + train; 1: shared with vLLM; cpu; cpu:1+1: a vLLM server without a GPU  [default: all]"
 
 
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Say where a recipe's key or a flag of ms-swift's goes, if it is typed as an option."""
+        own = {name for option in self.get_params(ctx) for name in option.opts}
+        for word in args[: args.index("--")] if "--" in args else args:
+            if (name := word.partition("=")[0]).startswith("--") and name not in own and not ctx.resilient_parsing:
+                from mindgames.training.keys import advice_on_option
+
+                if advice := advice_on_option(name[2:80]):
+                    ctx.fail(f"No such option: {name[:80]}; {advice}")
+        return super().parse_args(ctx, args)
+
+
 def command(
+    context: typer.Context,
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[GAME or RECIPE.yaml] [-- MS-SWIFT FLAGS]", help="Tetris if left out", show_default=False
+            metavar="[GAME, RECIPE.yaml or FOLDER] [-- MS-SWIFT FLAGS]",
+            help="Tetris if left out. A training folder goes on with its own recipe",
+            show_default=False,
+            autocompletion=game_names,
         ),
     ] = None,
+    *,
     model: Annotated[str | None, typer.Option(help="A Hub id, a folder, or `small` (the default with no GPU)")] = None,
     gpus: Annotated[str | None, typer.Option(help=_GPUS_HELP)] = None,
     steps: Annotated[int | None, typer.Option(help="Optimiser steps of GRPO")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the training deals, and the sampling except on MinT")] = None,
-    out: Annotated[Path | None, typer.Option(help="The training folder  [default: output/GAME-MODEL]")] = None,
+    out: Annotated[Path | None, typer.Option(help="The training folder  [default: output/GAME-MODEL[-seedN]]")] = None,
     options: GameOptions = None,
     keys: Annotated[
         list[str] | None,
-        typer.Option("--with", metavar="KEY=VALUE", help="A recipe key, such as trainer.credit=turn; repeatable"),
+        typer.Option("--with", metavar="KEY=VALUE", help="A recipe key, such as learning_rate=1e-6; repeatable"),
     ] = None,
+    list_keys: Annotated[
+        bool, typer.Option("--keys", help="List the recipe's keys with their values and meanings, and stop")
+    ] = False,
     max_cost: Annotated[float | None, typer.Option(help="The cap on `openai:` seats  [default: 10]")] = None,
-    backend: Annotated[str, typer.Option(metavar="swift|mint", help="What trains")] = "swift",
+    backend: Annotated[str | None, typer.Option(metavar="swift|mint", help="What trains  [default: swift]")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the commands")] = False,
 ) -> None:
-    """Train a model on a game with GRPO, and measure it before and after. Running it again resumes."""
-    from mindgames.core.errors import InputError, require, unknown
-    from mindgames.core.yaml_text import takes_text
-    from mindgames.runtime.environment import load_env_file
+    """Train a model on a game with GRPO, and measure it before and after. Running it again resumes.
+
+    Every other setting is a key of the recipe: `mindgames train --keys` lists them, and --with sets one.
+    """
     from mindgames.training import pipeline
     from mindgames.training.display import Display
-    from mindgames.training.folder import TrainingFolder
-    from mindgames.training.ms_swift.backend import SwiftBackend
-    from mindgames.training.recipe import Recipe, merge
-    from mindgames.training.resolver import default_folder, from_flags, from_services, nested, resolve
+    from mindgames.training.keys import key_lines
 
-    flags, display = list(words or []), Display(aside=dry_run)
-    source = flags.pop(0) if flags and not flags[0].startswith("--") else None
-    typed: dict[str, Any] = {"model": model, "gpus": gpus, "steps": steps, "seed": seed}
-    typed |= {"options": parse_options(options) or None, "api": None if max_cost is None else {"max_cost": max_cost}}
-    with_keys = nested(parse_options(keys, lambda key: takes_text(Recipe, key.split("."))))
-    changes = merge(with_keys, {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
-    trainer: pipeline.Backend
     try:
-        if backend.lower() == "swift":
-            recipe = resolve(source, from_services(), changes)
-            trainer = SwiftBackend(recipe, TrainingFolder(out or default_folder(source, recipe)), display)
-        elif backend.lower() == "mint":
-            require("mint", "mint")
-            from mindgames.mint.backend import MintBackend
-            from mindgames.mint.settings import mint_recipe
-
-            load_env_file()  # for a judge model too
-            recipe = mint_recipe(source, **changes)
-            trainer = MintBackend(recipe, out or Path(f"{default_folder(source, recipe)}-mint"), display)
+        trainer = backend_of(*request_of(context.params), out, backend, Display(aside=dry_run))
+        if list_keys:
+            print(*key_lines(trainer.recipe), sep="\n")
         else:
-            raise InputError(unknown("backend", backend, ("swift", "mint")))
-        pipeline.run(trainer, dry_run=dry_run)
+            pipeline.run(trainer, dry_run=dry_run)
     except KeyboardInterrupt:
         print("Stopped. The same command resumes from the last checkpoint.", file=sys.stderr)
         raise typer.Exit(130) from None
+
+
+def request_of(given: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """From this command's arguments: what is to be trained, and the changes to its recipe."""
+    from mindgames.training.recipe import merge
+    from mindgames.training.resolver import from_flags, nested
+
+    flags = list(given["words"] or [])
+    source = flags.pop(0) if flags and not flags[0].startswith("--") else None
+    typed = {name: given.get(name) for name in ("model", "gpus", "steps", "seed")}
+    typed["options"] = parse_options(given["options"]) or None
+    typed["api"] = None if given["max_cost"] is None else {"max_cost": given["max_cost"]}
+    with_keys = nested(parse_keys(given["keys"]))
+    return source, merge(with_keys, {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
+
+
+def parse_keys(pairs: list[str] | None, option: str = "--with") -> dict[str, Any]:
+    from mindgames.core.yaml_text import takes_text
+    from mindgames.training.recipe import Recipe
+
+    return parse_options(pairs, lambda key: takes_text(Recipe, key.split(".")), option)
+
+
+def backend_of(
+    source: str | None, changes: Mapping[str, Any], out: Path | None, kind: str | None, display: "Display"
+) -> "Backend":
+    from mindgames.core.errors import InputError, require, unknown
+    from mindgames.runtime.environment import load_env_file
+    from mindgames.training.folder import MINT_FILE, TrainingFolder
+    from mindgames.training.ms_swift.backend import SwiftBackend
+    from mindgames.training.naming import default_folder, named_folder
+    from mindgames.training.resolver import from_services, resolve
+
+    if folder := named_folder(source):
+        source, out = str(folder.recipe), out or folder.path
+        kind = kind or ("mint" if (folder.path / MINT_FILE).exists() else None)
+    if (kind := (kind or "swift").lower()) == "swift":
+        recipe = resolve(source, from_services(), changes)
+        return SwiftBackend(recipe, TrainingFolder(out or default_folder(source, recipe)), display)
+    if kind != "mint":
+        raise InputError(unknown("backend", kind, ("swift", "mint")))
+    require("mint", "mint")
+    from mindgames.mint.backend import MintBackend
+    from mindgames.mint.settings import mint_recipe
+
+    load_env_file()  # for a judge model too
+    recipe = mint_recipe(source, **changes)
+    return MintBackend(recipe, out or default_folder(source, recipe, "-mint"), display)

@@ -1,0 +1,1 @@
+"""Every setting on every seed: which runs that makes, and running them."""
