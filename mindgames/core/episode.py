@@ -108,6 +108,7 @@ class Episode:
     setup: dict[str, Any] | None = None  # those of them that fix the deal
     policies: list[str]  # by seat
     model_seats: list[int] | None = None  # where the deal named them
+    competitive: bool | None = None  # where there are several seats. Without it, a draw looks like a team's loss
     reward: float
     rewards: list[float]  # by seat
     score: float
@@ -115,6 +116,7 @@ class Episode:
     success: bool
     successes: list[bool] | None = None  # by seat
     ending: Ending
+    why_ended: str | None = None  # in the game's own words
     metrics: dict[str, float] = field(default_factory=dict)
     state: dict[str, Any]  # the referee's view at the end
     turns: list[Turn]

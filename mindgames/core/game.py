@@ -130,6 +130,10 @@ class Game(ABC):
         """Further figures of the episode, which evaluations average."""
         return {}
 
+    def why_ended(self) -> str | None:
+        """A few words on how the game came to be `done`, for the record. Never shown to a seat."""
+        return None
+
     def question_texts(self) -> Collection[str]:
         """All that the game can ask under these options, case-folded with single spaces, to find overlaps by."""
         return ()

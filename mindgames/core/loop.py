@@ -1,6 +1,7 @@
 """The one play loop."""
 
 from collections.abc import Collection, Mapping, Sequence, Set
+from contextlib import suppress
 from typing import Any
 
 from mindgames.core.episode import Ending, Episode, Message, Reply, Turn, from_earnings
@@ -15,6 +16,7 @@ from mindgames.core.text import without_thinking
 
 MAX_REPLY_CHARS = 4_000_000
 BROKEN_OFF = ("abort", "error", "content_filter", "insufficient_system_resource")  # finish reasons, never played
+MAX_WHY_CHARS = 300
 MAX_TURNS = 10_000  # ends a game that has no step limit of its own and never finishes
 
 
@@ -38,6 +40,15 @@ async def play(game: Game, policies: Policy | Sequence[Policy], *, repeat: int =
         else:
             await referee.rule(request.messages, reply)
     return referee.episode([policy.name for policy in table], repeat)
+
+
+def _why_ended(game: Game) -> str | None:
+    """A game may use the name for something of its own, and a remark must not cost an episode its score."""
+    with suppress(Exception):
+        words: Any = game.why_ended if game.done else None
+        if isinstance(words := words() if callable(words) else words, str):
+            return " ".join(words.split())[:MAX_WHY_CHARS].encode(errors="replace").decode() or None
+    return None
 
 
 class Referee:
@@ -129,6 +140,7 @@ class Referee:
             options=options,
             setup=setup_of(type(game.options), options),
             policies=policies,
+            competitive=bool(game.competitive) if game.seats > 1 else None,
             reward=totals[0],
             rewards=totals,
             ending=Ending.CONTEXT if self.out else ending,
@@ -157,7 +169,7 @@ class Referee:
         with guarding(game := self.game):
             figures = {str(name): each if type(each) is int else float(each) for name, each in game.metrics().items()}
             metrics, state = storable(game, "metrics()", figures), storable(game, "state()", game.state())
-            return self.results() | {"metrics": metrics, "state": state}
+            return self.results() | {"metrics": metrics, "state": state, "why_ended": _why_ended(game)}
 
     def results(self) -> dict[str, Any]:
         """The scores and successes so far, under the names that an episode gives them."""

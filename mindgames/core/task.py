@@ -23,6 +23,17 @@ def _random_word(question: str, rng: random.Random) -> str:
     return rng.choice(question.split())
 
 
+def graded(submitted: str | None, score: float, success: bool, key: object = None) -> str:
+    """Why a task ended. `key` is the right answer, where there is only one."""
+    if submitted is None:
+        return "no valid answer was given"
+    if 0 < score < 1:
+        return f"the answer earned {score:g} of 1"
+    if success:
+        return "the answer is right"
+    return "the answer is wrong" if key is None else f"{submitted[:100]} is wrong: the answer is {key}"
+
+
 class Task(Game):
     """Write `question` and `verify`. The verdict is the reward and the score, and 1 is a success.
 
@@ -76,6 +87,9 @@ class Task(Game):
 
     def state(self) -> dict[str, Any]:
         return {"question": self._question, "submitted": self.submitted}
+
+    def why_ended(self) -> str | None:
+        return graded(self.submitted, self.score, self.success)
 
     @property
     def score(self) -> float:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from mindgames.core import IllegalMove, Message, Task, TaskOptions
+from mindgames.core.task import graded
 from mindgames.core.text import stands, without_thinking
 from mindgames.games.arithmetic.reading import CANONICAL_INTEGER, read_integer
 
@@ -80,3 +81,6 @@ class Addition(Task):
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"operands": list(self.operands), "answer": sum(self.operands)}
+
+    def why_ended(self) -> str:
+        return graded(self.submitted, self.score, self.success, sum(self.operands))

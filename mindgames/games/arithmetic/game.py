@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from mindgames.core import IllegalMove, Task, TaskOptions
+from mindgames.core.task import graded
 from mindgames.games.arithmetic.reading import CANONICAL_INTEGER, last_integer, read_integer
 from mindgames.games.arithmetic.rules import LEVELS, Level, draw_expression, evaluate, residue
 
@@ -104,6 +105,9 @@ class Arithmetic(Task):
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"expression": self.expression, "modulus": self.modulus, "answer": self.answer}
+
+    def why_ended(self) -> str:
+        return graded(self.submitted, self.score, self.success, self.answer)
 
     def metrics(self) -> dict[str, float]:
         """Each wrong episode has exactly one of the three errors."""

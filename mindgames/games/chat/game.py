@@ -80,6 +80,11 @@ class Chat(Task):
     def success(self) -> bool:
         return self.score >= (_JUDGED_SUCCESS if self._judge else 1)
 
+    def why_ended(self) -> str | None:
+        if self.submitted is None:
+            return super().why_ended()
+        return f"the {'judge' if self._judge else 'proxy'} gave the reply {self.score:g} of 1"
+
     def metrics(self) -> dict[str, float]:
         answer = self.submitted or ""
         return {"proxy": proxy(answer), "words": float(len(answer.split()))}

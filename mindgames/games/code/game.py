@@ -77,6 +77,16 @@ def _random(view: View, rng: random.Random) -> str:
     return f"{view.stub}\n    return {rng.choice(view.examples).expected!r}"
 
 
+def last_attempt(state: dict[str, Any]) -> str:
+    """How it went, from `Code.state()`."""
+    if not state["outcomes"]:
+        return "no valid program was given"
+    if (outcome := state["outcomes"][-1]) == Outcome.PASSED:
+        return "every test passed"
+    feedback = " ".join(state["feedback"].splitlines()[:2])
+    return feedback if outcome == Outcome.WRONG else f"{outcome}: {feedback}"
+
+
 class Code(Game):
     """Write a Python function that passes hidden tests."""
 
@@ -175,6 +185,9 @@ class Code(Game):
             "outcomes": [attempt.outcome.value for attempt in self.attempts],
             "feedback": self.attempts[-1].feedback if self.attempts else None,
         }
+
+    def why_ended(self) -> str:
+        return last_attempt(self.state())
 
     @property
     def success(self) -> bool:

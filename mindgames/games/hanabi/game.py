@@ -13,6 +13,7 @@ from mindgames.games.hanabi.partners import by_rank, indirect, literal
 from mindgames.games.hanabi.prompt import full_prompt
 from mindgames.games.hanabi.reading import read_move
 from mindgames.games.hanabi.rules import Event, Position, View, needs
+from mindgames.games.hanabi.story import why_ended
 from mindgames.games.hanabi.terse import terse_move, terse_prompt
 
 _CANONICAL = re.compile(r"(play|discard) ([0-9]{1,9})|hint ([0-9]{1,9}) (\w{1,9})")
@@ -105,6 +106,9 @@ class Hanabi(Game):
             "kept_score": self.kept_score,
             "done": self.done,
         }
+
+    def why_ended(self) -> str:
+        return why_ended(self.state(), self.success, self.truncated)
 
     def metrics(self) -> dict[str, float]:
         history = self._position.history

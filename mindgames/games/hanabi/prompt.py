@@ -5,7 +5,7 @@ from itertools import count, repeat
 
 from mindgames.games.hanabi.cards import COLORS, LETTERS, NAMES, Card, CardSet, chance, outline
 from mindgames.games.hanabi.options import Deduction
-from mindgames.games.hanabi.rules import Event, Rules, View, needs
+from mindgames.games.hanabi.rules import Event, Needs, Rules, View, needs
 
 _RECENT_ROUNDS = 2
 _LEGENDS = {
@@ -57,6 +57,11 @@ def counted(view: View) -> list[CardSet]:
     return [cards & hidden for cards in view.table.knowledge[view.seat]]
 
 
+def odds(cards: CardSet, wanted: Needs, unseen: list[int]) -> str:
+    playable, critical = chance(cards, wanted.playable, unseen), chance(cards, wanted.critical, unseen)
+    return f"playable {playable:.0%}, last copy {critical:.0%}"
+
+
 @cache
 def _rules_text(rules: Rules, deduction: Deduction) -> str:
     colors = ", ".join(f"{color} ({letter})" for color, letter in zip(COLORS[: rules.colors], LETTERS, strict=False))
@@ -103,8 +108,7 @@ def _own_card(slot: int, cards: CardSet, deduction: Deduction) -> str:
 def _counted_hand(view: View) -> list[str]:
     unseen, wanted = view.unseen(), needs(view.table)
     return [
-        f"{_own_card(slot, cards, 'counting')} playable {chance(cards, wanted.playable, unseen):.0%},"
-        f" last copy {chance(cards, wanted.critical, unseen):.0%}"
+        f"{_own_card(slot, cards, 'counting')} {odds(cards, wanted, unseen)}"
         for slot, cards in enumerate(counted(view))
     ]
 

@@ -20,10 +20,10 @@ def terse_prompt(view: View, deduction: Deduction, moves: int | None = None) -> 
     for offset, seat in enumerate(view.others(), start=1):
         for slot, (card, cards) in enumerate(zip(view.hands[seat], table.knowledge[seat], strict=True)):
             place = f"+{offset}/{slot}"
-            words += [f"{place}={NAMES[card]},{_status(1 << card, wanted)}", f"{place}:{_known(cards, deduction)}"]
+            words += [f"{place}={NAMES[card]},{status(1 << card, wanted)}", f"{place}:{_known(cards, deduction)}"]
     own = counted(view) if deduction == "counting" else table.knowledge[view.seat]
     for slot, (cards, mark) in enumerate(zip(own, _marks(view), strict=True)):
-        words += [f"me{slot}={mark},{_status(cards, wanted)}", f"me{slot}:{_known(cards, deduction)}"]
+        words += [f"me{slot}={mark},{status(cards, wanted)}", f"me{slot}:{_known(cards, deduction)}"]
     past = [_last_move(view)] if moves is None else [_listed(event, view) for event in view.history]
     return "hanabi", " ".join([*words, *past])
 
@@ -42,7 +42,7 @@ def _known(cards: CardSet, deduction: Deduction) -> str:
     return "".join(sign if sign in possible else "_" for sign in (*RANKS, *LETTERS)).rstrip("_")
 
 
-def _status(cards: CardSet, wanted: Needs) -> str:
+def status(cards: CardSet, wanted: Needs) -> str:
     if within(cards, wanted.playable):
         return "fits"
     if cards & wanted.playable:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mindgames.core import IllegalMove, InputError, Task, is_training_seed
 from mindgames.core.errors import require
+from mindgames.core.task import graded
 from mindgames.games.qa import choices, maths
 from mindgames.games.qa.bank import bank_of
 from mindgames.games.qa.options import QAOptions
@@ -92,6 +93,11 @@ class QA(Task):
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"row": self.index, "answer": self.row.answer}
+
+    def why_ended(self) -> str:
+        if self.timed_out:
+            return f"comparing the answer with {self.row.answer} ran out of time"
+        return graded(self.submitted, self.score, self.success, self.row.answer)
 
     def metrics(self) -> dict[str, float]:
         return {"timed_out": float(self.timed_out)} if self.options.compare == "math" else {}

@@ -11,6 +11,7 @@ from mindgames.core.errors import AnyCase
 from mindgames.games.tetris.bots import always_down, blind_script, expert
 from mindgames.games.tetris.replies import read_move, split_move
 from mindgames.games.tetris.rules import ACTIONS, Board, Outcome, Supply, published_reward
+from mindgames.games.tetris.story import why_ended
 from mindgames.games.tetris.view import View, full_prompt, terse_prompt
 
 MAX_SIDE = 40
@@ -131,6 +132,9 @@ class Tetris(Game):
             "lines": self.lines,
             "success": self.success,
         }
+
+    def why_ended(self) -> str:
+        return why_ended(self.metrics(), self.truncated, gave_up=not self.board.overflowed)
 
     def metrics(self) -> dict[str, float]:
         actions = len(self.history)

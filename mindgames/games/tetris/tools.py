@@ -8,6 +8,7 @@ from mindgames.core.text import without_thinking
 from mindgames.games.tetris.game import Tetris, TetrisOptions
 from mindgames.games.tetris.replies import read_action, split_move
 from mindgames.games.tetris.rules import ACTIONS, published_reward
+from mindgames.games.tetris.story import NEXT_CALL
 from mindgames.games.tetris.view import RULES, describe_box
 
 MAX_CALLS = 10
@@ -24,7 +25,6 @@ STEP_TOOL = {
 }
 _LOOK = "look"  # a call with no actions
 _STOP = "stop"  # a reply with no call
-_NEXT_CALL = "; "
 
 
 def opening(options: TetrisOptions) -> list[Message]:
@@ -106,12 +106,12 @@ class ToolTetris(Tetris):
     def parse(self, reply: str) -> str | None:
         blocks = split_reply(reply)[1]
         calls = [call for block in blocks if (call := _read_call(block))]
-        return (_NEXT_CALL.join(calls) or _STOP) if len(calls) == len(blocks) else None
+        return (NEXT_CALL.join(calls) or _STOP) if len(calls) == len(blocks) else None
 
     def spell(self, move: str) -> str:
         if move == _STOP:
             return "I stop here."
-        functions = ({"name": STEP_TOOL["name"], "arguments": _arguments(call)} for call in move.split(_NEXT_CALL))
+        functions = ({"name": STEP_TOOL["name"], "arguments": _arguments(call)} for call in move.split(NEXT_CALL))
         return "".join(f"<tool_call>{json.dumps(function)}</tool_call>" for function in functions)
 
     def step(self, move: str) -> float:
@@ -120,7 +120,7 @@ class ToolTetris(Tetris):
         if move == _STOP:
             self._stopped = True
             return self._abandon()
-        calls = [call if call == _LOOK else " ".join(split_move(call)) for call in str(move).split(_NEXT_CALL)]
+        calls = [call if call == _LOOK else " ".join(split_move(call)) for call in str(move).split(NEXT_CALL)]
         reply: Message = {"role": "assistant", "content": "", "tool_calls": []}
         answers: list[Message] = []
         self.exchanges.append((reply, answers))

@@ -59,6 +59,7 @@ class SpielGame(Game):
         self.returns = [0.0] * self.seats
         self._text = VIEWS[spiel.name](spiel.parameters) if spiel.name in VIEWS else None
         self._inner_seed, self._moves = self.rng.getrandbits(31), 0
+        self._forfeited = False
         self._last_moves = deque[str](maxlen=_LAST_MOVES)
         # Where OpenSpiel keeps no record of what a seat has seen.
         self._memories = [_Memory() for _ in range(self.seats * (spiel.hides and not spiel.recalls))]
@@ -118,7 +119,7 @@ class SpielGame(Game):
 
     def forfeit(self) -> float | list[float]:
         """The game ends, with the worst result that it has for this seat and its partners."""
-        spiel, game = self.spiel, self.spiel.game
+        spiel, game, self._forfeited = self.spiel, self.spiel.game, True
         teams = 1 if spiel.is_shared else 2 if spiel.name in _PARTNERSHIPS else self.seats
         losers, least = range(self.seat % teams, self.seats, teams), game.min_utility()
         others = self.returns
@@ -133,6 +134,17 @@ class SpielGame(Game):
 
     def state(self) -> dict[str, Any]:
         return {"position": str(self._state), "returns": list(self.returns)}
+
+    def why_ended(self) -> str:
+        """OpenSpiel does not say which rule ended a game."""
+        if self._forfeited:
+            return f"seat {self.seat} forfeited"
+        if self.options.probe:
+            return "a probe takes one move"
+        if self.truncated:
+            return f"{self._moves} moves were made"
+        returns = ", ".join(f"{each:g}" for each in self.returns)
+        return f"the rules ended it after seat {self.seat}'s move, and pay {returns}"
 
     @property
     def score(self) -> list[float]:

@@ -71,7 +71,7 @@ class TextArenaGame(Game):
                 raise
             raise InputError(f"textarena:{type(self).__name__}: players={self.seats}: {error}") from None
         self._steps, self._head_start = 0, self._progress()
-        self._rewards = [0.0] * self.seats
+        self._rewards, self._forfeited = [0.0] * self.seats, False
         self._rules = [""] * self.seats
         self._logs: list[list[_Line]] = [[] for _ in range(self.seats)]
         self._catch_up()
@@ -120,6 +120,7 @@ class TextArenaGame(Game):
 
     def forfeit(self) -> list[float]:
         """TextArena's own ruling pays some puzzles for nonsense, and never ends some games of many seats."""
+        self._forfeited = True
         lost = self.profile.lost + self._progress() - self._head_start
         return self._end([lost if seat == self.seat else -lost / (self.seats - 1) for seat in range(self.seats)])
 
@@ -141,6 +142,13 @@ class TextArenaGame(Game):
             "rewards": list(self._rewards),
             "outcome": _as_json(state.game_info[0].get("reason")),
         }
+
+    def why_ended(self) -> str | None:
+        if self._forfeited:
+            return f"seat {self.seat} forfeited"
+        if self.truncated:
+            return f"{self._steps} moves were made"
+        return self._position.env.state.game_info[0].get("reason")
 
     @property
     def score(self) -> list[float]:
