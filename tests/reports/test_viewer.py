@@ -1,5 +1,4 @@
 import math
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -10,9 +9,10 @@ from mindgames.core import InputError, Reply, Turn
 from mindgames.reports import viewer
 from mindgames.reports.viewer import write_page
 from tests.cli.commands import alone
-from tests.evaluation.played import MARKUP, Erring, made_up, played, save
+from tests.evaluation.played import MARKUP, Erring, made_up, save
 from tests.evaluation.tournaments import tournament
 from tests.reports.nemo_rows import by_tools, collected, gymnasium, row
+from tests.reports.scripted import in_a_thread, played
 from tests.training.finished_run import finished_run
 
 SUITS = {"R": "red", "Y": "yellow", "G": "green", "W": "white", "B": "blue"}
@@ -23,53 +23,10 @@ def games():
     return {"hanabi": played("hanabi", 3, Erring(), players=3), "tetris": played("tetris", 1, dim_board=[5, 4])}
 
 
-@pytest.fixture(scope="module")
-def cup(tmp_path_factory):
-    out = tmp_path_factory.mktemp("cup")
-    tournament("shaky two also_two", "--episodes 2 --workers 1", out=out)
-    return out
-
-
-@pytest.fixture(scope="module")
-def browser(games, cup):  # they are played first, since Playwright takes over the thread's event loop
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-
-
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens the page of some episodes or a folder. It may raise no error and ask for nothing but itself."""
-    page, errors, requests = browser.new_page(), [], []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def show(source, place=""):
-        write_page([save(tmp_path / "run", source) if isinstance(source, list) else source], tmp_path / "view.html")
-        page.goto((tmp_path / "view.html").as_uri() + place)
-        page.locator("#status").wait_for(state="hidden")
-        return page
-
-    yield show
-    page.close()
-    assert (errors, len(requests)) == ([], 1)
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-def column(page, name):
-    return texts(page, f"#rows td:nth-child({texts(page, '#columns th').index(name) + 1})")
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
+def cup(tmp_path):
+    in_a_thread(tournament, "shaky two also_two", "--episodes 2 --workers 1", out=tmp_path / "cup")
+    return tmp_path / "cup"
 
 
 def test_the_command_writes_the_page_and_opens_it(tmp_path, monkeypatch):
@@ -107,48 +64,47 @@ def test_bad_input_overwrites_nothing(tmp_path):
 @pytest.mark.slow
 def test_the_list_sorts_filters_and_pages_through_3200_episodes(show):
     page = show([made_up(seed, float(seed * 7 % 3200), options={"level": seed % 2}) for seed in range(3200)])
-    assert page.text_content("#count") == "1–100 of 3,200 episodes"
-    page.click("th:has-text('score')")
-    assert column(page, "score") == [str(n) for n in range(100)]
-    page.click("th:has-text('score')")
-    press(page, "ArrowRight")
-    assert column(page, "score")[:2] == ["3099", "3098"]
-    press(page, "/")
-    page.keyboard.type("won score < 9 level=1")
-    assert column(page, "score") == ["7", "5", "3"]
-    press(page, "ArrowDown", "Enter")
-    page.locator("#facts:has-text('score 5')").wait_for()
-    press(page, "n")
-    page.locator("#facts:has-text('score 3')").wait_for()
-    press(page, "Escape")
-    page.locator("#list").wait_for()
-    assert "3" in texts(page, "#rows .chosen td")
+    assert page.text("#count") == "1–100 of 3,200 episodes"
+    page.click("th", "score")
+    assert page.column("score") == [str(n) for n in range(100)]
+    page.click("th", "score")
+    page.press("ArrowRight")
+    assert page.column("score")[:2] == ["3099", "3098"]
+    page.filter("won score < 9 level=1")
+    assert page.column("score") == ["7", "5", "3"]
+    page.press("ArrowDown", "Enter")
+    page.wait("#facts", "score 5")
+    page.press("n")
+    page.wait("#facts", "score 3")
+    page.press("Escape")
+    page.wait("#list:not([hidden])")
+    assert "3" in page.texts("#rows .chosen td")
 
 
 @pytest.mark.slow
 def test_hanabi_is_drawn_as_it_was_and_a_seat_never_sees_its_own_cards(show, games):
     episode = games["hanabi"]
-    page = show([episode], "#episode=0")
+    page = show([episode], at="#episode=0")
     for turn in episode.turns[:8]:
         state = turn.state
-        assert texts(page, ".hand .card") == [card for hand in state["hands"] for card in hand]
-        assert texts(page, ".piles .card") == [f"{suit}{height}" for suit, height in state["fireworks"].items()]
-        assert sorted(texts(page, ".discards .card")) == sorted(state["discards"])
-        assert page.locator(".hints i:not(.out)").count() == state["info_tokens"]
-        assert "".join(texts(page, ".knowledge i:not(.out)")) == "".join(map("".join, state["knowledge"]))
-        assert texts(page, ".touched .card") == touched(turn)
-        assert texts(page, "#prompt pre") == [message["content"] for message in turn.messages]
-        assert texts(page, "#reasoning pre, #reply pre") == [turn.reply.reasoning, turn.reply.text]
-        press(page, "v")
+        assert page.texts(".hand .card") == [card for hand in state["hands"] for card in hand]
+        assert page.texts(".piles .card") == [f"{suit}{height}" for suit, height in state["fireworks"].items()]
+        assert sorted(page.texts(".discards .card")) == sorted(state["discards"])
+        assert page.count(".hints i:not(.out)") == state["info_tokens"]
+        assert "".join(page.texts(".knowledge i:not(.out)")) == "".join(map("".join, state["knowledge"]))
+        assert page.texts(".touched .card") == touched(turn)
+        assert page.texts(".prompt pre") == [message["content"] for message in turn.messages]
+        assert page.texts(".reasoning pre, .reply pre") == [turn.reply.reasoning, turn.reply.text]
+        page.press("v")
         others = [card for seat, hand in enumerate(state["hands"]) if seat != turn.seat for card in hand]
-        assert texts(page, ".hand .card:not(.back)") == others
-        press(page, "v", "ArrowRight")
-    press(page, "Home", "v")
-    backs = page.locator(".moving .card").evaluate_all("cards => cards.map(card => card.outerHTML)")
+        assert page.texts(".hand .card:not(.back)") == others
+        page.press("v", "ArrowRight")
+    page.press("Home", "v")
+    backs = page.each(".moving .card", "(card) => card.outerHTML")
     assert (len(backs), len(set(backs))) == (5, 1)
-    press(page, "End")
-    assert texts(page, ".piles b") == [str(height) for height in episode.state["fireworks"].values()]
-    assert page.url.endswith(f"#episode=0&turn={len(episode.turns) + 1}&view=seat")
+    page.press("End")
+    assert page.texts(".piles b") == [str(height) for height in episode.state["fireworks"].values()]
+    assert page.place.endswith(f"&turn={len(episode.turns) + 1}&view=seat")
 
 
 def touched(turn):
@@ -163,12 +119,12 @@ def touched(turn):
 @pytest.mark.slow
 def test_tetris_is_drawn_before_and_after_each_move(show, games):
     episode = games["tetris"]
-    page = show([episode], "#episode=0&turn=2")
+    page = show([episode], at="#episode=0&turn=2")
     states = [*(turn.state for turn in episode.turns), episode.state]
-    cells = page.locator(".board i").evaluate_all("cells => cells.map(cell => cell.className)")
+    cells = page.each(".board i", "(cell) => cell.className")
     drawn = "".join({"": "_", "settled": "#", "piece": "X"}[cell] for cell in cells)
     assert drawn == (states[1]["board"] + states[2]["board"]).replace("\n", "")
-    corners = [page.locator(".board i").nth(index).bounding_box() for index in (0, 4, 5)]
+    corners = [page.boxes(".board i")[index] for index in (0, 4, 5)]
     assert corners[0]["y"] == corners[1]["y"] < corners[2]["y"]
 
 
@@ -176,13 +132,13 @@ def test_tetris_is_drawn_before_and_after_each_move(show, games):
 def test_any_other_game_shows_its_state_to_the_referee_alone(show):
     state = {"secret": 10**20 + 1, "odds": math.nan, "grid": [["X", None], ["O", "X"]], "piles": [3, {"top": True}]}
     turn = Turn(0, state, [{"role": "user", "content": "Guess."}], Reply("7"), [0.0], "7")
-    page = show([replace(made_up(0, 1.0), turns=[turn]), made_up(1, 0.0, turns=0)], "#episode=0")
-    assert texts(page, "#drawing pre") == ["100000000000000000001", "NaN", "3", "true"]
-    assert texts(page, ".grid td") == ["X", "", "O", "X"]
+    page = show([replace(made_up(0, 1.0), turns=[turn]), made_up(1, 0.0, turns=0)], at="#episode=0")
+    assert page.texts(".drawing pre") == ["100000000000000000001", "NaN", "3", "true"]
+    assert page.texts(".grid td") == ["X", "", "O", "X"]
     page.click("#as-seat")
-    assert page.text_content("#drawing") == "Guess."
-    press(page, "n")
-    page.locator("#result").wait_for()
+    assert page.text(".drawing") == "Guess."
+    page.press("n")
+    page.wait(".result")
 
 
 @pytest.mark.slow
@@ -194,74 +150,75 @@ def test_a_models_text_stays_text(show, tmp_path):
     )
     episode = made_up(0, 1.0, game=text, policies=[text], options={"a": "<b>"}, metrics={text: 1})
     page = show(save(tmp_path / "<b>{{ 7 }}\x1b[2J", [replace(episode, turns=[turn]), made_up(1, 1.0)]))
-    assert column(page, "policy") == [shown, "model"]
-    press(page, "Enter")
-    page.locator("#replay").wait_for()
-    assert texts(page, "#reasoning pre, #reply pre, #drawing pre") == [shown] * 3
-    assert texts(page, "#prompt pre")[-1] == shown
-    assert '"name": "step"' in page.text_content("#prompt")
-    assert page.locator("img").count() == 0
-    assert page.title() == "<b>{{ 7 }} · mindgames"
+    assert page.column("policy") == [shown, "model"]
+    page.press("Enter")
+    page.wait("#replay:not([hidden])")
+    assert page.texts(".reasoning pre, .reply pre, .drawing pre") == [shown] * 3
+    assert page.texts(".prompt pre")[-1] == shown
+    assert '"name": "step"' in page.text(".prompt")
+    assert page.count("img") == 0
+    assert page.evaluate("document.title") == "<b>{{ 7 }} · mindgames"
 
 
 @pytest.mark.slow
 def test_a_training_folder_shows_its_stages_and_its_rollouts_by_step(show, tmp_path):
     page = show(finished_run(tmp_path / "training"))
-    assert column(page, "run") == ["before"] * 4 + ["after"] * 4 + ["rollouts"] * 3
-    page.fill("#filter", "step>1")
-    assert column(page, "step") == ["2", "3"]
+    assert page.column("run") == ["before"] * 4 + ["after"] * 4 + ["rollouts"] * 3
+    page.filter("step>1")
+    assert page.column("step") == ["2", "3"]
     page.click("#rows tr:last-child")
-    page.locator("#heading:has-text('step 3')").wait_for()
+    page.wait("#heading", "step 3")
 
 
 @pytest.mark.slow
 def test_nemo_gyms_rollouts_show_what_they_hold_and_no_more(show, tmp_path):
     rows = [by_tools(9, True), gymnasium(3, 1, -0.5), row(0.25), row(0, mask_sample=True)]
     page = show(collected(tmp_path / "rollouts.jsonl", rows).parent)
-    assert texts(page, "#columns th") == ["game", "task", "repeat", "outcome", "reward", "turns", "tokens"]
-    assert (column(page, "outcome"), column(page, "tokens")) == (["won", "truncated", ""], ["", "40", ""])
-    assert "1 failed or masked" in page.text_content("#notes")
-    press(page, "Enter")
-    page.locator("#replay").wait_for()
-    assert texts(page, "#reasoning pre, #reply pre") == ["Look first.", 'step({"actions": []})']
-    press(page, "ArrowRight")
-    assert texts(page, "#prompt summary") == ["user", "assistant", "tool"]
-    cells = page.locator(".board i").evaluate_all("cells => cells.map(cell => cell.className[0] ?? '_')")
+    assert page.texts("#columns th") == ["reward", "outcome", "game", "task", "repeat", "reason", "turns", "tokens"]
+    assert (page.column("outcome"), page.column("tokens")) == (["won", "lost", ""], ["", "40", ""])
+    assert "1 failed or masked" in page.text("#notes")
+    page.press("Enter")
+    page.wait("#replay:not([hidden])")
+    assert page.texts(".reasoning pre, .reply pre") == ["Look first.", 'step({"actions": []})']
+    page.press("ArrowRight")
+    assert page.texts(".prompt summary") == ["user", "assistant", "tool"]
+    cells = page.each(".board i", "(cell) => cell.className[0] ?? '_'")
     assert "".join(cells) == "_pp___" + "p___ss"
-    press(page, "n")
-    page.locator("#heading:has-text('task 3 · repeat 1')").wait_for()
-    assert page.locator(".board i").count() == 4
-    press(page, "n")
-    page.locator("#facts:has-text('0.25')").wait_for()
-    press(page, "End")
-    assert page.text_content("#facts") == "reward 0.25"
-    assert not {"null", "undefined", "score", "invalid"} & set(page.inner_text("#replay").split())
+    page.press("n")
+    page.wait("#heading", "task 3 · repeat 1")
+    assert page.count(".board i") == 4
+    page.press("n")
+    page.wait("#facts", "0.25")
+    page.press("End")
+    assert page.text("#facts") == "reward 0.25"
+    assert not {"null", "undefined", "score", "invalid"} & set(
+        page.each("#replay", "(all) => all.innerText")[0].split()
+    )
 
 
 @pytest.mark.slow
 def test_a_tournament_shows_who_sat_where_and_who_won(show, cup):
     page = show(cup)
-    press(page, "/")
-    page.keyboard.type("seat1=bot:two")
-    assert list(zip(*(column(page, name) for name in ("seat 0", "seed", "winner", "outcome")), strict=True)) == [
+    page.filter("seat1=bot:two")
+    assert list(zip(*(page.column(name) for name in ("seat 0", "seed", "winner", "outcome")), strict=True)) == [
         ("bot:shaky", "0", "bot:two", "forfeit"),
-        ("bot:shaky", "1", "bot:shaky", "ended"),
-        ("bot:also_two", "0", "draw", "ended"),
-        ("bot:also_two", "1", "draw", "ended"),
+        ("bot:shaky", "1", "bot:shaky", "won"),
+        ("bot:also_two", "0", "draw", "draw"),
+        ("bot:also_two", "1", "draw", "draw"),
     ]
-    press(page, "Enter")
-    page.locator("#facts:has-text('winner bot:two')").wait_for()
-    assert (texts(page, "#seats b"), texts(page, "#seats .to-move b")) == (["bot:shaky", "bot:two"], ["bot:shaky"])
-    press(page, "ArrowRight", "ArrowRight")
-    assert texts(page, "#seats .to-move b") == ["bot:two"]
-    press(page, "End")
-    assert texts(page, "#seats div > :last-child") == ["score 0", "score 1"]
+    page.press("Enter")
+    page.wait("#facts", "winner bot:two")
+    assert (page.texts(".seats b"), page.texts(".seats .to-move b")) == (["bot:shaky", "bot:two"], ["bot:shaky"])
+    page.press("ArrowRight", "ArrowRight")
+    assert page.texts(".seats .to-move b") == ["bot:two"]
+    page.press("End")
+    assert page.texts(".seats div > :last-child") == ["score 0", "score 1"]
 
 
 @pytest.mark.slow
 def test_a_note_is_shown_as_text_on_the_turn_that_wrote_it(show):
     episode = made_up(0, 1.0, turns=2, policies=[MARKUP, "other"], rewards=[1.0, 1.0])
-    page = show([replace(episode, turns=[replace(episode.turns[0], note=MARKUP), episode.turns[1]])], "#episode=0")
-    assert (texts(page, "#note pre"), texts(page, "#seats b")) == ([MARKUP], [MARKUP, "other"])
-    press(page, "ArrowRight")
-    assert (page.locator("#note").count(), page.locator("img").count()) == (0, 0)
+    page = show([replace(episode, turns=[replace(episode.turns[0], note=MARKUP), episode.turns[1]])], at="#episode=0")
+    assert (page.texts(".note pre"), page.texts(".seats b")) == ([MARKUP], [MARKUP, "other"])
+    page.press("ArrowRight")
+    assert (page.count(".note"), page.count("img")) == (0, 0)

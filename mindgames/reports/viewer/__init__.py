@@ -5,23 +5,23 @@ import hashlib
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Template
 
-from mindgames.core import Episode, InputError, Turn
+from mindgames.core import InputError
 from mindgames.core.files import drafting
-from mindgames.datasets.rollouts import Rollout
-from mindgames.evaluation.tournament.scorebook import forfeiting_seats
-from mindgames.reports.sources import Seating, Source, find_sources, short_names
+from mindgames.reports.sources import Source, find_sources, short_names
+from mindgames.reports.viewer.records import record_of
 from mindgames.terminal import plain
 
 MAX_PAGE_BYTES = 256_000_000  # shared equally among the runs; a browser holds the whole page in memory
-_MAX_OPTION_CHARS = 24  # longer values, such as a fixed deck, get no column in the list
+_SCRIPTS = ("elements.js", "drawings.js", "filter.js", "list.js", "side.js", "replay.js", "page.js")  # one module
+_STYLES = ("page.css", "replay.css", "drawings.css")
 _BEYOND_JAVASCRIPT = re.compile(r"[:,\[]-?(NaN|Infinity|\d{16})")
 _UNUSUAL_CHARACTER = re.compile(r"\\[bfru]")
 
@@ -31,10 +31,10 @@ def write_page(paths: Sequence[Path], page: Path, *, limit: int | None = None) -
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page}: the page's name must end in .html")
     contents = _Contents(find_sources(paths, rollouts=True), limit)
-    script = _asset("drawings.js") + _asset("page.js")
+    script = "".join(map(_asset, _SCRIPTS))
     template = Template(_asset("page.html"), autoescape=True)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    title, style = plain(", ".join(short_names(paths))), _asset("page.css")
+    title, style = plain(", ".join(short_names(paths))), "".join(map(_asset, _STYLES))
     stream = template.generate(title=title, style=style, script=script, script_hash=digest, contents=contents)
     with drafting(page) as draft:
         with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
@@ -50,11 +50,12 @@ class _Contents:
     def __init__(self, sources: list[Source], limit: int | None) -> None:
         self._sources = sources
         self._limit = limit
+        self._copies = Counter[str]()  # two runs may have played a deal alike
         self.rows: list[dict[str, Any]] = []
         self.notes: list[str] = []
 
     def episodes(self) -> Iterator[str]:
-        for source in self._sources:
+        for number, source in enumerate(self._sources):
             room = MAX_PAGE_BYTES // len(self._sources)
             for count, episode in enumerate(source.episodes()):
                 if count == self._limit or room <= 0:
@@ -63,11 +64,10 @@ class _Contents:
                     if (note := f"{source.name}: only the first {shown} are shown, {cause}") not in self.notes:
                         self.notes.append(note)
                     break
-                entry, replay = _rollout(episode) if isinstance(episode, Rollout) else _episode(episode, source.seating)
-                options = {
-                    name: value for name, value in episode.options.items() if len(str(value)) <= _MAX_OPTION_CHARS
-                }
-                self.rows.append(entry | {"run": source.name, "turns": len(episode.turns), "options": options})
+                entry, replay = record_of(episode, source.seating)
+                self._copies[name := entry["id"]] += 1
+                name += f"-{self._copies[name]}" * (self._copies[name] > 1)
+                self.rows.append(entry | {"id": name, "run": source.name, "source": number})
                 packed = _pack(replay)
                 room -= len(packed)
                 yield packed
@@ -76,84 +76,6 @@ class _Contents:
 
     def index(self) -> str:
         return _pack({"rows": self.rows, "notes": self.notes})
-
-
-def _episode(episode: Episode, seating: Seating | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its entry and its replay. No player of a tournament is the model, so the figures there are seat 0's."""
-    if not seating:
-        seats = episode.policies if len(set(episode.policies)) > 1 else []
-        return _entry(episode) | {"seats": seats}, _replay(episode)
-    episode = replace(episode, policies=seating.labels, model_seats=[0])
-    entry = _entry(episode) | {"seats": seating.labels}
-    if seating.competitive:
-        won = [label for label, success in zip(seating.labels, episode.successes or [], strict=False) if success]
-        entry["winner"] = ", ".join(dict.fromkeys(won)) if 0 < len(won) < len(seating.labels) else "draw"
-        if not episode.truncated:
-            entry["outcome"] = "forfeit" if forfeiting_seats(episode) else "ended"
-    return entry, _replay(episode)
-
-
-def _entry(episode: Episode) -> dict[str, Any]:
-    counts = [turn.reply.usage.completion_tokens for turn in episode.turns if turn.reply.usage]
-    return {
-        **{name: getattr(episode, name) for name in ("game", "seed", "repeat", "step", "metrics")},
-        "score": episode.own.score,
-        "reward": episode.own.reward,
-        "policy": " + ".join(dict.fromkeys(episode.policies)),
-        "outcome": episode.ending.value.replace("_", " ")
-        if episode.truncated
-        else "won"
-        if episode.own.success
-        else "ended",
-        "invalid": episode.invalid,
-        "tokens": sum(filter(None, counts)) or None,
-    }
-
-
-def _replay(episode: Episode) -> dict[str, Any]:
-    """Turns refer to messages by number, since most prompts repeat the rules or the conversation so far."""
-    numbers: dict[str, int] = {}
-    turns = [
-        _turn(turn, [numbers.setdefault(json.dumps(message), len(numbers)) for message in turn.messages])
-        for turn in episode.turns
-    ]
-    kept = {name: getattr(episode, name) for name in ("options", "policies", "rewards", "scores", "state")}
-    return {**kept, "turns": turns, "messages": list(map(json.loads, numbers))}
-
-
-def _turn(turn: Turn, messages: list[int]) -> dict[str, Any]:
-    reply = turn.reply
-    return {
-        **{name: getattr(turn, name) for name in ("seat", "state", "move", "error", "rewards", "note")},
-        **{name: getattr(reply, name) for name in ("text", "reasoning", "finish_reason", "provider")},
-        "usage": asdict(reply.usage) if reply.usage else {},
-        "messages": messages,
-    }
-
-
-def _rollout(rollout: Rollout) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its entry and its replay. It has no state, no invalid replies and no reward for a turn."""
-    outcome = "won" if rollout.success else "truncated" if rollout.truncated else "ended"
-    entry = {
-        **{name: getattr(rollout, name) for name in ("game", "seed", "task", "repeat", "score", "reward", "tokens")},
-        "policy": rollout.model,
-        "outcome": None if rollout.success is None and not rollout.truncated else outcome,
-        "metrics": {},
-    }
-    turns: list[dict[str, Any]] = [
-        {
-            "seat": 0,
-            "rewards": [],
-            "usage": {},
-            "seen": turn.seen,
-            "move": " ".join(turn.calls or turn.said)[:200],
-            "text": turn.text,
-            "reasoning": "\n".join(turn.reasoning) or None,
-        }
-        for turn in rollout.turns
-    ]
-    kept = {"options": rollout.options, "policies": [rollout.model], "rewards": [rollout.reward]}
-    return entry, {**kept, "isRollout": True, "turns": turns, "messages": rollout.messages}
 
 
 def _plain(value: Any) -> Any:

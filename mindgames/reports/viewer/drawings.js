@@ -1,17 +1,6 @@
 // How a position is drawn. A drawing takes a frame: {episode, state, next, turn, seat, asSeat}.
 // `turn` and `next` are absent at the end of the game; `seat` is then the last to have moved.
 
-/** An element. Strings become text nodes, which is what keeps a model's text from being read as HTML. */
-function h(tag, classes, ...children) {
-  const element = document.createElement(tag);
-  if (classes) element.className = classes;
-  for (const child of children.flat(Infinity)) {
-    if (child !== null && child !== undefined && child !== false) element.append(child);
-  }
-  return element;
-}
-
-const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
 const labelled = (label, ...content) => h("div", "labelled", h("h3", "", label), ...content);
 
 // Hanabi
@@ -25,17 +14,18 @@ function card(name, classes = "") {
   return element;
 }
 
-/** The back of a card shows a colour or a rank only once hints have left no other. */
+/** The back of a card shows a colour or a rank only once the seat has been told that it can be no other. */
 function cardBack(knowledge) {
-  const [suits, ranks] = [knowledge.replace(/\d/g, ""), knowledge.replace(/\D/g, "")];
+  const [suits, ranks] = [knowledge.replace(/[^A-Z]/g, ""), knowledge.replace(/\D/g, "")];
   const suit = suits.length === 1 ? suits : "";
   return h("div", `card back ${SUITS[suit] ?? ""}`, h("small", "", suit), h("b", "", ranks.length === 1 ? ranks : "?"));
 }
 
+/** A `?` is where the prompt rules nothing in or out. */
 function possibilities(knowledge, everything) {
   const mark = (symbol) => h("i", `${SUITS[symbol] ?? ""} ${knowledge.includes(symbol) ? "" : "out"}`, symbol);
-  const row = (pattern) => h("div", "", everything.match(pattern).map(mark));
-  return h("div", "knowledge", row(/\D/g), row(/\d/g));
+  const row = (pattern) => h("div", "", knowledge.match(pattern) ? everything.match(pattern).map(mark) : h("i", "", "?"));
+  return h("div", "knowledge", row(/[A-Z]/g), row(/\d/g));
 }
 
 function isTouched({ turn }, seat, slot, name) {
@@ -47,35 +37,38 @@ function isTouched({ turn }, seat, slot, name) {
 
 function hand(frame, seat, everything) {
   const { episode, state, turn, asSeat } = frame;
+  const told = asSeat && (turn ?? episode).told; // where the prompt says other than what hints leave possible
   const slots = state.hands[seat].map((name, slot) => {
-    const knowledge = state.knowledge[seat][slot];
+    const [knowledge, remark] = told ? told[seat][slot] : [state.knowledge[seat][slot], ""];
     const face = asSeat && seat === frame.seat ? cardBack(knowledge) : card(name);
-    return h("div", `slot ${isTouched(frame, seat, slot, name) ? "touched" : ""}`, face, possibilities(knowledge, everything));
+    return h("div", `slot ${isTouched(frame, seat, slot, name) ? "touched" : ""}`,
+      face, possibilities(knowledge, everything), h("small", "remark", remark));
   });
   const moving = turn?.seat === seat;
   const owner = h("div", "owner", h("b", "", `Seat ${seat}`), h("span", "", episode.policies[seat]), moving && h("em", "", "to move"));
   return h("div", `hand ${moving ? "moving" : ""}`, owner, h("div", "cards", slots));
 }
 
-function drawHanabi(frame) {
-  const { episode, state } = frame;
-  const start = episode.turns[0]?.state ?? state; // tokens and lives begin full, and nothing is yet ruled out
-  const tokens = (kind, key, symbol) => {
-    const marks = times(start[key], (index) => h("i", index < state[key] ? "" : "out", symbol));
-    return h("div", `tokens ${kind}`, marks);
+/** Tokens and lives begin full, and nothing is yet ruled out. */
+const opening = ({ episode, state }) => episode.turns[0]?.state ?? state;
+
+function hanabiSupplies(frame) {
+  const tokens = (kind, label, key, symbol) => {
+    const marks = times(opening(frame)[key], (index) => h("i", index < frame.state[key] ? "" : "out", symbol));
+    return h("div", kind, h("h3", "", `${label} ${frame.state[key]}`), h("span", "tokens", marks));
   };
+  return h("div", "supplies", tokens("lives", "Lives", "lives", "♥"), tokens("hints", "Hints", "info_tokens", "●"));
+}
+
+function drawHanabi(frame) {
+  const { state } = frame;
   const piles = Object.entries(state.fireworks).map(([suit, height]) => card([suit, height], height ? "" : "empty"));
   const discards = Object.keys(state.fireworks).flatMap((suit) => state.discards.filter((name) => name[0] === suit).sort());
-  const supplies = [
-    labelled(`Hints ${state.info_tokens}`, tokens("hints", "info_tokens", "●")),
-    labelled(`Lives ${state.lives}`, tokens("lives", "lives", "♥")),
-  ];
   return h("div", `hanabi ${state.hands.length > 2 ? "crowded" : ""}`,
     h("div", "centre",
       labelled(`Fireworks ${state.kept_score}`, h("div", "cards piles", piles)),
-      labelled("Deck", h("div", `card back deck ${state.deck_size ? "" : "empty"}`, h("b", "", state.deck_size))),
-      h("div", "supplies", supplies)),
-    h("div", "hands", state.hands.map((_, seat) => hand(frame, seat, start.knowledge[0][0]))),
+      labelled("Deck", h("div", `card back deck ${state.deck_size ? "" : "empty"}`, h("b", "", state.deck_size)))),
+    h("div", "hands", state.hands.map((_, seat) => hand(frame, seat, opening(frame).knowledge[0][0]))),
     labelled(`Discards ${discards.length}`, h("div", "cards discards", discards.map((name) => card(name)))));
 }
 
@@ -92,16 +85,19 @@ function board(text) {
   return element;
 }
 
+/** The actions that were made, a group for each call. */
+function arrows(turn) {
+  const call = (actions) => h("div", "call", actions.map((action) => Object.hasOwn(ARROWS, action) && h("kbd", "", ARROWS[action])));
+  return h("div", "actions", (turn?.calls ?? []).map(call));
+}
+
 function drawTetris({ state, next, turn }) {
-  const actions = (turn?.move ?? "").split(" ").filter((word) => Object.hasOwn(ARROWS, word));
-  const boards = turn
-    ? [labelled("Before", board(state.board)), labelled("After", board(next.board))]
-    : [labelled("At the end", board(state.board))];
+  // The piece that was dealt after a clear never came into play.
+  const drawn = ({ board: cells, success }) => board(success ? cells.replaceAll("X", "_") : cells);
+  const boards = turn ? [labelled("Before", drawn(state)), labelled("After", drawn(next))] : labelled("At the end", drawn(state));
   const { steps, lines } = next ?? state;
   return h("div", "tetris",
-    h("div", "boards", boards),
-    h("div", "actions", actions.slice(0, 200).map((action) => h("kbd", "", ARROWS[action]))),
-    h("p", "muted", `Actions so far: ${steps}. Lines cleared: ${lines}.`));
+    h("div", "boards", boards), arrows(turn), h("p", "muted", `Actions so far: ${steps}. Lines cleared: ${lines}.`));
 }
 
 // Any other game
@@ -138,13 +134,14 @@ function drawRollout({ episode: { messages, turns }, turn }) {
   const told = (label, message) => message && message.role !== "assistant" && labelled(label, observation(message));
   const answer = turn && messages.slice(turn.seen + 1, turns[turns.indexOf(turn) + 1]?.seen).at(-1);
   const shown = turn ? [told("Before", messages[turn.seen - 1]), told("After", answer)] : told("At the end", messages.at(-1));
-  return h("div", "tetris", h("div", "boards", shown));
+  return h("div", "tetris", h("div", "boards", shown), arrows(turn));
 }
 
-const DRAWINGS = new Map([["hanabi", drawHanabi], ["tetris", drawTetris]]);
-
-function draw(game, frame) {
-  if (frame.episode.isRollout) return drawRollout(frame);
-  return (DRAWINGS.get(game) ?? drawAny)(frame);
-}
+/** `vitals` go in the caption, which never scrolls away. */
+const DRAWINGS = {
+  hanabi: { picture: drawHanabi, vitals: hanabiSupplies },
+  tetris: { picture: drawTetris },
+  rollout: { picture: drawRollout },
+  any: { picture: drawAny },
+};
 

@@ -1,0 +1,75 @@
+"""How an episode came out, and why."""
+
+from contextlib import suppress
+
+from mindgames.core import Ending, Episode
+from mindgames.core.task import graded
+from mindgames.evaluation.tournament.scorebook import forfeiting_seats
+from mindgames.games.code.game import last_attempt
+from mindgames.games.hanabi import story as hanabi
+from mindgames.games.tetris import story as tetris
+
+_CUT_SHORT = {Ending.STEP_LIMIT: "step limit", Ending.CONTEXT: "out of context"}
+_WITH_A_KEY = ("addition", "arithmetic", "qa")
+
+
+def outcome(episode: Episode) -> str:
+    """The model's. A team or an answer that scored something, short of success, has neither won nor lost."""
+    own, several, competitive = episode.own, len(episode.policies) > 1, _is_competitive(episode)
+    if own.success:
+        return "draw" if competitive and all(episode.successes or [False]) else "won"
+    if _winners(episode) or (competitive and own.score < max(episode.scores or [0])):
+        return "lost"
+    if competitive:
+        return "cut short" if episode.truncated else "draw"
+    if (own.score > 0 and (several or _is_task(episode))) or competitive is None:
+        return "cut short" if episode.truncated else "ended"
+    return "lost"
+
+
+def reason(episode: Episode) -> str | None:
+    words = episode.why_ended or _from_the_record(episode)
+    return ": ".join(filter(None, [_CUT_SHORT.get(episode.ending), words])) or None
+
+
+def _from_the_record(episode: Episode) -> str | None:
+    """For a game that gives no reason, or gave none when this was stored."""
+    state, success = episode.state, episode.success
+    if episode.ending is Ending.CONTEXT:
+        return None
+    ended_invalid = bool(episode.turns) and episode.turns[-1].error is not None
+    with suppress(KeyError):
+        if episode.game == "hanabi":
+            return hanabi.why_ended(state, success, episode.truncated)
+        if episode.game == "tetris":
+            return tetris.why_ended(episode.metrics, episode.truncated, gave_up=ended_invalid)
+        if episode.game == "code":
+            return last_attempt(state)
+    if _is_task(episode):
+        key = state.get("answer") if episode.game in _WITH_A_KEY else None
+        return graded(state["submitted"], episode.score, success, key)
+    if episode.game.startswith("textarena:") and isinstance(state.get("outcome"), str):
+        return state["outcome"]
+    if ended_invalid and not episode.truncated and episode.turns[-1].seat in forfeiting_seats(episode):
+        return f"seat {episode.turns[-1].seat} forfeited"
+    winners = _winners(episode)
+    return f"seat{'s' * (len(winners) > 1)} {', '.join(map(str, winners))} won" if winners else None
+
+
+def _is_competitive(episode: Episode) -> bool | None:
+    """None where an older record does not show it."""
+    if episode.competitive is not None:
+        return episode.competitive
+    if len(episode.policies) == 1 or episode.game == "hanabi":
+        return False
+    return len(set(episode.rewards)) > 1 or None
+
+
+def _winners(episode: Episode) -> list[int]:
+    """Where some seats succeeded and others did not."""
+    successes = episode.successes or []
+    return [] if all(successes) else [seat for seat, success in enumerate(successes) if success]
+
+
+def _is_task(episode: Episode) -> bool:
+    return "question" in episode.state and isinstance(episode.state.get("submitted", 0), str | None)

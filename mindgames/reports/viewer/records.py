@@ -1,0 +1,126 @@
+"""An episode or a rollout as the page holds it: an entry for the list, and a replay."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+from mindgames.core import Episode, Message, Turn
+from mindgames.core.identity import deal_id, episode_deal
+from mindgames.datasets.rollouts import Rollout
+from mindgames.evaluation.tournament.scorebook import forfeiting_seats
+from mindgames.reports.sources import Seating
+from mindgames.reports.viewer.events import describe
+from mindgames.reports.viewer.outcome import outcome, reason
+
+_MAX_OPTION_CHARS = 24  # longer values, such as a fixed deck, get no column in the list
+
+
+class Record(NamedTuple):
+    entry: dict[str, Any]
+    replay: dict[str, Any]
+
+
+def record_of(played: Episode | Rollout, seating: Seating | None) -> Record:
+    entry, replay = _rollout(played) if isinstance(played, Rollout) else _episode(played, seating)
+    options = {name: value for name, value in played.options.items() if len(str(value)) <= _MAX_OPTION_CHARS}
+    return Record(entry | {"turns": len(played.turns), "options": options}, replay)
+
+
+def _name(*parts: Any) -> str:
+    """An address names a game by its deal and its replies, which no other episode of the page can change."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _episode(episode: Episode, seating: Seating | None) -> Record:
+    """No player of a tournament is the model, so the figures there are seat 0's."""
+    place = episode.game, episode.seed, episode.repeat, episode.step, episode.options, episode.policies
+    entry: dict[str, Any] = {"id": _name(place, [turn.reply.text for turn in episode.turns])}
+    entry["seats"] = episode.policies if len(set(episode.policies)) > 1 else []
+    if seating:
+        episode = replace(episode, policies=seating.labels, model_seats=[0], competitive=seating.competitive)
+        entry["seats"] = seating.labels
+    if seating and seating.competitive:
+        won = [label for label, success in zip(seating.labels, episode.successes or [], strict=False) if success]
+        entry["winner"] = ", ".join(dict.fromkeys(won)) if 0 < len(won) < len(seating.labels) else "draw"
+        if not episode.truncated and forfeiting_seats(episode):
+            entry["outcome"] = "forfeit"
+    return Record(_entry(episode) | entry, _replay(episode))
+
+
+def _entry(episode: Episode) -> dict[str, Any]:
+    counts = [turn.reply.usage.completion_tokens for turn in episode.turns if turn.reply.usage]
+    return {
+        **{name: getattr(episode, name) for name in ("game", "seed", "repeat", "step", "metrics")},
+        "deal": f"{episode_deal(episode):x}",
+        "score": episode.own.score,
+        "reward": episode.own.reward,
+        "policy": " + ".join(dict.fromkeys(episode.policies)),
+        "outcome": outcome(episode),
+        "reason": reason(episode),
+        "invalid": episode.invalid,
+        "tokens": sum(filter(None, counts)) or None,
+    }
+
+
+def _replay(episode: Episode) -> dict[str, Any]:
+    """Turns refer to messages by number, since most prompts repeat the rules or the conversation so far."""
+    numbers: dict[str, int] = {}
+    drawing, (*remarks, end) = describe(episode)
+    turns = [
+        _turn(turn, [numbers.setdefault(json.dumps(message), len(numbers)) for message in turn.messages]) | remark
+        for turn, remark in zip(episode.turns, remarks, strict=True)
+    ]
+    kept = {name: getattr(episode, name) for name in ("options", "policies", "rewards", "scores", "state")}
+    return {**kept, **end, "drawing": drawing, "turns": turns, "messages": list(map(json.loads, numbers))}
+
+
+def _turn(turn: Turn, messages: list[int]) -> dict[str, Any]:
+    reply = turn.reply
+    return {
+        **{name: getattr(turn, name) for name in ("seat", "state", "move", "error", "rewards", "note")},
+        **{name: getattr(reply, name) for name in ("text", "reasoning", "finish_reason", "provider")},
+        "usage": asdict(reply.usage) if reply.usage else {},
+        "messages": messages,
+    }
+
+
+def _rollout(rollout: Rollout) -> Record:
+    """It has no state, no invalid replies and no reward for a turn."""
+    place = {name: getattr(rollout, name) for name in ("game", "seed", "task", "repeat")}
+    known = {True: "won", False: "lost", None: "cut short" if rollout.truncated else None}
+    entry = {
+        **place,
+        **{name: getattr(rollout, name) for name in ("score", "reward", "tokens")},
+        "id": _name(place, rollout.options, rollout.model, rollout.messages),
+        # A task's number is its line in some file, so only a seed shows that two files share a deal.
+        "deal": None if rollout.seed is None else f"{deal_id(rollout.game or '', rollout.seed, rollout.options):x}",
+        "policy": rollout.model,
+        "outcome": known[rollout.success],
+        "reason": "the environment truncated it" if rollout.truncated else None,
+        "metrics": {},
+    }
+    starts = [*(turn.seen for turn in rollout.turns), len(rollout.messages)]
+    turns: list[dict[str, Any]] = [
+        {
+            "seat": 0,
+            "rewards": [],
+            "usage": {},
+            "seen": turn.seen,
+            "move": " ".join(turn.calls or turn.said)[:200],
+            "text": turn.text,
+            "reasoning": "\n".join(turn.reasoning) or None,
+            "calls": list(filter(None, map(_actions_answered, rollout.messages[turn.seen + 1 : end]))),
+        }
+        for turn, end in zip(rollout.turns, starts[1:], strict=True)
+    ]
+    kept = {"options": rollout.options, "policies": [rollout.model], "rewards": [rollout.reward]}
+    return Record(entry, {**kept, "drawing": "rollout", "turns": turns, "messages": rollout.messages})
+
+
+def _actions_answered(message: Message) -> list[str]:
+    """The tool of Tetris lists the actions that a call has made."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return [str(step["action_label"]).lower() for step in json.loads(message["content"])["steps"]]
+    return []
