@@ -1,6 +1,6 @@
 """Train each recipe of docs/learning.md with `mindgames train`, print the table and draw the curves.
 
-    python benchmarks/learning.py [RECIPE...] [--seeds 0 1 2] [--credit turn episode] [--out output/learning]
+    python benchmarks/learning.py [RECIPE...] [--seeds 0 1 2] [--out output/learning]
 
 Finished runs are kept, so the command resumes, and `--report-only` trains nothing.
 """
@@ -19,7 +19,6 @@ from mindgames.core.files import read_jsonl
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import read_summary
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import load_recipe
 
 # For each recipe: the measure that its target is set in, the target, and the least of it that GRPO must have added.
 TARGETS = {
@@ -30,22 +29,14 @@ TARGETS = {
     "small-hanabi-full": ("score", 18.0, 2),
 }
 FORMATS = {"success": ".1%", "score": ".2f"}
-COLORS = {"turn": "#0072b2", "episode": "#d55e00"}
 SMOOTHING = 15
 SECONDS_FILE = "seconds.txt"
 
 
-def train(recipe, seed, credit, folder):
+def train(recipe, seed, folder):
     if folder.after.exists():
         return
-    command = [
-        "train",
-        recipe,
-        f"--seed={seed}",
-        "--gpus=cpu",
-        f"--with=trainer.credit={credit}",
-        f"--out={folder.path}",
-    ]
+    command = ["train", recipe, f"--seed={seed}", "--gpus=cpu", f"--out={folder.path}"]
     began = os.times()
     subprocess.run([sys.executable, "-m", "mindgames", *command], check=True)
     ended = os.times()
@@ -53,29 +44,29 @@ def train(recipe, seed, credit, folder):
 
 
 def print_table(runs):
-    print("| Recipe | Credit | Seed | Warm start | After GRPO | GRPO's gain [95%] | Target | Seconds |")
-    print("|---" * 8 + "|")
-    for (recipe, credit, seed), folder in runs.items():
+    print("| Recipe | Seed | Warm start | After GRPO | GRPO's gain [95%] | Target | Seconds |")
+    print("|---" * 7 + "|")
+    for (recipe, seed), folder in runs.items():
         measure, target, least = TARGETS[recipe]
         spec, paired = FORMATS[measure], compare(folder.before, folder.after)
         before, after, gain = getattr(paired.a, measure), getattr(paired.b, measure), getattr(paired, measure)
         verdict = "met" if after.mean >= target and gain.low > 0 and gain.mean >= least else "**missed**"
-        cells = [f"`{recipe}`", credit, seed, f"{before.mean:{spec}}", f"{after.mean:{spec}}", f"{gain:+{spec}}"]
+        cells = [f"`{recipe}`", seed, f"{before.mean:{spec}}", f"{after.mean:{spec}}", f"{gain:+{spec}}"]
         print("|", " | ".join(map(str, [*cells, verdict, (folder.path / SECONDS_FILE).read_text()])), "|")
 
 
 def draw(runs, png):
-    recipes = list(dict.fromkeys(recipe for recipe, _, _ in runs))
+    recipes = list(dict.fromkeys(recipe for recipe, _ in runs))
     columns = max(len(recipes), 2)
     figure = Figure(figsize=(3.6 * columns, 3.6), layout="constrained")
     panels = dict(zip(recipes, figure.subplots(1, len(recipes), squeeze=False)[0], strict=True))
     legend = {}
-    for (recipe, credit, _), folder in runs.items():
+    for (recipe, _), folder in runs.items():
         axes, (measure, target, _) = panels[recipe], TARGETS[recipe]
         values = [line[measure] for _, line in read_jsonl(folder.metrics, 1_000_000)]
         smooth = np.convolve(values, np.ones(SMOOTHING) / SMOOTHING, "valid")
-        (legend[f"training, {credit} credit"],) = axes.plot(
-            np.arange(len(smooth)) + SMOOTHING / 2, smooth, color=COLORS[credit], linewidth=1, alpha=0.8
+        (legend["training"],) = axes.plot(
+            np.arange(len(smooth)) + SMOOTHING / 2, smooth, color="#0072b2", linewidth=1, alpha=0.8
         )
         summaries = read_summary(folder.before), read_summary(folder.after)
         held_out = [getattr(summary, measure).mean for summary in summaries]
@@ -95,7 +86,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("recipes", nargs="*", default=list(TARGETS), help=f"among {', '.join(TARGETS)}")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--credit", nargs="+", choices=list(COLORS), help="the recipe's own if left out")
     parser.add_argument("--out", type=Path, default=Path("output/learning"))
     parser.add_argument("--report-only", action="store_true")
     args = parser.parse_args()
@@ -103,13 +93,12 @@ def main():
         parser.error(f"no target for {', '.join(strangers)}; choose from {', '.join(TARGETS)}")
     runs = {}
     for recipe in args.recipes:
-        for credit in args.credit or [load_recipe(recipe).trainer.credit]:
-            for seed in args.seeds:
-                folder = TrainingFolder(args.out / f"{recipe}-{credit}-{seed}")
-                if not args.report_only:
-                    train(recipe, seed, credit, folder)
-                if folder.after.exists():
-                    runs[recipe, credit, seed] = folder
+        for seed in args.seeds:
+            folder = TrainingFolder(args.out / f"{recipe}-{seed}")
+            if not args.report_only:
+                train(recipe, seed, folder)
+            if folder.after.exists():
+                runs[recipe, seed] = folder
     if not runs:
         sys.exit(f"{args.out} holds no finished run")
     print_table(runs)

@@ -19,10 +19,12 @@ from mindgames.datasets.rows import row_from_deal
 from mindgames.runtime.ports import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, command, rollout_flags, trainer_flags
 from mindgames.swift.settings import ProcessSettings
+from mindgames.training.recipe import load_recipe
 from mindgames.training.small.model import build_small_model
 from mindgames.training.small.warm_start import warm_start
 
-TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "max_steps": 40, "style": "terse"})
+RECIPE = load_recipe("small-tetris")
+(TETRIS,) = RECIPE.deals()
 # The small model's tokenizer spells these prompts out letter by letter, which gives the trainer as much work as
 # the server. On its own short prompts the server is ten times slower, and overlap has nothing to hide.
 WORDY_TETRIS = Deal("tetris", None, TETRIS.options | {"max_steps": 12, "style": "full"})
@@ -68,13 +70,13 @@ def compare_time(folder, shared, steps):
 
 def compare_learning(folder, shared, steps, seeds):
     """With the settings of `small-tetris`, and half of its batch."""
-    flags = {"max_steps": steps, "generation_batch_size": 64, "num_generations": 4, "learning_rate": 3e-4, "beta": 0}
-    flags |= {"lr_scheduler_type": "linear", "warmup_steps": 10, "scale_rewards": "none"}
+    flags = {"max_steps": steps, "num_generations": RECIPE.group_size, "beta": RECIPE.beta, **RECIPE.swift}
+    flags |= {"learning_rate": RECIPE.learning_rate, "lr_scheduler_type": RECIPE.schedule}
+    flags["generation_batch_size"] = RECIPE.group_size * RECIPE.groups_per_step // 2
 
     def success(overlap, seed, **changes):
-        settings = ProcessSettings(
-            overlap=overlap, credit="turn", eval_every=changes.get("max_steps", steps), eval_episodes=HELD_OUT_DEALS
-        )
+        measured = {"eval_every": changes.get("max_steps", steps), "eval_episodes": HELD_OUT_DEALS}
+        settings = ProcessSettings(overlap=overlap, credit=RECIPE.trainer.credit, **measured)
         return train(folder, shared, TETRIS, settings, **flags | changes, seed=seed)[-1]["eval_success"]
 
     print(f"warm start: {success(False, 0, max_steps=1, learning_rate=0):.1%} of {HELD_OUT_DEALS} held-out deals")
@@ -91,9 +93,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         untrained = build_small_model([TETRIS], folder / "untrained")
-        model = warm_start(
-            untrained, [TETRIS], folder / "model", episodes=1000, steps=155, batch_size=64, learning_rate=3e-3
-        )
+        model = warm_start(untrained, [TETRIS], folder / "model", **RECIPE.warm_start.model_dump(exclude={"source"}))
         port, shared = free_port(), {"model": model, "use_hf": True}
         address = {"host": "127.0.0.1", "port": port, "vllm_max_model_len": 2048}
         server = start("rollout", rollout_flags(cpu=True) | shared | address, 0, folder / "server.log")

@@ -31,6 +31,7 @@ LONGEST = (
     "test_matrix",
     "test_ranks",
     "test_pipeline",
+    "test_sweep",
 )
 
 

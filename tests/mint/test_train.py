@@ -107,7 +107,8 @@ def test_the_best_weights_stay_on_the_server_across_a_resume(server, seeded, cap
     assert kept.keys() <= set(server.models.saved)
     assert capsys.readouterr().out.count(f"on the validation deals: {next(iter(kept))}")
     by_folder = [sys.executable, "-c", WITHOUT_TORCH, "train", OUT, "--steps", "7"]
-    assert "resuming after step 6" in subprocess.check_output(by_folder, text=True) and len(metrics()) == 7
+    assert "resuming after step 6" in subprocess.check_output(by_folder, env=os.environ, text=True)
+    assert len(metrics()) == 7
 
 
 def test_further_games_are_measured_with_their_own_sampling_and_again_after_more_steps(server):
