@@ -10,11 +10,11 @@ from typing import BinaryIO
 
 from mindgames.core.identity import short_name
 from mindgames.core.registry import game_file
+from mindgames.policies.adapters import ADAPTER_CONFIG, BASE_KEY
 from mindgames.policies.folders import model_in
 
 # What decides a model's replies. A checkpoint's optimiser state and logs do not, and people delete them.
 _MODEL_FILES = ("*.safetensors", "*model*.bin", "*.gguf", "*config.json", "tokenizer*", "*.jinja")
-_ADAPTER_CONFIG = "adapter_config.json"
 _READ_WHOLE = 64 * 2**20
 _BLOCK, _BLOCKS = 4096, 256
 
@@ -35,7 +35,7 @@ def fingerprints(games: Iterable[str], models: Iterable[str]) -> dict[str, str]:
 
 def _base(model: str) -> str | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return str(json.loads(Path(model, _ADAPTER_CONFIG).expanduser().read_bytes())["base_model_name_or_path"])
+        return str(json.loads(Path(model, ADAPTER_CONFIG).expanduser().read_bytes())[BASE_KEY])
     return None
 
 

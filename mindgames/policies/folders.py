@@ -3,21 +3,34 @@
 import re
 from pathlib import Path
 
-_MODEL_FILES = ("config.json", "adapter_config.json")
-_LAST_FILES = ("mindgames_state.json", "trainer_state.json")  # of a whole checkpoint: ours, or else ms-swift's alone
+from mindgames.policies.adapters import ADAPTER_CONFIG
+
+MODEL_FOLDER, CHECKPOINTS_FOLDER = "model", "checkpoints"  # of a training folder
+CHECKPOINT_MARKER = "mindgames_state.json"  # written last, so a checkpoint that has it is whole
+_MODEL_FILES = ("config.json", ADAPTER_CONFIG)
+_LAST_FILES = (CHECKPOINT_MARKER, "trainer_state.json")  # of a whole checkpoint: ours, or else ms-swift's alone
+
+
+def is_a_path(name: str) -> bool:
+    """Whether a model's name can be no id on the Hub."""
+    return name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
 def is_model(folder: Path) -> bool:
     return any((folder / file).is_file() for file in _MODEL_FILES)
 
 
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.rpartition("-")[2])
+
+
 def checkpoints(folder: Path) -> list[Path]:
     """The whole ones, oldest first."""
-    home = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
+    home = folder / CHECKPOINTS_FOLDER if (folder / CHECKPOINTS_FOLDER).is_dir() else folder
     saved = [path for path in home.iterdir() if re.fullmatch("checkpoint-[0-9]+", path.name) and is_model(path)]
     for last in _LAST_FILES:
         if whole := [path for path in saved if (path / last).is_file()]:
-            return sorted(whole, key=lambda path: int(path.name.rpartition("-")[2]))
+            return sorted(whole, key=step_of)
     return []
 
 
@@ -26,5 +39,5 @@ def model_in(name: str) -> str:
     folder = Path(name).expanduser()
     if not folder.is_dir() or is_model(folder):
         return name
-    found = [folder / "model"] if is_model(folder / "model") else checkpoints(folder)
+    found = [folder / MODEL_FOLDER] if is_model(folder / MODEL_FOLDER) else checkpoints(folder)
     return str(found[-1]) if found else name

@@ -11,9 +11,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import find_adapter_config_file
 
 from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
+from mindgames.policies.adapters import BASE_KEY
 from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.chat import read_reply, render
-from mindgames.policies.folders import is_model, model_in
+from mindgames.policies.folders import is_a_path, is_model, model_in
 from mindgames.policies.sampler import context_length, sample
 
 
@@ -54,11 +55,11 @@ def find_model(name: str) -> tuple[str, str | None, Any]:
         name = str(folder)
         if not is_model(folder):
             raise InputError(f"{name} holds no config.json or adapter_config.json, and no checkpoint that has one")
-    elif name.startswith((".", "/", "~")) or name.count("/") > 1:
+    elif is_a_path(name):
         raise InputError(f"{name}: no such folder")
     with _loading(name):
         adapter = find_adapter_config_file(name)
-        base = json.loads(Path(adapter).read_bytes())["base_model_name_or_path"] if adapter else name
+        base = json.loads(Path(adapter).read_bytes())[BASE_KEY] if adapter else name
         tokenizer = AutoTokenizer.from_pretrained(base)
         if not tokenizer.chat_template:
             raise ValueError("its tokenizer has no chat template, so choose an instruction-tuned model")

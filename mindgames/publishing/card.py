@@ -19,12 +19,11 @@ from mindgames.core.yaml_text import parse_yaml
 from mindgames.datasets.rows import deal_from_row
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
+from mindgames.policies.adapters import ADAPTER_CONFIG
+from mindgames.policies.folders import MODEL_FOLDER
 from mindgames.reports.markdown import code, fenced, table
 from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps
 from mindgames.terminal import plain
-
-MODEL_FOLDER = "model"
-ADAPTER_CONFIG = "adapter_config.json"
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "adapter_model.safetensors", "adapter_model.bin")
 # Only what loading needs. A checkpoint also holds the optimiser's state and the trainer's arguments.

@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.errors import InputError, MindgamesError, require
 from mindgames.core.files import read_json, write_whole
+from mindgames.policies.adapters import ADAPTER_CONFIG, BASE_KEY
+from mindgames.policies.folders import MODEL_FOLDER
 from mindgames.publishing import card
+from mindgames.reports.sources import RECIPE_FILE
 from mindgames.runtime.waiting import in_thread, retried
 
 if TYPE_CHECKING:
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 DESTINATION_FILE = "hub.json"
 CHECK_SECONDS = 30.0
 RETRY_WAITS = (2.0, 15.0, 60.0)
-_STALE = (*card.WEIGHTS, "*.index.json", card.ADAPTER_CONFIG)
+_STALE = (*card.WEIGHTS, "*.index.json", ADAPTER_CONFIG)
 
 
 class HubError(MindgamesError):
@@ -62,12 +65,12 @@ def push_model(folder: Path, repo: str, private: bool = True) -> str:
     """Publish a training folder's model with its card, recipe and figures in one commit, and return the address."""
     files: dict[str, Path | bytes] = {file.name: file for file in card.model_files(folder)}
     write_whole(folder / DESTINATION_FILE, json.dumps({"version": 1, "repo": repo, "private": private}) + "\n")
-    if card.ADAPTER_CONFIG in files and (base := card.base_model(folder)):
+    if ADAPTER_CONFIG in files and (base := card.base_model(folder)):
         # The trainer records the base model's path in this machine's cache, which nobody else has.
-        config = read_json(folder / card.MODEL_FOLDER / card.ADAPTER_CONFIG)
-        files[card.ADAPTER_CONFIG] = json.dumps(config | {"base_model_name_or_path": base}, indent=2).encode()
+        config = read_json(folder / MODEL_FOLDER / ADAPTER_CONFIG)
+        files[ADAPTER_CONFIG] = json.dumps(config | {BASE_KEY: base}, indent=2).encode()
     if recipe := card.recipe_text(folder):
-        files[card.RECIPE_FILE] = recipe.encode()
+        files[RECIPE_FILE] = recipe.encode()
     if (folder / METRICS_FILE).is_file():
         files[METRICS_FILE] = folder / METRICS_FILE
     try:

@@ -12,6 +12,7 @@ from mindgames.core.identity import episode_deal
 from mindgames.core.loop import Referee
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.nemo_gym import RESPONSES_STEP_TOOL, deal_columns
+from mindgames.datasets.rollouts import ROLLOUTS_FILE
 from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.games.tetris.tools import ToolTetris, split_reply
 from mindgames.reports.markdown import code, table
@@ -25,7 +26,7 @@ _PUBLISHED = ["Qwen3-4B as NeMo Gym published it: 4x4, box 3", "3,200", "5.09%",
 def export_rollouts(run: Path, path: Path) -> int:
     """Write a row for each episode of an evaluation folder, and count them."""
     if path.resolve() == (run / EPISODES_FILE).resolve():
-        raise InputError(f"{path} is the evaluation's own record; export to {run / 'rollouts.jsonl'}")
+        raise InputError(f"{path} is the evaluation's own record; export to {run / ROLLOUTS_FILE}")
     tasks: dict[int, int] = {}
     rows = (rollout_row(each, tasks.setdefault(episode_deal(each), len(tasks))) for each in read_episodes(run))
     return write_rows(path, rows)

@@ -10,10 +10,10 @@ from mindgames.core import Sampling
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json
 from mindgames.core.scaffolds import Scaffolds
+from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.rl.best import Validated
 from mindgames.rl.settings import PREFIX, TableSettings, TrainerSettings, TrainerVariables
 
-CHECKPOINT_MARKER = "mindgames_state.json"  # written last, so a checkpoint that has it is whole
 CHECKPOINT_VERSION = 1
 MAX_ADAPTER_SLOTS = 16
 

@@ -9,8 +9,9 @@ from swift.utils import get_logger
 from mindgames.core import Deal
 from mindgames.core.files import read_json
 from mindgames.datasets.rows import takes_system_prompt
+from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.swift.identify import SUPPLIED_SYSTEMS
-from mindgames.swift.settings import CHECKPOINT_MARKER, ProcessSettings
+from mindgames.swift.settings import ProcessSettings
 
 IN_FORCE = "system_prompt"  # a key of a checkpoint's marker
 

@@ -24,6 +24,7 @@ from mindgames.core.errors import stored
 from mindgames.core.files import read_json, write_whole
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.rows import deal_from_row, with_system_prompt
+from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.rl.api_seat import SeatLost
 from mindgames.rl.credit import Estimator
 from mindgames.rl.curriculum import Standing
@@ -35,7 +36,7 @@ from mindgames.swift.bonuses import score_bonuses
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
-from mindgames.swift.settings import CHECKPOINT_MARKER, CHECKPOINT_VERSION, ProcessSettings, ProcessVariables, read_best
+from mindgames.swift.settings import CHECKPOINT_VERSION, ProcessSettings, ProcessVariables, read_best
 from mindgames.swift.snapshots import Snapshots
 from mindgames.swift.system_flag import IN_FORCE, system_prompt
 from mindgames.swift.update import Update, make_reader

@@ -15,8 +15,10 @@ from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import content_digest, drafting, locked, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
 from mindgames.datasets.files import read_deals
+from mindgames.policies.folders import CHECKPOINT_MARKER, CHECKPOINTS_FOLDER, MODEL_FOLDER, step_of
+from mindgames.reports.sources import RECIPE_FILE, STAGES
 from mindgames.rl.best import Validated
-from mindgames.swift.settings import CHECKPOINT_MARKER, read_best
+from mindgames.swift.settings import read_best
 from mindgames.training.recipe import Recipe, load_recipe
 from mindgames.training.sections import EXPERT
 
@@ -102,15 +104,15 @@ class TrainingFolder:
         self.path = path = path.expanduser().absolute()
         self.flat = flat
         self.settle: Callable[[Recipe], Recipe] = lambda stored: stored  # a back end's, for a recipe stored as typed
-        self.recipe = path / "recipe.yaml"
+        self.recipe = path / RECIPE_FILE
         self.dataset = path / "dataset.jsonl"
         self.base = path / "base"
         self.sft = path / "sft"
         self.warm_start = path / "warm_start"
-        self.checkpoints = path if flat else path / "checkpoints"
-        self.model = path / "model"
-        self.before = path / "eval" / "before"
-        self.after = path / "eval" / "after"
+        self.checkpoints = path if flat else path / CHECKPOINTS_FOLDER
+        self.model = path / MODEL_FOLDER
+        self.before = path / STAGES["before"]
+        self.after = path / STAGES["after"]
         self.further = path / "eval" / "further"  # a folder for each other measure, with a before and an after
         self.metrics = path / METRICS_FILE
         self.curve = path / "learning_curve.png"
@@ -138,7 +140,7 @@ class TrainingFolder:
     def last_checkpoint(self) -> Path | None:
         """The newest whole one. A kill during a save leaves a newer one that lacks its marker."""
         whole = [marker.parent for marker in self.checkpoints.glob(f"checkpoint-*/{CHECKPOINT_MARKER}")]
-        return max((path for path in whole if path.name.rpartition("-")[2].isdigit()), key=_step, default=None)
+        return max((path for path in whole if path.name.rpartition("-")[2].isdigit()), key=step_of, default=None)
 
     def best(self) -> dict[str, Validated]:
         """Where each checkpoint that was kept for its score lies, best first."""
@@ -151,7 +153,7 @@ class TrainingFolder:
 
     def step(self) -> int:
         checkpoint = self.last_checkpoint()
-        return _step(checkpoint) if checkpoint else 0
+        return step_of(checkpoint) if checkpoint else 0
 
     def check(self, recipe: Recipe) -> None:
         """Refuse a recipe, or rows, that the results already here do not belong to."""
@@ -236,10 +238,6 @@ def copy_model(checkpoint: Path, folder: Path) -> None:
     """The weights, configuration and tokenizer of a checkpoint, without the state of its training."""
     with drafting(folder) as draft:
         shutil.copytree(checkpoint, draft, ignore=shutil.ignore_patterns(*_NOT_THE_MODEL))
-
-
-def _step(checkpoint: Path) -> int:
-    return int(checkpoint.name.rpartition("-")[2])
 
 
 def _compared(recipe: Recipe) -> dict[str, Any]:

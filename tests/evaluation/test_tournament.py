@@ -15,7 +15,7 @@ from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.tournament.play import UnfinishedTournament
 from mindgames.evaluation.tournament.players import players_of, short_labels
 from mindgames.evaluation.tournament.standings import read_standings
-from mindgames.swift.settings import CHECKPOINT_MARKER
+from mindgames.policies.folders import CHECKPOINT_MARKER
 from tests.evaluation.endpoint import BODY, COST, Endpoint, completion, error
 from tests.evaluation.tournaments import CONTEST, RACE, tournament
 

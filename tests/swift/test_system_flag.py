@@ -5,8 +5,8 @@ import json
 import pytest
 
 from mindgames.core import read_episodes
+from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.swift import identify
-from mindgames.swift.settings import CHECKPOINT_MARKER
 from tests.swift.harness import TETRIS, build, flags_for
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from pathlib import Path
 from mindgames.core import InputError, Policy, Reply, Request, Sampling, Seat
 from mindgames.core.errors import require
 from mindgames.core.registry import make_policy
-from mindgames.policies.folders import checkpoints, is_model
+from mindgames.policies.folders import CHECKPOINTS_FOLDER, checkpoints, is_a_path, is_model
 
 MAX_PLAYERS = 64
 
@@ -28,7 +28,7 @@ def players_of(specs: Iterable[str]) -> list[Seat]:
 
 def short_labels(names: Sequence[str]) -> list[str]:
     """For tables and plots: a local model goes by the end of its path that tells it from the other players."""
-    paths = [[part for part in name.removeprefix("hf:").split("/") if part != "checkpoints"] for name in names]
+    paths = [[part for part in name.removeprefix("hf:").split("/") if part != CHECKPOINTS_FOLDER] for name in names]
     for depth in range(1, max(map(len, paths), default=0) + 1):
         labels = ["/".join(p[-depth:]) if n.startswith("hf:") else n for n, p in zip(names, paths, strict=True)]
         if len(set(labels)) == len(names) and all(labels):
@@ -45,7 +45,7 @@ def _standing_for(spec: str) -> list[Seat]:
     name = seat.name if seat.kind == "hf" else spec.strip()
     folder = Path(os.path.expanduser(name))
     if not (name and os.path.isdir(folder)):
-        if seat.kind == "hf" and name and not name.startswith((".", "/", "~")) and name.count("/") < 2:
+        if seat.kind == "hf" and name and not is_a_path(name):
             return [seat]  # on the Hub
         raise InputError(f"{name or spec}: no such folder; a player is bot:NAME, openai:MODEL, hf:MODEL or a folder")
     found = [folder] if is_model(folder) else checkpoints(folder)

@@ -16,6 +16,7 @@ from mindgames.core.files import read_jsonl
 from mindgames.core.scaffolds import Scaffolds, first_prompt, with_note
 from mindgames.datasets.files import MAX_ROW_CHARS
 from mindgames.policies.bot import BotPolicy
+from mindgames.policies.folders import is_a_path
 from mindgames.runtime.layout import driver_cuda, installed_gpus
 from mindgames.swift.flags import meaning
 from mindgames.training.ms_swift.commands import Command
@@ -51,7 +52,7 @@ def model_facts(model: str, *, offline: bool = False, revision: str | None = Non
             raise InputError(f"{model} holds no config.json; name a whole model, and not an adapter or a run's folder")
     elif not uses_hf:
         return ModelFacts()
-    elif model.startswith((".", "/", "~")) or model.count("/") > 1:
+    elif is_a_path(model):
         if offline:  # a dry run may be meant for another machine
             return ModelFacts()
         raise InputError(f"model {model}: no such folder")
