@@ -12,6 +12,9 @@ from mindgames.core.registry import game_class, library_of, make
 MODEL_SEAT = "model"
 POOL_SEAT = "pool"  # in training, whoever the pool draws for the group
 _FIRST_TRAINING_SEED = 2**48  # evaluations count up from 0; every training seed is still exact as a JSON number
+# For `training_seed`. GRPO's steps count up from 0, so it never meets the deals of these, nor they each other's.
+BEFORE_TRAINING, IMITATION_STEP, SFT_STEP, VALIDATION_STEP = -1, -2, -3, -4
+_KINDS_CHECKED = 16
 
 
 class Seat(str):
@@ -82,6 +85,12 @@ class Deal:
 
 def each_kind(deals: Iterable[Deal]) -> list[Deal]:
     return list({deal.kind: deal for deal in deals}.values())
+
+
+def some_kinds(deals: Iterable[Deal]) -> list[Deal]:
+    """A few, spread over all, for a check that would take too long on each."""
+    kinds = each_kind(deals)
+    return kinds[:: -(-len(kinds) // _KINDS_CHECKED)]
 
 
 def training_seed(run_seed: int, step: int, group: int) -> int:

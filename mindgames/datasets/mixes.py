@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from mindgames.core import Deal, InputError, make, training_seed
+from mindgames.core.deal import BEFORE_TRAINING
 from mindgames.core.errors import GameError
 from mindgames.core.registry import canonical_name
 
@@ -18,7 +19,6 @@ _MIXES: dict[str, list[dict[str, Any]]] = {
     "hanabi": [{"players": 2}],
     "tetris": random.Random(0).sample(_TETRIS, len(_TETRIS)),  # shuffled, so that a short file is varied too
 }
-_BEFORE_TRAINING = -1  # a step that no run takes, so these deals differ from those that GRPO draws
 
 
 def standard_mix(game: str, options: Mapping[str, Any] | None = None) -> list[Deal]:
@@ -53,4 +53,4 @@ def deals_left(game: str, seed: int = 0, options: Mapping[str, Any] | None = Non
 def training_deals(game: str, count: int, seed: int = 0, options: Mapping[str, Any] | None = None) -> list[Deal]:
     """Deals over the same mix that no evaluation plays unasked."""
     mix = standard_mix(game, options)
-    return [replace(mix[n % len(mix)], seed=training_seed(seed, _BEFORE_TRAINING, n)) for n in range(count)]
+    return [replace(mix[n % len(mix)], seed=training_seed(seed, BEFORE_TRAINING, n)) for n in range(count)]

@@ -6,12 +6,10 @@ from dataclasses import replace
 from itertools import count, islice
 
 from mindgames.core import MODEL_SEAT, Deal, InputError, Seat, each_kind, training_seed
-from mindgames.core.deal import POOL_SEAT
+from mindgames.core.deal import POOL_SEAT, VALIDATION_STEP
 from mindgames.datasets.mixes import deals_left
 from mindgames.rl.pool import seated
 from mindgames.rl.settings import SELF_PLAY, TableSettings
-
-_VALIDATION_STEP = -4  # GRPO's steps count up from 0, and the warm starts have the three below that
 
 
 def held_out(
@@ -32,7 +30,7 @@ def held_out(
 
 def for_validation(deals: Sequence[Deal], episodes: int, table: TableSettings, seats: Sequence[str] = ()) -> list[Deal]:
     """Deals that no step trains on and no evaluation plays. Every run gets the same ones, whatever its seed."""
-    return _seated(_spread(deals, [training_seed(0, _VALIDATION_STEP, n) for n in range(episodes)]), table, seats)
+    return _seated(_spread(deals, [training_seed(0, VALIDATION_STEP, n) for n in range(episodes)]), table, seats)
 
 
 def is_finite(deal: Deal) -> bool:

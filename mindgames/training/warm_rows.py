@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError, Message, each_kind, training_seed
+from mindgames.core import Deal, InputError, Message, training_seed
+from mindgames.core.deal import BEFORE_TRAINING, some_kinds
 from mindgames.core.errors import GameError
 from mindgames.core.files import read_jsonl
 from mindgames.core.guard import guarding
@@ -23,8 +24,7 @@ from mindgames.training.recipe import SMALL_MODEL, Recipe
 from mindgames.training.sections import EXPERT
 
 _MOST_ROWS = 1000  # spread over the file
-_KINDS_PLAYED, _GAMES_PLAYED = 16, 32
-_BEFORE_TRAINING = -1
+_GAMES_PLAYED = 32
 _AGAIN = "write the rows again with `mindgames data --sft --from RUN --drop-reasoning`"
 
 
@@ -53,7 +53,7 @@ def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | Non
 
 class _Judge:
     def __init__(self, recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | None) -> None:
-        self._recipe, self._games = recipe, [deal.make() for deal in _some_kinds(deals)]
+        self._recipe, self._games = recipe, [deal.make() for deal in some_kinds(deals)]
         self._has_notes = any(Scaffolds.of(game.options).notes for game in self._games)
         self._longest_reply = self._longest_row = 0
         self._tokenizer: Any = None
@@ -124,20 +124,15 @@ class _Judge:
         return False
 
 
-def _some_kinds(deals: Sequence[Deal]) -> list[Deal]:
-    kinds = each_kind(deals)
-    return kinds[:: -(-len(kinds) // _KINDS_PLAYED)]
-
-
 def _file_chats(path: Path) -> Iterator[list[Message]]:
     stride = -(-sum(1 for _ in read_jsonl(path, MAX_ROW_CHARS)) // _MOST_ROWS)
     return (row["messages"] for _, row in islice(read_jsonl(path, MAX_ROW_CHARS), 0, None, stride))
 
 
 def _expert_chats(deals: Sequence[Deal], bot: str) -> Iterator[list[Message]]:
-    kinds = _some_kinds(deals)
+    kinds = some_kinds(deals)
     for number in range(_GAMES_PLAYED):  # on training's seeds, since a game may hold other questions out
-        deal = replace(kinds[number % len(kinds)], seed=training_seed(0, _BEFORE_TRAINING, number))
+        deal = replace(kinds[number % len(kinds)], seed=training_seed(0, BEFORE_TRAINING, number))
         game = deal.make()
         if game.blocking or game.paid:  # a move would take time or money, so only the first reply is read
             with guarding(game):

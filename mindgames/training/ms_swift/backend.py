@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 
 from mindgames.core import training_seed
+from mindgames.core.deal import SFT_STEP
 from mindgames.core.files import read_jsonl
 from mindgames.datasets.files import MAX_ROW_CHARS, write_rows
 from mindgames.datasets.rows import row_from_deal
@@ -27,7 +28,6 @@ from mindgames.training.ms_swift.run import PlannedRun
 from mindgames.training.pace import Pace
 from mindgames.training.sections import EXPERT
 
-_EXPERT_STEP = -3  # GRPO's steps count up from 0, so it never meets the warm start's deals
 _RECENT_STEPS = 10
 _CHILDREN = {"rollout": ("rollout server", "server"), "rlhf": ("trainer", "trainer"), "sft": ("warm start", "sft")}
 
@@ -158,7 +158,7 @@ class SwiftBackend(PlannedRun):
         shutil.rmtree(self.folder.sft, ignore_errors=True)
         if warm.source == EXPERT:
             numbered = enumerate(islice(cycle(self.deals), warm.episodes))
-            deals = (replace(deal, seed=training_seed(self.recipe.seed, _EXPERT_STEP, n)) for n, deal in numbered)
+            deals = (replace(deal, seed=training_seed(self.recipe.seed, SFT_STEP, n)) for n, deal in numbered)
             write_rows(self.sft_rows, sft_rows(expert_episodes(deals, warm.bot)))
         else:
             rows = (row for _, row in read_jsonl(Path(warm.source), MAX_ROW_CHARS))

@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError, each_kind
+from mindgames.core import Deal, InputError
+from mindgames.core.deal import some_kinds
 from mindgames.core.scaffolds import first_prompt
 from mindgames.datasets.files import first_games
 from mindgames.runtime.layout import Layout
@@ -22,7 +23,6 @@ from mindgames.training.recipe import Recipe
 
 _ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
 _SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
-_KINDS_OF_PROMPT = 16
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,13 @@ class Fit:
             question["flags"] = {"commands": lines, "columns": columns, "installed": not self.dry_run}
         if deals and self.facts.templated:
             writer = self._flags("rollout") or self._flags("rlhf")
-            kinds = each_kind(deals)
             # A plugin may register the template that a flag names.
             names = [*MODEL_FLAGS, *["external_plugins"] * bool(writer.keys() & {"template", "model_type"})]
             question["prompts"] = {
                 "model": self.facts.templated,
                 "flags": {n: arguments({n: writer[n]}) for n in names if writer.get(n) is not None},
                 "thinking": bool(meaning(writer.get("enable_thinking"))),
-                "prompts": [first_prompt(deal.make()) for deal in kinds[:: -(-len(kinds) // _KINDS_OF_PROMPT)]],
+                "prompts": [first_prompt(deal.make()) for deal in some_kinds(deals)],
                 "evaluates": evaluates,
                 "thinking_name": self.spell("sampling.thinking"),
             }

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import Deal, Game, InputError, Message, each_kind, play
+from mindgames.core.deal import some_kinds
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import read_jsonl
 from mindgames.core.scaffolds import Scaffolds, first_prompt, with_note
@@ -23,7 +24,6 @@ from mindgames.training.ms_swift.commands import Command
 from mindgames.training.recipe import THINKING_TOKENS, Recipe
 
 _DEEPSPEED = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
-_KINDS_PLAYED = 16
 _GAMES_OF_A_KIND = 4
 _PROMPTS_COUNTED = 32
 _MARKUP_TOKENS = 6  # what a chat template puts around each message, and before the reply
@@ -151,7 +151,7 @@ def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
 async def _prompts(deals: Sequence[Deal]) -> list[list[Message]]:
     kinds = each_kind(deals)
     prompts = [_with_a_full_note(first_prompt(game := deal.make()), game) for deal in kinds]
-    for deal in kinds[:: -(-len(kinds) // _KINDS_PLAYED)]:
+    for deal in some_kinds(kinds):
         for seed in range(_GAMES_OF_A_KIND):
             game = replace(deal, seed=seed).make()
             bot = "expert" if "expert" in game.bots else "random" if game.legal_moves() else None

@@ -14,6 +14,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from mindgames.core import Deal, InputError, Policy, Reply, Request, play, training_seed
+from mindgames.core.deal import BEFORE_TRAINING
 from mindgames.core.scaffolds import first_prompt
 from mindgames.policies.bot import BotPolicy
 from mindgames.training.small.spelling import letters_of
@@ -30,7 +31,6 @@ _CHATML = (
 _WORD = r" ?\S+|\s"
 _LONG_NUMBER = re.compile(r"[^a-zA-Z]*\d\d[^a-zA-Z]*")
 _FITTING_TURNS = 12_000
-_FITTING_STEP = -1  # GRPO's steps count up from 0, so it never meets these deals
 _PLAYERS = {"expert": 3, "random": 1, "garbled": 2}  # shares of the turns
 _MAX_PHRASES = 64
 _MIN_COUNT = 2
@@ -112,7 +112,7 @@ class _Corpus(Policy):
 
 async def _read_games(deals: Sequence[Deal], seed: int) -> _Corpus:
     corpus = _Corpus(seed)
-    for deal in endless_deals(deals, seed, _FITTING_STEP):
+    for deal in endless_deals(deals, seed, BEFORE_TRAINING):
         game = deal.make()
         await (corpus.reply(Request(first_prompt(game), game)) if game.paid else play(game, corpus))
         if corpus.turns >= _FITTING_TURNS // (100 if game.blocking else 1):

@@ -13,6 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mindgames.core import ContextFull, Deal, InputError, Reply, Request, Sampling, play
+from mindgames.core.deal import IMITATION_STEP
 from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.chat import read_reply, render
@@ -21,7 +22,6 @@ from mindgames.training.small.model import endless_deals
 from mindgames.training.small.spelling import learning_letters
 
 _ROUNDS = 4
-_WARM_START_STEP = -2  # GRPO's steps count up from 0, so it never meets these deals
 _GAMES_AT_ONCE = 512
 _EXPERT_SHARE = 0.5  # of the turns of later rounds; a model that stalls would otherwise fill them with one position
 _WARMUP = 0.05
@@ -58,7 +58,7 @@ def warm_start(
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     rng = random.Random(seed)
     lessons = _Lessons(model, tokenizer, rng, bot)
-    fresh = endless_deals(deals, seed, _WARM_START_STEP)
+    fresh = endless_deals(deals, seed, IMITATION_STEP)
     rounds = min(_ROUNDS, steps)
 
     def factor(step: int) -> float:
