@@ -61,6 +61,15 @@ def parse_yaml(content: bytes | str, where: object, model: Any = Any) -> Any:
         raise InputError(f"{where}: {error}") from None
 
 
+def split_list(value: Any) -> Any:
+    """On a command line a list is `a,b`, or is written as in a recipe."""
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith(("[", "{")):
+        return parse_yaml(value, "the list")
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
 def takes_text(model: Any, keys: Sequence[str] = ()) -> bool:
     """Whether the setting that these keys lead to is a name or a path."""
     for key in keys:

@@ -9,11 +9,11 @@ from mindgames.core import PolicyError, Usage
 from mindgames.core.errors import GameError
 from mindgames.evaluation.folder import FAILURES_FILE
 from mindgames.evaluation.progress import Progress
+from mindgames.policies.account import UNPRICED_IN_A_ROW
 from mindgames.policies.openai_errors import OutOfCredit
 from mindgames.runtime.waiting import all_or_none
 
 _FAILURES_IN_A_ROW = 20  # or a failure for every worker, if that is more: then the fault is not in any one episode
-_UNPRICED_IN_A_ROW = 10  # OpenRouter leaves out a cost now and then
 
 Attempt = Callable[[], Awaitable[None]]
 """Plays one episode and stores it."""
@@ -60,7 +60,7 @@ class Crew:
     def watch_price(self, policy: str, usage: Usage | None) -> None:
         if self._max_cost is not None and policy.startswith("openai:"):
             self._unpriced[policy] = self._unpriced[policy] + 1 if usage is None or usage.cost is None else 0
-            if self._unpriced[policy] >= _UNPRICED_IN_A_ROW:
+            if self._unpriced[policy] >= UNPRICED_IN_A_ROW:
                 self._stop(f"{policy} reports no cost, so the cap on spend cannot hold; give --price")
 
     async def _work(self, attempts: Iterator[Attempt]) -> None:

@@ -12,7 +12,7 @@ from pydantic.dataclasses import dataclass
 from scipy.special import stdtrit
 
 _UPPER_TAIL = 0.975
-_Z = NormalDist().inv_cdf(_UPPER_TAIL)
+Z_95 = NormalDist().inv_cdf(_UPPER_TAIL)
 
 _NULL_UNLESS_FINITE = PlainSerializer(lambda value: value if math.isfinite(value) else None, when_used="json")
 
@@ -73,8 +73,8 @@ class Column:
         rate, variance, deals = self._estimate()
         # Deals that all agree say nothing of how alike a deal's episodes are, so each counts once.
         size = min(rate * (1 - rate) / variance, sum(self._counts)) if variance > 1e-18 else deals
-        centre = (rate * size + _Z**2 / 2) / (size + _Z**2)
-        margin = _Z * math.sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)
+        centre = (rate * size + Z_95**2 / 2) / (size + Z_95**2)
+        margin = Z_95 * math.sqrt(size * rate * (1 - rate) + Z_95**2 / 4) / (size + Z_95**2)
         return Interval(rate, 0.0 if rate == 0 else centre - margin, 1.0 if rate == 1 else centre + margin)
 
     def _estimate(self) -> tuple[float, float, int]:
@@ -103,7 +103,7 @@ def rate_difference(differences: Sequence[float]) -> Interval:
     """
     mean = math.fsum(differences) / len(differences)
     padded = np.array([*differences, -1.0, 1.0])
-    centre, margin = float(padded.mean()), _Z * float(padded.std()) / math.sqrt(len(padded))
+    centre, margin = float(padded.mean()), Z_95 * float(padded.std()) / math.sqrt(len(padded))
     return Interval(mean, max(min(centre - margin, mean), -1.0), min(max(centre + margin, mean), 1.0))
 
 

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 
 from mindgames.core import Usage
 
+UNPRICED_IN_A_ROW = 10  # replies with no cost that stop a capped run; OpenRouter leaves one out now and then
+
 
 class Account:
     """This one has no cap and keeps no record. An evaluation opens one of its own for each turn."""

@@ -6,7 +6,6 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +13,10 @@ import numpy as np
 from mindgames.core import Episode, Reply
 from mindgames.core.identity import episode_deal
 from mindgames.datasets.rollouts import Rollout
-from mindgames.evaluation.stats import UNKNOWN, Interval, mean_interval, rate_interval
+from mindgames.evaluation.stats import UNKNOWN, Z_95, Interval, mean_interval, rate_interval
 from mindgames.evaluation.summary import Tally
 
 MAX_OPTION_VALUES = 24  # an option with more, such as a fixed deck, is not a category
-_Z = NormalDist().inv_cdf(0.975)
 
 _Place = tuple[int, int | None, *tuple[str, ...]]
 """What the episodes of a group share: the deal, the training step, and who sat in each seat."""
@@ -125,7 +123,7 @@ class Analysis:
         deals = len(np.unique(np.asarray(self._deals)[known]))
         if deals <= 3:
             return Interval(r, -math.inf, math.inf)
-        centre, margin = math.atanh(max(min(r, 1 - 1e-12), 1e-12 - 1)), _Z / math.sqrt(deals - 3)
+        centre, margin = math.atanh(max(min(r, 1 - 1e-12), 1e-12 - 1)), Z_95 / math.sqrt(deals - 3)
         return Interval(r, math.tanh(centre - margin), math.tanh(centre + margin))
 
     def groups(self) -> tuple[list[int], Interval]:

@@ -12,16 +12,15 @@ from mindgames.core import ContextFull, InputError, Policy, Reply, Request, Samp
 from mindgames.core.errors import Settings
 from mindgames.core.loop import BROKEN_OFF
 from mindgames.core.registry import make_policy
-from mindgames.policies.account import Account, open_account
+from mindgames.core.yaml_text import split_list
+from mindgames.policies.account import UNPRICED_IN_A_ROW, Account, open_account
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint
 from mindgames.policies.openai_errors import OutOfCredit, RequestFailed
-from mindgames.rl.pool import split_list
 from mindgames.runtime import pulse
 from mindgames.runtime.log import Log
 
 BILLS_FILE = "bills.jsonl"
 MAX_COST = 10.0
-_UNPRICED_IN_A_ROW = 10  # OpenRouter leaves out a cost now and then
 _UNPRICED = "{} reports no cost, so the cap on spend cannot hold; give api.price, as [0, 0] if it is free"
 
 
@@ -105,7 +104,7 @@ class Till:
     def pay(self, seat: str, cost: float | None) -> None:
         self._bills.add(seat, cost or 0.0)
         self._unpriced[seat] = self._unpriced[seat] + 1 if cost is None else 0
-        if self._unpriced[seat] >= _UNPRICED_IN_A_ROW:
+        if self._unpriced[seat] >= UNPRICED_IN_A_ROW:
             self.lose(_UNPRICED.format(seat))
 
 

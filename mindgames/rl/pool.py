@@ -12,22 +12,13 @@ from pydantic import Field, field_validator, model_validator
 from mindgames.core import MODEL_SEAT, Deal, Episode, InputError, Seat, each_kind
 from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import AnyCase, Settings, unknown
-from mindgames.core.yaml_text import parse_yaml
+from mindgames.core.yaml_text import split_list
 
 PAST = "past"  # as a member: all the snapshots, which share its weight
 MAX_MEMBERS, MAX_SNAPSHOTS = 256, 64
 _USUAL = {MODEL_SEAT: 1.0, PAST: 1.0}
 _FAVOUR = 5.0  # how much more often the hardest member is drawn than the easiest, so that none is ever left out
 _MEMORY = 0.8  # what a member's running score keeps of itself at each group
-
-
-def split_list(value: Any) -> Any:
-    """On a command line a list is `a,b`, or is written as in a recipe."""
-    if not isinstance(value, str):
-        return value
-    if value.lstrip().startswith(("[", "{")):
-        return parse_yaml(value, "the list")
-    return [item.strip() for item in value.split(",") if item.strip()]
 
 
 class Pool(Settings):

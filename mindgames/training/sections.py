@@ -17,8 +17,8 @@ from pydantic import (
 from mindgames.core import Sampling
 from mindgames.core.errors import AnyCase, Settings
 from mindgames.core.registry import canonical_name
+from mindgames.core.yaml_text import split_list
 from mindgames.evaluation.job import MAX_EPISODES
-from mindgames.rl.pool import split_list
 from mindgames.runtime.environment import Port
 
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
