@@ -1,1 +1,1 @@
-"""Parallel runs, run folders, statistics, reports and the viewer."""
+"""Parallel runs and their folders, statistics, tournaments, and the check of a game."""

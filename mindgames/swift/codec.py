@@ -23,9 +23,8 @@ class Codec:
         self._template.set_mode("vllm")
         if thinking is not None:
             self._template.enable_thinking = thinking
-        self._template._tokenize = lru_cache(maxsize=16)(
-            self._template._tokenize
-        )  # it does its suffix for every prompt
+        # ms-swift tokenizes the template's suffix again for every prompt.
+        self._template._tokenize = lru_cache(maxsize=16)(self._template._tokenize)
         self._max_prompt = min(max_prompt or context, context - 1)
         self._encode = lru_cache(maxsize=1024)(self._encode_once)  # the games of a group often ask the same
         self.context = context

@@ -69,7 +69,8 @@ def shared_out(attempts: Attempts, seconds: float) -> Played:
 
     def shares(ranks: int) -> list[Any]:
         outlines = [outline(each) if isinstance(each, Episode) else each for each in attempts] if ranks > 1 else []
-        return [(attempts, seconds), *[(pickle.dumps(outlines), seconds)] * (ranks - 1)]  # pickled once for all
+        # torch would pickle them again for each rank, while all of the ranks wait.
+        return [(attempts, seconds), *[(pickle.dumps(outlines), seconds)] * (ranks - 1)]
 
     own, waited = from_first(shares)
     return Played(whole(pickle.loads(own) if isinstance(own, bytes) else own), waited)

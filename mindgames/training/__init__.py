@@ -1,1 +1,1 @@
-"""Recipes, GPU plans, process supervision, warm starts and publishing."""
+"""The recipe, the pipeline and its folder, sweeps, the ms-swift back end and the small model."""

@@ -25,7 +25,7 @@ from mindgames.training.measures import EXPLOITABILITY, Measure, measures, overl
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.resolver import from_trainer_variables
 
-_KEEPS_BEST = 5  # the generation of defaults that began to
+_KEEPS_BEST = 5  # the first generation of defaults that keeps a best checkpoint unasked
 
 
 class Backend(ABC):
