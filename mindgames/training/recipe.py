@@ -19,7 +19,7 @@ from mindgames.core.deal import seeded
 from mindgames.core.errors import AnyCase, unknown, validate
 from mindgames.core.registry import canonical_name, game_file, library_of
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
-from mindgames.datasets.files import first_games, is_jsonl, read_deals
+from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_deals
 from mindgames.datasets.rows import with_system_prompt
 from mindgames.publishing.settings import Hub, Wandb
 from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, is_finite
@@ -242,7 +242,7 @@ class Recipe(TableSettings):
             spare = self.held_out_deals(measured + count)[measured:] if kinds[1:] == [] and is_finite(kinds[0]) else []
             if len(spare) == count:
                 return spare
-        return for_validation(deals, count, self, self.evaluation.seats)
+        return for_validation(deals, count, self, _if_they_fit(self.evaluation.seats, deals))
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
@@ -272,6 +272,16 @@ class Recipe(TableSettings):
 
     def to_yaml(self) -> str:
         return dump_yaml({"version": self.version} | self.model_dump(mode="json"))
+
+
+def _if_they_fit(seats: tuple[str, ...], deals: list[Deal]) -> tuple[str, ...]:
+    """An evaluation's seats may be for its own options or rows, such as a larger table than training has."""
+    try:
+        for deal in each_kind(deals) if seats else ():
+            check_seats(tuple(map(Seat, seats)), replace(deal, seed=None).make())
+    except InputError:
+        return ()
+    return seats
 
 
 def _with_options(deals: list[Deal], options: Mapping[str, Any]) -> list[Deal]:

@@ -48,6 +48,12 @@ def test_an_earlier_folder_keeps_one_only_when_asked(machine):
     assert (kept(recipe), kept(asking)) == (0, 2)
 
 
+def test_validation_keeps_trainings_table_where_the_evaluations_is_of_another_size():
+    larger = {"options": {"players": 3}, "seats": ["model", "bot:expert", "bot:expert"]}
+    recipe = load_recipe("hanabi", seats=["model", "bot:literal"], evaluation=larger)
+    assert {deal.seats for deal in recipe.validation_deals()} == {("model", "bot:literal")}
+
+
 def test_validation_deals_are_neither_reported_nor_trained_on_and_have_the_held_out_tables():
     recipe = load_recipe("small-hanabi", evaluation={"episodes": 50, "seats": "model,bot:expert"})
     deals = recipe.validation_deals()
