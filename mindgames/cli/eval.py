@@ -1,10 +1,9 @@
 """`mindgames eval`. An option left out takes its default from `evaluation.job.Job`."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -74,7 +73,7 @@ def command(
     """Play a game with any policy in any seat, and report the score with its interval and baselines."""
     from mindgames.evaluation.job import describe
 
-    job = job_of(context)
+    job = job_of(context, seats_others=True)
     if dry_run:
         print(describe(job))
         return
@@ -85,7 +84,9 @@ def command(
         rollouts.export_rollouts(out, export_rollouts)
 
 
-def job_of(context: typer.Context, **changes: Any) -> "Job":
+def job_of(context: typer.Context, *, seats_others: bool = False, **changes: Any) -> "Job":
+    """`seats_others` lets a trained model meet the opponents of its run."""
+    from mindgames.cli._trained import as_trained
     from mindgames.core import Sampling
     from mindgames.core.errors import validate
     from mindgames.evaluation.job import Job
@@ -95,7 +96,8 @@ def job_of(context: typer.Context, **changes: Any) -> "Job":
     load_env_file()
     given = {name: value for name, value in (context.params | changes).items() if value not in (None, (), [])}
     given["options"] = ({"tool_calls": MAX_CALLS} if given.get("tools") else {}) | parse_options(given.get("options"))
-    given = _as_trained(given)
+    given, notes = as_trained(given, seats_others)
+    print_notes(notes)
     given["extra_body"] = _json_object(given.get("extra_body", "{}"))
     if "reasoning_effort" in given:
         given["extra_body"]["reasoning_effort"] = given["reasoning_effort"].lower()
@@ -104,33 +106,6 @@ def job_of(context: typer.Context, **changes: Any) -> "Job":
     name = context.command.name if context.parent and context.command.name else "eval"
     given["sampling"] = validate(Sampling, {k: v for k, v in given.items() if k in Sampling.model_fields}, name)
     return validate(Job, {k: v for k, v in given.items() if k in Job.model_fields}, name)
-
-
-def _as_trained(given: dict[str, Any]) -> dict[str, Any]:
-    """With no game named, a model from a training folder plays what that run measured it on."""
-    from mindgames.core import InputError, Seat
-
-    local = [seat.name if seat.kind == "hf" else spec for spec in given["policy"] if (seat := Seat(spec)).kind != "bot"]
-    if "dataset" in given or not any(Path(name).expanduser().is_dir() for name in local):
-        return given
-    from mindgames.training.naming import measured_on
-
-    trained = None
-    with suppress(InputError) if "game" in given else nullcontext():  # then it is only for a remark
-        trained = next(filter(None, map(measured_on, local)), None)
-    if not trained:
-        return given
-    if "game" not in given:
-        given = trained | given | {"options": trained["options"] | given["options"]}
-        print_notes([f"playing the training run's game, with its sampling: {_as_typed(given)}"])
-    elif given["game"].strip().lower() == trained["game"].lower() and trained["options"].keys() - given["options"]:
-        print_notes([f"this model was trained on {_as_typed(trained)}; leave the game out to play that"])
-    return given
-
-
-def _as_typed(given: dict[str, Any]) -> str:
-    options = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given["options"].items()}
-    return shlex.join([given["game"], *(word for pair in options.items() for word in ("--set", "=".join(pair)))])
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -28,7 +28,10 @@ def command(
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="A recipe key or a game option, and its values; repeatable")
     ] = None,
-    seeds: Annotated[str, Option("--seeds", "--seed", metavar="0,1,2", help="Every setting runs on each")] = "0",
+    seeds: Annotated[
+        str | None,
+        Option("--seeds", "--seed", metavar="0,1,2", help="Every setting runs on each  [default: the recipe's]"),
+    ] = None,
     parallel: Annotated[int, Option(min=1, max=256, help="Runs at once, each on its own share of the GPUs")] = 1,
     dry_run: Annotated[bool, Option("--dry-run", help="Check every setting, and print the runs' commands")] = False,
     **of_train: Any,
@@ -37,13 +40,21 @@ def command(
     from mindgames.core.errors import InputError, MindgamesError
     from mindgames.reports.sources import is_training_folder
     from mindgames.training.display import Display
+    from mindgames.training.recipe import merge
+    from mindgames.training.resolver import nested
     from mindgames.training.sweep.grid import cells, seeds_of
     from mindgames.training.sweep.running import Sweep, slots_for
 
     if out.is_file() or is_training_folder(out):
         raise InputError(f"{out} is a file, or the folder of one run; name a folder for the sweep's runs")
     (source, fixed), say = train.request_of(context.params), Display(aside=dry_run).say
-    grid = cells(fixed, _varied(vary or []), seeds_of(seeds))
+    varied = _varied(vary or [])
+    if seeds is None:
+        first = merge(fixed, nested({key: values[0] for key, values in varied.items() if values}))
+        seeds = str(train.backend_of(source, first, out, of_train["backend"], Display(show=False)).recipe.seed)
+    elif "seed" in fixed:
+        raise InputError(f"the seed is set to {fixed['seed']}, and --seeds lists others; leave one of them out")
+    grid = cells(fixed, varied, seeds_of(seeds))
     runs = _runs(source, grid, out, of_train["backend"])
     if (slots := slots_for(runs, min(parallel, len(runs))))[0]:
         os.environ.update(slots[0])  # so that the runs are checked on the GPUs that one will have

@@ -43,6 +43,7 @@ class Job(Settings):
     episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
     seed: int = Field(0, ge=0)
     dataset: Path | None = None
+    held_out: list[Any] = []  # a training run's deals, in place of a dataset's rows
     repeats: int = Field(1, ge=1, le=1024)
     workers: int = Field(16, ge=1, le=4096)
     baselines: bool = True
@@ -78,7 +79,7 @@ class Job(Settings):
     @cached_property
     def rows(self) -> list[Deal]:
         """Read once, since the dataset may be a pipe."""
-        rows = read_deals(self.dataset) if self.dataset else []
+        rows = read_deals(self.dataset) if self.dataset else self.held_out
         if self.dataset and self.game is not None:
             rows = [row for row in rows if same_file(row.game, canonical_name(self.game))]
             if not rows:
@@ -99,7 +100,7 @@ class Job(Settings):
 
     def deals(self) -> Iterator[Deal]:
         """Dealt as they are read, and refused before the first if there are too many."""
-        rows = self._dataset_deals(self.rows) if self.dataset else None
+        rows = self._dataset_deals(self.rows) if self.rows else None
         count = len(rows) if rows else self.episodes or self.deals_left or EPISODES
         count = min(count, self.deals_left or count)
         if count * self.repeats > MAX_EPISODES:

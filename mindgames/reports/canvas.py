@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from mindgames.core.files import drafting
@@ -48,10 +49,11 @@ def canvas(file: Path, columns: int, width: float, height: float = 3.4, rows: in
             figure.savefig(draft, dpi=130, format=file.suffix[1:] or "png")
 
 
-def draw_baselines(axes: Axes, baselines: Mapping[str, Summary], figure: str) -> None:
-    for (bot, summary), style in zip(baselines.items(), cycle(("--", ":", "-.", (0, (8, 2))))):
-        level = getattr(summary, figure).mean
-        axes.axhline(level, color=GREY, linestyle=style, linewidth=1.1, label=short(f"bot:{bot}"))
+def draw_baselines(axes: Axes, baselines: Mapping[str, Summary], figure: str) -> list[Line2D]:
+    return [
+        axes.axhline(getattr(summary, figure).mean, color=GREY, ls=style, linewidth=1.1, label=short(f"bot:{bot}"))
+        for (bot, summary), style in zip(baselines.items(), cycle(("--", ":", "-.", (0, (8, 2)))))
+    ]
 
 
 def smoothed(values: np.ndarray) -> np.ndarray:

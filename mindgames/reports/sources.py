@@ -58,13 +58,18 @@ def is_training_folder(path: Path) -> bool:
 
 
 def with_sweeps_opened(paths: Sequence[Path]) -> list[Path]:
-    """A folder that holds only other runs' training folders, as a sweep's does, stands for those."""
+    """A folder with training folders in it, as a sweep's is, stands for all the runs that it holds."""
     opened = []
     for path in paths:
-        is_a_run = is_training_folder(path) or any((path / file).exists() for file in _OF_OTHER_RUNS)
-        inner = [] if is_a_run or not path.is_dir() else list(filter(is_training_folder, path.iterdir()))
-        opened += sorted(inner, key=lambda each: natural_key(each.name)) or [path]
+        inner = list(filter(_is_a_run, path.iterdir())) if path.is_dir() and not _is_a_run(path) else []
+        opened += (
+            sorted(inner, key=lambda run: natural_key(run.name)) if any(map(is_training_folder, inner)) else [path]
+        )
     return opened
+
+
+def _is_a_run(path: Path) -> bool:
+    return is_training_folder(path) or any((path / file).exists() for file in _OF_OTHER_RUNS)
 
 
 def natural_key(label: str) -> list[Any]:

@@ -97,7 +97,7 @@ class Learner:
         self._estimator, self._redraws = estimator or Estimator(), redraws
         episodes = settings.eval_episodes * bool(settings.eval_every)
         self._held_out = held_out_deals or held_out.held_out(deals, episodes, table)
-        self._validation, self._keep_best = validation_deals, keep_best
+        self._validation, self._keep_best, self._validated = validation_deals, keep_best, 0
         self.best: list[Validated] = []
         self._probes = probes(measured_deal(deals)) if settings.exploitability else []
         self._alarm = None if gap_allowance is None else GapAlarm(settings.max_logprob_gap + gap_allowance)
@@ -215,9 +215,7 @@ class Learner:
                     asked = [Match(deal, n) for deal in self._probes for n in range(settings.exploitability)]
                     found = of_replies(self._probes[0], play(asked), with_error=False)
                     figures |= {"eval_exploitability": found.exploitability, "eval_probe_invalid": found.invalid_rate}
-            if saves and self._validation and self._keep_best:
-                figures["validation_score"] = mean_payoff(play([Match(deal) for deal in self._validation])).score
-                self.best = best_of([*self.best, Validated(step, figures["validation_score"])], self._keep_best)
+            figures |= self.validate(step, play) if saves else {}
         except SeatLost:  # the step is taken, and its checkpoint will be saved
             self._write(step, batch, figures)
             raise
@@ -225,6 +223,20 @@ class Learner:
         if self._alarm and "logprob_gap" in figures:
             self._alarm.check(figures["logprob_gap"])
         return figures
+
+    def validate(self, step: int, play: PlayHeldOut) -> dict[str, Any]:
+        """Score the checkpoint that is about to be saved. A failure here must not keep it from being saved."""
+        if not (self._validation and self._keep_best) or step == self._validated:
+            return {}
+        self._validated = step
+        try:
+            score = mean_payoff(play([Match(deal) for deal in self._validation])).score
+        except SeatLost:
+            raise
+        except MindgamesError as error:
+            return {"warnings": [f"this checkpoint cannot count as the best, for its validation failed: {error}"]}
+        self.best = best_of([*self.best, Validated(step, score)], self._keep_best)
+        return {"validation_score": score}
 
     def _advance(self, batch: Batch) -> None:
         if curriculum := self._settings.curriculum:
@@ -239,7 +251,7 @@ class Learner:
             return
         deals = [match.deal for match in batch.dealt.matches[:: self._size]]
         if warnings := self._advisor.warnings(deals, batch.groups, batch.figures):
-            figures["warnings"] = warnings
+            figures["warnings"] = [*figures.get("warnings", ()), *warnings]
         if spent := self._bills.spent():
             figures["api_spent"] = spent
         by_repeat = [episode for repeat in zip(*batch.groups, strict=True) for episode in repeat]

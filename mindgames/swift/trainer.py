@@ -183,7 +183,11 @@ class GameTrainer(BaseTrainer):
     # After the optimiser's step
 
     def _record_step(self, grad_norm: Any, versions: int | None) -> None:
+        step, saves = self.state.global_step, self.control.should_save
         if not (self._measured and self._batch):  # this is also called as each epoch ends
+            found = self.learner.validate(step, self._play_held_out) if saves else {}
+            for warning in found.get("warnings", ()):
+                logger.warning(warning)
             return
         measured, self._measured = self._measured, {}
         logged = self._batch.figures.keys() | measured.keys() - {"loss"}  # ms-swift logs the rest by itself
@@ -192,7 +196,6 @@ class GameTrainer(BaseTrainer):
             measured["weight_versions"] = versions
         if grad_norm is not None:
             measured["grad_norm"] = float(grad_norm)
-        step, saves = self.state.global_step, self.control.should_save
         figures = self.learner.conclude(step, self._batch, measured, self._play_held_out, saves=saves)
         for name, value in figures.items():
             if name in logged or name.startswith(("eval_", "validation_")):

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import InputError, make
+from mindgames.core.files import read_json
 from mindgames.core.registry import canonical_name, game_file, game_names, library_of
 from mindgames.datasets.mixes import standard_mix
-from mindgames.training.folder import TrainingFolder
+from mindgames.policies.folders import CHECKPOINTS_FOLDER
+from mindgames.training.folder import MINT_FILE, TrainingFolder
 from mindgames.training.recipe import Recipe, is_file_name, read_yaml, variant_names
 
 
@@ -31,18 +33,18 @@ def named_folder(source: str | None) -> TrainingFolder | None:
     return folder
 
 
-def measured_on(model: str) -> dict[str, Any] | None:
-    """If a model is a training folder's: that run's one game, its options, and the sampling of its evaluations."""
+def recipe_behind(model: str) -> Recipe | None:
+    """That of the training folder which `model` is, or whose model or checkpoint it is."""
     path = Path(os.path.abspath(os.path.expanduser(model)))
-    homes = [path, path.parent, *([path.parent.parent] if path.parent.name == "checkpoints" else [])]
-    folder = next((each for each in map(TrainingFolder, homes) if each.is_ours()), None)
-    if not (folder and (recipe := folder.stored_recipe()).game):
-        return None
+    homes = [path, path.parent, *([path.parent.parent] if path.parent.name == CHECKPOINTS_FOLDER else [])]
+    return next((each.stored_recipe() for each in map(TrainingFolder, homes) if each.is_ours()), None)
+
+
+def measured_options(recipe: Recipe, game: str) -> dict[str, Any]:
+    """With those spelt out that `mindgames eval` would vary, where training has their defaults."""
     options = recipe.options | recipe.evaluation.options
-    spread = standard_mix(recipe.game, options)[0].options  # `eval` would vary these, where training has the defaults
-    options = make(recipe.game, **options).options.model_dump(mode="json", include=set(spread))
     options |= {"system_prompt": recipe.system_prompt} if recipe.system_prompt else {}
-    return {"game": recipe.game, "options": options, **recipe.evaluation_sampling.model_dump(exclude_defaults=True)}
+    return make(game, **options).options.model_dump(mode="json", include=set(standard_mix(game, options)[0].options))
 
 
 def default_folder(source: str | Path | None, recipe: Recipe, suffix: str = "") -> Path:
@@ -53,13 +55,15 @@ def default_folder(source: str | Path | None, recipe: Recipe, suffix: str = "") 
         game = (recipe.game or "mix").rpartition(":")[2]
         name = re.sub(r"[^\w.-]+", "-", f"{game}-{Path(recipe.model).name}".lower())
     plain, own = Path("output", name + suffix), Path("output", f"{name}{suffix}-seed{recipe.seed}")
-    taken = _seed_in(TrainingFolder(plain).recipe)
-    if taken is None:
-        taken = _seed_in(Path(str(source).strip()).expanduser()) if is_file_name(source) else None
-    return plain if recipe.seed == (taken or 0) and not own.exists() else own
+    return plain if recipe.seed == _seed_of(plain, source) and not own.exists() else own
 
 
-def _seed_in(file: Path) -> int | None:
-    with suppress(ValueError, TypeError):  # whatever goes on to read the file will say what is wrong with it
-        return int(read_yaml(file).get("seed", 0))
-    return None
+def _seed_of(folder: Path, source: str | Path | None) -> int:
+    """That of the run which is in the folder, or else the recipe's own."""
+    file = Path(str(source).strip()).expanduser()
+    with suppress(ValueError, TypeError, KeyError):  # whatever goes on to read the file will say what is wrong with it
+        if (folder / MINT_FILE).is_file():
+            return int(read_json(folder / MINT_FILE)["recipe"]["seed"])
+        if (stored := TrainingFolder(folder).recipe).is_file() or is_file_name(source):
+            return int(read_yaml(stored if stored.is_file() else file)["seed"])
+    return 0

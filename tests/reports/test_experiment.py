@@ -27,7 +27,8 @@ def trained(folder, seed, gain, steps=4, tokens=100, **recipe):
         append(folder / "metrics.jsonl", metrics_line(step, **figures))
     for stage, lift in {"before": 0, "after": gain}.items() if steps == 4 else ():
         episodes = [made_up(deal, luck + lift) for deal, luck in enumerate(LUCK)]
-        summarize(episodes).write(save(folder / "eval" / stage, episodes))
+        bots = {name: summarize([made_up(0, score)]) for name, score in {"expert": 40.0, "random": -99.0}.items()}
+        summarize(episodes).model_copy(update={"baselines": bots}).write(save(folder / "eval" / stage, episodes))
     return folder
 
 
@@ -75,22 +76,27 @@ def test_an_interval_holds_the_truth_when_seeds_and_deals_both_vary():
 
 
 def test_each_setting_has_one_band_against_steps_tokens_and_time(tmp_path, drawn):  # noqa: F811
-    write_report([sweep(tmp_path / "out", {2: [1, 2, 6], 10: [2, 4, 9]})], tmp_path)
+    text = write_report([sweep(tmp_path / "out", {2: [1, 2, 6], 10: [2, 4, 9]})], tmp_path).read_text()
     places = {"steps": ([1, 2, 3, 4],) * 2, "tokens": ([200, 400, 600, 800], [1000, 2000, 3000, 4000])}
     for axis, expected in (places | {"time": ([0.5, 1, 1.5, 2],) * 2}).items():
         score = drawn[f"settings-{axis}.pdf"].axes[0]
-        assert tuple(list(line.get_xdata()) for line in score.lines) == expected
-        assert [list(line.get_ydata()) for line in score.lines] == [[3, 6, 9, 12], [5, 10, 15, 20]]
+        assert tuple(list(line.get_xdata()) for line in score.lines[:2]) == expected
+        assert [list(line.get_ydata()) for line in score.lines] == [[3, 6, 9, 12], [5, 10, 15, 20], [40, 40]]
         heights = [band.get_paths()[0].vertices[:, 1] for band in score.collections]
         assert [(min(each), max(each)) for each in heights] == [(1, 24), (2, 36)]
-    assert [text.get_text() for text in score.figure.legends[0].texts] == ["learning_rate=2", "learning_rate=10"]
+    labels = [label.get_text() for label in score.figure.legends[0].texts]
+    assert labels[:3] == ["learning_rate=2", "learning_rate=10", "bot:expert"]
+    assert score.get_ylim()[0] > -5 and score.get_ylim()[1] > 40 and "`bot:random` -99.00" in text
 
 
 def test_what_is_unfinished_unpaired_or_unrecorded_is_said(tmp_path, drawn):  # noqa: F811
     out = sweep(tmp_path / "out", {2: [1, 2, 6], 10: [2, 4]})
     trained(out / "stopped", 2, 50, steps=2, learning_rate=10)
     trained(out / "x-old", 0, 3, tokens=None, learning_rate=30)
+    save(out / "api-model", [made_up(0, 1.0)])
+    append(out / "rate-2-seed1/origin.json", '{"defaults": 3}')
     text = write_report([out], tmp_path).read_text()
+    assert "| `api-model` | 1 |" in text and "of `learning_rate=2` began with other defaults" in text
     assert "`stopped` is unfinished**, at step 2" in text and "their tokens at every step: `x-old`." in text
     assert "`learning_rate=10`, `learning_rate=30`: not on the first setting's seeds" in text
     assert "| `learning_rate=30` | score | 1 | 2.00 [too few seeds or deals] |" in text

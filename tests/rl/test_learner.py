@@ -7,6 +7,7 @@ import pytest
 
 from mindgames import InputError, Policy, Reply
 from mindgames.core import Deal, Roster, Tokens
+from mindgames.core.errors import GameError
 from mindgames.games.tetris import Tetris
 from mindgames.rl.alarms import WINDOW
 from mindgames.rl.held_out import held_out, in_proportion
@@ -122,3 +123,15 @@ def test_the_tokens_of_further_draws_count_as_sampled():
     dealt = learner.deal(0)
     batch = learner.credit(dealt, play(dealt.matches), play_more=lambda more: (play(more.matches), []))
     assert (batch.figures["tied_groups_left"], batch.figures["sampled_tokens"]) == (1, 24)
+
+
+def test_a_failed_validation_is_a_warning_and_the_checkpoint_is_still_saved(tmp_path):
+    def broken(matches):
+        raise GameError(KUHN, 7, "it raised")
+
+    learner = Learner([Deal(KUHN)], TrainerSettings(), 2, 2, 0, validation_deals=[Deal(KUHN, 7)], keep_best=1)
+    learner.keep_record(tmp_path, 0)
+    for number, player in ((1, play), (2, broken)):
+        dealt = learner.deal(number - 1)
+        figures = learner.conclude(number, learner.credit(dealt, play(dealt.matches)), {}, player, saves=True)
+    assert [each.step for each in learner.best] == [1] and "failed on seed 7" in figures["warnings"][0]

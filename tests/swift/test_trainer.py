@@ -228,3 +228,11 @@ def test_the_best_checkpoints_outlast_later_ones_and_a_resume(player, tmp_path, 
         assert sorted(int(each.name.split("-")[1]) for each in Path(flags["output_dir"]).glob("checkpoint-*")) == kept
         resume = f"{flags['output_dir']}/checkpoint-{steps}"
     assert [episode.seed for episode in played] == [7] * 7
+
+
+def test_a_checkpoint_at_the_end_of_an_epoch_can_be_the_best(player, tmp_path):
+    (tmp_path / "validation.jsonl").write_text(json.dumps(row_from_deal(replace(TETRIS, seed=7))))
+    flags = flags_for(player, tmp_path, [TETRIS], max_steps=3, save_strategy="epoch", save_total_limit=1)
+    (trainer := build(flags, validation=tmp_path / "validation.jsonl", keep_best=5)).train()
+    assert sorted(each.step for each in trainer.learner.best) == [1, 2, 3]
+    assert len(list(Path(flags["output_dir"]).glob("checkpoint-*"))) == 3

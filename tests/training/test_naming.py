@@ -13,10 +13,11 @@ from typer.testing import CliRunner
 
 from mindgames import InputError, make, read_episodes
 from mindgames.cli import build_app
+from mindgames.cli._trained import as_trained
 from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.policies.folders import model_in
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.naming import default_folder, measured_on, named_folder
+from mindgames.training.naming import default_folder, measured_options, named_folder, recipe_behind
 from mindgames.training.recipe import load_recipe
 from tests.evaluation.played import played, save
 
@@ -43,6 +44,9 @@ def test_a_second_seed_has_a_folder_of_its_own_and_an_old_one_keeps_its(machine)
     assert folders("small-tetris") == ["tetris-small-seed0", "tetris-small", "tetris-small-seed2"]
     Path("mine.yaml").write_text("game: tetris\nseed: 2")
     assert folders("mine.yaml") == ["mine-seed0", "mine-seed1", "mine"]
+    Path("output/mine-mint").mkdir()
+    Path("output/mine-mint/mint.json").write_text('{"recipe": {"seed": 3}}')
+    assert default_folder("mine.yaml", load_recipe("mine.yaml", seed=3), "-mint").name == "mine-mint"
 
 
 def test_a_folder_goes_on_with_its_own_recipe_or_lends_it(machine):
@@ -82,13 +86,25 @@ def test_an_evaluation_is_offered_the_runs_game_as_it_was_measured(machine):
     recipe = load_recipe("tetris", system_prompt="Win.", evaluation={"sampling": {"temperature": 0}})
     begun("run", recipe, 1)
     for model in ("run", "run/model", "run/checkpoints/checkpoint-1"):
-        offer = measured_on(model)
-        assert make("tetris", **offer["options"]).options == recipe.held_out_deals()[0].make().options
-        assert (offer["temperature"], offer["max_tokens"]) == (0, 512) and "dim_board" in offer["options"]
+        options = measured_options(recipe_behind(model), "tetris")
+        assert make("tetris", **options).options == recipe.held_out_deals()[0].make().options and "dim_board" in options
+    given, _ = as_trained({"policy": ["hf:run"], "options": {}, "max_tokens": 9})
+    assert (given["temperature"], given["max_tokens"], given["thinking"]) == (0, 9, False)
     taken = mindgames("eval --policy hf:run --set box_type=1 --out out --dry-run")
     assert "episodes of tetris" in taken.stdout and "--set box_type=1" in taken.stderr
     assert "leave the game out" in mindgames("eval tetris --policy hf:run --out out --dry-run").stderr
     assert not mindgames("eval hanabi --policy hf:run --out out --dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    "changes", [{"seats": "bot:expert,model", "rotate_seats": True}, {"mix": [{"game": "tetris"}, {"game": "hanabi"}]}]
+)
+def test_an_evaluation_gets_the_runs_own_tables_and_mix(machine, monkeypatch, changes):
+    jobs, recipe = [], load_recipe("hanabi", small=True, **changes)
+    begun("run", recipe, 1)
+    monkeypatch.setattr("mindgames.cli.eval._run", jobs.append)
+    mindgames("eval --policy hf:run --episodes 6 --out out")
+    assert list(jobs[0].deals()) == recipe.held_out_deals(6) and len({deal.kind for deal in jobs[0].deals()}) == 2
 
 
 def test_two_training_folders_pair_though_one_shows_the_game_otherwise(machine):

@@ -62,6 +62,14 @@ def test_each_run_gets_its_setting_its_seed_and_the_other_options(machine):
     assert found == [(seed, credit, box, "7") for seed in "34" for credit in ("episode", "turn") for box in (1, 2)]
 
 
+def test_with_no_seeds_the_recipes_own_is_taken(machine):
+    Path("mine.yaml").write_text("game: tetris\nmodel: small\nseed: 7")
+    assert [planned(line)[0][0][3] for line in ("mine.yaml", "mine.yaml -- --seed 3")] == [
+        "--out=out/seed7",
+        "--out=out/seed3",
+    ]
+
+
 def test_a_name_depends_on_its_own_setting_alone_and_is_safe():
     few = cells({}, {"beta": [0.1], "model": ["a/b"]}, [1])
     more = cells({}, {"model": ["a:b", "a/b", "../..", "é" * 300, "é" * 301], "beta": [0, 0.1]}, [0, 1])
@@ -90,6 +98,7 @@ def test_runs_do_not_overwrite_each_other_on_the_hub():
         ("--vary seed=1,2", "--seeds"),
         ("--vary steps=1,2 --steps 3", "both varied and set"),
         ("--vary beta=0,1 -- --beta 2", "both varied and set"),
+        ("--seeds 0,1 --with seed=3", "leave one of them out"),
         ("--seeds 0-2", "list whole numbers"),
         (f"--vary steps={','.join(map(str, range(1, 502)))} --seeds 0,1", "the limit is 1,000"),
     ],

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from mindgames.evaluation.summary import Summary
@@ -16,6 +17,7 @@ from mindgames.reports.experiment.runs import FIGURES, Run, Setting
 _MAX_POINTS = 1000
 _LABEL_CHARS = 64
 _SHARES = ("success", "eval_success", "tied_groups", "invalid_rate")
+Lines = dict[str, Line2D]  # by label
 
 
 class Axis(NamedTuple):
@@ -48,19 +50,22 @@ def plot_learning(settings: Sequence[Setting], axis: Axis, baselines: Mapping[st
         titles |= {f"eval_{name}": f"{name.capitalize()} on held-out deals" for name in FIGURES}
     rows = len(titles) // len(FIGURES)
     with canvas(file, len(FIGURES), 10, 0.8 + 2.7 * rows, rows) as panels:
+        lines = _draw(panels, titles, settings, axis)
         for axes, figure in zip(panels, cycle(FIGURES)):
-            draw_baselines(axes, baselines, figure)
-        _draw(panels, titles, settings, axis)
+            axes.sharex(panels[0])
+            lines |= _near_baselines(axes, baselines, figure)
+        panels[0].autoscale(axis="x")
+        _legend(panels[0].figure, lines)
 
 
 def plot_health(settings: Sequence[Setting], file: Path) -> None:
     titles = {"tied_groups": "Tied groups", "invalid_rate": "Invalid replies", "entropy": "Entropy"}
     with canvas(file, len(titles), 10) as panels:
-        _draw(panels, titles, settings, STEPS)
+        _legend(panels[0].figure, _draw(panels, titles, settings, STEPS))
 
 
-def _draw(panels: Sequence[Axes], titles: Mapping[str, str], settings: Sequence[Setting], axis: Axis) -> None:
-    bots, lines = list(panels[0].lines), {}
+def _draw(panels: Sequence[Axes], titles: Mapping[str, str], settings: Sequence[Setting], axis: Axis) -> Lines:
+    lines = {}
     for axes, (figure, title) in zip(panels, titles.items(), strict=True):
         for setting, (style, color) in zip(settings, cycle(product(("-", "--", ":"), COLORS))):
             x, values = _band(drawn_runs(setting, axis), axis, figure)
@@ -73,11 +78,28 @@ def _draw(panels: Sequence[Axes], titles: Mapping[str, str], settings: Sequence[
             axes.xaxis.set(major_locator=whole_ticks(), major_formatter=EngFormatter(sep=""))
         if figure in _SHARES:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-    labels = [short(label, _LABEL_CHARS) for label in (*lines, *(str(bot.get_label()) for bot in bots))]
+    return lines
+
+
+def _near_baselines(axes: Axes, baselines: Mapping[str, Summary], figure: str) -> Lines:
+    """A bot that is far from every curve would squeeze the bands together."""
+    (low, high), near = axes.get_ylim(), {}
+    middle, span = (low + high) / 2, high - low
+    for line, summary in zip(draw_baselines(axes, baselines, figure), baselines.values(), strict=True):
+        if abs((level := getattr(summary, figure).mean) - middle) < span:
+            near[str(line.get_label())] = line
+            low, high = min(low, level - span / 20), max(high, level + span / 20)
+        else:
+            line.remove()
+    axes.set_ylim(low, high)
+    return near
+
+
+def _legend(figure: Any, lines: Lines) -> None:
+    labels = [short(label, _LABEL_CHARS) for label in lines]
     columns = max(1, min(len(labels), 130 // (max(map(len, labels), default=0) + 6)))
-    figure_of_all: Any = panels[0].figure
-    figure_of_all.set_figheight(figure_of_all.get_figheight() + 0.2 * (len(labels) // columns))
-    figure_of_all.legend([*lines.values(), *bots], labels, loc="outside lower center", ncols=columns)
+    figure.set_figheight(figure.get_figheight() + 0.2 * (len(labels) // columns))
+    figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns)
 
 
 def _band(runs: Sequence[Run], axis: Axis, figure: str) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from mindgames.core import InputError
 from mindgames.core.episode import METRICS_FILE
+from mindgames.core.files import read_json
 from mindgames.core.yaml_text import parse_yaml
 from mindgames.evaluation.compare import by_deal
 from mindgames.evaluation.stats import UNKNOWN, Interval, mean_interval, rate_difference, rate_interval
@@ -39,6 +40,12 @@ class Run:
     @cached_property
     def steps(self) -> list[dict[str, Any]]:
         return read_steps(self.folder / METRICS_FILE)
+
+    @property
+    def origin(self) -> str:
+        """Its generation of defaults and its data, which the recipe does not tell."""
+        file = self.folder / "origin.json"
+        return json.dumps(read_json(file), sort_keys=True) if file.is_file() else ""
 
     @property
     def has_trained(self) -> bool:

@@ -21,11 +21,14 @@ def settings_section(settings: Sequence[Setting], files: ReportFiles) -> Iterato
     yield "## Settings"
     if measured := [setting for setting in settings if setting.measured]:
         yield from _table(measured, files)
+    if bots := _shared_baselines(measured):
+        levels = (f"{code(f'bot:{bot}')} {s.score.mean:.2f} and {s.success.mean:.1%}" for bot, s in bots.items())
+        yield f"The bots' score and success on the same deals: {'; '.join(levels)}."
     yield from _remarks(settings, evaluates=bool(measured))
     yield "A line is the mean of a setting's seeds, and its band runs from the lowest seed to the highest."
     for axis in bands.AXES:
         if drawn := _drawn(settings, axis):
-            draw = partial(bands.plot_learning, settings, axis, _shared_baselines(measured))
+            draw = partial(bands.plot_learning, settings, axis, bots)
             yield files.picture(f"settings-{axis.name}", f"Learning curves against {axis.name}", draw)
         if lacking := [name for name in _drawn(settings, bands.STEPS) if name not in drawn]:
             yield f"These did not record their {axis.name} at every step: {', '.join(map(code, lacking))}."
@@ -83,6 +86,8 @@ def _remarks(settings: Sequence[Setting], evaluates: bool) -> Iterator[str]:
         for seed, count in Counter(run.seed for run in setting.runs).items():
             if count > 1:
                 yield f"{code(setting.label)} has {count} runs of seed {code(seed)}, so its intervals are too narrow."
+        if len({run.origin for run in setting.runs}) > 1:
+            yield f"The runs of {code(setting.label)} began with other defaults or data files; see their `origin.json`."
         for run in setting.runs:
             if not run.has_trained:
                 step = run.steps[-1]["step"] if run.steps else 0

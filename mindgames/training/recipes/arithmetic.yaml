@@ -1,4 +1,4 @@
-# Not yet run on a GPU. docs/hanabi_grpo.md names the sources.
+# docs/hanabi_grpo.md names the sources.
 game: arithmetic
 model: Qwen/Qwen3-4B  # the size that MARSHAL and SPIRAL train
 lora_rank: 32  # verl advises no less
