@@ -1,6 +1,6 @@
 """The server split with strict alternation and with overlap, against one real vLLM server, one CPU core a side.
 
-python benchmarks/overlap.py              # step time, where both halves have about as much to do
+python benchmarks/overlap.py              # step time, where both halves have much to do
 python benchmarks/overlap.py --learning   # held-out success after the same number of steps
 """
 
@@ -25,7 +25,7 @@ from mindgames.training.small.warm_start import warm_start
 
 RECIPE = load_recipe("small-tetris")
 (TETRIS,) = RECIPE.deals()
-# The small model's tokenizer spells these prompts out letter by letter, which gives the trainer as much work as
+# The small model's tokenizer spells these prompts out letter by letter, which gives the trainer more work than
 # the server. On its own short prompts the server is ten times slower, and overlap has nothing to hide.
 WORDY_TETRIS = Deal("tetris", None, TETRIS.options | {"max_steps": 12, "style": "full"})
 WARM_UP_STEPS = 2
