@@ -30,6 +30,7 @@ def train_here(recipe, out):
     write_rows(TrainingFolder(out).dataset, map(row_from_deal, recipe.deals()))
     if recipe.trainer.eval_every:
         write_rows(TrainingFolder(out).held_out, map(row_from_deal, recipe.curve_deals()))
+    write_rows(TrainingFolder(out).validation, map(row_from_deal, recipe.validation_deals()))
     with mock.patch.dict(os.environ, {k: v for k, v in command.variables.items() if k.startswith("MINDGAMES")}):
         build(command.flags | MODEL_FLAGS).train()
 
@@ -45,7 +46,7 @@ def test_one_recipe_gives_both_back_ends_the_same_samples(player, tmp_path, monk
         {"game": KUHN, "seats": ["bot:random", "model"]},
         {"game": "tetris", "options": TETRIS.options},
     ]
-    sizes = {"steps": 2, "group_size": 4, "groups_per_step": 4, "seed": 3, "learning_rate": 1e-12}
+    sizes = {"steps": 2, "group_size": 4, "groups_per_step": 4, "seed": 3, "learning_rate": 1e-12, "keep_best": 1}
     curve = {
         "evaluation": {"episodes": 0, "sampling": {"max_tokens": 2}},
         "trainer": {"credit": "turn", "eval_every": 2, "eval_episodes": 5},
@@ -67,7 +68,7 @@ def test_one_recipe_gives_both_back_ends_the_same_samples(player, tmp_path, monk
     assert samples[:2] == samples[2:]
     assert sum(advantage != 0 for _, advantage, _ in samples[0]) > 10
     for swift, mint, batch in zip(metrics(tmp_path / "swift"), metrics(tmp_path / "mint"), batches[2:], strict=True):
-        shared = [*batch.figures, *({"eval_score", "eval_success"} & swift.keys())]
+        shared = [*batch.figures, *({"eval_score", "eval_success", "validation_score"} & swift.keys())]
         assert [swift[name] for name in shared] == pytest.approx([mint[name] for name in shared], abs=1e-3)
 
 
