@@ -18,11 +18,10 @@ from mindgames.core.files import read_jsonl
 from mindgames.core.yaml_text import parse_yaml
 from mindgames.datasets.rows import deal_from_row
 from mindgames.evaluation.compare import compare
-from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.policies.adapters import ADAPTER_CONFIG
 from mindgames.policies.folders import MODEL_FOLDER
 from mindgames.reports.markdown import code, fenced, table
-from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps
+from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps, stage_summaries
 from mindgames.terminal import plain
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "adapter_model.safetensors", "adapter_model.bin")
@@ -59,12 +58,6 @@ def recipe_text(folder: Path) -> str:
 def recipe_values(folder: Path) -> dict[str, Any]:
     values = parse_yaml(recipe_text(folder), folder / RECIPE_FILE)
     return values if isinstance(values, dict) else {}
-
-
-def stage_summaries(folder: Path) -> dict[str, Summary]:
-    """The held-out evaluations that the folder has so far, by stage."""
-    folders = {stage: folder / place for stage, place in STAGES.items()}
-    return {stage: read_summary(place) for stage, place in folders.items() if (place / SUMMARY_FILE).is_file()}
 
 
 def base_model(folder: Path) -> str | None:

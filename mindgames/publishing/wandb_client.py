@@ -25,6 +25,7 @@ from mindgames.publishing import card
 from mindgames.publishing.settings import Wandb
 from mindgames.publishing.tracking import ABORT_SECONDS, artifact_name
 from mindgames.publishing.wandb_run import start_run
+from mindgames.reports.sources import stage_summaries
 from mindgames.runtime.log import Log
 
 STATE_FILE = "wandb.json"
@@ -92,7 +93,7 @@ class Uploader:
             self._save(rollouts=step)
 
     def log_results(self, run: Any, settings: Wandb) -> None:
-        for stage, summary in card.stage_summaries(self.folder).items():
+        for stage, summary in stage_summaries(self.folder).items():
             figures = summary.model_dump(mode="json", include={"episodes", "score", "success", "reward"})
             run.summary.update({f"{stage}/{name}": value for name, value in figures.items()})
         if settings.artifact:

@@ -11,10 +11,11 @@ from mindgames.core import Episode, InputError
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.datasets.rollouts import ROLLOUTS_FILE, Rollout, is_rollout, read_rollout
 from mindgames.evaluation.folder import TOURNAMENT_FILE
+from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.runtime.log import Log
 
-RECIPE_FILE = "recipe.yaml"
+RECIPE_FILE, ORIGIN_FILE = "recipe.yaml", "origin.json"
 STAGES = {"before": "eval/before", "after": "eval/after"}
 _OF_OTHER_RUNS = (EPISODES_FILE, TOURNAMENT_FILE, ROLLOUTS_FILE)
 
@@ -50,6 +51,12 @@ class Source:
 
 def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
     return [line for line in Log(metrics_file).records() if isinstance(line.get("step"), int)]
+
+
+def stage_summaries(folder: Path) -> dict[str, Summary]:
+    """The held-out evaluations that the folder has so far, by stage."""
+    folders = {stage: folder / place for stage, place in STAGES.items()}
+    return {stage: read_summary(place) for stage, place in folders.items() if (place / SUMMARY_FILE).is_file()}
 
 
 def is_training_folder(path: Path) -> bool:

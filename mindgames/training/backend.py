@@ -60,14 +60,19 @@ class Backend(ABC):
         recipe = self.recipe
         if recipe.keep_best is not None or not self.deals:
             return recipe.keep_best or 0
-        if self.folder.defaults < _KEEPS_BEST or not (recipe.evaluation.episodes or recipe.trainer.eval_every):
+        is_measured = recipe.evaluation.episodes or recipe.trainer.eval_every
+        if self.bills_tokens or self.folder.defaults < _KEEPS_BEST or not is_measured:
             return 0
-        kinds = each_kind(recipe.validation_deals())
-        return int(not (self.bills_tokens or calls_an_api(kinds) or any(deal.make().paid for deal in kinds)))
+        kinds = each_kind(self._validation_if_kept)
+        return int(not (calls_an_api(kinds) or any(deal.make().paid for deal in kinds)))
+
+    @property
+    def validation_deals(self) -> list[Deal]:
+        return self._validation_if_kept if self.keep_best else []
 
     @cached_property
-    def validation_deals(self) -> list[Deal]:
-        return self.recipe.validation_deals() if self.keep_best else []
+    def _validation_if_kept(self) -> list[Deal]:
+        return self.recipe.validation_deals()
 
     @cached_property
     def guest_tables(self) -> dict[Seat, Deal]:

@@ -16,14 +16,14 @@ from mindgames.core.files import content_digest, drafting, locked, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
 from mindgames.datasets.files import read_deals
 from mindgames.policies.folders import CHECKPOINT_MARKER, CHECKPOINTS_FOLDER, MODEL_FOLDER, step_of
-from mindgames.reports.sources import RECIPE_FILE, STAGES
+from mindgames.reports.sources import ORIGIN_FILE, RECIPE_FILE, STAGES
 from mindgames.rl.best import Validated
 from mindgames.swift.settings import read_best
 from mindgames.training.recipe import Recipe, load_recipe
 from mindgames.training.sections import EXPERT
 
 DEFAULTS = 5  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
-ORIGIN_FILE, MINT_FILE = "origin.json", "mint.json"
+MINT_FILE = "mint.json"
 _FURTHER, _ASKED, _MEASURED = "further.", "questions.", "evaluation.questions."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (

@@ -19,8 +19,8 @@ from mindgames.core.files import read_json
 from mindgames.core.yaml_text import parse_yaml
 from mindgames.evaluation.compare import by_deal
 from mindgames.evaluation.stats import UNKNOWN, Interval, mean_interval, rate_difference, rate_interval
-from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
-from mindgames.reports.sources import RECIPE_FILE, STAGES, natural_key, read_steps
+from mindgames.evaluation.summary import Summary
+from mindgames.reports.sources import ORIGIN_FILE, RECIPE_FILE, STAGES, natural_key, read_steps, stage_summaries
 
 FIGURES = ("score", "success")  # in the order of an episode's `own`
 _OF_ONE_RUN = re.compile(r"seed|stall_minutes|(wandb|hub)\..*|server\.(host|port|sync_port)|swift\.vllm_server_.*")
@@ -44,7 +44,7 @@ class Run:
     @property
     def origin(self) -> str:
         """Its generation of defaults and its data, which the recipe does not tell."""
-        file = self.folder / "origin.json"
+        file = self.folder / ORIGIN_FILE
         return json.dumps(read_json(file), sort_keys=True) if file.is_file() else ""
 
     @property
@@ -54,9 +54,8 @@ class Run:
     @cached_property
     def summaries(self) -> list[Summary]:
         """Before and after, if both are whole."""
-        folders = [self.folder / stage for stage in STAGES.values()]
-        found = [read_summary(each) for each in folders if (each / SUMMARY_FILE).is_file()]
-        return found if len(found) == len(folders) and not any(s.failed or s.unplayed for s in found) else []
+        found = list(stage_summaries(self.folder).values())
+        return found if len(found) == len(STAGES) and not any(s.failed or s.unplayed for s in found) else []
 
 
 @dataclass(frozen=True)

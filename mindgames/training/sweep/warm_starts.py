@@ -33,8 +33,10 @@ def warm_start_of(run: Backend) -> str | None:
 
 def can_lend(run: Backend) -> bool:
     """Raises `InputError` if the folder holds another run, whose warm start may be another."""
+    if not run.folder.warm_start.exists():
+        return False
     run.folder.check(run.recipe)
-    return run.folder.warm_start.exists()
+    return True
 
 
 def take_warm_start(run: Backend, lender: Backend) -> None:
