@@ -6,9 +6,11 @@ import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mindgames.core import InputError, Seat
+from mindgames.core.errors import validate
 from mindgames.core.registry import canonical_name
 
 if TYPE_CHECKING:
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
 
 def as_trained(given: dict[str, Any], seats_others: bool = False) -> tuple[dict[str, Any], list[str]]:
     """With no game named, the model plays what its run measured it on. Returns the options, and any notes."""
+    if "recipe" in given:
+        if given.keys() & {"game", "dataset"}:
+            raise InputError("--recipe says what is played; leave the game and --dataset out")
+        return _adopted(_named_recipe(given["recipe"]), given, seats_others)
     names = (Seat(spec).name if Seat(spec).kind == "hf" else spec for spec in given["policy"])
     local = [name for name in names if os.path.isdir(os.path.expanduser(name))]
     if "dataset" in given or not local:
@@ -32,6 +38,16 @@ def as_trained(given: dict[str, Any], seats_others: bool = False) -> tuple[dict[
             if recipe.game == game and (options := measured_options(recipe, game)).keys() - given["options"]:
                 return given, [f"this model was trained on {_as_typed(game, options)}; leave the game out to play that"]
     return given, []
+
+
+def _named_recipe(name: str) -> "Recipe":
+    from mindgames.training.recipe import Recipe, read_yaml
+
+    if not name.startswith("hf:"):
+        return validate(Recipe, read_yaml(Path(name).expanduser()), name)
+    from mindgames.publishing.hub import fetch_recipe
+
+    return validate(Recipe, read_yaml(fetch_recipe(name.removeprefix("hf:"))), name)
 
 
 def _adopted(recipe: "Recipe", given: dict[str, Any], seats_others: bool) -> tuple[dict[str, Any], list[str]]:

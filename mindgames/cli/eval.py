@@ -31,6 +31,9 @@ def command(
     episodes: Annotated[int | None, Option("--episodes", "--limit", help="Deals to play [100, or every row]")] = None,
     seed: Annotated[int | None, Option(help="The first deal's seed; the others count up [0]")] = None,
     dataset: Annotated[Path | None, Option(metavar="FILE", help="Take the deals from a dataset's rows")] = None,
+    recipe: Annotated[
+        str | None, Option(metavar="FILE", help="Play a training recipe's held-out deals; hf:USER/NAME is a model's")
+    ] = None,
     repeats: Annotated[int | None, Option(help="Episodes of each deal [1]")] = None,
     rotate_seats: Annotated[bool, Option("--rotate-seats", help="Play each deal once from each seat")] = False,
     workers: Annotated[int | None, Option(help="Episodes in play at once [16]")] = None,
@@ -43,6 +46,9 @@ def command(
     max_tokens: Annotated[int | None, Option(help="For one reply, reasoning included")] = None,
     stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Ends a reply; repeatable")] = None,
     thinking: Annotated[bool | None, Option("--thinking/--no-thinking", help="For models that can do either")] = None,
+    seed_turns: Annotated[
+        bool, Option("--seed-turns", help="Send a seed with each turn, so that vLLM repeats")
+    ] = False,
     optional: Annotated[
         list[str] | None, Option(metavar="NAME", help="A setting, such as top_k, to leave out if it is refused")
     ] = None,

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from mindgames.core.errors import DiskFull, InputError, MindgamesError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)  # some mounted buckets say so, above all of a folder
 _TORCH_WRITER = "inline_container.cc"
 _NEXT_TO_NO_ROOM = 2**20
 _MAX_DIGESTED_ROW_CHARS = 64_000_000
@@ -106,7 +107,7 @@ def _no_room_for(path: Path) -> str:
 
 @contextmanager
 def drafting(path: Path, tag: str = "draft") -> Iterator[Path]:
-    """A place for a file or a folder, which takes the name `path` once it is whole, and is removed otherwise.
+    """A place for a file or a folder, which takes the name `path` once it is whole on the disk, or else is removed.
 
     What a kill leaves is removed by the next draft with the same `tag`. Writers that may meet need a tag each.
     """
@@ -116,9 +117,55 @@ def drafting(path: Path, tag: str = "draft") -> Iterator[Path]:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield draft
-            draft.replace(path)
+            sync_all(draft)
+            put_in_place(draft, path)
     finally:
         _remove(draft)
+
+
+def put_in_place(new: Path, path: Path) -> None:
+    """Rename a file or a folder. A folder that has the name is removed only once the new one has taken it."""
+    old = set_aside(path) if new.is_dir() else None
+    new.replace(path)
+    sync(path.parent)
+    if old:
+        _remove(old)
+
+
+def set_aside(folder: Path) -> Path:
+    """Free the folder's name, and return where it lies until its replacement is whole."""
+    aside = aside_of(folder)
+    if folder.is_dir():
+        _remove(aside)
+        folder.replace(aside)
+    return aside
+
+
+def aside_of(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.replaced")
+
+
+def sync(*paths: Path) -> None:
+    """Wait until each file's content, or each folder's list of names, would outlast a power cut."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            with writing(path):
+                os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in _CANNOT_SYNC:
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def sync_all(path: Path) -> None:
+    """`sync` all that lies under `path`. safetensors writes for the owner alone, so its files get the folder's mode."""
+    inside = [each for each in path.rglob("*") if not each.is_symlink()] if path.is_dir() else []
+    for file in (each for each in inside if each.suffix == ".safetensors"):
+        with suppress(OSError):  # not every file system has modes
+            file.chmod(file.parent.stat().st_mode & 0o666)
+    sync(*inside, path)
 
 
 def _remove(path: Path) -> None:
@@ -128,7 +175,7 @@ def _remove(path: Path) -> None:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Replace `path` in one step, so that a kill leaves either the old file or the new one."""
+    """Replace `path` in one step, so that a kill or a power cut leaves either the old file or the new one."""
     with drafting(path, tag=str(os.getpid())) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
 

@@ -21,6 +21,10 @@ _MIXES: dict[str, list[dict[str, Any]]] = {
 }
 
 
+def varied_options(game: str) -> list[str]:
+    return list(_MIXES.get(game, [{}])[0])
+
+
 def standard_mix(game: str, options: Mapping[str, Any] | None = None) -> list[Deal]:
     """One deal with no seed for each setting in the mix. `options` fix the settings that they name."""
     game = canonical_name(game)

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from mindgames.core import Episode, InputError, read_episodes
 from mindgames.core.episode import EPISODES_FILE, FORMAT_VERSION, check_version
 from mindgames.core.errors import stored
-from mindgames.core.files import append_line, locked, read_json, write_whole, writing
+from mindgames.core.files import append_line, locked, read_json, sync, write_whole, writing
 from mindgames.core.identity import differences
 from mindgames.runtime.log import Log
 
@@ -69,9 +69,13 @@ class EvaluationFolder:
         Log(self.path / EPISODES_FILE).mend()
         return read_episodes(self.path)
 
-    def add_episode(self, key: Key, episode: Episode) -> None:
+    def add_episode(self, episode: Episode) -> None:
         append_line(self.path / EPISODES_FILE, episode.to_json())
-        self.journal(key).unlink(missing_ok=True)
+
+    def sync(self) -> None:
+        """Call this before a journal is removed, or a power cut could take both copies of what was paid for."""
+        logs = (self.path / name for name in (EPISODES_FILE, BILLS_FILE, FAILURES_FILE))
+        sync(*filter(Path.exists, logs), self.path)
 
     def failures(self) -> Iterator[dict[str, Any]]:
         return read_records(self.path / FAILURES_FILE)

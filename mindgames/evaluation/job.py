@@ -52,6 +52,7 @@ class Job(Settings):
     sampling: Sampling = Sampling()
     optional: list[Literal["temperature", "top_p", "top_k", "thinking"]] = []
     system_prompt: str | None = None
+    seed_turns: bool = False
 
     base_url: list[str] = []
     api_key_env: list[str] = []
@@ -250,7 +251,7 @@ def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
 
 def policies_of(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
     pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
-    shared = job.model_dump(include={"timeout", "attempts", "price", "optional"})
+    shared = job.model_dump(include={"timeout", "attempts", "price", "optional", "seed_turns"})
     shared |= {"pacer": pacer, "on_retry": progress.retry}
     return [
         roster.policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))

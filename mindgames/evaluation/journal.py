@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from mindgames.core import Message, Reply, Request
 from mindgames.core.errors import InputError
+from mindgames.core.files import sync
 from mindgames.core.loop import BROKEN_OFF
 from mindgames.evaluation.folder import append_record, read_records
 
@@ -46,6 +47,9 @@ class Journal:
         entry = _Entry(request.turn, _digest(request.messages), replace(reply, tokens=None))
         append_record(self._path, _ENTRY.dump_python(entry, exclude_none=True))
         return entry.reply
+
+    def sync(self) -> None:
+        sync(self._path, self._path.parent)
 
 
 def _digest(messages: list[Message]) -> str:

@@ -1,5 +1,6 @@
 """Playing many episodes at once into a folder, so that none is lost, doubled or paid for twice."""
 
+import asyncio
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.summary import Summary, Tally
 from mindgames.policies import tool_turns
 from mindgames.policies.account import Account
+from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.openai_errors import RequestFailed
 from mindgames.runtime.vllm_server import VllmServer
@@ -119,6 +121,7 @@ class Run:
             try:
                 yield
             finally:
+                self.folder.sync()
                 self.summary().write(self.folder.path)
 
     @property
@@ -151,6 +154,7 @@ class Run:
     def _resume(self) -> None:
         plan = self.plan
         self.progress.total += plan.total
+        self.folder.sync()
         for episode in self.ledger.recall():
             key = plan.key(episode)
             held = f"{self.folder.path} holds {episode.game} seed {episode.seed}, repeat {episode.repeat},"
@@ -179,6 +183,8 @@ class Run:
             self.ledger.bill(-account.wasted)
         self.crew.watch_price(policy.name, reply.usage)
         self.crew.answered()
+        if _is_paid(policy):
+            await asyncio.to_thread(journal.sync)
         return reply
 
     async def _attempt(self, key: Key, deal: Deal) -> None:
@@ -203,8 +209,13 @@ class Run:
             episode = replace(episode, turns=turns)
         # The journal goes, and with it the replies to prompts that are no longer asked.
         self.folder.add_bill(sum(reply.usage.cost or 0.0 for reply in journal.unused if reply.usage))
-        self.folder.add_episode(key, episode)
-        self._count(episode)
+        self.folder.add_episode(episode)
+        try:
+            if game.paid or any(map(_is_paid, table)):
+                await asyncio.to_thread(self.folder.sync)
+            self.folder.journal(key).unlink(missing_ok=True)
+        finally:  # it is in the file, even if the run is stopped meanwhile
+            self._count(episode)
 
     def _seated(self, deal: Deal, places: int) -> tuple[list[Policy], list[int] | None]:
         """The table with everyone moved on by so many seats, and the seats whose figures count."""
@@ -252,6 +263,11 @@ class _Turn(Account):
 
     def note(self, text: str, left_out: str | None = None) -> None:
         self._run.folder.add_note({"policy": self._policy, "text": text} | ({"left_out": left_out} if left_out else {}))
+
+
+def _is_paid(policy: Policy) -> bool:
+    """A bot's replies and a local model's cost nothing, and come out the same when they are played again."""
+    return not isinstance(policy, BotPolicy | BatchPolicy)
 
 
 def _finite(usage: Usage) -> Usage:

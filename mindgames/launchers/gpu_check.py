@@ -1,4 +1,4 @@
-"""Proves a machine on a small real model: two steps of GRPO, a resume for two more, and both evaluations.
+"""Proves a machine on a small real model: a warm start, two steps of GRPO, a resume for two more, both evaluations.
 
 With GPUS=cpu:1+2 it rehearses the same on the CPU, with a tiny Qwen3 that it builds.
 """
@@ -50,6 +50,7 @@ def launch(profile: str, words: Sequence[str]) -> None:
     try:
         # Two overlapped steps would play both their batches before the first update, and so test no sync.
         half = recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}, trainer={"overlap": False})
+        half = half.replace(hub={"repo": None})
         pipeline.train(half, folder.path)
         first = read_steps(folder.metrics)
         pipeline.train(recipe, folder.path)

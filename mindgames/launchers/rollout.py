@@ -12,6 +12,7 @@ from mindgames.core.errors import require
 from mindgames.launchers.shared import LauncherVariables, run_aloud, say
 from mindgames.runtime.layout import Layout
 from mindgames.runtime.ports import check_port, is_loopback
+from mindgames.runtime.vllm_server import check_gpu_serving
 from mindgames.swift.flags import PROMPT_FLAGS
 from mindgames.training.ms_swift import flags, preflight
 from mindgames.training.ms_swift.commands import Command, Commands, with_a_copy_on_each_gpu
@@ -59,6 +60,8 @@ def launch(game: str, words: Sequence[str]) -> None:
         return
     require("swift", "train")
     require("vllm", "serve")
+    if devices:
+        check_gpu_serving(devices)
     host, port = recipe.server.host, command.flags["port"]
     check_port(port, host, "PORT", say)
     if not is_loopback(host):

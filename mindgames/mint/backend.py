@@ -1,7 +1,6 @@
 """The MinT back end: play here, and send one datum for each turn that has something to teach."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -23,6 +22,7 @@ from mindgames.runtime.waiting import all_or_none, guarded
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display
 from mindgames.training.pace import Pace
+from mindgames.training.rates import rate_at
 from mindgames.training.recipe import Recipe
 
 T = TypeVar("T")
@@ -90,7 +90,8 @@ class MintBackend(Backend):
             gap_allowance=allowance,
             table=recipe,
         )
-        learner.standing, learner.pool, state.weights = state.progress, deepcopy(state.pool), None
+        learner.standing, learner.pool = state.progress, deepcopy(state.pool)
+        state.weights_step = state.weights_step or (state.step if state.weights else None)
         learner.best, self._pace = list(state.best.values()), Pace(self.display.say)
         self.folder.keep(state, recipe)
         learner.keep_record(self.folder.path, state.step)
@@ -123,6 +124,7 @@ class MintBackend(Backend):
             self._stored.add(paths[step])
         state.best = {paths[each.step]: each for each in learner.best}
         state.checkpoint, state.step, state.pool = checkpoint, step, deepcopy(learner.pool)
+        learner.sync_record()
         self.folder.keep(state, self.recipe)
         self._keep(checkpoint, learner)
 
@@ -148,9 +150,12 @@ class MintBackend(Backend):
             self._frozen[seat] = MintPolicy(self._remote, sampler, self.recipe.sampling, "frozen")
 
     def export(self) -> None:
-        if not self._state.weights:
-            self._state.weights = self._wait(self._remote.save_weights("final"))
-            self.folder.keep(self._state, self.recipe)
+        state = self._state
+        if not state.weights or state.weights_step not in (None, state.step):
+            weights = self._wait(self._remote.save_weights("final"))
+            self.folder.set_afters_aside()
+            state.weights, state.weights_step = weights, None
+            self.folder.keep(state, self.recipe)
 
     def whereabouts(self) -> str:
         return f"Weights: {self._state.weights} (noted in {self._out / self.folder.state_file.name})"
@@ -159,9 +164,7 @@ class MintBackend(Backend):
         recipe, started, dealt = self.recipe, time.monotonic(), learner.deal(step - 1)
         batch = learner.credit(dealt, self._play(dealt.matches, step))
         played, useful = time.monotonic(), [sample for sample in batch.samples if sample.advantage]
-        done = (step - 1) / recipe.steps
-        factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-        rate = recipe.learning_rate * factors[recipe.schedule]
+        rate = rate_at(recipe, step)
         measured = {"max_steps": recipe.steps, "datums": len(useful), "learning_rate": rate}
         if useful:
             measured |= self._wait(self._remote.update(useful, rate))

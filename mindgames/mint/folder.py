@@ -1,6 +1,5 @@
 """What a training folder remembers of its run. The weights themselves stay on the server."""
 
-import shutil
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,7 +20,8 @@ class State(BaseModel):
     recipe: dict[str, Any]
     step: int = 0
     checkpoint: str | None = None  # the weights and optimiser after `step`
-    weights: str | None = None  # the same weights, for sampling; set once the last step is done
+    weights: str | None = None  # the result, for sampling; set once the last step is done
+    weights_step: int | None = Field(None, exclude_if=lambda step: step is None)  # theirs, while a run goes further
     progress: Standing = Field(default_factory=Standing)
     pool: PoolStanding = Field(default_factory=PoolStanding, exclude_if=lambda pool: pool == PoolStanding())
     best: dict[str, Validated] = Field({}, exclude_if=lambda best: not best)  # by the weights' path, best first
@@ -52,9 +52,8 @@ class MintFolder(TrainingFolder):
     def is_ours(self) -> bool:
         return self.state_file.exists()
 
-    def drop_results(self) -> None:
-        for path in self.afters():  # the weights stay on the server, so a `model` here is another's
-            shutil.rmtree(path, ignore_errors=True)
+    def model_step(self) -> int:
+        return 0  # the weights stay on the server, so a `model` here is another's
 
     def step(self) -> int:
         return self.state().step

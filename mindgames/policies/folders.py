@@ -4,9 +4,16 @@ import re
 from pathlib import Path
 
 from mindgames.policies.adapters import ADAPTER_CONFIG
+from mindgames.policies.manifest import damage
 
 MODEL_FOLDER, CHECKPOINTS_FOLDER = "model", "checkpoints"  # of a training folder
-CHECKPOINT_MARKER = "mindgames_state.json"  # written last, so a checkpoint that has it is whole
+CHECKPOINT_MARKER = "mindgames_state.json"  # a checkpoint's manifest, which is written last
+MODEL_MARKER = "mindgames_model.json"  # that of a training folder's model, with the step that it is from
+TOKENIZER_FILES = (
+    *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
+    *("*.model", "*.tiktoken", "tokenization_*.py"),
+)
+_WEIGHTS = "*model*.safetensors"
 _MODEL_FILES = ("config.json", ADAPTER_CONFIG)
 _LAST_FILES = (CHECKPOINT_MARKER, "trainer_state.json")  # of a whole checkpoint: ours, or else ms-swift's alone
 
@@ -25,13 +32,24 @@ def step_of(checkpoint: Path) -> int:
 
 
 def checkpoints(folder: Path) -> list[Path]:
-    """The whole ones, oldest first."""
+    """Those whose weights are whole, oldest first."""
     home = folder / CHECKPOINTS_FOLDER if (folder / CHECKPOINTS_FOLDER).is_dir() else folder
     saved = [path for path in home.iterdir() if re.fullmatch("checkpoint-[0-9]+", path.name) and is_model(path)]
     for last in _LAST_FILES:
-        if whole := [path for path in saved if (path / last).is_file()]:
-            return sorted(whole, key=step_of)
+        if finished := [path for path in saved if (path / last).is_file()]:
+            return sorted((path for path in finished if not damage(path / last, _WEIGHTS)), key=step_of)
     return []
+
+
+def marked_checkpoints(home: Path) -> list[Path]:
+    """Those whose save came to its end, oldest first. One may have been damaged since."""
+    marked = (marker.parent for marker in home.glob(f"checkpoint-*/{CHECKPOINT_MARKER}"))
+    return sorted((path for path in marked if re.fullmatch("checkpoint-[0-9]+", path.name)), key=step_of)
+
+
+def last_checkpoint(home: Path) -> Path | None:
+    """The newest that training can go on from."""
+    return next((path for path in reversed(marked_checkpoints(home)) if not damage(path / CHECKPOINT_MARKER)), None)
 
 
 def model_in(name: str) -> str:

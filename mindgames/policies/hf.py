@@ -1,6 +1,5 @@
 """A transformers model in this process, as a policy."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,10 +7,10 @@ from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import find_adapter_config_file
+from transformers.utils import cached_file, find_adapter_config_file
 
 from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
-from mindgames.policies.adapters import BASE_KEY
+from mindgames.policies.adapters import base_of, chat_template
 from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.chat import read_reply, render
 from mindgames.policies.folders import is_a_path, is_model, model_in
@@ -59,11 +58,21 @@ def find_model(name: str) -> tuple[str, str | None, Any]:
         raise InputError(f"{name}: no such folder")
     with _loading(name):
         adapter = find_adapter_config_file(name)
-        base = json.loads(Path(adapter).read_bytes())[BASE_KEY] if adapter else name
-        tokenizer = AutoTokenizer.from_pretrained(base)
+        base = base_of(Path(adapter).parent) if adapter else name
+        tokenizer = adapters_tokenizer(name, base) if adapter else AutoTokenizer.from_pretrained(name)
         if not tokenizer.chat_template:
             raise ValueError("its tokenizer has no chat template, so choose an instruction-tuned model")
     return base, adapter and name, tokenizer
+
+
+def adapters_tokenizer(name: str, base: str) -> Any:
+    """An adapter may bring a tokenizer, a chat template alone, or neither. The rest is its base's."""
+    names = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+    words, settings, template = (cached_file(name, each, _raise_exceptions_for_missing_entries=False) for each in names)
+    tokenizer = AutoTokenizer.from_pretrained(name if words and settings else base)
+    own = chat_template(Path(file).parent) if (file := settings or template) else None
+    tokenizer.chat_template = own or tokenizer.chat_template or AutoTokenizer.from_pretrained(base).chat_template
+    return tokenizer
 
 
 def _load(name: str, device: Any) -> tuple[Any, Any]:

@@ -17,6 +17,7 @@ from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Samp
 from mindgames.policies import openai_replies as replies
 from mindgames.policies import tool_turns
 from mindgames.policies.account import Account, open_account
+from mindgames.policies.batch import turn_seed
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
 from mindgames.policies.openai_errors import BadRequest, NoRoomForBudget, RequestFailed, Temporary
 from mindgames.policies.openai_fields import Fields
@@ -39,6 +40,7 @@ class OpenAIPolicy(Policy):
     Each event loop that uses the policy gets its own connections, and awaits `close()` to release them.
     A game that has `tools` is offered them, and reads each call as a `<tool_call>` block in the reply's text.
     `optional` names the settings that are only defaults. One that the endpoint refuses is left out, with a note.
+    With `seed_turns` each request has a seed that follows from its deal, repeat and turn.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class OpenAIPolicy(Policy):
         pacer: Pacer | None = None,
         on_retry: Callable[[str], None] | None = None,
         optional: Collection[str] = (),
+        seed_turns: bool = False,
     ) -> None:
         self.model, self.name = name, f"openai:{name}"
         self.sampling = sampling or Sampling()
@@ -64,7 +67,7 @@ class OpenAIPolicy(Policy):
         self._clients: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
         self._url = self.endpoint.completions_url
         self._fields = Fields(self.sampling, provider_at(f"{self.endpoint}/"), optional)
-        self._reached = False
+        self._seeds_turns, self._reached = seed_turns, False
         self._thinks_in_text = bool(self.sampling.thinking)
 
     async def reply(self, request: Request) -> Reply:
@@ -96,12 +99,16 @@ class OpenAIPolicy(Policy):
     ) -> tuple[replies.Answer, str | None]:
         """Only a temporary failure uses up an attempt. Every other cause for a new request changes it, for good."""
         tools = getattr(request.game, "tools", None) or None
-        turn = {"model": self.model, "messages": tool_turns.restored(request), "tools": tools}
+        turn: dict[str, Any] = {"model": self.model, "messages": tool_turns.restored(request), "tools": tools}
         dropped: dict[str, None] = {}
         failures = 0
         while True:
             await account.wait(self._pacer.delay() if self._pacer else 0.0)
             fields = self._fields.current()
+            # An empty reply is asked for again, and the same seed would bring it back.
+            turn["seed"] = (
+                random.Random(f"{turn_seed(request)}:{failures}").getrandbits(31) if self._seeds_turns else None
+            )
             body = {name: value for name, value in (turn | fields | dropped).items() if value is not None}
             try:
                 return await self._attempt(body, fields, account, bills)

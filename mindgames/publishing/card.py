@@ -1,9 +1,7 @@
 """What a training folder may publish, and the cards that describe a model or a dataset on the Hub."""
 
-import json
 import os
 import re
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,17 +17,18 @@ from mindgames.core.yaml_text import parse_yaml
 from mindgames.datasets.rows import deal_from_row
 from mindgames.evaluation.compare import compare
 from mindgames.policies.adapters import ADAPTER_CONFIG
-from mindgames.policies.folders import MODEL_FOLDER
+from mindgames.policies.folders import MODEL_FOLDER, TOKENIZER_FILES
+from mindgames.publishing.repeat import eval_command
 from mindgames.reports.markdown import code, fenced, table
 from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps, stage_summaries
 from mindgames.terminal import plain
 
+CARD_FILE = "README.md"
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "adapter_model.safetensors", "adapter_model.bin")
 # Only what loading needs. A checkpoint also holds the optimiser's state and the trainer's arguments.
 _BESIDE_WEIGHTS = (
     *("*.index.json", "config.json", "generation_config.json", ADAPTER_CONFIG, "*processor_config.json"),
-    *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
-    *("*.model", "*.tiktoken", "modeling_*.py", "configuration_*.py", "tokenization_*.py"),
+    *(*TOKENIZER_FILES, "modeling_*.py", "configuration_*.py"),
 )
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _TOKEN = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|wandb_v1_\w{20,})")
@@ -66,7 +65,8 @@ def base_model(folder: Path) -> str | None:
     return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists() else None
 
 
-def model_card(folder: Path, repo: str) -> str:
+def model_card(folder: Path, repo: str | None = None) -> str:
+    """For the Hub's repository, or with none for the model where it lies."""
     games = _games(folder)
     base = base_model(folder)
     adapter = (folder / MODEL_FOLDER / ADAPTER_CONFIG).is_file()
@@ -77,14 +77,23 @@ def model_card(folder: Path, repo: str) -> str:
     } | ({"base_model": base} if base else {})
     subject = f" on {', '.join(map(code, games))}" if games else ""
     opening = f"{'A LoRA adapter' if adapter else 'A model'} trained{subject} with GRPO by mindgames"
-    parts = [f"# {repo}", opening + (f", from {code(base)}." if base else ".")]
+    parts = [f"# {repo or code(folder.name)}", opening + (f", from {code(base)}." if base else ".")]
     if adapter and not base:
         parts.append("The weights under this adapter were a local folder, and are not in this repository.")
     parts += [*_scores(folder), *_training(folder)]
-    parts += ["## Use", fenced(_command(folder, repo, games[0] if games else "GAME"), "sh")]
+    parts += _use(folder, repo) if games or (folder / METRICS_FILE).is_file() else []
     if recipe := recipe_text(folder):
         parts += ["## Recipe", fenced(recipe, "yaml")]
     return _card(header, parts)
+
+
+def _use(folder: Path, repo: str | None) -> list[str]:
+    places = (repo, f"hf:{repo}") if repo else (str(folder / MODEL_FOLDER), str(folder / RECIPE_FILE))
+    command = eval_command(recipe_values(folder), folder / STAGES["after"], *places)
+    note = (
+        "This plays the model, loaded and sampled as it was for its scores. It needs any files that the recipe names."
+    )
+    return ["## Use", note, fenced(command, "sh")]
 
 
 def _scores(folder: Path) -> list[str]:
@@ -105,14 +114,6 @@ def _games(folder: Path) -> list[str]:
     """A recipe may name a mix or a dataset in place of a game, and then the evaluations say what was played."""
     named = recipe_values(folder).get("game")
     return [str(named)] if named else sorted({game for each in stage_summaries(folder).values() for game in each.games})
-
-
-def _command(folder: Path, repo: str, game: str) -> str:
-    recipe = recipe_values(folder)
-    options = (recipe.get("options") or {}) | ((recipe.get("evaluation") or {}).get("options") or {})
-    settings = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in options.items()]
-    words = ["mindgames", "eval", game, *(word for setting in settings for word in ("--set", setting))]
-    return shlex.join([*words, "--policy", f"hf:{repo}", "--out", "runs/check"])
 
 
 def _training(folder: Path) -> list[str]:

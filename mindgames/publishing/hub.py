@@ -79,6 +79,18 @@ def push_model(folder: Path, repo: str, private: bool = True) -> str:
         raise type(error)(f"{error}\nThe model is safe; retry with `mindgames push {quote(str(folder))}`") from None
 
 
+def fetch_recipe(repo: str) -> Path:
+    """The one that went up with a model."""
+    require("huggingface_hub", "train")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, RECIPE_FILE))
+    except (OSError, ValueError) as error:
+        cause = f"the Hub did not give the {RECIPE_FILE} of {repo[:200]} ({type(error).__name__})"
+        raise InputError(f"{cause}; check the name, the network and HF_TOKEN") from None
+
+
 def last_destination(folder: Path) -> tuple[str | None, bool]:
     """Where the folder was last pushed, or else where its recipe would push it, and whether that is private."""
     file = folder / DESTINATION_FILE
@@ -111,7 +123,7 @@ def _push(files: Mapping[str, Path | bytes], readme: Callable[[str], str], repo:
     def attempt() -> str:
         name = check_write_access(repo, private, kind)
         with _explained(name):
-            return _commit({**files, "README.md": readme(name).encode()}, name, kind)
+            return _commit({**files, card.CARD_FILE: readme(name).encode()}, name, kind)
 
     return retried(attempt, RETRY_WAITS, lambda error: isinstance(error, HubError))()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from mindgames.core.errors import InputError
+from mindgames.core.errors import InputError, MindgamesError
 from mindgames.publishing import hub
 from mindgames.publishing.settings import Hub, Wandb
 from mindgames.publishing.tracking import Tracker, check_wandb, describe_wandb
@@ -51,7 +51,19 @@ def published(wandb: Wandb, destination: Hub, folder: Path, say: Callable[[str],
     """Log to W&B while the block runs, and publish the model if it ends well."""
     with Tracker(folder, wandb) if wandb.project else nullcontext() as tracker:
         yield
-        if tracker and (warning := tracker.finish()):
-            say(f"warning: {warning}")
-    if destination.repo:
-        say(f"Pushed to {hub.push_model(folder, destination.repo, destination.private)}")
+        address = None
+        try:  # first, since W&B may take hours over a large model
+            if destination.repo:
+                address = hub.push_model(folder, destination.repo, destination.private)
+                say(f"Pushed to {address}")
+        except MindgamesError:
+            if tracker and wandb.artifact:
+                say("warning: the push has failed, so W&B gets the weights before the cause is given")
+            _finish(tracker, None, say)
+            raise
+        _finish(tracker, address, say)
+
+
+def _finish(tracker: Tracker | None, pushed_to: str | None, say: Callable[[str], None]) -> None:
+    if tracker and (warning := tracker.finish(pushed_to)):
+        say(f"warning: {warning}")

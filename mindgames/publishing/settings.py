@@ -5,6 +5,7 @@ from pydantic import Field
 from mindgames.core.errors import Settings
 
 DEFAULT_PROJECT = "mindgames"  # on W&B
+WANDB_FILE = "wandb.json"  # in a training folder: its run, and how much of it has been sent
 
 
 class Wandb(Settings):

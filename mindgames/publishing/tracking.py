@@ -1,5 +1,6 @@
 """Weights & Biases, kept at arm's length: the client runs in a process of its own, which training never waits for."""
 
+import json
 import os
 import re
 import subprocess
@@ -13,6 +14,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from mindgames.core.errors import InputError
+from mindgames.policies.adapters import is_adapter
+from mindgames.policies.folders import MODEL_FOLDER
 from mindgames.publishing.settings import Wandb
 from mindgames.publishing.wandb_run import check_project, check_variables, check_with_client
 
@@ -89,13 +92,17 @@ class Tracker:
                 )
         return self
 
-    def finish(self) -> str | None:
-        """End the run as a success. Returns a warning if W&B may lack some of it."""
-        seconds = FINISH_SECONDS
-        if self._wandb.artifact:
+    def finish(self, pushed_to: str | None = None) -> str | None:
+        """End the run as a success. Returns a warning if W&B may lack some of it.
+
+        A whole model that has been `pushed_to` the Hub needs no second copy, so the artifact only says where it is.
+        """
+        seconds, has_weights = FINISH_SECONDS, not pushed_to or is_adapter(self.folder / MODEL_FOLDER)
+        if self._wandb.artifact and has_weights:
             with suppress(OSError):
                 seconds += sum(file.stat().st_size for file in self.folder.glob("model/*")) / _SLOWEST_UPLOAD
-        if self._end(self._wandb.model_dump_json() + "\n", seconds):
+        order = {"settings": self._wandb.model_dump(), "has_weights": has_weights, "pushed_to": pushed_to}
+        if self._end(json.dumps(order) + "\n", seconds):
             return None
         return f"W&B may lack part of this run, though the training folder has all of it; see {self.folder / LOG_FILE}"
 

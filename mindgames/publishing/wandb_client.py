@@ -1,6 +1,5 @@
 """The process behind `tracking`: `check` prints a verdict on the key, `follow FOLDER PID` logs a training folder."""
 
-import hashlib
 import json
 import os
 import re
@@ -12,7 +11,7 @@ import traceback
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import groupby, takewhile
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -22,33 +21,18 @@ from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER,
 from mindgames.core.errors import InputError
 from mindgames.core.files import read_json, write_whole
 from mindgames.publishing import card
-from mindgames.publishing.settings import Wandb
+from mindgames.publishing.settings import WANDB_FILE, Wandb
 from mindgames.publishing.tracking import ABORT_SECONDS, artifact_name
 from mindgames.publishing.wandb_run import start_run
 from mindgames.reports.sources import stage_summaries
 from mindgames.runtime.log import Log
 
-STATE_FILE = "wandb.json"
 STEP = "train/global_step"
 POLL_SECONDS = 2.0
 RECONNECT_SECONDS = 30.0
 MAX_CELL_CHARS = 20_000
 _TEXTS = ("prompt", "reasoning", "reply", "move", "error")
 COLUMNS = ["step", "episode", "seed", "score", "turn", "seat", *_TEXTS, "reward"]
-
-
-class Unsent:
-    """The records of a log, each once, even if a resumed trainer rewrites the log without its last steps."""
-
-    def __init__(self, path: Path, sent_through: int) -> None:
-        self._log = Log(path)
-        self._seen = set(map(_digest, takewhile(lambda record: record["step"] <= sent_through, _steps(Log(path)))))
-
-    def records(self) -> Iterator[dict[str, Any]]:
-        for record in _steps(self._log):
-            if (digest := _digest(record)) not in self._seen:
-                self._seen.add(digest)
-                yield record
 
 
 def _steps(log: Log) -> Iterator[dict[str, Any]]:
@@ -58,24 +42,32 @@ def _steps(log: Log) -> Iterator[dict[str, Any]]:
             return
 
 
-def _digest(record: Mapping[str, Any]) -> bytes:
-    return hashlib.sha256(json.dumps(record).encode()).digest()
+def _state_of(folder: Path) -> dict[str, Any]:
+    """The folder's run, and the last step of each log that has been sent. A copied folder gets a run of its own."""
+    stored, here = _stored_state(folder), {"folder": str(folder), "inode": folder.stat().st_ino}
+    run_id, home = os.environ.get("WANDB_RUN_ID"), Path(stored.get("folder", folder))
+    # A folder that was renamed keeps its inode, and one that was restored from a backup keeps its path.
+    if home != folder and (stored["inode"] != here["inode"] or _stored_state(home).get("id") == stored["id"]):
+        run_id, stored = None if run_id == stored["id"] else run_id, {}
+    return {"version": 1, "id": run_id or uuid.uuid4().hex[:12], "metrics": -1, "rollouts": -1} | stored | here
+
+
+def _stored_state(folder: Path) -> dict[str, Any]:
+    return read_json(folder / WANDB_FILE) if os.path.isfile(folder / WANDB_FILE) else {}
 
 
 class Uploader:
+    """Sends each step once, though a resumed trainer cuts its logs short and plays their last steps again."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        file = folder / STATE_FILE
-        run_id = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12]
-        new: dict[str, Any] = {"version": 1, "id": run_id, "metrics": -1, "rollouts": -1}
-        self.state = new | (read_json(file) if file.is_file() else {})
+        self.folder, self.state = folder, _state_of(folder)
         self._save()
-        self.metrics = Unsent(folder / METRICS_FILE, self.state["metrics"])
-        self.rollouts = Unsent(folder / ROLLOUTS_FOLDER / EPISODES_FILE, self.state["rollouts"])
+        self.metrics, self.rollouts = Log(folder / METRICS_FILE), Log(folder / ROLLOUTS_FOLDER / EPISODES_FILE)
+        self._whole_through = self.state["rollouts"]  # a step's episodes are written before its figures
 
     def _save(self, **logged_through: int) -> None:
         self.state |= logged_through
-        write_whole(self.folder / STATE_FILE, json.dumps(self.state) + "\n")
+        write_whole(self.folder / WANDB_FILE, json.dumps(self.state) + "\n")
 
     def connect(self) -> Any:
         run = start_run(self.folder, "train", id=self.state["id"], resume="allow", allow_val_change=True)
@@ -84,28 +76,30 @@ class Uploader:
         return run
 
     def log_news(self, run: Any) -> None:
-        for record in self.metrics.records():
+        for record in (record for record in _steps(self.metrics) if record["step"] > self.state["metrics"]):
             run.log(_named(record))
             self._save(metrics=record["step"])
-        for step, records in groupby(self.rollouts.records(), key=lambda record: record["step"]):
+        unsent = (record for record in _steps(self.rollouts) if record["step"] > self._whole_through)
+        for step, records in groupby(unsent, key=lambda record: record["step"]):
             rows = [row for index, record in enumerate(records) for row in _turn_rows(Episode.from_dict(record), index)]
             run.log({STEP: step, "episodes": wandb.Table(columns=COLUMNS, data=rows)})
             self._save(rollouts=step)
+        self._whole_through = max(self._whole_through, min(self.state["metrics"], self.state["rollouts"]))
 
-    def log_results(self, run: Any, settings: Wandb) -> None:
+    def log_results(self, run: Any, settings: Wandb, has_weights: bool, pushed_to: str | None) -> None:
         for stage, summary in stage_summaries(self.folder).items():
             figures = summary.model_dump(mode="json", include={"episodes", "score", "success", "reward"})
             run.summary.update({f"{stage}/{name}": value for name, value in figures.items()})
         if settings.artifact:
             name = artifact_name(settings.artifact_name, run.name)
-            run.log_artifact(self._artifact(name), aliases=list(settings.artifact_aliases))
+            run.log_artifact(self._artifact(name, has_weights, pushed_to), aliases=list(settings.artifact_aliases))
 
-    def _artifact(self, name: str) -> Any:
-        artifact = wandb.Artifact(name, type="model")
+    def _artifact(self, name: str, has_weights: bool, pushed_to: str | None) -> Any:
+        artifact = wandb.Artifact(name, type="model", metadata={"hub": pushed_to} if pushed_to else None)
         evaluations = ("eval/**/summary.json", f"eval/**/{EPISODES_FILE}")
         records = (METRICS_FILE, f"{ROLLOUTS_FOLDER}/{EPISODES_FILE}", *evaluations)
         files = [file for pattern in (*records, "*.png") for file in self.folder.glob(pattern)]
-        for file in [*card.model_files(self.folder), *files]:
+        for file in [*(card.model_files(self.folder) if has_weights else ()), *files]:
             # Not staged or cached: either would copy the weights to the home folder, which is small on rented boxes.
             artifact.add_file(str(file), file.relative_to(self.folder).as_posix(), skip_cache=True, policy="immutable")
         with artifact.new_file(card.RECIPE_FILE, "w", encoding="utf-8") as recipe:
@@ -166,7 +160,7 @@ def follow(folder: Path, supervisor: int) -> int:
         return 1
     try:
         if order:
-            uploader.log_results(run, Wandb(**order))
+            uploader.log_results(run, Wandb(**order.pop("settings")), **order)
     finally:
         run.finish(exit_code=0 if order else 1)
     return 0 if whole else 1

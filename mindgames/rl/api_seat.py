@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, field_validator
 
 from mindgames.core import ContextFull, InputError, Policy, Reply, Request, Sampling, Seat, Usage
 from mindgames.core.errors import Settings
+from mindgames.core.files import sync
 from mindgames.core.loop import BROKEN_OFF
 from mindgames.core.registry import make_policy
 from mindgames.core.yaml_text import split_list
@@ -67,6 +68,7 @@ class Bills:
     def add(self, seat: str, cost: float) -> None:
         if cost > 0:
             self._log.append({"seat": seat, "cost": cost})
+            sync(self._log.path)
 
     def spent(self) -> float:
         for bill in self._log.records():

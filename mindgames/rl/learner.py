@@ -111,6 +111,11 @@ class Learner:
         self._record, self._bills = StepRecord(folder, first_step), Bills(folder)
         self._bills.mend()
 
+    def sync_record(self) -> None:
+        """Before a checkpoint counts."""
+        if self._record:
+            self._record.sync()
+
     def snapshot_due(self, steps_done: int) -> bool:
         """If so, the back end stores the weights before it deals, and names their policy to `add_snapshot`."""
         return self._meets_past and (steps_done % self._table.pool.snapshot_every == 0 or not self.pool.snapshots)

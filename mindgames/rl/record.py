@@ -7,7 +7,7 @@ from typing import Any
 
 from mindgames.core import Episode
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
-from mindgames.core.files import append_line, writing
+from mindgames.core.files import append_line, sync, writing
 from mindgames.rl.packed import without_tokens
 from mindgames.runtime.log import Log
 
@@ -24,6 +24,9 @@ class StepRecord:
                 log.path.parent.mkdir(parents=True, exist_ok=True)
                 log.path.touch()
             log.mend(first_step)
+
+    def sync(self) -> None:
+        sync(*(path for log in (self._metrics, self._episodes) for path in (log.path, log.path.parent)))
 
     def write(self, step: int, figures: Mapping[str, Any], episodes: Iterable[Episode] = ()) -> None:
         for episode in episodes:

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -13,6 +14,7 @@ from mindgames.core import InputError
 from mindgames.runtime.environment import Port, Variables
 
 Mode = Literal["server", "colocate", "transformers"]
+_UUID = "GPU-"
 
 
 class Nodes(Variables):
@@ -86,8 +88,18 @@ def nvidia_smi(*flags: str) -> str:
 
 
 def device_list(text: str) -> tuple[str, ...]:
-    """The devices in a value of CUDA_VISIBLE_DEVICES, where -1 means none."""
-    return tuple(name for name in text.replace(",", " ").split() if name != "-1")
+    """The devices in a value of CUDA_VISIBLE_DEVICES, where -1 means none. UUIDs become indexes, for vLLM."""
+    names = [name for name in text.replace(",", " ").split() if name != "-1"]
+    report = nvidia_smi("--query-gpu=index,uuid", "--format=csv,noheader") if _UUID in text else ""
+    known = re.findall(rf"(\d+), *({_UUID}\S+)", report)
+    matches = {name: [index for index, uuid in known if uuid.startswith(name)] for name in names}  # CUDA takes a prefix
+    return tuple(matches[name][0] if len(matches[name]) == 1 else name for name in names)
+
+
+def gpu_variables(devices: Sequence[str]) -> dict[str, str]:
+    """For a child. Indexes that stand for UUIDs are nvidia-smi's, which goes by the bus where CUDA goes by speed."""
+    by_bus = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if _UUID in os.environ.get("CUDA_VISIBLE_DEVICES", "") else {}
+    return {"CUDA_VISIBLE_DEVICES": ",".join(devices)} | by_bus
 
 
 def visible_gpus() -> tuple[str, ...]:

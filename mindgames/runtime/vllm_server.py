@@ -1,10 +1,13 @@
 """A `vllm serve` that lives as long as the work that needs it."""
 
 import asyncio
+import json
 import os
 import re
 import secrets
+import shutil
 import sys
+import sysconfig
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +16,9 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from mindgames.core.errors import InputError, MindgamesError, require
+from mindgames.core.files import read_json
+from mindgames.policies.adapters import ADAPTER_CONFIG, base_of, chat_template, fetch_adapter, is_adapter
+from mindgames.runtime.layout import device_list, gpu_variables, visible_gpus
 from mindgames.runtime.ports import ask, free_port, port_is_free, reachable
 from mindgames.runtime.processes import Process
 from mindgames.runtime.waiting import guarded, in_thread
@@ -27,13 +33,16 @@ ENVIRONMENT = {
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
     # vLLM 0.23 gives Qwen3 on CUDA a new model runner. The older is the one that the CPU build, and so the tests, run.
     "VLLM_USE_V2_MODEL_RUNNER": "0",
+    # With several copies vLLM gives up after 600 s, the download included. Whoever starts it has a deadline already.
+    "VLLM_ENGINE_READY_TIMEOUT_S": "86400",
 }
 CPU_ENVIRONMENT = {
     "VLLM_CPU_KVCACHE_SPACE": "2",  # gigabytes; it would otherwise claim most of the memory
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or it binds itself to cores that others need
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the model runs in the engine's process, which spares starting another
 }
-_CPU_FLAGS = ("--enforce-eager", "--dtype", "float32")
+_CPU_FLAGS = ("--enforce-eager",)
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 # The `vllm` command of vllm-cpu 0.23.0 dies looking up its own version under the name `vllm`.
 _RENAMED_VLLM = (
     "import importlib.metadata as m; real = m.version;"
@@ -57,6 +66,36 @@ def is_cpu_build() -> bool:
     return bool(_version("vllm-cpu")) or _version("vllm").endswith("+cpu")
 
 
+def vllm_lora_rank(rank: int) -> int:
+    """The least room that vLLM can make for an adapter."""
+    return next((size for size in _LORA_RANKS if size >= rank), rank)
+
+
+def check_gpu_serving(devices: Sequence[str]) -> None:
+    """What vLLM would fail on only once a model has loaded."""
+    for name in (name for name in devices if not name.isdigit()):
+        raise InputError(
+            f"vLLM takes GPUs by index, and nvidia-smi has none for {name[:80]}; set CUDA_VISIBLE_DEVICES to indexes"
+            " (in a container that holds one MIG instance, 0)"
+        )
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        raise InputError(
+            f"vLLM's kernels need a C compiler, and there is no {' or '.join(compilers)};"
+            " install one (apt install gcc), or name one in CC"
+        )
+    # Triton looks for the header there, also on Debian, whose default scheme is another.
+    scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")
+    searched = [sysconfig.get_paths(scheme)["include"]]
+    searched += [folder for name in ("CPATH", "C_INCLUDE_PATH") for folder in os.environ.get(name, "").split(":")]
+    if not any(folder and Path(folder, "Python.h").is_file() for folder in searched):
+        package = f"python3.{sys.version_info.minor}-dev"
+        raise InputError(
+            f"vLLM's kernels need Python.h, which is not in {searched[0]}; install it (apt install {package}),"
+            " or name its folder in CPATH"
+        )
+
+
 @dataclass
 class VllmServer:
     """A crashed server is started again, up to `restarts` times, while the clients' retries bridge the gap."""
@@ -74,6 +113,7 @@ class VllmServer:
     def __post_init__(self) -> None:
         self.port, self.api_key = self.port or free_port(), self.api_key or secrets.token_urlsafe()
         self._is_up = False
+        self._adapter = Path(self.model).expanduser() if is_adapter(self.model) else None
 
     @property
     def base_url(self) -> str:
@@ -84,15 +124,32 @@ class VllmServer:
     def command(self) -> list[str]:
         """`vllm serve` in this interpreter. Of two flags with one name, vLLM takes the later."""
         program = ["-c", _RENAMED_VLLM] if _version("vllm-cpu") else ["-m", "vllm.entrypoints.cli.main"]
-        serve = [sys.executable, *program, "serve", self.model]
+        serve = [sys.executable, *program, "serve", *self._model_flags()]
         cpu_flags = _CPU_FLAGS if is_cpu_build() else ()
         return [*serve, *cpu_flags, *self.flags, "--host", self.host, "--port", str(self.port)]
+
+    def _model_flags(self) -> list[str]:
+        """An adapter is served on its base, under its own name and with its own tokenizer and chat template."""
+        if not (adapter := self._adapter):
+            return [self.model]
+        config = read_json(adapter / ADAPTER_CONFIG)
+        rank = vllm_lora_rank(max([config.get("r", 1), *(config.get("rank_pattern") or {}).values()]))
+        flags = [base_of(adapter), "--enable-lora", f"--max-lora-rank={rank}"]
+        flags += ["--lora-modules", json.dumps({"name": self.model, "path": str(adapter)})]
+        if all((adapter / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json")):
+            flags += [f"--tokenizer={adapter}"]
+        elif template := chat_template(adapter):
+            flags += [f"--chat-template={template}"]
+        return flags
 
     async def serve(self, work: Callable[[], Awaitable[T]]) -> T:
         """Begin `work` once the model answers, and cancel it if the server is down for good. No process is left."""
         if self._is_up:  # for work that this is a part of
             return await work()
         require("vllm", "serve")
+        if not is_cpu_build():
+            check_gpu_serving(visible_gpus())
+        self._adapter = self._adapter or fetch_adapter(self.model)
         if not port_is_free(self.port, self.host):
             raise InputError(f"cannot listen on {self.host}, port {self.port}; stop what is there, or choose another")
         self._start()
@@ -107,6 +164,8 @@ class VllmServer:
     def _start(self) -> None:
         wanted = ENVIRONMENT | (CPU_ENVIRONMENT if is_cpu_build() else {})
         defaults = {name: os.environ.get(name, value) for name, value in wanted.items()}
+        if chosen := os.environ.get("CUDA_VISIBLE_DEVICES"):
+            defaults |= gpu_variables(device_list(chosen))
         self.say(f"Starting vLLM with {self.model}; its log is {self.log}")
         # The key goes by the environment, because any user can read a command line.
         self._process = Process(self.command, self.log, env={**defaults, "VLLM_API_KEY": self.api_key})

@@ -3,9 +3,11 @@
 `swift rlhf` connects to the rollout server before it imports any plugin, which is too late where there is no GPU.
 """
 
+import argparse
 import os
 import sys
 from typing import Any
+from urllib.parse import urlsplit
 
 from mindgames.runtime import pulse
 
@@ -23,16 +25,24 @@ def main() -> None:
         os.execv(sys.executable, [*torchrun, "-m", "mindgames.swift", program, *flags])
     pulse.attend(_NAMES[program])
 
+    _reach_servers_directly(flags)
+
     from swift import pipelines
+    from swift.trainers import TrainerFactory
 
     from mindgames.core.errors import MindgamesError
     from mindgames.swift.cpu import adapt_deepspeed, adapt_swift
     from mindgames.swift.identify import model_flags
+    from mindgames.swift.mends import mend_build_lock, mend_trainers
     from mindgames.swift.ranks import pause_at_exit
 
-    if program == "rlhf":
+    if program != "rollout":
         adapt_swift()
-    if "--deepspeed" in flags:
+    if program == "sft":
+        TrainerFactory.TRAINER_MAPPING["causal_lm"] = "mindgames.swift.mends.make_sft_trainer"
+        mend_trainers()
+    if any(word.startswith("--deepspeed") for word in flags):
+        mend_build_lock()
         adapt_deepspeed()
     _beat_after_each_pass()
     pause_at_exit()
@@ -42,6 +52,18 @@ def main() -> None:
         print(f"\n{error.traceback}mindgames: {error}", file=sys.stderr, flush=True)
         # A rollout in flight, or a rank left in a collective, would keep an orderly exit waiting for ever.
         os._exit(1)
+
+
+def _reach_servers_directly(flags: list[str]) -> None:
+    """ms-swift's client would send even 127.0.0.1 through `http_proxy`, and then wait for an answer in silence."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("host", "base_url"):
+        parser.add_argument(f"--vllm_server_{name}", nargs="*", default=[], dest=name)
+    servers, _ = parser.parse_known_args(flags)
+    hosts = [*servers.host, *(urlsplit(url).hostname for url in servers.base_url)]
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if hosts and direct != "*":
+        os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [direct, *hosts]))))
 
 
 def _beat_after_each_pass() -> None:

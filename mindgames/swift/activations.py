@@ -1,20 +1,30 @@
 """Gradient checkpointing runs each layer twice. This spares as many layers as the free memory has room for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import torch
 
 _OPTIMISER_BYTES = 12  # for each trained weight: a gradient and Adam's moments, which the first step has yet to make
+_LOGIT_BYTES = 12  # accelerate makes the logits float32, and their gradient is put together from pieces
 
 
-def layer_bytes(config: Any, value_bytes: int = 2) -> int:
-    """At least what a layer of Llama, Qwen2 or Qwen3 holds for each token until the backward pass."""
+class PassSize(NamedTuple):
+    """In tokens."""
+
+    real: int  # the shared opening counts once
+    lines: int  # as attention lays the samples out: each behind the opening, and padded to the longest
+    replies: int
+
+
+def layer_bytes(config: Any, size: PassSize, value_bytes: int = 2) -> int:
+    """At least what a layer of Llama, Qwen2 or Qwen3 holds until the backward pass."""
     heads = config.num_attention_heads
     attention = heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
-    return (14 * config.hidden_size + 11 * attention + 4 * config.intermediate_size) * value_bytes
+    for_a_token = 14 * config.hidden_size + 7 * attention + 4 * config.intermediate_size
+    return (size.real * for_a_token + size.lines * 4 * attention) * value_bytes  # queries, keys, values and output
 
 
 def is_plain(model: Any) -> bool:
@@ -24,14 +34,19 @@ def is_plain(model: Any) -> bool:
     return plain and not getattr(model.config, "quantization_config", None)
 
 
-def layers_with_room(model: Any, tokens: int, free: float, share: float) -> int:
-    """`share` is of what stays `free` beside a pass of so many tokens that recomputes every layer."""
+def layers_with_room(model: Any, passes: Iterable[PassSize], free: float, share: float) -> int:
+    """`share` is of what stays `free` beside a pass that recomputes every layer."""
     config, value_bytes = model.config, model.dtype.itemsize
-    layer = layer_bytes(config, value_bytes)
-    # Each layer's input, the layer that is run again with its gradients, and the logits with theirs, in two types.
-    usual = (config.num_hidden_layers * config.hidden_size + 6 * config.vocab_size) * value_bytes + 2 * layer
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
-    return max(int(share * (free - tokens * usual - trained * _OPTIMISER_BYTES) / (tokens * layer)), 0)
+
+    def room(size: PassSize) -> int:
+        layer = layer_bytes(config, size, value_bytes)
+        # Each layer's input, the layer that is run again with its gradients, and the logits with theirs.
+        usual = size.real * config.num_hidden_layers * config.hidden_size * value_bytes + 2 * layer
+        usual += size.replies * config.vocab_size * _LOGIT_BYTES
+        return max(int(share * (free - usual - trained * _OPTIMISER_BYTES) / layer), 0)
+
+    return min(map(room, passes))
 
 
 def free_bytes(device: torch.device, processes: int) -> float:

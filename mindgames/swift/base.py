@@ -1,17 +1,16 @@
 """ms-swift's GRPO trainer with what 16-bit training on several ranks needs, for games and for any other dataset."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
-from mindgames.core.errors import DiskFull
-from mindgames.core.files import writing
+from mindgames.swift.checkpoints import CheckpointMixin
 from mindgames.swift.ranks import RanksDiffer, weight_versions
+from mindgames.swift.reference import MovingReference
 from mindgames.swift.settings import ProcessVariables
 from mindgames.swift.sync import SyncTrainer
 
 
-class BaseTrainer(SyncTrainer):
+class BaseTrainer(CheckpointMixin, SyncTrainer):
     def __init__(self, **kwargs: Any) -> None:
         self.settings = ProcessVariables.read()
         args = kwargs["args"]
@@ -22,7 +21,12 @@ class BaseTrainer(SyncTrainer):
         if args.tuner_type == "full" and not (args.deepspeed or args.fsdp):
             for weight in kwargs["model"].parameters():
                 weight.data = weight.data.float() if weight.requires_grad else weight.data
+        if getattr(args, "ref_adapter_name", None):  # ms-swift loads it as trainable, so the optimiser would hold it
+            kwargs["model"].set_adapter("default")
         super().__init__(**kwargs)
+        self._reference = MovingReference(self) if args.sync_ref_model and self.ref_model is not None else None
+        if self._reference:
+            self.add_callback(self._reference)
 
     def _maybe_log_save_evaluate(self, tr_loss: Any, grad_norm: Any, *args: Any, **kwargs: Any) -> None:
         versions = weight_versions(self.model)
@@ -36,18 +40,10 @@ class BaseTrainer(SyncTrainer):
             )
         super()._maybe_log_save_evaluate(tr_loss, grad_norm, *args, **kwargs)
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        with writing(Path(self.args.output_dir)):
-            return super().train(*args, **kwargs)
-
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        checkpoint = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
-        try:
-            with writing(checkpoint):
-                super()._save_checkpoint(model, trial)
-        except DiskFull:
-            shutil.rmtree(checkpoint, ignore_errors=True)
-            raise
+    def save_more(self, checkpoint: Path) -> dict[str, Any]:
+        if self._reference:
+            self._reference.save(checkpoint)
+        return {}
 
     def _record_step(self, grad_norm: Any, versions: int | None) -> None:
         """ms-swift's own log is the only record of a dataset that is not of games."""

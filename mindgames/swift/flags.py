@@ -14,6 +14,11 @@ PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"
 
 # The flags that change how a prompt is written.
 PROMPT_FLAGS = ("template", "template_backend", "system", "response_prefix", "use_chat_template")
+# Those that shape a LoRA adapter. One that is trained further keeps what it was made with.
+ADAPTER_FLAGS = (
+    *("lora_alpha", "lora_dropout", "lora_bias", "lora_dtype", "use_rslora", "use_dora", "init_weights"),
+    *("target_modules", "target_regex", "target_parameters", "modules_to_save"),
+)
 PLAY_ROUTE, PULSE_ROUTE, STACKS_ROUTE = "/mindgames/play", "/mindgames/pulse", "/mindgames/stacks"  # on a server
 
 CPU_ENVIRONMENT = {"DS_ACCELERATOR": "cpu", **vllm_server.CPU_ENVIRONMENT}

@@ -1,7 +1,7 @@
 """Everything that the plugin changes in ms-swift."""
 
 import sys
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from swift.dataset import AutoPreprocessor, RowPreprocessor
@@ -12,6 +12,7 @@ from mindgames.datasets.rows import deal_from_row
 from mindgames.runtime import pulse
 from mindgames.swift.cpu import adapt_swift
 from mindgames.swift.flags import SCHEDULER
+from mindgames.swift.mends import mend_build_lock, mend_trainers
 from mindgames.swift.ranks import pause_at_exit
 from mindgames.swift.scheduler import GameScheduler
 from mindgames.swift.settings import ProcessVariables
@@ -23,7 +24,9 @@ def install() -> None:
     ProcessVariables.read()  # a wrong variable fails now, before any weights load
     multi_turns[SCHEDULER] = GameScheduler
     TrainerFactory.TRAINER_MAPPING["grpo"] = f"{__name__}.make_trainer"
-    _pass_system_flag()
+    mend_trainers()
+    if any(word.startswith("--deepspeed") for word in sys.argv):
+        mend_build_lock()
     _keep_game_rows()
     if server := sys.modules.get("swift.pipelines.infer.rollout"):
         from mindgames.swift.server import adapt_server
@@ -33,23 +36,12 @@ def install() -> None:
     pause_at_exit()
 
 
-def make_trainer(system: str | None = None, **kwargs: Any) -> Any:
+def make_trainer(parsed: Any, **kwargs: Any) -> Any:
     """Our trainer for a dataset of games, and ms-swift's own way of training for any other."""
     from mindgames.swift.base import BaseTrainer
     from mindgames.swift.trainer import GameTrainer
 
-    return GameTrainer(system, **kwargs) if _holds_games(kwargs["train_dataset"]) else BaseTrainer(**kwargs)
-
-
-def _pass_system_flag() -> None:
-    """A trainer is given only the template, where `--system` cannot be told from the model's default."""
-    choose = TrainerFactory.get_trainer_cls
-
-    def get_trainer_cls(args: Any) -> Any:
-        kind = choose(args)
-        return partial(make_trainer, args.system) if kind is make_trainer else kind
-
-    TrainerFactory.get_trainer_cls = staticmethod(get_trainer_cls)
+    return GameTrainer(parsed, **kwargs) if _holds_games(kwargs["train_dataset"]) else BaseTrainer(**kwargs)
 
 
 def _holds_games(dataset: Any) -> bool:

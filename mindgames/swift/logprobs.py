@@ -19,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from mindgames.rl.samples import Sample
+from mindgames.swift.activations import PassSize
 
 _FAMILIES = {"llama", "qwen2", "qwen3"}
 _ATTENTION = "mindgames_shared_opening"
@@ -90,10 +91,7 @@ class LogprobReader:
 
     def _shared_logits(self, model: Any, samples: Sequence[Sample], device: torch.device) -> torch.Tensor:
         lines = [sample.ids[:-1] for sample in samples]
-        # Each sample keeps its prompt's last token, whose logits give the reply's first.
-        most = min(len(sample.tokens.prompt) for sample in samples) - 1
-        starts = np.stack([line[:most] for line in lines])
-        shared = int(np.append((starts != starts[0]).any(0), True).argmax())
+        shared = _opening(samples)
         lengths = np.array([len(line) - shared for line in lines])
         ends, columns = lengths.cumsum(), np.arange(lengths.max())
         wanted = (np.arange(end - len(sample.tokens.reply), end) for sample, end in zip(samples, ends, strict=True))
@@ -119,6 +117,21 @@ class LogprobReader:
         width = logits.shape[1]
         wanted = [n * width + place - first for n, sample in enumerate(samples) for place in _reply_places(sample)]
         return logits.flatten(0, 1)[wanted]
+
+
+def pass_size(samples: Sequence[Sample]) -> PassSize:
+    """As a model reads them that shares their opening."""
+    distinct = list({sample.key: sample for sample in samples}.values())
+    shared, lengths = _opening(distinct), [sample.length - 1 for sample in distinct]
+    replies = sum(len(sample.tokens.reply) for sample in distinct)
+    return PassSize(sum(lengths) - shared * (len(lengths) - 1), len(lengths) * max(lengths), replies)
+
+
+def _opening(samples: Sequence[Sample]) -> int:
+    """The tokens that all share. Each keeps its prompt's last, whose logits give the reply's first."""
+    most = min(len(sample.tokens.prompt) for sample in samples) - 1
+    starts = np.stack([sample.ids[:most] for sample in samples])
+    return int(np.append((starts != starts[0]).any(0), True).argmax())
 
 
 def _reply_places(sample: Sample) -> range:

@@ -22,6 +22,7 @@ HOOKS: dict[str, dict[str, str | None]] = {
         "_prepare_scheduler": "",
         "_prepare_vllm": "",
         "_save_checkpoint": "args kwargs",
+        "_sync_ref_model_weights": "alpha",
         "_undo_gradient_accumulation_scaling": "loss",
         "_update_metrics": "metrics_data",
         "split_batches": "",

@@ -15,6 +15,7 @@ from mindgames.rl.best import Validated
 from mindgames.rl.settings import PREFIX, TableSettings, TrainerSettings, TrainerVariables
 
 CHECKPOINT_VERSION = 1
+REFERENCE_FILE = "reference.safetensors"  # in a checkpoint, where the KL term's reference moves
 MAX_ADAPTER_SLOTS = 16
 
 

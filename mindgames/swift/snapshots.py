@@ -1,18 +1,20 @@
 """The learner's past selves, as folders under `pool/` beside the checkpoints."""
 
-import json
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from swift.utils import get_logger
 
-from mindgames.core import Seat
-from mindgames.core.files import read_json, write_whole, writing
-from mindgames.policies.adapters import ADAPTER_CONFIG, BASE_KEY
+from mindgames.core import InputError, Seat
+from mindgames.core.files import read_json, sync_all, writing
+from mindgames.policies.adapters import name_base
+from mindgames.policies.folders import CHECKPOINT_MARKER, marked_checkpoints, step_of
 
 POOL_FOLDER = "pool"
+_FALLBACKS = 2  # the last checkpoint, and the one before
 
 logger = get_logger()
 
@@ -22,7 +24,6 @@ class Snapshots:
 
     def __init__(self, trainer: Any) -> None:
         self._trainer, self._folder = trainer, Path(trainer.args.output_dir, POOL_FOLDER).absolute()
-        self._checkpointed: set[str] = set()  # those that a resumed run would begin with
 
     def take(self, step: int) -> str:
         """The policy that plays the weights as they are now."""
@@ -30,14 +31,22 @@ class Snapshots:
         with writing(folder):
             trainer.save_model(str(folder))
             self._name_base(folder)
+            if trainer.args.should_save:
+                sync_all(folder)
         trainer.accelerator.wait_for_everyone()
         return f"hf:{folder}"
 
-    def prune(self, kept: Mapping[int, str], *, checkpointed: bool = False) -> None:
-        if checkpointed:
-            self._checkpointed = set(kept.values())
-        for folder in self._folder.glob("step-*") if self._trainer.args.should_save else ():
-            if f"hf:{folder}" not in {*kept.values(), *self._checkpointed}:
+    def prune(self, kept: Mapping[int, str]) -> None:
+        """Remove those that neither the pool has now, nor a checkpoint that a run may fall back to."""
+        if not self._trainer.args.should_save:
+            return
+        steps = {str(step) for step in kept}
+        saved = marked_checkpoints(self._folder.parent)
+        for checkpoint in [each for each in saved if step_of(each) <= self._trainer.state.global_step][-_FALLBACKS:]:
+            with suppress(InputError):  # nothing resumes from a damaged one
+                steps |= read_json(checkpoint / CHECKPOINT_MARKER).get("pool", {}).get("snapshots", {}).keys()
+        for folder in self._folder.glob("step-*"):
+            if folder.name.removeprefix("step-") not in steps:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def restore(self, listed: Mapping[int, str], checkpoint: Path) -> dict[int, str]:
@@ -50,12 +59,9 @@ class Snapshots:
                 found[step] = f"hf:{folder}"
             else:
                 logger.warning(f"{places[0]} is gone, so the pool goes on without the model of step {step}")
-        self._checkpointed = set(found.values())
         self._trainer.accelerator.wait_for_everyone()
         return found
 
     def _name_base(self, folder: Path) -> None:
-        """After a move, PEFT would still name the model's old place."""
-        file, base = folder / ADAPTER_CONFIG, self._trainer.model.model_info.model_dir
-        if self._trainer.args.should_save and file.is_file() and (config := read_json(file)).get(BASE_KEY) != base:
-            write_whole(file, json.dumps(config | {BASE_KEY: base}, indent=2))
+        if self._trainer.args.should_save:
+            name_base(folder, self._trainer.model.model_info.model_dir)

@@ -4,9 +4,9 @@ One batch of groups makes one optimiser step. ms-swift keeps the loss, the optim
 weight sync; its batch flags only decide how many episodes a batch has.
 """
 
-import json
+import hashlib
 import math
-import shutil
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -17,14 +17,14 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 from swift.utils import get_logger
-from transformers.trainer_utils import sort_checkpoints
 
 from mindgames.core import Deal, Episode, InputError
 from mindgames.core.errors import stored
-from mindgames.core.files import read_json, write_whole
+from mindgames.core.files import read_json
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.rows import deal_from_row, with_system_prompt
 from mindgames.policies.folders import CHECKPOINT_MARKER
+from mindgames.policies.manifest import damage
 from mindgames.rl.api_seat import SeatLost
 from mindgames.rl.credit import Estimator
 from mindgames.rl.curriculum import Standing
@@ -45,16 +45,20 @@ logger = get_logger()
 
 
 class GameTrainer(BaseTrainer):
-    def __init__(self, system: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, parsed: Any, **kwargs: Any) -> None:
+        """`parsed` is what ms-swift has made of the command line."""
         args, settings = kwargs["args"], ProcessVariables.read()
         # Ours stand in for ms-swift's, which are built for batches of one size on every rank.
         self._overlaps, args.async_generate = bool(settings.overlap or args.async_generate), False
         self._logs_entropy, args.log_entropy = args.log_entropy, False
         refuse_unsupported(args, kwargs, self._overlaps)
         deals = _deals(kwargs["train_dataset"])
-        self._system_prompt = system_prompt(system, deals, args, settings)
+        self._system_prompt = system_prompt(parsed.system, deals, args, settings)
         learner = _learner(deals, self._system_prompt, args, settings)
         super().__init__(**kwargs)
+        self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
+        self._fetched = [name for name in parsed.dataset if not os.path.exists(name.partition("#")[0])]
+        self._rows = _digest(deals) if self._fetched else None  # a training folder watches its local files
         self.compute_entropy = self._logs_entropy or args.top_entropy_quantile < 1
         if self._overlaps:  # a stale batch needs the correction, whatever `correct_sampler` says
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
@@ -209,34 +213,34 @@ class GameTrainer(BaseTrainer):
     # Checkpoints
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        """Mark a checkpoint once every rank has written its part, and delete older ones only after that."""
-        args = self.args
-        marker = Path(args.output_dir, f"checkpoint-{self.state.global_step}", CHECKPOINT_MARKER)
-        marker.unlink(missing_ok=True)
-        limit, args.save_total_limit = args.save_total_limit, None
         super()._save_checkpoint(model, trial)
-        args.save_total_limit = limit
-        self.accelerator.wait_for_everyone()
-        self._saved_step, pool = self.state.global_step, self.learner.pool
-        if args.should_save:
-            standing = asdict(self.learner.standing)
-            state = {"version": CHECKPOINT_VERSION, "step": self.state.global_step, "curriculum": standing}
-            state |= {IN_FORCE: True} if self._system_prompt else {}
-            state |= {"best": list(map(asdict, self.learner.best))} if self.learner.best else {}
-            write_whole(marker, json.dumps(state | ({"pool": asdict(pool)} if pool != PoolStanding() else {})))
-            kept = {marker.parent.name, *(f"checkpoint-{each.step}" for each in self.learner.best)}
-            for older in map(Path, sort_checkpoints(args.output_dir)[:-limit] if limit and limit > 0 else ()):
-                if older.name not in kept:
-                    shutil.rmtree(older, ignore_errors=True)
-        self._snapshots.prune(pool.snapshots, checkpointed=True)
+        self._saved_step = self.state.global_step
+        self._snapshots.prune(self.learner.pool.snapshots)
+
+    def save_more(self, checkpoint: Path) -> dict[str, Any]:
+        learner = self.learner
+        learner.sync_record()  # a resume keeps the lines up to this step, and never writes them again
+        state = super().save_more(checkpoint) | {"curriculum": asdict(learner.standing)}
+        state |= {IN_FORCE: True} if self._system_prompt else {}
+        state |= {"best": list(map(asdict, learner.best))} if learner.best else {}
+        state |= {"rows": self._rows} if self._rows else {}
+        return state | ({"pool": asdict(learner.pool)} if learner.pool != PoolStanding() else {})
+
+    def best_steps(self) -> set[int]:
+        return {each.step for each in self.learner.best}
 
     def _restore(self, checkpoint: Path) -> int:
         marker = checkpoint / CHECKPOINT_MARKER
-        if not marker.exists():
-            raise InputError(f"{checkpoint} is not whole, for it lacks {CHECKPOINT_MARKER}; resume from an earlier one")
+        if problem := damage(marker):
+            raise InputError(f"{checkpoint} is not whole, for {problem}; resume from an earlier one")
         state = read_json(marker)
         if state["version"] != CHECKPOINT_VERSION:
             raise InputError(f"{marker}: format version {state['version']}; this release reads {CHECKPOINT_VERSION}")
+        if self._rows and state.get("rows", self._rows) != self._rows:
+            raise InputError(
+                f"{' or '.join(self._fetched)} has changed since {checkpoint} was trained on it;"
+                " restore its rows to resume, or train in another folder"
+            )
         self.learner.standing, self.learner.best = Standing(**state["curriculum"]), read_best(checkpoint)
         with stored(marker):
             pool = TypeAdapter(PoolStanding).validate_python(state.get("pool", {}))
@@ -249,6 +253,11 @@ def _deals(dataset: Any) -> list[Deal]:
     if len(deals) < len(dataset):
         raise InputError("the dataset mixes games with rows that are not games; train on each kind by itself")
     return deals
+
+
+def _digest(deals: Sequence[Deal]) -> str:
+    """The same in any order, since ms-swift may have shuffled the rows."""
+    return hashlib.sha256("".join(sorted(f"{deal.kind}{deal.seed}" for deal in deals)).encode()).hexdigest()
 
 
 def _learner(deals: list[Deal], system: str | None, args: Any, settings: ProcessSettings) -> Learner:

@@ -12,7 +12,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from mindgames.rl.samples import Sample
 from mindgames.swift.activations import free_bytes, is_plain, keeping, layers_with_room
 from mindgames.swift.batches import MicroBatch, divide
-from mindgames.swift.logprobs import LogprobReader, padded, reply_mask
+from mindgames.swift.logprobs import LogprobReader, padded, pass_size, reply_mask
 from mindgames.swift.ranks import from_first, to_first
 
 _MEAN_OVER_SAMPLES = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
@@ -60,6 +60,7 @@ class Update:
         self._by_samples = trainer.loss_type in _MEAN_OVER_SAMPLES
         self.passes, self._total = from_first(lambda ranks: self._plan(samples, ranks))
         self._fixed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}  # by pass: old and reference log-probs
+        self._sums: dict[Any, torch.Tensor] = {}  # by weight: the gradient so far, where DeepSpeed's would be 16 bits
         self._entropies: dict[int, torch.Tensor] = {}  # by pass: each sample's mean
 
     def _plan(self, samples: Sequence[Sample], ranks: int) -> list[tuple[list[MicroBatch], int]]:
@@ -109,11 +110,25 @@ class Update:
             is_estimated = trainer.reader.shares and is_plain(trainer.model)
             if self._spare_memory and is_estimated and base.is_gradient_checkpointing and not sharded:
                 free = free_bytes(accelerator.device, accelerator.num_processes)
-                room = layers_with_room(base, max(batch.cost for batch in self.passes), free, self._spare_memory)
+                sizes = [pass_size(batch.samples) for batch in self.passes]
+                room = layers_with_room(base, sizes, free, self._spare_memory)
                 # ZeRO-2 needs the gradients in one order on every rank.
                 rooms = accelerator.gather(torch.tensor([room], device=accelerator.device))
                 stack.enter_context(keeping(base, int(rooms.min())))
             yield
+
+    @contextmanager
+    def _summing(self, model: Any, last: bool) -> Iterator[None]:
+        """Below ZeRO-2, DeepSpeed adds each pass to a 16-bit gradient, where the later ones would hardly count."""
+        if last:
+            for weight, total in self._sums.items():
+                weight.grad = total.to(weight.dtype)
+            self._sums.clear()
+        yield
+        if not last and self._trainer.is_deepspeed_enabled and model.zero_optimization_stage() < 2:
+            for weight in (weight for weight in model.parameters() if weight.grad is not None):
+                self._sums[weight] = self._sums.get(weight, 0) + weight.grad.float()
+                weight.grad = None
 
     def _size(self, samples: Sequence[Sample]) -> int:
         return len(samples) if self._by_samples else sum(len(sample.tokens.reply) for sample in samples)
@@ -132,7 +147,7 @@ class Update:
         # DeepSpeed takes its optimiser step inside the backward pass that syncs, and has its own way of waiting.
         accelerator.gradient_state._set_sync_gradients(last)
         waiting = nullcontext() if last or trainer.is_deepspeed_enabled else accelerator.no_sync(model)
-        with waiting, trainer.reader.active():
+        with waiting, trainer.reader.active(), self._summing(model, last):
             with trainer.compute_loss_context_manager():
                 read = trainer.reader.read(model, batch.samples, accelerator.device, trainer.compute_entropy)
                 logprobs, entropies = (read[0], read[1].detach()) if trainer.compute_entropy else (read, None)

@@ -16,12 +16,14 @@ from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import Summary, read_summary, summarize
 from mindgames.games.libraries.exploitability import measured_deal
+from mindgames.reports.sources import read_steps
 from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import checked_levels
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.guests import calls_an_api, check_guests, guest_tables, try_api_seats
+from mindgames.training.guests import calls_an_api, check_guests, costs_money, guest_tables, try_api_seats
 from mindgames.training.measures import EXPLOITABILITY, Measure, measures, overlaps
+from mindgames.training.rates import changed_rate
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.resolver import from_trainer_variables
 
@@ -63,8 +65,7 @@ class Backend(ABC):
         is_measured = recipe.evaluation.episodes or recipe.trainer.eval_every
         if self.bills_tokens or self.folder.defaults < _KEEPS_BEST or not is_measured:
             return 0
-        kinds = each_kind(self._validation_if_kept)
-        return int(not (calls_an_api(kinds) or any(deal.make().paid for deal in kinds)))
+        return int(not costs_money(self._validation_if_kept))
 
     @property
     def validation_deals(self) -> list[Deal]:
@@ -84,7 +85,7 @@ class Backend(ABC):
 
     @property
     def is_trained(self) -> bool:
-        return self.folder.step() >= self.recipe.steps
+        return self.folder.finished_steps() >= self.recipe.steps
 
     def check(self, *, dry_run: bool) -> None:
         """Quickest first. A dry run leaves out what depends on this machine or on a network."""
@@ -97,9 +98,18 @@ class Backend(ABC):
                 f"{self.recipe.dataset} holds no games to choose a best checkpoint on; leave keep_best out"
             )
         self.folder.check(self.recipe)
+        self._tell_how_it_resumes()
         own = {f"hf:{folder}" for folder in (self.folder.base, self.folder.warm_start)}  # which the run will make
         others = [seat for seat in self.guest_tables if f"hf:{os.path.abspath(seat.name)}" not in own]
         check_guests(others, self.recipe.api, dry_run=dry_run)
+
+    def _tell_how_it_resumes(self) -> None:
+        step = self.folder.step()
+        for damage in self.folder.damages():
+            self.display.warn(f"{damage}, so the run does without it")
+        for last in read_steps(self.folder.metrics) if step and not self.is_trained else ():
+            if last["step"] == step and (said := changed_rate(self.recipe, last)):
+                self.display.say(said)
 
     def _check_held_out(self) -> None:
         recipe, curve = self.recipe, self.recipe.curve_deals()
@@ -163,6 +173,9 @@ class Backend(ABC):
 
     @abstractmethod
     def export(self) -> None: ...
+
+    def describe_model(self) -> None:  # noqa: B027
+        """Write the card of a model that lies in the folder, once it has been evaluated."""
 
     @abstractmethod
     def whereabouts(self) -> str:

@@ -1,30 +1,38 @@
 """A training folder: where each stage's result lies, which are finished, and what may change between runs."""
 
-import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from mindgames.core import Deal, InputError, each_kind, make
-from mindgames.core.episode import METRICS_FILE
-from mindgames.core.files import content_digest, drafting, locked, write_whole
+from mindgames.core import InputError, make
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
+from mindgames.core.files import aside_of, drafting, locked, read_json, set_aside, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
-from mindgames.datasets.files import read_deals
-from mindgames.policies.folders import CHECKPOINT_MARKER, CHECKPOINTS_FOLDER, MODEL_FOLDER, step_of
-from mindgames.reports.sources import ORIGIN_FILE, RECIPE_FILE, STAGES
+from mindgames.policies.adapters import is_adapter
+from mindgames.policies.folders import (
+    CHECKPOINT_MARKER,
+    CHECKPOINTS_FOLDER,
+    MODEL_FOLDER,
+    MODEL_MARKER,
+    last_checkpoint,
+    marked_checkpoints,
+    step_of,
+)
+from mindgames.policies.manifest import damage, write_manifest
+from mindgames.publishing.settings import WANDB_FILE
+from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps
 from mindgames.rl.best import Validated
+from mindgames.swift.flags import ADAPTER_FLAGS
 from mindgames.swift.settings import read_best
+from mindgames.training.origin import ASKED, FURTHER, MEASURED, Origin, Source, data_sources
 from mindgames.training.recipe import Recipe, load_recipe
 from mindgames.training.sections import EXPERT
 
-DEFAULTS = 5  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
+DEFAULTS = 6  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
 MINT_FILE = "mint.json"
-_FURTHER, _ASKED, _MEASURED = "further.", "questions.", "evaluation.questions."
 # These say where and how fast a run goes, and not what it learns.
 _FREE = (
     *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
@@ -36,63 +44,6 @@ _FREE = (
 )
 # Until the first checkpoint, nothing in the folder depends on these either.
 _GRPO_ONLY = ("group_size", "groups_per_step", "learning_rate", "schedule", "beta", "trainer", "swift", "deepspeed")
-_NOT_THE_MODEL = (
-    *("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state.json", "training_args.bin", "args.json"),
-    *("global_step*", "latest", "zero_to_fp32.py", "README.md", "additional_config.json", CHECKPOINT_MARKER),
-)
-
-
-class Origin(BaseModel):
-    """What a folder's results came from, beyond what its recipe says."""
-
-    version: Literal[1] = 1
-    defaults: int
-    keeps_flags: bool = False
-    datasets: dict[str, str] = {}  # a digest of content for each key of `data_files`
-
-    @staticmethod
-    def read(folder: Path) -> "Origin | None":
-        file = folder / ORIGIN_FILE
-        try:
-            return Origin.model_validate_json(file.read_text("utf-8-sig", "replace")) if file.exists() else None
-        except ValidationError:
-            raise InputError(f"{file} is not one that this release wrote; restore it, or use another folder") from None
-
-    @staticmethod
-    def write(folder: Path, defaults: int, files: Mapping[str, Path], keeps_flags: bool = False) -> None:
-        """A recipe's file that is absent now keeps its digest, since it may come back changed."""
-        old = Origin.read(folder) or Origin(defaults=defaults, keeps_flags=keeps_flags)
-        kept = {key: digest for key, digest in old.datasets.items() if not key.startswith(_FURTHER)}
-        new = old.model_copy(update={"datasets": kept | {key: content_digest(file) for key, file in files.items()}})
-        write_whole(folder / ORIGIN_FILE, new.model_dump_json(indent=2) + "\n")
-
-
-def data_files(recipe: Recipe) -> dict[str, Path]:
-    """The local files of a run's rows, by the recipe's key or by their order after the first. `#` begins a count."""
-    warm = recipe.warm_start
-    datasets = [Path(name.partition("#")[0]) for name in (str(recipe.dataset or ""), *recipe.further_datasets)]
-    further = [path for path in datasets if path != recipe.dataset and os.path.isfile(path)]
-    named = {
-        "dataset": recipe.dataset,
-        "evaluation.dataset": recipe.evaluation.dataset,
-        "warm_start.source": Path(warm.source) if warm.steps and warm.source != EXPERT else None,
-        **{f"{_FURTHER}{number}": path for number, path in enumerate(further, start=1)},
-    }
-    curriculum, evaluation = recipe.trainer.curriculum, recipe.evaluation
-    trained = _asking(recipe.deals())
-    rows = _asking(read_deals(evaluation.dataset)) if evaluation.dataset and evaluation.episodes else trained
-    measured = [each | evaluation.options for each in rows]
-    measured += _asking(Deal(each.game, options=each.options) for each in evaluation.games)
-    levels = curriculum.levels if curriculum and curriculum.teaches("qa") else ()
-    for use, options in ((_ASKED, [*trained, *levels]), (_MEASURED, measured)):
-        files = dict.fromkeys(Path(str(each["file"])).expanduser() for each in options if "file" in each)
-        named |= {f"{use}{number}": file for number, file in enumerate(files, start=1)}
-    return {key: path for key, path in named.items() if path and os.path.isfile(path)}
-
-
-def _asking(deals: Iterable[Deal]) -> list[dict[str, Any]]:
-    """The options of each kind of deal of `qa`. Another game's option called `file` is its own affair."""
-    return [deal.options for deal in each_kind(deal for deal in deals if deal.game == "qa")]
 
 
 class TrainingFolder:
@@ -138,9 +89,17 @@ class TrainingFolder:
         return self.recipe.is_file() and self.recipe.read_bytes().startswith(self.heading.strip().encode())
 
     def last_checkpoint(self) -> Path | None:
-        """The newest whole one. A kill during a save leaves a newer one that lacks its marker."""
-        whole = [marker.parent for marker in self.checkpoints.glob(f"checkpoint-*/{CHECKPOINT_MARKER}")]
-        return max((path for path in whole if path.name.rpartition("-")[2].isdigit()), key=step_of, default=None)
+        return last_checkpoint(self.checkpoints)
+
+    def damages(self) -> Iterator[str]:
+        """A sentence on each result that a run would have gone on from, had it been whole."""
+        for home in (self.sft, self.checkpoints):
+            for checkpoint in reversed(marked_checkpoints(home)):
+                if not (problem := damage(checkpoint / CHECKPOINT_MARKER)):
+                    break
+                yield f"{checkpoint} is damaged, for {problem}"
+        if (self.model / MODEL_MARKER).exists() and (problem := damage(self.model / MODEL_MARKER)):
+            yield f"{self.model} is damaged, for {problem}"
 
     def best(self) -> dict[str, Validated]:
         """Where each checkpoint that was kept for its score lies, best first."""
@@ -155,33 +114,56 @@ class TrainingFolder:
         checkpoint = self.last_checkpoint()
         return step_of(checkpoint) if checkpoint else 0
 
+    def model_step(self) -> int:
+        """The step that `model` is from. 0 if there is none, or if it is damaged."""
+        marker = self.model / MODEL_MARKER
+        if marker.exists():
+            return 0 if damage(marker) else read_json(marker)["step"]
+        if not self.model.is_dir() or damage(marker, required=False):
+            return 0
+        # A model with no marker is from the last step on record. `claimed` writes that down before the record moves.
+        saved = [*map(step_of, marked_checkpoints(self.checkpoints))]
+        return max([*saved, *(line["step"] for line in read_steps(self.metrics)[-1:])], default=0)
+
+    def finished_steps(self) -> int:
+        return max(self.step(), self.model_step())
+
     def check(self, recipe: Recipe) -> None:
         """Refuse a recipe, or rows, that the results already here do not belong to."""
-        results, step = (self.base, self.warm_start, self.before, self.model), self.step()
+        results, step = (self.base, self.warm_start, self.before, self.model), self.finished_steps()
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; name a folder to train in")
         if not self.is_ours():
             ours = (self.recipe, self.dataset, self.sft, self.after, self.metrics, *results)
             if found := next((path for path in ours if path.exists()), self.last_checkpoint()):
                 raise InputError(f"{found} is not from a run of mindgames, and would be replaced; use another folder")
-        if step or any(path.exists() for path in results):
-            self._check_recipe(recipe, (() if step else _GRPO_ONLY) + (() if self.before.exists() else ("evaluation",)))
+        warming = last_checkpoint(self.sft)
+        if step or warming or any(path.exists() for path in results):
+            unused = (() if step else _GRPO_ONLY) + (() if self.before.exists() else ("evaluation",))
+            shaped = [f"swift.{name}" for name in ADAPTER_FLAGS if warming or is_adapter(self.warm_start)]
+            self._check_recipe(recipe, unused, used=[*shaped, *["deepspeed"] * bool(warming)])
 
-    def _check_recipe(self, recipe: Recipe, unused: Sequence[str]) -> None:
+    def _changes(self, recipe: Recipe, unused: Sequence[str] = (), used: Sequence[str] = ()) -> Iterator[str]:
+        """The keys under `unused` have shaped no result so far, apart from those in `used`."""
         for key, difference in differences(_compared(self.stored_recipe()), _compared(recipe)):
-            if not any(fnmatchcase(f"{key}.", f"{free}.*") for free in (*_FREE, *unused)):
-                raise InputError(f"{self.path} holds another run: {difference}. Restore that, or use another folder")
-        if (step := self.step()) > recipe.steps and "num_train_epochs" not in recipe.swift:
-            raise InputError(f"{self.path} has trained {step} steps; ask for at least that many, or use another folder")
-        self._check_rows(recipe, data_files(recipe))
+            if key in used or not any(fnmatchcase(f"{key}.", f"{free}.*") for free in (*_FREE, *unused)):
+                yield difference
 
-    def _check_rows(self, recipe: Recipe, files: Mapping[str, Path]) -> None:
+    def _check_recipe(self, recipe: Recipe, unused: Sequence[str], used: Sequence[str] = ()) -> None:
+        for difference in self._changes(recipe, unused, used):
+            raise InputError(f"{self.path} holds another run: {difference}. Restore that, or use another folder")
+        if (step := self.finished_steps()) > recipe.steps and "num_train_epochs" not in recipe.swift:
+            raise InputError(f"{self.path} has trained {step} steps; ask for at least that many, or use another folder")
+        self._check_rows(recipe, data_sources(recipe))
+
+    def _check_rows(self, recipe: Recipe, files: Mapping[str, Source]) -> None:
         if not (origin := Origin.read(self.path)):
             return
         trained = self.step() > 0 or self.model.exists()
-        imitated = self.warm_start.exists() and recipe.warm_start.source == EXPERT
+        warmed = self.warm_start.exists() or bool(last_checkpoint(self.sft))
+        imitated = warmed and recipe.warm_start.source == EXPERT
         held_out = self.before.exists() and not recipe.evaluation.dataset
-        was, now = ([key for key in keys if key.startswith(_FURTHER)] for keys in (origin.datasets, files))
+        was, now = ([key for key in keys if key.startswith(FURTHER)] for keys in (origin.datasets, files))
         if trained and len(was) != len(now):
             raise InputError(
                 f"{self.path} holds a run with {len(was)} further dataset files, not {len(now)};"
@@ -191,22 +173,22 @@ class TrainingFolder:
         used = {
             "dataset": learnt or held_out,
             "evaluation.dataset": self.before.exists(),
-            "warm_start.source": self.warm_start.exists(),
-            **{key: learnt for key in files if key.startswith(_ASKED)},
-            **{key: self.before.exists() for key in files if key.startswith(_MEASURED)},
+            "warm_start.source": warmed,
+            **{key: learnt for key in files if key.startswith(ASKED)},
+            **{key: self.before.exists() for key in files if key.startswith(MEASURED)},
         }
-        for key, file in files.items():  # whatever reads a missing file will report it
-            if used.get(key, trained) and key in origin.datasets and content_digest(file) != origin.datasets[key]:
+        for key, source in files.items():  # whatever reads a missing file will report it
+            if used.get(key, trained) and key in origin.datasets and source.digest() != origin.datasets[key]:
                 raise InputError(
-                    f"{file} has changed since the run in {self.path} used it;"
+                    f"{source.file} has changed since the run in {self.path} used it;"
                     " restore its rows to resume, or train in another folder"
                 )
 
-    def check_ranks(self, ranks: int, steps: int) -> None:
+    def check_ranks(self, ranks: int, home: Path) -> None:
         """ZeRO writes a shard of the optimiser for each trainer process, and each reads its own back."""
-        checkpoint = self.last_checkpoint()
+        checkpoint = last_checkpoint(home)
         shards = len(list(checkpoint.glob("global_step*/*optim_states.pt"))) if checkpoint else 0
-        if shards not in (0, ranks) and self.step() < steps:
+        if shards not in (0, ranks):
             raise InputError(f"{checkpoint} is from {shards} trainer processes; resume with {shards}, not {ranks}")
 
     @contextmanager
@@ -214,30 +196,44 @@ class TrainingFolder:
         """Hold the folder against a second run, and record its origin and recipe."""
         with locked(self.lock, f"another run is training in {self.path}; wait for it, or use another folder"):
             self.check(recipe)
+            if self._begins_anew(recipe):
+                for file in (self.path / WANDB_FILE, self.metrics, self.path / ROLLOUTS_FOLDER / EPISODES_FILE):
+                    file.unlink(missing_ok=True)
+            if (step := self.model_step()) and not (self.model / MODEL_MARKER).exists():
+                write_manifest(self.model / MODEL_MARKER, {"version": 1, "step": step})
             # First, since a recipe with no origin beside it marks the first generation of defaults.
-            Origin.write(self.path, self.defaults, data_files(recipe), self.keeps_flags)
+            Origin.write(self.path, self.defaults, data_sources(recipe), self.keeps_flags)
             write_whole(self.recipe, self.heading + recipe.to_yaml())
             yield
 
-    def drop_results(self) -> None:
-        """Remove what was made from the last checkpoint, before training passes it."""
-        for path in (*self.afters(), self.model):
-            if path.exists():
-                shutil.rmtree(path)
+    def _begins_anew(self, recipe: Recipe) -> bool:
+        """Steps that were never saved, under other settings, belong neither in this run's record nor in its W&B run."""
+        is_unsaved = self.metrics.exists() and not (self.finished_steps() or self.model.exists())
+        return is_unsaved and self.is_ours() and any(self._changes(recipe))
 
-    def afters(self) -> list[Path]:
-        return [self.after, unfinished(self.after), *self.further.glob("*/after*")]
+    @contextmanager
+    def new_model(self, step: int) -> Iterator[Path]:
+        """A place for the model of that step. Once it is whole it replaces `model`, whose evaluations are set aside."""
+        with drafting(self.model) as draft:
+            yield draft
+            write_manifest(draft / MODEL_MARKER, {"version": 1, "step": step})
+            self.set_afters_aside()
+
+    def set_afters_aside(self) -> None:
+        """An `after` is always that of the run's result. These are kept until `drop_replaced`."""
+        for path in (self.after, unfinished(self.after), *self.further.glob("*/after*")):
+            set_aside(path)
+
+    def drop_replaced(self) -> None:
+        """Once the run is finished."""
+        for home in (self.after.parent, *self.further.glob("*")):
+            for path in home.glob(aside_of(home / "after*").name):
+                shutil.rmtree(path)
 
 
 def unfinished(evaluation: Path) -> Path:
     """Where an evaluation that pays for turns lies until it is whole."""
     return evaluation.with_name(f"{evaluation.name}-unfinished")
-
-
-def copy_model(checkpoint: Path, folder: Path) -> None:
-    """The weights, configuration and tokenizer of a checkpoint, without the state of its training."""
-    with drafting(folder) as draft:
-        shutil.copytree(checkpoint, draft, ignore=shutil.ignore_patterns(*_NOT_THE_MODEL))
 
 
 def _compared(recipe: Recipe) -> dict[str, Any]:

@@ -22,6 +22,10 @@ def calls_an_api(deals: Sequence[Deal]) -> bool:
     return any(seat.kind == "openai" for deal in deals for seat in deal.seats)
 
 
+def costs_money(deals: Sequence[Deal]) -> bool:
+    return calls_an_api(deals) or any(deal.make().paid for deal in each_kind(deals))
+
+
 def check_guests(seats: Sequence[Seat], api: Api, *, dry_run: bool) -> None:
     api.check()
     has_api_seats = any(seat.kind == "openai" for seat in seats)

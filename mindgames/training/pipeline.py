@@ -60,6 +60,8 @@ def run(backend: Backend, *, dry_run: bool = False) -> Result:
                 stack.enter_context(publishing)
             with display, backend.working():
                 _stages(backend)
+            folder.drop_replaced()
+            backend.describe_model()
             if not backend.deals:  # ms-swift has logged such a run by itself, and this adds the artifact
                 stack.enter_context(publishing)
             return _conclude(backend)
@@ -67,13 +69,12 @@ def run(backend: Backend, *, dry_run: bool = False) -> Result:
 
 
 def _stages(backend: Backend) -> None:
-    folder, evaluates = backend.folder, backend.recipe.evaluation.episodes
+    evaluates = backend.recipe.evaluation.episodes
     backend.try_guests()
     backend.warm_start()
     if evaluates:
         backend.evaluate("before")
     if not backend.is_trained:
-        folder.drop_results()
         backend.train()
     backend.export()
     if evaluates:

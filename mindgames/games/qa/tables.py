@@ -2,9 +2,12 @@
 
 import codecs
 import csv
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,6 +58,15 @@ def records(file: Path, subset: str | None, split: str | None) -> Iterator[Recor
     if file.suffix.lower() not in _READERS:
         raise InputError(f"{file}: the name must end in one of {', '.join(_READERS)}, to say how it is read")
     return _READERS[file.suffix.lower()](file.expanduser())
+
+
+@cache
+def hub_digest(file: Path, subset: str | None, split: str | None) -> str:
+    """Of the cells as the Hub gives them, so that a new card or another split is no change."""
+    digest = hashlib.sha256()
+    for record in _hub(str(file), subset, split):
+        digest.update(json.dumps(record.cells, sort_keys=True, default=str).encode())
+    return digest.hexdigest()
 
 
 def _jsonl(path: Path) -> Iterator[Record]:

@@ -51,10 +51,11 @@ class Sets:
         held_out = {_question(row) for rows in evaluations.values() for row in rows}
         self._stamp.unlink(missing_ok=True)
         write_rows(self.train, (row for level in LEVELS for row in self._train_rows(level, held_out)))
-        for stale in self.path.glob("eval/difficulty_*.jsonl"):
+        files = {self.path / "eval" / f"difficulty_{level}.jsonl": rows for level, rows in evaluations.items()}
+        for file, rows in files.items():
+            write_rows(file, rows)
+        for stale in set(self.path.glob("eval/difficulty_*.jsonl")) - files.keys():
             stale.unlink()
-        for level, rows in evaluations.items():
-            write_rows(self.path / "eval" / f"difficulty_{level}.jsonl", rows)
         write_rows(self.every_level, (row for rows in evaluations.values() for row in rows))
         write_whole(self._stamp, self._stamp_text)
 

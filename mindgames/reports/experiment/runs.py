@@ -53,8 +53,8 @@ class Run:
 
     @cached_property
     def summaries(self) -> list[Summary]:
-        """Before and after, if both are whole."""
-        found = list(stage_summaries(self.folder).values())
+        """Before and after, if both are whole. A run that is being trained further still has its earlier `after`."""
+        found = list(stage_summaries(self.folder).values()) if self.has_trained or not self.steps else []
         return found if len(found) == len(STAGES) and not any(s.failed or s.unplayed for s in found) else []
 
 

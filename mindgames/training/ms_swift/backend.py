@@ -5,24 +5,28 @@ import shutil
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from mindgames.core import training_seed
 from mindgames.core.deal import SFT_STEP
-from mindgames.core.files import read_jsonl
+from mindgames.core.files import drafting, read_jsonl, write_whole
 from mindgames.datasets.files import MAX_ROW_CHARS, write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.datasets.sft import as_prompted, expert_episodes, sft_rows
+from mindgames.policies.adapters import is_adapter, name_base
+from mindgames.policies.folders import last_checkpoint, step_of
+from mindgames.publishing.card import CARD_FILE, model_card
 from mindgames.runtime.log import Log
 from mindgames.runtime.ports import answers
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
-from mindgames.training.folder import copy_model
+from mindgames.training.ms_swift import export
 from mindgames.training.ms_swift.commands import Command, device_variables
 from mindgames.training.ms_swift.run import PlannedRun
 from mindgames.training.pace import Pace
@@ -44,27 +48,60 @@ class SwiftBackend(PlannedRun):
         if self.small and not recipe.warm_start.steps:
             self.display.warn("there is no warm start (no `expert` bot, no SFT rows), so the model may learn little")
         self._waiting: list[str] = []  # stages that one process will run, since each start of torch costs seconds
+        self._exports = self._scores_anew = False
         yield
         self._run_waiting()
 
     def warm_start(self) -> None:
         folder, steps = self.folder, self.recipe.warm_start.steps
+        if self.needs_no_start:
+            return
         if self.small:
             self._ask_for("build", folder.base)
         if steps and not self.imitates and not folder.warm_start.exists():
             self._run_waiting()
             self._sft()
-        if steps:
-            self._ask_for("imitate" if self.imitates else "keep_warm_start", folder.warm_start)
+            self._keep_warm_start()
+        elif steps:
+            self._ask_for("imitate", folder.warm_start)
+        if folder.warm_start.exists():
+            is_local = os.path.isdir(self.first_model)  # and may have moved since
+            name_base(folder.warm_start, os.path.abspath(self.first_model) if is_local else self.first_model)
+            shutil.rmtree(folder.sft, ignore_errors=True)
 
     def evaluate(self, stage: str) -> None:
-        self._ask_for(stage, *(measure.folder(stage) for measure in self.measures))
+        if stage == "after" and self._exports:  # the evaluations that are there now will be set aside
+            self._waiting.append(stage)
+        else:
+            self._ask_for(stage, *(measure.folder(stage) for measure in self.measures))
+        self._scores_anew = "after" in self._waiting
 
     def export(self) -> None:
-        if not self.folder.flat and self.deals:
-            self._ask_for("export", self.folder.model)
-        elif not self.folder.model.exists():
-            copy_model(self._last_checkpoint(), self.folder.model)
+        if self.deals and self.folder.model_step() >= max(self.folder.step(), 1):
+            return
+        self._exports = True
+        if self.merges:
+            self._waiting.append("export")
+        else:
+            self.write_model()
+
+    def write_model(self) -> None:
+        """A dataset that is not of games never resumes, so its model counts as no steps."""
+        checkpoint, base = self._last_checkpoint(), self.base_model
+        with self.folder.new_model(step_of(checkpoint) if self.deals else 0) as draft:
+            if not is_adapter(checkpoint):
+                export.copy_model(checkpoint, draft, self.model_dtype)
+            elif self.merges:
+                export.merge(str(checkpoint), base, draft, self.model_dtype)
+            elif self.recipe.swift.keys() & {"model_revision", "new_special_tokens"} or not self.uses_hf:
+                export.copy_model(checkpoint, draft)  # the model's name does not say what it was trained on
+            else:
+                export.copy_adapter(checkpoint, draft, base)
+
+    def describe_model(self) -> None:
+        card = self.folder.model / CARD_FILE
+        if self._scores_anew or not card.exists():  # otherwise it may have been edited
+            write_whole(card, model_card(self.folder.path))
 
     def whereabouts(self) -> str:
         return f"Model: {self.folder.model}"
@@ -154,16 +191,14 @@ class SwiftBackend(PlannedRun):
         supervise([Child("stage", argv, folder.logs / "stages.log", variables)], watch, self.recipe.stall_minutes)
 
     def _sft(self) -> None:
-        warm = self.recipe.warm_start
-        shutil.rmtree(self.folder.sft, ignore_errors=True)
-        if warm.source == EXPERT:
-            numbered = enumerate(islice(cycle(self.deals), warm.episodes))
-            deals = (replace(deal, seed=training_seed(self.recipe.seed, SFT_STEP, n)) for n, deal in numbered)
-            write_rows(self.sft_rows, sft_rows(expert_episodes(deals, warm.bot)))
-        else:
-            rows = (row for _, row in read_jsonl(Path(warm.source), MAX_ROW_CHARS))
-            write_rows(self.sft_rows, as_prompted(rows, self.deals))
-        log, step = Log(self.folder.sft / "logging.jsonl"), 0
+        warm, checkpoint = self.recipe.warm_start, last_checkpoint(self.folder.sft)
+        first = step = step_of(checkpoint) if checkpoint else 0
+        if first == warm.steps:
+            return
+        if not (checkpoint and self.sft_rows.exists()):
+            write_rows(self.sft_rows, self._sft_rows())
+        log = Log(self.folder.sft / "logging.jsonl")
+        log.path.unlink(missing_ok=True)  # or its lines would count as new steps
 
         def watch() -> int:
             nonlocal step
@@ -172,9 +207,21 @@ class SwiftBackend(PlannedRun):
                 self.display.advance("Warm start", step, warm.steps, f"loss {line['loss']:.3f}")
             return step
 
-        self.display.advance("Warm start", 0, warm.steps, "starting ms-swift")
-        try:
-            supervise([self._child(self.sft_command())], watch, self.recipe.stall_minutes)
-        except RunFailed:
-            shutil.rmtree(self.folder.sft, ignore_errors=True)  # it begins again, and may have filled the disk
-            raise
+        self.display.advance("Warm start", first, warm.steps, f"resuming from step {first}" if first else "starting")
+        supervise([self._child(self.sft_command())], watch, self.recipe.stall_minutes)
+
+    def _sft_rows(self) -> Iterator[Mapping[str, Any]]:
+        warm = self.recipe.warm_start
+        if warm.source != EXPERT:
+            return as_prompted((row for _, row in read_jsonl(Path(warm.source), MAX_ROW_CHARS)), self.deals)
+        numbered = enumerate(islice(cycle(self.deals), warm.episodes))
+        deals = (replace(deal, seed=training_seed(self.recipe.seed, SFT_STEP, n)) for n, deal in numbered)
+        return sft_rows(expert_episodes(deals, warm.bot))
+
+    def _keep_warm_start(self) -> None:
+        checkpoint = self.folder.sft / f"checkpoint-{self.recipe.warm_start.steps}"
+        with drafting(self.folder.warm_start) as draft:
+            if is_adapter(checkpoint):
+                export.copy_adapter(checkpoint, draft, self.first_model)
+            else:
+                export.copy_model(checkpoint, draft)

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from mindgames.core import InputError
+from mindgames.policies.folders import last_checkpoint
 from mindgames.rl.settings import PREFIX
-from mindgames.runtime.layout import Layout
+from mindgames.runtime.layout import Layout, gpu_variables
 from mindgames.runtime.ports import free_port, reachable
-from mindgames.runtime.vllm_server import ENVIRONMENT
+from mindgames.runtime.vllm_server import ENVIRONMENT, vllm_lora_rank
 from mindgames.swift import flags as swift_flags
 from mindgames.swift.flags import listed
 from mindgames.swift.settings import MAX_ADAPTER_SLOTS, ProcessSettings
@@ -33,8 +34,8 @@ ENGINE = re.compile(r"vllm_(?!mode$|server_)\w+")  # the flags that set vLLM up,
 SERVER_ADDRESS = ("vllm_server_host", "vllm_server_port", "vllm_server_group_port", "vllm_server_base_url")
 # For games the trainer keeps its own record of episodes, and plays held-out deals in place of a validation set.
 _OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy", "eval_steps"))
-_VLLM_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _COLOCATED_MEMORY, _MEMORY_BESIDE_COPIES = 0.4, 0.5
+_WARM_START_SAVES = 10  # at least
 _SERVER_MEMORY = 0.9  # ms-swift's default
 _BATCHED_TOKENS = 8192  # ms-swift leaves vLLM at 2,048, which reads only three Hanabi prompts in a pass
 
@@ -115,10 +116,6 @@ def with_a_copy_on_each_gpu(
     return recipe.model_copy(update={"server": server})
 
 
-def vllm_lora_rank(rank: int) -> int:
-    return next(size for size in _VLLM_LORA_RANKS if size >= rank)
-
-
 @dataclass(frozen=True)
 class Room:
     """What the frozen seats need beside the learner."""
@@ -137,13 +134,14 @@ class Room:
 
 @dataclass(frozen=True)
 class Commands:
-    """`context` is the tokens that vLLM keeps room for."""
+    """`context` is the tokens that vLLM keeps room for. `adapter` is one that GRPO goes on training."""
 
     recipe: Recipe
     layout: Layout
     model: str
     context: int | None = None
     room: Room = field(default_factory=Room)
+    adapter: str | None = None
 
     def server(self) -> Command:
         recipe, layout, lora = self.recipe, self.layout, self.recipe.tuner == "lora"
@@ -182,6 +180,8 @@ class Commands:
             **self._named("stop_words", "enable_thinking", "save_steps"),
             "save_total_limit": recipe.keep_checkpoints,
             "resume_from_checkpoint": folder.last_checkpoint() if deals else None,
+            "adapters": self.adapter,
+            "ref_adapters": self.adapter if recipe.beta else None,
             "run_name": recipe.wandb.name,
         }
         if layout.mode != "transformers" and recipe.trainer.correct_sampler is not False:
@@ -234,6 +234,20 @@ class Commands:
             "save_only_model": True,
         }
         return Command("sft", flags | self._model_flags(), self._rank_variables())
+
+    def warm_start(self, dataset: Path, checkpoints: Path) -> Command:
+        """`sft` that resumes, and that makes the adapter which GRPO is to go on with."""
+        recipe = self.recipe
+        flags = {
+            "save_steps": min(recipe.save_every, -(-recipe.warm_start.steps // _WARM_START_SAVES)),
+            "save_only_model": None,
+            "save_total_limit": recipe.keep_checkpoints,
+            "resume_from_checkpoint": last_checkpoint(checkpoints),
+        }
+        if recipe.tuner == "lora":
+            flags["lora_dropout"] = 0
+            flags |= {name: recipe.swift[name] for name in swift_flags.ADAPTER_FLAGS if name in recipe.swift}
+        return self.sft(dataset, checkpoints).updated(flags)
 
     def _named(self, *names: str) -> dict[str, Any]:
         keys = keys_by("flag") | keys_by("late_flag")
@@ -289,7 +303,7 @@ class Commands:
 
 
 def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
-    variables = {"CUDA_VISIBLE_DEVICES": "" if layout.cpu else ",".join(devices), "USE_HF": "1"}
+    variables = gpu_variables(() if layout.cpu else devices) | {"USE_HF": "1"}
     defaults = {} if layout.mode == "transformers" else dict(ENVIRONMENT)
     if layout.cpu:
         # torch's threads spin while they wait. With tiny tensors, or a server beside them, that costs many times over.

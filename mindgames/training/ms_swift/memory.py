@@ -21,8 +21,8 @@ KEYS = {
 _FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _STAGES = {None: 0, "zero0": 0, "zero1": 1, "zero2": 2, "zero3": 3, "zero2_offload": 2, "zero3_offload": 3}
-_GB = 1e9
-_OVERHEAD = 2 * _GB  # a process's CUDA context, buffers and fragments
+GB = 1e9
+_OVERHEAD = 2 * GB  # a process's CUDA context, buffers and fragments
 _SERVE_UTILIZATION = 0.92  # the default of `vllm serve` 0.23
 
 
@@ -130,9 +130,9 @@ class _Need:
         return self.room is not None and self.total > self.room
 
     def __str__(self) -> str:
-        room = f" of {self.room / _GB:.0f}" if self.room else ""
-        parts = ", ".join(f"{name} {size / _GB:.1f}" for name, size in self.parts.items() if size >= _GB / 20)
-        return f"Memory, estimated: {self.total / _GB:.0f} GB{room} {self.where} ({parts})"
+        room = f" of {self.room / GB:.0f}" if self.room else ""
+        parts = ", ".join(f"{name} {size / GB:.1f}" for name, size in self.parts.items() if size >= GB / 20)
+        return f"Memory, estimated: {self.total / GB:.0f} GB{room} {self.where} ({parts})"
 
 
 def is_mixture(config: Mapping[str, Any]) -> bool:
@@ -173,7 +173,7 @@ def check_memory(
     advice = _advice(shape, load, sizes, names)
     for need in tight:
         if shape.exact and identified and need.room and need.least > need.room:
-            amounts = f"at least {need.least / _GB:.1f} GB {need.where}, which has {need.room / _GB:.1f}"
+            amounts = f"at least {need.least / GB:.1f} GB {need.where}, which has {need.room / GB:.1f}"
             raise InputError(f"this run needs {amounts}; {advice}")
     say(f"Warning: memory may run out {tight[0].where}; if it does, {advice}")
 

@@ -9,20 +9,23 @@ from typing import Any
 
 from mindgames.core import InputError, Sampling, each_kind
 from mindgames.core.errors import require
-from mindgames.policies.adapters import lies_on
+from mindgames.policies.adapters import base_of, is_adapter, lies_on
 from mindgames.policies.bot import bot_names
 from mindgames.publishing.publish import describe_services
 from mindgames.rl.pool import meets_past
 from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
 from mindgames.runtime.ports import check_free, check_port
+from mindgames.runtime.vllm_server import check_gpu_serving
 from mindgames.swift.flags import listed, meaning
-from mindgames.swift.limits import refuse_kl_in_reward, unsupported
+from mindgames.swift.limits import refuse_flags, refuse_kl_in_reward, unsupported
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.ms_swift import commands, flags, preflight
+from mindgames.training.ms_swift import commands, disk, flags, preflight
 from mindgames.training.ms_swift.commands import Command, Commands, Room
+from mindgames.training.ms_swift.export import SHORT_TYPES, dtype_of
 from mindgames.training.ms_swift.fit import Fit
+from mindgames.training.ms_swift.memory import Shape
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.servers import Servers
 from mindgames.training.names import as_variable, keys_by
@@ -64,10 +67,41 @@ class PlannedRun(Backend):
         if self.recipe.system_prompt:
             self.deals = self.recipe.deals()  # those that were read to settle the flags lack it
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
-        self.start_model = str(folder.warm_start) if recipe.warm_start.steps else self.first_model
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
         self.sft_rows = folder.sft / "rows.jsonl"
-        self.sft_checkpoint = folder.sft / f"checkpoint-{recipe.warm_start.steps}"
+        self.uses_hf = self.variables.get("USE_HF") != "0"
+
+    @property
+    def start_adapter(self) -> str | None:
+        """A LoRA warm start's, which GRPO goes on training."""
+        warm_start, by_lora = self.folder.warm_start, self.recipe.tuner == "lora" and not self.imitates
+        is_one = is_adapter(warm_start) if warm_start.exists() else by_lora
+        return str(warm_start) if self.recipe.warm_start.steps and is_one else None
+
+    @property
+    def base_model(self) -> str:
+        """The whole model that GRPO loads."""
+        is_warm = self.recipe.warm_start.steps and not self.start_adapter
+        return str(self.folder.warm_start) if is_warm else self.first_model
+
+    @property
+    def merges(self) -> bool:
+        """An adapter stays one if others can fetch its base. One for a folder of this machine is merged into it."""
+        is_local = self.base_model != self.first_model or self.small or os.path.isdir(self.first_model)
+        return self.recipe.tuner == "lora" and bool(self.deals) and not self.folder.flat and is_local
+
+    @property
+    def model_dtype(self) -> str | None:
+        """The model's own type, or the shorter one that it is trained in."""
+        asked = meaning(self.recipe.flags.get("torch_dtype"))
+        config = self._facts(offline=True).config
+        return asked if asked in SHORT_TYPES else dtype_of(config) or dtype_of(config.get("text_config") or {})
+
+    @property
+    def needs_no_start(self) -> bool:
+        """A finished run has no more use for the models that it began with, so they may have been deleted."""
+        stages = (measure.folder(stage) for measure in self.measures for stage in ("before", "after"))
+        return self.is_trained and self.folder.model_step() >= self.recipe.steps and all(map(Path.exists, stages))
 
     def _takes_rank(self, smaller: int) -> bool:
         """In place of the package's, for which another command's server may have no room. A folder keeps its own."""
@@ -118,7 +152,10 @@ class PlannedRun(Backend):
         past = recipe.pool.snapshots if meets_past(self.deals, recipe.pool) else 0
         if recipe.tuner != "lora" or not meaning(recipe.flags.get("vllm_enable_lora", True)):
             return Room(copies=len(frozen) + past)
-        shared = sum(lies_on(name, self.start_model, recipe.lora_rank) for name in frozen)
+        shared = sum(
+            lies_on(name, self.base_model, recipe.lora_rank) or os.path.abspath(name) == self.start_adapter
+            for name in frozen
+        )
         return Room(shared + past, len(frozen) - shared)
 
     @property
@@ -136,12 +173,12 @@ class PlannedRun(Backend):
 
     def sft_command(self) -> Command:
         layout = Layout(self.layout.mode, self.layout.cpu, train=self.layout.devices)
-        command = Commands(self.recipe, layout, self.first_model).sft(self.sft_rows, self.folder.sft)
+        command = Commands(self.recipe, layout, self.first_model).warm_start(self.sft_rows, self.folder.sft)
         return command.updated({}, _ALONE if self.layout.nodes.variables() else {})
 
     def grpo_commands(self) -> list[Command]:
         """The server's, if this machine runs one, and then the trainer's. Each call picks ports that are free now."""
-        planned = Commands(self.served, self.layout, self.start_model, self.context, self.room)
+        planned = Commands(self.served, self.layout, self.base_model, self.context, self.room, self.start_adapter)
         server = planned.server() if self.layout.serve else None
         if server and self.in_float32:
             server = server.updated({"torch_dtype": "float32"})
@@ -175,8 +212,8 @@ class PlannedRun(Backend):
     def _facts(self, offline: bool) -> ModelFacts:
         if self.small and not self.folder.base.exists():
             return ModelFacts()  # its lengths are checked as soon as it is built
-        uses_hf, revision = self.variables.get("USE_HF") != "0", self.recipe.swift.get("model_revision")
-        return preflight.model_facts(self.first_model, offline=offline, revision=revision, uses_hf=uses_hf)
+        revision = self.recipe.swift.get("model_revision")
+        return preflight.model_facts(self.first_model, offline=offline, revision=revision, uses_hf=self.uses_hf)
 
     def check(self, *, dry_run: bool) -> None:
         recipe, layout, say = self.recipe, self.layout, self.display.say
@@ -188,7 +225,7 @@ class PlannedRun(Backend):
             raise InputError(f"{self.spell('trainer.overlap')} needs a rollout server (--gpus 1+1); or set it to false")
         if recipe.trainer.overlap and self.deals and self._repeats_batches:
             raise InputError(f"{self.spell('trainer.overlap')} cannot go with --num_iterations; turn one of them off")
-        self.folder.check_ranks(layout.ranks, recipe.steps)
+        self._check_resume()
         preflight.check_deepspeed(commands.deepspeed(recipe, layout), dry_run)
         if self.servers:
             self.servers.check_against(recipe, layout, dry_run, {} if self.folder.keeps_flags else recipe.swift)
@@ -218,6 +255,26 @@ class PlannedRun(Backend):
             flags.serve_flags(recipe.flags)
             if self.deals:
                 refuse_kl_in_reward(recipe.swift | {"beta": recipe.beta})
+
+    def _check_resume(self) -> None:
+        folder, checkpoint = self.folder, self.folder.last_checkpoint()
+        if self.needs_no_start:
+            return
+        if self.deals and not (checkpoint or self.is_trained) and (step := folder.model_step()):
+            raise InputError(
+                f"{folder.model} is finished, at step {step}, but {folder.checkpoints} has no whole checkpoint to go on"
+                " from; restore one, or train in another folder"
+            )
+        began_on = Path(base_of(checkpoint)).name if checkpoint and is_adapter(checkpoint) else None
+        if began_on == folder.warm_start.name and self.start_adapter:
+            raise InputError(f"{checkpoint} is an adapter for the model that was in {folder.warm_start}; restore that")
+        if not self.is_trained:
+            folder.check_ranks(self.layout.ranks, folder.checkpoints)
+        if not folder.warm_start.exists():
+            folder.check_ranks(len(self.layout.devices), folder.sft)
+        if not checkpoint and self.recipe.tuner == "lora" and self.recipe.beta:
+            cure = f"a LoRA adapter's reference cannot move; leave it out, or set {self.spell('tuner')}=full"
+            refuse_flags(self.recipe.swift, {"sync_ref_model": ((False,), cure)})
 
     def _check_room(self) -> None:
         for seat in (seat for seat in self.guest_tables if seat.kind == "mint"):
@@ -265,6 +322,8 @@ class PlannedRun(Backend):
         require("swift", "train")
         if layout.mode != "transformers":
             require("vllm", "serve")
+        if layout.mode != "transformers" and not layout.cpu and (self.recipe.evaluation.episodes or not self.servers):
+            check_gpu_serving(layout.devices)
         if not self.leads:
             return
         check_free(int(trainer.variables["MASTER_PORT"]), "MASTER_PORT")
@@ -291,6 +350,8 @@ class PlannedRun(Backend):
             return
         fit = Fit(facts, planned, self.spell, self.display.say, dry_run)
         fit.check_memory(recipe, layout if self.leads else replace(layout, serve=()), evaluates=evaluates)
+        if self.leads:
+            self._check_disk(facts, planned[-1], dry_run)
         if not self.folder.keeps_flags:
             fit.check_family()
             # The small model has no other template than its own, and another's server has checked its prompts.
@@ -302,6 +363,16 @@ class PlannedRun(Backend):
             if set(listed(recipe.swift.get("report_to"))) <= {"tensorboard", "none", "wandb"}:  # which `train` installs
                 added -= {"report_to"}
             fit.ask_swift(flags=bool(added), deals=prompted, rows=recipe.dataset, evaluates=evaluates)
+
+    def _check_disk(self, facts: ModelFacts, trainer: Command, dry_run: bool) -> None:
+        if shape := Shape.read(facts.config):
+            recipe, flags = self.recipe, trainer.flags
+            limit = meaning(flags["save_total_limit"])
+            kept = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
+            first = self.folder.step()
+            past = recipe.pool.snapshots if self.deals and meets_past(self.deals, recipe.pool) else 0
+            plan = disk.Plan(recipe, kept, self.keep_best, past, bool(flags["deepspeed"]), self.merges, first)
+            disk.check_disk(shape, plan, self.folder, self.display.say, refuses=not dry_run)
 
 
 def _as_first_begun(recipe: Recipe, folder: TrainingFolder) -> Recipe:

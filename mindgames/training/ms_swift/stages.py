@@ -6,7 +6,6 @@ They run in a process of their own, so that all of their memory is free again wh
 import asyncio
 import json
 import os
-import shutil
 import sys
 from contextlib import nullcontext
 from functools import cached_property, partial
@@ -16,15 +15,15 @@ from typing import Any, NoReturn
 
 from mindgames.core import Roster, Seat
 from mindgames.core.errors import MindgamesError
-from mindgames.core.files import drafting
+from mindgames.core.files import drafting, put_in_place
 from mindgames.evaluation.run import Progress
-from mindgames.policies.adapters import ADAPTER_CONFIG, lies_on, same_model
+from mindgames.policies.adapters import is_adapter, lies_on, same_model
 from mindgames.runtime import pulse
 from mindgames.runtime.log import Log
-from mindgames.runtime.vllm_server import VllmServer
+from mindgames.runtime.vllm_server import START_SECONDS, VllmServer, vllm_lora_rank
 from mindgames.runtime.waiting import guarded
-from mindgames.training.folder import TrainingFolder, copy_model, unfinished
-from mindgames.training.guests import calls_an_api, guest_tables
+from mindgames.training.folder import TrainingFolder, unfinished
+from mindgames.training.guests import costs_money, guest_tables
 from mindgames.training.measures import EXPLOITABILITY, Measure
 from mindgames.training.ms_swift import commands
 from mindgames.training.ms_swift.backend import SwiftBackend
@@ -63,27 +62,16 @@ class Stages:
         with drafting(self.folder.warm_start) as draft:
             warm_start(self.folder.base, self.run.deals, draft, seed=self.recipe.seed, on_step=on_step, **settings)
 
-    def keep_warm_start(self) -> None:
-        _export(self.run.sft_checkpoint, self.folder.warm_start, merge_into=self.run.first_model)
-        shutil.rmtree(self.folder.sft)
-
     def before(self) -> None:
-        self._evaluate("before", self.run.start_model)
+        self._evaluate("before", self.run.start_adapter or self.run.base_model)
 
     def export(self) -> None:
-        """An adapter stays one if others can fetch its base. One for a folder of this machine is merged into it.
-
-        That merge is in float32, since 16-bit weights would round much of GRPO's small update away.
-        """
-        checkpoint, start = self.folder.last_checkpoint(), self.run.start_model
-        assert checkpoint
-        _export(checkpoint, self.folder.model, merge_into=start if Path(start).is_dir() else None, dtype="float32")
+        self._report("Export", 0, 1)
+        self.run.write_model()
+        self._report("Export", 1, 1)
 
     def after(self) -> None:
-        checkpoint = self.folder.last_checkpoint()
-        # A GPU would load a merged model in 16 bits, so it gets the adapter, as it did in training.
-        as_adapter = checkpoint and (checkpoint / ADAPTER_CONFIG).exists() and not self.run.in_float32
-        self._evaluate("after", str(checkpoint if as_adapter else self.folder.model))
+        self._evaluate("after", str(self.folder.model))
 
     def _evaluate(self, stage: str, model: str) -> None:
         """One start of vLLM serves all of the measures."""
@@ -94,11 +82,11 @@ class Stages:
 
         async def play_all() -> None:
             for measure, playing in zip(waiting, playings, strict=True):
-                out, is_paid = measure.folder(stage), calls_an_api(measure.deals)  # then its turns outlast a stop
+                out, is_paid = measure.folder(stage), costs_money(measure.deals)  # then its turns outlast a stop
                 with nullcontext(unfinished(out)) if is_paid else drafting(out) as draft:
                     await self._play(partial(playing, out=draft), _label(stage, measure), measure, model, server)
                 if is_paid:
-                    draft.rename(out)
+                    put_in_place(draft, out)
 
         asyncio.run(server.serve(play_all) if server else play_all())
 
@@ -106,7 +94,9 @@ class Stages:
         self, playing: partial[Any], label: str, measure: Measure, model: str, server: VllmServer | None
     ) -> None:
         # A model that thinks whatever its template is told does so in training too, and is measured as it is.
-        address = {"base_url": server.base_url, "api_key": server.api_key, "optional": ["thinking"]} if server else {}
+        # Each turn has a seed, as under `hf:`, so that the card's command repeats the score.
+        asking = {"optional": ["thinking"], "seed_turns": True}
+        address = {"base_url": server.base_url, "api_key": server.api_key, **asking} if server else {}
         progress, total = Progress(), len(measure.deals)
 
         async def report() -> NoReturn:
@@ -123,7 +113,7 @@ class Stages:
         self._report(label, total, total, "" if measure.name == EXPLOITABILITY else f"score {summary.score.mean:.2f}")
 
     def _base_of(self, model: str) -> str:
-        return self.run.start_model if Path(model, ADAPTER_CONFIG).exists() else model
+        return self.run.base_model if is_adapter(model) else model
 
     def _served(self, model: str) -> dict[Seat, str]:
         """The frozen seats that the server of `model` can play too, each with the name that it serves it by."""
@@ -149,10 +139,11 @@ class Stages:
             flags += [f"--gpu-memory-utilization={share}"]
         flags += serve_flags({"torch_dtype": "auto"} | recipe.flags)
         if adapters := sorted({model, *served.values()} - {base}):
-            flags += ["--enable-lora", f"--max-lora-rank={commands.vllm_lora_rank(recipe.lora_rank)}"]
+            flags += ["--enable-lora", f"--max-lora-rank={vllm_lora_rank(recipe.lora_rank)}"]
             flags += [f"--max-loras={commands.Room(len(adapters) - 1).slots}"] * (len(adapters) > 1)
             flags += ["--lora-modules", *(json.dumps({"name": path, "path": path}) for path in adapters)]
-        return VllmServer(base, self.folder.logs / "evaluation_server.log", flags=flags)
+        timeout = max(START_SECONDS, recipe.stall_minutes * 60)
+        return VllmServer(base, self.folder.logs / "evaluation_server.log", flags=flags, timeout=timeout)
 
     def _report(self, label: str, done: int, total: int, note: str = "") -> None:
         if done == total or label != self._reported[0] or monotonic() - self._reported[1] > _REPORT_EVERY:
@@ -162,19 +153,6 @@ class Stages:
 
 def _label(stage: str, measure: Measure) -> str:
     return f"{stage.capitalize()} GRPO" + (f", {measure.name}" if measure.name else "")
-
-
-def _export(checkpoint: Path, folder: Path, merge_into: str | None, dtype: str = "auto") -> None:
-    if not (merge_into and (checkpoint / ADAPTER_CONFIG).exists()):
-        copy_model(checkpoint, folder)
-        return
-    from peft import PeftModel
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    base = AutoModelForCausalLM.from_pretrained(merge_into, dtype=dtype)
-    with drafting(folder) as draft:
-        PeftModel.from_pretrained(base, checkpoint, torch_device="cpu").merge_and_unload().save_pretrained(draft)
-        AutoTokenizer.from_pretrained(merge_into).save_pretrained(draft)
 
 
 def main(path: str, form: str, *names: str) -> None:

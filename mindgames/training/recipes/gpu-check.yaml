@@ -2,6 +2,7 @@
 game: tetris
 options: {max_steps: 6}
 model: Qwen/Qwen3-0.6B
+warm_start: {episodes: 16, steps: 4, batch_size: 8}
 steps: 4
 group_size: 8
 groups_per_step: 2 # for each trainer process

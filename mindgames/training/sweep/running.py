@@ -11,7 +11,7 @@ from pathlib import Path
 from mindgames.core.errors import InputError, MindgamesError
 from mindgames.core.files import locked, writing
 from mindgames.core.signals import as_interrupt
-from mindgames.runtime.layout import visible_gpus
+from mindgames.runtime.layout import gpu_variables, visible_gpus
 from mindgames.runtime.processes import Process
 from mindgames.training.backend import Backend
 from mindgames.training.ms_swift.backend import SwiftBackend
@@ -49,7 +49,7 @@ def slots_for(runs: Sequence[Run], parallel: int) -> list[Slot]:
     needed = max(1 if each.recipe.gpus == "auto" else len(each.layout.devices) for each in on_gpus)
     if (share := len(gpus) // parallel) < needed:
         raise InputError(f"--parallel {parallel} needs {parallel * needed} GPUs, and {len(gpus)} are visible")
-    return [{"CUDA_VISIBLE_DEVICES": ",".join(gpus[n * share : (n + 1) * share])} for n in range(parallel)]
+    return [gpu_variables(gpus[n * share : (n + 1) * share]) for n in range(parallel)]
 
 
 class _Going:
@@ -107,7 +107,7 @@ class Sweep:
     def _start(self, run: Run, stack: ExitStack) -> None:
         self._waiting.remove(run)
         slot = self._free.pop(0)
-        where = "".join(f", on GPU {gpus}" for gpus in slot.values())
+        where = f", on GPU {slot['CUDA_VISIBLE_DEVICES']}" if slot else ""
         self._say(f"[{run.name}] Run {len(self._runs) - len(self._waiting)} of {len(self._runs)}{where}")
         for other in (each for each in self._runs if run.warm_start and each.warm_start == run.warm_start):
             with suppress(MindgamesError):  # the run then makes its own, or says what is wrong with its folder

@@ -6,6 +6,7 @@ import shutil
 from typing import Any
 
 from mindgames.core.files import drafting
+from mindgames.swift.flags import ADAPTER_FLAGS
 from mindgames.training.backend import Backend
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.commands import MODEL_FLAGS
@@ -26,7 +27,8 @@ def warm_start_of(run: Backend) -> str | None:
     if not (isinstance(run, SwiftBackend) and recipe.warm_start.steps):
         return None
     values = recipe.model_dump(mode="json", exclude=_LATER | (_OF_SWIFT_SFT if run.imitates else {}))
-    flags = {name: recipe.swift[name] for name in MODEL_FLAGS if name in recipe.swift}
+    shaping = (*MODEL_FLAGS, *(() if run.imitates else ADAPTER_FLAGS))
+    flags = {name: recipe.swift[name] for name in shaping if name in recipe.swift}
     levels = recipe.trainer.model_dump(mode="json", include={"curriculum"})  # the small model's words are fitted to all
     return json.dumps([values, flags, levels], sort_keys=True, default=str)
 

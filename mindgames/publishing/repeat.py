@@ -1,0 +1,74 @@
+"""The `mindgames eval` command that plays a training run's last evaluation again."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import Episode, read_episodes
+from mindgames.core.files import read_json
+from mindgames.datasets.mixes import varied_options
+from mindgames.evaluation.folder import RUN_FILE
+from mindgames.evaluation.summary import SUMMARY_FILE, read_summary
+
+# vLLM takes these from a model's generation_config.json where a request leaves them out. Training never does.
+_AS_IN_TRAINING = json.dumps({"repetition_penalty": 1, "min_p": 0})
+_HOW_IT_IS_SERVED = {"torch_dtype": "--dtype", "vllm_quantization": "--quantization"}
+
+
+def eval_command(recipe: Mapping[str, Any], after: Path, model: str, recipe_name: str) -> str:
+    """`model` and `recipe_name` say where the reader finds those. With no evaluation it plays as one would have."""
+    evaluation = recipe.get("evaluation") or {}
+    first = next(read_episodes(after), None) if (after / SUMMARY_FILE).is_file() else None
+    words = ["mindgames", "eval", *(_own_game(recipe, first) or ["--recipe", recipe_name])]
+    if first and first.policies[first.own_seats[0]].startswith("openai:"):
+        words += ["--policy", f"openai:{model}", "--serve", "--seed-turns", "--optional", "thinking"]
+        words += ["--extra-body", _AS_IN_TRAINING, *_vllm_flags(recipe)]
+    else:
+        words += ["--policy", f"hf:{model}"]
+    if first:
+        words += ["--episodes", str(read_summary(after).episodes), "--workers", str(evaluation.get("workers", 256))]
+    played = read_json(after / RUN_FILE)["settings"].get("sampling") if (after / RUN_FILE).is_file() else None
+    changes = {key: value for key, value in (evaluation.get("sampling") or {}).items() if value not in (None, [])}
+    return shlex.join(
+        [*words, *_sampling_flags(played or (recipe.get("sampling") or {}) | changes), "--out", "runs/check"]
+    )
+
+
+def _own_game(recipe: Mapping[str, Any], first: Episode | None) -> list[str]:
+    """Nothing unless a game and its options say all: for a mix, rows or other seats, it takes the recipe."""
+    evaluation, game = recipe.get("evaluation") or {}, recipe.get("game")
+    has_table = recipe.get("seats") or recipe.get("pool") or (first and len(set(first.policies)) > 1)
+    if not game or has_table or evaluation.get("seats") or evaluation.get("dataset"):
+        return []
+    # `eval` would vary these from deal to deal, where training has their defaults.
+    options = {name: first.options[name] for name in varied_options(game) if name in first.options} if first else {}
+    options |= (recipe.get("options") or {}) | (evaluation.get("options") or {})
+    options |= {"system_prompt": recipe["system_prompt"]} if recipe.get("system_prompt") else {}
+    return [game, *(word for name, value in options.items() for word in ("--set", f"{name}={_typed(value)}"))]
+
+
+def _typed(value: Any) -> str:
+    """As `--set` reads it back: bare text, unless that would be JSON, lose its spaces or break the line."""
+    if isinstance(value, str) and value.isprintable() and value == value.strip():
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return json.dumps(value)
+
+
+def _sampling_flags(sampling: Mapping[str, Any]) -> Iterator[str]:
+    for name in ("temperature", "top_p", "top_k", "max_tokens"):
+        if sampling.get(name) is not None:
+            yield f"--{name.replace('_', '-')}={sampling[name]}"
+    yield from (f"--stop={text}" for text in sampling.get("stop") or ())
+    if sampling.get("thinking") is not None:
+        yield "--thinking" if sampling["thinking"] else "--no-thinking"
+
+
+def _vllm_flags(recipe: Mapping[str, Any]) -> list[str]:
+    given = {**(recipe.get("swift") or {}), **((recipe.get("server") or {}).get("swift") or {})}
+    flags = [f"{flag}={given[name]}" for name, flag in _HOW_IT_IS_SERVED.items() if given.get(name)]
+    return [f"--vllm-flags={shlex.join(flags)}"] if flags else []

@@ -1,0 +1,76 @@
+"""What ms-swift 4.6 and torch get wrong in any trainer, whether or not it plays games."""
+
+import os
+from functools import cache
+from typing import Any
+
+from filelock import FileLock
+from swift.trainers import TrainerFactory
+
+from mindgames.swift.checkpoints import SftTrainer
+from mindgames.swift.in_force import InForce
+
+
+@cache
+def mend_trainers() -> None:
+    make_arguments, choose = TrainerFactory.get_training_args, TrainerFactory.get_trainer_cls
+
+    def get_training_args(parsed: Any) -> Any:
+        _sum_passes_in_float32(parsed.deepspeed)
+        args = make_arguments(parsed)
+        _warm_up(parsed, args)
+        return args
+
+    def get_trainer_cls(parsed: Any) -> Any:
+        """Ours are made by functions that also take the parsed command line, which ms-swift gives no trainer."""
+        make = choose(parsed)
+
+        def build(**kwargs: Any) -> Any:
+            trainer = make(parsed, **kwargs)
+            trainer.add_callback(InForce(trainer, parsed))
+            return trainer
+
+        return build if make.__module__.startswith("mindgames.") else make
+
+    TrainerFactory.get_training_args = staticmethod(get_training_args)
+    TrainerFactory.get_trainer_cls = staticmethod(get_trainer_cls)
+
+
+def make_sft_trainer(parsed: Any, **kwargs: Any) -> Any:
+    return SftTrainer(**kwargs)
+
+
+def _warm_up(parsed: Any, args: Any) -> None:
+    """ms-swift's default `warmup_ratio` of 0 overwrites `warmup_steps`, and the constant schedule reads neither."""
+    args.warmup_steps = parsed.warmup_ratio or parsed.warmup_steps
+    if args.warmup_steps and args.lr_scheduler_type == "constant":
+        args.lr_scheduler_type = type(args.lr_scheduler_type)("constant_with_warmup")
+
+
+def _sum_passes_in_float32(deepspeed: dict[str, Any] | None) -> None:
+    """A step has hundreds of passes, and in bfloat16 the later ones would hardly count. `Update` sums below ZeRO-2."""
+    if deepspeed and deepspeed.get("zero_optimization", {}).get("stage", 0) >= 2:
+        deepspeed.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")
+
+
+class _BuildLock:
+    """In place of torch's, which is a file that a stopped build leaves behind. This one dies with its holder.
+
+    Each process takes it in turn and runs ninja, which builds only what is missing.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._lock = FileLock(os.path.join(os.path.dirname(path), "mindgames.lock"))
+
+    def try_acquire(self) -> bool:
+        return bool(self._lock.acquire())
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+def mend_build_lock() -> None:
+    """For the extensions that DeepSpeed compiles the first time that it runs on a machine."""
+    from torch.utils import cpp_extension
+
+    cpp_extension.FileBaton = _BuildLock
