@@ -8,7 +8,7 @@ import psutil
 import torch
 
 _OPTIMISER_BYTES = 12  # for each trained weight: a gradient and Adam's moments, which the first step has yet to make
-_LOGIT_BYTES = 12  # accelerate makes the logits float32, and their gradient is put together from pieces
+_LOGIT_BYTES = 10  # accelerate makes the logits float32, and their gradient is put together from pieces
 
 
 class PassSize(NamedTuple):

@@ -43,11 +43,11 @@ class InForce(TrainerCallback):
     """`parsed` is what ms-swift has made of the command line."""
 
     def __init__(self, trainer: Any, parsed: Any) -> None:
-        self._trainer, self._parsed = trainer, parsed
+        self._trainer, self._parsed, self._given = trainer, parsed, given_flags(type(parsed), sys.argv)
 
     def on_train_begin(self, *_: Any, **others: Any) -> None:
         trainer = self._trainer
-        found = dict(differences(given_flags(type(self._parsed), sys.argv), trainer, self._parsed))
+        found = dict(differences(self._given, trainer, self._parsed))
         # A run that began before its flags were compared has trained without these, and may no longer change them.
         marker = trainer.resumed_from and trainer.resumed_from / CHECKPOINT_MARKER
         state = read_json(marker) if marker and marker.exists() else {"files": {}}
@@ -92,6 +92,9 @@ def _live(trainer: Any) -> dict[str, Any]:
     if sampling := getattr(trainer, "request_config", None):
         found |= {name: getattr(sampling, key) for name, key in _OF_THE_SAMPLER.items()}
         found |= {name: getattr(trainer, name) for name in _OF_THE_LOSS} | {"epsilon": trainer.epsilon_low}
+        # ms-swift multiplies it by the GPUs that share a sequence, which changes nothing that is learnt.
+        sharing = trainer.template.sequence_parallel_size
+        found["gradient_accumulation_steps"] = args.gradient_accumulation_steps // sharing
         if args.beta and trainer.ref_model is None:  # an adapter's reference never moves
             found["sync_ref_model"] = False
     return found | getattr(trainer, "taken_over", {})

@@ -59,7 +59,11 @@ def build(flags, **settings):
 
     variables = ProcessSettings(**settings).environment() if settings else {}
     # `datasets.map` leaves a plain copy in the place of `os.environ`, which would carry these into later tests.
-    with mock.patch.dict(os.environ, variables), mock.patch.object(os, "environ", os.environ):
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch.object(os, "environ", os.environ),
+        mock.patch.object(sys, "argv", ["swift/cli/rlhf.py", *arguments(flags)]),
+    ):
         return Unstarted(arguments(flags)).run()
 
 

@@ -43,7 +43,7 @@ def test_a_folder_of_the_first_release_resumes_as_it_began(machine, tmp_path):
     folder = TrainingFolder(tmp_path / "out")
     with folder.claimed(asked.as_earlier().replace(learning_rate=1e-5, sampling={"max_tokens": 1024})):
         (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
-        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
+        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").write_text("{}")
     (folder.path / "origin.json").unlink()
     first = {"learning_rate": 1e-5, "max_completion_length": 1024, "torch_dtype": "float32", "system": "Be brief."}
     for _ in range(2):  # the second time, this release has written the folder's recipe
@@ -64,7 +64,7 @@ def test_a_folder_of_the_first_release_with_no_checkpoint_honours_its_flags_from
         (folder.path / "origin.json").unlink()
     with folder.claimed(SwiftBackend(asked, folder).recipe):
         (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
-        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
+        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").write_text("{}")
     server, trainer = pipeline.dry_run(asked, folder.path)
     assert (server.flags["port"], trainer.flags["vllm_server_port"], folder.defaults) == (8123, 8123, 1)
 
@@ -74,7 +74,7 @@ def begun_earlier(recipe, path):
     folder = TrainingFolder(Path(path))
     with mock.patch("mindgames.training.folder.DEFAULTS", 3), folder.claimed(recipe):
         (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
-        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").touch()
+        (folder.checkpoints / "checkpoint-25" / "mindgames_state.json").write_text("{}")
     return folder
 
 

@@ -24,7 +24,7 @@ def begin(recipe, result):
     folder = TrainingFolder(Path("run"))
     with folder.claimed(recipe):
         (folder.path / result).mkdir(parents=True, exist_ok=True)
-        (folder.path / result / "mindgames_state.json").touch()
+        (folder.path / result / "mindgames_state.json").write_text("{}")
     return folder
 
 

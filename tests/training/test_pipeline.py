@@ -156,7 +156,7 @@ def test_merging_keeps_an_update_that_is_too_small_for_bfloat16(player, tmp_path
     torch.nn.init.constant_(layer.lora_B["default"].weight, 1e-4)
     folder = TrainingFolder(tmp_path / "out")
     tuned.save_pretrained(folder.checkpoints / "checkpoint-1")
-    (folder.checkpoints / "checkpoint-1" / "mindgames_state.json").touch()
+    (folder.checkpoints / "checkpoint-1" / "mindgames_state.json").write_text("{}")
     Stages(SwiftBackend(load_recipe("hanabi", model=str(base), gpus="cpu"), folder)).export()
     merged = AutoModelForCausalLM.from_pretrained(folder.model, dtype="auto").model.layers[0].mlp.up_proj.weight
     assert torch.allclose(merged - layer.weight.float(), layer.get_delta_weight("default"), atol=1e-7)

@@ -67,7 +67,7 @@ def test_flags_are_stored_as_the_keys_that_they_set_and_a_recipe_stored_as_typed
     assert checked(recipe).recipe == recipe
     with folder.claimed(typed):
         (folder.checkpoints / "checkpoint-1").mkdir(parents=True)
-        (folder.checkpoints / "checkpoint-1" / "mindgames_state.json").touch()
+        (folder.checkpoints / "checkpoint-1" / "mindgames_state.json").write_text("{}")
     checked(typed), checked(typed.replace(gpus="4"))
     with pytest.raises(InputError, match="groups_per_step was 4 and is now 2"):
         checked(typed.replace(swift={"generation_batch_size": 32}))

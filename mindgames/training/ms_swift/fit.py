@@ -87,6 +87,7 @@ class Fit:
             deepspeed=trainer.get("deepspeed"),
             reference=recipe.tuner == "full" and recipe.beta > 0,
             micro_batch=recipe.trainer.token_budget,
+            reply=recipe.max_tokens,
             context=count(vllm, "vllm_max_model_len") or self.facts.context or 1,
             tensor_parallel=count(vllm, "vllm_tensor_parallel_size") or 1,
             utilization=float(vllm.get("vllm_gpu_memory_utilization") or 0.9),

@@ -227,6 +227,15 @@ def refuse_unshared(recipe: Recipe, layout: Layout, *, games: bool, takes_adapte
         refuse_flags(flags, {name: (fine, cure) for name, fine in unread.items()})
 
 
+def refuse_idle(recipe: Recipe, layout: Layout) -> None:
+    """What the trainer is sure to find not in force, which would be only after the warm start and an evaluation."""
+    if recipe.tuner == "lora" and recipe.beta:
+        cure = "an adapter's reference cannot move; leave it out, or tune all weights"
+        refuse_flags(recipe.swift, {"sync_ref_model": ((False,), cure)})
+    if layout.mode != "colocate":
+        refuse_flags(recipe.swift, {"sleep_level": ((0,), "only a colocated vLLM sleeps; leave it out")})
+
+
 def serve_flags(flags: Mapping[str, Any]) -> list[str]:
     """The flags for vLLM in training that `vllm serve` needs too, in its own spelling."""
     settings = {name: flags.get(f"vllm_{name}") for name in _FOR_VLLM_SERVE} | {"dtype": flags.get("torch_dtype")}

@@ -23,6 +23,7 @@ _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _STAGES = {None: 0, "zero0": 0, "zero1": 1, "zero2": 2, "zero3": 3, "zero2_offload": 2, "zero3_offload": 3}
 GB = 1e9
 _OVERHEAD = 2 * GB  # a process's CUDA context, buffers and fragments
+_LOGIT_BYTES = 9  # accelerate makes the logits float32, and their gradient is put together from pieces
 _SERVE_UTILIZATION = 0.92  # the default of `vllm serve` 0.23
 
 
@@ -34,7 +35,9 @@ class Shape:
     heads: int
     kv_heads: int
     cached: int  # values that the KV cache holds for a token
-    activations: int  # values that a backward pass holds for a token
+    hidden: int
+    vocabulary: int
+    recomputed: int  # values that a layer holds for a token as it is run again
     weight_bytes: int
     exact: bool  # other families are counted as if they were Llama, which is too rough to refuse on
 
@@ -76,8 +79,9 @@ class Shape:
             heads=heads,
             kv_heads=kv_heads,
             cached=2 * layers * key,
-            # Each layer's input, one layer run again, and the logits with their gradient.
-            activations=layers * hidden + (16 * hidden + 6 * inner) + 2 * vocabulary,
+            hidden=hidden,
+            vocabulary=vocabulary,
+            recomputed=16 * hidden + 6 * inner,
             weight_bytes=4 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 2,
             exact=family in _FAMILIES and not windowed,
         )
@@ -100,6 +104,7 @@ class Load:
     deepspeed: str | None = None
     reference: bool = False  # a second, frozen copy of the model
     micro_batch: int = 8192
+    reply: int = 0  # the longest, which goes alone if it is past that budget
     context: int
     tensor_parallel: int = 1
     utilization: float = 0.9
@@ -212,14 +217,22 @@ def _trainer(shape: Shape, load: Load, room: float | None, vllm: _Need) -> _Need
     frozen_bytes, trained_bytes, adam_bytes = (2, 2, 12) if load.deepspeed else (shape.weight_bytes, 4, 8)
     # Without vLLM, ZeRO-3 gathers the whole model to play.
     weights = (frozen * frozen_bytes + trained * trained_bytes) * (1 if load.mode == "transformers" else kept(3))
+    # Passes are summed in float32: in shards from ZeRO-2 on, and below it beside each pass's own gradient.
+    gradient_bytes = 4 * kept(2) + (trained_bytes if stage < 2 and load.deepspeed else 0)
     parts = {
         "weights": weights,
-        "gradients and Adam": trained * (trained_bytes * kept(2) + adam_bytes * kept(1)),
+        "gradients and Adam": trained * (gradient_bytes + adam_bytes * kept(1)),
         "reference": shape.parameters * frozen_bytes * kept(3) if load.reference and not frozen else 0,
     }
-    least = sum(parts.values())
-    # The budget only caps a micro-batch, so no activations are certain.
-    parts["activations"] = load.micro_batch * shape.activations * frozen_bytes
+    # To clip them, ZeRO-1 and 2 copy each gradient to float64. The embedding's is the largest.
+    clips = stage in (1, 2) and not (frozen or offloads)
+    clipping = 8 * min(shape.vocabulary * shape.hidden, trained / load.ranks) if clips else 0
+    least = sum(parts.values()) + clipping
+    # The budget only caps a micro-batch, so no activations are certain. Beside each layer's input lie first the
+    # logits, where every token may be a reply's, and then one layer that is run again.
+    at_once = max(shape.vocabulary * _LOGIT_BYTES, shape.recomputed * frozen_bytes)
+    for_a_token = shape.layers * shape.hidden * frozen_bytes + at_once
+    parts["activations"] = max(max(load.micro_batch, load.reply) * for_a_token, clipping)
     parts["overhead"] = _OVERHEAD + (2 * shape.parameters * frozen_bytes / shape.layers if stage == 3 else 0)
     if load.mode == "colocate":
         share = vllm.room or vllm.total

@@ -17,7 +17,7 @@ from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
 from mindgames.runtime.ports import check_free, check_port
 from mindgames.runtime.vllm_server import check_gpu_serving
 from mindgames.swift.flags import listed, meaning
-from mindgames.swift.limits import refuse_flags, refuse_kl_in_reward, unsupported
+from mindgames.swift.limits import refuse_kl_in_reward, unsupported
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
@@ -272,9 +272,8 @@ class PlannedRun(Backend):
             folder.check_ranks(self.layout.ranks, folder.checkpoints)
         if not folder.warm_start.exists():
             folder.check_ranks(len(self.layout.devices), folder.sft)
-        if not checkpoint and self.recipe.tuner == "lora" and self.recipe.beta:
-            cure = f"a LoRA adapter's reference cannot move; leave it out, or set {self.spell('tuner')}=full"
-            refuse_flags(self.recipe.swift, {"sync_ref_model": ((False,), cure)})
+        if not (checkpoint or self.is_trained):
+            flags.refuse_idle(self.recipe, self.layout)
 
     def _check_room(self) -> None:
         for seat in (seat for seat in self.guest_tables if seat.kind == "mint"):
