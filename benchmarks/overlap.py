@@ -69,9 +69,9 @@ def compare_time(folder, shared, steps):
 
 
 def compare_learning(folder, shared, steps, seeds):
-    """With the settings of `small-tetris`, and half of its batch."""
+    """With the settings of `small-tetris`, half of its batch, and no warm-up."""
     flags = {"max_steps": steps, "num_generations": RECIPE.group_size, "beta": RECIPE.beta, **RECIPE.swift}
-    flags |= {"learning_rate": RECIPE.learning_rate, "lr_scheduler_type": RECIPE.schedule}
+    flags |= {"learning_rate": RECIPE.learning_rate, "lr_scheduler_type": RECIPE.schedule, "warmup_steps": 0}
     flags["generation_batch_size"] = RECIPE.group_size * RECIPE.groups_per_step // 2
 
     def success(overlap, seed, **changes):

@@ -27,6 +27,7 @@ LONGEST = (
     "test_rehearsal",
     "test_two_terminals",
     "test_pools",
+    "test_finished",
     "test_libraries",
     "test_matrix",
     "test_ranks",
@@ -89,6 +90,7 @@ def machine(tmp_path, monkeypatch):
     def install_gpus(count):
         (tools / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '%s\\n' {' '.join(map(str, range(count)))}\n")
         (tools / "nvidia-smi").chmod(0o755)
+        (tools / "gcc").touch(0o755)
 
     with mock.patch.dict(os.environ, {"PATH": str(tools), "HOME": str(tmp_path)}, clear=True):
         yield install_gpus

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import mindgames
+from mindgames.runtime.vllm_server import ENVIRONMENT
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -56,3 +57,10 @@ def test_the_api_page_lists_every_public_name_and_its_example_runs():
     names = {}
     exec("\n".join(blocks(page, "python")), names)
     assert names["episode"].score > 15
+
+
+def test_ms_swifts_own_commands_take_gpus_of_their_own_and_our_variables():
+    (block,) = (block for block in blocks(ROOT / "docs" / "training.md", "sh") if "swift rollout" in block)
+    server, trainer = (set(gpus.split(",")) for gpus in re.findall(r"CUDA_VISIBLE_DEVICES=(\S+)", block))
+    assert not server & trainer
+    assert [name for name, value in ENVIRONMENT.items() if f"{name}={value}" not in block] == []

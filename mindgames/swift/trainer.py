@@ -195,7 +195,7 @@ class GameTrainer(BaseTrainer):
             return
         measured, self._measured = self._measured, {}
         logged = self._batch.figures.keys() | measured.keys() - {"loss"}  # ms-swift logs the rest by itself
-        measured |= {"max_steps": self.state.max_steps, "learning_rate": self._get_learning_rate()}
+        measured |= {"max_steps": self.state.max_steps, "learning_rate": self.step_rate}
         if versions:
             measured["weight_versions"] = versions
         if grad_norm is not None:

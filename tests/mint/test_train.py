@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 from statistics import fmean
+from unittest import mock
 
 import pytest
 
@@ -215,6 +216,18 @@ def test_a_finished_run_goes_on_when_given_more_steps(server):
     assert ["eval_score" in line for line in metrics()] == [False, True]
     assert (OUT / "eval/before/episodes.jsonl").read_text() == before
     assert len(server.bodies("asample")) - replies == (16 + 3 + 4) * 4  # the step, the glance and a new `after`
+
+
+def test_the_result_stays_until_more_steps_have_replaced_it(server, monkeypatch):
+    first = recipe(steps=1, evaluation={"episodes": 4})
+    weights, after = train(first, OUT), (OUT / "eval/after/episodes.jsonl").read_text()
+    with monkeypatch.context() as stopped, pytest.raises(KeyboardInterrupt):
+        stopped.setattr("mindgames.mint.backend.MintBackend.export", mock.Mock(side_effect=KeyboardInterrupt))
+        train(first.replace(steps=2), OUT)
+    assert json.loads((OUT / "mint.json").read_text())["weights"] == weights
+    assert (OUT / "eval/after/episodes.jsonl").read_text() == after
+    assert train(first.replace(steps=2), OUT) != weights
+    assert (OUT / "eval/after/episodes.jsonl").read_text() != after
 
 
 @pytest.mark.parametrize("is_mint", [True, False])

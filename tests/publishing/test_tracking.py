@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,8 +14,8 @@ import pytest
 
 from mindgames.core import InputError
 from mindgames.publishing import tracking
-from mindgames.publishing.publish import describe_services
-from mindgames.publishing.settings import Wandb
+from mindgames.publishing.publish import describe_services, published
+from mindgames.publishing.settings import Hub, Wandb
 from mindgames.publishing.tracking import Tracker, artifact_name, check_wandb
 from mindgames.publishing.wandb_run import check_variables, start_run
 from mindgames.training.recipe import Recipe
@@ -88,14 +89,16 @@ def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
     with Tracker(folder, Wandb(name="my run/1", artifact_aliases=["best"])) as tracker:
         wait_for(lambda: len(list(folder.glob("wandb/offline-run-*"))) == 2)
         metrics.write_text(metrics_line(1) + metrics_line(2) + metrics_line(3, score=30) + metrics_line(4))
-        append(folder / "rollouts/episodes.jsonl", rollout_line(4))
+        (folder / "rollouts/episodes.jsonl").write_text(
+            "".join(map(rollout_line, (1, 2, 4))).replace("View 1", "Again")
+        )
         assert tracker.finish() is None
 
     first, second = read_runs(folder)
     assert first.id == second.id == json.loads((folder / "wandb.json").read_text())["id"]
     assert (first.name, first.project, first.exit_code, second.exit_code) == ("my run/1", "mindgames", 1, 0)
     assert scores(first) == [(1, 1), (2, 2), (3, 3)]
-    assert scores(second) == [(3, 30), (4, 4)]
+    assert scores(second) == [(4, 4)]
     assert {"eval/score": 7.5, "time/rollout_seconds": 2.0, "train/tied_groups": 0.25}.items() <= first.history[
         -1
     ].items()
@@ -106,7 +109,7 @@ def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
     turns = second.table(row, "episodes")
     assert [(t["step"], t["turn"], t["prompt"], t["reply"]) for t in turns] == [
         (4, 0, "Rules\n\nView 0", "<b>play 0</b>"),
-        (4, 1, "View 1", "<b>play 0</b>"),
+        (4, 1, "Again", "<b>play 0</b>"),
     ]
     assert not [artifact for artifact in first.artifacts if artifact.type == "model"]
     (model,) = [artifact for artifact in second.artifacts if artifact.type == "model"]
@@ -121,6 +124,29 @@ def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
         file for root in (folder / "wandb", tmp_path / "wandb-home") for file in root.rglob("*") if file.is_file()
     ]
     assert not [file for file in written if SECRET.encode() in file.read_bytes()]
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_folder_gets_a_run_of_its_own_and_a_moved_one_keeps_its_run(tmp_path):
+    def follow(folder):
+        with Tracker(folder, Wandb(artifact=False)) as tracker:
+            assert tracker.finish() is None
+        return read_runs(folder)[-1]
+
+    first = follow(finished_run(tmp_path / "run", steps=2))
+    copy = follow(shutil.copytree(tmp_path / "run", tmp_path / "copy", ignore=shutil.ignore_patterns("wandb")))
+    assert copy.id != first.id and scores(copy) == scores(first) == [(1, 1), (2, 2)]
+    moved = follow((tmp_path / "run").rename(tmp_path / "moved"))
+    assert (moved.id, scores(moved)) == (first.id, [])
+
+
+def test_the_push_does_not_wait_for_wandb(tmp_path, monkeypatch):
+    order = []
+    monkeypatch.setattr(tracking, "_CLIENT", (sys.executable, "-c", "import sys; sys.stdin.read(); sys.exit(1)"))
+    monkeypatch.setattr("mindgames.publishing.hub.push_model", lambda *args: "an address")
+    with published(WANDB, Hub(repo="me/model"), tmp_path, order.append):
+        pass
+    assert [line.split()[0] for line in order] == ["Pushed", "warning:"]
 
 
 @pytest.mark.slow

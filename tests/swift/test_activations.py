@@ -1,3 +1,5 @@
+from itertools import accumulate
+
 import pytest
 
 from mindgames.core import Tokens
@@ -10,15 +12,14 @@ QWEN3_8B = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers"
 QWEN3_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
 
 
-def held_by_a_layer(family, lora, shape, lengths):
-    """The bytes that autograd keeps for each token, by the difference that one more layer makes."""
+def held_by_a_layer(family, lora, shape, samples):
+    """The bytes that autograd keeps, by the difference that one more layer makes."""
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from mindgames.swift.logprobs import LogprobReader
+    from mindgames.swift.logprobs import LogprobReader, pass_size
 
-    samples = [Sample(Tokens([n] * length, [1], [0.0]), 1.0) for n, length in enumerate(lengths)]
     totals = []
     for layers in (2, 3):
         config = AutoConfig.for_model(family, vocab_size=50, num_hidden_layers=layers, **shape)
@@ -27,7 +28,7 @@ def held_by_a_layer(family, lora, shape, lengths):
         held, reader = {}, LogprobReader(base, 1.0)
 
         def keep(tensor, held=held):
-            if sum(lengths) in tensor.shape or len(lengths) == tensor.shape[0]:  # and so is no weight
+            if pass_size(samples).real in tensor.shape or tensor.dim() > 2:  # and so is no weight
                 held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor
 
@@ -36,38 +37,60 @@ def held_by_a_layer(family, lora, shape, lengths):
             graph = reader.read(model, samples, torch.device("cpu"))
         assert graph.requires_grad
         totals.append(sum(held.values()))
-    return config, (totals[1] - totals[0]) / (len(lengths) * max(lengths))
+    return config, totals[1] - totals[0]
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize(("inner", "heads", "kv_heads"), [(768, 4, 1), (768, 8, 4), (1408, 4, 4)])
-def test_the_estimate_of_a_layer_is_above_what_it_holds_and_not_far(family, lora, inner, heads, kv_heads):
+@pytest.mark.parametrize("opening", [0, 90])
+def test_the_estimate_of_a_layer_is_above_what_it_holds_and_not_far(family, lora, inner, heads, kv_heads, opening):
     from mindgames.swift.activations import layer_bytes
+    from mindgames.swift.logprobs import pass_size
 
     shape = {"hidden_size": 256, "intermediate_size": inner, "head_dim": 64}
     shape |= {"num_attention_heads": heads, "num_key_value_heads": kv_heads}
-    config, held = held_by_a_layer(family, lora, shape, [21, 20, 20])
-    assert held < layer_bytes(config) < 2 * held
+    samples = [Sample(Tokens([9] * opening + [n] * own, [1], [0.0]), 1.0) for n, own in enumerate([21, 20, 12, 20])]
+    config, held = held_by_a_layer(family, lora, shape, samples)
+    assert held < layer_bytes(config, pass_size(samples)) < 2 * held
 
 
 def test_an_8b_model_keeps_more_layers_with_more_memory_or_fewer_tokens():
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from mindgames.swift.activations import layers_with_room
+    from mindgames.swift.activations import PassSize, layers_with_room
 
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen3", **QWEN3_8B), dtype=torch.bfloat16)
-    assert layers_with_room(model, 4096, 66e9, 0.7) == 0  # Adam's state for every weight would not even fit
+    short, long = PassSize(4096, 4096, 4096), PassSize(8192, 8192, 8192)
+    assert layers_with_room(model, [short], 66e9, 0.7) == 0  # Adam's state for every weight would not even fit
     model.requires_grad_(False)
-    assert [
-        layers_with_room(model, tokens, free, 0.7) for tokens, free in ((8192, 6e9), (8192, 66e9), (4096, 66e9))
-    ] == [
-        0,
-        12,
-        30,
-    ]
+    asked = ([long], 6e9), ([short, long], 66e9), ([short], 66e9)
+    assert [layers_with_room(model, passes, free, 0.7) for passes, free in asked] == [0, 13, 31]
+    # Ten turns of Hanabi, each with 500 tokens of rules, 300 of its own and a bare move.
+    assert layers_with_room(model, [PassSize(3500, 8000, 50)], 66e9, 0.7) >= 33
+
+
+def test_the_estimates_of_the_logits_are_what_a_pass_of_long_replies_peaks_at():
+    import torch
+    from accelerate.utils import convert_outputs_to_fp32
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    from mindgames.swift import activations
+    from mindgames.swift.logprobs import LogprobReader
+    from mindgames.training.ms_swift import memory
+
+    tiny = dict.fromkeys(("hidden_size", "intermediate_size", "head_dim"), 16) | {"vocab_size": 10_000}
+    tiny |= dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), 1)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen3", **tiny), dtype=torch.bfloat16)
+    reader, model.forward = LogprobReader(model, 1.0), convert_outputs_to_fp32(model.forward)
+    samples = [Sample(Tokens([n], [1] * 1000, [0.0] * 1000), 1.0) for n in range(8)]
+    with torch.profiler.profile(profile_memory=True) as profile, reader.active():
+        reader.read(model, samples, torch.device("cpu")).sum().backward()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]")) / (8000 * 10_000)
+    assert peak == pytest.approx(memory._LOGIT_BYTES, rel=0.05) and peak < activations._LOGIT_BYTES
 
 
 def test_kept_layers_run_once_and_give_the_same_update(qwen, tmp_path, monkeypatch):

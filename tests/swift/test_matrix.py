@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from mindgames.training.ms_swift.export import copy_model
 from tests.swift import harness
 from tests.swift.harness import CONTEXT, HANABI, TETRIS, build, flags_for, launch, metrics, plugins
 
@@ -140,6 +141,24 @@ def test_two_ranks_train_one_model_and_resume(qwen, games, one_rank, request, tm
     gaps = sampler_gaps(tmp_path, data)
     print(f"gaps {gaps}")
     assert len(gaps) == 2 and max(gaps) < 0.05
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("zero", ZEROS)
+def test_a_warm_adapter_trains_on_beside_its_frozen_copy(qwen, server, tmp_path, zero):
+    build(flags_for(qwen, tmp_path, [TETRIS], **harness.AS_ON_A_GPU, tuner_type="lora", learning_rate=2e-2)).train()
+    warm, folder = tmp_path / "warm", tmp_path / "run"
+    copy_model(tmp_path / "checkpoint-1", warm)
+    more = {"adapters": warm, "ref_adapters": warm, "beta": 0.1, "ddp_backend": "gloo", "temperature": 1, **server}
+    more |= {"deepspeed": None if zero == "ddp" else zero, "tuner_type": "lora", "logging_steps": 1}
+    for resumed in (None, folder / "checkpoint-2"):
+        more |= {"vllm_server_group_port": harness.free_port(), "max_steps": 3 if resumed else 2}
+        flags = flags_for(qwen, folder, [TETRIS], "server", **harness.AS_ON_A_GPU, **more)
+        launch(flags | {"resume_from_checkpoint": resumed}, {"token_budget": 300}, NPROC_PER_NODE="2")
+    history = json.loads((folder / "checkpoint-3" / "trainer_state.json").read_text())["log_history"]
+    first, *later = (line["kl"] for line in history if "kl" in line)
+    assert first == pytest.approx(0, abs=1e-7) and len(later) == 2 and min(later) > 1e-5
+    assert max(line["logprob_gap"] for line in metrics(folder)) < 0.05
 
 
 def optimiser_steps(checkpoint):

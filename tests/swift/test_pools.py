@@ -97,7 +97,7 @@ def test_frozen_seats_stay_while_the_learner_moves_through_an_outage_and_a_resum
     red = {name: fmean("red" in reply for reply in replies) for name, replies in (steps[0] | steps[-1]).items()}
     print(f"\nshares of replies that say red: {red}")
     assert red["past:0"] < 0.3 and red["past:4"] > 0.5 and red["model"] > 0.5
-    assert snapshots(moved) == ["step-2", "step-4"]
+    assert snapshots(moved) == ["step-0", "step-2", "step-4"]  # the first is for checkpoint 3, should 5 be damaged
 
     episodes, lines = list(read_episodes(moved / "rollouts")), metrics(moved)
     assert {tuple(episode.model_seats) for episode in episodes} == {(0,), (1,), (0, 1)}

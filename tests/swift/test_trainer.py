@@ -168,7 +168,15 @@ def test_a_resumed_run_is_the_run_that_was_never_stopped(player, tmp_path):
 def test_old_checkpoints_go_only_once_a_newer_one_is_whole(player, tmp_path):
     build(flags_for(player, tmp_path, [TETRIS], max_steps=3, save_steps=1, save_total_limit=1)).train()
     (marker,) = tmp_path.glob("checkpoint-*/mindgames_state.json")
-    assert json.loads(marker.read_text()) == {"version": 1, "step": 3, "curriculum": {"level": 0, "scores": []}}
+    state = json.loads(marker.read_text())
+    assert list(state.pop("files")) == [
+        "model.safetensors",
+        "optimizer.pt",
+        "rng_state.pth",
+        "scheduler.pt",
+        "training_args.bin",
+    ]
+    assert state == {"version": 1, "step": 3, "curriculum": {"level": 0, "scores": []}}
     assert list(tmp_path.glob("checkpoint-*")) == [marker.parent]
     marker.unlink()
     with pytest.raises(InputError, match="is not whole"):

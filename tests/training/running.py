@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -88,6 +90,13 @@ def run(argv, folder, status=0, **variables):
 def metrics(folder):
     file = folder / "metrics.jsonl"
     return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def card_command(card):
+    """The one that a model's card gives."""
+    program, *words = shlex.split(re.search(r"(?m)^`{3,}sh\n(.*)$", card)[1])
+    assert program == "mindgames"
+    return [*MINDGAMES, *words]
 
 
 def _is_alive(process):

@@ -107,7 +107,7 @@ def test_vllm_gets_those_copies_and_that_batch(qwen, dry_run, monkeypatch):
 def test_memory_is_printed_and_what_cannot_fit_is_refused(dry_run, capsys):
     dry_run(QWEN3_8B)
     assert "GB of 43 on each trainer GPU (weights 16.7" in capsys.readouterr().err
-    with pytest.raises(InputError, match="needs at least 45.* on each trainer GPU.*set deepspeed=zero2_offload"):
+    with pytest.raises(InputError, match="needs at least 54.* on each trainer GPU.*set deepspeed=zero2_offload"):
         dry_run(QWEN3_8B, tuner="full")
     dry_run(QWEN3_8B, tuner="full", deepspeed="zero2_offload")
 

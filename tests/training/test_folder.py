@@ -5,8 +5,10 @@ import pytest
 
 from mindgames.core import InputError
 from mindgames.mint.folder import MintFolder
+from mindgames.training import pipeline
 from mindgames.training.folder import DEFAULTS, TrainingFolder
-from mindgames.training.recipe import Recipe
+from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.recipe import Recipe, load_recipe
 from tests.training.running import CHECKOUT
 
 ROW = '{"env_config": {"name": "tetris"}}\n'
@@ -126,3 +128,37 @@ def test_a_resume_ignores_defaults_that_are_spelt_out_and_how_a_path_is_spelt():
     folder.check(Recipe(mix=respelt, **HELD_OUT))
     with pytest.raises(InputError, match='mix.1.options.style was null and is now "terse"'):
         folder.check(Recipe(mix=[mix[0], mix[1] | {"options": {"style": "terse"}}], **HELD_OUT))
+
+
+def test_a_model_with_no_marker_is_from_the_last_step_on_record():
+    recipe = Recipe(game="tetris", steps=4)
+    folder = begin(recipe, "model")
+    folder.metrics.write_text('{"step": 3}\n{"step": 4}\n')
+    assert SwiftBackend(recipe, folder).is_trained
+    with folder.claimed(recipe.replace(steps=9)):
+        folder.metrics.write_text('{"step": 3}\n')
+    assert folder.model_step() == 4
+
+
+def test_a_run_goes_on_from_a_warm_start_that_is_a_whole_model(machine):
+    recipe = load_recipe("hanabi", gpus="4+4")
+    folder = begin(recipe, CHECKPOINT)
+    on_it = json.dumps({"base_model_name_or_path": "/elsewhere/run/warm_start"})
+    (folder.path / CHECKPOINT / "adapter_config.json").write_text(on_it)
+    with pytest.raises(InputError, match="is an adapter for the model that was in"):
+        pipeline.dry_run(recipe, folder.path)
+    folder.warm_start.mkdir()
+    *_, server, trainer = pipeline.dry_run(recipe, folder.path)
+    assert server.flags["model"] == trainer.flags["model"] == str(folder.warm_start)
+    assert trainer.flags["adapters"] is None and SwiftBackend(recipe, folder).merges
+
+
+@pytest.mark.parametrize(("change", "kept"), [({"steps": 9}, True), ({"learning_rate": 0.5}, False)])
+def test_unsaved_steps_under_other_settings_are_no_part_of_the_run(change, kept):
+    recipe = Recipe(game="tetris")
+    folder = begin(recipe, "base")
+    files = [folder.metrics, folder.path / "wandb.json"]
+    for file in files:
+        file.write_text('{"step": 1}\n')
+    begin(recipe.replace(**change), "base")
+    assert [file.exists() for file in files] == [kept, kept]

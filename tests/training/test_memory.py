@@ -92,7 +92,7 @@ def test_the_known_figures_of_an_8b_model(check):
     assert Shape.read({"model_type": "other", "text_config": QWEN_8B}) == shape
     with pytest.raises(InputError, match=r"at least 131\.1 GB on each trainer GPU, which has 85\.5"):
         check(QWEN_8B, FULL)
-    assert "weights 4.1, gradients and Adam 28.7" in check(QWEN_8B, replace(FULL, deepspeed="zero3"))
+    assert "weights 4.1, gradients and Adam 32.8" in check(QWEN_8B, replace(FULL, deepspeed="zero3"))
 
 
 @pytest.mark.parametrize(
@@ -117,12 +117,12 @@ def test_a_strange_config_is_not_estimated(change, check):
 
 def test_the_default_recipe_fits(check):
     assert check(QWEN_8B, SPLIT).splitlines() == [
-        "Memory, estimated: 28 GB of 86 on each trainer GPU"
-        " (weights 16.5, gradients and Adam 0.3, activations 9.7, overhead 2.0)",
+        "Memory, estimated: 32 GB of 86 on each trainer GPU"
+        " (weights 16.5, gradients and Adam 0.3, activations 13.6, overhead 2.0)",
         "Memory, estimated: 6 GB of 77 in vLLM's share of each GPU (weights 4.1, one request 0.2, overhead 2.0)",
     ]
     said = check(QWEN_8B, SHARED)
-    assert "63 GB of 86 on each trainer GPU" in said and "Warning" not in said
+    assert "67 GB of 86 on each trainer GPU" in said and "Warning" not in said
 
 
 @pytest.mark.parametrize("names", [KEYS, LAUNCHER_NAMES], ids=["recipe", "launcher"])
@@ -157,9 +157,20 @@ def test_what_no_setting_helps_needs_other_gpus(check):
         check(QWEN_32B, SHARED, L4)
 
 
+def test_full_tuning_of_an_8b_on_two_gpus_is_refused_with_a_setting_that_fits(check):
+    load = replace(FULL, serve=("0", "1"), train=("2", "3"), ranks=2, tensor_parallel=2, deepspeed="zero2")
+    with pytest.raises(InputError, match=r"at least 86\.9 GB on each trainer GPU") as refusal:
+        check(QWEN_8B, load)
+    assert "Warning" not in check(QWEN_8B, advised(load, str(refusal.value)))
+
+
+def test_a_reply_past_the_budget_counts_whole(check):
+    assert "activations 27.2" in check(QWEN_8B, replace(SPLIT, micro_batch=2048, reply=16384))
+
+
 def test_activations_only_warn(check):
     said = check(QWEN_8B, SPLIT, L4)
-    assert said.endswith("Warning: memory may run out on each trainer GPU; if it does, set trainer.token_budget=4096")
+    assert said.endswith("Warning: memory may run out on each trainer GPU; if it does, set trainer.token_budget=2048")
     assert "Warning" not in check(QWEN_8B, advised(SPLIT, said), L4)
 
 

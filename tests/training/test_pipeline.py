@@ -1,7 +1,6 @@
 """`mindgames train` at a tiny size, with real ms-swift."""
 
 import json
-import shutil
 
 import pytest
 
@@ -9,13 +8,10 @@ from mindgames import read_episodes
 from mindgames.core import training_seed
 from mindgames.runtime.ports import free_port
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.ms_swift.stages import Stages
 from mindgames.training.recipe import load_recipe
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import READ_TOKEN, serve_hub
-from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, Running, metrics, run
+from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, Running, card_command, metrics, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]
 
@@ -85,9 +81,11 @@ def test_a_run_that_is_killed_during_a_save_resumes_and_is_published(tmp_path):
         assert "resuming from step 2" in output
         assert all(row in output for row in ("before GRPO", "after GRPO", "paired change", "bot:always_down"))
         assert "[INFO:swift]" not in output
-        played = ["eval", "tetris", "--policy=hf:tester/tetris", "--episodes=2", "--max-tokens=4", "--out=played"]
-        run([*MINDGAMES, *played, "--set", "max_steps=2", "--set", "style=terse"], tmp_path, **services)
-    assert len(list(read_episodes(tmp_path / "played"))) == 2
+        run(card_command(hub.repos["models/tester/tetris"].files["README.md"].decode()), tmp_path, **services)
+    again, first = (
+        {e.seed: e.state for e in read_episodes(each)} for each in (tmp_path / "runs/check", out / "eval/after")
+    )
+    assert again == first
     assert hub.repos["models/tester/tetris"].private
 
     steps = metrics(out)
@@ -101,6 +99,11 @@ def test_a_run_that_is_killed_during_a_save_resumes_and_is_published(tmp_path):
     assert {int(state["step"]) for state in optimiser["state"].values()} == {5}
     assert (out / "warm_start" / "model.safetensors").stat().st_mtime_ns == warm.st_mtime_ns
     failed, resumed = wandb_offline.read_runs(out)
+    logged = [row["train/global_step"] for each in (failed, resumed) for row in each.history if "train/score" in row]
+    assert logged == [1, 2, 3, 4, 5]
+    (artifact,) = [artifact for artifact in resumed.artifacts if artifact.type == "model"]
+    assert not [entry for entry in artifact.manifest.contents if entry.path.startswith("model/")]
+    assert json.loads(artifact.metadata) == {"hub": f"{hub.url}/tester/tetris"}
     assert (failed.id, bool(failed.exit_code), resumed.exit_code) == (resumed.id, True, 0)
 
     before, after = ([e.seed for e in read_episodes(out / "eval" / stage)] for stage in ("before", "after"))
@@ -126,9 +129,14 @@ def test_a_game_in_a_file_trains_with_lora_after_sft_on_a_file_of_rows(tmp_path,
     assert result.before.success.low > 0.02  # an untrained model has one chance in about 260
     assert list(result.baselines) == ["random"]
     assert result.comparison.deals == 60
-    base, warm, final = (load_file(f"out/{stage}/model.safetensors") for stage in ("base", "warm_start", "model"))
-    name = "model.layers.0.mlp.up_proj.weight"
-    assert not base[name].equal(warm[name]) and not warm[name].equal(final[name])
+    warm, last = (
+        load_file(f"out/{name}/adapter_model.safetensors") for name in ("warm_start", "checkpoints/checkpoint-2")
+    )
+    base, final = (load_file(f"out/{name}/model.safetensors") for name in ("base", "model"))
+    layer = "model.layers.0.mlp.up_proj"
+    down, up = (f"base_model.model.{layer}.lora_{part}.weight" for part in "AB")
+    assert 0 < (last[up] - warm[up]).norm() < 0.1 * warm[up].norm()  # GRPO went on with the warm start's adapter
+    assert final[f"{layer}.weight"].allclose(base[f"{layer}.weight"] + 32 / 8 * last[up] @ last[down], atol=1e-6)
 
 
 def test_two_nodes_run_one_command_and_the_first_keeps_the_folder(tmp_path):
@@ -141,25 +149,6 @@ def test_two_nodes_run_one_command_and_the_first_keeps_the_folder(tmp_path):
     out = tmp_path / "output" / "tiny"
     assert [line["weight_versions"] for line in metrics(out)] == [1, 1]
     assert len(list(out.glob("checkpoints/checkpoint-2/rng_state_*.pth"))) == 2  # one from each node
-
-
-def test_merging_keeps_an_update_that_is_too_small_for_bfloat16(player, tmp_path):
-    import torch
-    from peft import LoraConfig, get_peft_model
-    from transformers import AutoModelForCausalLM
-
-    base = shutil.copytree(player, tmp_path / "base")
-    model = AutoModelForCausalLM.from_pretrained(player, dtype=torch.bfloat16)
-    model.save_pretrained(base)
-    tuned = get_peft_model(model, LoraConfig(target_modules=["up_proj"]))
-    layer = model.model.layers[0].mlp.up_proj
-    torch.nn.init.constant_(layer.lora_B["default"].weight, 1e-4)
-    folder = TrainingFolder(tmp_path / "out")
-    tuned.save_pretrained(folder.checkpoints / "checkpoint-1")
-    (folder.checkpoints / "checkpoint-1" / "mindgames_state.json").write_text("{}")
-    Stages(SwiftBackend(load_recipe("hanabi", model=str(base), gpus="cpu"), folder)).export()
-    merged = AutoModelForCausalLM.from_pretrained(folder.model, dtype="auto").model.layers[0].mlp.up_proj.weight
-    assert torch.allclose(merged - layer.weight.float(), layer.get_delta_weight("default"), atol=1e-7)
 
 
 def test_a_token_that_cannot_write_is_refused_before_any_work(tmp_path):

@@ -1,14 +1,17 @@
 """Each refusal comes before anything is written, and names the setting and a value that works."""
 
+import asyncio
 import json
 import os
 import socket
+import sys
 from pathlib import Path
 
 import pytest
 
 from mindgames.core import InputError
 from mindgames.runtime.layout import choose_layout
+from mindgames.runtime.vllm_server import ServerError, VllmServer
 from mindgames.training import pipeline
 from mindgames.training.recipe import load_recipe
 from tests.training import wandb_offline
@@ -56,6 +59,8 @@ def refusal(machine, tmp_path):
         ({"swift": {"external_plugins": "absent.py"}}, "absent.py: no such file"),
         ({"swift": {"hub_token": "secret"}}, "HF_TOKEN"),
         ({"swift": {"lora_rank": 64}}, "use `lora_rank`"),
+        ({"swift": {"sleep_level": 1}}, "only a colocated vLLM sleeps"),
+        ({"beta": 0.1, "swift": {"sync_ref_model": True}}, "an adapter's reference cannot move"),
         ({"gpus": "1", "trainer": {"overlap": True}}, "--gpus 1+1"),
     ],
 )
@@ -103,6 +108,34 @@ def test_gpus_that_are_absent_or_named_twice_are_refused(refusal):
     assert "twice" in refusal()
     os.environ["CUDA_VISIBLE_DEVICES"] = "6,7,8,9"
     assert "needs GPU 8,9" in refusal()
+
+
+def test_what_vllms_kernels_need_is_asked_for_first(refusal, monkeypatch, tmp_path):
+    monkeypatch.setattr("sysconfig.get_paths", lambda scheme: {"include": str(tmp_path)})
+    assert "need Python.h" in refusal()
+    Path("bin/gcc").unlink()
+    assert "need a C compiler, and there is no gcc or clang" in refusal()
+
+
+def test_gpus_named_by_uuid_reach_every_process_as_indexes_in_nvidia_smis_order(refusal):
+    listed = "0, GPU-aa10\\n1, GPU-aa21\\n2, GPU-bb32\\n3, GPU-cc43\\n"
+    Path("bin/nvidia-smi").write_text(f'#!/bin/sh\ncase "$1" in *uuid) printf "{listed}";; *) echo 0 1 2 3;; esac')
+    os.environ["CUDA_VISIBLE_DEVICES"] = "GPU-cc43,GPU-aa2,GPU-aa10,GPU-bb32"
+    planned = [command.variables for command in pipeline.dry_run(load_recipe("hanabi", gpus="2+2"), "out")]
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in planned] == ["3,1,0,2", "3,1", "0,2"]
+    assert {each["CUDA_DEVICE_ORDER"] for each in planned} == {"PCI_BUS_ID"}
+    os.environ["CUDA_VISIBLE_DEVICES"] = "MIG-1234"
+    assert "nvidia-smi has none for MIG-1234" in refusal(gpus="1")
+
+
+@pytest.mark.slow
+def test_vllm_waits_for_its_copies_for_longer_than_we_wait_for_it(tmp_path, monkeypatch):
+    report = "import vllm.envs; print(vllm.envs.VLLM_ENGINE_READY_TIMEOUT_S)"
+    monkeypatch.setattr(VllmServer, "command", [sys.executable, "-c", report])
+    server = VllmServer(str(tmp_path), tmp_path / "log")
+    with pytest.raises(ServerError):
+        asyncio.run(server.serve(None))
+    assert int(server.log.read_text().split()[-1]) > server.timeout
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from mindgames.cli import train as train_command
 from mindgames.core import InputError, game_names, is_training_seed
+from mindgames.policies.manifest import write_manifest
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.naming import default_folder
 from mindgames.training.recipe import Recipe, load_recipe, read_yaml, variant_names
@@ -196,7 +197,7 @@ def folder(tmp_path):
 
 def save(folder, step, whole=True):
     (folder.checkpoints / f"checkpoint-{step}").mkdir(parents=True)
-    (folder.checkpoints / f"checkpoint-{step}" / ("mindgames_state.json" if whole else "optimizer.pt")).touch()
+    (folder.checkpoints / f"checkpoint-{step}" / ("mindgames_state.json" if whole else "optimizer.pt")).write_text("{}")
 
 
 def test_a_folder_resumes_from_its_newest_whole_checkpoint(folder):
@@ -224,9 +225,10 @@ def test_a_checkpoint_holds_a_run_to_its_deepspeed_setting_and_its_ranks(folder)
     (shards := folder.last_checkpoint() / "global_step10").mkdir()
     for rank in range(2):
         (shards / f"bf16_zero_pp_rank_{rank}_mp_rank_00_optim_states.pt").touch()
-    folder.check_ranks(2, 20)
+    write_manifest(shards.with_name("mindgames_state.json"), {})
+    folder.check_ranks(2, folder.checkpoints)
     with pytest.raises(InputError, match="resume with 2, not 4"):
-        folder.check_ranks(4, 20)
+        folder.check_ranks(4, folder.checkpoints)
 
 
 def test_a_folder_takes_one_run_at_a_time(folder):

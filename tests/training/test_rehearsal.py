@@ -6,8 +6,12 @@ import statistics
 import pytest
 
 from mindgames import read_episodes
+from mindgames.evaluation.summary import read_summary
 from mindgames.policies.openai_endpoint import ATTEMPTS
-from tests.training.running import PATIENCE, metrics, run, script
+from mindgames.runtime.ports import free_port
+from mindgames.training.recipe import RECIPES, load_recipe, merge, read_yaml
+from tests.training.hub_stand_in import Repo, serve_hub
+from tests.training.running import PATIENCE, card_command, metrics, run, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]
 
@@ -19,24 +23,53 @@ def test_the_default_way_of_training_passes_its_own_check(tmp_path):
     from swift.template import get_template
 
     from mindgames.swift.codec import Codec
+    from mindgames.training.small.tiny_qwen import build_tiny_qwen
 
-    output = run(script("gpu_check.sh"), tmp_path, GPUS="cpu:1+2")
+    packaged = load_recipe(RECIPES / "gpu-check.yaml")
+    base = build_tiny_qwen(packaged.deals(), tmp_path / "built")
+    # As in the default recipe, the model is one of the Hub's.
+    changes = {"model": "Qwen/Qwen3-0.6B", "hub": {"repo": "tester/tetris"}, "evaluation": {"episodes": 64}}
+    (tmp_path / "check.yaml").write_text(json.dumps(merge(read_yaml(RECIPES / "gpu-check.yaml"), changes)))
+    with serve_hub() as hub:
+        hub.repos["models/Qwen/Qwen3-0.6B"] = Repo(False, {file.name: file.read_bytes() for file in base.iterdir()})
+        # A proxy that nothing answers at, which the Hub's client is told to pass by.
+        proxy = {"http_proxy": f"http://127.0.0.1:{free_port()}", "NO_PROXY": "localhost"}
+        variables = hub.environment(tmp_path) | proxy | {"HF_ENDPOINT": hub.url.replace("127.0.0.1", "localhost")}
+        hub.url = variables["HF_ENDPOINT"]
+        output = run(script("gpu_check.sh"), tmp_path, GPUS="cpu:1+2", RECIPE="check.yaml", **variables)
+        (out,) = tmp_path.glob("output/gpu-check-*")
+        pushed = hub.repos["models/tester/tetris"].files
+        run(card_command(pushed["README.md"].decode()), tmp_path / "reader", **hub.environment(tmp_path / "reader"))
     assert "ok     the trainer's ranks held equal weights after every step" in output
     assert output.count("\nok     ") == 4
-    (out,) = tmp_path.glob("output/gpu-check-*")
+
+    assert json.loads(pushed["adapter_config.json"])["base_model_name_or_path"] == "Qwen/Qwen3-0.6B"
+    assert (
+        pushed["adapter_model.safetensors"] == (out / "checkpoints/checkpoint-4/adapter_model.safetensors").read_bytes()
+    )
+    again, after, before = (
+        {episode.seed: [turn.reply.text for turn in episode.turns] for episode in read_episodes(folder)}
+        for folder in (tmp_path / "reader/runs/check", out / "eval/after", out / "eval/before")
+    )
+    # A batch of another shape rounds otherwise in bfloat16, which now and then tips a draw.
+    repeated, unchanged = (sum(other[seed] == after[seed] for seed in after) for other in (again, before))
+    print(f"\nof 64 games, {repeated} are repeated by the card's command, and {unchanged} were so before GRPO")
+    assert repeated >= 58 > unchanged
+    assert f"| After GRPO | 64 | {read_summary(out / 'eval/after').score:.2f} |" in pushed["README.md"].decode()
 
     checkpoint = out / "checkpoints" / "checkpoint-4"
     used = json.loads((checkpoint / "args.json").read_text())
     as_on_a_gpu = {"torch_dtype": "bfloat16", "bf16": True, "gradient_checkpointing": True, "global_world_size": 2}
     as_on_a_gpu |= {"template": "qwen3", "tuner_type": "lora", "rollout_importance_sampling_mode": "token_truncate"}
+    as_on_a_gpu["adapters"] = [str(out / "warm_start")]
     assert {name: used[name] for name in as_on_a_gpu} == as_on_a_gpu
     assert {weight.dtype for weight in load_file(checkpoint / "adapter_model.safetensors").values()} == {torch.float32}
     assert {int(state["step"]) for state in torch.load(checkpoint / "optimizer.pt")["state"].values()} == {4}
     assert [(line["grad_norm"] > 0, line["logprob_gap"] < 0.05) for line in metrics(out)] == [(True, True)] * 4
 
-    template = get_template(get_processor(used["model"]), template_type="qwen3", enable_thinking=False)
+    template = get_template(get_processor(str(base)), template_type="qwen3", enable_thinking=False)
     codec = Codec(template, 4096, None, [])
-    for stage, model in (("before", used["model"]), ("after", checkpoint)):
+    for stage, model in (("before", out / "warm_start"), ("after", out / "model")):
         episodes = list(read_episodes(out / "eval" / stage))
         assert {tuple(episode.policies) for episode in episodes} == {(f"openai:{model}",)}
         turns = [turn for episode in episodes for turn in episode.turns]

@@ -6,6 +6,7 @@ torch is imported only where weights have to be rewritten.
 
 import json
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,7 @@ def _shorten(source: Path, target: Path, dtype: str) -> None:
     from safetensors import safe_open
     from safetensors.torch import save_file
 
-    chance, short = torch.Generator().manual_seed(0), {}
+    chance, short = torch.Generator().manual_seed(zlib.crc32(source.name.encode())), {}
     with safe_open(source, "pt") as file:
         for name in file.keys():  # noqa: SIM118 (it is no mapping)
             values = file.get_tensor(name)

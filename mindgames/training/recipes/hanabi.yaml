@@ -18,5 +18,5 @@ trainer:
 evaluation: {episodes: 200}
 swift:
   scale_rewards: none  # as in prime-rl; scaling would make a point count most where games differ least
-  warmup_steps: 10  # Adam's first steps are its largest, and can undo a warm start
+  warmup_steps: 10  # Adam's first steps are its largest
 # The rate is the tuner's: 1e-5 for LoRA, as in prime-rl and UnstableBaselines, and 1e-6 for all weights, as in MARSHAL.

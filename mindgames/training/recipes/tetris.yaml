@@ -7,4 +7,4 @@ groups_per_step: 16  # 256 short games, between their batches of 128 and 384
 trainer: {eval_every: 25}
 swift:
   scale_rewards: none  # scaling would make a wasted action count as much as a lost game
-  warmup_steps: 10  # Adam's first steps are its largest, and sent the small model into blind play
+  warmup_steps: 10  # Adam's first steps are its largest

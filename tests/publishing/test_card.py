@@ -1,0 +1,56 @@
+"""A card's command asks for what the run was measured on."""
+
+import asyncio
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from mindgames.cli import build_app
+from mindgames.core import make_policy, read_episodes
+from mindgames.evaluation.run import evaluate
+from mindgames.publishing.card import model_card
+from mindgames.training.folder import TrainingFolder
+from mindgames.training.recipe import Recipe
+from tests.evaluation.endpoint import Endpoint, completion
+from tests.training.running import MINDGAMES, card_command
+
+SHORT = {"max_steps": 2}
+SAMPLING = {"temperature": 0.7, "top_k": 5, "max_tokens": 9, "stop": ["--end"]}
+
+
+@pytest.mark.parametrize(
+    "played",
+    [
+        {"game": "tetris", "options": SHORT},
+        {"game": "tetris", "options": SHORT, "system_prompt": ' Say "$(yes)"\n```\n12 '},
+        {"game": "arithmetic", "system_prompt": "12", "evaluation": {"options": {"difficulty": 3}}},
+        {"game": "hanabi", "options": SHORT, "seats": ["bot:expert", "model"]},
+        {
+            "mix": [{"game": "tetris", "options": SHORT, "weight": 2}, {"game": "addition"}],
+            "system_prompt": "Be brief.",
+        },
+    ],
+    ids=range(5),
+)
+def test_the_command_sends_the_requests_of_the_last_evaluation(machine, played):
+    played = played | {"evaluation": played.get("evaluation", {}) | {"episodes": 5, "sampling": {"temperature": 0.3}}}
+    recipe, folder = Recipe(**played, sampling=SAMPLING), TrainingFolder(Path("run"))
+    sampling = recipe.evaluation_sampling
+
+    async def measure():
+        policy = make_policy(f"openai:{folder.model}", sampling, base_url=endpoint.url, seed_turns=True)
+        settings = {"sampling": sampling.model_dump(mode="json")}
+        await evaluate(recipe.held_out_deals(), [policy], folder.after, workers=1, settings=settings)
+        await policy.close()
+
+    with Endpoint(lambda request: completion("pass")) as endpoint, folder.claimed(recipe):
+        asyncio.run(measure())
+        first, endpoint.bodies = endpoint.bodies, []
+        words = card_command(model_card(folder.path))[len(MINDGAMES) :]
+        words.remove("--serve")
+        result = CliRunner().invoke(build_app(), [*words, "--base-url", endpoint.url, "--workers=1"])
+    assert result.exit_code == 0, (shlex.join(words), result.exception)
+    assert endpoint.bodies == [body | {"repetition_penalty": 1, "min_p": 0} for body in first]
+    assert len({body["seed"] for body in first}) == len(first) >= len(list(read_episodes("runs/check"))) == 5
