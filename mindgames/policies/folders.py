@@ -47,6 +47,12 @@ def marked_checkpoints(home: Path) -> list[Path]:
     return sorted((path for path in marked if re.fullmatch("checkpoint-[0-9]+", path.name)), key=step_of)
 
 
+def last_weights(home: Path) -> Path | None:
+    """The newest whose weights are whole. People delete an optimiser to make room."""
+    newest_first = reversed(marked_checkpoints(home))
+    return next((path for path in newest_first if not damage(path / CHECKPOINT_MARKER, _WEIGHTS)), None)
+
+
 def last_checkpoint(home: Path) -> Path | None:
     """The newest that training can go on from."""
     return next((path for path in reversed(marked_checkpoints(home)) if not damage(path / CHECKPOINT_MARKER)), None)

@@ -2,8 +2,9 @@
 
 import os
 import re
+import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,17 @@ import yaml
 
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.errors import InputError
-from mindgames.core.files import read_jsonl
+from mindgames.core.files import read_json, read_jsonl
 from mindgames.core.yaml_text import parse_yaml
 from mindgames.datasets.rows import deal_from_row
 from mindgames.evaluation.compare import compare
-from mindgames.policies.adapters import ADAPTER_CONFIG
-from mindgames.policies.folders import MODEL_FOLDER, TOKENIZER_FILES
+from mindgames.evaluation.folder import RUN_FILE
+from mindgames.policies.adapters import ADAPTER_CONFIG, is_adapter
+from mindgames.policies.folders import MODEL_FOLDER, MODEL_MARKER, TOKENIZER_FILES
 from mindgames.publishing.repeat import eval_command
 from mindgames.reports.markdown import code, fenced, table
 from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps, stage_summaries
+from mindgames.runtime.vllm_server import vllm_lora_rank
 from mindgames.terminal import plain
 
 CARD_FILE = "README.md"
@@ -80,7 +83,7 @@ def model_card(folder: Path, repo: str | None = None) -> str:
     parts = [f"# {repo or code(folder.name)}", opening + (f", from {code(base)}." if base else ".")]
     if adapter and not base:
         parts.append("The weights under this adapter were a local folder, and are not in this repository.")
-    parts += [*_scores(folder), *_training(folder)]
+    parts += [*_caveats(folder), *_scores(folder), *_training(folder)]
     parts += _use(folder, repo) if games or (folder / METRICS_FILE).is_file() else []
     if recipe := recipe_text(folder):
         parts += ["## Recipe", fenced(recipe, "yaml")]
@@ -90,10 +93,27 @@ def model_card(folder: Path, repo: str | None = None) -> str:
 def _use(folder: Path, repo: str | None) -> list[str]:
     places = (repo, f"hf:{repo}") if repo else (str(folder / MODEL_FOLDER), str(folder / RECIPE_FILE))
     command = eval_command(recipe_values(folder), folder / STAGES["after"], *places)
-    note = (
-        "This plays the model, loaded and sampled as it was for its scores. It needs any files that the recipe names."
-    )
-    return ["## Use", note, fenced(command, "sh")]
+    note = "This plays the last evaluation again. It needs any files that the recipe names."
+    parts = ["## Use", note, fenced(command, "sh")]
+    if (config := folder / MODEL_FOLDER / ADAPTER_CONFIG).is_file() and (base := base_model(folder)):
+        rank = vllm_lora_rank(read_json(config).get("r", 1))
+        serve = ["vllm", "serve", base, "--enable-lora", f"--max-lora-rank={rank}", "--lora-modules"]
+        parts.append(f"To serve it yourself: {code(shlex.join([*serve, f'{places[0]}={places[0]}']))}")
+    return parts
+
+
+def _caveats(folder: Path) -> Iterator[str]:
+    """Where the scores or the recipe are not those of the weights."""
+    model, after = folder / MODEL_FOLDER, folder / STAGES["after"] / RUN_FILE
+    scored = read_json(after)["settings"]["policies"][0] if after.is_file() else ""
+    if re.search(r"/checkpoint-\d+$", scored) and not is_adapter(model):
+        yield (
+            "**The scores are those of the adapter that was merged into these weights.** Loaded in 16 bits, the merge"
+            f" loses part of it. To export it anew, delete {code(MODEL_FOLDER)} and repeat the run's command."
+        )
+    step = read_json(model / MODEL_MARKER)["step"] if (model / MODEL_MARKER).is_file() else None
+    if step and step < recipe_values(folder).get("steps", 0) and "num_train_epochs" not in recipe_text(folder):
+        yield f"The weights and their scores are from step {step:,}. The run was on its way to the recipe's last step."
 
 
 def _scores(folder: Path) -> list[str]:

@@ -28,7 +28,10 @@ def eval_command(recipe: Mapping[str, Any], after: Path, model: str, recipe_name
     else:
         words += ["--policy", f"hf:{model}"]
     if first:
-        words += ["--episodes", str(read_summary(after).episodes), "--workers", str(evaluation.get("workers", 256))]
+        # A mix shares out what was asked for, though a game with few deals then plays fewer.
+        asked = evaluation.get("episodes") if "--recipe" in words else None
+        episodes = asked if isinstance(asked, int) else read_summary(after).episodes
+        words += ["--episodes", str(episodes), "--workers", str(evaluation.get("workers", 256)), *_api_flags(recipe)]
     played = read_json(after / RUN_FILE)["settings"].get("sampling") if (after / RUN_FILE).is_file() else None
     changes = {key: value for key, value in (evaluation.get("sampling") or {}).items() if value not in (None, [])}
     return shlex.join(
@@ -66,6 +69,14 @@ def _sampling_flags(sampling: Mapping[str, Any]) -> Iterator[str]:
     yield from (f"--stop={text}" for text in sampling.get("stop") or ())
     if sampling.get("thinking") is not None:
         yield "--thinking" if sampling["thinking"] else "--no-thinking"
+
+
+def _api_flags(recipe: Mapping[str, Any]) -> Iterator[str]:
+    """These stand in the command, for its reader to see where requests and a key will go. `--recipe` ignores them."""
+    api = recipe.get("api") or {}
+    for name in (name for name in ("base_url", "api_key_env", "max_cost") if api.get(name)):
+        yield f"--{name.replace('_', '-')}={api[name]}"
+    yield from ("--price", *map(str, api["price"])) if api.get("price") else ()
 
 
 def _vllm_flags(recipe: Mapping[str, Any]) -> list[str]:

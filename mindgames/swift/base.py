@@ -23,6 +23,9 @@ class BaseTrainer(CheckpointMixin, SyncTrainer):
                 weight.data = weight.data.float() if weight.requires_grad else weight.data
         if getattr(args, "ref_adapter_name", None):  # ms-swift loads it as trainable, so the optimiser would hold it
             kwargs["model"].set_adapter("default")
+        # At every sync PEFT would ask the Hub about a base that an adapter names by its id.
+        for adapter in getattr(kwargs["model"], "peft_config", {}).values():
+            adapter.base_model_name_or_path = kwargs["model"].model_info.model_dir
         super().__init__(**kwargs)
         self._reference = MovingReference(self) if args.sync_ref_model and self.ref_model is not None else None
         if self._reference:

@@ -1,6 +1,7 @@
 """Checkpoints that reach the disk before they count, and a learning rate that is logged and resumed as it is used."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from mindgames.swift.settings import CHECKPOINT_VERSION
 class CheckpointMixin(SwiftMixin):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.step_rate = 0.0
+        self.step_rate, self.saved_step = 0.0, 0
         self.idle_flags: list[str] = []  # those that a resumed run has never obeyed
         self.add_callback(_Schedule(self))
 
@@ -38,6 +39,8 @@ class CheckpointMixin(SwiftMixin):
         """Mark a checkpoint once every rank has written its part, and delete older ones only after that."""
         args = self.args
         checkpoint = Path(args.output_dir, f"checkpoint-{self.state.global_step}")
+        if self.saved_step == self.state.global_step:  # an epoch has ended on a step that was saved anyway
+            return
         if args.should_save:
             if not damage(checkpoint / CHECKPOINT_MARKER):
                 set_aside(checkpoint)
@@ -55,9 +58,12 @@ class CheckpointMixin(SwiftMixin):
                     sync(checkpoint.parent)
         except DiskFull:
             shutil.rmtree(checkpoint, ignore_errors=True)
+            with suppress(OSError):
+                aside_of(checkpoint).rename(checkpoint)
             raise
         finally:
             args.save_total_limit = limit
+        self.saved_step = self.state.global_step
         if args.should_save:
             shutil.rmtree(aside_of(checkpoint), ignore_errors=True)
             self._remove_older(limit)
@@ -94,9 +100,10 @@ class _Schedule(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any, **_: Any) -> None:
         """A checkpoint brings back its own intervals, and a rate from a schedule that may have ended there."""
         state.compute_steps(args, state.max_steps)
-        if state.global_step and isinstance(lr_scheduler, LambdaLR):
-            lr_scheduler.last_epoch -= 1
-            lr_scheduler.step()
+        self._trainer.saved_step, schedule = state.global_step, getattr(lr_scheduler, "scheduler", lr_scheduler)
+        if state.global_step and isinstance(schedule, LambdaLR):
+            schedule.last_epoch -= 1
+            schedule.step()
 
     def on_step_begin(self, *_: Any, optimizer: Any, **others: Any) -> None:
         self._trainer.step_rate = float(optimizer.param_groups[0]["lr"])

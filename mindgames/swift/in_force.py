@@ -24,7 +24,7 @@ _RESOLVED = """
     model adapters ref_adapters ref_model reward_model teacher_model dataset val_dataset cached_dataset
     cached_val_dataset custom_dataset_info output_dir logging_dir resume_from_checkpoint external_plugins system
     deepspeed teacher_deepspeed fsdp fsdp_config accelerator_config report_to callbacks debug rope_scaling
-    new_special_tokens device_map max_memory local_rank loss_scale reward_funcs
+    new_special_tokens device_map max_memory local_rank loss_scale reward_funcs response_prefix vllm_engine_kwargs
 """.split()  # noqa: SIM905
 _OF_THE_ADAPTER = {"lora_rank": "r", "lora_bias": "bias"}
 _OF_THE_ADAPTER |= {name: name for name in ("lora_alpha", "lora_dropout", "use_rslora", "use_dora")}
@@ -115,7 +115,10 @@ def _of_optimiser(trainer: Any) -> dict[str, Any]:
         found["max_grad_norm"] = trainer.model_wrapped.gradient_clipping()
     if args.lr_scheduler_type == "constant_with_warmup":
         found["lr_scheduler_type"] = _AnyOf(["constant", "constant_with_warmup"])
-    if not (isinstance(scheduler, LambdaLR) and scheduler.lr_lambdas[0](0) < 1):
+    scheduler = getattr(scheduler, "scheduler", scheduler)  # accelerate wraps it for some DeepSpeed files
+    # DeepSpeed's own schedules take their warm-up from the arguments, and transformers compares the two.
+    is_deepspeeds = type(scheduler).__module__.startswith("deepspeed")
+    if not (is_deepspeeds or (isinstance(scheduler, LambdaLR) and scheduler.lr_lambdas[0](0) < 1)):
         found |= {"warmup_steps": 0, "warmup_ratio": 0}
     return found
 

@@ -64,7 +64,7 @@ class GameTrainer(BaseTrainer):
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
         self.learner = learner
         self.rollouts = self._make_rollouts()
-        self._snapshots, self._saved_step = Snapshots(self), 0
+        self._snapshots = Snapshots(self)
         self.reader = make_reader(self, self.model)
         self._batch: Batch | None = None
         self._next_batch: Batch | None = None
@@ -105,11 +105,10 @@ class GameTrainer(BaseTrainer):
         first_step = self._restore(Path(resume_from_checkpoint)) if resume_from_checkpoint else 0
         if self.accelerator.is_main_process:
             self.learner.keep_record(self.settings.run_dir or Path(self.args.output_dir), first_step)
-        self._saved_step = first_step
         try:
             return super().train(resume_from_checkpoint, **kwargs)
         except SeatLost as lost:  # every rank raises it at the same place, and the weights are those of a whole step
-            if (step := self.state.global_step) > self._saved_step:
+            if (step := self.state.global_step) > self.saved_step:
                 self._save_checkpoint(self.model_wrapped, None)
                 self.accelerator.wait_for_everyone()
             raise SeatLost(f"{lost}. No reward came of it, and the run can resume from step {step}") from None
@@ -214,7 +213,6 @@ class GameTrainer(BaseTrainer):
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         super()._save_checkpoint(model, trial)
-        self._saved_step = self.state.global_step
         self._snapshots.prune(self.learner.pool.snapshots)
 
     def save_more(self, checkpoint: Path) -> dict[str, Any]:

@@ -106,7 +106,7 @@ class Backend(ABC):
     def _tell_how_it_resumes(self) -> None:
         step = self.folder.step()
         for damage in self.folder.damages():
-            self.display.warn(f"{damage}, so the run does without it")
+            self.display.warn(damage)
         for last in read_steps(self.folder.metrics) if step and not self.is_trained else ():
             if last["step"] == step and (said := changed_rate(self.recipe, last)):
                 self.display.say(said)

@@ -18,6 +18,7 @@ from mindgames.policies.folders import (
     MODEL_FOLDER,
     MODEL_MARKER,
     last_checkpoint,
+    last_weights,
     marked_checkpoints,
     step_of,
 )
@@ -91,6 +92,9 @@ class TrainingFolder:
     def last_checkpoint(self) -> Path | None:
         return last_checkpoint(self.checkpoints)
 
+    def last_weights(self) -> Path | None:
+        return last_weights(self.checkpoints)
+
     def damages(self) -> Iterator[str]:
         """A sentence on each result that a run would have gone on from, had it been whole."""
         for home in (self.sft, self.checkpoints):
@@ -103,7 +107,7 @@ class TrainingFolder:
 
     def best(self) -> dict[str, Validated]:
         """Where each checkpoint that was kept for its score lies, best first."""
-        checkpoint = self.last_checkpoint()
+        checkpoint = self.last_weights()
         kept = read_best(checkpoint) if checkpoint else []
         return {str(self.checkpoints / f"checkpoint-{each.step}"): each for each in kept}
 
@@ -126,7 +130,9 @@ class TrainingFolder:
         return max([*saved, *(line["step"] for line in read_steps(self.metrics)[-1:])], default=0)
 
     def finished_steps(self) -> int:
-        return max(self.step(), self.model_step())
+        """Of the furthest weights that are whole, whether or not training could go on from them."""
+        saved = self.last_weights()
+        return max(self.step(), self.model_step(), step_of(saved) if saved else 0)
 
     def check(self, recipe: Recipe) -> None:
         """Refuse a recipe, or rows, that the results already here do not belong to."""

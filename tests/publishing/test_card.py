@@ -14,6 +14,7 @@ from mindgames.publishing.card import model_card
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import Recipe
 from tests.evaluation.endpoint import Endpoint, completion
+from tests.training.finished_run import append, finished_run
 from tests.training.running import MINDGAMES, card_command
 
 SHORT = {"max_steps": 2}
@@ -54,3 +55,13 @@ def test_the_command_sends_the_requests_of_the_last_evaluation(machine, played):
     assert result.exit_code == 0, (shlex.join(words), result.exception)
     assert endpoint.bodies == [body | {"repetition_penalty": 1, "min_p": 0} for body in first]
     assert len({body["seed"] for body in first}) == len(first) >= len(list(read_episodes("runs/check"))) == 5
+
+
+def test_a_card_says_where_its_scores_or_its_recipe_are_not_those_of_the_weights(tmp_path):
+    folder = finished_run(tmp_path / "run")
+    append(folder / "recipe.yaml", "steps: 9\napi: {base_url: 'http://127.0.0.1:1/v1', max_cost: 2}\n")
+    assert "--base-url=http://127.0.0.1:1/v1 --max-cost=2" in (card := model_card(folder)) and "merged" not in card
+    (folder / "model/adapter_config.json").unlink()
+    (folder / "eval/after/run.json").write_text('{"settings": {"policies": ["openai:/run/checkpoints/checkpoint-3"]}}')
+    (folder / "model/mindgames_model.json").write_text('{"step": 3}')
+    assert "adapter that was merged" in (card := model_card(folder)) and "are from step 3" in card

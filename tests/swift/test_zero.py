@@ -1,5 +1,6 @@
 """DeepSpeed in bfloat16 on two ranks: the sum of a step's passes, and a reference that moves."""
 
+import json
 import shutil
 
 import pytest
@@ -15,7 +16,7 @@ def in_ci(*ours, others):
     return [*ours, *(pytest.param(each, marks=pytest.mark.matrix) for each in others)]
 
 
-@pytest.mark.parametrize("zero", in_ci("zero1", "zero2", others=["zero0", "zero3"]))
+@pytest.mark.parametrize("zero", in_ci("zero1", "zero2", others=["zero0", "zero3", "zero2_offload"]))
 def test_the_last_of_many_passes_count_as_much_as_the_first(qwen, tmp_path, zero):
     more = {"deepspeed": zero, "external_plugins": plugins("small_gradients"), "generation_batch_size": 48}
     flags = flags_for(qwen, tmp_path, [TETRIS, HANABI], **ON_TWO_RANKS, **more, log_entropy=True)
@@ -23,6 +24,18 @@ def test_the_last_of_many_passes_count_as_much_as_the_first(qwen, tmp_path, zero
     passes = int((tmp_path / "passes").read_text())
     assert passes > 25
     assert metrics(tmp_path)[0]["grad_norm"] == pytest.approx(1 + (passes - 1) / 512, abs=0.01)
+
+
+@pytest.mark.matrix
+def test_a_deepspeed_file_with_a_schedule_of_its_own_warms_up(qwen, tmp_path):
+    auto = dict.fromkeys(("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"), "auto")
+    rising = dict.fromkeys(("warmup_min_lr", "warmup_max_lr", "warmup_num_steps"), "auto")
+    own = {"zero_optimization": {"stage": 2}, "bf16": {"enabled": "auto"}, "gradient_clipping": "auto"}
+    (tmp_path / "zero.json").write_text(json.dumps(auto | own | {"scheduler": {"type": "WarmupLR", "params": rising}}))
+    more = {"deepspeed": tmp_path / "zero.json", "warmup_steps": 3, "max_steps": 5}
+    launch(flags_for(qwen, tmp_path, [TETRIS], **ON_TWO_RANKS, **more), NPROC_PER_NODE="2")
+    rates = [line["learning_rate"] for line in metrics(tmp_path)]
+    assert rates == sorted(rates) and rates[0] < rates[-1] == pytest.approx(1e-3)
 
 
 @pytest.mark.parametrize("zero", in_ci(others=["zero2", "zero3"]))

@@ -48,6 +48,17 @@ def test_a_dry_run_only_warns_and_a_short_run_holds_fewer_checkpoints(check):
     assert "checkpoints 131.1," in check(200, tuner="full", steps=10)
 
 
+def test_a_resume_needs_no_more_than_the_start_did_and_an_unsure_estimate_only_warns(check):
+    assert "278.5 GB" in check(300, tuner="full", steps=50)
+    folder = TrainingFolder(Path("out"))
+    with folder.claimed(load_recipe("hanabi", model="./model", gpus="4+4", tuner="full", steps=50)):
+        (folder.checkpoints / "checkpoint-25").mkdir(parents=True)
+        (folder.checkpoints / "checkpoint-25/mindgames_state.json").write_text("{}")
+    assert "278.5 GB" in check(300, tuner="full", steps=50)
+    shutil.rmtree(folder.path)
+    assert "Warning: this run needs" in check(100, tuner="full", swift={"save_only_model": True})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("tuner", ["lora", "full"])
 def test_a_real_checkpoint_is_as_large_as_estimated(qwen, tmp_path, tuner):

@@ -78,7 +78,7 @@ def test_a_finished_run_needs_nothing_but_its_results(out):
     for name in ("checkpoints", "base", "warm_start"):
         shutil.rmtree(out / name)
     assert "paired change" in run([*MINDGAMES, "train", out], out.parent)
-    with pytest.raises(InputError, match="model is finished, at step 6, but .* no whole checkpoint"):
+    with pytest.raises(InputError, match="has trained, but no whole checkpoint"):
         go_on(out, steps=8)
     assert results(out) == kept and not (out / "warm_start").exists()
 
@@ -99,10 +99,15 @@ def test_a_torn_checkpoint_falls_back_and_the_results_stay_until_they_are_replac
     assert not list(out.rglob(".*.replaced"))
 
 
-def test_a_damaged_model_is_made_again_from_its_checkpoint(unbroken, out):
+def test_a_damaged_model_is_made_again_from_a_checkpoint_that_has_no_optimiser(unbroken, out):
+    for optimiser in out.glob("checkpoints/*/optimizer.pt"):
+        optimiser.unlink()
     os.truncate(out / "model/model.safetensors", 1000)
     go_on(out)
     assert weights(out) == weights(unbroken) and metrics(out) == metrics(unbroken)
+    shutil.rmtree(out / "model")
+    with pytest.raises(InputError, match="restore one with its optimiser"):
+        go_on(out, steps=8)
 
 
 def test_a_warm_start_by_swift_sft_goes_on_where_it_was_stopped(player, tmp_path):

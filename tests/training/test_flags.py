@@ -1,6 +1,7 @@
 """ms-swift's flags reach every side that they concern, or are refused, by a dry run too."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,7 @@ from mindgames.training.ms_swift import fit
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
 from mindgames.training.ms_swift.stages import Stages
+from mindgames.training.recipe import load_recipe
 from mindgames.training.resolver import from_flags, resolve
 
 
@@ -199,3 +201,11 @@ def test_values_that_ms_swift_would_fail_on_after_loading_are_found(words, probl
 
     found = parse.problem("rlhf", words.split(), ["env_config"], installed=True)
     assert problem in found if problem else found is None
+
+
+def test_an_adapter_of_the_users_keeps_its_shape_and_modelscope_can_be_asked_for(machine):
+    changes = {"warm_start": {"steps": 0}, "evaluation": {"episodes": 0}, "swift": {"adapters": "a", "use_hf": "false"}}
+    run = SwiftBackend(load_recipe("hanabi", gpus="1+1", **changes), TrainingFolder(Path("out"), flat=True))
+    server, trainer = run.grpo_commands()
+    assert not {"--lora_rank", "--lora_dropout"} & set(trainer.argv)
+    assert server.variables["USE_HF"] == trainer.variables["USE_HF"] == "0"

@@ -2,12 +2,13 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 
 from mindgames import InputError
 from mindgames.datasets.rows import row_from_deal
-from tests.swift.harness import HANABI, TETRIS, build, flags_for
+from tests.swift.harness import TETRIS, build, flags_for
 from tests.training.hub_stand_in import Repo, serve_hub
 from tests.training.running import run
 
@@ -41,13 +42,14 @@ def test_questions_that_have_changed_are_refused_and_a_new_card_is_not(tmp_path)
 def test_rows_of_games_that_ms_swift_fetches_by_name_are_watched_too(player, tmp_path):
     fetched, info = tmp_path / "fetched.jsonl", tmp_path / "info.json"
 
-    def train(name, deals, step):
+    def train(name, boxes, step):
+        deals = (replace(TETRIS, options=TETRIS.options | {"box_type": box}) for box in boxes)
         fetched.write_text("\n".join(json.dumps(row_from_deal(deal)) for deal in deals))
         info.write_text(json.dumps([{"dataset_name": name, "dataset_path": str(fetched)}]))
         flags = flags_for(player, tmp_path, [TETRIS], custom_dataset_info=info, max_steps=step + 1)
         build(flags | {"dataset": [flags["dataset"], name]}).train(f"{tmp_path}/checkpoint-{step}" if step else None)
 
-    train("first", [TETRIS, HANABI], 0)
-    train("reordered", [HANABI, TETRIS], 1)
+    train("first", [1, 2], 0)
+    train("reordered", [2, 1], 1)
     with pytest.raises(InputError, match="changed has changed since"):
-        train("changed", [HANABI, HANABI], 2)
+        train("changed", [2, 3], 2)

@@ -2,11 +2,13 @@
 
 import json
 import statistics
+from pathlib import Path
 
 import pytest
 
 from mindgames import read_episodes
 from mindgames.evaluation.summary import read_summary
+from mindgames.policies.adapters import base_of
 from mindgames.policies.openai_endpoint import ATTEMPTS
 from mindgames.runtime.ports import free_port
 from mindgames.training.recipe import RECIPES, load_recipe, merge, read_yaml
@@ -43,6 +45,10 @@ def test_the_default_way_of_training_passes_its_own_check(tmp_path):
     assert "ok     the trainer's ranks held equal weights after every step" in output
     assert output.count("\nok     ") == 4
 
+    assert [pushed[name] == (base / name).read_bytes() for name in ("tokenizer.json", "chat_template.jinja")] == [
+        True
+    ] * 2
+    assert Path(base_of(out / "checkpoints/checkpoint-4")).is_dir()  # or PEFT would ask the Hub about it at every sync
     assert json.loads(pushed["adapter_config.json"])["base_model_name_or_path"] == "Qwen/Qwen3-0.6B"
     assert (
         pushed["adapter_model.safetensors"] == (out / "checkpoints/checkpoint-4/adapter_model.safetensors").read_bytes()

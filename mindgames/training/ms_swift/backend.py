@@ -77,7 +77,7 @@ class SwiftBackend(PlannedRun):
         self._scores_anew = "after" in self._waiting
 
     def export(self) -> None:
-        if self.deals and self.folder.model_step() >= max(self.folder.step(), 1):
+        if self.deals and self.folder.model_step() >= max(self.folder.finished_steps(), 1):
             return
         self._exports = True
         if self.merges:
@@ -163,7 +163,7 @@ class SwiftBackend(PlannedRun):
 
     def _last_checkpoint(self) -> Path:
         stock = max(self.folder.checkpoints.glob("v*/checkpoint-*"), key=os.path.getmtime, default=None)
-        if checkpoint := self.folder.last_checkpoint() if self.deals else stock:
+        if checkpoint := self.folder.last_weights() if self.deals else stock:
             return checkpoint
         raise RunFailed(f"the trainer left no checkpoint in {self.folder.path}; see {self.folder.logs}")
 

@@ -186,6 +186,8 @@ class Commands:
         }
         if layout.mode != "transformers" and recipe.trainer.correct_sampler is not False:
             flags["rollout_importance_sampling_mode"] = "token_truncate"
+        if "adapters" in recipe.swift:  # the user's own has its shape already, though a colocated vLLM goes by the flag
+            flags |= {"lora_dropout": None} | ({} if layout.mode == "colocate" else {"lora_rank": None})
         if layout.cpu and folder.defaults == 1:
             flags |= swift_flags.QUICK_ON_CPU
         if layout.mode == "colocate":
@@ -303,7 +305,8 @@ class Commands:
 
 
 def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
-    variables = gpu_variables(() if layout.cpu else devices) | {"USE_HF": "1"}
+    variables = gpu_variables(() if layout.cpu else devices)
+    variables["USE_HF"] = "1" if swift_flags.meaning(recipe.swift.get("use_hf", True)) else "0"  # it beats the flag
     defaults = {} if layout.mode == "transformers" else dict(ENVIRONMENT)
     if layout.cpu:
         # torch's threads spin while they wait. With tiny tensors, or a server beside them, that costs many times over.

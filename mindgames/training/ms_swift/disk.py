@@ -11,6 +11,8 @@ from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.memory import GB, Shape
 from mindgames.training.recipe import Recipe
 
+SAVE_ROOM = ("save_only_model", "freeze_", "optim", "target_", "use_galore")  # flags with which checkpoints are smaller
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -21,6 +23,7 @@ class Plan:
     deepspeed: bool
     merges: bool
     first_step: int = 0
+    saved: int = 0  # checkpoints that are there already
 
 
 def needs(shape: Shape, plan: Plan) -> dict[str, float]:
@@ -33,9 +36,8 @@ def needs(shape: Shape, plan: Plan) -> dict[str, float]:
     checkpoint = weights + 8 * trained + (4 * trained + weights if plan.deepspeed else 0)
     checkpoint += whole if recipe.beta and recipe.swift.get("sync_ref_model") and not is_lora else 0
     saves = -(-recipe.steps // recipe.save_every) - plan.first_step // recipe.save_every
-    held = plan.latest + plan.best + 1
     return {
-        "checkpoints": checkpoint * (held if plan.first_step else min(held, saves)),
+        "checkpoints": checkpoint * min(plan.latest + plan.best + 1, plan.saved + saves),
         "snapshots": weights * plan.snapshots,
         "warm start": weights if recipe.warm_start.steps else 0,
         "model": weights if is_lora and not plan.merges else whole,

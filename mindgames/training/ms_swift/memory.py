@@ -218,7 +218,9 @@ def _trainer(shape: Shape, load: Load, room: float | None, vllm: _Need) -> _Need
     # Without vLLM, ZeRO-3 gathers the whole model to play.
     weights = (frozen * frozen_bytes + trained * trained_bytes) * (1 if load.mode == "transformers" else kept(3))
     # Passes are summed in float32: in shards from ZeRO-2 on, and below it beside each pass's own gradient.
-    gradient_bytes = 4 * kept(2) + (trained_bytes if stage < 2 and load.deepspeed else 0)
+    # ZeRO-2 sums on the GPU even where it offloads.
+    gradient_bytes = 4 * (1 / load.ranks if stage == 2 else kept(2))
+    gradient_bytes += trained_bytes if stage < 2 and load.deepspeed else 0
     parts = {
         "weights": weights,
         "gradients and Adam": trained * (gradient_bytes + adam_bytes * kept(1)),

@@ -11,6 +11,7 @@ from mindgames.core import InputError, Sampling, each_kind
 from mindgames.core.errors import require
 from mindgames.policies.adapters import base_of, is_adapter, lies_on
 from mindgames.policies.bot import bot_names
+from mindgames.policies.folders import marked_checkpoints
 from mindgames.publishing.publish import describe_services
 from mindgames.rl.pool import meets_past
 from mindgames.runtime.layout import Layout, Nodes, choose_layout, visible_gpus
@@ -69,6 +70,7 @@ class PlannedRun(Backend):
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
         self.sft_rows = folder.sft / "rows.jsonl"
+        self.variables |= {} if meaning(recipe.swift.get("use_hf", True)) else {"USE_HF": "0"}
         self.uses_hf = self.variables.get("USE_HF") != "0"
 
     @property
@@ -260,14 +262,17 @@ class PlannedRun(Backend):
         folder, checkpoint = self.folder, self.folder.last_checkpoint()
         if self.needs_no_start:
             return
-        if self.deals and not (checkpoint or self.is_trained) and (step := folder.model_step()):
+        # To begin again would replace all that. A run that had only got to its first checkpoint has little to lose.
+        has_got_far = folder.model_step() or folder.after.exists() or folder.finished_steps() > self.recipe.save_every
+        if self.deals and has_got_far and not (checkpoint or self.is_trained):
             raise InputError(
-                f"{folder.model} is finished, at step {step}, but {folder.checkpoints} has no whole checkpoint to go on"
-                " from; restore one, or train in another folder"
+                f"{folder.path} holds a run that has trained, but no whole checkpoint in {folder.checkpoints} to go on"
+                " from; restore one with its optimiser, or train in another folder"
             )
-        began_on = Path(base_of(checkpoint)).name if checkpoint and is_adapter(checkpoint) else None
-        if began_on == folder.warm_start.name and self.start_adapter:
-            raise InputError(f"{checkpoint} is an adapter for the model that was in {folder.warm_start}; restore that")
+        saved = folder.last_weights()
+        began_on = Path(base_of(saved)).name if saved and is_adapter(saved) else None
+        if self.start_adapter and began_on == folder.warm_start.name != Path(self.first_model).name:
+            raise InputError(f"{saved} is an adapter for the model that was in {folder.warm_start}; restore that")
         if not self.is_trained:
             folder.check_ranks(self.layout.ranks, folder.checkpoints)
         if not folder.warm_start.exists():
@@ -321,7 +326,8 @@ class PlannedRun(Backend):
         require("swift", "train")
         if layout.mode != "transformers":
             require("vllm", "serve")
-        if layout.mode != "transformers" and not layout.cpu and (self.recipe.evaluation.episodes or not self.servers):
+        serves = layout.mode == "colocate" or (self.leads and (self.recipe.evaluation.episodes or layout.serve))
+        if serves and layout.mode != "transformers" and not layout.cpu:
             check_gpu_serving(layout.devices)
         if not self.leads:
             return
@@ -368,10 +374,11 @@ class PlannedRun(Backend):
             recipe, flags = self.recipe, trainer.flags
             limit = meaning(flags["save_total_limit"])
             kept = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
-            first = self.folder.step()
             past = recipe.pool.snapshots if self.deals and meets_past(self.deals, recipe.pool) else 0
-            plan = disk.Plan(recipe, kept, self.keep_best, past, bool(flags["deepspeed"]), self.merges, first)
-            disk.check_disk(shape, plan, self.folder, self.display.say, refuses=not dry_run)
+            plan = disk.Plan(recipe, kept, self.keep_best, past, bool(flags["deepspeed"]), self.merges)
+            plan = replace(plan, first_step=self.folder.step(), saved=len(marked_checkpoints(self.folder.checkpoints)))
+            is_certain = shape.exact and not any(name.startswith(disk.SAVE_ROOM) for name in recipe.swift)
+            disk.check_disk(shape, plan, self.folder, self.display.say, refuses=is_certain and not dry_run)
 
 
 def _as_first_begun(recipe: Recipe, folder: TrainingFolder) -> Recipe:
