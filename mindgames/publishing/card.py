@@ -93,8 +93,8 @@ def model_card(folder: Path, repo: str | None = None) -> str:
 def _use(folder: Path, repo: str | None) -> list[str]:
     places = (repo, f"hf:{repo}") if repo else (str(folder / MODEL_FOLDER), str(folder / RECIPE_FILE))
     command = eval_command(recipe_values(folder), folder / STAGES["after"], *places)
-    note = "This plays the last evaluation again. It needs any files that the recipe names."
-    parts = ["## Use", note, fenced(command, "sh")]
+    does = "plays the last evaluation again" if "after" in stage_summaries(folder) else "evaluates the model"
+    parts = ["## Use", f"This {does}. It needs any files that the recipe names.", fenced(command, "sh")]
     if (config := folder / MODEL_FOLDER / ADAPTER_CONFIG).is_file() and (base := base_model(folder)):
         rank = vllm_lora_rank(read_json(config).get("r", 1))
         serve = ["vllm", "serve", base, "--enable-lora", f"--max-lora-rank={rank}", "--lora-modules"]
