@@ -31,14 +31,14 @@ def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.rpartition("-")[2])
 
 
-def checkpoints(folder: Path) -> list[Path]:
-    """Those whose weights are whole, oldest first."""
+def checkpoints(folder: Path) -> dict[Path, str | None]:
+    """Those whose save came to its end, oldest first, each with what has since happened to its weights, if anything."""
     home = folder / CHECKPOINTS_FOLDER if (folder / CHECKPOINTS_FOLDER).is_dir() else folder
     saved = [path for path in home.iterdir() if re.fullmatch("checkpoint-[0-9]+", path.name) and is_model(path)]
     for last in _LAST_FILES:
         if finished := [path for path in saved if (path / last).is_file()]:
-            return sorted((path for path in finished if not damage(path / last, _WEIGHTS)), key=step_of)
-    return []
+            return {path: damage(path / last, _WEIGHTS) for path in sorted(finished, key=step_of)}
+    return {}
 
 
 def marked_checkpoints(home: Path) -> list[Path]:
@@ -63,5 +63,6 @@ def model_in(name: str) -> str:
     folder = Path(name).expanduser()
     if not folder.is_dir() or is_model(folder):
         return name
-    found = [folder / MODEL_FOLDER] if is_model(folder / MODEL_FOLDER) else checkpoints(folder)
-    return str(found[-1]) if found else name
+    if is_model(folder / MODEL_FOLDER):
+        return str(folder / MODEL_FOLDER)
+    return next((str(path) for path, harm in reversed(checkpoints(folder).items()) if not harm), name)

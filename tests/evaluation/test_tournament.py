@@ -196,6 +196,14 @@ def test_a_training_folder_stands_for_its_whole_checkpoints():
         players_of(["run", str(Path("run/checkpoints/checkpoint-20").resolve())])
 
 
+def test_a_damaged_checkpoint_is_named_and_not_left_out():
+    for step in range(3):
+        shutil.copytree(TRAINED / "run/checkpoints/checkpoint-2", f"run/checkpoint-{step}")
+    Path("run/checkpoint-1/model.safetensors").write_bytes(b"torn")
+    with pytest.raises(InputError, match=r"run/checkpoint-1 is damaged: model\.safetensors is not whole"):
+        players_of(["run"])
+
+
 @pytest.mark.slow
 def test_at_most_two_local_models_are_in_memory_and_a_changed_one_is_refused(monkeypatch):
     from mindgames.policies import hf
@@ -217,7 +225,8 @@ def test_at_most_two_local_models_are_in_memory_and_a_changed_one_is_refused(mon
     in_memory.clear()
     tournament("run/ expert", "--episodes 2 --max-tokens 4", game=POKER)
     assert in_memory == []
-    Path("run/checkpoints/checkpoint-3/model.safetensors").write_bytes(b"other")
+    weights = Path("run/checkpoints/checkpoint-3/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4] + b"else")
     with pytest.raises(InputError, match="the model in run/checkpoints/checkpoint-3 has changed"):
         tournament("run/ expert", "--episodes 2 --max-tokens 4", game=POKER)
 

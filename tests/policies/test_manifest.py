@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mindgames.policies.folders import CHECKPOINT_MARKER, checkpoints, last_checkpoint
+from mindgames.policies.folders import CHECKPOINT_MARKER, last_checkpoint, model_in
 from mindgames.policies.manifest import write_manifest
 
 SAMPLE = Path(__file__).parents[1] / "formats/trained.v1/run/checkpoints/checkpoint-2"
@@ -45,7 +45,8 @@ def saved(request, tmp_path):
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(saved, name, harm):
     HARMS[harm](saved / "checkpoint-4" / name)
     assert last_checkpoint(saved).name == "checkpoint-2"
-    assert len(checkpoints(saved)) == (2 if name == "optimizer.pt" else 1)  # playing one needs no optimiser
+    played = 4 if name == "optimizer.pt" else 2  # playing one needs no optimiser
+    assert model_in(str(saved)) == str(saved / f"checkpoint-{played}")
 
 
 @pytest.mark.parametrize("saved", ["with digests"], indirect=True)

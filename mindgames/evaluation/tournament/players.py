@@ -48,9 +48,12 @@ def _standing_for(spec: str) -> list[Seat]:
         if seat.kind == "hf" and name and not is_a_path(name):
             return [seat]  # on the Hub
         raise InputError(f"{name or spec}: no such folder; a player is bot:NAME, openai:MODEL, hf:MODEL or a folder")
-    found = [folder] if is_model(folder) else checkpoints(folder)
+    found = {folder: None} if is_model(folder) else checkpoints(folder)
     if not found:
         raise InputError(f"{name} holds no model and no whole checkpoint; name a model's folder or a training folder")
+    for checkpoint, harm in found.items():
+        if harm:
+            raise InputError(f"{checkpoint} is damaged: {harm}; restore it, or move it out of the folder")
     return [Seat(f"hf:{Path(name) / each.relative_to(folder)}") for each in found]
 
 
