@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+from peft import LoraConfig
 from swift import arguments
 from swift.utils import parse_args
 from transformers import TrainingArguments
@@ -25,6 +26,8 @@ assert "invalid float value" in problem("rlhf", ["--epsilon", "wide"])
 for command in commands:
     program, *flags = command["argv"]
     assert problem(program, flags) is None
+    if "--adapters" in flags:  # the warm start, which a dry run does not train
+        LoraConfig().save_pretrained(flags[flags.index("--adapters") + 1])
     gpus, ranks = len(command["CUDA_VISIBLE_DEVICES"].split(",")), int(command.get("NPROC_PER_NODE", 1))
     with (
         mock.patch.dict(os.environ, DS_ACCELERATOR="cpu"),
