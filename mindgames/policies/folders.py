@@ -47,15 +47,15 @@ def marked_checkpoints(home: Path) -> list[Path]:
     return sorted((path for path in marked if re.fullmatch("checkpoint-[0-9]+", path.name)), key=step_of)
 
 
+def last_checkpoint(home: Path, only: str = "*") -> Path | None:
+    """The newest that training can go on from. `only` is a pattern for the tensor files that must be whole."""
+    newest_first = reversed(marked_checkpoints(home))
+    return next((path for path in newest_first if not damage(path / CHECKPOINT_MARKER, only)), None)
+
+
 def last_weights(home: Path) -> Path | None:
     """The newest whose weights are whole. People delete an optimiser to make room."""
-    newest_first = reversed(marked_checkpoints(home))
-    return next((path for path in newest_first if not damage(path / CHECKPOINT_MARKER, _WEIGHTS)), None)
-
-
-def last_checkpoint(home: Path) -> Path | None:
-    """The newest that training can go on from."""
-    return next((path for path in reversed(marked_checkpoints(home)) if not damage(path / CHECKPOINT_MARKER)), None)
+    return last_checkpoint(home, _WEIGHTS)
 
 
 def model_in(name: str) -> str:

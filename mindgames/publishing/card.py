@@ -72,7 +72,7 @@ def model_card(folder: Path, repo: str | None = None) -> str:
     """For the Hub's repository, or with none for the model where it lies."""
     games = _games(folder)
     base = base_model(folder)
-    adapter = (folder / MODEL_FOLDER / ADAPTER_CONFIG).is_file()
+    adapter = is_adapter(folder / MODEL_FOLDER)
     header = {
         "library_name": "peft" if adapter else "transformers",
         "pipeline_tag": "text-generation",
@@ -91,14 +91,15 @@ def model_card(folder: Path, repo: str | None = None) -> str:
 
 
 def _use(folder: Path, repo: str | None) -> list[str]:
-    places = (repo, f"hf:{repo}") if repo else (str(folder / MODEL_FOLDER), str(folder / RECIPE_FILE))
-    command = eval_command(recipe_values(folder), folder / STAGES["after"], *places)
+    model = folder / MODEL_FOLDER
+    name, recipe = (repo, f"hf:{repo}") if repo else (str(model), str(folder / RECIPE_FILE))
+    command = eval_command(recipe_values(folder), folder / STAGES["after"], name, recipe)
     does = "plays the last evaluation again" if "after" in stage_summaries(folder) else "evaluates the model"
     parts = ["## Use", f"This {does}. It needs any files that the recipe names.", fenced(command, "sh")]
-    if (config := folder / MODEL_FOLDER / ADAPTER_CONFIG).is_file() and (base := base_model(folder)):
-        rank = vllm_lora_rank(read_json(config).get("r", 1))
+    if is_adapter(model) and (base := base_model(folder)):
+        rank = vllm_lora_rank(read_json(model / ADAPTER_CONFIG).get("r", 1))
         serve = ["vllm", "serve", base, "--enable-lora", f"--max-lora-rank={rank}", "--lora-modules"]
-        parts.append(f"To serve it yourself: {code(shlex.join([*serve, f'{places[0]}={places[0]}']))}")
+        parts.append(f"To serve it yourself: {code(shlex.join([*serve, f'{name}={name}']))}")
     return parts
 
 

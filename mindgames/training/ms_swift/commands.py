@@ -304,9 +304,13 @@ class Commands:
         return variables | (torchrun if self._uses_torchrun() else {})
 
 
+def allows_hf(recipe: Recipe) -> bool:
+    """ms-swift's `USE_HF` beats its `--use_hf`, so the variable has to follow the flag."""
+    return bool(swift_flags.meaning(recipe.swift.get("use_hf", True)))
+
+
 def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:
-    variables = gpu_variables(() if layout.cpu else devices)
-    variables["USE_HF"] = "1" if swift_flags.meaning(recipe.swift.get("use_hf", True)) else "0"  # it beats the flag
+    variables = gpu_variables(() if layout.cpu else devices) | {"USE_HF": "1" if allows_hf(recipe) else "0"}
     defaults = {} if layout.mode == "transformers" else dict(ENVIRONMENT)
     if layout.cpu:
         # torch's threads spin while they wait. With tiny tensors, or a server beside them, that costs many times over.

@@ -70,7 +70,7 @@ class PlannedRun(Backend):
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
         self.sft_rows = folder.sft / "rows.jsonl"
-        self.variables |= {} if meaning(recipe.swift.get("use_hf", True)) else {"USE_HF": "0"}
+        self.variables |= {} if commands.allows_hf(recipe) else {"USE_HF": "0"}
         self.uses_hf = self.variables.get("USE_HF") != "0"
 
     @property
@@ -375,8 +375,8 @@ class PlannedRun(Backend):
             limit = meaning(flags["save_total_limit"])
             kept = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
             past = recipe.pool.snapshots if self.deals and meets_past(self.deals, recipe.pool) else 0
-            plan = disk.Plan(recipe, kept, self.keep_best, past, bool(flags["deepspeed"]), self.merges)
-            plan = replace(plan, first_step=self.folder.step(), saved=len(marked_checkpoints(self.folder.checkpoints)))
+            first, saved = self.folder.step(), len(marked_checkpoints(self.folder.checkpoints))
+            plan = disk.Plan(recipe, kept, self.keep_best, past, bool(flags["deepspeed"]), self.merges, first, saved)
             is_certain = shape.exact and not any(name.startswith(disk.SAVE_ROOM) for name in recipe.swift)
             disk.check_disk(shape, plan, self.folder, self.display.say, refuses=is_certain and not dry_run)
 
