@@ -20,6 +20,7 @@ from mindgames.evaluation.compare import compare
 from mindgames.evaluation.folder import RUN_FILE
 from mindgames.policies.adapters import ADAPTER_CONFIG, is_adapter
 from mindgames.policies.folders import MODEL_FOLDER, MODEL_MARKER, TOKENIZER_FILES
+from mindgames.policies.manifest import damage
 from mindgames.publishing.repeat import eval_command
 from mindgames.reports.markdown import code, fenced, table
 from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps, stage_summaries
@@ -44,6 +45,8 @@ def model_files(folder: Path) -> list[Path]:
     weights = {file for pattern in WEIGHTS for file in model.glob(pattern)}
     if not weights:
         raise InputError(f"{model} holds no weights; finish the run with the `mindgames train` command that began it")
+    if (model / MODEL_MARKER).exists() and (problem := damage(model / MODEL_MARKER)):
+        raise InputError(f"{model} is damaged: {problem}; the `mindgames train` command that began it writes it again")
     return sorted(weights | {file for pattern in _BESIDE_WEIGHTS for file in model.glob(pattern) if file.is_file()})
 
 

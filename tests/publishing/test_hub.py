@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from mindgames.cli import push as push_command
 from mindgames.core import Deal, InputError
 from mindgames.datasets.rows import row_from_deal
+from mindgames.policies.manifest import write_manifest
 from mindgames.publishing import hub as publishing
 from mindgames.publishing.hub import HubError, check_write_access, push_dataset, push_model
 from tests.cli.commands import alone
@@ -123,6 +124,16 @@ def test_an_unfinished_run_is_refused(hub, tmp_path):
     append(tmp_path / "recipe.yaml", "game: hanabi\n")
     assert "holds no weights" in str(CliRunner().invoke(alone(push_command), [str(tmp_path), "--repo", "m"]).exception)
     assert not hub.repos
+
+
+def test_a_damaged_model_does_not_replace_the_one_on_the_hub(hub, tmp_path):
+    folder = finished_run(tmp_path / "run")
+    write_manifest(folder / "model/mindgames_model.json", {"version": 1, "step": 3})
+    push = [str(folder), "--repo", "tester/m"]
+    assert CliRunner().invoke(alone(push_command), push).exit_code == 0
+    (folder / "model/adapter_model.safetensors").write_text("wei")
+    assert "is not what was saved" in str(CliRunner().invoke(alone(push_command), push).exception)
+    assert hub.repos["models/tester/m"].files["adapter_model.safetensors"] == b"weights"
 
 
 def test_datasets_go_up_with_a_card(hub, tmp_path):
