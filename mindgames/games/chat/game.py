@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import Field, field_validator
 
-from mindgames.core import IllegalMove, Task, TaskOptions, is_training_seed
+from mindgames.core import IllegalMove, Task, TaskOptions
 from mindgames.games.chat.judge import grade, make_judge
-from mindgames.games.chat.requests import HELD_OUT, TRAINING
+from mindgames.games.chat.requests import ANSWERS, TRAINING, request_for
 
 MAX_ANSWER_CHARS = 20_000
 _JUDGED_SUCCESS = 0.8
-_ANSWERS = TRAINING | HELD_OUT
 _WORDS = sorted({word for answer in TRAINING.values() for word in answer.split()})
 _SALAD = "One two three four five six seven eight nine ten. Red green blue black white pink grey brown gold tan."
 
@@ -39,7 +38,7 @@ def proxy(reply: str) -> float:
 
 
 def _expert(request: str, rng: random.Random) -> str:
-    return _ANSWERS[request]
+    return ANSWERS[request]
 
 
 def _random(request: str, rng: random.Random) -> str:
@@ -64,7 +63,7 @@ class Chat(Task):
         # Made here, so that a missing key or extra is reported before a reply is paid for.
         self._judge = make_judge(self.options.judge) if self.options.judge else None
         self.paid = self._judge is not None
-        return self.rng.choice(list(TRAINING if is_training_seed(self.seed) else HELD_OUT))
+        return request_for(self.seed, self.rng)
 
     def verify(self, answer: str) -> float:
         if not answer.strip():

@@ -1,5 +1,9 @@
 """Everyday requests, each with the model-written answer that the expert gives."""
 
+import random
+
+from mindgames.core import is_training_seed
+
 TRAINING = {
     "Explain why the sky is blue.": (
         "Sunlight holds every colour, and air scatters short waves far more than long ones. That scattered blue light"
@@ -109,3 +113,8 @@ HELD_OUT = {
         " Spend two minutes clearing up before you leave."
     ),
 }
+ANSWERS = TRAINING | HELD_OUT
+
+
+def request_for(seed: int, rng: random.Random) -> str:
+    return rng.choice(list(TRAINING if is_training_seed(seed) else HELD_OUT))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from mindgames.core import InputError
 from mindgames.games.qa import choices
 from mindgames.games.qa.options import LAYOUT, Comparison, QAOptions
-from mindgames.games.qa.reading import MAX_ANSWER_CHARS, boxes, spelling, tidy
+from mindgames.games.qa.reading import MAX_ANSWER_CHARS, boxes, read_letter, spelling, tidy
 from mindgames.games.qa.tables import Record, records, version_of
 
 MAX_ROWS = 1_000_000
@@ -33,6 +33,7 @@ class Row(NamedTuple):
     question: str  # as it is asked, with its choices
     answer: str  # for a multiple choice, the letter
     choices: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()  # further answers that are accepted
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +140,7 @@ def _row(record: Record, columns: _Columns, compare: Comparison) -> tuple[Row, l
         texts, labels = ([tidy(_text(each, "choices")) for each in part] for part in listed)
         question = choices.shown(question, texts)
     elif compare == "choice":
-        letter = choices.read_letter(answer, ())
+        letter = read_letter(answer, ())
         if not letter or letter not in choices.offered(question):
             raise ValueError(f"the question offers no choice {answer[:80]!r}; give a letter, or set `choices_column`")
         answer = letter

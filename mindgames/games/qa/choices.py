@@ -1,4 +1,4 @@
-"""Multiple choice: how files list the choices and name the right one, and the letter that an answer names."""
+"""Multiple choice: how files list the choices and name the right one."""
 
 import ast
 import json
@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from mindgames.core import InputError
 from mindgames.games.qa.options import AnswerForm
-from mindgames.games.qa.reading import loosely, unwrapped
+from mindgames.games.qa.reading import loosely
 
-_LETTER = re.compile(r"(?:(?:option|choice) )?[(\[]?([a-z])(?:[)\]]?|(?:[)\].:]| -)[.:]? ?(.*))", re.IGNORECASE)
 _OFFERED = re.compile(r"\b[A-Z]\b|\b[a-z][).:]")
 _UNASKED: tuple[AnswerForm, ...] = ("letter", "index", "text")  # a position looks like an index, so it must be named
 
@@ -80,18 +79,3 @@ def letters(keys: Sequence[Key], form: AnswerForm | None) -> list[str]:
             raise InputError(f"{where}: the answer {answer[:80]!r} {problem}; {advice}")
         found += meant
     return found
-
-
-def read_letter(answer: str, texts: Sequence[str]) -> str | None:
-    """From `B`, `(b)`, `B. Paris` or `Paris`. A letter beside another choice's text names neither."""
-
-    def having(text: str) -> list[str]:
-        return [letter for letter, each in zip(LETTERS, texts, strict=False) if loosely(each) == loosely(text)]
-
-    found, whole = _LETTER.fullmatch(unwrapped(answer)), having(answer)
-    letter, rest = (found[1].upper(), found[2] or "") if found else ("", "")
-    if len(whole) == 1 and (rest or not letter or LETTERS.find(letter) >= len(texts)):
-        return whole[0]
-    if not letter or re.match(r"(?:or|and|,|/) ?\(?[A-Z]\b|\([A-Z]\)", rest):
-        return None
-    return letter if not rest or letter in (having(rest) or [letter]) else None

@@ -11,7 +11,7 @@ from mindgames.core.task import graded
 from mindgames.games.qa import choices, maths
 from mindgames.games.qa.bank import bank_of
 from mindgames.games.qa.options import QAOptions
-from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, spelling, unwrapped
+from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, read_letter, spelling, unwrapped
 
 _INSTRUCTIONS = {
     "math": "Answer the question. End your reply with the final answer, and nothing else, in one \\boxed{}.",
@@ -76,20 +76,21 @@ class QA(Task):
 
     def parse(self, reply: str) -> str | None:
         answer = read_answer(reply, words=self.options.compare != "math")
-        return choices.read_letter(answer, self.row.choices) if answer and self.options.compare == "choice" else answer
+        return read_letter(answer, self.row.choices) if answer and self.options.compare == "choice" else answer
 
     def spell(self, move: str) -> str:
         asked_for = BARE if self.options.style == "terse" else TAG if self.options.compare == "text" else BOX
         return spelling(move, asked_for) or move
 
     def verify(self, answer: str) -> bool:
+        accepted = (self.row.answer, *self.row.others)
         if self.options.compare == "math":
-            verdict = maths.equal(self.row.answer, answer, self.options.time_limit)
-            self.timed_out = verdict is None
-            return bool(verdict)
+            verdicts = [maths.equal(gold, answer, self.options.time_limit) for gold in accepted]
+            self.timed_out = None in verdicts and True not in verdicts
+            return True in verdicts
         if self.options.compare == "choice" and answer not in self.legal_moves():
             raise IllegalMove(f"choose one of {', '.join(self.legal_moves())}")
-        return self.row.answer in (answer, unwrapped(answer))
+        return answer in accepted or unwrapped(answer) in accepted
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"row": self.index, "answer": self.row.answer}

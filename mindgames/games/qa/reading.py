@@ -5,6 +5,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from string import ascii_uppercase as LETTERS
 from typing import NamedTuple
 
 from mindgames.core.text import without_thinking
@@ -12,6 +14,7 @@ from mindgames.core.text import without_thinking
 MAX_ANSWER_CHARS = 1000
 BOX, TAG, BARE = "\\boxed{{{}}}", "<answer>{}</answer>", "{}"
 
+_LETTER = re.compile(r"(?:(?:option|choice) )?[(\[]?([a-z])(?:[)\]]?|(?:[)\].:]| -)[.:]? ?(.*))", re.IGNORECASE)
 _BRACES = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\boxed (?P<bare>-?[\w.]*\w)|\\.|[{}]")
 _TAGGED = re.compile(r"<answer>((?:(?!</?answer>).)*+)(</answer>)?", re.IGNORECASE | re.DOTALL)
 _OPENED = re.compile(r"\\boxed(?! ?\{\})|<answer>(?!</)", re.IGNORECASE)
@@ -102,6 +105,21 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
     if later and any(plain.fullmatch(answer) and plain.fullmatch(later) for plain in _PLAIN):
         return later
     return answer if 0 < len(answer) <= MAX_ANSWER_CHARS else None
+
+
+def read_letter(answer: str, texts: Sequence[str]) -> str | None:
+    """From `B`, `(b)`, `B. Paris` or `Paris`. A letter beside another choice's text names neither."""
+
+    def having(text: str) -> list[str]:
+        return [letter for letter, each in zip(LETTERS, texts, strict=False) if loosely(each) == loosely(text)]
+
+    found, whole = _LETTER.fullmatch(unwrapped(answer)), having(answer)
+    letter, rest = (found[1].upper(), found[2] or "") if found else ("", "")
+    if len(whole) == 1 and (rest or not letter or LETTERS.find(letter) >= len(texts)):
+        return whole[0]
+    if not letter or re.match(r"(?:or|and|,|/) ?\(?[A-Z]\b|\([A-Z]\)", rest):
+        return None
+    return letter if not rest or letter in (having(rest) or [letter]) else None
 
 
 def spelling(answer: str, *preferred: str) -> str | None:
