@@ -11,6 +11,10 @@ import pytest
 from mindgames import PolicyError
 from mindgames.games.qa import maths, verifier, workers
 
+pytest.importorskip("math_verify")
+
+TOWER = "9^{9^{9^{9}}}"
+
 
 @pytest.mark.parametrize(
     ("gold", "answer", "verdict"),

@@ -2,10 +2,6 @@ import pytest
 
 from mindgames.games.qa.reading import read_answer, read_letter
 
-pytest.importorskip("math_verify")
-
-TOWER = "9^{9^{9^{9}}}"
-
 
 @pytest.mark.parametrize(
     ("reply", "answer"),
