@@ -34,6 +34,7 @@ class Row(NamedTuple):
     answer: str  # for a multiple choice, the letter
     choices: tuple[str, ...] = ()
     others: tuple[str, ...] = ()  # further answers that are accepted
+    system: str = ""  # the file's own system message
 
 
 @dataclass(frozen=True, slots=True)
