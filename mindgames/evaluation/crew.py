@@ -1,36 +1,46 @@
 """The workers of one command, and all that stops them. Runs that share a crew share its cap on spend."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 
 from mindgames.core import PolicyError, Usage
-from mindgames.core.errors import GameError
+from mindgames.core.errors import GameError, MindgamesError
 from mindgames.evaluation.folder import FAILURES_FILE
+from mindgames.evaluation.ledger import Ledger
 from mindgames.evaluation.progress import Progress
 from mindgames.policies.account import UNPRICED_IN_A_ROW
 from mindgames.policies.openai_errors import OutOfCredit
+from mindgames.rl.meter import Payer
 from mindgames.runtime.waiting import all_or_none
 
 _FAILURES_IN_A_ROW = 20  # or a failure for every worker, if that is more: then the fault is not in any one episode
+_LOOK_EVERY = 0.25
 
 Attempt = Callable[[], Awaitable[None]]
 """Plays one episode and stores it."""
 
 
-class _Stopping(Exception):
+class _Stopping(MindgamesError):
     """Leaves an episode at its next request. Its journal keeps it."""
 
 
 class Crew:
-    def __init__(self, progress: Progress, workers: int, max_cost: float | None = None) -> None:
-        self.progress = progress
+    def __init__(
+        self,
+        progress: Progress,
+        workers: int,
+        max_cost: float | None = None,
+        price: tuple[float, float] | None = None,
+        till: Payer | None = None,
+    ) -> None:
+        """`price` is that of a game's judge, and `till` that of the training run which this evaluation is part of."""
+        self.progress, self.price, self._till = progress, price, till
         self._workers, self._max_cost = workers, max_cost
         self._error: str | None = None
         self._unpriced: Counter[str] = Counter()
         self._failures_in_a_row = 0
-        self._stopped = asyncio.Event()
 
     @property
     def left(self) -> int:
@@ -48,20 +58,27 @@ class Crew:
 
     async def wait(self, seconds: float = 0.0) -> None:
         """Return when a request may be sent. A stop ends the wait."""
-        self._check()
-        if seconds > 0:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopped.wait(), seconds)
-            self._check()
+        end = time.monotonic() + seconds
+        self.check()
+        while (left := end - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, _LOOK_EVERY))  # no event, since a stop may come from a judge's thread
+            self.check()
+
+    def payers(self, ledger: Ledger) -> list[Payer]:
+        """Those who pay for a game's own moves."""
+        return [_Budget(self, ledger), *([self._till] if self._till else [])]
 
     def answered(self) -> None:
         self._failures_in_a_row = 0
 
     def watch_price(self, policy: str, usage: Usage | None) -> None:
-        if self._max_cost is not None and policy.startswith("openai:"):
-            self._unpriced[policy] = self._unpriced[policy] + 1 if usage is None or usage.cost is None else 0
-            if self._unpriced[policy] >= UNPRICED_IN_A_ROW:
-                self._stop(f"{policy} reports no cost, so the cap on spend cannot hold; give --price")
+        if policy.startswith("openai:"):
+            self.watch_cost(policy, usage.cost if usage else None)
+
+    def watch_cost(self, seat: str, cost: float | None) -> None:
+        self._unpriced[seat] = self._unpriced[seat] + 1 if cost is None else 0
+        if self._max_cost is not None and self._unpriced[seat] >= UNPRICED_IN_A_ROW:
+            self._stop(f"{seat} reports no cost, so the cap on spend cannot hold; give --price, as 0 0 if it is free")
 
     async def _work(self, attempts: Iterator[Attempt]) -> None:
         failure_limit = max(self._workers, _FAILURES_IN_A_ROW)
@@ -88,7 +105,7 @@ class Crew:
         self.progress.failed += 1
         self._error = str(error)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if self._max_cost is not None and (self.progress.spent or 0.0) >= self._max_cost:
             self._stop(f"the spend has reached the cap of {self._max_cost:g}; raise --max-cost")
         if self.progress.stopping:
@@ -97,4 +114,15 @@ class Crew:
     def _stop(self, reason: str) -> None:
         """Send nothing more, but wait for the replies on their way, since those are being paid for."""
         self.progress.stopping = self.progress.stopping or reason
-        self._stopped.set()
+
+
+class _Budget:
+    def __init__(self, crew: Crew, ledger: Ledger) -> None:
+        self._crew, self._ledger, self.price = crew, ledger, crew.price
+
+    def check(self) -> None:
+        self._crew.check()
+
+    def pay(self, seat: str, cost: float | None, may_be_free: bool = False) -> None:
+        self._ledger.bill(cost)
+        self._crew.watch_cost(seat, cost)

@@ -1,11 +1,14 @@
 """What one folder has cost."""
 
+import threading
 from collections.abc import Iterator
 
 from mindgames.core import Episode, Usage
 from mindgames.evaluation.folder import EvaluationFolder
 from mindgames.evaluation.journal import Journal
 from mindgames.evaluation.progress import Progress, plus_cost
+
+_PAYING = threading.Lock()  # judges pay from their games' threads
 
 
 class Ledger:
@@ -29,8 +32,9 @@ class Ledger:
             self.pay(Usage(cost=record.get("cost")))
 
     def pay(self, usage: Usage | None) -> None:
-        self.spent = plus_cost(self.spent, usage)
-        self._progress.pay(usage)
+        with _PAYING:
+            self.spent = plus_cost(self.spent, usage)
+            self._progress.pay(usage)
 
     def bill(self, cost: float | None) -> None:
         """Count and store a cost that no reply holds, or take it back."""

@@ -15,10 +15,14 @@ class Account:
     """This one has no cap and keeps no record. An evaluation opens one of its own for each turn."""
 
     left_out: Collection[str] = ()  # the settings that the endpoint refused earlier in the run
+    price: tuple[float, float] | None = None  # for a policy that has none of its own
 
     async def wait(self, seconds: float) -> None:
         """Comes before every request, and raises if no more may be sent."""
         await asyncio.sleep(seconds)
+
+    def billed(self, policy: str, usage: Usage, is_local: bool) -> None:
+        """Follows every attempt that gave a reply or a bill."""
 
     def waste(self, usage: Usage) -> None:
         """An attempt was billed and gave no reply. The turn's own usage will include it, if the turn ends in one."""

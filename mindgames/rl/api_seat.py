@@ -2,7 +2,9 @@
 
 import math
 import os
+import threading
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -30,7 +32,7 @@ class SeatLost(OutOfCredit):
 
 
 class Api(Settings):
-    """For every `openai:` seat. It holds no key, since it is stored and sent to the rollout server."""
+    """For every `openai:` seat. `max_cost` and `price` cover a judge too. It is stored and sent, so it holds no key."""
 
     base_url: str | None = Field(None, description="OPENAI_BASE_URL, or OpenAI's, if unset")
     api_key_env: str | None = Field(None, description="The variable that holds the key; OPENAI_API_KEY if unset")
@@ -60,10 +62,11 @@ class Api(Settings):
 
 
 class Bills:
-    """What a folder's API seats have cost. Every process that plays them adds to one file, and reads the others'."""
+    """What a folder's API seats and judges have cost. Every process that plays adds to one file, and reads the others'."""
 
     def __init__(self, folder: Path) -> None:
         self._log, self._spent = Log(folder / BILLS_FILE), 0.0
+        self._reading = threading.Lock()  # judges ask from their games' threads
 
     def add(self, seat: str, cost: float) -> None:
         if cost > 0:
@@ -71,11 +74,12 @@ class Bills:
             sync(self._log.path)
 
     def spent(self) -> float:
-        for bill in self._log.records():
-            if not isinstance(cost := bill.get("cost"), int | float) or not math.isfinite(cost):
-                raise InputError(f"{self._log.where}: expected a number under `cost`")
-            self._spent += cost
-        return self._spent
+        with self._reading:
+            for bill in self._log.records():
+                if not isinstance(cost := bill.get("cost"), int | float) or not math.isfinite(cost):
+                    raise InputError(f"{self._log.where}: expected a number under `cost`")
+                self._spent += cost
+            return self._spent
 
     def mend(self) -> None:
         """While nothing plays."""
@@ -86,16 +90,16 @@ class Till:
     """Says whether a process may send another request. Once one seat is lost, nothing more is paid for."""
 
     def __init__(self, api: Api, folder: Path) -> None:
-        self.api, self._folder, self._bills = api, folder, Bills(folder)
+        self.api, self.price, self._folder, self._bills = api, api.price, folder, Bills(folder)
         self._unpriced: Counter[str] = Counter()
         self._lost: str | None = None
 
     def check(self) -> None:
         cap = self.api.max_cost or MAX_COST
         if not self._folder.is_dir():
-            self.lose(f"an API seat's bills are kept in {self._folder}, which the machine that plays does not see")
+            self.lose(f"the run's bills are kept in {self._folder}, which the machine that plays does not see")
         if self._bills.spent() >= cap:
-            self.lose(f"the API seats' spend has reached the cap of {cap:g}; raise --max-cost")
+            self.lose(f"the spend has reached the cap of {cap:g}; raise --max-cost")
         if self._lost:
             raise SeatLost(self._lost)
 
@@ -103,11 +107,20 @@ class Till:
         self._lost = self._lost or reason
         return SeatLost(self._lost)
 
-    def pay(self, seat: str, cost: float | None) -> None:
+    def pay(self, seat: str, cost: float | None, may_be_free: bool = False) -> None:
         self._bills.add(seat, cost or 0.0)
-        self._unpriced[seat] = self._unpriced[seat] + 1 if cost is None else 0
+        is_unknown = cost is None and not (may_be_free and self.api.max_cost is None)
+        self._unpriced[seat] = self._unpriced[seat] + 1 if is_unknown else 0
         if self._unpriced[seat] >= UNPRICED_IN_A_ROW:
             self.lose(_UNPRICED.format(seat))
+
+    async def prove(self, ask: Callable[[], Awaitable[object]]) -> None:
+        """Raise unless `ask` is answered, and at a known cost."""
+        for _ in range(2):
+            await ask()
+            if not (unpriced := +self._unpriced):
+                return
+        raise self.lose(_UNPRICED.format(next(iter(unpriced))))
 
 
 class ApiSeat(Policy):
@@ -117,7 +130,7 @@ class ApiSeat(Policy):
         self.name, self._till, api = seat, till, till.api
         endpoint, shared = api.endpoint(), api.model_dump(include={"timeout", "attempts", "price"})
         self._policy = make_policy(seat, api.sampling, base_url=endpoint.url, api_key=endpoint.key, **shared)
-        self._is_free = endpoint.is_local and not api.max_cost  # unless it reports a cost
+        self._is_local = endpoint.is_local
 
     async def reply(self, request: Request) -> Reply:
         account = _Turn(self, self._till, open_account())
@@ -136,16 +149,8 @@ class ApiSeat(Policy):
             raise RequestFailed(f"{self.name} broke its reply off ({reply.finish_reason})", usage)
         return reply
 
-    async def prove(self, request: Request) -> None:
-        """Raise unless the seat answers, and at a known cost."""
-        for _ in range(2):
-            usage = (await self.reply(request)).usage
-            if self._is_free or (usage and usage.cost is not None):
-                return
-        raise self._till.lose(_UNPRICED.format(self.name))
-
     def pay(self, cost: float | None) -> None:
-        self._till.pay(self.name, 0.0 if cost is None and self._is_free else cost)
+        self._till.pay(self.name, cost, may_be_free=self._is_local)
 
     async def close(self) -> None:
         await self._policy.close()

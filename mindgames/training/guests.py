@@ -48,7 +48,7 @@ def try_api_seats(tables: dict[Seat, Deal], api: Api, folder: Path) -> None:
     async def try_seat(seat: Seat, deal: Deal) -> None:
         policy, game = ApiSeat(seat, till), deal.make()
         try:
-            await policy.prove(Request(Referee(game).prompt(), game))
+            await till.prove(lambda: policy.reply(Request(Referee(game).prompt(), game)))
         finally:
             await policy.close()
 
