@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 
 from mindgames.core import InputError, game_class
 from mindgames.core.registry import LIBRARIES, adapter
+from mindgames.evaluation.check_rewards import UNSETTLED
 
 _ENOUGH_DEALS = 50
 
@@ -36,8 +37,8 @@ def run(library: str, only: list[str], deals: int, seconds: float) -> None:
             refused[str(error).replace(game, "It")].append(name)
             continue
         found = verdicts(game, deals, seconds)
-        if found.get("lazy policies", ("",))[0] == "FAIL":  # over a few deals, luck alone can tie or beat the expert
-            found = verdicts(game, max(deals, _ENOUGH_DEALS), seconds)
+        if deals < _ENOUGH_DEALS and any(detail.endswith(UNSETTLED) for _, detail in found.values()):
+            found = verdicts(game, _ENOUGH_DEALS, seconds)
         for check, (status, _) in found.items():
             counts[check][status] += 1
         faults = [f"{check}: {detail}" for check, (status, detail) in found.items() if status == "FAIL"]
@@ -54,7 +55,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", nargs="?", choices=LIBRARIES, help="both, if left out")
     parser.add_argument("games", nargs="*", help="only these of its games")
-    parser.add_argument("--deals", type=int, default=3, help=f"or {_ENOUGH_DEALS}, if lazy play seems to pay")
+    parser.add_argument(
+        "--deals", type=int, default=3, help=f"or {_ENOUGH_DEALS}, if lazy play or a forfeit seems to pay"
+    )
     parser.add_argument("--seconds", type=float, default=900, help="the limit for one game")
     arguments = parser.parse_args()
     for each in [arguments.library] if arguments.library else LIBRARIES:

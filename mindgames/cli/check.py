@@ -10,10 +10,10 @@ from mindgames.cli._shared import GameName, GameOptions, parse_options
 def command(
     game: GameName,
     options: GameOptions = None,
-    deals: Annotated[int, typer.Option(min=2, max=100_000, help="Deals on which lazy policies are compared")] = 100,
+    deals: Annotated[int, typer.Option(min=2, max=100_000, help="Deals on which rewards are compared")] = 100,
     max_prompt_chars: Annotated[int, typer.Option(min=1, help="The longest prompt that passes")] = 12_000,
 ) -> None:
-    """Test a game's contract: termination, determinism, moves, prompt length, leaks, notes and lazy policies."""
+    """Test a game's contract: termination, determinism, moves, prompts, leaks, notes, forfeits and lazy policies."""
     from mindgames.evaluation.check import Checker
 
     failed = False

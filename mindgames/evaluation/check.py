@@ -9,16 +9,27 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from mindgames.core import Episode, Game, IllegalMove, InputError, PolicyError, game_class, make
 from mindgames.core.loop import MAX_TURNS
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.evaluation.check_notes import leak, other_move
-from mindgames.evaluation.check_players import NONSENSE, Player, Table, lazy_players, own_players, taking_notes
-from mindgames.evaluation.stats import mean_interval
+from mindgames.evaluation.check_players import (
+    NONSENSE,
+    Player,
+    Status,
+    Table,
+    Verdict,
+    lazy_players,
+    own_players,
+    taking_notes,
+)
+from mindgames.evaluation.check_prompts import blank_move, placeholders
+from mindgames.evaluation.check_rewards import Contests
 
 _WATCHED_DEALS = 10
 _NOTED_DEALS = 3
@@ -26,9 +37,9 @@ _POSITIONS = 150
 _MOVES_READ = 40
 _MOVES_MADE = 4  # fewer, since each takes a copy of the game
 _REDEALS = 4
-
-Status = Literal["pass", "warn", "skip", "FAIL"]
-Verdict = tuple[Status, str]
+_SCANNED_DEALS, _SCANNED_TURNS = 100, 2000  # of random play, in search of a dead end
+_GUESSES = 20
+_HELD_TURNS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,15 +110,27 @@ class Checker:
         return positions
 
     @cached_property
-    def apart(self) -> bool:
-        """Whether the seats have rewards of their own."""
-        return self.sample.competitive or any(len(set(episode.rewards)) > 1 for episode in self.episodes)
+    def contests(self) -> Contests:
+        apart = self.sample.competitive or any(len(set(episode.rewards)) > 1 for episode in self.episodes)
+        return Contests(self.table, self.sample, self.deals, apart)
 
     def termination(self) -> Verdict:
+        self._look_for_a_dead_end()
         if not all(episode.turns for episode in self.episodes):
             raise _Broken("the game is done before its first turn")
         longest = max(len(episode.turns) for episode in self.episodes)
         return "pass", f"{len(self.episodes)} episodes all ended by turn {longest}"
+
+    def _look_for_a_dead_end(self) -> None:
+        """Few deals may lead to one, so a short game is dealt more often here."""
+        player, turns = own_players(self.sample)[-1], 0
+        for seed in range(_SCANNED_DEALS if self.sample.legal_moves() or self.sample.seats > 1 else 0):
+            # To list the moves at every turn is slow, so a game's own bot is watched only once it has been refused.
+            episode = asyncio.run(self.table.play(seed, [player])) if "random" in self.sample.bots else None
+            if not episode or episode.invalid:
+                episode = asyncio.run(self.table.play(seed, [Player(player.name, player.choose, _dead_end_watch())]))
+            if (turns := turns + len(episode.turns)) > _SCANNED_TURNS:
+                return
 
     def contract(self) -> Verdict:
         for position in self.positions:
@@ -163,6 +186,13 @@ class Checker:
             raise _Broken(f"{longest}; shorten it to {self.max_prompt_chars:,}, or raise --max-prompt-chars")
         return "pass", longest
 
+    def prompt_text(self) -> Verdict:
+        played = self.episodes[: len(own_players(self.sample)) * len(self.seeds)]
+        for episode in played:
+            if found := blank_move(episode):
+                raise _Broken(f"seed {episode.seed}: {found}")
+        return placeholders(played) or ("pass", "no prompt holds an unfilled placeholder or a blank move")
+
     def leaks(self) -> Verdict:
         if type(self.sample).redeal is Game.redeal:
             return "skip", "the game has no redeal(); write one if a seat must not see something"
@@ -173,6 +203,7 @@ class Checker:
                 twin.redeal(rng)
                 changed |= twin.state() != position.state()
                 _check_looks_the_same(position, twin)
+            _check_failed_tries(position)
         if not changed and rng.getstate() == random.Random(0).getstate():
             return "warn", "redeal() shuffled nothing, so nothing was tested"
         return "pass", f"what a seat sees stayed the same over {len(self.positions) * _REDEALS} redeals"
@@ -196,42 +227,12 @@ class Checker:
         return "pass", f"{written:,} notes reached only the seat that wrote them, and changed no move"
 
     def lazy_policies(self) -> Verdict:
-        """Each lazy player takes a seat from the best bot, on the same deals. If seats share rewards, it takes all."""
-        best, warnings, closest = own_players(self.sample)[0], [], []
-        lazy = [player for player in lazy_players(self.sample) if player.name != best.name]
-        for seat in range(self.sample.seats if self.apart else 1):
-            standard = [episode.rewards[seat] for episode in self._contest(best, best, seat)]
-            for player in lazy:
-                episodes = self._contest(player, best, seat)
-                rewards = [episode.rewards[seat] for episode in episodes]
-                gain = mean_interval([reward - other for reward, other in zip(rewards, standard, strict=True)])
-                mean, place = sum(rewards) / self.deals, f" in seat {seat}" if self.apart else ""
-                account = f"{player.name} earns {mean:.3f}{place}, and {best.name} {mean - gain.mean:.3f}"
-                if best.name == "bot:expert":
-                    # A tie with a blind bot is no hidden fault, since every evaluation shows that bot's score.
-                    disclosed = player.name.removeprefix("bot:") in self.sample.blind_bots
-                    profits = gain.low > 0 or (gain.mean == gain.high == 0 and not disclosed)
-                    suspect = gain.mean >= 0
-                else:  # beating random play is a fault only for a player that never finishes or never moves
-                    idle = player.name == "nonsense" or all(episode.truncated for episode in episodes)
-                    profits, suspect = idle and gain.low > 0, False
-                if profits:
-                    raise _Broken(f"{account}; training would learn that")
-                warnings += [account] * suspect
-                closest.append((gain.mean, account))
-        if warnings:
-            return "warn", "; ".join(warnings)
-        if best.name != "bot:expert":
-            return "warn", "only nonsense and stalling were tested; add an `expert` bot to test blind play"
-        return "pass", f"the closest: {max(closest)[1]}"
+        for episode in self.episodes:
+            _check_stall(episode)
+        return self.contests.lazy_policies()
 
-    def _contest(self, player: Player, others: Player, seat: int) -> list[Episode]:
-        seats = [player if each == seat or not self.apart else others for each in range(self.sample.seats)]
-
-        async def play_all() -> list[Episode]:
-            return [await self.table.play(seed, seats) for seed in range(self.deals)]
-
-        return asyncio.run(play_all())
+    def forfeits(self) -> Verdict:
+        return self.contests.forfeits(self.episodes)
 
 
 CHECKS: dict[str, Callable[[Checker], Verdict]] = {
@@ -240,8 +241,10 @@ CHECKS: dict[str, Callable[[Checker], Verdict]] = {
     "determinism": Checker.determinism,
     "moves": Checker.moves,
     "prompt length": Checker.prompt_length,
+    "prompt text": Checker.prompt_text,
     "leaks": Checker.leaks,
     "notes": Checker.notes,
+    "forfeits": Checker.forfeits,
     "lazy policies": Checker.lazy_policies,
 }
 
@@ -284,6 +287,60 @@ def _check_accepted(game: Game, move: str) -> None:
         game.step(move)
     except IllegalMove as illegal:
         raise _Broken(f"{_where(game)}: legal_moves() lists {move!r}, but step() refuses it: {illegal}") from None
+
+
+def _dead_end_watch() -> Callable[[Game], None]:
+    """A game that has listed moves may list none at a turn of free text. Then its `random` bot must find one."""
+    listed = False
+
+    def watch(game: Game) -> None:
+        nonlocal listed
+        if game.legal_moves():
+            listed = True
+        elif listed:
+            for guess in range(_GUESSES if "random" in game.bots else 0):
+                with suppress(IllegalMove):
+                    copy.deepcopy(game).step(game.bots["random"](game.view(), random.Random(guess)))
+                    return
+            raise _Broken(f"{_where(game)}: the game is not done, but has no legal move; end it, or let the seat pass")
+
+    return watch
+
+
+def _check_stall(episode: Episode) -> None:
+    """No luck is in this: the other seats had no turn in which to end the game."""
+    seat, others = episode.turns[-1].seat, list(episode.rewards)
+    held = episode.turns[-max(len(episode.turns) // 2, _HELD_TURNS) :]
+    if episode.truncated and len(held) >= _HELD_TURNS and all(turn.seat == seat and not turn.error for turn in held):
+        own = others.pop(seat)
+        if episode.competitive and others and own >= max(others):
+            stall = f"{episode.policies[seat]} holds seat {seat}'s turn to the step limit"
+            raise _Broken(
+                f"seed {episode.seed}: {stall}, and earns {own:g} to the others' {max(others):g}; it must lose"
+            )
+
+
+def _check_failed_tries(game: Game) -> None:
+    """A try that keeps the turn and leaves `state()` as it was did nothing, so the next seat must not see it."""
+    rng, legal = random.Random(0), game.legal_moves()
+    for move in rng.sample(legal, min(len(legal), _MOVES_MADE)):
+        tried = copy.deepcopy(game)
+        tried.step(move)
+        if tried.done or (tried.seat, tried.state()) != (game.seat, game.state()):
+            continue
+        plain = copy.deepcopy(game)
+        for _ in range(_GUESSES):
+            if not (both := sorted({*plain.legal_moves()} & {*tried.legal_moves()})):
+                break
+            for twin in plain, tried:
+                twin.step(both[len(both) // 2])
+            if tried.done or (tried.seat, tried.state()) != (plain.seat, plain.state()):
+                break
+            if tried.seat != game.seat:
+                if tried.prompt() != plain.prompt():
+                    found = f"{_where(game)}: seat {tried.seat} can tell that {move!r} was tried, which changed nothing"
+                    raise _Broken(f"{found}; if the rules announce such a try, record it in state()")
+                break
 
 
 def _check_looks_the_same(game: Game, twin: Game) -> None:

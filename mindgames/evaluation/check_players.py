@@ -5,12 +5,15 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from mindgames.core import Episode, Game, Policy, Reply, Request, make, play
 from mindgames.policies.bot import BotPolicy
 
 NONSENSE = "?!"
+
+Status = Literal["pass", "warn", "skip", "FAIL"]
+Verdict = tuple[Status, str]
 
 
 @dataclass
@@ -33,6 +36,20 @@ def _bot(name: str) -> Player:
 
 def _fixed_move(index: int) -> Callable[[Request], str]:
     return lambda request: request.game.spell((request.game.legal_moves() or [NONSENSE])[index])
+
+
+def branching(episode: Episode, turn: int, bot: str, nonsense: int = 0, repeat: int = 0) -> Player:
+    """Replays an episode up to a turn, and sends so many replies of nonsense there. Then the bot plays on."""
+    policy = BotPolicy(bot.removeprefix("bot:"))
+
+    def choose(request: Request) -> str:
+        if request.turn < turn:
+            return episode.turns[request.turn].reply.text
+        if request.turn < turn + nonsense:
+            return NONSENSE
+        return request.game.spell(policy.move(request.game, request.turn, repeat))
+
+    return Player(bot, choose)
 
 
 def secret(turn: int) -> str:

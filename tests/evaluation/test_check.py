@@ -1,3 +1,4 @@
+import random
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 from mindgames import InputError
 from mindgames.core import game_names
 from mindgames.evaluation.check import CHECKS, Checker
+from mindgames.evaluation.check_rewards import is_proven
 
 BROKEN = Path(__file__).with_name("broken_games.py")
 ROOT = Path(__file__).parents[2]
@@ -50,6 +52,48 @@ def test_each_fault_fails_its_check_with_the_cause(game, check, cause):
     finding = checker(f"{BROKEN}:{game}").run(check)
     assert finding.status == "FAIL"
     assert re.search(cause, finding.detail), finding.detail
+
+
+@pytest.mark.parametrize(
+    ("game", "check", "cause"),
+    [
+        ("Duel", None, ""),
+        ("Doubles", None, ""),
+        ("RareDeadEnd", "termination", "not done, but has no legal move"),
+        ("DeadEndWithItsOwnBot", "termination", "not done, but has no legal move"),
+        ("UnfilledPlaceholder", "prompt text", "hold {other_role}"),
+        ("ShowsABlankMove", "prompt text", "played 'low', and seat . is shown a blank"),
+        ("LeaksAFailedTry", "leaks", "can tell that 'peek' was tried"),
+        ("ForfeitPaysAnAlly", "forfeits", "^a forfeit pays the seat's allies more[^;]*$"),
+        ("ForfeitSwampsTheMean", "forfeits", "^a forfeit moves a reward by over 10 times[^;]*$"),
+        ("ForfeitSavesALostGame", "forfeits", "^a forfeit pays more than playing on"),
+        ("ForfeitScoresWell", "forfeits", "^a forfeit scores more than playing on[^;]*$"),
+        ("HoldingTheTurnDraws", "lazy policies", "always the last move holds seat 0's turn"),
+    ],
+)
+def test_a_fault_fails_no_check_but_its_own(game, check, cause, monkeypatch):
+    monkeypatch.delitem(CHECKS, "determinism")  # it starts a process
+    failed = {each.check: each.detail for each in checker(f"{BROKEN}:{game}", 40).findings() if each.status == "FAIL"}
+    assert list(failed) == [check] * bool(check)
+    assert re.search(cause, failed.get(check, ""))
+
+
+@pytest.mark.parametrize("deals", [2, 3, 5, 10, 20])
+def test_luck_fails_no_game(deals):
+    assert checker(f"{BROKEN}:Coin", deals).run("lazy policies").status != "FAIL"
+
+
+def test_a_lead_or_a_tie_over_few_deals_is_a_warning():
+    for game in ("PaysForNonsense", "Walk"):
+        finding = checker(f"{BROKEN}:{game}", 3).run("lazy policies")
+        assert (finding.status, finding.detail.endswith("more --deals would tell")) == ("warn", True)
+
+
+def test_leads_that_are_luck_are_rarely_proven_in_any_of_ten_comparisons():
+    rng = random.Random(0)
+    for deals in (2, 10, 40):
+        trials = [[rng.choices((-4, -1, 0, 1, 4), k=deals) for _ in range(10)] for _ in range(1000)]
+        assert sum(any(is_proven(leads, 10) for leads in trial) for trial in trials) <= 15
 
 
 def test_a_missing_method_is_named():
