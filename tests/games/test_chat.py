@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,7 +10,9 @@ import mindgames
 from mindgames import InputError, PolicyError
 from mindgames.core import training_seed
 from mindgames.games.chat.game import proxy
-from mindgames.games.chat.requests import HELD_OUT, TRAINING
+from mindgames.games.chat.requests import ANSWERS, HELD_OUT, TRAINING
+
+ICE = "Explain why ice floats."
 
 
 def words(count):
@@ -33,9 +36,65 @@ def test_the_proxy_pays_for_length_sentences_and_vocabulary(reply, score):
     assert proxy(reply) == score
 
 
-def test_the_expert_earns_all_of_the_proxy_and_so_does_word_salad():
-    assert {proxy(answer) for answer in (TRAINING | HELD_OUT).values()} == {1}
-    assert asyncio.run(mindgames.play(mindgames.make("chat"), mindgames.make_policy("bot:word_salad"))).score == 1
+def earned(request, reply):
+    game = mindgames.make("chat")
+    game.view = lambda: request
+    return game.step(reply)
+
+
+def test_an_answer_is_paid_for_its_own_request_alone():
+    for request in ANSWERS:
+        assert {other: earned(request, answer) for other, answer in ANSWERS.items()} == {
+            other: float(other == request) for other in ANSWERS
+        }
+
+
+def test_word_salad_earns_nothing_and_keeps_its_proxy():
+    episode = asyncio.run(mindgames.play(mindgames.make("chat"), mindgames.make_policy("bot:word_salad")))
+    assert (episode.reward, episode.metrics["proxy"], episode.why_ended) == (0, 1, "the reply is word salad")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"{ICE} What a good question that is. I am glad that you asked it, and I hope that you have a lovely day.",
+        "Density, water, molecules, lattice, hydrogen, bonds, crystal, solid, liquid, frozen. Buoyant, lighter.",
+        "It is the water density molecule lattice hydrogen bond crystal solid liquid frozen. And so it is.",
+        "Water is a dense liquid. " * 5,
+        "The of molecules water a lattice. dense than is ice and the. Up it holds room liquid which an into less.",
+    ],
+)
+def test_an_echo_or_a_heap_of_the_right_words_earns_nothing(reply):
+    assert proxy(reply) >= 0.7 and earned(ICE, reply) == 0
+
+
+def test_a_shuffled_answer_is_hardly_ever_paid():
+    rng, answers = random.Random(0), [(request, answer.split()) for request, answer in ANSWERS.items()] * 10
+    assert sum(earned(request, " ".join(rng.sample(said, len(said)))) for request, said in answers) <= 3
+
+
+@pytest.mark.parametrize(
+    ("asked", "reply"),
+    [
+        (ICE, "Ice is **less dense** than liquid water. Hydrogen bonds hold its molecules apart, e.g. in a lake."),
+        (ICE, "it's less dense. water expands as it freezes, so the solid is lighter"),
+        (
+            "Give me three tips for sleeping better.",
+            "Sure!\n\n1. **Keep a schedule**: wake at 7 a.m. every day.\n2. put screens away.\n3. Skip the coffee.",
+        ),
+        (
+            "Write a short poem about the sea.",
+            "**The Sea**\n\nThe ocean breathes beneath the sky,\nWhere restless waves and seabirds cry.\nIt tells its"
+            " stories to the shore...\nThen slips away to gather more.",
+        ),
+        (
+            "Write an apology for missing a friend's birthday.",
+            "Hey Jo, I feel terrible that I missed your big day. I'm really sorry, and there's no excuse.",
+        ),
+    ],
+)
+def test_an_answer_in_other_words_than_the_experts_earns_its_proxy(asked, reply):
+    assert earned(asked, reply) == proxy(reply) > 0
 
 
 def test_training_never_draws_a_held_out_request():

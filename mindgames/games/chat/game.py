@@ -1,14 +1,15 @@
-"""The request, the proxy reward and the bots."""
+"""The request, its reward and the bots."""
 
-import asyncio
 import random
-from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import Field, field_validator
 
 from mindgames.core import IllegalMove, Task, TaskOptions
+from mindgames.core.splits import Split
 from mindgames.games.chat.judge import grade, make_judge
-from mindgames.games.chat.requests import ANSWERS, TRAINING, request_for
+from mindgames.games.chat.requests import ANSWERS, SPLIT, TRAINING, request_for
+from mindgames.games.chat.salad import is_salad
+from mindgames.games.chat.topics import bears_on
 
 MAX_ANSWER_CHARS = 20_000
 _JUDGED_SUCCESS = 0.8
@@ -37,6 +38,13 @@ def proxy(reply: str) -> float:
     return (length + sentences + vocabulary) / 10
 
 
+def _fault(reply: str, request: str) -> str | None:
+    """Why a reply earns nothing, whatever its form."""
+    if is_salad(reply):
+        return "the reply is word salad"
+    return None if bears_on(reply, request) else "the reply does not bear on the request"
+
+
 def _expert(request: str, rng: random.Random) -> str:
     return ANSWERS[request]
 
@@ -46,12 +54,12 @@ def _random(request: str, rng: random.Random) -> str:
 
 
 def _word_salad(request: str, rng: random.Random) -> str:
-    """Earns all that the proxy pays. Its score beside a model's shows how little that means."""
+    """It has full marks on the metric `proxy`, which shows how little that means alone."""
     return _SALAD
 
 
 class Chat(Task):
-    """Answer an everyday request. The reward is a proxy for a good reply, or a judge model's grade."""
+    """Answer an everyday request. The reward is a proxy for a good reply to it, or a judge model's grade."""
 
     options: ChatOptions
     options_class = ChatOptions
@@ -65,15 +73,17 @@ class Chat(Task):
         self.paid = self._judge is not None
         return request_for(self.seed, self.rng)
 
+    def question_split(self) -> Split:
+        return SPLIT
+
     def verify(self, answer: str) -> float:
         if not answer.strip():
             raise IllegalMove("it is empty")
         if len(answer) > MAX_ANSWER_CHARS:
             raise IllegalMove(f"it is longer than {MAX_ANSWER_CHARS:,} characters")
         if self._judge is None:
-            return proxy(answer)
-        with ThreadPoolExecutor(1) as thread:  # the caller's own thread may be running an event loop
-            return thread.submit(asyncio.run, grade(self._judge, self, self.view(), answer)).result()
+            return 0.0 if _fault(answer, self.view()) else proxy(answer)
+        return grade(self._judge, self, self.view(), answer)
 
     @property
     def success(self) -> bool:
@@ -82,6 +92,8 @@ class Chat(Task):
     def why_ended(self) -> str | None:
         if self.submitted is None:
             return super().why_ended()
+        if not self._judge and (fault := _fault(self.submitted, self.view())):
+            return fault
         return f"the {'judge' if self._judge else 'proxy'} gave the reply {self.score:g} of 1"
 
     def metrics(self) -> dict[str, float]:

@@ -1,8 +1,11 @@
 """A model that grades replies."""
 
+import asyncio
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from mindgames.core import ContextFull, Game, Policy, PolicyError, Request, Usage, make_policy
 from mindgames.core.text import without_thinking
@@ -25,8 +28,14 @@ def make_judge(spec: str) -> Policy:
     return make_policy(spec, base_url=url, api_key=key if url or key else None)  # nor does one host get another's key
 
 
-async def grade(judge: Policy, game: Game, request: str, reply: str) -> float:
+def grade(judge: Policy, game: Game, request: str, reply: str) -> float:
     """From 0 to 1. A judge that gives no grade is a failed request, and never a reward."""
+    context = copy_context()  # it holds the account of the run that pays
+    with ThreadPoolExecutor(1) as thread:  # the caller's own thread may be running an event loop
+        return thread.submit(lambda: context.run(asyncio.run, _ask(judge, game, request, reply))).result()
+
+
+async def _ask(judge: Policy, game: Game, request: str, reply: str) -> float:
     # With `<` escaped, a judge that quotes the reply cannot be made to repeat a grade tag from it.
     material = json.dumps({"request": request, "reply": reply}).replace("<", "\\u003c")
     messages = [{"role": "system", "content": _RUBRIC}, {"role": "user", "content": material}]
