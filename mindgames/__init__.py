@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from mindgames.core import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "CannotJudge",
     "ContextFull",
     "Episode",
     "Game",

@@ -80,6 +80,8 @@ async def _play(game: "Game", specs: list[str]) -> "Episode":
 
 
 def _result(episode: "Episode", seat: int) -> str:
+    if not episode.judged:
+        return f"No reply could be judged: {episode.why_ended}."
     ending = f"Cut short ({episode.ending.replace('_', ' ')})" if episode.truncated else "Game over"
     own = replace(episode, model_seats=[seat]).own
     figures = {"score": own.score, "your reward": own.reward, **episode.metrics}

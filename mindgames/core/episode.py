@@ -74,6 +74,7 @@ class Turn:
     move: str | None = None
     error: str | None = None  # why the reply was invalid
     note: str | None = None  # what the seat wrote down for its own next turn
+    unjudged: str | None = None  # why the game could not judge the move, which is then neither right nor wrong
 
 
 class Ending(StrEnum):
@@ -82,6 +83,7 @@ class Ending(StrEnum):
     FINISHED = "finished"
     STEP_LIMIT = "step_limit"
     CONTEXT = "context"
+    UNJUDGED = "unjudged"  # the game could judge none of its replies
 
 
 class Payoff(NamedTuple):
@@ -106,6 +108,7 @@ class Episode:
     step: int | None = None  # the training step that learnt from it
     options: dict[str, Any]
     setup: dict[str, Any] | None = None  # those of them that fix the deal
+    question: str | None = None  # an id that is the same for all deals that ask the same, where a game asks one
     policies: list[str]  # by seat
     model_seats: list[int] | None = None  # where the deal named them
     competitive: bool | None = None  # where there are several seats. Without it, a draw looks like a team's loss
@@ -123,7 +126,12 @@ class Episode:
 
     @property
     def truncated(self) -> bool:
-        return self.ending is not Ending.FINISHED
+        return self.ending in (Ending.STEP_LIMIT, Ending.CONTEXT)
+
+    @property
+    def judged(self) -> bool:
+        """If not, its score, success and reward say nothing, and belong in no mean."""
+        return self.ending is not Ending.UNJUDGED
 
     @property
     def invalid(self) -> int:

@@ -54,6 +54,10 @@ class IllegalMove(ValueError):
     """The rules forbid the move. The message is shown to the seat, so it must reveal nothing hidden."""
 
 
+class CannotJudge(Exception):
+    """The game cannot tell whether the move is good, and has changed nothing. The message is shown to the seat."""
+
+
 class ContextFull(Exception):
     """The prompt does not fit the model's context. The episode ends as truncated, and the seat pays for giving up."""
 

@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -62,7 +62,7 @@ class Game(ABC):
     blocking: ClassVar[bool] = False  # `step` waits on something, so the play loop runs it in a thread
     time_limit: ClassVar[float | None] = None  # seconds for one turn of the game's code: 60, or 600 if `blocking`
 
-    paid: bool = False  # `step` costs money, so no baseline is played unasked
+    paid: bool = False  # `step` costs money: it is under a run's cap on spend, and no bot is played unasked
     spent: float = 0.0  # what it has cost so far, which counts toward a cap on spend
     held_out_deals: int | None = None  # seeds from 0 up to this all differ, and later ones repeat them; None is endless
     seats: int = 1
@@ -85,11 +85,11 @@ class Game(ABC):
 
     @abstractmethod
     def step(self, move: str) -> Reward:
-        """Make a move and return its reward, or raise `IllegalMove` and change nothing."""
+        """Make a move and return its reward, or raise `IllegalMove` or `CannotJudge` and change nothing."""
 
     @abstractmethod
     def forfeit(self) -> Reward:
-        """Move on when the seat has run out of retries, and return its reward. It must never be a free pass."""
+        """Move on when the seat has run out of retries, and return its reward. No move may pay or score less."""
 
     @abstractmethod
     def state(self) -> dict[str, Any]:
@@ -133,10 +133,6 @@ class Game(ABC):
     def why_ended(self) -> str | None:
         """A few words on how the game came to be `done`, for the record. Never shown to a seat."""
         return None
-
-    def question_texts(self) -> Collection[str]:
-        """All that the game can ask under these options, case-folded with single spaces, to find overlaps by."""
-        return ()
 
     def redeal(self, rng: random.Random) -> None:
         """Shuffle all that the seat to move cannot see. With this, `mindgames check` can test for leaks."""

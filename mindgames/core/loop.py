@@ -1,33 +1,41 @@
 """The one play loop."""
 
-from collections.abc import Collection, Mapping, Sequence, Set
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from mindgames.core.episode import Ending, Episode, Message, Reply, Turn, from_earnings
-from mindgames.core.errors import ContextFull, GameError, IllegalMove, InputError, PolicyError
+from mindgames.core.episode import Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
+from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError, PolicyError
 from mindgames.core.game import Game, Reward
 from mindgames.core.guard import guarding, in_a_thread, name_of, storable
 from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.notes import Noted, split_note
 from mindgames.core.policy import Policy, Request
 from mindgames.core.scaffolds import Scaffolds, appended
+from mindgames.core.splits import Asks
 from mindgames.core.text import without_thinking
 
 MAX_REPLY_CHARS = 4_000_000
 BROKEN_OFF = ("abort", "error", "content_filter", "insufficient_system_resource")  # finish reasons, never played
 MAX_WHY_CHARS = 300
 MAX_TURNS = 10_000  # ends a game that has no step limit of its own and never finishes
+MAX_PENALTIES = 20  # of one seat in a row, or a long game that it cannot play would swamp every mean
+MAX_UNJUDGED = 3  # tries at one turn
+
+Around = Callable[[], AbstractContextManager[object]]
+"""Is entered around the game's code at each turn, in the thread that runs it. A run meters a paid game with it."""
 
 
-async def play(game: Game, policies: Policy | Sequence[Policy], *, repeat: int = 0) -> Episode:
+async def play(
+    game: Game, policies: Policy | Sequence[Policy], *, repeat: int = 0, around_turn: Around = nullcontext
+) -> Episode:
     """Play a game to its end, with one policy in every seat or one for each."""
     table = [policies] if isinstance(policies, Policy) else list(policies)
     if len(table) == 1:
         table *= game.seats
     if len(table) != game.seats:
         raise InputError(f"{game.name} has {game.seats} seats here; give 1 policy or {game.seats}, not {len(table)}")
-    referee = Referee(game)
+    referee = Referee(game, around_turn)
     while not referee.done:
         if game.seat in referee.out:
             await referee.rule([], None)
@@ -54,42 +62,48 @@ def _why_ended(game: Game) -> str | None:
 class Referee:
     """Applies replies to a game: penalties, retries, forfeits and the record. A server drives it a turn at a time."""
 
-    def __init__(self, game: Game) -> None:
-        self.game = game
+    def __init__(self, game: Game, around_turn: Around = nullcontext) -> None:
+        self.game, self._around_turn = game, around_turn
         self.turns: list[Turn] = []
         self.out: set[int] = set()  # the seats that have run out of context
         self._scaffolds = Scaffolds.of(game.options)
         self._notes: dict[int, str | None] = {}  # by seat. No game can reach them
-        self._failures = self._judged = 0
+        self._replies = self._failures = self._unjudged = 0  # in all, and of two kinds at this turn
+        self._slips = [0] * game.seats  # invalid replies since the seat's last move
         self._apart = game.competitive  # each seat has rewards of its own
         self._earned = [0.0] * game.seats  # with no penalty counted
         self._before_any_turn = [0.0] * game.seats
         self._shared_penalties: list[tuple[list[float], int, float]] = []  # with the rewards that hold each, and whose
-        self._stopped_at: dict[str, Any] | None = None
+        self._at_most: dict[int, Payoff] = {}  # for the seats that were stopped. Penalties are not counted
 
     @property
     def done(self) -> bool:
-        return self.game.done or self._judged >= MAX_TURNS
+        return self.game.done or self._replies >= MAX_TURNS or self.gave_no_verdict
+
+    @property
+    def gave_no_verdict(self) -> bool:
+        return self._unjudged == self._replies == MAX_UNJUDGED
 
     def prompt(self) -> list[Message]:
         with guarding(self.game):
             messages = storable(self.game, "prompt()", self.game.prompt())
             messages = self._scaffolds.around(messages, self._notes.get(self.game.seat))
-        if not self._failures:
+        if not (self._failures or self._unjudged):
             return messages
-        # The invalid reply itself stays out, so that a retry is as short as any other turn.
-        return appended(messages, f"Your last reply was invalid: {self.turns[-1].error}. Try again.")
+        # The reply itself stays out, so that a retry is as short as any other turn.
+        last = self.turns[-1]
+        what = f"was invalid: {last.error}" if last.unjudged is None else f"could not be judged: {last.unjudged}"
+        return appended(messages, f"Your last reply {what}. Try again.")
 
     def drop_out(self) -> None:
         """The seat to move has run out of context. That must not pay, so its every later turn is an invalid reply.
 
-        Opponents play on. Partners stop with it, and keep the score that they have reached.
+        Opponents play on, and partners stop with it. A seat that is out can still lose, but gains nothing more.
         """
-        if self._apart:
-            self.out.add(self.game.seat)
-        else:
-            self.out.update(range(self.game.seats))
-            self._stopped_at = self._standing()
+        seats = [self.game.seat] if self._apart else range(self.game.seats)
+        self.out.update(seats)
+        with guarding(self.game):
+            self._at_most |= {seat: payoff for seat, payoff in enumerate(self._payoffs()) if seat in seats}
 
     async def rule(self, messages: list[Message], reply: Reply | None) -> Turn:
         """`judge`, without holding up other episodes."""
@@ -99,53 +113,74 @@ class Referee:
 
     def judge(self, messages: list[Message], reply: Reply | None) -> Turn:
         """A seat that is out has no reply and leaves no turn. What that costs is added to the last turn."""
-        with guarding(self.game):
+        with self._around_turn(), guarding(self.game):
             return self._judge(messages, reply)
 
     def _judge(self, messages: list[Message], reply: Reply | None) -> Turn:
         game = self.game
         seat, state = game.seat, storable(game, "state()", game.state())
-        move = error = None
+        move = error = unjudged = None
         reward: Reward = 0.0
         penalty, noted = 0.0, self._noted(reply.text if reply else "")
         try:
             move = storable(game, "a move", self._read(reply, noted))
             reward = game.step(move)
-            self._failures = 0
+            self._failures = self._unjudged = self._slips[seat] = 0
         except IllegalMove as illegal:
             error = str(illegal)[:200].rstrip(".")
-            penalty = game.penalize()
+            penalty = game.penalize() if self._slips[seat] < MAX_PENALTIES else 0.0
             self._failures += 1
-            if self._failures > game.options.retries and not game.done:
-                reward = game.forfeit()
-                self._failures = 0
-        self._judged += 1
+            self._slips[seat] += 1
+        except CannotJudge as cause:
+            unjudged = str(cause)[:MAX_WHY_CHARS].rstrip(".") or "the game gave no reason"
+            self._unjudged += 1
+        self._replies += 1
+        # Once a reply has been judged the episode counts, or a seat could wipe out a bad start.
+        if (self._failures > game.options.retries or self._unjudged == MAX_UNJUDGED) and not self.done:
+            reward = game.forfeit()
+            self._failures = self._unjudged = 0
         if noted.note or error is None:  # an invalid reply does not cost the seat the note that it had
             self._notes[seat] = noted.note
-        turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error, noted.note)
+        turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error, noted.note, unjudged)
         if reply:
             self.turns.append(turn)
-        self._pay(self.turns[-1].rewards if self.turns else self._before_any_turn, seat, reward, penalty)
+        rewards = self.turns[-1].rewards if self.turns else self._before_any_turn
+        self._pay(rewards, seat, reward, penalty)
+        if self._replies == MAX_TURNS and not (game.done or self.out):
+            self._end_stall(rewards)
         return turn
+
+    def _end_stall(self, rewards: list[float]) -> None:
+        """The seat to move forfeits. Any seat may be the one that stalled, so all end level with the last."""
+        game, before = self.game, self._payoffs()
+        self._pay(rewards, game.seat, game.forfeit(), 0.0)
+        worst = Payoff(*map(min, zip(*before, *self._payoffs(), strict=True)))
+        self._at_most = dict.fromkeys(range(game.seats), worst)
+        self._pay(rewards, game.seat, 0.0, 0.0)
+        game.truncated = True
 
     def episode(self, policies: list[str], repeat: int = 0) -> Episode:
         game, options = self.game, recorded_options(self.game.options)
         paid = zip(self._before_any_turn, *(turn.rewards for turn in self.turns), strict=True)
         totals = [round(sum(rewards), 9) for rewards in paid]
         ending = Ending.FINISHED if game.done and not game.truncated else Ending.STEP_LIMIT
+        standing = self._standing()
+        if self.gave_no_verdict:
+            ending, standing["why_ended"] = Ending.UNJUDGED, self.turns[-1].unjudged
         return Episode(
             game=name_of(game),
             seed=game.seed,
             repeat=repeat,
             options=options,
             setup=setup_of(type(game.options), options),
+            question=game.question_id if isinstance(game, Asks) else None,
             policies=policies,
             competitive=bool(game.competitive) if game.seats > 1 else None,
             reward=totals[0],
             rewards=totals,
             ending=Ending.CONTEXT if self.out else ending,
             turns=self.turns,
-            **self._stopped_at or self._standing(),
+            **standing,
         )
 
     def _pay(self, rewards: list[float], mover: int, reward: Any, penalty: float) -> None:
@@ -162,6 +197,8 @@ class Referee:
             self._shared_penalties.append((rewards, mover, penalty))
         storable(game, "a penalty", float(penalty))
         for seat, each in enumerate(storable(game, "a reward", list(map(float, earned)))):
+            if seat in self._at_most:
+                each = min(each, self._at_most[seat].reward - self._earned[seat])
             self._earned[seat] += each
             rewards[seat] += each + (penalty if seat == mover or not self._apart else 0.0)
 
@@ -181,7 +218,13 @@ class Referee:
             implied = from_earnings(score, success, [round(each, 9) for each in self._earned])
         scores = storable(game, "score", list(map(float, self._by_seat("score", score, implied[0]))))
         successes = list(map(bool, self._by_seat("success", success, implied[1])))
+        for seat, most in self._at_most.items():
+            scores[seat], successes[seat] = min(scores[seat], most.score), successes[seat] and bool(most.success)
         return {"score": scores[0], "scores": scores, "success": successes[0], "successes": successes}
+
+    def _payoffs(self) -> list[Payoff]:
+        results = self.results()
+        return list(map(Payoff, results["scores"], results["successes"], self._earned))
 
     def _by_seat(self, source: str, value: Any, implied: list[Any]) -> list[Any]:
         if not isinstance(value, Collection):

@@ -18,12 +18,19 @@ from mindgames.policies.bot import BotPolicy
 
 
 def expert_episodes(deals: Iterable[Deal], bot: str = "expert") -> Iterator[Episode]:
-    """The expert in every seat. It needs no event loop, so it can be called from inside one."""
+    """The expert in every seat. It needs no event loop, so it can be called from inside one.
+
+    Where a move costs money none is made, so the episode holds only the first reply.
+    """
     expert = BotPolicy(bot)
     for deal in deals:
         referee = Referee(game := deal.make())
         while not referee.done:
-            referee.judge(referee.prompt(), Reply(game.spell(expert.move(game, len(referee.turns)))))
+            messages, reply = referee.prompt(), Reply(game.spell(expert.move(game, len(referee.turns))))
+            if game.paid:
+                referee.turns.append(Turn(game.seat, game.state(), messages, reply, [0.0] * game.seats))
+                break
+            referee.judge(messages, reply)
         yield referee.episode([expert.name] * game.seats)
 
 
@@ -73,7 +80,8 @@ def sft_rows(episodes: Iterable[Episode], *, winners: bool = False) -> Iterator[
     """A row for each valid turn: its prompt, then its reply. `winners` leaves out a seat that another beat."""
     for episode in episodes:
         for turn in episode.turns:
-            if turn.error is None and not (winners and episode.rewards[turn.seat] < max(episode.rewards)):
+            beaten = winners and episode.rewards[turn.seat] < max(episode.rewards)
+            if turn.error is None and not (turn.unjudged or beaten):
                 yield {"messages": [*turn.messages, {"role": "assistant", "content": _with_reasoning(turn.reply)}]}
 
 

@@ -64,8 +64,8 @@ def watching(progress: Progress, console: Console) -> Iterator[None]:
 
 def status(progress: Progress) -> list[str]:
     parts = [f"{progress.finished:,}/{progress.total:,} episodes", f"{progress.turns:,} turns"]
-    if progress.finished and progress.shows_score:
-        parts.append(f"score {progress.score_sum / progress.finished:.3f}")
+    if progress.judged and progress.shows_score:
+        parts.append(f"score {progress.score_sum / progress.judged:.3f}")
     if progress.failed:
         parts.append(f"{progress.failed:,} failed")
     if progress.tokens:

@@ -23,6 +23,8 @@ class OldSummary:
         rewards = episode.rewards if kept is None else [kept] * len(episode.rewards)
         self._episodes += 1
         self._endings[episode.ending.value] += 1
+        if not episode.judged:
+            return
         if all_equal := len(set(rewards)) == 1:
             self._shared += 1
             self._score += episode.score if kept is None else kept

@@ -21,6 +21,7 @@ class Progress:
     failed: int = 0
     turns: int = 0  # answered so far, in unfinished episodes too
     finished_turns: int = 0
+    judged: int = 0  # of the finished
     score_sum: float = 0.0
     shows_score: bool = True  # a mean over a tournament's players would say nothing
     tokens: int = 0

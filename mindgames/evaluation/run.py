@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Episode, InputError, Policy, PolicyError, Reply, Request, Roster, Usage, play
+from mindgames.core import Deal, Episode, InputError, Policy, PolicyError, Reply, Request, Roster, Usage
 from mindgames.core.errors import GameError, MindgamesError
 from mindgames.core.identity import literal_deal, recorded_options
 from mindgames.core.scaffolds import prefaced
@@ -27,6 +27,7 @@ from mindgames.policies.account import Account
 from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.openai_errors import RequestFailed
+from mindgames.rl.meter import Meter, Payer
 from mindgames.runtime.vllm_server import VllmServer
 
 
@@ -48,6 +49,8 @@ async def evaluate(
     settings: Mapping[str, Any] | None = None,
     system_prompt: str | None = None,
     max_cost: float | None = None,
+    price: tuple[float, float] | None = None,
+    till: Payer | None = None,
     baselines: Mapping[str, Summary] | None = None,
     progress: Progress | None = None,
     server: VllmServer | None = None,
@@ -57,6 +60,7 @@ async def evaluate(
     """Play each deal `repeats` times, skipping what `out` already holds, and write and return the summary.
 
     `settings` is whatever else shapes the results, such as sampling: the folder refuses to resume under others.
+    `price` is that of a game's judge, and `till` that of the training run which pays for the judge too.
     `server` is started only once the folder is accepted, and only if something is left to play.
     `roster` makes and closes the policies that deals name in their seats.
     `rotate_seats` plays each of those episodes once for each seat, moving everyone on by one.
@@ -66,7 +70,7 @@ async def evaluate(
         raise InputError(f"workers and repeats must be 1 or more, not {workers} and {repeats}")
     if Path(out, TOURNAMENT_FILE).exists():
         raise InputError(f"{out} holds a tournament; give the evaluation a folder of its own")
-    crew, roster = Crew(progress or Progress(), workers, max_cost), roster or Roster()
+    crew, roster = Crew(progress or Progress(), workers, max_cost, price, till), roster or Roster()
     plan = Plan(deals, repeats, policies, rotate_seats)
     run = Run(EvaluationFolder(Path(out)), plan, policies, crew, system_prompt, roster, dict(baselines or {}))
     specs = [*(policy.name for policy in policies), *(seat for deal in plan.kinds for seat in deal.seats)]
@@ -137,7 +141,8 @@ class Run:
 
     def summary(self) -> Summary:
         extras = {"failed": self._failed, "unplayed": self.left - self._failed, "spent": self.ledger.spent}
-        return self._tally.summary().model_copy(update=extras | {"notes": self.notes, "baselines": self.baselines})
+        summary = self._tally.summary()
+        return summary.model_copy(update=extras | {"notes": self.notes + summary.notes, "baselines": self.baselines})
 
     async def ask(self, policy: Policy, request: Request, journal: Journal) -> Reply:
         """A bot's reply is free and repeatable. Any other is recalled, or else bought and written down."""
@@ -199,10 +204,8 @@ class Run:
         self.folder.adopt_journal(literal_deal(game.name, game.seed, recorded_options(game.options)), key)
         journal = Journal(self.folder.journal(key))
         table, model_seats = self._seated(deal, key.repeat if self.plan.rotates else 0)
-        try:
-            episode = await play(game, [_Journaled(policy, self, journal) for policy in table], repeat=key.repeat)
-        finally:
-            self.ledger.bill(game.spent)
+        meter = Meter(game, self.crew.payers(self.ledger))
+        episode = await meter.play([_Journaled(policy, self, journal) for policy in table], key.repeat)
         episode = replace(episode, model_seats=model_seats)
         if self.system_prompt:
             turns = [replace(turn, messages=prefaced(turn.messages, self.system_prompt)) for turn in episode.turns]
@@ -232,7 +235,9 @@ class Run:
         self._tally.add(episode)
         self.progress.finished += 1
         self.progress.finished_turns += len(episode.turns)
-        self.progress.score_sum += episode.own.score
+        if episode.judged:
+            self.progress.judged += 1
+            self.progress.score_sum += episode.own.score
         self.on_episode(episode)
 
     def _fail(self, key: Key, deal: Deal, error: PolicyError | GameError) -> None:

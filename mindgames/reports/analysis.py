@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mindgames.core import Episode, Reply
-from mindgames.core.identity import episode_deal
+from mindgames.core.identity import episode_deal, episode_question
 from mindgames.datasets.rollouts import Rollout
 from mindgames.evaluation.stats import UNKNOWN, Z_95, Interval, mean_interval, rate_interval
 from mindgames.evaluation.summary import Tally
@@ -60,7 +60,8 @@ class Analysis:
                 self._add_rollout(episode)
             else:
                 tally.add(episode)
-                self._add_episode(episode)
+                if episode.judged:
+                    self._add_episode(episode)
         self.summary = tally.summary() if tally.episodes else None  # rollouts lack most of a summary's figures
 
     @property
@@ -74,16 +75,19 @@ class Analysis:
     def _add_episode(self, episode: Episode) -> None:
         counts = [count for turn in episode.turns if (count := _reply_tokens(turn.reply)) is not None]
         figures = episode.own._asdict() | {"tokens": sum(counts) if counts else None}
-        self._add(episode, (episode_deal(episode), episode.step, *episode.policies), episode.rewards, figures)
+        place = episode_deal(episode), episode.step, *episode.policies
+        self._add(episode, place, episode.rewards, figures, episode_question(episode))
 
     def _add_rollout(self, rollout: Rollout) -> None:
         self.models |= dict.fromkeys(filter(None, [rollout.model]))
         self.ungrouped += rollout.group is None
         task = self._tasks.setdefault(rollout.group or self.episodes, len(self._tasks))
         figures = {name: getattr(rollout, name) for name in ("score", "success", "reward", "tokens", "truncated")}
-        self._add(rollout, (task, None), [round(rollout.reward, 6)], figures)
+        self._add(rollout, (task, None), [round(rollout.reward, 6)], figures, task)
 
-    def _add(self, episode: Episode | Rollout, place: _Place, rewards: list[float], figures: dict[str, Any]) -> None:
+    def _add(
+        self, episode: Episode | Rollout, place: _Place, rewards: list[float], figures: dict[str, Any], cluster: int
+    ) -> None:
         game = episode.game or "unset"
         options = {Option(game, name): value for name, value in episode.options.items()}
         for option, value in {Option("", "game"): game, **options}.items():
@@ -91,7 +95,7 @@ class Analysis:
             if len(values) <= MAX_OPTION_VALUES + 1:
                 codes.extend(bytes(len(self._deals) - len(codes)))
                 codes.append(values.setdefault(_label(value), len(values)))
-        self._deals.append(place[0])
+        self._deals.append(cluster)
         for name, figure in (figures | {"turns": len(episode.turns)}).items():
             self._columns[name].append(math.nan if figure is None else figure)
         group = self._groups.setdefault(place, _Group(rewards))

@@ -19,6 +19,7 @@ from mindgames.reports.markdown import code, table
 
 Item = dict[str, Any]
 
+_THEIR_REWARD = "nemo_gym_reward"  # a run that lacks this metric has it for its score
 _COLUMNS = ["Player", "Rollouts", "Success", "Mean reward", "Tool calls", "Reached the call cap"]
 _PUBLISHED = ["Qwen3-4B as NeMo Gym published it: 4x4, box 3", "3,200", "5.09%", "-0.29", "7.48", "36%"]
 
@@ -34,11 +35,12 @@ def export_rollouts(run: Path, path: Path) -> int:
 
 def write_reward_analysis(run: Path) -> Path:
     """For a finished evaluation of Tetris by tool calls."""
-    summary, scores = read_summary(run), [episode.score for episode in read_episodes(run)]
+    summary = read_summary(run)
+    scores = [episode.metrics.get(_THEIR_REWARD, episode.score) for episode in read_episodes(run)]
     players = {", ".join(summary.policies): summary} | {f"bot:{bot}": each for bot, each in summary.baselines.items()}
     parts = [
         "# Reward analysis",
-        "Reward here is NeMo Gym's, which the summary and the report call score. Intervals are 95%, clustered by deal.",
+        f"Reward here is NeMo Gym's, which the summary calls `{_THEIR_REWARD}`. Intervals are 95%, clustered by deal.",
         table(_COLUMNS, [*([code(name), *_figures(each)] for name, each in players.items()), _PUBLISHED]),
         f"Rewards run from {min(scores):g} to {max(scores):g}, with median {median(scores):g}."
         f" {scores.count(0):,} rollouts scored 0, as one that makes no move does: more than any loss.",
@@ -50,7 +52,8 @@ def write_reward_analysis(run: Path) -> Path:
 
 def _figures(summary: Summary) -> list[str]:
     calls, capped = summary.metrics["tool_calls"].mean, summary.metrics["call_cap_rate"].mean
-    return [f"{summary.episodes:,}", f"{summary.success:.1%}", f"{summary.score:.2f}", f"{calls:.2f}", f"{capped:.0%}"]
+    reward = summary.metrics.get(_THEIR_REWARD, summary.score)
+    return [f"{summary.episodes:,}", f"{summary.success:.1%}", f"{reward:.2f}", f"{calls:.2f}", f"{capped:.0%}"]
 
 
 def rollout_row(episode: Episode, task: int) -> dict[str, Any]:
@@ -69,6 +72,7 @@ def rollout_row(episode: Episode, task: int) -> dict[str, Any]:
         info = {"total_reward": episode.reward, "score": episode.score, "success": episode.success}
         ending = {"terminated": not episode.truncated, "truncated": episode.truncated}
         outcome = {"reward": episode.reward, **ending, "info": info}
+        outcome |= {} if episode.judged else {"mask_sample": True}
     response = {
         "id": f"resp_{task}_{episode.repeat}",
         "object": "response",

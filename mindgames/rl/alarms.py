@@ -8,7 +8,7 @@ from statistics import fmean
 from mindgames.core import Deal, Roster, game_class
 from mindgames.core.errors import MindgamesError
 from mindgames.policies.bot import baseline_bots
-from mindgames.rl.figures import Group, mean_payoff
+from mindgames.rl.figures import Group, judged, mean_payoff
 
 GAP_PATIENCE = 3  # steps in a row
 WINDOW = 10  # steps that a warning looks back over
@@ -50,7 +50,8 @@ class Advisor:
         """Take in one step, with the deal of each group."""
         self._steps += 1
         self._figures.append(figures)
-        self._played.append([(deal, mean_payoff(group).score) for deal, group in zip(deals, groups, strict=True)])
+        played = zip(deals, groups, strict=True)
+        self._played.append([(deal, mean_payoff(group).score) for deal, group in played if judged(group)])
         if self._steps % WINDOW:
             return []
         found = []

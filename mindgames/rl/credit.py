@@ -37,23 +37,25 @@ def advantages(
     `turn`: the mover's discounted return from this turn on, less the mean over the episodes in which that seat came
     to a turn of the same number.
     `scale` divides by the `deviation`, or else by that of the seat's totals. `bonuses` are paid to every seat as each
-    episode ends. `leave_one_out` takes each mean over the other episodes alone.
+    episode ends. `leave_one_out` takes each mean over the other episodes alone. A turn or an episode that was not
+    judged gets 0, and is in no mean.
     """
-    paid = list(zip(group, bonuses or [0.0] * len(group), strict=True))
+    paid = _judged(group, bonuses)
     result = [[0.0] * len(episode.turns) for episode in group]
-    for seat in range(len(group[0].rewards)):
+    judged = [by_turn for by_turn, episode in zip(result, group, strict=True) if episode.judged]
+    for seat in range(len(group[0].rewards) if paid else 0):
         totals = [episode.rewards[seat] + bonus for episode, bonus in paid]
         if credit == "episode":
             centred = [
-                {index: value for index, turn in enumerate(episode.turns) if turn.seat == seat}
-                for episode, value in zip(group, _less_mean(totals, leave_one_out), strict=True)
+                {index: value for index, turn in enumerate(episode.turns) if turn.seat == seat and not turn.unjudged}
+                for (episode, _), value in zip(paid, _less_mean(totals, leave_one_out), strict=True)
             ]
         else:
             centred = _centre([_returns(episode, seat, discount, bonus) for episode, bonus in paid], leave_one_out)
         spread = _deviation(totals) if deviation is None else deviation
         # Returns can differ where totals are tied. Dividing those by almost nothing would swamp the batch.
         divisor = spread + _EPSILON if scale and spread > _TIE else 1.0
-        for by_turn, values in zip(result, centred, strict=True):
+        for by_turn, values in zip(judged, centred, strict=True):
             for index, value in values.items():
                 by_turn[index] = value / divisor if abs(value) > _TIE else 0.0
     return result
@@ -61,15 +63,15 @@ def advantages(
 
 def batch_deviation(episodes: Sequence[Episode], bonuses: Sequence[float]) -> float:
     """Of the totals of all the model's seats."""
-    paid = zip(episodes, bonuses, strict=True)
+    paid = _judged(episodes, bonuses)
     return _deviation([episode.rewards[seat] + bonus for episode, bonus in paid for seat in episode.own_seats])
 
 
 def is_tied(group: Sequence[Episode], bonuses: Sequence[float] | None = None) -> bool:
     """Whether the model's seats earned the same in every episode, which leaves episode credit nothing to learn."""
-    paid = list(zip(group, bonuses or [0.0] * len(group), strict=True))
+    paid = _judged(group, bonuses)
     by_seat = ([episode.rewards[seat] + bonus for episode, bonus in paid] for seat in group[0].own_seats)
-    return all(max(totals) - min(totals) <= _TIE for totals in by_seat)
+    return not paid or all(max(totals) - min(totals) <= _TIE for totals in by_seat)
 
 
 def weighted(episode: Episode, weight: float) -> Episode:
@@ -80,12 +82,17 @@ def weighted(episode: Episode, weight: float) -> Episode:
     return replace(episode, turns=turns, rewards=[weight * reward for reward in episode.rewards])
 
 
+def _judged(episodes: Sequence[Episode], bonuses: Sequence[float] | None) -> list[tuple[Episode, float]]:
+    paid = zip(episodes, bonuses or [0.0] * len(episodes), strict=True)
+    return [(episode, bonus) for episode, bonus in paid if episode.judged]
+
+
 def _returns(episode: Episode, seat: int, discount: float, bonus: float) -> dict[int, float]:
     """The return from each of a seat's turns, by index. Rewards shrink by `discount` at each later turn of its own."""
     returns, ahead = {}, bonus
     for index in reversed(range(len(episode.turns))):
         ahead += episode.turns[index].rewards[seat]
-        if episode.turns[index].seat == seat:
+        if episode.turns[index].seat == seat and not episode.turns[index].unjudged:
             returns[index] = ahead
             ahead *= discount
     return dict(reversed(returns.items()))

@@ -41,7 +41,7 @@ class Standing:
         """Count episodes that were dealt at `level`. Overlapped rollouts may arrive after that level has ended."""
         if level != self.level:
             return
-        self.scores += [episode.own.score for episode in episodes if curriculum.teaches(episode.game)]
+        self.scores += [each.own.score for each in episodes if each.judged and curriculum.teaches(each.game)]
         del self.scores[: -curriculum.window]
         passed = len(self.scores) == curriculum.window and fmean(self.scores) >= curriculum.promote_at
         if passed and self.level + 1 < len(curriculum.levels):

@@ -12,8 +12,13 @@ from mindgames.rl.credit import is_tied
 Group = Sequence[Episode]
 
 
+def judged(episodes: Sequence[Episode]) -> list[Episode]:
+    return [episode for episode in episodes if episode.judged]
+
+
 def mean_payoff(episodes: Sequence[Episode]) -> Payoff:
-    return Payoff(*map(fmean, zip(*(episode.own for episode in episodes), strict=True)))
+    """Over those that were judged, of which there must be one."""
+    return Payoff(*map(fmean, zip(*(episode.own for episode in judged(episodes)), strict=True)))
 
 
 def sampled_tokens(episodes: Sequence[Episode]) -> int:
@@ -42,9 +47,12 @@ def step_figures(
     guests = [turn for episode in episodes for turn in episode.turns if _is_a_guests(episode, turn.seat)]
     if guests:  # their forfeits pay the model, and teach it nothing
         figures["guest_invalid_rate"] = fmean(turn.error is not None for turn in guests)
+    scored = judged(episodes)
+    if unjudged := sum(turn.unjudged is not None for turn in sampled):
+        figures |= {"unjudged_rate": unjudged / len(sampled), "unjudged_episodes": len(episodes) - len(scored)}
     if is_mix:
-        games = sorted({episode.game for episode in episodes})
-        figures |= {f"score/{game}": fmean(e.own.score for e in episodes if e.game == game) for game in games}
+        games = sorted({episode.game for episode in scored})
+        figures |= {f"score/{game}": fmean(e.own.score for e in scored if e.game == game) for game in games}
     return figures
 
 

@@ -18,12 +18,14 @@ from mindgames.rl.api_seat import Bills, SeatLost
 from mindgames.rl.best import Validated, best_of
 from mindgames.rl.credit import Estimator, advantages, batch_deviation, is_tied, weighted
 from mindgames.rl.curriculum import Standing
-from mindgames.rl.figures import mean_payoff, sampled_tokens, step_figures
+from mindgames.rl.figures import judged, mean_payoff, sampled_tokens, step_figures
 from mindgames.rl.pool import PoolStanding, meets_past, member_figures, pooled
 from mindgames.rl.record import StepRecord
 from mindgames.rl.samples import Sample, episode_samples
 from mindgames.rl.schedule import Schedule, checked_levels
 from mindgames.rl.settings import SELF_PLAY, TableSettings, TrainerSettings
+
+_MOST_UNJUDGED = 0.1  # of a checkpoint's validation episodes. Those left out may be the ones that it would fail
 
 
 class Match(NamedTuple):
@@ -156,6 +158,8 @@ class Learner:
                 "the model was given no turn in a whole batch: every first prompt is longer than the context."
                 " Raise --max_length, and the server's --vllm_max_model_len"
             )
+        if not judged(episodes):
+            raise MindgamesError(f"no episode of a whole batch could be judged: {episodes[0].why_ended}")
         groups = [episodes[start : start + self._size] for start in range(0, len(episodes), self._size)]
         paid = self._paid(episodes, bonuses, game_weight)
         figures = step_figures(groups, [group.bonuses for group in paid], self._is_mix)
@@ -214,8 +218,11 @@ class Learner:
         self._concluded = batch
         try:
             if settings.eval_every and step % settings.eval_every == 0:
-                payoff = mean_payoff(play([Match(deal) for deal in self._held_out]))
-                figures |= {"eval_score": payoff.score, "eval_success": payoff.success}
+                if scored := judged(play([Match(deal) for deal in self._held_out])):
+                    payoff = mean_payoff(scored)
+                    figures |= {"eval_score": payoff.score, "eval_success": payoff.success}
+                if unjudged := len(self._held_out) - len(scored):
+                    figures["eval_unjudged_episodes"] = unjudged
                 if self._probes:
                     asked = [Match(deal, n) for deal in self._probes for n in range(settings.exploitability)]
                     found = of_replies(self._probes[0], play(asked), with_error=False)
@@ -235,11 +242,14 @@ class Learner:
             return {}
         self._validated = step
         try:
-            score = mean_payoff(play([Match(deal) for deal in self._validation])).score
+            played = play([Match(deal) for deal in self._validation])
+            if (unjudged := len(played) - len(judged(played))) > _MOST_UNJUDGED * len(played):
+                raise MindgamesError(f"{unjudged} of its {len(played)} episodes could not be judged")
         except SeatLost:
             raise
         except MindgamesError as error:
             return {"warnings": [f"this checkpoint cannot count as the best, for its validation failed: {error}"]}
+        score = mean_payoff(played).score
         self.best = best_of([*self.best, Validated(step, score)], self._keep_best)
         return {"validation_score": score}
 
@@ -248,8 +258,8 @@ class Learner:
             episodes = [episode for group in batch.groups for episode in group]
             self.standing.record(curriculum, episodes, batch.dealt.level)
         for member, group in zip(batch.dealt.members, batch.groups, strict=False):
-            if member:
-                self.pool.record(member, group)
+            if member and judged(group):
+                self.pool.record(member, judged(group))
 
     def _write(self, step: int, batch: Batch, figures: dict[str, Any]) -> None:
         if not (self._record and self._bills):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, cast
 
-from mindgames.core import Episode, Reply, Tokens, Turn
+from mindgames.core import Episode, Reply, Tokens
 
 _NUMBER_BYTES = 4
 _UNSAID = Reply("")
@@ -28,7 +28,7 @@ def without_tokens(episode: Episode) -> Episode:
 
 def outline(episode: Episode) -> Episode:
     """Who moved, how, and for what reward: all that a process needs to keep its curriculum and its pool in step."""
-    turns = [Turn(turn.seat, {}, [], _UNSAID, turn.rewards, turn.move, turn.error) for turn in episode.turns]
+    turns = [replace(turn, state={}, messages=[], reply=_UNSAID, note=None) for turn in episode.turns]
     return replace(episode, turns=turns)
 
 

@@ -13,6 +13,7 @@ from mindgames.core import MODEL_SEAT, Deal, Episode, InputError, Seat, each_kin
 from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import AnyCase, Settings, unknown
 from mindgames.core.yaml_text import split_list
+from mindgames.rl.figures import judged
 
 PAST = "past"  # as a member: all the snapshots, which share its weight
 MAX_MEMBERS, MAX_SNAPSHOTS = 256, 64
@@ -147,6 +148,7 @@ def member_figures(
     """`score_with/MEMBER` for those drawn in a step. In a mix, whose scores have no common scale, `/GAME` is added."""
     scores: dict[str, list[float]] = {}
     for member, group in zip(members, groups, strict=True):
-        for name in () if not member else (member, PAST) if member.startswith(f"{PAST}:") else (member,):
-            scores.setdefault(f"score_with/{name}" + f"/{group[0].game}" * is_mix, []).append(score_of(group))
+        if member and (scored := judged(group)):
+            for name in (member, PAST) if member.startswith(f"{PAST}:") else (member,):
+                scores.setdefault(f"score_with/{name}" + f"/{group[0].game}" * is_mix, []).append(score_of(scored))
     return {name: fmean(values) for name, values in sorted(scores.items())}

@@ -37,11 +37,11 @@ class Sample:
 
 
 def episode_samples(episode: Episode, advantages: Sequence[float]) -> list[Sample]:
-    """A seat that does not learn gives none, whatever its replies hold."""
+    """A seat that does not learn gives none, whatever its replies hold. Nor does a turn that was not judged."""
     return [
         Sample(turn.reply.tokens, advantage, turn.reply.finish_reason == "length", _opening(turn.messages))
         for turn, advantage in zip(episode.turns, advantages, strict=True)
-        if turn.seat in episode.own_seats and turn.reply.tokens and turn.reply.tokens.reply
+        if turn.seat in episode.own_seats and turn.reply.tokens and turn.reply.tokens.reply and not turn.unjudged
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from mindgames.evaluation.compare import Comparison
 from mindgames.evaluation.display import drawing
@@ -69,7 +70,8 @@ def results_table(
     """Each of `runs`, the paired change from the first to the last, and the bots on the same deals."""
     episodes = next(iter(runs.values())).episodes
     title = f"{episodes} held-out deals{f' of {game}' if game else ''}, with 95% intervals"
-    table = Table(title=title, title_justify="left", box=None)
+    notes = "\n".join(f"{name}: {note}" for name, summary in runs.items() for note in summary.notes)
+    table = Table(title=title, title_justify="left", box=None, caption=Text(notes) or None, caption_justify="left")
     for heading in ("", "score", "success", "invalid"):
         table.add_column(heading, justify="right" if heading else "left")
 

@@ -50,7 +50,7 @@ def test_a_reply_past_the_limit_is_invalid_unread():
 def test_a_full_context_truncates_the_episode_and_keeps_its_turns():
     episode = play(Script("7", ContextFull()))
     assert (episode.ending, episode.truncated, episode.reward, len(episode.turns)) == (Ending.CONTEXT, True, 3.4, 1)
-    assert (episode.score, episode.state) == (7, {"moves": [7]})
+    assert (episode.score, episode.state) == (4, {"moves": [7, -1, -1, -1]})
     assert episode.turns[0].rewards == pytest.approx([3.4, 3.4])  # three turns of two penalties and a forfeit
 
 

@@ -61,7 +61,8 @@ def test_the_conversation_carries_each_call_and_its_answer():
 
 def test_ten_calls_end_the_game_even_inside_one_reply():
     episode = played(Script(call("Left") * 3))
-    assert (episode.metrics["tool_calls"], episode.score, episode.ending) == (10, -1.0, Ending.STEP_LIMIT)
+    assert (episode.metrics["tool_calls"], episode.score, episode.ending) == (10, -12.8, Ending.STEP_LIMIT)
+    assert episode.metrics["nemo_gym_reward"] == -1.0
 
 
 def test_a_bad_call_counts_as_a_call_and_moves_nothing():
@@ -70,10 +71,10 @@ def test_a_bad_call_counts_as_a_call_and_moves_nothing():
 
 
 @pytest.mark.parametrize("reply", ["No.", call(), call("Rotate")])
-def test_giving_up_keeps_the_published_score_but_earns_less_than_a_loss(reply):
+def test_giving_up_scores_and_earns_less_than_a_loss(reply):
     lost, lazy = played(Script(call(*["Down"] * 50))), played(Script(reply))
     assert not lost.success and lost.reward == lost.score < 0
-    assert lazy.score == 0 and lazy.reward <= -12.8 < lost.reward
+    assert lazy.reward <= lazy.score == -12.8 < lost.score < lazy.metrics["nemo_gym_reward"] == 0
 
 
 def test_the_expert_plays_the_same_game_through_the_tool():

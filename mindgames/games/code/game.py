@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from mindgames.core import Game, IllegalMove, Message, TaskOptions, is_training_seed
+from mindgames.core import IllegalMove, Message, TaskOptions
 from mindgames.core.errors import require, unknown
+from mindgames.core.splits import Asks, Part, Split, question_id
 from mindgames.games.code import gaps, list_problems, number_problems, sandbox, text_problems
 from mindgames.games.code.problem import Case, Problem
 from mindgames.games.code.reading import read_program
@@ -27,7 +28,10 @@ HELD_OUT = (
     *("count_positive", "differences", "has_repeat", "chunks", "last_index", "row_maxima"),
     *("without_vowels", "is_anagram", "initials", "squeeze"),
 )
-TRAINING = tuple(name for name in PROBLEMS if name not in HELD_OUT)
+_OTHERS = tuple(name for name in PROBLEMS if name not in HELD_OUT)
+VALIDATION = _OTHERS[4::8]
+TRAINING = tuple(name for name in _OTHERS if name not in VALIDATION)
+_PARTS = {Part.TRAINING: TRAINING, Part.VALIDATION: VALIDATION, Part.HELD_OUT: HELD_OUT}
 
 _EXAMPLES = 3
 _FAILURES_SHOWN = 3
@@ -87,7 +91,7 @@ def last_attempt(state: dict[str, Any]) -> str:
     return feedback if outcome == Outcome.WRONG else f"{outcome}: {feedback}"
 
 
-class Code(Game):
+class Code(Asks):
     """Write a Python function that passes hidden tests."""
 
     options: CodeOptions
@@ -98,11 +102,15 @@ class Code(Game):
     def __init__(self, seed: int, options: CodeOptions) -> None:
         super().__init__(seed, options)
         require("pydantic_monty", "code")
-        self.problem = PROBLEMS[options.problem or self.rng.choice(TRAINING if is_training_seed(seed) else HELD_OUT)]
+        self.problem = PROBLEMS[options.problem or self.rng.choice(_PARTS[Part.of(seed)])]
+        self.question_id = question_id(self.problem.name)
         self.examples = tuple(self.problem.cases(_EXAMPLES, self.rng))
         self.cases = self.problem.cases(options.cases, self.rng)
         self.attempts: list[Attempt] = []
         self.steps = 0
+
+    def question_split(self) -> Split:
+        return Split.of_texts({Part.TRAINING: [self.options.problem]} if self.options.problem else _PARTS)
 
     def prompt(self) -> list[Message]:
         examples = "\n".join(f"{self.problem.call(case)} == {case.expected!r}" for case in self.examples)

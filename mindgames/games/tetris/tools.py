@@ -98,7 +98,7 @@ class ToolTetris(Tetris):
         super().__init__(seed, options)
         self.calls = 0
         self.exchanges: list[tuple[Message, list[Message]]] = []  # each valid reply, and the tool's answers to it
-        self._stopped = False
+        self._stopped = self._abandoned = False
 
     def prompt(self) -> list[Message]:
         return opening(self.options) + [message for reply, answers in self.exchanges for message in (reply, *answers)]
@@ -150,12 +150,17 @@ class ToolTetris(Tetris):
         return self._abandon()
 
     def _abandon(self) -> float:
-        """End the game. The score stays as NeMo Gym reports it, so the reward alone is charged for giving up."""
-        self.done = True
+        self.done = self._abandoned = True
         return self.unused_cost
+
+    @property
+    def score(self) -> float:
+        """Giving up is charged as stalling is. NeMo Gym's own figure pays more for that than for a loss."""
+        return published_reward(self.max_steps, self.lines) if self._abandoned else super().score
 
     def metrics(self) -> dict[str, float]:
         return super().metrics() | {
+            "nemo_gym_reward": super().score,
             "tool_calls": self.calls,
             "call_cap_rate": float(self.calls == self.options.tool_calls),
             "stop_rate": float(self._stopped),

@@ -25,7 +25,7 @@ const signed = (value) => (value > 0 ? "+" : "") + number(value);
 const tone = (value) => (value > 0 ? "good" : value < 0 ? "bad" : "muted");
 
 const OUTCOMES = { won: "good", lost: "bad", draw: "muted", ended: "muted", "cut short": "bad", forfeit: "bad" };
-const outcomePill = ({ outcome }) => outcome && h("span", `pill outcome ${OUTCOMES[outcome]}`, outcome);
+const outcomePill = ({ outcome }) => outcome && h("span", `pill outcome ${OUTCOMES[outcome] ?? "muted"}`, outcome);
 
 async function unpack(element) {
   const bytes = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));

@@ -37,13 +37,16 @@ def _steps(episode: Episode) -> Iterator[Step]:
     failures, retries = 0, episode.options.get("retries", 0)
     for turn, following in pairwise([*episode.turns, None]):
         assert turn
-        failures = failures + 1 if turn.error is not None else 0
+        if not turn.unjudged:
+            failures = failures + 1 if turn.error is not None else 0
         if spent := failures > retries:
             failures = 0
         yield Step(turn, following.state if following else episode.state, spent, following is None)
 
 
 def _any(step: Step) -> Remarks:
+    if step.turn.unjudged:
+        return {"event": f"Could not be judged: {step.turn.unjudged}.", "mishap": "not judged"}
     if step.turn.error is None:
         return {}
     if step.spent:
@@ -90,7 +93,7 @@ def _actions(count: int) -> str:
 
 
 def _code(episode: Episode, steps: list[Step]) -> list[Remarks]:
-    tested = ({"event": last_attempt(step.after)} if step.turn.error is None else _any(step) for step in steps)
+    tested = (_any(step) or {"event": last_attempt(step.after)} for step in steps)
     return [*tested, {}]
 
 

@@ -16,6 +16,8 @@ _WITH_A_KEY = ("addition", "arithmetic", "qa")
 def outcome(episode: Episode) -> str:
     """The model's. A team or an answer that scored something, short of success, has neither won nor lost."""
     own, several, competitive = episode.own, len(episode.policies) > 1, _is_competitive(episode)
+    if not episode.judged:
+        return "not judged"
     if own.success:
         return "draw" if competitive and all(episode.successes or [False]) else "won"
     if _winners(episode) or (competitive and own.score < max(episode.scores or [0])):

@@ -54,8 +54,8 @@ def _entry(episode: Episode) -> dict[str, Any]:
     return {
         **{name: getattr(episode, name) for name in ("game", "seed", "repeat", "step", "metrics")},
         "deal": f"{episode_deal(episode):x}",
-        "score": episode.own.score,
-        "reward": episode.own.reward,
+        "score": episode.own.score if episode.judged else None,
+        "reward": episode.own.reward if episode.judged else None,
         "policy": " + ".join(dict.fromkeys(episode.policies)),
         "outcome": outcome(episode),
         "reason": reason(episode),
