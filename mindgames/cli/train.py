@@ -55,7 +55,7 @@ def command(
     list_keys: Annotated[
         bool, typer.Option("--keys", help="List the recipe's keys with their values and meanings, and stop")
     ] = False,
-    max_cost: Annotated[float | None, typer.Option(help="The cap on `openai:` seats  [default: 10]")] = None,
+    max_cost: Annotated[float | None, typer.Option(help="The cap on `openai:` seats and judges  [default: 10]")] = None,
     backend: Annotated[str | None, typer.Option(metavar="swift|mint", help="What trains  [default: swift]")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the commands")] = False,
 ) -> None:

@@ -212,6 +212,7 @@ async def _evaluate(job: Job, deals: Iterator[Deal], progress: Progress, say: Ca
             settings=guests | settings_of(everyone, deal, endpoints),
             system_prompt=job.system_prompt,
             max_cost=job.max_cost,
+            price=job.price,
             progress=progress,
             server=server,
             roster=roster,

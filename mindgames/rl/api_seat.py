@@ -28,7 +28,7 @@ _UNPRICED = "{} reports no cost, so the cap on spend cannot hold; give api.price
 
 
 class SeatLost(OutOfCredit):
-    """Another model's seat cannot play on. The step has no reward, and the run stops where it can be resumed."""
+    """Another model's seat, or a judge, cannot go on. The step has no reward, and the run stops where it can be resumed."""
 
 
 class Api(Settings):

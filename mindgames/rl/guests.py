@@ -8,8 +8,9 @@ from typing import Any
 from mindgames.core import ContextFull, Deal, Episode, Policy, Reply, Request, Roster, Sampling, Seat
 from mindgames.core.errors import MindgamesError, require
 from mindgames.core.registry import make_policy
-from mindgames.policies.openai_errors import RequestFailed
+from mindgames.policies.openai_errors import OutOfCredit, RequestFailed
 from mindgames.rl.api_seat import Api, ApiSeat, SeatLost, Till
+from mindgames.rl.meter import Meter
 from mindgames.runtime import pulse
 
 
@@ -50,22 +51,22 @@ class Guests(Roster):
         require("torch", "train")
         return make_policy(seat, self.sampling)
 
+    async def play(self, deal: Deal, model: Policy, repeat: int = 0) -> Episode:
+        episode = await Meter(deal.make(), [self.till]).play(self.table(deal, [model]), repeat)
+        return replace(episode, model_seats=deal.model_seats)
+
     async def attempt(self, deal: Deal, model: Policy, repeat: int = 0) -> Episode | SeatLost:
-        """An episode in which an API failed a turn is played once more, from the start.
+        """An episode in which an API or a judge failed a turn is played once more, from the start.
 
         A lost seat is returned and not raised, so that the replies on their way to other episodes are still counted.
         """
-        if not deal.guests:
-            return await self.play(deal, model, repeat)
         try:
             try:
                 return await self.play(deal, model, repeat)
             except RequestFailed:
                 return await self.play(deal, model, repeat)
-        except RequestFailed as error:
+        except (RequestFailed, OutOfCredit) as error:
             return self.till.lose(str(error))
-        except SeatLost as lost:
-            return lost
 
 
 def whole(attempts: Iterable[Episode | MindgamesError]) -> list[Episode]:

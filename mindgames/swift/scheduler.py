@@ -85,7 +85,7 @@ class GameScheduler(MultiTurnScheduler):
         codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()), row.get("thinking"))
         adapter = await self.infer_engine._get_grpo_lora_request_async()
         policy = ServerPolicy(self.infer_engine, codec, request_config, adapter)
-        if deal.guests or POOL_SEAT in deal.seats:
+        if "visit" in row or deal.guests or POOL_SEAT in deal.seats or deal.make().paid:
             episode = await (await self._guests(row, request_config)).attempt(deal, policy, row.get("repeat", 0))
         else:
             async with Roster() as roster:
@@ -100,7 +100,7 @@ class GameScheduler(MultiTurnScheduler):
     async def _guests(self, row: dict[str, Any], request_config: Any) -> Guests:
         """They stay loaded for as long as their trainer is the one that asks."""
         if "visit" not in row:
-            raise InputError("only the plugin's own trainer can seat a pool or another model")
+            raise InputError("only the plugin's own trainer can seat a pool or another model, or pay a judge")
         engine, visit, earlier = self.infer_engine, Visit.model_validate_json(row["visit"]), self._visiting
         if not self._visiting or self._visiting[0] != visit.run:
             self._visiting = visit.run, Guests(visit.api, visit.sampling, visit.folder), FrozenAdapters(visit.run)

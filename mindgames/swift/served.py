@@ -53,9 +53,7 @@ class ServerRollouts(Rollouts):
         requests, visit = [], self._visit.model_copy(update={"past": self._past()}).model_dump_json()
         for deal, repeat in matches:
             row = row_from_deal(deal) | {"repeat": repeat, "max_prompt_tokens": self._max_prompt}
-            row["thinking"] = held_out and held_out.thinking
-            if deal.guests:
-                row["visit"] = visit
+            row |= {"thinking": held_out and held_out.thinking, "visit": visit}
             requests.append({"messages": row.pop("messages"), "data_dict": row})
         client, config = self._trainer.vllm_client, asdict(self._config(held_out))
         size = -(-len(requests) // len(client.base_urls))

@@ -17,12 +17,13 @@ from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.summary import Summary, read_summary, summarize
 from mindgames.games.libraries.exploitability import measured_deal
 from mindgames.reports.sources import read_steps
+from mindgames.rl.api_seat import Till
 from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import checked_levels
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.guests import calls_an_api, check_guests, costs_money, guest_tables, try_api_seats
-from mindgames.training.measures import EXPLOITABILITY, Measure, measures, overlaps
+from mindgames.training.guests import check_guests, costs_money, guest_tables, try_api_seats, try_judges
+from mindgames.training.measures import EXPLOITABILITY, Measure, left_out, measures
 from mindgames.training.rates import changed_rate
 from mindgames.training.recipe import Recipe, merge
 from mindgames.training.resolver import from_trainer_variables
@@ -65,7 +66,7 @@ class Backend(ABC):
         is_measured = recipe.evaluation.episodes or recipe.trainer.eval_every
         if self.bills_tokens or self.folder.defaults < _KEEPS_BEST or not is_measured:
             return 0
-        return int(not costs_money(self._validation_if_kept))
+        return int(bool(self._validation_if_kept) and not costs_money(self._validation_if_kept))
 
     @property
     def validation_deals(self) -> list[Deal]:
@@ -76,9 +77,13 @@ class Backend(ABC):
         return self.recipe.validation_deals()
 
     @cached_property
-    def guest_tables(self) -> dict[Seat, Deal]:
+    def _all_deals(self) -> list[Deal]:
         curve = self.recipe.curve_deals() if self.deals else []
-        return guest_tables([*self.measured_deals, *curve, *self.validation_deals, *self.deals], self.recipe.pool.named)
+        return [*self.measured_deals, *curve, *self.validation_deals, *self.deals]
+
+    @cached_property
+    def guest_tables(self) -> dict[Seat, Deal]:
+        return guest_tables(self._all_deals, self.recipe.pool.named)
 
     def guests(self) -> Guests:
         return Guests(self.recipe.api, self.recipe.sampling, self.folder.path)
@@ -101,7 +106,7 @@ class Backend(ABC):
         self._tell_how_it_resumes()
         own = {f"hf:{folder}" for folder in (self.folder.base, self.folder.warm_start)}  # which the run will make
         others = [seat for seat in self.guest_tables if f"hf:{os.path.abspath(seat.name)}" not in own]
-        check_guests(others, self.recipe.api, dry_run=dry_run)
+        check_guests(others, [*self._all_deals, *self.levels], self.recipe.api, dry_run=dry_run)
 
     def _tell_how_it_resumes(self) -> None:
         step = self.folder.step()
@@ -128,12 +133,13 @@ class Backend(ABC):
                     check_seats(deal.seats, replace(deal, seed=None).make())
                 except InputError as error:
                     raise InputError(f"evaluation.{key}: {error}") from None
-        for warning in overlaps(self.deals, list(sets.values())):
-            self.display.warn(warning)
+        for remark in left_out(recipe, self.measures):
+            self.display.say(remark)
 
     def try_guests(self) -> None:
         if not self.is_trained:
             try_api_seats(self.guest_tables, self.recipe.api, self.folder.path)
+            try_judges([*self._all_deals, *self.levels], self.recipe.api, self.folder.path)
 
     def evaluation(self, measure: Measure, stage: str, settings: dict[str, Any]) -> partial[Any]:
         """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""
@@ -141,9 +147,10 @@ class Backend(ABC):
         bots = {}
         if measure.name != EXPLOITABILITY:
             bots = baselines(deals) if stage == "before" else self._stored_baselines(deals, measure.before)
-        if calls_an_api(deals):  # each request on its way can pass the cap
+        if costs_money(deals):  # each request on its way can pass the cap
             workers = min(workers, recipe.group_size * recipe.groups_per_step)
-        return partial(evaluate, deals, workers=workers, settings=settings, baselines=bots)
+        till = Till(recipe.api, self.folder.path)
+        return partial(evaluate, deals, workers=workers, settings=settings, baselines=bots, till=till)
 
     def _stored_baselines(self, deals: Sequence[Deal], folder: Path) -> dict[str, Summary]:
         before = read_summary(folder)

@@ -1,13 +1,16 @@
-"""The other models at a run's tables: what can be checked of them before any weights load."""
+"""The other models at a run's tables, and its judges: what can be checked of them before any weights load."""
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from mindgames.core import Deal, InputError, Request, Seat, each_kind
 from mindgames.core.errors import require
 from mindgames.core.loop import Referee
+from mindgames.policies.bot import BotPolicy
 from mindgames.rl.api_seat import Api, ApiSeat, Till
+from mindgames.rl.meter import Meter
 from mindgames.rl.pool import seated
 from mindgames.runtime.environment import load_env_file
 
@@ -18,19 +21,23 @@ def guest_tables(deals: Sequence[Deal], members: Sequence[Seat]) -> dict[Seat, D
     return {seat: table for table in tables for seat in table.guests}
 
 
-def calls_an_api(deals: Sequence[Deal]) -> bool:
-    return any(seat.kind == "openai" for deal in deals for seat in deal.seats)
+def paid_games(deals: Sequence[Deal]) -> list[Deal]:
+    """A deal of each game whose own moves cost money."""
+    return list({deal.game: deal for deal in each_kind(deals) if deal.make().paid}.values())
 
 
 def costs_money(deals: Sequence[Deal]) -> bool:
-    return calls_an_api(deals) or any(deal.make().paid for deal in each_kind(deals))
+    return any(seat.kind == "openai" for deal in deals for seat in deal.seats) or bool(paid_games(deals))
 
 
-def check_guests(seats: Sequence[Seat], api: Api, *, dry_run: bool) -> None:
+def check_guests(seats: Sequence[Seat], deals: Sequence[Deal], api: Api, *, dry_run: bool) -> None:
     api.check()
     has_api_seats = any(seat.kind == "openai" for seat in seats)
     if api != Api() and not has_api_seats:
-        raise InputError("`api` and --max-cost are for `openai:` seats, and this run has none; leave them out")
+        if not paid_games(deals):
+            raise InputError("`api` and --max-cost are for `openai:` seats and judges, and this run has none")
+        if unused := api.model_dump(exclude_defaults=True, exclude={"max_cost", "price"}):
+            raise InputError(f"api.{min(unused)} is for `openai:` seats; a judge takes only api.max_cost and api.price")
     if has_api_seats and not dry_run:
         load_env_file("OPENAI_", "OPENROUTER_", api.api_key_env or "OPENAI_")
         api.endpoint()
@@ -55,3 +62,17 @@ def try_api_seats(tables: dict[Seat, Deal], api: Api, folder: Path) -> None:
     for seat, deal in tables.items():
         if seat.kind == "openai":
             asyncio.run(try_seat(seat, deal))
+
+
+def try_judges(deals: Sequence[Deal], api: Api, folder: Path) -> None:
+    """One random move in each paid game, for the same reason."""
+    till = Till(api, folder)
+
+    async def move(deal: Deal) -> None:
+        game = deal.make()
+        if "random" in game.bots or game.legal_moves():
+            referee = Referee(game, Meter(game, [till]).turn)
+            await referee.rule(referee.prompt(), await BotPolicy("random").reply(Request([], game)))
+
+    for deal in paid_games(deals):
+        asyncio.run(till.prove(partial(move, deal)))

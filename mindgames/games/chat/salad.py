@@ -3,11 +3,16 @@
 import re
 from itertools import groupby, pairwise
 
-_ARTICLES = set("a an the my your our their its".split())
-_LINKS = set("and or but of to in on at for with from by into as than if when while because".split())
-_OTHERS = set("i you he she it we they is are was were be been has have had do does that this which what".split())
+
+def _words(text: str) -> set[str]:
+    return set(text.split())
+
+
+_ARTICLES = _words("a an the my your our their its")
+_LINKS = _words("and or but of to in on at for with from by into as than if when while because")
+_OTHERS = _words("i you he she it we they is are was were be been has have had do does that this which what")
 _NEVER_AFTER_AN_ARTICLE = _ARTICLES | _LINKS | _OTHERS | set(".,;:!?")
-_SMALL = _ARTICLES | _LINKS | _OTHERS | set("so not no can will may me us them her his each all some up out".split())
+_SMALL = _ARTICLES | _LINKS | _OTHERS | _words("so not no can will may me us them her his each all some up out")
 _TOKEN = re.compile(r"[^\W_]+(?:['’-][^\W_]+)*|[.,;:!?](?!\w)|\n")
 _NO_FULL_STOP = re.compile(r"\b(?:e\.g|i\.e|[ap]\.m|etc|vs|\d)\.|\.\.\.")
 _LEAST_SMALL, _LEAST_DISTINCT = 0.15, 0.3  # shares of the words

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mindgames.core import ContextFull, Deal, InputError, Reply, Request, Sampling, play
 from mindgames.core.deal import IMITATION_STEP
+from mindgames.core.scaffolds import first_prompt
 from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.chat import read_reply, render
@@ -106,7 +107,10 @@ class _Lessons:
     async def play(self, deals: list[Deal], expert_share: float) -> None:
         policy = BatchPolicy("warm start", lambda requests: self._answer(requests, expert_share))
         for start in range(0, len(deals), _GAMES_AT_ONCE):
-            await asyncio.gather(*(play(deal.make(), policy) for deal in deals[start : start + _GAMES_AT_ONCE]))
+            games = [deal.make() for deal in deals[start : start + _GAMES_AT_ONCE]]
+            if openings := [Request(first_prompt(game), game) for game in games if game.paid]:
+                self._answer(openings, expert_share=1.0)  # no move is made, since it would cost money
+            await asyncio.gather(*(play(game, policy) for game in games if not game.paid))
 
     def _answer(self, requests: list[Request], expert_share: float) -> list[Reply | Exception]:
         end, context = self.tokenizer.eos_token_id, context_length(self.model)
