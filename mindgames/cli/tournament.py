@@ -30,8 +30,9 @@ def command(
         int | None, Option("--episodes", "--limit", help="Deals that each seating plays [100, or every row]")
     ] = None,
     rate_by: Annotated[
-        _RateBy, Option(case_sensitive=False, help="Competitive games: count who won, or by how much")
-    ] = _RateBy.WINS,
+        _RateBy | None,
+        Option(case_sensitive=False, help="Count who won, or by how much [by how much, where wins differ in size]"),
+    ] = None,
     **of_eval: Any,
 ) -> None:
     """Play every pair of players on the same deals in every seating, and rate them."""
@@ -39,7 +40,7 @@ def command(
     from mindgames.evaluation.progress import Progress
     from mindgames.evaluation.tournament.play import Tournament, UnfinishedTournament
 
-    tournament = Tournament(eval_command.job_of(context), rate_by.value)
+    tournament = Tournament(eval_command.job_of(context), rate_by.value if rate_by else None)
     if of_eval["dry_run"]:
         print(tournament.describe())
         return

@@ -18,6 +18,7 @@ class ContestOptions(Options):
     players: int = 2
     head_start: float = 0.0  # of seat 0
     by_margin: bool = False
+    points: float = 1.0  # the winner's score; below 0, the lower score is the better
 
 
 class Contest(Game):
@@ -64,7 +65,7 @@ class Contest(Game):
     def score(self):
         if self.done and self.options.by_margin:
             return [each - sum(self.named) / self.seats for each in self.named]
-        return [float(won) for won in self.success]
+        return [self.options.points * won for won in self.success]
 
     @property
     def success(self):

@@ -96,13 +96,45 @@ def test_each_cooperative_game_that_ran_out_of_context_is_counted_once(seats, ga
     assert printed.partition("ran out of context")[2].split()[0] == str(games)
 
 
-def test_many_small_wins_lose_to_a_few_large_ones_by_score():
+def test_many_small_wins_lose_to_a_few_large_ones_unless_wins_are_asked_for():
     line = "--episodes 8 --set by_margin=true"
-    assert "--rate-by score" in tournament("gambler one two", line).stderr
-    assert pair(0, 2).lead.mean > 0 > pair(0, 2).score.mean
-    assert tournament("gambler one two", f"{line} --rate-by score").stderr == ""
-    assert pair(0, 2).lead.mean < 0
+    result, by_default = tournament("gambler one two", line), read_standings(OUT)
+    assert (result.stderr, by_default.rate_by, "Share by score" in result.stdout) == ("", "score", True)
+    assert pair(0, 2).lead.mean < 0 and pair(0, 2).wins > pair(0, 2).losses
     assert pair(0, 2).share.mean == pytest.approx((1 + (0.75 * 0.5 - 0.25 * 22) / 22) / 2)
+    tournament("gambler one two", f"{line} --rate-by wins")
+    assert pair(0, 2).lead.mean > 0 > pair(0, 2).score.mean
+    tournament("gambler one two", f"{line} --rate-by score")
+    assert read_standings(OUT) == by_default
+
+
+@pytest.mark.parametrize(
+    ("game", "players", "line"),
+    [
+        (POKER, "expert always_bet random", "--episodes 500"),
+        (CONTEST, "two one gambler", "--episodes 8 --set by_margin=true --set players=3"),
+    ],
+)
+def test_players_are_rated_in_the_order_of_their_winnings(game, players, line):
+    tournament(players, line, game=game)
+    chips = Counter()
+    for episode in episodes():
+        for name, score in zip(episode.policies, episode.scores, strict=True):
+            chips[name] += score
+    rated = [player.name for player in sorted(read_standings(OUT).players, key=lambda player: -player.rating.mean)]
+    assert rated == [name for name, _ in chips.most_common()] and rated[0] == f"bot:{players.split()[0]}"
+
+
+@pytest.mark.parametrize("points", [7, 0, -1])
+def test_wins_are_counted_where_the_score_adds_nothing_or_runs_against_them(points):
+    tournament("two one", f"--episodes 2 --set points={points}")
+    assert (read_standings(OUT).rate_by, pair(0, 1).share.mean, pair(0, 1).lead.mean > 0) == ("wins", 1, True)
+
+
+def test_a_player_that_runs_out_of_context_is_rated_below_one_that_plays():
+    with Endpoint(lambda request: error(400, "This model's maximum context length is 8 tokens")) as endpoint:
+        tournament("openai:short random", f"--episodes 10 --base-url {endpoint.url}", game=POKER)
+    assert (pair(0, 1).out_of_context, pair(0, 1).wins, pair(0, 1).lead.high < 0) == (20, 0, True)
 
 
 @pytest.mark.parametrize("seats", [2, 3])

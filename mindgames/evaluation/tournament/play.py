@@ -39,7 +39,7 @@ class UnfinishedTournament(MindgamesError):
 class Tournament:
     """The job's policies are the players. Making one checks them and the deals, but writes and loads nothing."""
 
-    def __init__(self, job: Job, rate_by: RateBy = "wins") -> None:
+    def __init__(self, job: Job, rate_by: RateBy | None = None) -> None:
         self._names = players_of(job.policy)
         self._job, self._rate_by = job.model_copy(update={"policy": self._names}), rate_by
         self._deals = [replace(deal, seats=()) for deal in job.deals()]
@@ -51,7 +51,7 @@ class Tournament:
             raise InputError(f"a tournament is of one game with one number of seats, but the deals hold {found}")
         if self._game.seats < 2:
             raise InputError(f"{self._game.name} has one seat; use `mindgames eval` and `mindgames compare` for it")
-        if rate_by != "wins" and not self._game.competitive:
+        if rate_by == "score" and not self._game.competitive:
             raise InputError(f"--rate-by is for competitive games, and {self._game.name} is not one")
         self._tables = seatings(len(self._names), self._game.seats, self_play=not self._game.competitive)
         self._total = len(self._tables) * len(self._deals) * job.repeats
@@ -80,7 +80,8 @@ class Tournament:
         """Write and return the standings. Raises `UnfinishedTournament` unless every game has finished."""
         for remark in self._job.remarks:
             say(remark)
-        return asyncio.run(self._play(Crew(progress, self._job.workers, self._job.max_cost), self._job.server(say)))
+        crew = Crew(progress, self._job.workers, self._job.max_cost, self._job.price)
+        return asyncio.run(self._play(crew, self._job.server(say)))
 
     async def _play(self, crew: Crew, server: VllmServer | None) -> Standings:
         job, endpoints = self._job, endpoints_of(self._job, server)
@@ -138,19 +139,19 @@ class Tournament:
                     pass
 
     def _write(self, runs: dict[Seating, Run], progress: Progress, book: Scorebook) -> Standings:
-        players, pairs, notes = book.figures()
+        players, pairs, rate_by = book.figures()
         standings = Standings(
             version=1,
             game=canonical_name(self._game.name),
             competitive=self._game.competitive,
-            rate_by=self._rate_by,
+            rate_by=rate_by,
             seats=self._game.seats,
             deals=len(self._deals),
             episodes=progress.finished,
             planned=progress.total,
             failed=progress.failed,
             spent=progress.spent,
-            notes=[*dict.fromkeys(note for run in runs.values() for note in run.notes), *notes],
+            notes=list(dict.fromkeys(note for run in runs.values() for note in run.notes)),
             players=players,
             pairs=pairs,
             tables=[Table(seats=list(t), folder=f"{GAMES_FOLDER}/{run.folder.path.name}") for t, run in runs.items()],

@@ -34,12 +34,16 @@ def forfeiting_seats(episode: Episode) -> set[int]:
 
 
 class Scorebook:
-    def __init__(self, names: Sequence[str], tables: Sequence[Seating], competitive: bool, rate_by: RateBy) -> None:
+    def __init__(
+        self, names: Sequence[str], tables: Sequence[Seating], competitive: bool, rate_by: RateBy | None
+    ) -> None:
         self._names, self._competitive, self._rate_by = names, competitive, rate_by
         self._tables = Counter(frozenset(table) for table in tables)
         self._rows: dict[str, array[Any]] = {name: array(code) for name, code in _FIELDS.items()}
 
     def add(self, table: Seating, episode: Episode) -> None:
+        if not episode.judged:
+            return
         scores = episode.scores or [episode.score] * len(table)
         successes = episode.successes or [episode.success] * len(table)
         forfeits, out_of_context = forfeiting_seats(episode), episode.ending is Ending.CONTEXT
@@ -63,14 +67,19 @@ class Scorebook:
             for name, column in self._rows.items():
                 column.append(row[name])
 
-    def figures(self) -> tuple[list[Player], list[Pair], list[str]]:
-        """With notes on how to read them."""
+    def figures(self) -> tuple[list[Player], list[Pair], RateBy]:
+        """With what the ratings count."""
         rows, size = self._whole_rounds(), len(self._names)
+        widest = np.abs(rows["margin"]).max(initial=0) or 1
+        shares = {"wins": rows["won"], "score": (1 + rows["margin"] / widest) / 2}
+        rate_by = self._rate_by or _measure(shares["wins"], shares["score"])
+        rows["share"] = shares[rate_by]
         players = [_of_player(rows[rows["player"] == player]) for player in range(size)]
         cells = {cell: rows[places] for cell, places in sorted(_places(rows["player"], rows["other"]).items())}
         pairs = {cell: _of_pair(own, self._competitive) for cell, own in cells.items()}
-        notes = self._rate(rows, players, pairs) if self._competitive else []
-        if not self._competitive:
+        if self._competitive:
+            self._rate(rows, players, pairs)
+        else:
             for player, figures in enumerate(players):
                 own = rows[(rows["player"] == player) & (rows["alone"] == 1)]
                 figures["with_itself"] = _mean(own[own["other"] == player], "score")
@@ -79,7 +88,7 @@ class Scorebook:
         return (
             [Player(name=name, label=label, **figures) for name, label, figures in named],
             [Pair(player=player, other=other, **figures) for (player, other), figures in pairs.items()],
-            notes,
+            rate_by if self._competitive else "wins",
         )
 
     def _whole_rounds(self) -> np.ndarray:
@@ -93,14 +102,11 @@ class Scorebook:
         rows.sort()
         _, first, counts = np.unique(rows[["player", "other", "deal", "repeat"]], return_index=True, return_counts=True)
         needed = [self._tables[frozenset(pair)] for pair in rows[["player", "other"]][first].tolist()]
-        rows = rows[np.repeat(counts >= np.array(needed, int), counts)]
-        widest = np.abs(rows["margin"]).max(initial=0) or 1
-        rows["share"] = rows["won"] if self._rate_by == "wins" else (1 + rows["margin"] / widest) / 2
-        return rows
+        return rows[np.repeat(counts >= np.array(needed, int), counts)]
 
     def _rate(
         self, rows: np.ndarray, players: list[dict[str, Any]], pairs: dict[tuple[int, int], dict[str, Any]]
-    ) -> list[str]:
+    ) -> None:
         once = rows[rows["player"] < rows["other"]]
         games = Games(once["player"], once["other"], once["share"], once["deal"])
         ratings = clean = Ratings(games, len(players))
@@ -111,9 +117,12 @@ class Scorebook:
             figures["share"] = _share(rows[rows["player"] == player])
         for pair, figures in pairs.items():
             figures["lead"] = ratings.lead(*pair)
-        if self._rate_by == "wins" and len(np.unique(rows["margin"][rows["won"] == 1].round(6))) > 1:
-            return ["Wins differ in size here, and the ratings count them alike. --rate-by score weighs them."]
-        return []
+
+
+def _measure(by_wins: np.ndarray, by_score: np.ndarray) -> RateBy:
+    """Many small wins can lose chips, so the score counts, unless it adds nothing to who won or runs against it."""
+    won, margin = by_wins - 0.5, by_score - 0.5
+    return "wins" if np.allclose(won, margin) or not margin.any() or won @ margin < 0 else "score"
 
 
 def _places(players: np.ndarray, others: np.ndarray) -> dict[tuple[int, int], list[int]]:

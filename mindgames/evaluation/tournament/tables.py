@@ -7,6 +7,8 @@ from typing import NamedTuple
 from mindgames.evaluation.cells import shown
 from mindgames.evaluation.tournament.standings import Pair, Player, Standings
 
+_SHARE = {"wins": "Share", "score": "Share by score"}
+
 
 class TextTable(NamedTuple):
     title: str
@@ -26,9 +28,7 @@ def text_tables(standings: Standings, quote: Callable[[str], str] = str) -> Iter
     names = [quote(player.label) for player in standings.players]
     pairs = {(pair.player, pair.other): pair for pair in standings.pairs}
     spoilt = any(pair.forfeits or pair.out_of_context for pair in standings.pairs)
-    rows = [
-        {"Player": names[each], **_player(standings.players[each], standings.competitive, spoilt)} for each in order
-    ]
+    rows = [{"Player": names[each], **_player(standings.players[each], standings, spoilt)} for each in order]
     yield _table("Ratings" if standings.competitive else "Players", rows)
     if not standings.competitive:
         rows = [{"": names[a]} | {names[b]: _score(pairs.get((a, b))) for b in order} for a in order]
@@ -37,7 +37,10 @@ def text_tables(standings: Standings, quote: Callable[[str], str] = str) -> Iter
     elif met := [
         (a, b) for place, a in enumerate(order) for b in order[place + 1 :] if {(a, b), (b, a)} <= pairs.keys()
     ]:
-        rows = [{"Player": names[a], "Against": names[b], **_pair(pairs[a, b], pairs[b, a], spoilt)} for a, b in met]
+        rows = [
+            {"Player": names[a], "Against": names[b], **_pair(pairs[a, b], pairs[b, a], standings, spoilt)}
+            for a, b in met
+        ]
         yield _table("Pairs", rows)
     mirrored = standings.competitive or standings.seats == 2  # a pair and its reverse are the same games
     if lost := sum(pair.out_of_context for pair in standings.pairs if pair.player <= pair.other or not mirrored):
@@ -48,23 +51,24 @@ def _table(title: str, rows: list[dict[str, str]]) -> TextTable:
     return TextTable(title, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _player(player: Player, competitive: bool, spoilt: bool) -> dict[str, str]:
+def _player(player: Player, standings: Standings, spoilt: bool) -> dict[str, str]:
     cells: dict[str, str]
-    if competitive:
-        cells = {"Rating": shown(player.rating, "+z.0f"), "Share": shown(player.share, ".1%")}
+    if standings.competitive:
+        cells = {"Rating": shown(player.rating, "+z.0f"), _SHARE[standings.rate_by]: shown(player.share, ".1%")}
     else:
         cells = {"With itself": shown(player.with_itself, ".2f"), "With strangers": shown(player.with_strangers, ".2f")}
     invalid = player.invalid_rate.mean
     cells["Games"] = shown(player.games, ",")
     cells["Invalid replies"] = "n/a" if math.isnan(invalid) else shown(invalid, ".1%")
     cells["Forfeits"] = shown(player.forfeits, ",")
-    if competitive and spoilt:
+    if standings.competitive and spoilt:
         cells["Rating without forfeits"] = shown(player.rating_without_forfeits, "+z.0f")
     return cells
 
 
-def _pair(pair: Pair, mirror: Pair, spoilt: bool) -> dict[str, str]:
-    cells = {"Won-drawn-lost": f"{pair.wins}-{pair.draws}-{pair.losses}", "Share": shown(pair.share, ".1%")}
+def _pair(pair: Pair, mirror: Pair, standings: Standings, spoilt: bool) -> dict[str, str]:
+    cells = {"Won-drawn-lost": f"{pair.wins}-{pair.draws}-{pair.losses}"}
+    cells[_SHARE[standings.rate_by]] = shown(pair.share, ".1%")
     cells |= {"Score": shown(pair.score, "+z.2f"), "Lead in rating": shown(pair.lead, "+z.0f")}
     return cells | ({"Forfeits: own, other's": f"{pair.forfeits}, {mirror.forfeits}"} if spoilt else {})
 
