@@ -17,8 +17,8 @@ def command(
     reward: Annotated[
         str | None,
         typer.Option(
-            metavar="score|success|strict",
-            help="Pay the cumulative score (the default), pay it only on success, or also charge for giving up",
+            metavar="strict|success|score",
+            help="Pay an unfinished game as one given up (the default), pay only wins, or pay as NeMo Gym does",
         ),
     ] = None,
     max_sessions: Annotated[int | None, typer.Option(help="Games open at once")] = None,

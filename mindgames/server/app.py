@@ -106,7 +106,7 @@ def build_app(settings: ServerSettings) -> FastAPI:
     @app.post("/verify")
     async def verify(request: Request) -> Response:
         row = await _read(request, limit)
-        return _json(row | protocols.verify(sessions.close(_key(request)), row, settings))
+        return _json(row | await protocols.verify(sessions.close(_key(request)), row, settings))
 
     @app.post("/close")
     async def close(request: Request) -> Response:

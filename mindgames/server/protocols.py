@@ -82,7 +82,7 @@ async def tool_step(session: Session, names: Any) -> Body:
     return step_result(game, since)
 
 
-def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body:
+async def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body:
     if session is None:
         return _unscored("unknown, expired or failed session")
     game = session.referee.game
@@ -93,8 +93,8 @@ def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body
     reward = results["score"]
     if settings.reward == "success" and not results["success"]:
         reward = 0.0
-    elif settings.reward == "strict" and not game.done:
-        reward = round(reward + with_tool(game).unused_cost, 6)
+    elif settings.reward == "strict" and not session.referee.done:
+        reward = min(reward, (await session.given_up()).score)
     return {"reward": reward, "success": results["success"]}
 
 
@@ -161,6 +161,8 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
     parsed = validate(_Step, {"response": response}, "/step").response
     since = len(game.history) if isinstance(game, Tetris) else 0
     reward, error = await _play(session, parsed)
+    if referee.gave_no_verdict:
+        raise PolicyError(f"the game could judge none of its replies, so there is no reward: {error}")
     total = round(sum(each.rewards[0] for each in referee.turns), 9)
     results = referee.results()
     info: Body = {"total_reward": total, "score": results["score"], "success": results["success"]}
@@ -171,6 +173,11 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
         info["error"] = error
     if settings.reward == "success":
         reward = total if referee.done and results["success"] else 0.0
+    elif settings.reward == "strict" and referee.turns:
+        # The agent sums the steps, and may stop after any without a word. So the sum stands at a game given up until
+        # the game is over, and its last step settles the difference.
+        due = total if referee.done else min(total, (await session.given_up()).reward)
+        reward, session.paid = round(due - session.paid, 9), due
     terminated = game.done and not game.truncated
     seen = _observation(referee) if isinstance(game, Tetris) or not referee.done else None
     ending = {"terminated": terminated, "truncated": referee.done and not terminated}
@@ -183,7 +190,7 @@ async def _play(session: Session, response: _Response) -> tuple[float, str | Non
         session.unplayed = 0
         text = "\n".join(item.text for item in response.output if item.is_answer)
         turn = await session.judge(Reply(text, finish_reason="length" if response.ending == "length" else None))
-        return turn.rewards[0], turn.error
+        return turn.rewards[0], turn.error or turn.unjudged
     session.unplayed += 1
     error = f"the reply ended abnormally ({response.ending[:80]}) and was not played"
     if session.unplayed >= _MAX_UNPLAYED:  # or the agent would use up its turns, and report a reward that nobody earned

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from fastapi import HTTPException
 
-from mindgames.core import Reply, Turn
+from mindgames.core import Deal, Reply, Turn
+from mindgames.core.episode import Payoff
+from mindgames.core.identity import recorded_options
 from mindgames.core.loop import Referee
 
 
@@ -18,6 +20,8 @@ class Session:
     last_used: float = field(default_factory=time.monotonic)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     unplayed: int = 0  # replies in a row that ended abnormally
+    paid: float = 0.0  # by Gymnasium's `/step`, in all
+    _given_up: Payoff | None = None
 
     async def judge(self, reply: Reply) -> Turn:
         referee = self.referee
@@ -25,6 +29,17 @@ class Session:
         # The agent keeps the transcript. Keeping it here too would let long replies fill the memory.
         referee.turns[-1] = replace(turn, state={}, reply=Reply(""), move=None, note=None)
         return turn
+
+    async def given_up(self) -> Payoff:
+        """What this deal comes to if every turn is forfeited. It is dealt again, since the agent may yet play on."""
+        if self._given_up is None:
+            game = self.referee.game
+            twin = Referee(Deal(game.name, game.seed, recorded_options(game.options)).make())
+            twin.drop_out()
+            while not twin.done:
+                await twin.rule([], None)
+            self._given_up = twin.episode([""]).own
+        return self._given_up
 
 
 class Sessions:

@@ -10,7 +10,7 @@ from mindgames.core.errors import Settings
 class ServerSettings(Settings):
     game: str
     options: dict[str, Any] = {}  # these win over a row's
-    reward: Literal["score", "success", "strict"] = "score"
+    reward: Literal["score", "success", "strict"] = "strict"
     host: str = "127.0.0.1"
     port: int = Field(8200, ge=0, le=65535)
     max_sessions: int = Field(10_000, ge=1)

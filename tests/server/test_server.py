@@ -133,8 +133,39 @@ def test_a_bad_action_is_answered_before_any_is_made(actions):
     assert http.post("/step", json={"actions": []}).json()["history"] == []
 
 
-def test_the_gymnasium_protocol_scores_a_reply_with_no_action():
+@pytest.mark.parametrize("actions", [None, [], ["Left"], ["Down"] * 3])
+def test_by_default_verify_pays_less_for_stopping_than_for_losing(actions):
     http = client()
+    http.post("/seed_session", json=LOSS)
+    if actions is not None:
+        http.post("/step", json={"actions": actions})
+    assert http.post("/verify", json=LOSS).json()["reward"] == -12.8
+
+
+def summed(http, replies, row=LOSS):
+    """The reward of an agent that stops after these replies, and tells nobody."""
+    http.post("/reset", json=row)
+    return round(sum(http.post("/step", json=says(text)).json()["reward"] for text in replies), 6)
+
+
+def test_by_default_gymnasium_pays_less_for_stopping_than_for_losing():
+    http = client()
+    assert (summed(http, ["down"] * 4), summed(http, ["Hmm.", *["down"] * 4])) == (-0.4, -0.5)
+    assert summed(http, ["left", "down"], WIN) == 19.8
+    for replies in (["Hmm."], ["left"], ["down"] * 3, ["left"] * 50):
+        assert summed(http, replies) <= summed(http, ["left " * 128]) == -12.8
+
+
+def test_stopping_does_not_pay_in_a_game_whose_loss_comes_at_the_end():
+    pytest.importorskip("pyspiel")
+    http, row = client("openspiel:catch"), {"seed": 0}
+    lost = min(summed(http, [move] * 9, row) for move in ("left", "right"))
+    assert summed(http, ["left"], row) <= lost == -1
+    assert http.post("/verify", json=row).json()["reward"] == lost
+
+
+def test_the_gymnasium_protocol_scores_a_reply_with_no_action():
+    http = client(reward="score")
     start = http.post("/reset", json=LOSS).json()
     assert "_XX_\n____" in start["observation"] and "never rotate" in start["observation"]
     invalid = http.post("/step", json=LOSS | says("Hmm.")).json()
@@ -200,7 +231,7 @@ def test_a_reply_that_ran_out_of_tokens_counts_if_its_answer_was_closed(text, ac
 
 @pytest.mark.parametrize("item", [{"type": "reasoning"}, {"type": "message", "phase": "commentary"}])
 def test_reasoning_alone_is_an_invalid_reply(item):
-    http, content = client(), [{"type": "output_text", "text": "<answer>down</answer>"}]
+    http, content = client(reward="score"), [{"type": "output_text", "text": "<answer>down</answer>"}]
     http.post("/reset", json=WIN)
     result = http.post("/step", json=says("", output=[item | {"content": content}])).json()
     assert (result["reward"], result["info"]["actions"]) == (-0.1, [])
@@ -218,6 +249,15 @@ def test_a_game_that_fails_costs_only_its_own_rollout(tmp_path, caplog):
     assert undealt.status_code == 500 and "ZeroDivisionError" in undealt.json()["detail"] and COOKIE in undealt.cookies
     http.post("/reset", json={"seed": 8})
     assert http.post("/step", json=says("1")).json()["reward"] == 1
+
+
+def test_a_game_that_can_judge_no_reply_pays_nothing(tmp_path):
+    source = FRAGILE.replace("return 1 / int(answer)", "raise CannotJudge('no checker')")
+    (tmp_path / "unsure.py").write_text(f"from mindgames.core.errors import CannotJudge{source}")
+    http = client(f"{tmp_path}/unsure.py:Fragile")
+    http.post("/reset", json={"seed": 7})
+    first, _, last = (http.post("/step", json=says("1")) for _ in range(3))
+    assert (first.json()["info"]["error"], last.status_code) == ("no checker", 502)
 
 
 def test_gymnasium_can_pay_on_success_alone():

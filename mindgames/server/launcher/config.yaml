@@ -20,7 +20,6 @@ mindgames_gymnasium_agent:
       entrypoint: app.py
       resources_server: {type: resources_servers, name: mindgames}
       model_server: {type: responses_api_models, name: policy_model}
-      # The server cannot see this cap. Under a low one, stalling until it falls costs less than a long, honest loss.
       max_steps: 50
 
 mindgames_tools_environment:
