@@ -137,15 +137,17 @@ class OpenAIPolicy(Policy):
             raise Temporary(self._describe(error)) from None
         self._reached = True
         completion = replies.parse(text)
-        bills.append(completion.bill(self._price))
+        bills.append(completion.bill(self._price or account.price))
         try:
             answer = replies.accept(completion, response.status, response.headers, text)
             if not self._fields.heeded(fields, body["messages"], answer, account):
                 raise _Ignored
         except Exception:
             if bills[-1] != Usage():
+                account.billed(self.name, bills[-1], self.endpoint.is_local)
                 account.waste(bills[-1])
             raise
+        account.billed(self.name, bills[-1], self.endpoint.is_local)
         return answer, completion.provider
 
     def _describe(self, error: Exception) -> str:

@@ -13,6 +13,8 @@ from mindgames.core import ContextFull, InputError, PolicyError, Usage
 from mindgames.core.errors import MindgamesError
 
 MAX_RETRY_AFTER = 3600.0
+_NO_CREDIT = "the account is out of credit, or its quota or budget is spent"
+_NO_QUOTA = "the account's daily quota is spent, or a longer one, or it has none for this model"
 # Few providers give these a code, so they are told by their words. Each is matched in lower case.
 _CONTEXT = re.compile(
     r"context[ _](length|window|size|limit)|max(imum)?[ _](model|sequence)[ _]len|too many (input )?tokens"
@@ -21,9 +23,24 @@ _CONTEXT = re.compile(
 )
 _OUTPUT_BUDGET = re.compile(r"max_(new_|completion_)?tokens|(in|for) the (completion|output)|[1-9]\d* output tokens")
 _SPENT = re.compile(
-    r"\b(key|budget|spend|spending|usage|credit|billing hard) limit|credit balance|budget (is |has been )?ex(ce|ha)"
-    r"|insufficient (credit|balance|fund)"
+    r"\b(key|budget|spend|spending|usage|credit|billing hard) (limit|cap\b)|credit balance|billing not active|余额不足"
+    r"|insufficient (account )?(credit|balance|fund|quota)|\b(out of|no|all available) credits?\b"
+    r"|\b(budget|credits?|balance) (is |are |has been |have been )?(exceed|exhaust|deplet|insufficient)"
+    r"|exceeded current quota"
 )
+_SPENT_FOR_LONG = re.compile(
+    r"\b(request|token|model|limit)s?\b[^.]{0,20}per[ -](day|week|month)"
+    r"|\b(daily|weekly|monthly) ([a-z]{1,12} ){0,2}(quota|limit|allocation)"
+)
+_BY_THE_MINUTE = re.compile(r"per[ _-]?(min|sec)|\b[rt]pm\b")
+# Gemini words all its limits as OpenAI words an empty account, and advises a short pause for all. Their ids differ.
+_ANY_QUOTA = "exceeded your current quota"
+_DAILY_QUOTA_ID = re.compile(r"[a-z_]per_?day|, limit: 0\b")
+_PAUSE = re.compile(
+    r"(?:retry_?delay\W{1,12}|(?:retry|try again|reset) (?:in|after) )((?:[\d.]{1,20} ?[a-z]{1,12} ?){1,3})"
+)
+_PAUSE_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)")
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _BAD_KEY = re.compile(r"api[ _-]?key|authorization header")
 _BAD_MODEL = re.compile(r"not a valid model|model not exist")
 # The stable class of an error outranks its status, which inside an HTTP 200 may be missing.
@@ -107,6 +124,7 @@ class ApiError(_Metadata):
     code: Any = None
     type: Any = None
     message: Any = None
+    details: Any = None  # Gemini's: which quota it was, and a `retryDelay`
     param: Annotated[str | None, LENIENT] = None
     metadata: Annotated[_Metadata | None, LENIENT] = None
 
@@ -126,18 +144,37 @@ def classify(error: ApiError, status: int, headers: Mapping[str, str]) -> Except
     if "context_length_exceeded" in error.types or (status in (200, 400, 413, 422, 500) and _CONTEXT.search(words)):
         return NoRoomForBudget(reason) if _OUTPUT_BUDGET.search(words) else ContextFull(reason)
     passing = availability.retryable or metadata.limit_source == "openrouter_in_flight_budget"
+    whole = f"{error.details or ''} {error.message or ''} {metadata.raw or ''}"[:20_000].lower()
+    retry_after = _retry_after(headers) or availability.retry_after or _pause_in(whole)
+    unpaid = status == 402 or (status in (400, 403) and metadata.limit_source)
+    if not passing and (spent := _NO_CREDIT if unpaid else _spent(whole, error.types, retry_after)):
+        return OutOfCredit(f"{spent} ({reason})")
     if passing or status in (200, 408, 409, 429) or status >= 500:
-        retry_after = _retry_after(headers) or availability.retry_after
         if retry_after is not None and retry_after > MAX_RETRY_AFTER:
             return OutOfCredit(f"the endpoint asks for a pause of {retry_after / 3600:.1f} hours ({reason})")
         return Temporary(reason, retry_after)
-    if status == 402 or (status in (400, 403) and (metadata.limit_source or _SPENT.search(words))):
-        return OutOfCredit(f"the account is out of credit, or its budget is spent ({reason})")
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(words)):
         return InputError(f"the endpoint refused the API key ({reason})")
     if status == 404 or (status == 400 and _BAD_MODEL.search(words)):
         return InputError(f"the endpoint does not serve this model; check its name and the base URL ({reason})")
     return BadRequest(reason, message, error.param) if status in (400, 422) else PolicyError(reason)
+
+
+def _spent(words: str, types: list[str], retry_after: float | None) -> str | None:
+    """What has run out, if no short wait brings it back. Providers send this under any status."""
+    if _DAILY_QUOTA_ID.search(words):
+        return _NO_QUOTA
+    if _BY_THE_MINUTE.search(words):
+        return None
+    if _SPENT.search(" ".join([words, *types]).replace("_", " ")) or (_ANY_QUOTA in words and retry_after is None):
+        return _NO_CREDIT
+    return _NO_QUOTA if _SPENT_FOR_LONG.search(words) else None
+
+
+def _pause_in(words: str) -> float | None:
+    """As in `"retryDelay": "34s"` or "try again in 6m 11.5s"."""
+    parts = _PAUSE_PART.findall(found[1]) if (found := _PAUSE.search(words)) else []
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts) if parts else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

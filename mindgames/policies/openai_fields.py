@@ -9,7 +9,7 @@ from mindgames.core.text import split_thinking
 from mindgames.policies.account import Account
 from mindgames.policies.openai_errors import BadRequest
 from mindgames.policies.openai_replies import Answer
-from mindgames.policies.providers import Provider
+from mindgames.policies.providers import ADAPTIVE, BUDGETED, Provider
 
 _THINKING = "thinking"
 _ABOUT_THINKING = re.compile(r"\bthink|\breasoning\b", re.IGNORECASE)
@@ -24,6 +24,7 @@ class Fields:
         self._left_out: set[str] = set()
         self._switches, self._spares = dict(provider.switch), provider.spare_switches
         self._switch_works = self._switch_noted = False
+        self._refused_forms: list[Any] = []  # of the `thinking` field, since the last answer
 
     def recall(self, left_out: Collection[str]) -> None:
         """A resumed run goes on without them, even if the endpoint would take them now."""
@@ -63,12 +64,15 @@ class Fields:
             return
         if not (blamed := named or (switches if _ABOUT_THINKING.search(refusal.message) else [])):
             raise refusal
+        if _THINKING in blamed and self._thinking and self._try_another_form(refusal.message.lower()):
+            return
         self._switches = {name: values for name, values in self._switches.items() if name not in blamed}
         if not (self._switches or self._try_spares()):
             self._leave_out(_THINKING, refusal, account)
 
     def heeded(self, sent: dict[str, Any], messages: list[Message], answer: Answer, account: Account) -> bool:
         """Whether the answer may be played as one that was sampled with thinking on or off, as asked."""
+        self._refused_forms.clear()
         if (thinking := self._thinking) is None or self._switch_noted:
             return True
         if thinking:
@@ -99,6 +103,16 @@ class Fields:
         spares, self._spares = self._spares, {}
         self._switches |= spares
         return bool(spares)
+
+    def _try_another_form(self, refusal: str) -> bool:
+        """A refusal that speaks of the forms comes from an endpoint that reads the field."""
+        off, on = self._switches[_THINKING]
+        self._refused_forms.append(on)
+        wanted = ADAPTIVE if "adaptive" in refusal and on != ADAPTIVE else BUDGETED
+        if wanted in self._refused_forms or not ("adaptive" in refusal or "budget_tokens" in refusal):
+            return False
+        self._switches[_THINKING], self._switch_works = (off, wanted), True
+        return True
 
     def _leave_out(self, name: str, refusal: BadRequest, account: Account) -> None:
         if name not in self._optional:

@@ -171,7 +171,7 @@ def accept(completion: Completion, status: int, headers: Mapping[str, str], body
     ending, native = (choice.finish_reason or "").lower(), (choice.native_finish_reason or "").lower()
     if error and "max_tokens_exceeded" in error.types:  # the model's doing, which another attempt would only repeat
         return _answer(_Message(reasoning=message.thoughts), "length", completion.bill())
-    if error or status != 200:
+    if error or status != 200 or completion.choices is None:  # some put the cause in a field of their own
         raise classify(error if error and (error.message or error.code) else _worded(error, body), status, headers)
     if ending not in _COMPLETE | _OUT_OF_TOKENS or native in BROKEN_OFF:
         raise Temporary(f"the reply was broken off ({(native if ending in _COMPLETE else ending)[:80]!r})")

@@ -6,9 +6,12 @@ from typing import Any
 Switches = dict[str, tuple[Any, Any]]
 """Request fields that switch thinking, each with its values for off and for on."""
 
+# Anthropic's older models take only the first, and its newer ones only the second.
+BUDGETED, ADAPTIVE = {"type": "enabled", "budget_tokens": 2048}, {"type": "adaptive"}
+
 _TEMPLATE: Switches = {"chat_template_kwargs": ({"enable_thinking": False}, {"enable_thinking": True})}
 _TYPE: Switches = {"thinking": ({"type": "disabled"}, {"type": "enabled"})}
-_BUDGET: Switches = {"thinking": ({"type": "disabled"}, {"type": "enabled", "budget_tokens": 2048})}
+_BUDGET: Switches = {"thinking": ({"type": "disabled"}, BUDGETED)}
 _EFFORT: Switches = {"reasoning_effort": ("none", "medium")}
 
 

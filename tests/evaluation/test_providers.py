@@ -188,9 +188,44 @@ def test_the_switch_for_thinking_takes_effect(path, field, off, refuses, wasted,
     assert read_summary(OUT).spent == 3 + wasted
 
 
+WANTS_ADAPTIVE = '"thinking.type.enabled" is not supported for this model. Use "thinking.type.adaptive" instead.'
+ADAPTIVE, BUDGETED = {"type": "adaptive"}, {"type": "enabled", "budget_tokens": 2048}
+
+
+def thinks_by(form):
+    def answer(request):
+        sent = request[BODY].get("thinking")
+        if sent in (None, form):
+            return completion("1", usage=PLAIN, reasoning=sent and "Hm.")
+        if sent == ADAPTIVE:
+            return error(400, "adaptive thinking is not supported on this model")
+        return error(400, WANTS_ADAPTIVE if form != BUDGETED else "thinking.enabled.budget_tokens: Field required")
+
+    return answer
+
+
+@pytest.mark.parametrize("path", ["/api.anthropic.com", ""])
+@pytest.mark.parametrize("form", [ADAPTIVE, BUDGETED])
+def test_thinking_is_asked_for_again_in_the_form_that_the_model_takes(path, form):
+    with Endpoint(thinks_by(form)) as endpoint:
+        episode = run(endpoint, "--thinking --episodes 4 --workers 4", path=path)
+    assert [turn.reply.reasoning for turn in episode.turns] == ["Hm."] * 3
+    assert [body.get("thinking") for body in endpoint.bodies].count(form) == 12
+
+
+def test_the_form_of_thinking_changes_back_but_not_for_ever():
+    with Endpoint(thinks_by(BUDGETED), [thinks_by(ADAPTIVE)] * 2) as endpoint:
+        run(endpoint, "--thinking", path="/api.anthropic.com")
+    assert [body["thinking"] for body in endpoint.bodies] == [BUDGETED, ADAPTIVE, ADAPTIVE, BUDGETED, BUDGETED]
+    with Endpoint(thinks_by(None)) as endpoint, pytest.raises(InputError, match="leave out --thinking"):
+        run(endpoint, "--thinking --episodes 2", path="/api.anthropic.com")
+    assert len(endpoint.bodies) == 2
+
+
 @pytest.mark.parametrize(
     ("flag", "answer"),
     [
+        ("--no-thinking", lambda: error(400, WANTS_ADAPTIVE.replace("enabled", "disabled"))),
         ("--no-thinking", lambda: completion("1", reasoning_content="Hm.")),
         ("--no-thinking", lambda: completion("Hm.</think>1")),
         ("--no-thinking", lambda: completion("1", usage=PLAIN | {"total_tokens": 900})),
