@@ -11,26 +11,37 @@ from mindgames.core.errors import AnyCase
 HUB = "hf:"
 Comparison = Literal["math", "text", "choice"]
 AnswerForm = Literal["letter", "index", "position", "text"]
-LAYOUT = ("subset", "split", "question_column", "answer_column", "choices_column", "answer_form", "skip_unanswered")
+AnswerList = Literal["any", "all", "text"]
+_COLUMNS = ("column_names", "question_column", "answer_column", "choices_column")
+LAYOUT = ("subset", "split", *_COLUMNS, "answer_form", "answer_list", "shuffle_choices", "skip_unanswered")
 
 
 class QAOptions(TaskOptions):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a split or a column may be called 2024
     # `contents` stands for all that says where the rows are, so a deal is the same wherever they are kept.
-    display_options = ("file", *LAYOUT, "style", "time_limit")
+    display_options = ("file", *LAYOUT, "style", "time_limit", "test_sets")
 
     file: Path = Field(description=f"Required: a .jsonl, .csv, .tsv or .parquet file, or {HUB}OWNER/NAME on the Hub")
     subset: str | None = Field(None, description="The Hub dataset's subset (configuration), if it has several")
     split: str | None = Field(None, description="The Hub dataset's split, if it has several")
-    question_column: str | None = Field(None, description="Unless set: `question`, or else `problem`")
-    answer_column: str | None = Field(None, description="Unless set: `answer`, or else `answerKey` or `solution`")
+    column_names: str | None = Field(None, description="For a CSV file with no line of names, as in question,answer")
+    question_column: str | None = Field(
+        None, description="A column, a nested field or several to join, as in story,item.text. Unless set: the usual"
+    )
+    answer_column: str | None = Field(
+        None, description="A column or a nested field, as in key.0.text. Unless set: `answer`, or another usual name"
+    )
     choices_column: str | None = Field(
-        None, description="A column of lists, or a column for each choice, as in A,B,C,D. Unless set: `choices`"
+        None, description="A column of lists, or a column for each choice, as in A,B,C,D. Unless set: the usual"
     )
     answer_form: Annotated[AnswerForm | None, AnyCase] = Field(
         None, description="How the file names the right choice, if that is unclear. `index` is from 0, `position` 1"
     )
-    skip_unanswered: bool = Field(False, description="Leave out a row with no usable answer, and not refuse the file")
+    answer_list: Annotated[AnswerList | None, AnyCase] = Field(
+        None, description="What a list of answers asks for, if that is unclear: `any` entry, `all`, or its very `text`"
+    )
+    shuffle_choices: bool | None = Field(None, description="Unless set: only if their order gives the answer away")
+    skip_unanswered: bool = Field(False, description="Leave out a row that no reply could get right, and not refuse")
     compare: Annotated[Comparison | None, AnyCase] = Field(
         None, description="Unless set: `choice` if the rows have choices, or else `math`"
     )
@@ -40,6 +51,9 @@ class QAOptions(TaskOptions):
     )
     contents: str | None = Field(
         None, description="A digest of the rows, which the game fills in. Give a record's own to refuse any others"
+    )
+    test_sets: tuple[dict[str, Any], ...] | None = Field(
+        None, description="The options of each file whose questions training never asks. A training run fills it in"
     )
 
     @field_validator("file", mode="before")

@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -20,7 +21,8 @@ from mindgames.games.qa.options import HUB
 
 MAX_FILE_BYTES = 2**30
 MAX_LINE_CHARS = 4_000_000
-_BATCH = 256
+_BATCH = 64
+_SUSPICIOUS = 1000  # times its stored size, to which no real text inflates
 _FILLER = re.compile(r"(?:sep=)?[,;|\s]*+")  # what spreadsheets put above the names
 
 
@@ -50,14 +52,16 @@ def version_of(file: Path) -> tuple[Any, ...]:
     return path.suffix, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def records(file: Path, subset: str | None, split: str | None) -> Iterator[Record]:
+def records(file: Path, subset: str | None, split: str | None, column_names: str | None) -> Iterator[Record]:
     if str(file).startswith(HUB):
-        return _hub(str(file), subset, split)
+        return _hub(str(file), subset, split, column_names)
     if subset or split:
         raise InputError(f"{file}: `subset` and `split` are for a dataset on the Hub, and a file has neither")
-    if file.suffix.lower() not in _READERS:
+    if (reader := _READERS.get(file.suffix.lower())) is None:
         raise InputError(f"{file}: the name must end in one of {', '.join(_READERS)}, to say how it is read")
-    return _READERS[file.suffix.lower()](file.expanduser())
+    if column_names and reader is not _csv:
+        raise InputError(f"{file}: `column_names` is for a CSV file")
+    return _csv(file.expanduser(), column_names) if column_names else reader(file.expanduser())
 
 
 @cache
@@ -69,24 +73,34 @@ def hub_digest(file: Path, subset: str | None, split: str | None) -> str:
     return digest.hexdigest()
 
 
-def _jsonl(path: Path) -> Iterator[Record]:
+def _json(path: Path) -> Iterator[Record]:
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(80).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+            return _json_array(path)
+    return (Record(f"{path}, line {number}", row) for number, row in read_jsonl(path, MAX_LINE_CHARS))
+
+
+def _json_array(path: Path) -> Iterator[Record]:
     try:
-        yield from (Record(f"{path}, line {number}", row) for number, row in read_jsonl(path, MAX_LINE_CHARS))
-    except InputError:
-        with suppress(OSError), path.open("rb") as file:
-            if file.read(80).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
-                raise InputError(f"{path}: a JSON array; write one object a line, as `jq -c '.[]'` does") from None
-        raise
+        rows = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError, OSError) as error:
+        raise InputError(f"{path}: not one JSON array in UTF-8 ({error})") from None
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, dict):
+            raise InputError(f"{path}, row {number}: expected a JSON object, found {type(row).__name__}")
+        yield Record(f"{path}, row {number}", row)
 
 
-def _csv(path: Path) -> Iterator[Record]:
-    start, names = 1, list[str]()
+def _csv(path: Path, column_names: str | None = None) -> Iterator[Record]:
+    start = 1
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = iter(lambda: file.readline(MAX_LINE_CHARS), "")
             skipped, header = next(((n, line) for n, line in enumerate(lines) if not _FILLER.fullmatch(line)), (0, ""))
-            delimiter = max("\t;,|", key=header.count)
-            reader = csv.reader(chain([header], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
+            head = [header, *islice(lines, 50)]
+            given = _distinct(column_names.split(","), f"{path}, `column_names`") if column_names else []
+            delimiter, names = _unnamed(head, given) or (max("\t;,|", key=header.count), given)
+            reader = csv.reader(chain(head, lines), delimiter=delimiter, strict=True, skipinitialspace=True)
             start += skipped
             for cells in reader:
                 where, start = f"{path}, line {start}", skipped + reader.line_num + 1
@@ -105,6 +119,21 @@ def _csv(path: Path) -> Iterator[Record]:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
+def _unnamed(head: list[str], given: list[str]) -> tuple[str, list[str]] | None:
+    """The delimiter and names of a file with no line of names: the user's, or MMLU's question, choices and letter."""
+    for delimiter in "\t,;|":  # a question is full of these, so counting them says little
+        with suppress(csv.Error):
+            rows = list(islice(filter(None, csv.reader(head, delimiter=delimiter, skipinitialspace=True)), 2))
+            width = len(rows[0]) if rows else 0
+            if given and all(len(row) == len(given) for row in rows):
+                return delimiter, given
+            is_header = width and {"question", "answer"} & {cell.strip().lower() for cell in rows[0]}
+            letters = list(ascii_uppercase[: width - 2])
+            if not given and width > 3 and not is_header and all(row[-1].strip() in letters for row in rows):
+                return delimiter, ["question", *letters, "answer"]
+    return None
+
+
 def _distinct(header: list[str], where: str) -> list[str]:
     """Empty names at the end are dropped, so that a cell which spills under one is noticed."""
     names = [name.strip() for name in header]
@@ -115,7 +144,7 @@ def _distinct(header: list[str], where: str) -> list[str]:
     seen = set[str]()
     for name in filter(None, names):
         if name.lower() in seen:
-            raise InputError(f"{where}: two columns are called {name[:80]!r}")
+            raise InputError(f"{where}: two columns are called {name[:80]!r}; set `column_names` if these are no names")
         seen.add(name.lower())
     return names
 
@@ -127,13 +156,25 @@ def _parquet(path: Path) -> Iterator[Record]:
 
     try:
         with ParquetFile(path) as file:
+            _refuse_inflating(path, file.metadata)
             rows = chain.from_iterable(batch.to_pylist() for batch in file.iter_batches(_BATCH))
             yield from (Record(f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: cannot be read as Parquet ({error})") from None
 
 
-def _hub(name: str, subset: str | None, split: str | None) -> Iterator[Record]:
+def _refuse_inflating(path: Path, metadata: Any) -> None:
+    """A few kB may hold gigabytes, and a cell cannot be measured until it is in memory."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            size = max(column.total_uncompressed_size, column.num_values)
+            plausible = max(MAX_LINE_CHARS, _SUSPICIOUS * column.total_compressed_size)
+            if size > min(MAX_FILE_BYTES, max(group.num_rows, 1) * MAX_LINE_CHARS, plausible):
+                problem = f"{column.path_in_schema!r} inflates to {size:,} bytes in {group.num_rows:,} rows"
+                raise InputError(f"{path}: {problem}, past the limit of what a cell or a row group may hold")
+
+
+def _hub(name: str, subset: str | None, split: str | None, column_names: str | None = None) -> Iterator[Record]:
     require("datasets", "qa")
     import datasets
 
@@ -148,7 +189,7 @@ def _hub(name: str, subset: str | None, split: str | None) -> Iterator[Record]:
             if not files:
                 raise ValueError("a dataset kept as CSV cannot be read offline; download its file and name that")
             paths = datasets.DownloadManager().download_and_extract(list(files[split]))
-            return chain.from_iterable(_csv(Path(path)) for path in paths)
+            return chain.from_iterable(_csv(Path(path), column_names) for path in paths)
         builder.download_and_prepare()
         batches = builder.as_dataset(split).data.to_batches(_BATCH)
     except Exception as error:  # it raises a dozen types, its HTTP client's among them
@@ -173,7 +214,7 @@ def _hub_problem(error: Exception) -> str:
 
 
 _READERS: dict[str, Callable[[Path], Iterator[Record]]] = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _jsonl),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json),
     **dict.fromkeys((".csv", ".tsv"), _csv),
     ".parquet": _parquet,
 }
