@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mindgames.core import InputError, Seat
+from mindgames.core import Deal, InputError, Seat
 from mindgames.core.errors import validate
 from mindgames.core.registry import canonical_name
 
@@ -52,6 +53,7 @@ def _named_recipe(name: str) -> "Recipe":
 
 def _adopted(recipe: "Recipe", given: dict[str, Any], seats_others: bool) -> tuple[dict[str, Any], list[str]]:
     from mindgames.evaluation.job import EPISODES, MAX_EPISODES
+    from mindgames.rl.seen import asks
     from mindgames.training.naming import measured_options
 
     given = recipe.evaluation_sampling.model_dump(exclude_defaults=True) | given
@@ -59,12 +61,32 @@ def _adopted(recipe: "Recipe", given: dict[str, Any], seats_others: bool) -> tup
         deals = recipe.held_out_deals(min(max(given.get("episodes", EPISODES), 1), MAX_EPISODES))
         if not recipe.game or recipe.evaluation.dataset or any(deal.seats for deal in deals):
             moved = [replace(deal, seed=(deal.seed or 0) + given.get("seed", 0)) for deal in deals]
-            return given | {"held_out": moved}, ["playing the training run's held-out deals, at its tables"]
+            unseen = list(filter(recipe.seen().allows, moved))
+            return given | {"held_out": unseen}, ["playing the training run's held-out deals, at its tables"]
+        if asks(deals[0]) and (unseen := _if_some_are_seen(recipe, given)):
+            return given | {"held_out": unseen}, ["playing only the questions that the training run held out"]
     if not recipe.game:
         return given, []
     options = measured_options(recipe, recipe.game) | given["options"]
     note = f"playing the training run's game, with its sampling: {_as_typed(recipe.game, options)}"
     return given | {"game": recipe.game, "options": options}, [note]
+
+
+def _if_some_are_seen(recipe: "Recipe", given: dict[str, Any]) -> list[Deal] | None:
+    """The deals to play in place of the game's own, if the run may have trained on any of those."""
+    from mindgames.datasets.mixes import deals_left
+    from mindgames.evaluation.job import EPISODES, MAX_EPISODES
+    from mindgames.rl.held_out import of_each_kind
+    from mindgames.training.naming import measured_options
+
+    game, first, seen = canonical_name(str(recipe.game)), given.get("seed", 0), recipe.seen()
+    kind = Deal(game, first, measured_options(recipe, game) | given["options"])
+    left = deals_left(game, first, kind.options)
+    count = min(max(given.get("episodes") or left or EPISODES, 1), left or MAX_EPISODES)
+    usual = [replace(kind, seed=seed) for seed in range(first, first + count)]
+    rows = (deal for deal in seen.rows(kind, first + left) if (deal.seed or 0) >= first) if left else None
+    found = of_each_kind(list(islice(rows or seen.avoided(usual), count)), usual)
+    return found if found != usual else None
 
 
 def _as_typed(game: str, options: Mapping[str, Any]) -> str:

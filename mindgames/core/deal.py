@@ -8,10 +8,10 @@ from typing import Any
 from mindgames.core.errors import blaming
 from mindgames.core.game import Game
 from mindgames.core.registry import game_class, library_of, make
+from mindgames.core.splits import FIRST_TRAINING_SEED, FIRST_VALIDATION_SEED
 
 MODEL_SEAT = "model"
 POOL_SEAT = "pool"  # in training, whoever the pool draws for the group
-_FIRST_TRAINING_SEED = 2**48  # evaluations count up from 0; every training seed is still exact as a JSON number
 # For `training_seed`. GRPO's steps count up from 0, so it never meets the deals of these, nor they each other's.
 BEFORE_TRAINING, IMITATION_STEP, SFT_STEP, VALIDATION_STEP = -1, -2, -3, -4
 _KINDS_CHECKED = 16
@@ -96,11 +96,12 @@ def some_kinds(deals: Iterable[Deal]) -> list[Deal]:
 def training_seed(run_seed: int, step: int, group: int) -> int:
     """The seed that one group of one step shares. It is never a held-out seed."""
     digest = hashlib.sha256(f"{run_seed}:{step}:{group}".encode()).digest()
-    return _FIRST_TRAINING_SEED + int.from_bytes(digest[:6])
+    return (FIRST_VALIDATION_SEED if step == VALIDATION_STEP else FIRST_TRAINING_SEED) + int.from_bytes(digest[:6])
 
 
 def is_training_seed(seed: int) -> bool:
-    return seed >= _FIRST_TRAINING_SEED
+    """Validation's are among them."""
+    return seed >= FIRST_TRAINING_SEED
 
 
 def seeded(deals: Iterable[Deal], first_seed: int = 0) -> Iterator[Deal]:

@@ -17,6 +17,7 @@ from mindgames.core.episode import Episode
 from mindgames.core.game import Options
 from mindgames.core.registry import canonical_name, game_class, game_file, game_names
 from mindgames.core.scaffolds import scaffold_options
+from mindgames.core.splits import question_id
 
 
 @cache
@@ -69,6 +70,14 @@ def episode_deal(episode: Episode) -> int:
     known = episode.game in game_names()
     setup = setup_of(game_class(episode.game).options_class, episode.options) if known else episode.setup
     return deal_id(episode.game, episode.seed, episode.options if setup is None else setup)
+
+
+def episode_question(episode: Episode) -> int:
+    """The unit of evidence: the same for all episodes that ask one question, or where a game asks none, of a deal."""
+    question = episode.question
+    if question is None and episode.turns and episode.state.keys() >= {"question", "submitted"}:  # an older record
+        question = question_id(" ".join(str(message["content"]) for message in episode.turns[0].messages))
+    return episode_deal(episode) if question is None else _digest(f"{short_name(episode.game)} {question}")
 
 
 def same_file(old: str, new: str) -> bool:

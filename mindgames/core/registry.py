@@ -14,6 +14,7 @@ from typing import Any, TypeGuard
 from mindgames.core.errors import InputError, require, unknown, validate
 from mindgames.core.game import Game
 from mindgames.core.policy import Policy, Sampling
+from mindgames.core.splits import Asks
 
 _GAMES = {
     "addition": "mindgames.games.addition:Addition",
@@ -119,6 +120,8 @@ def make(name: str, /, seed: int = 0, **options: Any) -> Game:
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}")
     kind = game_class(name)
     game = kind(seed, validate(kind.options_class, options, name))
+    if isinstance(game, Asks):
+        game = game.kept_apart()
     game.name = canonical_name(name)
     return game
 

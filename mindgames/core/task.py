@@ -2,13 +2,16 @@
 
 import random
 from abc import abstractmethod
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from mindgames.core.episode import Message
 from mindgames.core.errors import GameError, IllegalMove
-from mindgames.core.game import Game, Options
+from mindgames.core.game import Options
+from mindgames.core.splits import Asks, SampledSplit, Split, question_id
 from mindgames.core.text import without_thinking
 
 
@@ -34,7 +37,21 @@ def graded(submitted: str | None, score: float, success: bool, key: object = Non
     return "the answer is wrong" if key is None else f"{submitted[:100]} is wrong: the answer is {key}"
 
 
-class Task(Game):
+@dataclass(frozen=True)
+class _Setting:
+    """A key for a cache, since options may hold lists."""
+
+    kind: type["Task"]
+    spelt: str
+    options: Options = field(compare=False)
+
+
+@lru_cache(maxsize=256)
+def _sampled(setting: _Setting) -> Split:
+    return SampledSplit(lambda seed: setting.kind(seed, setting.options))
+
+
+class Task(Asks):
     """Write `question` and `verify`. The verdict is the reward and the score, and 1 is a success.
 
     Bots are given the question's text. Unless a task has its own, `random` answers with a word of the question.
@@ -55,11 +72,22 @@ class Task(Game):
 
     @abstractmethod
     def question(self) -> str:
-        """Draw the question from `self.rng`, and keep on `self` whatever `verify` needs. Called once."""
+        """Draw the question from `self.rng`, and keep on `self` whatever `verify` needs. Called once an object."""
 
     @abstractmethod
     def verify(self, answer: str) -> float:
         """Grade an answer from 0 to 1; a bool will do. Raise `IllegalMove` if it is no answer at all."""
+
+    @property
+    def question_id(self) -> str:  # type: ignore[override]
+        return question_id(self.question_key())
+
+    def question_key(self) -> str:
+        """Equal for two deals that ask the same, however it is worded."""
+        return " ".join(str(message["content"]) for message in self.prompt())
+
+    def question_split(self) -> Split:
+        return _sampled(_Setting(type(self), self.options.model_dump_json(), self.options))
 
     def prompt(self) -> list[Message]:
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from mindgames.core import Episode, InputError, read_episodes
-from mindgames.core.identity import episode_deal, literal_deal, same_file, short_name
+from mindgames.core.identity import episode_deal, episode_question, literal_deal, same_file, short_name
 from mindgames.evaluation.stats import Interval, mean_interval, rate_difference
 from mindgames.evaluation.summary import Summary, summarize
 
@@ -19,13 +20,19 @@ class Comparison(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    deals: int
+    deals: int  # those that ask the same question count as one
     unpaired: int  # deals that only one of the runs played
     score: Interval
     success: Interval
     reward: Interval
     a: Summary
     b: Summary
+
+
+class Played(NamedTuple):
+    figures: np.ndarray  # the mean score, success and reward
+    game: str
+    question: int
 
 
 def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
@@ -37,33 +44,34 @@ def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
         return literal_deal(short_name(episode.game), episode.seed, {name: episode.options.get(name) for name in names})
 
     for identify in (episode_deal, by_older_options) if older else (episode_deal,):
-        (a, games_a), (b, games_b) = by_deal(folder_a, identify), by_deal(folder_b, identify)
-        if shared := {deal for deal in a.keys() & b.keys() if same_file(games_a[deal], games_b[deal])}:
+        a, b = by_deal(folder_a, identify), by_deal(folder_b, identify)
+        if shared := {deal for deal in a.keys() & b.keys() if same_file(a[deal].game, b[deal].game)}:
             break
     else:
         raise InputError(f"{folder_a} and {folder_b} share no deal: {_why_apart(folder_a, folder_b)}")
-    score, success, reward = np.array([b[deal] - a[deal] for deal in sorted(shared)]).T.tolist()
-    score_is_success = len(shared) > 1 and all(run[deal][0] == run[deal][1] for run in (a, b) for deal in shared)
+    pairs = [(a[deal], b[deal]) for deal in sorted(shared)]
+    score, success, reward = np.array([new.figures - old.figures for old, new in pairs]).T.tolist()
+    questions = [new.question for _, new in pairs]
+    count = len(set(questions))
+    score_is_success = count > 1 and all(each.figures[0] == each.figures[1] for pair in pairs for each in pair)
     summary_a, summary_b = (
         summarize(episode for episode in read_episodes(folder) if identify(episode) in shared)
         for folder in (folder_a, folder_b)
     )
-    changes = {"score": (rate_difference if score_is_success else mean_interval)(score)}
-    changes |= {"success": rate_difference(success), "reward": mean_interval(reward)}
-    return Comparison(deals=len(shared), unpaired=len(a.keys() ^ b.keys()), a=summary_a, b=summary_b, **changes)
+    changes = {"score": (rate_difference if score_is_success else mean_interval)(score, questions)}
+    changes |= {"success": rate_difference(success, questions), "reward": mean_interval(reward, questions)}
+    return Comparison(deals=count, unpaired=len(a.keys() ^ b.keys()), a=summary_a, b=summary_b, **changes)
 
 
-def by_deal(
-    folder: Path | str, identify: Callable[[Episode], int] = episode_deal
-) -> tuple[dict[int, np.ndarray], dict[int, str]]:
-    """Each deal's mean score, success and reward, and its game."""
-    figures, games = defaultdict(list), {}
+def by_deal(folder: Path | str, identify: Callable[[Episode], int] = episode_deal) -> dict[int, Played]:
+    figures, asked = defaultdict(list), {}
     for episode in read_episodes(folder):
-        figures[deal := identify(episode)].append(episode.own)
-        games[deal] = episode.game
+        if episode.judged:
+            figures[deal := identify(episode)].append(episode.own)
+            asked[deal] = episode.game, episode_question(episode)
     if not figures:
-        raise InputError(f"{folder} holds no finished episode")
-    return {deal: np.mean(payoffs, axis=0) for deal, payoffs in figures.items()}, games
+        raise InputError(f"{folder} holds no finished episode that was judged")
+    return {deal: Played(np.mean(payoffs, axis=0), *asked[deal]) for deal, payoffs in figures.items()}
 
 
 def _why_apart(folder_a: Path | str, folder_b: Path | str) -> str:

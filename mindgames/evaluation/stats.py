@@ -1,4 +1,4 @@
-"""Means with 95% intervals. Episodes of one deal share their luck, so the deal is the unit of evidence."""
+"""Means with 95% intervals. Episodes of one deal or question share their luck, so that is the unit of evidence."""
 
 import math
 from array import array
@@ -96,14 +96,18 @@ def rate_interval(values: Sequence[float], deals: Sequence[int] | None = None) -
     return _column(values, deals).rate()
 
 
-def rate_difference(differences: Sequence[float]) -> Interval:
+def rate_difference(differences: Sequence[float], deals: Sequence[int] | None = None) -> Interval:
     """The mean of paired differences of rates.
 
     One imagined pair each way (Bonett and Price's adjustment) keeps the width when no real pair disagrees.
     """
     mean = math.fsum(differences) / len(differences)
-    padded = np.array([*differences, -1.0, 1.0])
-    centre, margin = float(padded.mean()), Z_95 * float(padded.std()) / math.sqrt(len(padded))
+    numbers = range(len(differences)) if deals is None else deals
+    _, deal, sizes = np.unique(numbers, return_inverse=True, return_counts=True)
+    size = sizes.mean()
+    totals, sizes = np.array([*np.bincount(deal, differences), -size, size]), np.array([*sizes, size, size])
+    centre = float(totals.sum() / sizes.sum())
+    margin = Z_95 * float(np.linalg.norm(totals - centre * sizes) / sizes.sum())
     return Interval(mean, max(min(centre - margin, mean), -1.0), min(max(centre + margin, mean), 1.0))
 
 

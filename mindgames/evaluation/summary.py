@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from mindgames.core import Episode, Reply
+from mindgames.core import Ending, Episode, Reply
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json, write_whole
-from mindgames.core.identity import episode_deal
+from mindgames.core.identity import episode_question
 from mindgames.evaluation.old_summary import OLD_NAMES, OldSummary
 from mindgames.evaluation.stats import Column, Interval
 
@@ -93,16 +93,17 @@ class Tally:
 
     def add(self, episode: Episode) -> None:
         row, own, turns = len(self._deals), episode.own, episode.own_turns
-        self._deals.append(episode_deal(episode))
+        self._deals.append(episode_question(episode))
         self._score_is_success &= own.score == own.success
         self._games[episode.game].add(episode)
         self._policies[episode.repeat] |= dict.fromkeys(episode.policies)
         self._endings[episode.ending.value] += 1
-        for name, value in (own._asdict() | {"truncated": episode.truncated, "turns": len(episode.turns)}).items():
+        payoff = own._asdict() if episode.judged else {}
+        for name, value in (payoff | {"truncated": episode.truncated, "turns": len(episode.turns)}).items():
             self._columns[name].add(row, value)
         self._columns["invalid"].add(row, sum(turn.error is not None for turn in turns), len(turns))
         self._columns["cut_off"].add(row, sum(turn.reply.finish_reason == "length" for turn in turns), len(turns))
-        for seat, reward in enumerate(episode.rewards):
+        for seat, reward in enumerate(episode.rewards if episode.judged else ()):
             self._seats[seat].add(row, reward)
         for name, value in episode.metrics.items():
             self._metrics[name].add(row, value)
@@ -128,9 +129,18 @@ class Tally:
             metrics={name: column.mean() for name, column in sorted(self._metrics.items())},
             latency=self._latency(),
             providers=dict(self._providers.most_common()),
+            notes=self._unjudged(),
             envs={OLD_NAMES.get(game, game): old.figures() for game, old in sorted(self._games.items())},
             **self._usage,
         )
+
+    def _unjudged(self) -> list[str]:
+        """Those left out may be the hard ones, so the reader is told how far that could have lifted the figure."""
+        if not (count := self._endings[Ending.UNJUDGED]):
+            return []
+        least = self._columns["success"].rate().mean * (1 - count / self.episodes) if count < self.episodes else 0.0
+        left_out = f"{count:,} of {self.episodes:,} episodes could not be judged, and are in no mean"
+        return [f"{left_out}. Had they all failed, success would be {least:.1%}"]
 
     def _add_reply(self, reply: Reply) -> None:
         if reply.provider:

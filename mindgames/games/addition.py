@@ -51,6 +51,9 @@ class Addition(Task):
         self.operands = [self.rng.randint(0, self.options.max_operand) for _ in range(2)]
         return ("{} + {}" if self.options.style == "terse" else _WITH_EXAMPLE).format(*self.operands)
 
+    def question_key(self) -> str:
+        return "{} + {}".format(*self.operands)
+
     def prompt(self) -> list[Message]:
         # `name` is the one spare field of a message that chat APIs take. `policies.chat.raw_text` reads it.
         mark = {"name": "raw_text"} if self.options.style == "raw" else {}

@@ -1,40 +1,59 @@
 """The deals that a model is measured on, and who it meets there."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
 
 from mindgames.core import MODEL_SEAT, Deal, InputError, Seat, each_kind, training_seed
 from mindgames.core.deal import POOL_SEAT, VALIDATION_STEP
+from mindgames.core.splits import Part
 from mindgames.datasets.mixes import deals_left
 from mindgames.rl.pool import seated
+from mindgames.rl.seen import Seen
 from mindgames.rl.settings import SELF_PLAY, TableSettings
 
 
 def held_out(
-    deals: Sequence[Deal], episodes: int | None, table: TableSettings = SELF_PLAY, seats: Sequence[str] = ()
+    deals: Sequence[Deal],
+    episodes: int | None,
+    table: TableSettings = SELF_PLAY,
+    seats: Sequence[str] = (),
+    seen: Seen | None = None,
 ) -> list[Deal]:
     """The same games in the same shares, on seeds from 0 up that no training deal names. `seats` replace theirs.
 
     A game with only so many deals plays each at most once, in order, and with `episodes` None it plays them all.
     """
+    seen = seen or Seen(deals)
     if episodes is None:
-        return _seated([deal for kind in each_kind(deals) for deal in _unseen(kind, deals)], table, seats)
-    trained = {deal.seed for deal in deals}
-    chosen = _spread(deals, list(islice((seed for seed in count() if seed not in trained), episodes)))
-    rows = {kind.kind: iter(_unseen(kind, deals)) for kind in each_kind(chosen) if is_finite(kind)}
-    in_order = (next(rows[deal.kind], None) if deal.kind in rows else deal for deal in chosen)
-    return _seated(list(filter(None, in_order)), table, seats)
+        chosen = each_kind(deals)
+        found = [deal for kind in chosen for deal in _unseen(kind, deals, seen)]
+    else:
+        trained = {deal.seed for deal in deals}
+        chosen = _spread(deals, list(islice((seed for seed in count() if seed not in trained), episodes)))
+        rows = {kind.kind: _unseen(kind, deals, seen) for kind in each_kind(chosen) if _count(kind) is not None}
+        in_order = (next(rows[deal.kind], None) if deal.kind in rows else deal for deal in chosen)
+        found = list(seen.avoided(filter(None, in_order)))
+    return _seated(of_each_kind(found, chosen), table, seats)
 
 
-def for_validation(deals: Sequence[Deal], episodes: int, table: TableSettings, seats: Sequence[str] = ()) -> list[Deal]:
+def for_validation(
+    deals: Sequence[Deal], episodes: int, table: TableSettings, seats: Sequence[str] = (), seen: Seen | None = None
+) -> list[Deal]:
     """Deals that no step trains on and no evaluation plays. Every run gets the same ones, whatever its seed."""
-    return _seated(_spread(deals, [training_seed(0, VALIDATION_STEP, n) for n in range(episodes)]), table, seats)
+    chosen = _spread(deals, [training_seed(0, VALIDATION_STEP, n) for n in range(episodes)])
+    return _seated(list((seen or Seen(deals)).avoided(chosen, Part.VALIDATION)), table, seats)
 
 
-def is_finite(deal: Deal) -> bool:
-    return _count(deal) is not None
+def of_each_kind(found: list[Deal], wanted: Sequence[Deal]) -> list[Deal]:
+    kinds = {deal.kind for deal in found}
+    for deal in (deal for deal in wanted if deal.kind not in kinds):
+        raise InputError(
+            f"training may ask every question of {deal.game}, so none is held out; give it more questions, measure"
+            " others with evaluation.options, drop the dataset's seeds if it has any, or set evaluation.episodes=0"
+        )
+    return found
 
 
 def _spread(deals: Sequence[Deal], seeds: Sequence[int]) -> list[Deal]:
@@ -46,13 +65,11 @@ def _count(deal: Deal) -> int | None:
     return deals_left(deal.game, 0, deal.options)
 
 
-def _unseen(kind: Deal, deals: Sequence[Deal]) -> list[Deal]:
+def _unseen(kind: Deal, deals: Sequence[Deal], seen: Seen) -> Iterator[Deal]:
     if (total := _count(kind)) is None:
         raise InputError(f"evaluation.episodes is `all`, but the deals of {kind.game} never end; give a number")
     trained = {deal.seed for deal in deals if deal.kind == kind.kind}
-    if trained.issuperset(range(total)):
-        raise InputError(f"the dataset names all {total:,} deals of {kind.game}, so none is held out; drop its seeds")
-    return [replace(kind, seed=seed) for seed in range(total) if seed not in trained]
+    return (deal for deal in seen.rows(kind, total) if deal.seed not in trained)
 
 
 def _seated(deals: Sequence[Deal], table: TableSettings, seats: Sequence[str]) -> list[Deal]:

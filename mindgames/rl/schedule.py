@@ -10,13 +10,19 @@ from mindgames.rl.curriculum import Curriculum
 from mindgames.rl.pool import seated
 
 
+def with_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list[Deal]:
+    """The deals, and those that a curriculum turns them into."""
+    if not curriculum:
+        return list(deals)
+    taught = [deal for deal in deals if curriculum.teaches(deal.game)]
+    return [*deals, *(replace(deal, options=deal.options | level) for deal in taught for level in curriculum.levels)]
+
+
 def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None, members: Sequence[Seat] = ()) -> list[Deal]:
-    """The deals, and those that a curriculum turns them into. Each kind is dealt now, so that none fails later."""
-    levels = list(deals)
-    if curriculum:
-        if not (taught := [deal for deal in deals if curriculum.teaches(deal.game)]):
-            raise InputError(f"trainer.curriculum.game is {curriculum.game}, but the run plays {deals[0].game}")
-        levels += [replace(deal, options=deal.options | level) for deal in taught for level in curriculum.levels]
+    """Each kind is dealt now, so that none fails later."""
+    if curriculum and not any(curriculum.teaches(deal.game) for deal in deals):
+        raise InputError(f"trainer.curriculum.game is {curriculum.game}, but the run plays {deals[0].game}")
+    levels = with_levels(deals, curriculum)
     for deal in each_kind(levels):
         game = deal.make()
         for table in (deal, *(seated(deal, member) for member in members)):

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from mindgames.core import Deal, InputError, Sampling, each_kind
 from mindgames.datasets.mixes import deals_left, standard_deals
 from mindgames.datasets.rows import with_system_prompt
 from mindgames.games.libraries.exploitability import measured_deal, probes
-from mindgames.rl.held_out import at_fixed_tables, with_opponents
+from mindgames.rl.held_out import at_fixed_tables, of_each_kind, with_opponents
+from mindgames.rl.seen import asks
 from mindgames.rl.settings import SELF_PLAY
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import REPLY_TOKENS, THINKING_TOKENS, Recipe
@@ -61,25 +63,19 @@ def _deals_of(further: FurtherGame, recipe: Recipe) -> list[Deal]:
         rows = deals_left(further.game, 0, further.options)
         usual = Evaluation().episodes if recipe.evaluation.episodes == ALL else recipe.evaluation.episodes
         count = further.episodes or rows or int(usual)
-        deals = standard_deals(further.game, min(count, rows or count), 0, further.options)
+        wanted, seen = standard_deals(further.game, 1 if rows else count, 0, further.options), recipe.seen()
+        found = islice(seen.rows(wanted[0], rows), count) if rows else seen.avoided(wanted)
+        deals = of_each_kind(list(found), wanted)
         deals = with_system_prompt(deals, recipe.system_prompt)
         return list(map(with_opponents, at_fixed_tables(deals, SELF_PLAY, further.seats)))
     except InputError as error:
         raise InputError(f"evaluation.games: {error}") from None
 
 
-def overlaps(deals: Sequence[Deal], measured: Sequence[Sequence[Deal]]) -> Iterator[str]:
-    """A warning for each set of deals whose questions training may ask too."""
-    trained = _questions(deals)
-    for each in measured if trained else ():
-        asked = _questions(each)
-        if shared := len(asked & trained):
-            yield (
-                f"{shared:,} of the {len(asked):,} questions that {each[0].game} is measured on are also in training,"
-                " so the score counts what was memorised; name another file, as evaluation.options does"
-            )
-
-
-def _questions(deals: Sequence[Deal]) -> set[str]:
-    kinds = each_kind(replace(deal, seats=()) for deal in deals)
-    return {text for deal in kinds for text in deal.make().question_texts()}
+def left_out(recipe: Recipe, measured: Sequence[Measure]) -> Iterator[str]:
+    """A remark on each list of questions that is not asked whole, since its score is then not that of the list."""
+    seen = recipe.seen()
+    for kind in each_kind(replace(deal, seats=()) for each in measured for deal in each.deals if asks(deal)):
+        total = deals_left(kind.game, 0, kind.options)
+        if total and (count := sum(1 for _ in seen.rows(kind, total))) < total:
+            yield f"{count:,} of the {total:,} questions of {kind.game} are held out; training keeps the others."

@@ -13,6 +13,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from mindgames.core import Deal, InputError, Sampling, Seat, each_kind, game_class
 from mindgames.core.deal import seeded
@@ -22,8 +23,10 @@ from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_deals
 from mindgames.datasets.rows import with_system_prompt
 from mindgames.publishing.settings import Hub, Wandb
-from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, is_finite
+from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, of_each_kind
 from mindgames.rl.pool import pooled
+from mindgames.rl.schedule import with_levels
+from mindgames.rl.seen import Seen
 from mindgames.rl.settings import TableSettings, TrainerSettings
 from mindgames.training.sections import (
     ALL,
@@ -204,6 +207,30 @@ class Recipe(TableSettings):
 
     def deals(self) -> list[Deal]:
         """What training draws its groups from. Empty for a dataset that is not of games, which needs a reward."""
+        deals = self._given_deals()
+        files = [deal.options for deal in each_kind(deals) if deal.game == "qa"]
+        tests = self._test_sets(deals) if files else []
+        if all(test in files for test in tests):
+            return deals
+        told = {"test_sets": to_jsonable_python(tests)}
+        return [replace(deal, options=told | deal.options) if deal.game == "qa" else deal for deal in deals]
+
+    def _test_sets(self, deals: list[Deal]) -> list[dict[str, Any]]:
+        """The options of each file of questions that the run is measured on."""
+        evaluation = self.evaluation
+        is_read = evaluation.dataset and (evaluation.episodes or self.trainer.eval_every)
+        own = _with_options(read_deals(Path(str(evaluation.dataset))) if is_read else deals, evaluation.options)
+        further = (Deal(each.game, options=each.options) for each in evaluation.games)
+        return [deal.options for deal in each_kind([*own, *further]) if deal.game == "qa"]
+
+    def seen(self, *further: Deal) -> Seen:
+        """All that training may ask, the warm start included."""
+        deals, warm = self.deals(), self.warm_start
+        drawn = [replace(deal, seed=None) for deal in each_kind(deals)] if warm.steps and warm.source == EXPERT else []
+        chats = Path(warm.source) if warm.steps and warm.source != EXPERT else None
+        return Seen([*with_levels(deals, self.trainer.curriculum), *drawn, *further], chats)
+
+    def _given_deals(self) -> list[Deal]:
         if self.dataset:
             files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
             files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
@@ -222,9 +249,10 @@ class Recipe(TableSettings):
         if self.evaluation.dataset:
             rows = _with_options(read_deals(self.evaluation.dataset), options)
             rows = list(seeded(with_system_prompt(rows, self.system_prompt)))[:most]
+            rows = of_each_kind(list(filter(self.seen().allows, rows)), rows)
             table = self if seats or self.pool.members else TableSettings(rotate_seats=False)
             return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
-        return held_out(_with_options(self.deals(), options), most, self, seats)
+        return held_out(_with_options(self._given_deals(), options), most, self, seats, self.seen())
 
     def curve_deals(self) -> list[Deal]:
         """Those of them that are played every `trainer.eval_every` steps."""
@@ -236,13 +264,11 @@ class Recipe(TableSettings):
         measured = self.evaluation.episodes or (self.trainer.eval_episodes if self.trainer.eval_every else 0)
         step, deals = self.group_size * self.groups_per_step, self.deals()
         count = self.validation_episodes or (step if measured == ALL else min(step, measured or step))
-        # Every seed of training asks a question of training's file, so rows of the other that are left over are better.
-        if measured != ALL and self.evaluation.options and not self.evaluation.dataset:
-            kinds = each_kind(_with_options(deals, self.evaluation.options))
-            spare = self.held_out_deals(measured + count)[measured:] if kinds[1:] == [] and is_finite(kinds[0]) else []
-            if len(spare) == count:
-                return spare
-        return for_validation(deals, count, self, _if_they_fit(self.evaluation.seats, deals))
+        # Where every row names its seed, a run may report any question that they leave, even one of validation's.
+        is_named = measured and any(deal.seed is not None for deal in deals)
+        reported = (self.held_out_deals() or self.curve_deals()) if is_named else []
+        seen = self.seen(*reported)
+        return for_validation(deals, count, self, _if_they_fit(self.evaluation.seats, deals), seen)
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""

@@ -95,15 +95,18 @@ def test_neither_a_prompt_nor_the_random_bot_depends_on_the_answer(one, row):
     assert seen("731") == seen("842")
 
 
-def test_held_out_seeds_go_round_in_order_and_training_seeds_draw_evenly():
+def test_held_out_seeds_go_round_in_order_and_training_seeds_draw_evenly_from_their_share():
     assert [make("qa", seed, file=FILE).state()["row"] for seed in (0, 7, 29, 30, 67)] == [0, 7, 29, 0, 7]
-    drawn = Counter(make("qa", training_seed(0, step, 0), file=FILE).state()["row"] for step in range(3000))
-    assert len(drawn) == 30 and min(drawn.values()) > 65 and max(drawn.values()) < 135
+    drawn = Counter(make("qa", training_seed(0, step, 0), file=FILE).state()["row"] for step in range(2500))
+    assert len(drawn) == 25 and min(drawn.values()) > 65 and max(drawn.values()) < 135
 
 
-def test_the_questions_of_two_files_can_be_matched(one):
-    other = one({"question": f" {ROWS[3]['question'].upper()}".replace(" ", "\n "), "answer": 0})
-    assert set(make("qa", file=FILE).question_texts()) & set(other.question_texts()) == {ROWS[3]["question"].lower()}
+def test_a_question_is_the_same_in_any_case_spacing_and_order_of_choices(one):
+    def asked(question, *choices):
+        return one({"question": question, "answer": "A", "choices": choices}).question_id
+
+    assert asked("Which is red?", "Mars", "Venus") == asked(" which  is\nRED?", "venus", "Mars")
+    assert asked("Which is red?", "Mars", "Venus") != asked("Which is red?", "Blood", "Grass")
 
 
 def test_an_evaluation_asks_each_row_once(tmp_path):

@@ -1,6 +1,5 @@
 """Which runs keep a best checkpoint, on which deals it is chosen, and what the first steps say of the time."""
 
-import json
 from pathlib import Path
 from unittest import mock
 
@@ -66,31 +65,6 @@ def test_validation_deals_are_neither_reported_nor_trained_on_and_have_the_held_
     assert [
         len(recipe.replace(**each).validation_deals()) for each in ({"groups_per_step": 2}, {"validation_episodes": 70})
     ] == [16, 70]
-
-
-@pytest.mark.parametrize("game", ["code", "chat"])
-def test_no_reported_problem_chooses_the_best(game):
-    recipe = load_recipe(game)
-    reported, choosing = (
-        {str(deal.make().prompt()) for deal in deals} for deals in (recipe.held_out_deals(), recipe.validation_deals())
-    )
-    assert choosing and not reported & choosing
-
-
-@pytest.mark.parametrize(("episodes", "source"), [(10, "test"), (28, "train"), ("all", "train")])
-def test_questions_that_are_left_over_choose_the_best_and_never_a_reported_one(tmp_path, episodes, source):
-    for name in ("train", "test"):
-        rows = (json.dumps({"question": f"{name} {number}?", "answer": "1"}) for number in range(30))
-        (tmp_path / f"{name}.jsonl").write_text("\n".join(rows))
-    evaluation = {"episodes": episodes, "options": {"file": str(tmp_path / "test.jsonl")}}
-    recipe = load_recipe(
-        "qa", options={"file": str(tmp_path / "train.jsonl")}, evaluation=evaluation, validation_episodes=8
-    )
-    reported, choosing = (
-        [deal.make().prompt()[-1]["content"] for deal in deals]
-        for deals in (recipe.held_out_deals(), recipe.validation_deals())
-    )
-    assert len(choosing) == 8 and all(f"{source} " in text for text in choosing) and not {*reported} & {*choosing}
 
 
 @pytest.mark.parametrize(

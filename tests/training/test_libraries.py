@@ -54,7 +54,7 @@ def test_a_mix_of_them_trains_and_is_measured(tmp_path):
     assert ["eval_exploitability" in line for line in steps] == [False, False, True]
     assert steps[-1]["eval_exploitability"] == pytest.approx(0.46, abs=0.25)  # the warm start plays at random
 
-    assert "1 of the 2 questions" in output and "4 held-out deals of addition" in output
+    assert "4 held-out deals of addition" in output
     assert "Exploitability: 0." in output
     for stage in ("before", "after"):
         asked = [each.state["question"] for each in read_episodes(out / "eval" / stage) if each.game == "qa"]

@@ -42,12 +42,11 @@ def asked(deals):
 
 
 def test_every_question_is_asked_once_and_in_order():
-    assert asked(Recipe(game="qa", options=TRAIN).held_out_deals()) == [f"{n} + 1?" for n in range(500)]
     wanted = [f"{n} + 1?" for n in range(497, 504)]
     for episodes, count in (("ALL", 7), (100, 7), (3, 3)):
         recipe = Recipe(game="qa", options=TRAIN, evaluation={"options": TEST, "episodes": episodes})
         assert asked(recipe.held_out_deals()) == wanted[:count]
-        assert recipe.deals()[0].options == TRAIN
+        assert recipe.deals()[0].options["file"] == "train.jsonl"
     assert asked(recipe.replace(trainer={"eval_every": 1}, evaluation={"episodes": 0}).curve_deals()) == wanted
 
 
@@ -66,14 +65,11 @@ def test_rows_that_a_dataset_names_by_seed_are_not_held_out():
         held_out(rows, 4)
 
 
-def test_questions_in_both_files_are_counted(capsys):
+def test_a_run_says_when_it_is_measured_on_a_part_of_a_file(capsys):
     checked("qa", options=TRAIN, evaluation={"options": TEST})
-    assert "warning: 3 of the 7 questions" in capsys.readouterr().out
+    assert "held out" not in "".join(capsys.readouterr())
     checked("qa", options=TRAIN)
-    assert "warning: 500 of the 500 questions" in capsys.readouterr().out
-    apart = write_sums("apart.jsonl", [900])
-    checked("qa", options=TRAIN, evaluation={"options": apart, "games": [{"game": "qa", "options": TEST}]})
-    assert capsys.readouterr().out.count("questions that qa is measured on") == 1
+    assert "50 of the 500 questions of qa are held out" in "".join(capsys.readouterr())
 
 
 def test_further_games_have_their_own_deals_seats_and_sampling():

@@ -90,6 +90,9 @@ class Arithmetic(Task):
         self.answer = evaluate(self.expression, self.modulus)
         return _QUESTIONS[self.options.style].format(expression=self.expression, modulus=self.modulus)
 
+    def question_key(self) -> str:
+        return f"{self.expression} mod {self.modulus}"
+
     def parse(self, reply: str) -> str | None:
         if self.options.last_integer_fallback and "</answer>" not in reply.lower():
             return last_integer(reply)

@@ -2,7 +2,7 @@
 
 import random
 
-from mindgames.core import is_training_seed
+from mindgames.core.splits import Part, Split
 
 TRAINING = {
     "Explain why the sky is blue.": (
@@ -79,6 +79,25 @@ TRAINING = {
     ),
 }
 
+VALIDATION = {
+    "Why does bread rise?": (
+        "Yeast feeds on the sugars in flour and gives off gas. Stretchy dough traps it in thousands of small bubbles,"
+        " which swell in the oven until the crust sets."
+    ),
+    "Give me three tips for taking better photos.": (
+        "Stand so that soft light falls on your subject. Move closer until nothing needless is left in the frame. Take"
+        " several shots, and keep only the best one."
+    ),
+    "Write a note to welcome a new colleague.": (
+        "Welcome to the team, we are glad to have you here. Ask me anything as you settle in, however small it seems."
+        " Lunch on Friday is our treat."
+    ),
+    "How do I mend a flat bicycle tyre?": (
+        "Lever the tyre off and pull out the tube. Pump in some air to find the hole, then roughen that spot and press"
+        " a patch on. Check for thorns before refitting."
+    ),
+}
+
 HELD_OUT = {
     "Explain why ice floats.": (
         "When water freezes, its molecules lock into an open lattice that takes up more room. Ice is therefore less"
@@ -113,8 +132,10 @@ HELD_OUT = {
         " Spend two minutes clearing up before you leave."
     ),
 }
-ANSWERS = TRAINING | HELD_OUT
+ANSWERS = TRAINING | VALIDATION | HELD_OUT
+_PARTS = {Part.TRAINING: TRAINING, Part.VALIDATION: VALIDATION, Part.HELD_OUT: HELD_OUT}
+SPLIT = Split.of_texts(_PARTS)
 
 
 def request_for(seed: int, rng: random.Random) -> str:
-    return rng.choice(list(TRAINING if is_training_seed(seed) else HELD_OUT))
+    return rng.choice(list(_PARTS[Part.of(seed)]))

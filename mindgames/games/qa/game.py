@@ -5,10 +5,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from mindgames.core import IllegalMove, InputError, Task, is_training_seed
+from mindgames.core import IllegalMove, InputError, Task
 from mindgames.core.errors import require
+from mindgames.core.splits import Part, Split
 from mindgames.core.task import graded
 from mindgames.games.qa import choices, maths
+from mindgames.games.qa.apart import row_key, split_of
 from mindgames.games.qa.bank import bank_of
 from mindgames.games.qa.options import QAOptions
 from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, read_letter, spelling, unwrapped
@@ -54,17 +56,28 @@ class QA(Task):
             require("math_verify", "qa")
         self._source = options  # the bank itself is not kept, since games are copied
         self.held_out_deals = count = len(bank.rows)
-        self.index = random.Random(seed).randrange(count) if is_training_seed(seed) else seed % count
+        if (part := Part.of(seed)) is Part.HELD_OUT:
+            self.index = seed % count  # a file may be all for testing. A training run picks those that it has held out
+        else:
+            rows = split_of(options).rows
+            self.index = random.Random(seed).choice(rows.get(part) or rows[Part.TRAINING])
         self.row = bank.rows[self.index]
-        self.instructions = _INSTRUCTIONS[bank.compare] if options.style == "full" else ""
+        ours = _INSTRUCTIONS[bank.compare] if options.style == "full" else ""
+        self.instructions = "\n\n".join(filter(None, (self.row.system, ours)))
         self.timed_out = False
         super().__init__(seed, options.model_copy(update={"compare": bank.compare, "contents": bank.contents}))
 
     def question(self) -> str:
         return self.row.question
 
-    def question_texts(self) -> set[str]:
-        return {" ".join(row.question.casefold().split()) for row in bank_of(self._source).rows}
+    def question_key(self) -> str:
+        return row_key(self.row)
+
+    def question_split(self) -> Split:
+        return split_of(self._source)
+
+    def kept_apart(self) -> "QA":
+        return self  # and an evaluation is spared dividing the file
 
     def view(self) -> View:
         return View(self.row.question, tuple(self.legal_moves()), self.row.answer)

@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from mindgames.core import InputError
 from mindgames.core.episode import METRICS_FILE
 from mindgames.core.files import read_json
 from mindgames.core.yaml_text import parse_yaml
-from mindgames.evaluation.compare import by_deal
+from mindgames.evaluation.compare import Played, by_deal
 from mindgames.evaluation.stats import UNKNOWN, Interval, mean_interval, rate_difference, rate_interval
 from mindgames.evaluation.summary import Summary
 from mindgames.reports.sources import ORIGIN_FILE, RECIPE_FILE, STAGES, natural_key, read_steps, stage_summaries
@@ -67,6 +67,7 @@ class Scores:
     deals: list[int]
     is_rate: bool
     is_change: bool = False
+    questions: list[int] | None = None  # by deal
 
     def interval(self) -> Interval:
         """The seeds' margin and the deals', added as independent errors are.
@@ -76,7 +77,8 @@ class Scores:
         if not self.values.size:
             return UNKNOWN
         of_deals = (rate_difference if self.is_change else rate_interval) if self.is_rate else mean_interval
-        seeds, deals = mean_interval(self.values.mean(1).tolist()), of_deals(self.values.mean(0).tolist())
+        seeds = mean_interval(self.values.mean(1).tolist())
+        deals = of_deals(self.values.mean(0).tolist(), self.questions)
         below, above = (math.hypot(seeds.high - seeds.mean, end - deals.mean) for end in (deals.low, deals.high))
         low, high = seeds.mean - below, seeds.mean + above
         if self.is_rate and math.isfinite(low):
@@ -89,7 +91,7 @@ class Scores:
     def less(self, other: "Scores") -> Interval:
         """Seed by seed and deal by deal, if both have the same. Otherwise neither's luck cancels."""
         if self.pairs_with(other):
-            return Scores(self.values - other.values, self.seeds, self.deals, self.is_rate, True).interval()
+            return replace(self, values=self.values - other.values, is_change=True).interval()
         own, theirs = self.interval(), other.interval()
         below = math.hypot(own.mean - own.low, theirs.high - theirs.mean)
         above = math.hypot(own.high - own.mean, theirs.mean - theirs.low)
@@ -113,12 +115,13 @@ class Setting:
         """On the deals that all of its measured runs have played."""
         played, column = self._played[stage], FIGURES.index(figure)
         deals = sorted(set.intersection(*map(set, played))) if played else []
-        values = np.array([[each[deal][column] for deal in deals] for each in played])
-        return Scores(values, [run.seed for run in self.measured], deals, figure == "success")
+        values = np.array([[each[deal].figures[column] for deal in deals] for each in played])
+        questions = [played[0][deal].question for deal in deals]
+        return Scores(values, [run.seed for run in self.measured], deals, figure == "success", questions=questions)
 
     @cached_property
-    def _played(self) -> dict[str, list[dict[int, np.ndarray]]]:
-        return {stage: [by_deal(run.folder / place)[0] for run in self.measured] for stage, place in STAGES.items()}
+    def _played(self) -> dict[str, list[dict[int, Played]]]:
+        return {stage: [by_deal(run.folder / place) for run in self.measured] for stage, place in STAGES.items()}
 
 
 def find_settings(folders: Mapping[str, Path]) -> list[Setting]:
