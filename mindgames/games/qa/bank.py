@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from mindgames.core import InputError
 from mindgames.games.qa import answers, choices
 from mindgames.games.qa.cells import Unanswerable, at, parsed, plain, text
-from mindgames.games.qa.columns import Columns, answers_of, choice_columns, columns_of, question_of
+from mindgames.games.qa.columns import HEAD, Columns, answers_of, choice_columns, columns_of, question_of
 from mindgames.games.qa.options import LAYOUT, Comparison, QAOptions
 from mindgames.games.qa.reading import read_letter, tidy
 from mindgames.games.qa.tables import Record, records, version_of
@@ -21,7 +21,6 @@ from mindgames.games.qa.tables import Record, records, version_of
 MAX_ROWS = 2_000_000  # DAPO-Math-17k repeats its questions to 1.8 million rows
 MAX_QUESTION_CHARS = 100_000
 MAX_TOTAL_CHARS = 500_000_000
-_HEAD = 20  # rows by which the columns are chosen
 _KEPT = 64  # files, for a mix that draws from many in turn
 _BANKS: dict[tuple[Any, ...], "Bank"] = {}
 _READING = threading.Lock()
@@ -63,7 +62,7 @@ def bank_of(options: QAOptions) -> Bank:
 
 def _read(options: QAOptions) -> Bank:
     filled = _filled(records(options.file, options.subset, options.split, options.column_names))
-    if not (head := list(islice(filled, _HEAD))):
+    if not (head := list(islice(filled, HEAD))):
         raise InputError(f"{options.file}: holds no questions")
     with _reported(str(options.file), options):
         columns = columns_of([record.cells for record in head], options)
@@ -205,6 +204,6 @@ def _with_choices(drafts: dict[_Draft, str], columns: Columns, options: QAOption
 
 def _shown(row: Row, shuffle: bool | None, right_first: bool) -> Row:
     texts, letter = choices.unlabelled(row.choices), row.answer
-    if (right_first and shuffle is not False) or (shuffle and not choices.refer_to_each_other(texts)):
+    if (right_first and shuffle is not False) or (shuffle and not choices.order_matters(row.question, texts)):
         texts, letter = choices.shuffled(row.question, texts, letter)
     return row._replace(question=choices.shown(row.question, texts), answer=letter, choices=tuple(texts))

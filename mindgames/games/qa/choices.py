@@ -131,8 +131,10 @@ def lopsided(keys: Sequence[str], counts: Sequence[int]) -> bool:
     return most >= 0.9 * len(keys) > 0 and (most - 1) * math.log(sum(counts) / len(counts)) > math.log(1000)
 
 
-def refer_to_each_other(texts: Sequence[str]) -> bool:
-    return any(map(_CROSS_REFERENCE.search, texts))
+def order_matters(question: str, texts: Sequence[str]) -> bool:
+    """Whether they refer to each other, or the question lists them too."""
+    listed_too = len(offered(question)) >= len(texts) and all(each in tidy(question) for each in texts)
+    return listed_too or any(map(_CROSS_REFERENCE.search, texts))
 
 
 def shuffled(question: str, texts: Sequence[str], letter: str) -> tuple[list[str], str]:

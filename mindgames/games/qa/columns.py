@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from mindgames.games.qa import answers, choices
 from mindgames.games.qa.cells import Cells, Unanswerable, asked, at, is_empty, parsed, plain, text
 from mindgames.games.qa.options import AnswerList, QAOptions
-from mindgames.games.qa.reading import loosely
 
+HEAD = 20  # rows by which the columns are chosen
 _CHATS = ("prompt", "messages", "conversations", "query")
 _QUESTIONS = ("question.stem", "question", "problem", "question_stem", "question_text", *_CHATS, "instruction", "input")
 _STEMS = ("ctx", "goal", "sentence")  # HellaSwag's, PIQA's and WinoGrande's, which the choices complete
@@ -71,8 +71,8 @@ def columns_of(head: Sequence[Cells], options: QAOptions) -> Columns:
     first = choice_columns(head[0], columns)
     if not (first or options.compare in ("math", "text")):
         _refuse_unused_choices(head, columns)
-    # MMLU and HellaSwag count from 0, and a row or two of a list cannot show that they do otherwise.
-    like_mmlu = len(first) == 1 and (len(head) < 3 or "subject" in head[0] or "endings" in head[0])
+    # MMLU and HellaSwag count from 0, which a few of their rows need not show. Nor can a row or two of any list.
+    like_mmlu = len(first) == 1 and len(head) < (HEAD if {"subject", "endings"} & head[0].keys() else 3)
     numbered = bool(first) and first[0].endswith("0")
     return columns._replace(from_zero=like_mmlu or numbered or answer.endswith(("index", "idx")))
 
