@@ -80,11 +80,11 @@ def _seats(profile: Profile) -> str:
 def _game_class(game_id: str) -> type[Game]:
     spec, profile = ENV_REGISTRY[game_id], PROFILES[_family(game_id)]
     try:
-        environment = load(spec.entry_point)
+        environment = load(spec.entry_point, profile.mend)
     except ImportError as error:
         raise InputError(f"textarena:{game_id} is refused: it does not load ({error})") from None
     fewest, most = _bounds(profile)
-    limit = "Moves after which the game ends as a loss for every seat"
+    limit = "Moves after which the game ends as a loss for the seat that stalled, or else for all"
     options = create_model(
         "TextArenaOptions",
         __base__=TextArenaOptions,
@@ -96,6 +96,7 @@ def _game_class(game_id: str) -> type[Game]:
         "__doc__": f"TextArena's {game_id}, for {_seats(profile)}.",
         "options_class": options,
         "competitive": profile.players > 1,  # each of them ranks its seats or its teams
+        "family": _family(game_id),
         "profile": profile,
         "environment": environment,
         "settings": spec.kwargs,

@@ -14,11 +14,13 @@ from mindgames.core import Game, IllegalMove, InputError, Options
 from mindgames.core.episode import Message
 from mindgames.core.text import without_thinking
 from mindgames.games.libraries.textarena.library import Position
+from mindgames.games.libraries.textarena.mends.rules import corrected
 from mindgames.games.libraries.textarena.moves import Moves, moves_of
 from mindgames.games.libraries.textarena.profiles import Profile, Turn
 
 _THE_GAME = -1
 _DRAWS = 20_000
+_CYCLE = 4  # a move is idle if it is among this many that the seat made last
 _MOST_RECORDED = 52  # a pack of cards. Longer lists are histories, which every turn's record would repeat
 _SMALL_TALK = ("Hello.", "Let us work together.", "Trust me.", "I do not believe you.", "Go on.")
 _NAMED_BOUND = re.compile(r"(?<=\.\.)[A-Za-z_]+")
@@ -55,6 +57,7 @@ class TextArenaGame(Game):
     """`game_class` makes a subclass for each of TextArena's ids."""
 
     bots = {"random": _random_move}
+    family: ClassVar[str]
     profile: ClassVar[Profile]
     environment: ClassVar[Any]
     settings: ClassVar[dict[str, Any]]
@@ -63,7 +66,6 @@ class TextArenaGame(Game):
         super().__init__(seed, options)
         self.seats = options.players
         self._position = Position(self.environment, self.settings, seed)
-        self.profile.prepare(self._position.env)
         try:
             self._position.deal(self.seats, seed)
         except (AssertionError, ValueError) as error:
@@ -71,10 +73,12 @@ class TextArenaGame(Game):
                 raise
             raise InputError(f"textarena:{type(self).__name__}: players={self.seats}: {error}") from None
         self._steps, self._head_start = 0, self._progress()
-        self._rewards, self._forfeited = [0.0] * self.seats, False
+        self._rewards, self._ruling = [0.0] * self.seats, ""
+        self._played: list[list[str]] = [[] for _ in range(self.seats)]
         self._rules = [""] * self.seats
         self._logs: list[list[_Line]] = [[] for _ in range(self.seats)]
         self._catch_up()
+        self._rules = [corrected(self.family, rules, self._position.env) for rules in self._rules]
 
     def prompt(self) -> list[Message]:
         lines = [*(line.text for line in self._logs[self.seat]), _YOUR_TURN]
@@ -104,25 +108,24 @@ class TextArenaGame(Game):
             raise IllegalMove("the game is over")
         if self._turn is Turn.MOVE and self.parse(move) != move:  # some games take any text for their default move
             raise IllegalMove("it names no move")
-        if objection := self.profile.objects(move):
-            raise IllegalMove(objection)
         self._position = self._position.after(move)
         self._steps += 1
+        self._played[self.seat].append(move)
         self._catch_up()
         state = self._position.env.state
         if state.done:
             paid = state.rewards or {}
             return self._end([self._as_reward(paid.get(seat)) for seat in range(self.seats)])
         if self._steps >= self.options.max_steps:
-            self.truncated = True
-            return self._end([self.profile.lost] * self.seats)  # a draw would pay the seat that is behind to stall
+            self.truncated, stallers = True, _stallers(self._played)
+            blame = "".join(f"; seat {seat} stalled" for seat in stallers)
+            # Where no seat is to blame all lose, since a draw would pay the one that is behind to drag the game out.
+            return self._lose(stallers or range(self.seats), f"{self._steps} moves were made{blame}")
         return [0.0] * self.seats
 
     def forfeit(self) -> list[float]:
         """TextArena's own ruling pays some puzzles for nonsense, and never ends some games of many seats."""
-        self._forfeited = True
-        lost = self.profile.lost + self._progress() - self._head_start
-        return self._end([lost if seat == self.seat else -lost / (self.seats - 1) for seat in range(self.seats)])
+        return self._lose([self.seat], f"seat {self.seat} forfeited")
 
     def legal_moves(self) -> list[str]:
         if self.done or self._turn is not Turn.MOVE or self.profile.refusals_tell:
@@ -144,11 +147,7 @@ class TextArenaGame(Game):
         }
 
     def why_ended(self) -> str | None:
-        if self._forfeited:
-            return f"seat {self.seat} forfeited"
-        if self.truncated:
-            return f"{self._steps} moves were made"
-        return self._position.env.state.game_info[0].get("reason")
+        return self._ruling or self._position.env.state.game_info[0].get("reason")
 
     @property
     def score(self) -> list[float]:
@@ -184,7 +183,7 @@ class TextArenaGame(Game):
     def _legal(self, moves: Iterable[str]) -> Iterable[str]:
         if self.profile.refusals_tell or self.profile.listing:
             return moves
-        return self._position.accepted(move for move in moves if not self.profile.objects(move))
+        return self._position.accepted(moves)
 
     def _guesses(self, rng: random.Random) -> Iterator[str]:
         if self._turn in (Turn.TALK, Turn.TALK_IN_BRACES):
@@ -206,12 +205,21 @@ class TextArenaGame(Game):
                 return self.profile.pays(reward)
         return self.profile.lost
 
+    def _lose(self, guilty: Iterable[int], ruling: str) -> list[float]:
+        """Their allies lose with them, and so do the seats that were out already."""
+        env, side, seats = self._position.env, self.profile.side, range(self.seats)
+        losers = {*guilty, *getattr(env.state, "elimination_order", ()), *env.state.game_state.get("death_turn", ())}
+        if side:
+            losers = {seat for seat in seats if any(side(env, seat) == side(env, loser) for loser in losers)}
+        self._ruling, lost = ruling, self.profile.lost + self._progress() - self._head_start
+        sharers = 1 if side else self.seats - len(losers)
+        return self._end([lost if seat in losers else 1 / sharers for seat in seats])
+
     def _end(self, rewards: list[float]) -> list[float]:
         self.done, self._rewards = True, rewards
         return list(rewards)
 
     def _catch_up(self) -> None:
-        self.profile.mend(self._position.env)
         state = self._position.env.state
         for seat, messages in self._position.messages().items():
             log = self._logs[seat]
@@ -237,6 +245,12 @@ class TextArenaGame(Game):
         start = 0 if is_board else marked.start() if marked else len(text)
         parts = {"game": text[:start], "board": text[start:]}
         return [_Line(f"[GAME] {part.rstrip()}", kind) for kind, part in parts.items() if part.strip()]
+
+
+def _stallers(played: list[list[str]]) -> list[int]:
+    """The seats that spent the game on a few moves, over and over, while another seat did not."""
+    idle = [sum(move in moves[max(at - _CYCLE, 0) : at] for at, move in enumerate(moves)) for moves in played]
+    return [seat for seat, moves in enumerate(played) if idle[seat] > max(len(moves) / 3, 2 * min(idle) + 2)]
 
 
 def _fitted(log: list[_Line], room: int) -> list[_Line]:

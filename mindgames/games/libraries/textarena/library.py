@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -23,6 +24,9 @@ class _Random:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_CHANCE.get(), name, None) or getattr(random, name)
+
+
+chance = _Random()
 
 
 class _NumPy:
@@ -44,15 +48,18 @@ _STAND_INS: dict[str, dict[str, Any]] = {
 }
 
 
-def load(entry_point: str) -> Any:
-    """The class of a game, with the stand-ins in its modules."""
+@cache
+def load(entry_point: str, mend: type | None) -> Any:
+    """The class of a game, with its mend ahead of it and the stand-ins in its modules."""
     path, _, name = entry_point.partition(":")
     kind, package = getattr(import_module(path), name), path.rpartition(".")[0] + "."
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith(package) or module_name == "textarena.core":
             vars(module).update({"print": _print}, **_STAND_INS.get(module_name, {}))
             if vars(module).get("random") is random:
-                vars(module)["random"] = _Random()
+                vars(module)["random"] = chance
+    if mend:  # pickle finds a class by its name in its module
+        kind = globals()[name] = type(name, (mend, kind), {"__module__": __name__})
     return kind
 
 

@@ -6,6 +6,10 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
+from mindgames.games.libraries.textarena.mends import boards, cards, puzzles, talk
+from mindgames.games.libraries.textarena.mends.base import Mend, TurnLimit
+from mindgames.games.libraries.textarena.mends.poker import Poker
+
 REFUSED = {
     name: reason
     for reason, names in {
@@ -44,9 +48,8 @@ class Profile:
     listing: Callable[[Any, str], str] | None = None  # given the board too: a text that names just the legal moves
     refusals_tell: bool = False  # a wrong guess is an invalid move, so to list the valid ones would solve the game
     board: str | None = None  # a pattern for where a board begins, in a game that does not mark its boards
-    prepare: Callable[[Any], None] = lambda env: None  # before the deal
-    mend: Callable[[Any], None] = lambda env: None  # after the deal and after each move
-    objects: Callable[[str], str | None] = lambda move: None  # to a move that the game wrongly takes
+    mend: type[Mend] | None = None
+    side: Callable[[Any, int], object] | None = None  # given a seat too: what it has in common with its allies
     pays: Callable[[float], float] = float
     keeps_progress: bool = False  # progress never falls, so a forfeit can be paid it and giving up still gains nothing
     solved: float = 1.0  # what one seat by itself must earn to succeed
@@ -84,41 +87,14 @@ def _marks(env: Any) -> str:
     return f"[<{'|'.join(rows)}> <{'|'.join(columns)}> <X|O>]; [<{'|'.join(columns)}> <{'|'.join(rows)}> <X|O>]"
 
 
-def _forget_every_set(env: Any) -> None:
-    """It never reads them, and each move would copy all 6,480."""
-    env.all_sets = env.all_pairs = None
+def _teams(env: Any, seat: int) -> int:
+    return seat // env.team_size
 
 
-def _repeats_a_card(move: str) -> str | None:
-    return "name three different cards" if len(set(move.strip("[]").split(", "))) < 3 else None
-
-
-def _sort_roles(env: Any) -> None:
-    """They come in the order of the disk, which would give a seed another deal on another machine."""
-    env.available_roles = dict(sorted(env.available_roles.items()))
-
-
-def _win(state: Any, reason: str, player_ids: Any = None, player_id: Any = None) -> None:
-    named = (player_id, player_ids)
-    state.rewards = {seat: 1 if seat in named or [seat] in named else -1 for seat in range(state.num_players)}
-    state.done, state.game_info[0]["reason"] = True, reason
-
-
-def _allow_a_win(env: Any) -> None:
-    """The game declares its winner by a call that does not exist, so the winning move raises."""
-    env.state.set_winner = env.state.set_winners = partial(_win, env.state)
-
-
-def _forget_defused_bombs(env: Any) -> None:
-    """They stay on their owner's list of pieces, and the game raises once their square is empty."""
-    for seat, squares in env.player_pieces.items():
-        squares[:] = [(row, column) for row, column in squares if env.board[row][column]["player"] == seat]
-
-
-def _draw_when_full(env: Any) -> None:
-    """It goes on if a small board was drawn, and the seat to move would lose for want of a move."""
-    if not env.state.done and all(" " not in row for small in env.state.game_state["board"] for row in small):
-        env.state.set_draw(reason="No cell is free.")
+def _catan_moves(env: Any) -> str:
+    if env.state.game_state["turn_phase"] == "negotiation_start":
+        return "[<0/Red|1/White|2/Blue|3/Orange>]"
+    return _TRADES.format("|Done") if _trading(env) else "[<1..20+>]"
 
 
 _ARROWS = "[<up|down|left|right>]"
@@ -126,41 +102,47 @@ _KEYS = "[<up/w|down/s|left/a|right/d>]"
 _CARD = "[<A|2|3|4|5|6|7|8|9|10|J|Q|K>]"
 _BETS = "[<check|call|fold>]; [<bet|raise> <1..{}+>]"
 _TRADES = "[Offer: <offer>]; [<Accept|Deny{}>]"
+# TextArena strikes a seat's label, such as `[Player 4]`, from whatever it passes on.
+_VOTE = f"[<{'|'.join(f'{seat}/Player {seat}/Player{seat}' for seat in range(15))}>]"
 
 PROFILES = {
-    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True),
+    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True, mend=puzzles.Game2048),
     # It pays the regret of the last choice, so that the worst button earns most.
     "Bandit": _solo(lambda env: f"[<{'|'.join(env.buttons)}>]", pays=lambda regret: float(regret == 0)),
     "Blackjack": _solo("[<hit|stand>]"),
     "Countdown": _solo("[<0..5> <0..5> <+|-|*|/>]"),
-    "Crosswords": _solo("[<0..12> <0..12> <a..26>]", refusals_tell=True, keeps_progress=True),
+    "Crosswords": _solo("[<0..12> <0..12> <a..26>]", refusals_tell=True, keeps_progress=True, mend=puzzles.Crosswords),
     # At its turn limit it pays for each letter that has a digit, right or wrong, so that never finishing earns 7/8.
     "Cryptarithm": _solo("[<A..26> <0..9>]", board=r"\A(?=[^:]*Mapping:)", pays=lambda reward: float(reward == 1)),
-    "FifteenPuzzle": _solo(_ARROWS, mend=_allow_a_win),
+    "FifteenPuzzle": _solo(_ARROWS, mend=puzzles.FifteenPuzzle),
     "FrozenLake": _solo(_KEYS),
-    "GuessTheNumber": _solo("[<1..max_number>]"),
+    "GuessTheNumber": _solo("[<1..max_number>]", mend=TurnLimit),
     # It pays less than nothing for lighting more, so that giving up would pay.
-    "LightsOut": _solo("[<0..size> <0..size>]", board="Current grid state", pays=lambda gain: max(gain, 0.0)),
+    "LightsOut": _solo(
+        "[<0..size> <0..size>]", board="Current grid state", pays=lambda gain: max(gain, 0.0), mend=puzzles.LightsOut
+    ),
     "LogicPuzzle": _solo(_marks, several=True),
-    "Mastermind": _solo(lambda env: f"[{' '.join(['<1..num_numbers>'] * env.code_length)}]"),
+    "Mastermind": _solo(lambda env: f"[{' '.join(['<1..num_numbers>'] * env.code_length)}]", mend=TurnLimit),
     "Minesweeper": _solo(
         lambda env: f"[<0..{env.rows - 1}> <0..{env.cols - 1}>]", refusals_tell=True, keeps_progress=True
     ),
-    "PegJump": _solo("[<1..15> <1..15>]"),
+    "PegJump": _solo("[<1..15> <1..15>]", mend=puzzles.PegJump),
     "RushHour": _solo("[<A..26><+|->]", max_steps=200),
     "Secretary": _solo("[<accept|continue>]"),
-    "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", prepare=_forget_every_set, objects=_repeats_a_card, solved=20),
-    "Slitherlink": _solo("[<h|v> <0..R> <0..C>]"),
+    "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", mend=puzzles.Set, solved=20),
+    "Slitherlink": _solo("[<h|v> <0..R> <0..C>]", mend=puzzles.Slitherlink),
     "Sokoban": _solo(_KEYS),
     "Sudoku": _solo("[<1..9> <1..9> <1..9>]", refusals_tell=True, keeps_progress=True),
     "ThreeCardMonte": _solo("[<0..num_cups>]"),
     "TowerOfHanoi": _solo("[<A|B|C> <A|B|C>]", several=True),
-    "UltimateTexasHoldem": _solo("[<4x/4|2x/2|1x/1|check/c|fold/f|skip/s>]", lost=-1.0, max_steps=5000),
-    "Alquerque": Profile("[<a..5><1..5> <a..5><1..5>]"),
-    "Battleship": Profile("[<A..grid_size><0..grid_size>]", board="Your updated board"),
-    "Breakthrough": Profile("[<a..board_size><1..board_size><a..board_size><1..board_size>]"),
-    "Briscola": Profile("[play <1..3>]"),  # with more seats, it and Golf raise on the last move
-    "Checkers": Profile("[<0..7> <0..7> <0..7> <0..7>]", mend=_allow_a_win),
+    "UltimateTexasHoldem": _solo(
+        "[<4x/4|2x/2|1x/1|check/c|fold/f|skip/s>]", lost=-1.0, max_steps=5000, mend=puzzles.UltimateTexasHoldem
+    ),
+    "Alquerque": Profile("[<a..5><1..5> <a..5><1..5>]", mend=boards.Blockade),
+    "Battleship": Profile("[<A..grid_size><0..grid_size>]", board="Your updated board", mend=boards.Battleship),
+    "Breakthrough": Profile("[<a..board_size><1..board_size><a..board_size><1..board_size>]", mend=boards.Breakthrough),
+    "Briscola": Profile("[play <1..3>]", mend=cards.Briscola),  # with more seats, it and Golf raise on the last move
+    "Checkers": Profile("[<0..7> <0..7> <0..7> <0..7>]", mend=boards.Blockade),
     "Chess": Profile(
         "[<a..8><1..8><a..8><1..8>]; [<a..8><1..8><a..8><1..8><q|r|b|n>]",
         listing=lambda env, board: "".join(f"[{move.uci()}]" for move in env.state.game_state["board"].legal_moves),
@@ -171,64 +153,90 @@ PROFILES = {
     "Crusade": Profile("[<a..8><1..8> <a..8><1..8>]", listing=_on_the_board),
     "GameOfPureStrategy": Profile(_CARD),
     "GermanWhist": Profile("[play <1..13>]"),
-    "Golf": Profile("[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]"),
-    "HighSociety": Profile("[<1..11>]", max_steps=200),
-    "IndianPoker": Profile(_BETS.format(10)),
+    "Golf": Profile("[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]", mend=cards.Golf),
+    "HighSociety": Profile("[<1..11>]", max_steps=200, mend=cards.HighSociety),
+    "IndianPoker": Profile(_BETS.format(10), mend=cards.IndianPoker),
     "IteratedMatchingPennies": Profile("[<heads/h|tails/t>]"),
     "IteratedPrisonersDilemma": Profile("[<Cooperate|Defect>]", turn=_when(_conversing)),
     "IteratedRockPaperScissors": Profile("[<rock/r|paper/p|scissors/s>]"),
     "IteratedStagHunt": Profile("[<Stag|Hare>]", turn=_when(_conversing)),
     "IteratedTwoThirdsAverage": Profile("[<amount>]"),
     "IteratedUltimatumGame": Profile("[Offer: $<0..pool>]; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE),
-    "KuhnPoker": Profile("[<check|bet|call|fold>]"),
-    "LinesOfAction": Profile("[<a..8><1..8><a..8><1..8>]"),
+    "KuhnPoker": Profile("[<check|bet|call|fold>]", mend=cards.KuhnPoker),
+    "LinesOfAction": Profile("[<a..8><1..8><a..8><1..8>]", mend=boards.LinesOfAction),
     "MemoryGame": Profile("[<0..grid_size> <0..grid_size> <0..grid_size> <0..grid_size>]"),
-    "NewRecruit": Profile(f"[Propose] {'<A|B|C|D|E>' * 8}; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE),
+    "NewRecruit": Profile(
+        f"[Propose] {'<A|B|C|D|E>' * 8}; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, mend=talk.NewRecruit
+    ),
     "Nim": Profile(lambda env: f"[<0..{len(env.initial_piles) - 1}> <1..{max(env.initial_piles)}>]"),
-    "Othello": Profile("[<0..N>, <0..N>]"),
+    "Othello": Profile("[<0..N>, <0..N>]", mend=boards.Othello),
     "PigDice": Profile("[<roll|hold>]", max_steps=3000),
-    "QuantumTicTacToe": Profile("[<0..8>,<0..8>]"),
+    "QuantumTicTacToe": Profile("[<0..8>,<0..8>]", mend=boards.QuantumTicTacToe),
     "ReverseTicTacToe": Profile("[<0..8>]"),
-    "SimpleBlindAuction": Profile("[Bid on? Item? <0..num_items>: <1..300+>]", turn=_when(_conversing), several=True),
-    "SimpleNegotiation": Profile(_TRADES.format(""), turn=lambda env: Turn.TALK_AND_ANY_MOVE, several=True),
+    "SimpleBlindAuction": Profile(
+        "[Bid on? Item? <0..num_items>: <1..300+>]", turn=_when(_conversing), several=True, mend=talk.SimpleBlindAuction
+    ),
+    "SimpleNegotiation": Profile(
+        _TRADES.format(""), turn=lambda env: Turn.TALK_AND_ANY_MOVE, several=True, mend=talk.SimpleNegotiation
+    ),
     "SimpleTak": Profile(lambda env: f"[<0..{env.board_size**2 - 1}>]"),
     "SpiteAndMalice": Profile(
-        "[draw]; [<play|discard> <A|2|3|4|5|6|7|8|9|J|Q|K><♠|♥|♦|♣> <0..3>]", listing=_on_the_board
+        "[draw]; [<play|discard> <A|2|3|4|5|6|7|8|9|J|Q|K><♠|♥|♦|♣> <0..3>]",
+        listing=_on_the_board,
+        mend=cards.SpiteAndMalice,
     ),
-    "Stratego": Profile("[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, mend=_forget_defused_bombs),
+    "Stratego": Profile("[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, mend=boards.Stratego),
     "Tak": Profile(
         "[place () {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
         "[move (<0..board_size>,<0..board_size>) {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
         "[move (<0..board_size>,<0..board_size>) {<stacks>}]",
-        mend=_allow_a_win,
+        mend=boards.Tak,
     ),
     "TicTacToe": Profile("[<0..8>]"),
     "TruthAndDeception": Profile("[Fact <1..2>]", turn=_when(lambda env: env.state.turn < env.max_turns - 1)),
     "TwoDollar": Profile(
-        "[Propose] $<amount>; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, prepare=_sort_roles
+        "[Propose] $<amount>; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, mend=talk.TwoDollar
     ),
-    "UltimateTicTacToe": Profile("[<0..8> <0..8>]", mend=_draw_when_full),
+    "UltimateTicTacToe": Profile("[<0..8> <0..8>]", mend=boards.UltimateTicTacToe),
     "WildTicTacToe": Profile("[<X|O> <0..8>]"),
-    "LiarsDice": Profile("[Call]; [Bid: <1..10+>, <1..6>]", most=15, max_steps=3000),
-    "MarketEntryGame": Profile("[<E|S>]", 4, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES)),
-    "Poker": Profile(_BETS.format(100), most=15, max_steps=3000),
-    "PublicGoodsGame": Profile("[<0..endowment>]", 3, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES)),
+    "LiarsDice": Profile("[Call]; [Bid: <1..10+>, <1..6>]", most=15, max_steps=3000, mend=cards.LiarsDice),
+    "MarketEntryGame": Profile("[<E|S>]", 4, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), mend=talk.HighestTotal),
+    "Poker": Profile(_BETS.format(100), most=15, max_steps=9000, mend=Poker),
+    "PublicGoodsGame": Profile(
+        "[<0..endowment>]", 3, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), mend=talk.HighestTotal
+    ),
     "SantoriniBaseFixed": Profile(
         "[<N|W|G><1|2><A..5><1..5><A..5><1..5><A..5><1..5>]",
         most=3,
         listing=lambda env, board: env._get_valid_moves(env.state.current_player_id),
+        mend=boards.Santorini,
     ),
-    "SecretMafia": Profile("[Player? <0..14>]", 6, 6, 15, _when(lambda env: env.phase.name == "DAY_DISCUSSION")),
+    "SecretMafia": Profile(
+        _VOTE,
+        6,
+        6,
+        15,
+        _when(lambda env: env.phase.name == "DAY_DISCUSSION"),
+        mend=talk.SecretMafia,
+        side=lambda env, seat: env.roles[seat].team,
+    ),
     "SettlersOfCatan": Profile(
-        lambda env: _TRADES.format("|Done") if _trading(env) else "[<0..20+>]; [<Red|White|Blue|Orange>]",
+        _catan_moves,
         4,
         turn=_when(_trading, Turn.TALK_AND_ANY_MOVE),
-        max_steps=2000,
+        max_steps=2500,
+        mend=talk.SettlersOfCatan,
     ),
     "Snake": Profile(_KEYS, most=15),
     "Surround": Profile(_KEYS, most=15),
     "Taboo": Profile(
-        "[<guess>]", 4, 4, 16, _when(lambda env: env.state.role_mapping[env.state.current_player_id] == "Clue Giver")
+        "[<guess>]",
+        4,
+        4,
+        16,
+        _when(lambda env: env.state.role_mapping[env.state.current_player_id] == "Clue Giver"),
+        mend=talk.Taboo,
+        side=_teams,
     ),
     "ThreePlayerGOPS": Profile(_CARD, 3),
     "ThreePlayerIPD": Profile("[<0..2> <cooperate|defect>]", 3, turn=_when(_conversing), several=True),

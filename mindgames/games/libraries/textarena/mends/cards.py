@@ -1,0 +1,95 @@
+"""Mends of the games of cards and dice."""
+
+from typing import Any
+
+from mindgames.games.libraries.textarena.mends.base import Mend
+
+
+class Briscola(Mend):
+    def _end_game(self) -> None:
+        """TextArena gives a tie to seat 0."""
+        super()._end_game()
+        if len(set(self.table["points_won"].values())) == 1:
+            self.state.set_draw("Both players have 60 points.")
+
+
+class Golf(Mend):
+    def reset(self, num_players: int, seed: int) -> None:
+        super().reset(num_players, seed)
+        self.table["rounds_after_knock"] = -1  # it counts the turn that begins the last round as the other seat's
+
+    def _end_game(self) -> None:
+        """TextArena gives a tie to seat 0."""
+        super()._end_game()
+        if len({player["score"] for player in self.table["players"].values()}) == 1:
+            self.state.set_draw("Both players have the same score.")
+
+
+class HighSociety(Mend):
+    def _end_match(self) -> None:
+        """TextArena leaves out the cash, which its rules count."""
+        worth = {
+            seat: sum(cash) + self.table["player_prestige"][seat] for seat, cash in self.table["player_money"].items()
+        }
+        self.highest_wins(worth, f"Net worth: {worth[0]} against {worth[1]}.")
+
+
+class IndianPoker(Mend):
+    def _init_round(self) -> None:
+        chips = self.table["player_chips"]
+        self.table["second_check"] = False  # TextArena keeps the last round's, so that one check ends this one
+        if min(chips.values()) < self.ante:
+            self.highest_wins(chips, "A player has no chips left.")
+        else:
+            super()._init_round()
+
+    def step(self, action: str) -> None:
+        """A seat may call with all that it has. TextArena makes it fold, so the richer seat wins by betting more."""
+        chips, seat = self.table["player_chips"], self.seat
+        unmatched = self.table["highest_bet"] - self.table["current_bets"][seat] - chips[seat]
+        if action != "[call]" or unmatched <= 0:
+            super().step(action)
+            return
+        self.tell(f"Player {seat} calls all in, and Player {1 - seat} takes back {unmatched}.")
+        self.table["pot"] += chips[seat] - unmatched
+        chips[seat], chips[1 - seat] = 0, chips[1 - seat] + unmatched
+        self._showdown()
+
+
+class KuhnPoker(Mend):
+    def step(self, action: str) -> None:
+        """TextArena moves no chip for a bet or a call, and takes antes for a round after the last."""
+        chips = self.table["player_chips"]
+        if action in ("[bet]", "[call]"):
+            chips[self.seat] -= 1
+            self.table["pot"] += 1
+        super().step(action)
+        if self.state.done:
+            chips.update({seat: held + self.ante for seat, held in chips.items()})
+            self.table["pot"] = 0
+
+
+class LiarsDice(Mend):
+    def _is_valid_bid(self, quantity: int, face: int, standing: dict[str, Any]) -> tuple[bool, str]:
+        """TextArena takes a bid of no dice, and then refuses the call that answers it."""
+        return super()._is_valid_bid(quantity, face, standing) if quantity else (False, "Bid at least one die.")
+
+
+class SpiteAndMalice(Mend):
+    def _handle_game_end_check(self) -> bool:
+        """TextArena sees a deadlock only in the turn of the seat that is not behind, and gives that seat a tie."""
+        left = {seat: len(player["payoff"]) for seat, player in self.players.items()}
+        if not all(left.values()) or self._is_deadlock():
+            reason = f"Cards left in the payoff piles: {left[0]} against {left[1]}."
+            self.highest_wins({seat: -cards for seat, cards in left.items()}, reason)
+        return self.state.done
+
+    def step(self, action: str) -> None:
+        """Only a discard ends a turn, so a seat with no card to discard would hold the turn for ever."""
+        super().step(action)
+        if not (
+            self.state.done or self.deck or self.players[self.seat]["hand"] or self._player_has_valid_moves(self.seat)
+        ):
+            self.tell(f"Player {self.seat} has no card to draw, play or discard, and passes.")
+            self.state.current_player_id = self.table["player_turn"] = 1 - self.seat
+            self._observe_current_state(self.seat)
