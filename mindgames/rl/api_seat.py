@@ -28,7 +28,7 @@ _UNPRICED = "{} reports no cost, so the cap on spend cannot hold; give api.price
 
 
 class SeatLost(OutOfCredit):
-    """Another model's seat, or a judge, cannot go on. The step has no reward, and the run stops where it can be resumed."""
+    """Another model's seat or a judge cannot go on. The step has no reward, and the run stops where it can resume."""
 
 
 class Api(Settings):
@@ -62,7 +62,7 @@ class Api(Settings):
 
 
 class Bills:
-    """What a folder's API seats and judges have cost. Every process that plays adds to one file, and reads the others'."""
+    """What a folder's API seats and judges have cost. Every process adds to one file, and reads what the others add."""
 
     def __init__(self, folder: Path) -> None:
         self._log, self._spent = Log(folder / BILLS_FILE), 0.0
