@@ -93,9 +93,10 @@ def command(
 def job_of(context: typer.Context, *, seats_others: bool = False, **changes: Any) -> "Job":
     """`seats_others` lets a trained model meet the opponents of its run."""
     from mindgames.cli._trained import as_trained
-    from mindgames.core import Sampling
+    from mindgames.core import Deal, Sampling
     from mindgames.core.errors import validate
     from mindgames.evaluation.job import Job
+    from mindgames.games.libraries import without_rules
     from mindgames.games.tetris.tools import MAX_CALLS
     from mindgames.runtime.environment import load_env_file
 
@@ -111,7 +112,10 @@ def job_of(context: typer.Context, *, seats_others: bool = False, **changes: Any
     given = _SAMPLING | given | {"optional": asked_optional + [name for name in _SAMPLING if name not in given]}
     name = context.command.name if context.parent and context.command.name else "eval"
     given["sampling"] = validate(Sampling, {k: v for k, v in given.items() if k in Sampling.model_fields}, name)
-    return validate(Job, {k: v for k, v in given.items() if k in Job.model_fields}, name)
+    job = validate(Job, {k: v for k, v in given.items() if k in Job.model_fields}, name)
+    deals = job.rows or ([Deal(job.game)] if job.game else [])
+    print_notes(without_rules(Deal(deal.game, options=deal.options | job.options) for deal in deals))
+    return job
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -58,6 +58,8 @@ class Checker:
         if missing := game_class(name).__abstractmethods__:
             raise InputError(f"{name} has yet to define {', '.join(sorted(missing))}")
         self.sample = make(name, **options)
+        if self.sample.paid:
+            raise InputError(f"each move of {name} costs money, and bots would make thousands; leave its judge out")
         self.table = Table(name, options)
         self.deals, self.max_prompt_chars = deals, max_prompt_chars
         self.seeds = range(min(deals, _WATCHED_DEALS))

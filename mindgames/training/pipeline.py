@@ -8,6 +8,7 @@ from pathlib import Path
 from mindgames.core import read_episodes
 from mindgames.evaluation.compare import Comparison, compare
 from mindgames.evaluation.summary import Summary, read_summary
+from mindgames.games.libraries import without_rules
 from mindgames.games.libraries.exploitability import of_replies
 from mindgames.publishing.publish import check_services, published
 from mindgames.reports.plots import plot_learning_curve
@@ -48,6 +49,8 @@ def dry_run(recipe: Recipe, out: Path | str) -> list[Command]:
 def run(backend: Backend, *, dry_run: bool = False) -> Result:
     recipe, folder, display = backend.recipe, backend.folder, backend.display
     backend.check(dry_run=dry_run)
+    for warning in without_rules([*backend.deals, *backend.measured_deals]):
+        display.warn(warning)
     if dry_run:
         print(*backend.plan(), sep="\n\n")
     elif isinstance(backend, SwiftBackend) and not backend.leads:

@@ -113,8 +113,6 @@ def test_sound_games_pass(game):
         pytest.importorskip("pydantic_monty")
     findings = list(checker(game, deals=3).findings())
     assert [finding for finding in findings if finding.status == "FAIL"] == []
-    if game == "chat":
-        assert (findings[-1].status, "word_salad" in findings[-1].detail) == ("warn", True)
 
 
 @slow

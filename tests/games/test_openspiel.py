@@ -1,7 +1,9 @@
 import asyncio
 import copy
 import random
+import shutil
 from collections import defaultdict
+from importlib import import_module
 
 import pyspiel
 import pytest
@@ -191,6 +193,86 @@ def test_a_forfeit_is_the_worst_result_of_the_game(name, scores):
     assert not episode.successes[0]
 
 
+def wandering(name, moves, seed=1, **options):
+    """After so many random moves, or just before the end."""
+    game, rng = spiel(name, seed, **options), random.Random(seed)
+    for _ in range(moves):
+        (further := copy.deepcopy(game)).step(rng.choice(game.legal_moves()))
+        if further.done:
+            break
+        game = further
+    return game
+
+
+def played_on(game, rng):
+    game = copy.deepcopy(game)
+    while not game.done:
+        game.step(rng.choice(game.legal_moves()))
+    return game.score
+
+
+@pytest.mark.parametrize(("name", "most"), [("dou_dizhu", 96), ("skat", 0.5), ("social_deduction", 1)])
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_forfeit_is_an_ordinary_loss_for_the_side_that_the_deal_made(name, most, seed):
+    game, rng = wandering(name, 12, seed), random.Random(0)
+    seat, endings = game.seat, [played_on(game, rng) for _ in range(10)]
+    side = [all(ending[each] == ending[seat] for ending in endings) for each in range(game.seats)]
+    game.forfeit()
+    assert [score < 0 for score in game.score] == side == [not won for won in game.success]
+    assert len({score for score in game.score if score < 0}) == 1 and max(map(abs, game.score)) <= most
+    assert game.score[seat] < sum(ending[seat] for ending in endings) / 10
+    assert name == "social_deduction" or sum(game.score) == pytest.approx(0)
+
+
+@pytest.mark.parametrize("name", ["lewis_signaling", "trade_comm", "coin_game"])
+def test_seats_that_always_earn_alike_forfeit_together(name):
+    for seed in range(10):
+        (game := wandering(name, 1, seed)).forfeit()
+        assert game.score[0] == game.score[1] <= 0 and not any(game.success)
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("cliff_walking", -199, -199), ("coop_box_pushing", -150, -60), ("colored_trails", -150, -50), ("2048", 0, 0)],
+)
+def test_a_forfeit_costs_the_worst_result_only_where_play_comes_near_it(name, low, high):
+    (game := wandering(name, 1)).forfeit()
+    assert low <= game.score[game.seat] <= high
+
+
+def test_stalling_to_the_move_limit_does_not_pay():
+    shortest_way = after("cliff_walking", "UP", *["RIGHT"] * 7, "DOWN")
+    assert after("cliff_walking", *["LEFT"] * 5, move_limit=5).score < shortest_way.score == [-9]
+    held = after("cursor_go", "Place Stone", *["Up", "Down"] * 30, move_limit=61)
+    assert (held.truncated, held.score) == (True, [1, -1])
+    assert asyncio.run(play(spiel("2048", move_limit=30), RANDOM)).score > 0  # it can lose nothing, so it keeps all
+
+
+@pytest.mark.parametrize(
+    ("name", "plain", "otherwise"),
+    [
+        ("dark_hex", ["a1", "b2"], ["a1", "a1", "b2"]),
+        ("dark_hex", ["b2", "c3"], ["b2", "b2", "c3"]),
+        ("dark_hex_ir", ["a1", "b2"], ["a1", "a1", "b2"]),
+        ("phantom_ttt", ["x(0,0)", "o(1,1)"], ["x(0,0)", "o(0,0)", "o(1,1)"]),
+        ("phantom_ttt_ir", ["x(0,0)", "o(1,1)"], ["x(0,0)", "o(0,0)", "o(1,1)"]),
+        ("latent_ttt", ["x(0,0)", "o(1,1)"], ["x(0,0)", "o(2,2)"]),
+        ("phantom_go", ["B a1", "W e5"], ["B a1", "W a1", "W e5"]),
+        ("kriegspiel", ["e2e4"], ["a2b3", "e2e4"]),
+        ("rbc", ["Sense c2", "e2e3"], ["Sense c2", "e2d3"]),
+        ("dark_chess", ["a3"], ["Na3"]),
+    ],
+)
+def test_a_seat_cannot_tell_what_another_tried_or_moved_unseen(name, plain, otherwise):
+    one, other = after(name, *plain), after(name, *otherwise)
+    assert (one.prompt(), one.view()) == (other.prompt(), other.view())
+
+
+def test_dark_hex_counts_the_turns_where_its_options_say_so():
+    games = [after("dark_hex", *moves, "b2", obstype="reveal-numturns") for moves in (["a1"], ["a1", "a1"])]
+    assert games[0].prompt() != games[1].prompt()
+
+
 @pytest.mark.parametrize("name", ["bridge", "euchre", "spades", "tiny_bridge_4p"])
 def test_a_forfeit_costs_a_partner_as_much(name):
     game = spiel(name)
@@ -300,6 +382,85 @@ def test_the_rules_follow_the_parameters_or_are_given():
 )
 def test_a_reply_is_read(name, before, reply, move):
     assert after(name, *before).parse(reply) == move
+
+
+CASTLING = ["e4", "e5", "Nf3", "Nf6", "Bc4", "Bc5"]
+PROMOTING = ["a4", "b5", "axb5", "h6", "b6", "h5", "bxa7", "h4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "written", "move"),
+    [
+        ("go", [], "d4", "B d4"),
+        ("go", ["B d4"], "Q16", "W q16"),
+        ("go", [], "pass", "B PASS"),
+        ("phantom_go", [], "e5", "B e5"),
+        ("backgammon", [], "13/7 6/4", "142 - 13/7 6/4"),
+        ("backgammon", [], "6/4, 13/7", "142 - 13/7 6/4"),
+        ("backgammon", [], "24/16", "465 - 24/18/16"),
+        ("backgammon", [], "13/7 7/5", "168 - 13/7/5"),
+        ("backgammon", [], "13/8", None),
+        ("checkers", [], "c3-d4", "c3d4"),
+        ("checkers", ["c3d4", "f6e5"], "d4xf6", "d4f6"),
+        ("checkers", [], "d4", None),
+        ("clobber", [], "a1-b1", "a1b1"),
+        ("lines_of_action", [], "b1h1", "b1-h1"),
+        ("kriegspiel", [], "e2-e4", "e2e4"),
+        ("chess", [], "g1f3", "Nf3"),
+        ("chess", [], "Ng1-f3", "Nf3"),
+        ("chess", [], "f3", "f3"),
+        ("chess", [], "g1g3", None),
+        ("chess", ["e4"], "e7e5", "e5"),
+        ("chess", ["e4", "f6"], "Qh5", "Qh5+"),
+        ("chess", ["f3", "e5", "g4"], "Qh4", "Qh4#"),
+        ("chess", ["f3", "e5", "g4"], "Qh4+", "Qh4#"),
+        ("chess", CASTLING, "0-0", "O-O"),
+        ("chess", CASTLING, "e1g1", "O-O"),
+        ("chess", CASTLING, "Ne5", "Nxe5"),
+        ("chess", ["Nf3", "a6", "d3", "a5"], "Nd2", None),
+        ("chess", PROMOTING, "a7b8q", "axb8=Q"),
+        ("chess", PROMOTING, "axb8N", "axb8=N"),
+        ("chess", PROMOTING, "a7b8", None),
+        ("antichess", [], "g1f3", "Nf3"),
+        ("crazyhouse", [], "e2e4", "e4"),
+        ("dark_chess", [], "b1c3", "Nc3"),
+        ("mnk", [], "(7, 7)", "x(7,7)"),
+        ("oshi_zumo", [], "7", "[P0]Bid: 7"),
+        ("universal_poker", [], "call", "player=0 move=Call"),
+    ],
+)
+def test_a_move_is_read_in_its_usual_notation(name, before, written, move):
+    game = after(name, *before, seed=1)
+    read = game.parse(f"<answer>{written}</answer>")
+    assert read == move if move else read not in game.legal_moves()
+
+
+def test_a_card_is_read_either_way_round():
+    game = wandering("euchre", 12)
+    assert "DA" in game.legal_moves()
+    assert {game.parse(f"<answer>{card}</answer>") for card in ("AD", "A♦", "ace of diamonds")} == {"DA"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "eval --policy bot:random --episodes 2 --out run",
+        "tournament --policy bot:random --policy bot:expert --out run --dry-run",
+        "train --out run --dry-run",
+        "play",
+    ],
+)
+def test_a_game_with_no_rules_says_so_once(words, tmp_path, monkeypatch):
+    def warnings(game, *options):
+        command, *rest = words.split()
+        shutil.rmtree("run", ignore_errors=True)
+        result = CliRunner().invoke(alone(import_module(f"mindgames.cli.{command}")), [game, *rest, *options])
+        assert result.exit_code == 0, result.exception
+        return result.output.count("has no written rules")
+
+    monkeypatch.chdir(tmp_path)
+    assert warnings("openspiel:matrix_mp") == 1
+    assert warnings("openspiel:matrix_mp", "--set", "rules=Guess.") == warnings("openspiel:kuhn_poker") == 0
 
 
 @pytest.mark.timeout(60)  # a reading that took quadratic time would need hours

@@ -45,6 +45,7 @@ def game_class(name: str) -> type[SpielGame]:
         "__module__": __name__,
         "options_class": create_model("SpielOptions", __base__=SpielOptions, **fields),
         "standard": spiel,
+        "has_rules": name in VIEWS,
         "parameter_names": {key.lower(): key for key in given},
         "competitive": spiel.is_constant_sum,
         "bots": quick,

@@ -2,26 +2,28 @@
 
 import copy
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from pydantic import ConfigDict, Field
 
 from mindgames.core import Game, IllegalMove, InputError, Message, Options
 from mindgames.games.libraries.openspiel.experts import View, experts
+from mindgames.games.libraries.openspiel.losses import cut_short, forfeited
+from mindgames.games.libraries.openspiel.notation import is_cased, usual_names
 from mindgames.games.libraries.openspiel.reading import read_move
 from mindgames.games.libraries.openspiel.spiel import Spiel, load
 from mindgames.games.libraries.openspiel.tree import MAX_NODES, Tree, actions_of, tree_of
 from mindgames.games.libraries.openspiel.views import VIEWS
 
 _HOW_TO_REPLY = "End your reply with one legal move, written as in the list, between <answer> and </answer>."
-_PARTNERSHIPS = ("bridge", "euchre", "spades", "tiny_bridge_4p")  # seats 0 and 2 play against 1 and 3
 _LAST_MOVES = 6  # shown where nothing is hidden
 _MEMORY_CHARS = 6000
 _SHORT_OBSERVATION = 200
 _REDEAL_TRIES = 8
+_LONGEST_TURN = 20  # moves of one seat in a row; more are stalling
 
 
 class SpielOptions(Options):
@@ -43,6 +45,7 @@ class SpielGame(Game):
 
     options: SpielOptions
     standard: ClassVar[Spiel]  # with no option given
+    has_rules: ClassVar[bool]
     parameter_names: ClassVar[Mapping[str, str]]  # by option
 
     def __init__(self, seed: int, options: SpielOptions) -> None:
@@ -59,7 +62,8 @@ class SpielGame(Game):
         self.returns = [0.0] * self.seats
         self._text = VIEWS[spiel.name](spiel.parameters) if spiel.name in VIEWS else None
         self._inner_seed, self._moves = self.rng.getrandbits(31), 0
-        self._forfeited = False
+        self._forfeited, self._losers = False, set[int]()
+        self._turn_moves, self._stalled = 0, Counter[int]()
         self._last_moves = deque[str](maxlen=_LAST_MOVES)
         # Where OpenSpiel keeps no record of what a seat has seen.
         self._memories = [_Memory() for _ in range(self.seats * (spiel.hides and not spiel.recalls))]
@@ -68,7 +72,7 @@ class SpielGame(Game):
             self.held_out_deals = len(decisions := self.tree.decisions)
             for action in decisions[seed % len(decisions)].history:
                 self._apply(action)
-        self._settle()
+        self._settle(mover=None)
 
     @property
     def tree(self) -> Tree:
@@ -76,7 +80,7 @@ class SpielGame(Game):
         if self.seats != 2 or not spiel.is_constant_sum:
             raise InputError(f"exploitability needs a zero-sum game of two seats, which openspiel:{spiel.name} is not")
         if not (tree := tree_of(spiel)):
-            needs = f"at most {MAX_NODES:,} positions, and information states that forget nothing"
+            needs = f"at most {MAX_NODES:,} positions, and information states that forget and leak nothing"
             raise InputError(f"exploitability needs a game with {needs}, which openspiel:{spiel.name} is not here")
         return tree
 
@@ -92,7 +96,7 @@ class SpielGame(Game):
 
     def view(self) -> View:
         if self.spiel.has_secrets:
-            return View(self._actions, self._state.information_state_string() if self.spiel.recalls else None)
+            return View(self._actions, self.spiel.known(self._state, self.seat) if self.spiel.recalls else None)
         return View(self._actions, state=self._state.clone(), simulations=self.options.expert_simulations)
 
     def legal_moves(self) -> list[str]:
@@ -102,35 +106,31 @@ class SpielGame(Game):
         return f"<answer>{move}</answer>"
 
     def parse(self, reply: str) -> str | None:
-        cased = self.spiel.name.endswith(("chess", "crazyhouse"))  # bxc3 is a pawn's move, and Bxc3 a bishop's
-        aliases = partial(self._text.aliases, self._state) if self._text else lambda move: ()
-        return read_move(reply, self._actions, aliases, cased)
+        return read_move(reply, self._actions, lambda move: self._aliases[move], is_cased(self.spiel.name))
 
     def step(self, move: str) -> float | list[float]:
         if move not in self._actions:
             raise IllegalMove("that is not one of the legal moves")
         self._apply(self._actions[move])
+        mover = self.seat
         self._moves += 1
         if self.options.probe:
             return self._end(self.returns)
-        self._settle()
-        self.truncated = not self.done and self._moves >= self.options.move_limit
-        return (self._end if self.done or self.truncated else self._pay)(self._state.returns())
+        self._settle(mover)
+        self._stalled[mover] += self._turn_moves >= _LONGEST_TURN
+        self._turn_moves = self._turn_moves + 1 if self.seat == mover else 0
+        if self.done:
+            return self._end(self._state.returns())
+        if self._moves < self.options.move_limit:
+            return self._pay(self._state.returns())
+        self.truncated, (staller, stalled) = True, self._stalled.most_common(1)[0]
+        if self.spiel.is_constant_sum and 2 * stalled > self._moves:  # a draw would pay the seat that is behind
+            return self._lose(staller)
+        return self._end(cut_short(self.spiel, self._state, self.rng))
 
     def forfeit(self) -> float | list[float]:
-        """The game ends, with the worst result that it has for this seat and its partners."""
-        spiel, game, self._forfeited = self.spiel, self.spiel.game, True
-        teams = 1 if spiel.is_shared else 2 if spiel.name in _PARTNERSHIPS else self.seats
-        losers, least = range(self.seat % teams, self.seats, teams), game.min_utility()
-        others = self.returns
-        if spiel.is_constant_sum and teams > 1:
-            others = [((game.utility_sum() or 0.0) - least * len(losers)) / (self.seats - len(losers))] * self.seats
-        elif teams > 1:  # what they have so far may be the worst result too
-            state = self._state.clone()
-            while not state.is_terminal():
-                state.apply_action(self.rng.choice(state.legal_actions()))
-            others = state.returns()
-        return self._end([least if seat in losers else others[seat] for seat in range(self.seats)])
+        self._forfeited = True
+        return self._lose(self.seat)
 
     def state(self) -> dict[str, Any]:
         return {"position": str(self._state), "returns": list(self.returns)}
@@ -154,7 +154,8 @@ class SpielGame(Game):
     def success(self) -> list[bool]:
         """To earn most at the table, or, where all earn alike, the most that the game can pay."""
         best = max(self.returns) if len(set(self.returns)) > 1 else self.spiel.game.max_utility()
-        return [self.done and not self.truncated and each >= best - 1e-9 for each in self.returns]
+        ended = self.done and not self.truncated
+        return [ended and seat not in self._losers and each >= best - 1e-9 for seat, each in enumerate(self.returns)]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """OpenSpiel's own copying fails in some games. Its clone may share a generator, or in one game, memory."""
@@ -170,6 +171,16 @@ class SpielGame(Game):
     def _actions(self) -> dict[str, int]:
         return {} if self.done else actions_of(self._state)
 
+    @cached_property
+    def _aliases(self) -> dict[str, list[str]]:
+        if self._text:
+            return {move: list(self._text.aliases(self._state, move)) for move in self._actions}
+        return usual_names(self.spiel.name, self._state, self._actions)
+
+    def _forget_moves(self) -> None:
+        for name in "_actions", "_aliases":
+            vars(self).pop(name, None)
+
     def _apply(self, action: int) -> None:
         state, mover = self._state, self._state.current_player()
         if not self.spiel.has_secrets:
@@ -178,9 +189,9 @@ class SpielGame(Game):
         elif self._memories and mover >= 0:
             self._memories[mover].add(f"Your move: {state.action_to_string(mover, action).strip()}")
         state.apply_action(action)
-        vars(self).pop("_actions", None)
+        self._forget_moves()
 
-    def _settle(self) -> None:
+    def _settle(self, mover: int | None) -> None:
         """Let chance move until a seat must."""
         while self._state.is_chance_node():
             outcomes, probabilities = zip(*self._state.chance_outcomes(), strict=True)
@@ -189,16 +200,21 @@ class SpielGame(Game):
         if not self.done:
             self.seat = self._state.current_player()
             for seat, memory in enumerate(self._memories):
-                memory.observe(self._observation(seat))
+                if seat == mover or self.seat != mover or self.spiel.name != "phantom_go":  # a failed try is secret
+                    memory.observe(self._observation(seat))
 
     def _pay(self, returns: Sequence[float]) -> float | list[float]:
         gains = [now - before for now, before in zip(returns, self.returns, strict=True)]
         self.returns = list(returns)
         return gains[0] if self.spiel.is_shared else gains
 
+    def _lose(self, seat: int) -> float | list[float]:
+        returns, self._losers = forfeited(self.spiel, self._state, seat, self.rng)
+        return self._end(returns)
+
     def _end(self, returns: Sequence[float]) -> float | list[float]:
         self.done = True
-        vars(self).pop("_actions", None)
+        self._forget_moves()
         return self._pay(returns)
 
     def _seen(self) -> str:
@@ -209,13 +225,13 @@ class SpielGame(Game):
         if self._memories:
             parts["What you have seen, oldest first"] = self._memories[seat].recalled()
         elif spiel.recalls and (spiel.has_secrets or not spiel.observes):
-            parts["What you know"] = self._unwrapped(self._state.information_state_string(seat))
+            parts["What you know"] = self._unwrapped(spiel.known(self._state, seat))
         if spiel.observes and (now := self._observation(seat)) not in parts.values():
             parts["What you see now"] = now
         return "\n".join(f"{heading}:\n{text}" for heading, text in parts.items() if text)
 
     def _observation(self, seat: int) -> str:
-        return self._unwrapped(self._state.observation_string(seat))
+        return self._unwrapped(self.spiel.observed(self._state, seat))
 
     def _unwrapped(self, text: str) -> str:
         """Without the lines that the taking of turns has put before a simultaneous game's own."""
@@ -236,7 +252,7 @@ class Redealt(SpielGame):
             state = self._changed_at(place, own)
             if state and state.current_player() == self.seat and state.information_state_string() == known:
                 self._state = state
-                vars(self).pop("_actions", None)
+                self._forget_moves()
                 rng.setstate(own.getstate())
                 return
 

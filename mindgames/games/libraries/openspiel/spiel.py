@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ Parameters = tuple[tuple[str, Any], ...]
 SEEDS = ("rng_seed", "seed")  # the parameters that seed a game's own generator
 
 _Type = pyspiel.GameType
+_KRIEGSPIEL_CHARS = 6000  # of what the umpire has said, which grows without bound
 _TRIAL_SECONDS = 20
 _TRIAL = """
 import json, resource, sys, pyspiel
@@ -47,6 +49,8 @@ class Spiel:
         # Such a game holds a generator of its own, which its episodes must not share.
         self.draws: bool = kind.chance_mode == _Type.ChanceMode.SAMPLED_STOCHASTIC
         self.draws |= bool(self.given.get("random_start_player"))
+        # Its information states count the other seat's failed tries, which its rules keep secret.
+        self.counts_tries = name == "dark_hex" and self.parameters["obstype"] == "reveal-nothing"
         self.game = pyspiel.convert_to_turn_based(game) if self.is_simultaneous else game
 
     def __deepcopy__(self, memo: object) -> "Spiel":
@@ -58,6 +62,24 @@ class Spiel:
             return self.game.new_initial_state()
         key = "seed" if "random_start_player" in self.given else "rng_seed"
         return pyspiel.load_game(self.name, self.given | {key: seed}).new_initial_state()
+
+    def known(self, state: Any, seat: int) -> str:
+        """The seat's information state, less what OpenSpiel 2.0 lets slip of other seats' hidden moves."""
+        text: str = state.information_state_string(seat)
+        if self.name == "kriegspiel":
+            lines = [line for line in text.splitlines() if line != "? Illegal move."]
+            text = "\n".join(lines)
+            return text if len(text) <= _KRIEGSPIEL_CHARS else text[-_KRIEGSPIEL_CHARS:].partition("\n")[2]
+        return re.sub(r"(?m)^\d+\n", "", text) if self.counts_tries else text
+
+    def observed(self, state: Any, seat: int) -> str:
+        """Likewise its observation."""
+        text: str = state.observation_string(seat)
+        if self.name == "rbc" and state.current_player() == seat:  # `i` says that the other seat's move was illegal
+            return re.sub(r" i$", " -", text)
+        if self.name == "dark_chess":  # the clock of fifty moves tells whether an unseen move was a pawn's
+            return re.sub(r" \d+( \d+)$", r" -\1", text)
+        return text
 
     def playouts(self) -> Iterator[Iterator[Any]]:
         """The states of a few random games, always the same ones, to judge the game's size by."""

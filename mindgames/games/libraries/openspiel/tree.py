@@ -51,8 +51,10 @@ def actions_of(state: Any) -> dict[str, int]:
 
 @cache
 def tree_of(spiel: Spiel) -> Tree | None:
-    """None if it has over `MAX_NODES`, or no information states that recall all that a seat has seen."""
-    if spiel.draws or not spiel.recalls or spiel.name.endswith("_ir") or sum(map(_is_wide, spiel.playouts())) > 4:
+    """None if it has over `MAX_NODES`, or no information states that recall just what a seat has seen."""
+    if spiel.counts_tries or spiel.name.endswith("_ir"):
+        return None
+    if spiel.draws or not spiel.recalls or sum(map(_is_wide, spiel.playouts())) > 4:
         return None
     tree, seen, waiting = Tree(spiel), set[str](), [spiel.start()]
     while waiting:
