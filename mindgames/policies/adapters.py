@@ -9,6 +9,7 @@ from mindgames.core.files import read_json, write_whole
 
 ADAPTER_CONFIG = "adapter_config.json"
 BASE_KEY = "base_model_name_or_path"
+VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _IN_HUB_CACHE = re.compile(r"models--([^/]+?)--([^/]+)/snapshots/[^/]+/?$")
 _BEYOND_VLLM = ("modules_to_save", "use_dora", "rank_pattern", "alpha_pattern", "trainable_token_indices")
 
@@ -38,12 +39,18 @@ def name_base(adapter: Path, base: str) -> None:
         write_whole(adapter / ADAPTER_CONFIG, json.dumps(config | {BASE_KEY: base}, indent=2))
 
 
+def has_tokenizer(folder: Path) -> bool:
+    return (folder / "tokenizer_config.json").is_file() and any((folder / name).is_file() for name in VOCABULARIES)
+
+
 def chat_template(folder: Path) -> str | None:
     """The one that a model's or an adapter's own files hold."""
     if (file := folder / "chat_template.jinja").is_file():
         return file.read_text(encoding="utf-8")
     config = folder / "tokenizer_config.json"
     template = read_json(config).get("chat_template") if config.is_file() else None
+    if isinstance(template, list):  # several, by name
+        template = next((each.get("template") for each in template if each.get("name") == "default"), None)
     return template if isinstance(template, str) else None
 
 
@@ -63,18 +70,18 @@ def lies_on(name: str, base: str, max_rank: int) -> bool:
     if not (fits and same_model(str(config.get(BASE_KEY)), base)):
         return False
     own = chat_template(folder)
-    return own is None or _template_of(base) in (None, own)
+    return own is None or template_of(base) in (None, own)
 
 
-def _template_of(model: str) -> str | None:
-    """None for a model of the Hub that has not been fetched yet."""
+def template_of(model: str) -> str | None:
+    """Empty if it has none, and None for a model of the Hub that has not been fetched yet."""
     if (folder := Path(model).expanduser()).is_dir():
-        return chat_template(folder)
+        return chat_template(folder) or ""
     with suppress(ImportError, ValueError):
         from huggingface_hub import try_to_load_from_cache
 
         if isinstance(cached := try_to_load_from_cache(model, "config.json"), str):
-            return chat_template(Path(cached).parent)
+            return chat_template(Path(cached).parent) or ""
     return None
 
 

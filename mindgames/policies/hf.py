@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import cached_file, find_adapter_config_file
 
 from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
-from mindgames.policies.adapters import base_of, chat_template
+from mindgames.policies.adapters import VOCABULARIES, base_of, chat_template, has_tokenizer
 from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.chat import read_reply, render
 from mindgames.policies.folders import is_a_path, is_model, model_in
@@ -67,10 +67,11 @@ def find_model(name: str) -> tuple[str, str | None, Any]:
 
 def adapters_tokenizer(name: str, base: str) -> Any:
     """An adapter may bring a tokenizer, a chat template alone, or neither. The rest is its base's."""
-    names = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
-    words, settings, template = (cached_file(name, each, _raise_exceptions_for_missing_entries=False) for each in names)
-    tokenizer = AutoTokenizer.from_pretrained(name if words and settings else base)
-    own = chat_template(Path(file).parent) if (file := settings or template) else None
+    names = (*VOCABULARIES, "tokenizer_config.json", "chat_template.jinja")
+    files = [file for each in names if (file := cached_file(name, each, _raise_exceptions_for_missing_entries=False))]
+    folder = Path(files[0]).parent if files else None
+    tokenizer = AutoTokenizer.from_pretrained(name if folder and has_tokenizer(folder) else base)
+    own = chat_template(folder) if folder else None
     tokenizer.chat_template = own or tokenizer.chat_template or AutoTokenizer.from_pretrained(base).chat_template
     return tokenizer
 

@@ -17,7 +17,15 @@ from typing import NoReturn, TypeVar
 
 from mindgames.core.errors import InputError, MindgamesError, require
 from mindgames.core.files import read_json
-from mindgames.policies.adapters import ADAPTER_CONFIG, base_of, chat_template, fetch_adapter, is_adapter
+from mindgames.policies.adapters import (
+    ADAPTER_CONFIG,
+    base_of,
+    chat_template,
+    fetch_adapter,
+    has_tokenizer,
+    is_adapter,
+    template_of,
+)
 from mindgames.runtime.layout import device_list, gpu_variables, visible_gpus
 from mindgames.runtime.ports import ask, free_port, port_is_free, reachable
 from mindgames.runtime.processes import Process
@@ -136,9 +144,11 @@ class VllmServer:
         rank = vllm_lora_rank(max([config.get("r", 1), *(config.get("rank_pattern") or {}).values()]))
         flags = [base_of(adapter), "--enable-lora", f"--max-lora-rank={rank}"]
         flags += ["--lora-modules", json.dumps({"name": self.model, "path": str(adapter)})]
-        if all((adapter / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json")):
+        template = chat_template(adapter)
+        if has_tokenizer(adapter):
             flags += [f"--tokenizer={adapter}"]
-        elif template := chat_template(adapter):
+            template = None if template else template_of(base_of(adapter))  # vLLM would not look there
+        if template:
             flags += [f"--chat-template={template}"]
         return flags
 

@@ -98,7 +98,7 @@ def test_rounding_is_right_on_average_and_leaves_what_needs_none(dtype):
     assert short.double().mean(1).tolist() == pytest.approx(values[:, 0].tolist(), rel=1e-5, abs=1e-9)
 
 
-@pytest.mark.parametrize("brings", ["tokenizer", "jinja", "config"])
+@pytest.mark.parametrize("brings", ["tokenizer", "jinja", "config", "named"])
 def test_an_adapter_is_played_with_its_own_chat_template(qwen, tuned, tmp_path, brings):
     from mindgames.policies.adapters import lies_on
     from mindgames.policies.chat import render
@@ -113,10 +113,51 @@ def test_an_adapter_is_played_with_its_own_chat_template(qwen, tuned, tmp_path, 
     template = "Own: {{ messages[0].content }}"
     for file in qwen.glob("tokenizer*") if brings == "tokenizer" else ():
         shutil.copy(file, tmp_path)
-    if brings == "config":
-        (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    if brings in ("config", "named"):
+        named = [{"name": "tool_use", "template": "Tools"}, {"name": "default", "template": template}]
+        settings = {"chat_template": named if brings == "named" else template}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     else:
         (tmp_path / "chat_template.jinja").write_text(template)
     assert prompt() == "Own: left" and not lies_on(str(tmp_path), str(qwen), 8)
     served = set(VllmServer(str(tmp_path), tmp_path / "log").command)
     assert str(qwen) in served and served & {f"--tokenizer={tmp_path}", f"--chat-template={template}"}
+
+
+def test_an_adapters_tokenizer_without_a_template_takes_its_bases(qwen, tuned, tmp_path):
+    from transformers import AutoTokenizer
+
+    from mindgames.policies.hf import find_model
+    from mindgames.runtime.vllm_server import VllmServer
+
+    tuned.save_pretrained(tmp_path)
+    own = AutoTokenizer.from_pretrained(qwen)
+    template, own.chat_template = own.chat_template, None
+    own.add_tokens("<own>")
+    own.save_pretrained(tmp_path)
+    found = find_model(str(tmp_path))[2]
+    assert (found.chat_template, found.tokenize("<own>")) == (template, ["<own>"])
+    served = set(VllmServer(str(tmp_path), tmp_path / "log").command)
+    assert {f"--tokenizer={tmp_path}", f"--chat-template={template}"} <= served
+
+
+def test_an_adapters_vocabulary_may_be_in_the_older_files(qwen, tuned, tmp_path):
+    from mindgames.policies.hf import find_model
+
+    tuned.save_pretrained(tmp_path)
+    (tmp_path / "vocab.json").write_text(json.dumps({"a": 0, "b": 1, "ab": 2, "<|endoftext|>": 3}))
+    (tmp_path / "merges.txt").write_text("#version: 0.2\na b\n")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "Qwen2Tokenizer"}))
+    assert find_model(str(tmp_path))[2].encode("abb") == [2, 1]
+
+
+def test_an_adapter_that_brings_the_only_template_does_not_share_the_learners_prompts(qwen, tuned, tmp_path):
+    from mindgames.policies.adapters import lies_on, name_base
+
+    base = shutil.copytree(qwen, tmp_path / "base")
+    tuned.save_pretrained(adapter := tmp_path / "adapter")
+    name_base(adapter, str(base))
+    shutil.copy(base / "chat_template.jinja", adapter)
+    assert lies_on(str(adapter), str(base), 8)
+    (base / "chat_template.jinja").unlink()
+    assert not lies_on(str(adapter), str(base), 8)
