@@ -31,11 +31,11 @@ def questions(path):
 
 
 def test_the_sets_share_no_question_even_where_questions_are_few(tmp_path):
-    sets = Sets(Design(40, 20, [1, 2], {"abs_max": 2}), TrainingFolder(tmp_path))  # level 1 then has 32 questions
+    sets = Sets(Design(40, 4, [1, 2], {"abs_max": 2}), TrainingFolder(tmp_path))  # level 1 then has 32 questions
     sets.write()
     held_out = questions(sets.path / "eval/difficulty_1.jsonl") + questions(sets.path / "eval/difficulty_2.jsonl")
     assert held_out == questions(sets.every_level)
-    assert len(set(held_out)) == 40
+    assert len(set(held_out)) == 8
     assert not set(held_out) & set(questions(sets.train))
     train = read_deals(sets.train)
     assert [deal.options["difficulty"] for deal in train] == [level for level in range(1, 11) for _ in range(40)]
@@ -43,10 +43,9 @@ def test_the_sets_share_no_question_even_where_questions_are_few(tmp_path):
     assert [json.loads(line)["question"] for line in sets.train.read_text().splitlines()] == questions(sets.train)
 
 
-@pytest.mark.parametrize("size", [32, 33])
-def test_an_evaluation_set_that_takes_the_whole_level_is_refused(tmp_path, size):
+def test_an_evaluation_set_of_more_questions_than_are_held_out_is_refused(tmp_path):
     with pytest.raises(InputError, match="--eval-per-level"):
-        Sets(Design(1, size, [1], {"abs_max": 2}), TrainingFolder(tmp_path)).write()
+        Sets(Design(1, 5, [1], {"abs_max": 2}), TrainingFolder(tmp_path)).write()
 
 
 def test_sets_may_change_only_until_training_begins(tmp_path):

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import islice
 from typing import Any
 
 from mindgames.core import Deal, InputError, training_seed
@@ -48,9 +47,8 @@ class Sets:
 
     def write(self) -> None:
         evaluations = {level: self._evaluation_rows(level) for level in self.design.eval_levels}
-        held_out = {_question(row) for rows in evaluations.values() for row in rows}
         self._stamp.unlink(missing_ok=True)
-        write_rows(self.train, (row for level in LEVELS for row in self._train_rows(level, held_out)))
+        write_rows(self.train, (row for level in LEVELS for row in self._train_rows(level)))
         files = {self.path / "eval" / f"difficulty_{level}.jsonl": rows for level, rows in evaluations.items()}
         for file, rows in files.items():
             write_rows(file, rows)
@@ -67,15 +65,10 @@ class Sets:
             rows.setdefault(_question(row), row)
             if len(rows) == count:
                 return list(rows.values())
-        raise InputError(f"level {level} has about {len(rows)} questions; set --eval-per-level to half of that or less")
+        raise InputError(f"level {level} holds out about {len(rows)} questions; set --eval-per-level to that or less")
 
-    def _train_rows(self, level: int, held_out: set[tuple[str, int]]) -> list[dict[str, Any]]:
-        count = self.design.train_per_level
-        seeds = (training_seed(_TRAIN_SEED, level, number) for number in range(count * _DRAWS_PER_QUESTION))
-        rows = list(islice((row for row in self._rows(level, seeds) if _question(row) not in held_out), count))
-        if len(rows) < count:
-            raise InputError(f"the evaluation set takes nearly every question of level {level}; lower --eval-per-level")
-        return rows
+    def _train_rows(self, level: int) -> Iterator[dict[str, Any]]:
+        return self._rows(level, (training_seed(_TRAIN_SEED, level, n) for n in range(self.design.train_per_level)))
 
     def _rows(self, level: int, seeds: Iterable[int]) -> Iterator[dict[str, Any]]:
         """The question is spelt out beside each deal, so that the files are of use without this package."""
