@@ -61,7 +61,10 @@ class KuhnPoker(mindgames.Game):
         return self.chips[mover]
 
     def forfeit(self):
-        return self.step(self.legal_moves()[0])  # check or fold, on top of the penalty for each invalid reply
+        self.done = True
+        self.history.append("forfeit")
+        self.chips[self.seat], self.chips[1 - self.seat] = -2, 2  # no move can lose more
+        return -2
 
     def redeal(self, rng):
         self.cards[1 - self.seat] = rng.choice([card for card in CARDS if card != self.cards[self.seat]])

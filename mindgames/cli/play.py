@@ -1,6 +1,7 @@
 """`mindgames play`."""
 
 import random
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
@@ -34,7 +35,8 @@ def command(
     """Play a game in the terminal, beside a bot or a model. You see what a model in your seat would see."""
     import asyncio
 
-    from mindgames.core import make
+    from mindgames.core import Deal, make
+    from mindgames.games.libraries import without_rules
     from mindgames.policies.human import InputEnded
     from mindgames.runtime.environment import load_env_file
 
@@ -44,6 +46,8 @@ def command(
     load_env_file()
     seed = random.randrange(1_000_000) if seed is None else seed
     dealt = make(game, **{"seed": seed, "retries": _RETRIES, **parse_options(options)})
+    for note in without_rules([Deal(dealt.name, options=parse_options(options))]):
+        print(f"Note: {note}", file=sys.stderr)
     try:
         episode = asyncio.run(_play(dealt, _specs(dealt, seat, partner or [])))
     except (InputEnded, KeyboardInterrupt) as stop:

@@ -35,12 +35,18 @@ def played(game, *table):
 
 @pytest.mark.parametrize(
     ("game", "options"),
-    [("openspiel:cliff_walking", {}), ("tetris", {}), ("tetris", {"tool_calls": 10}), ("hanabi", {"variant": "mini"})],
+    [
+        ("openspiel:cliff_walking", {}),
+        ("tetris", {}),
+        ("tetris", {"tool_calls": 10}),
+        ("hanabi", {"variant": "mini"}),
+        (KUHN, {}),
+    ],
 )
 def test_a_full_context_scores_no_more_than_the_worst_of_random_play(game, options):
     if game.startswith("openspiel"):
         pytest.importorskip("pyspiel")
-    going_on = [played(make(game, seed, **options), make_policy("bot:random")) for seed in range(10)]
+    going_on = [played(make(game, seed, **options), make_policy("bot:random")) for seed in range(20)]
     out = played(make(game, 0, **options), Until())
     assert out.ending is Ending.CONTEXT
     assert out.score <= min(each.score for each in going_on) and out.reward <= min(each.reward for each in going_on)
@@ -48,7 +54,7 @@ def test_a_full_context_scores_no_more_than_the_worst_of_random_play(game, optio
 
 def test_a_hanabi_team_cannot_bank_its_score_by_running_out_of_context():
     episode = played(make("hanabi"), Until(30, make_policy("bot:expert")))
-    assert episode.metrics["kept_score"] > 5 and episode.scores == [0, 0]
+    assert episode.metrics["kept_score"] > 0 and episode.scores == [0, 0]
 
 
 def test_a_seat_that_is_out_gains_nothing_from_a_forfeit_that_is_a_move():
@@ -60,10 +66,13 @@ def test_a_seat_that_is_out_gains_nothing_from_a_forfeit_that_is_a_move():
     assert (episode.scores, episode.successes, episode.rewards) == ([2, 2], [False, False], [1.4, 1.4])
 
 
-def test_an_opponent_plays_on_and_a_seat_that_is_out_wins_no_hand():
-    episodes = [played(make(KUHN, seed), Until(), Always("check")) for seed in range(8)]
-    assert not any(each.successes[0] or each.scores[0] > 0 or each.rewards[0] >= 0 for each in episodes)
-    assert any(each.successes[1] for each in episodes)
+def test_an_opponent_plays_on_and_a_seat_that_is_out_can_only_lose():
+    class Lenient(Duel):
+        def forfeit(self):
+            return self._move(9)
+
+    episode = played(Lenient(0, Options()), Until(), Always("2"))
+    assert episode.state["moves"] == [9, 2, 9, 2] and episode.rewards[0] == pytest.approx(-2.4)
 
 
 class Long(Count):

@@ -1,17 +1,15 @@
 import asyncio
-import copy
 import random
 import subprocess
 import sys
-import textwrap
 
 import pytest
 
 import mindgames
-from mindgames import IllegalMove, InputError, Policy, PolicyError, Reply
+from mindgames import CannotJudge, IllegalMove, InputError, Policy, PolicyError, Reply
 from mindgames.core import training_seed
 from mindgames.games.code import sandbox
-from mindgames.games.code.game import HELD_OUT, PROBLEMS
+from mindgames.games.code.game import HELD_OUT, PROBLEMS, VALIDATION
 
 pydantic_monty = pytest.importorskip("pydantic_monty")
 
@@ -21,7 +19,11 @@ SPIN = "def add(a, b):\n    while True:\n        pass"
 
 def outcome(program, problem="add", **options):
     game = mindgames.make("code", problem=problem, **options)
-    reward = game.step(program)
+    try:
+        reward = game.step(program)
+    except CannotJudge:
+        assert not (game.done or game.state()["outcomes"])
+        return "unsupported"
     assert reward == game.score == game.success == (game.state()["outcomes"] == ["passed"])
     return game.state()["outcomes"][0]
 
@@ -41,7 +43,7 @@ def test_training_never_draws_a_held_out_problem():
     held_out = {mindgames.make("code", seed=seed, cases=5).state()["problem"] for seed in range(150)}
     trained = {mindgames.make("code", seed=training_seed(0, n, 0), cases=5).state()["problem"] for n in range(400)}
     assert held_out == set(HELD_OUT)
-    assert trained == set(PROBLEMS) - held_out
+    assert trained == set(PROBLEMS) - held_out - set(VALIDATION)
 
 
 @pytest.mark.parametrize(
@@ -90,77 +92,14 @@ def test_the_program_is_the_last_one_that_defines_the_function(reply, program):
         ("return '\ud800'", "error"),
         ("while True:\n        pass", "timeout"),
         ("return 'a' * 10**9", "memory"),
-        ("yield a + b", "unsupported"),
-        ("import heapq", "unsupported"),
-        ("return 'a'.translate({})", "unsupported"),
+        ("yield a + b", "wrong"),
+        ("from fractions import Fraction\n    return Fraction(a + b)", "unsupported"),
         ("return callable(a)", "unsupported"),
     ],
 )
 def test_each_way_to_fail_is_counted_apart(body, expected, capfd):
     assert outcome(f"def add(a, b):\n    {body}", time_limit=0.1) == expected
     assert capfd.readouterr() == ("", "")
-
-
-RIGHT_BUT_FOR_THE_SANDBOX = [
-    ("first_unique", "return next((i for i, c in enumerate(s) if s.count(c) == 1), -1)"),
-    ("first_unique", "try: return next(i for i in range(len(s)) if s.count(s[i]) == 1)\nexcept Exception: return -1"),
-    ("last_index", "return next(reversed([-1] + [i for i, x in enumerate(numbers) if x == target]))"),
-    ("last_index", "return next((i for i in range(len(numbers))[::-1] for x in [numbers[i]] if x == target), -1)"),
-    ("is_prime", "return n > 1 and n == next(d for d in itertools.count(2) if n % d == 0)"),
-    ("add", "return a + b if any([1][i] for i in range(2)) else 0"),
-    ("running_totals", "for i, x in enumerate(numbers):\n    if numbers[i + 1:]: numbers[i + 1] += x\nreturn numbers"),
-    ("without_repeats", "kept = []\nkept.extend(x for x in numbers if x not in kept)\nreturn kept"),
-    ("chunks", "rest = (x for x in numbers)\nreturn [[x, *itertools.islice(rest, size - 1)] for x in rest]"),
-    ("camel_case", "return re.sub('_([a-z])', lambda m: m[1].upper(), name)"),
-    ("run_lengths", "return re.compile(r'(.)\\1*').sub(lambda m: m[1] + str(len(m[0])), s)"),
-    ("count_vowels", "return len(re.compile('[aeiouAEIOU]').findall(s, 0))"),
-    ("squeeze", "return ''.join(m.expand(r'\\1') for m in re.finditer(r'(.)\\1*', s))"),
-    ("most_common", "counts = collections.Counter(sorted(numbers))\nreturn max(counts, key=counts.get)"),
-    ("in_both", "return sorted(set(first).intersection(first, second))"),
-    ("only_digits", "try: return ''.join(filter(str.isdigit, s))\nexcept: return ''"),
-    ("abs_val", "try: raise ValueError(x)\nexcept ValueError: return abs(x)"),
-    ("add", "add.calls = 1\nreturn a + b"),
-    ("add", "class Sum:\n    def __lt__(self, other): return True\nreturn a + b if sorted([Sum(), Sum()]) else 0"),
-]
-
-
-def whole(problem, body):
-    return f"import collections, itertools, re\n{PROBLEMS[problem].stub}\n{textwrap.indent(body, '    ')}"
-
-
-@pytest.mark.parametrize(("problem", "body"), RIGHT_BUT_FOR_THE_SANDBOX)
-def test_a_program_that_python_passes_is_not_blamed_for_the_sandbox(problem, body):
-    program, names = whole(problem, body), {}
-    exec(program, names)
-    for case in mindgames.make("code", problem=problem).cases:
-        assert names[problem](*copy.deepcopy(case.arguments)) == case.expected
-    assert outcome(program, problem, time_limit=0.1) == "unsupported"
-
-
-@pytest.mark.parametrize(
-    ("body", "expected"),
-    [
-        ("return next((x for x in [a - b]), 0)", "wrong"),
-        ("return sum(x * y for x, y in zip([a], [b]))", "wrong"),
-        ("try: return int('x')\nexcept Exception: return 0", "wrong"),
-        ("return next([a + b])", "error"),
-        ("return any([][i] for i in range(3))", "error"),
-        ("return [].append(a, b)", "error"),
-        ("return collections.Counter().commonest()", "error"),
-        ("return re.replace('', '', '')", "error"),
-        ("return a < ''", "error"),
-        ("return sum(x for x in", "error"),
-    ],
-)
-def test_a_program_that_python_fails_too_is_not_excused(body, expected):
-    assert outcome(whole("add", body)) == expected
-
-
-def test_the_model_is_told_of_the_limits_and_shown_its_own_program():
-    game, program = mindgames.make("code", problem="add", max_steps=2), whole("add", "return next(x for x in [a + b])")
-    assert all(word in game.prompt()[0]["content"] for word in ("`next`", "`re.sub`", "`yield`"))
-    game.step(program)
-    assert f"{game.spell(program)}\n\nIt failed: the sandbox builds generator" in game.prompt()[-1]["content"]
 
 
 def test_a_bool_is_not_a_number_but_a_tuple_is_a_list():
@@ -175,13 +114,16 @@ def test_a_program_reaches_no_file_variable_or_network_module(tmp_path, monkeypa
         f"return open({str(tmp_path / 'read')!r}).read()",
         f"open({str(tmp_path / 'written')!r}, 'w').write('x')",
         "import os\n    return os.getenv('SOME_KEY')",
-        "import socket",
-        "import subprocess",
+        "import socket\n    return socket.__name__",
+        "import subprocess\n    return subprocess.__name__",
     ]:
         game = mindgames.make("code", problem="add")
-        game.step(f"def add(a, b):\n    {body}")
-        assert game.state()["outcomes"][0] in ("error", "unsupported")
-        assert "kept-out" not in str(game.state())
+        try:
+            game.step(f"def add(a, b):\n    {body}")
+        except CannotJudge as gap:
+            assert "kept-out" not in str(gap)
+        else:
+            assert game.state()["outcomes"] == ["error"] and "kept-out" not in str(game.state())
     assert not (tmp_path / "written").exists()
 
 

@@ -41,7 +41,7 @@ class Script(mindgames.Policy):
         (["I will not check. Bet!", "call"], [-2, 2]),
         (["check", "bet", "fold"], [-1, 1]),
         (["check", "bet", "call"], [-2, 2]),
-        (["bet", "raise", "bet"], [1, -1.2]),
+        (["bet", "raise", "bet"], [2, -2.2]),
     ],
 )
 def test_kuhn_poker_pays_each_seat(replies, rewards):

@@ -3,17 +3,18 @@
 import random
 import reprlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field, field_validator
 
-from mindgames.core import IllegalMove, Message, TaskOptions
+from mindgames.core import CannotJudge, IllegalMove, Message, TaskOptions
 from mindgames.core.errors import require, unknown
 from mindgames.core.splits import Asks, Part, Split, question_id
 from mindgames.games.code import gaps, list_problems, number_problems, sandbox, text_problems
 from mindgames.games.code.problem import Case, Problem
 from mindgames.games.code.reading import read_program
+from mindgames.games.code.rewrite import rewritten
 from mindgames.games.code.sandbox import Outcome
 
 MAX_PROGRAM_CHARS = 20_000
@@ -40,7 +41,6 @@ _RULES = (
     "Write the Python function that is asked for, in one ```python block. Hidden tests will call it, and it must pass"
     f" them all. {gaps.ADVICE}"
 )
-_EAGER = "the sandbox builds generator expressions, zip, enumerate and reversed as whole lists, and it needs them lazy"
 
 
 class CodeOptions(TaskOptions):
@@ -107,7 +107,7 @@ class Code(Asks):
         self.examples = tuple(self.problem.cases(_EXAMPLES, self.rng))
         self.cases = self.problem.cases(options.cases, self.rng)
         self.attempts: list[Attempt] = []
-        self.steps = 0
+        self.steps = self._unsupported = 0
 
     def question_split(self) -> Split:
         return Split.of_texts({Part.TRAINING: [self.options.problem]} if self.options.problem else _PARTS)
@@ -138,7 +138,7 @@ class Code(Asks):
             raise IllegalMove(f"the program is longer than {MAX_PROGRAM_CHARS:,} characters")
         if f"def {self.problem.name}" not in move:
             raise IllegalMove(f"it does not define {self.problem.name}")
-        self.attempts.append(replace(self._judge(move), program=move))
+        self.attempts.append(self._judge(move))
         reward = round(1 - _ATTEMPT_COST * self.steps, 9) if self.success else 0.0
         self._end_attempt()
         return reward
@@ -154,33 +154,34 @@ class Code(Asks):
             self.cases = self.problem.cases(self.options.cases, self.rng)
 
     def _judge(self, program: str) -> Attempt:
-        """Some of the sandbox's gaps look like a program's own fault. Rewritten copies tell which, and earn nothing."""
-        attempt = self._test(program)
-        if attempt.outcome in (Outcome.PASSED, Outcome.UNSUPPORTED):
-            return attempt
-        if lazy := gaps.made_lazy(program):
-            again = self._test(lazy)
-            if again.outcome is Outcome.PASSED:
-                return Attempt(program, Outcome.UNSUPPORTED, _EAGER)
-            if again.outcome in (Outcome.WRONG, Outcome.UNSUPPORTED):
-                attempt = again
-        if (bare := gaps.unguarded(lazy or program)) and (again := self._test(bare)).outcome is Outcome.UNSUPPORTED:
-            return again
-        return attempt
+        code = rewritten(program)
+        outcome, feedback = self._test(code)
+        gap = gaps.silent_gap(code, ran_to_its_end=outcome is Outcome.WRONG)
+        if gap and outcome not in (Outcome.PASSED, Outcome.UNSUPPORTED):
+            outcome, feedback = Outcome.UNSUPPORTED, gap
+        if outcome is Outcome.UNSUPPORTED:
+            self._unsupported += 1
+            raise CannotJudge(f"the sandbox lacks a part of Python that the program uses ({feedback})")
+        return Attempt(program, outcome, feedback)
 
-    def _test(self, program: str) -> Attempt:
+    def _test(self, code: str) -> tuple[Outcome, str]:
+        """One test that fails with no gap in its way is a verdict, whatever the others meet."""
         calls = [case.arguments for case in self.cases]
         options = self.options
-        run = sandbox.run(program, self.problem.name, calls, seconds=options.time_limit, megabytes=options.memory_limit)
+        run = sandbox.run(code, self.problem.name, calls, seconds=options.time_limit, megabytes=options.memory_limit)
         if run.failure:
-            return Attempt(program, run.failure, run.message)
-        if not isinstance(run.results, list) or len(run.results) != len(calls):
-            return Attempt(program, Outcome.ERROR, "it interfered with the tests")
-        wrong = [(c, got) for c, got in zip(self.cases, run.results, strict=True) if not _same(c.expected, got)]
+            return run.failure, run.message
+        tests = zip(self.cases, run.results, strict=True)
+        failed = [(case, got) for case, got in tests if got.error or not _same(case.expected, got.value)]
+        wrong = [(case, got) for case, got in failed if not got.gap]
+        if failed and not wrong:
+            return Outcome.UNSUPPORTED, str(failed[0][1].gap)
+        if error := next((got.error for _, got in wrong if got.error), None):
+            return Outcome.ERROR, f"it raised {error}"
         lines = [f"{len(wrong)} of {len(calls)} tests went wrong."]
         for case, got in wrong[:_FAILURES_SHOWN]:
-            lines.append(f"{self.problem.call(case)} returned {_shown(got)}, not {case.expected!r}")
-        return Attempt(program, Outcome.WRONG if wrong else Outcome.PASSED, "\n".join(lines))
+            lines.append(f"{self.problem.call(case)} returned {_shown(got.value)}, not {case.expected!r}")
+        return Outcome.WRONG if wrong else Outcome.PASSED, "\n".join(lines)
 
     def redeal(self, rng: random.Random) -> None:
         self.cases = self.problem.cases(self.options.cases, rng)
@@ -208,6 +209,7 @@ class Code(Asks):
     def metrics(self) -> dict[str, float]:
         """How many of the episode's attempts failed in each way."""
         counts = Counter(attempt.outcome for attempt in self.attempts)
+        counts[Outcome.UNSUPPORTED] = self._unsupported
         return {outcome.value: float(counts[outcome]) for outcome in Outcome if outcome is not Outcome.PASSED}
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from mindgames.core import PolicyError
 from mindgames.games.code.gaps import is_gap
+from mindgames.games.code.rewrite import prelude_source
 
 MAX_SECONDS = 10
 _WORKERS = 32  # far more than the cores, so that programs which spin do not make quick ones queue
@@ -23,7 +24,11 @@ _STARTING = threading.Lock()
 _CALLS = """
 _results = []
 for _arguments in _calls:
-    _results.append({name}(*_arguments))
+    _caught_.clear()
+    try:
+        _results.append([{name}(*_arguments), None, [*_caught_]])
+    except Exception as _error_:
+        _results.append([None, _note_(_error_), [*_caught_]])
 _results
 """
 
@@ -38,16 +43,25 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
-    """What each call returned, or else why the program stopped."""
+class Result:
+    """Of one call."""
 
-    results: Any = field(default_factory=list)  # the program can make this anything
+    value: Any  # the program can make this anything
+    error: str | None  # the one that ended the call
+    gap: str | None  # an error of the sandbox's own that the call met, even if the program caught it
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """How each call went, or else why the program stopped."""
+
+    results: list[Result] = field(default_factory=list)
     failure: Outcome | None = None
     message: str = ""
 
 
 def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: float, megabytes: int) -> Run:
-    """Define `code` and call its function `name` with each tuple of arguments. Blocks without holding the GIL."""
+    """Define the rewritten `code`, and call its function `name` with each tuple. Blocks without holding the GIL."""
     import pydantic_monty as monty
 
     limits = monty.ResourceLimits(max_feed_duration_secs=seconds, max_memory=megabytes * 2**20)
@@ -59,10 +73,12 @@ def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: floa
             with _STARTING:
                 pool = _pool(os.getpid())
             with pool.checkout(limits=limits, os_policy=os_policy) as session:
+                session.feed_run(prelude_source())
                 try:
                     session.feed_run(f"{code}\n\nNone", inputs={"__name__": "solution"}, print_callback=_discard)
                     script = _CALLS.format(name=name)
-                    return Run(session.feed_run(script, inputs={"_calls": list(calls)}, print_callback=_discard))
+                    rows = session.feed_run(script, inputs={"_calls": list(calls)}, print_callback=_discard)
+                    return _finished(rows, len(calls), code)
                 except monty.MontyCrashedError as error:
                     if error.timed_out:
                         return _failed(TimeoutError(), code)
@@ -71,7 +87,7 @@ def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: floa
                     return _failed(error.exception(), code)
         except (monty.MontyError, OSError, RuntimeError) as error:
             raise PolicyError(f"the code sandbox could not start: {error}") from None
-    return Run(failure=Outcome.ERROR, message=f"it crashed the interpreter ({crash})")
+    return Run(failure=Outcome.UNSUPPORTED, message=f"it crashed the interpreter ({crash})")
 
 
 @cache
@@ -90,12 +106,23 @@ def _discard(stream: str, text: str) -> None:
     """What a program prints is not part of its answer."""
 
 
+def _finished(rows: Any, count: int, code: str) -> Run:
+    """The program could reach the rows, so their shape is checked."""
+    results = []
+    for row in rows if isinstance(rows, list) else ():
+        match row:
+            case [value, str() | None as error, list(caught)]:
+                gaps = (each[:200] for each in caught if isinstance(each, str) and is_gap(each[:200], code))
+                results.append(Result(value, error and error[:200], next(gaps, None)))
+    return Run(results) if len(results) == count else Run(failure=Outcome.ERROR, message="it interfered with the tests")
+
+
 def _failed(error: BaseException, code: str) -> Run:
     if isinstance(error, TimeoutError):
         return Run(failure=Outcome.TIMEOUT, message="it ran out of time")
     if isinstance(error, MemoryError):
         return Run(failure=Outcome.MEMORY, message="it ran out of memory")
     message = f"{type(error).__name__}: {str(error)[:200]}"
-    if is_gap(error, code):
-        return Run(failure=Outcome.UNSUPPORTED, message=f"the sandbox lacks a feature that it uses ({message})")
+    if is_gap(message, code):
+        return Run(failure=Outcome.UNSUPPORTED, message=message)
     return Run(failure=Outcome.ERROR, message=f"it raised {message}")
