@@ -91,3 +91,28 @@ def test_players_that_no_games_connect_are_not_rated():
     ratings = Ratings(games_of((0, 4, 1.0), (1, 2, 1.0), (2, 3, 0.5)), 6)
     assert [math.isnan(ratings.of(player).mean) for player in range(6)] == [True, False, False, False, True, True]
     assert f"{Ratings(games_of((0, 1, 1.0)), 2).lead(0, 1):.0f}" == "191 [too few deals]"
+
+
+def by_score(margins):
+    """Ratings from each pair's mean margin, given above the diagonal."""
+    first, second = np.triu_indices(len(margins), 1)
+    games = Games(first, second, (1 + margins[first, second]) / 2, np.zeros(len(first), int), by_score=True)
+    ratings = Ratings(games, len(margins))
+    return np.array([ratings.of(player).mean for player in range(len(margins))])
+
+
+def test_fleecing_a_weak_player_does_not_outrank_one_who_wins_from_both():
+    careful, greedy, weak = by_score(np.array([[0, 0.05, 0.05], [0, 0, 0.8], [0, 0, 0]]))
+    assert careful > greedy > weak
+
+
+def test_by_score_no_loser_is_above_a_winner_and_whoever_beats_all_is_first():
+    rng, champions = np.random.default_rng(0), 0
+    for size in [3, 4, 5, 6] * 50:
+        margins = np.triu(rng.uniform(-0.5, 1, (size, size)) ** 3, 1)
+        ratings, margins = by_score(margins), margins - margins.T
+        assert ratings[margins.sum(1) < 0].max() < ratings[margins.sum(1) > 0].min()
+        for champion in np.flatnonzero((margins > 0).sum(1) == size - 1):
+            champions += 1
+            assert ratings.argmax() == champion
+    assert champions > 50

@@ -114,15 +114,12 @@ def test_many_small_wins_lose_to_a_few_large_ones_unless_wins_are_asked_for():
         (POKER, "expert always_bet random", "--episodes 500"),
         (CONTEST, "two one gambler", "--episodes 8 --set by_margin=true --set players=3"),
     ],
+    ids=["poker", "three seats"],
 )
-def test_players_are_rated_in_the_order_of_their_winnings(game, players, line):
+def test_a_player_leads_those_from_whom_it_wins_chips(game, players, line):
     tournament(players, line, game=game)
-    chips = Counter()
-    for episode in episodes():
-        for name, score in zip(episode.policies, episode.scores, strict=True):
-            chips[name] += score
-    rated = [player.name for player in sorted(read_standings(OUT).players, key=lambda player: -player.rating.mean)]
-    assert rated == [name for name, _ in chips.most_common()] and rated[0] == f"bot:{players.split()[0]}"
+    assert pair(0, 1).score.low > 0 and pair(0, 1).lead.low > 0
+    assert pair(0, 2).lead.mean > pair(1, 2).lead.mean > 0
 
 
 @pytest.mark.parametrize("points", [7, 0, -1])

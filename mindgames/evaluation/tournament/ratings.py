@@ -1,7 +1,7 @@
 """Bradley-Terry ratings: one fit to all games, so that their order plays no part."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -23,9 +23,10 @@ class Games:
     second: np.ndarray
     share: np.ndarray  # of the game that went to the first: 1 for a win, 0.5 for a draw
     deal: np.ndarray
+    by_score: bool = False  # the shares stand for margins
 
     def where(self, chosen: np.ndarray) -> "Games":
-        return Games(self.first[chosen], self.second[chosen], self.share[chosen], self.deal[chosen])
+        return Games(self.first[chosen], self.second[chosen], self.share[chosen], self.deal[chosen], self.by_score)
 
 
 class Ratings:
@@ -43,7 +44,7 @@ class Ratings:
         self._fits = np.full((1, players), math.nan)  # to the games themselves, and then to each resample
         if rated.any():
             games, number = games.where(rated[games.first]), rated.cumsum() - 1
-            among = Games(number[games.first], number[games.second], games.share, games.deal)
+            among = replace(games, first=number[games.first], second=number[games.second])
             fits, known = _fits(among, met[np.ix_(rated, rated)], resamples)
             # Zero is the mean by how well each player is known. In a plain mean, one that lost all would blur the rest.
             level = np.nan_to_num(beside._fits[0, rated]) if beside else 0
@@ -83,7 +84,26 @@ def _fits(games: Games, met: np.ndarray, resamples: int) -> tuple[np.ndarray, np
         times = np.bincount(rng.integers(deals, size=deals), minlength=deals)
         tables.append(wins(times[deal]) + rng.gamma(half_draws) + met * _FLOOR)
     strengths = _maximum_likelihood(np.array(tables))
-    return strengths * POINTS, _information(tables[0][None], strengths[:1])[0].sum(1)
+    known = _information(tables[0][None], strengths[:1])[0].sum(1)
+    if games.by_score:
+        for table, fit in zip(tables, strengths, strict=True):
+            _lift_winners(table, fit)
+    return strengths * POINTS, known
+
+
+def _lift_winners(wins: np.ndarray, strengths: np.ndarray) -> None:
+    """The fit follows total winnings, so fleecing a weak player can outrank those to whom one loses chips.
+
+    Players that each win from all the rest are raised until they lead them by the least of those pairs' own leads,
+    unless that would put an overall loser above an overall winner.
+    """
+    leads, totals = np.log((wins + _FLOOR) / (wins.T + _FLOOR)).round(9), (wins - wins.T).sum(1)
+    order = np.argsort(-(leads > 0).sum(1))
+    leads, totals = leads[np.ix_(order, order)], totals[order]
+    for cut in range(1, len(order)):
+        if (least := leads[:cut, cut:].min()) > 0 and not totals[:cut].min() < 0 < totals[cut:].max():
+            gap = strengths[order[:cut]].min() - strengths[order[cut:]].max()
+            strengths[order[:cut]] += max(least - gap, 0)
 
 
 def _maximum_likelihood(wins: np.ndarray) -> np.ndarray:

@@ -78,7 +78,9 @@ class Scorebook:
         cells = {cell: rows[places] for cell, places in sorted(_places(rows["player"], rows["other"]).items())}
         pairs = {cell: _of_pair(own, self._competitive) for cell, own in cells.items()}
         if self._competitive:
-            self._rate(rows, players, pairs)
+            self._rate(rows, players, pairs, rate_by)
+            for cell, own in cells.items():
+                pairs[cell]["share"] = _share(own, rate_by)
         else:
             for player, figures in enumerate(players):
                 own = rows[(rows["player"] == player) & (rows["alone"] == 1)]
@@ -105,16 +107,20 @@ class Scorebook:
         return rows[np.repeat(counts >= np.array(needed, int), counts)]
 
     def _rate(
-        self, rows: np.ndarray, players: list[dict[str, Any]], pairs: dict[tuple[int, int], dict[str, Any]]
+        self,
+        rows: np.ndarray,
+        players: list[dict[str, Any]],
+        pairs: dict[tuple[int, int], dict[str, Any]],
+        rate_by: RateBy,
     ) -> None:
         once = rows[rows["player"] < rows["other"]]
-        games = Games(once["player"], once["other"], once["share"], once["deal"])
+        games = Games(once["player"], once["other"], once["share"], once["deal"], rate_by == "score")
         ratings = clean = Ratings(games, len(players))
         if once["spoilt"].any():
             clean = Ratings(games.where(once["spoilt"] == 0), len(players), beside=ratings)
         for player, figures in enumerate(players):
             figures |= {"rating": ratings.of(player), "rating_without_forfeits": clean.of(player)}
-            figures["share"] = _share(rows[rows["player"] == player])
+            figures["share"] = _share(rows[rows["player"] == player], rate_by)
         for pair, figures in pairs.items():
             figures["lead"] = ratings.lead(*pair)
 
@@ -145,7 +151,7 @@ def _of_pair(rows: np.ndarray, competitive: bool) -> dict[str, Any]:
     figures["out_of_context"] = int(rows["out_of_context"].sum())
     if competitive:
         outcomes = Counter(np.sign(rows["won"] - 0.5).tolist())
-        figures |= {"wins": outcomes[1], "draws": outcomes[0], "losses": outcomes[-1], "share": _share(rows)}
+        figures |= {"wins": outcomes[1], "draws": outcomes[0], "losses": outcomes[-1]}
     return figures
 
 
@@ -153,5 +159,5 @@ def _mean(rows: np.ndarray, name: str) -> Interval:
     return mean_interval(rows[name].tolist(), rows["deal"].tolist())
 
 
-def _share(rows: np.ndarray) -> Interval:
-    return rate_interval(rows["share"].tolist(), rows["deal"].tolist())
+def _share(rows: np.ndarray, rate_by: RateBy) -> Interval:
+    return (rate_interval if rate_by == "wins" else mean_interval)(rows["share"].tolist(), rows["deal"].tolist())
