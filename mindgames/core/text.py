@@ -1,9 +1,10 @@
-"""Reading rules that all games share. Each takes time in proportion to the reply."""
+"""Which part of a reply is reasoning, and which answers a cut has left whole. Each takes linear time."""
 
 import re
 from collections.abc import Iterator
 
 _WORD = r"(?:\w{1,20}[:_])??(?:(think)(?:ing)?|(thought|reasoning|scratchpad|analysis|reflection)(?:s|_process)?)"
+_IN_PLAIN_WORDS = r"Here(?:'s| is) my thought process:"  # Granite's opener, which any model may write as prose
 _CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>"
 # The markers that open and close a thought. gpt-oss's channels are bare words once special tokens are skipped.
 _MARKER = re.compile(
@@ -11,39 +12,20 @@ _MARKER = re.compile(
     r"|(?-i:assistantfinal|Here(?:'s| is) my response:))"
     rf"|(?:<\|?|◁|\[(?=(?-i:THINK)))(?:start_|begin_of_)?{_WORD}\|?[>\]▷]|<\|channel>(?:thought)?"
     rf"|{_CHANNEL}(?:analysis|commentary)|(?-i:\A\s*+(?:analysis(?=[^ :,.]| [A-Z])|thought\n)"
-    r"|Here(?:'s| is) my thought process:)",
+    rf"|(?P<words>{_IN_PLAIN_WORDS}))",
     re.IGNORECASE,
 )
 _MAY_HAVE_A_MARKER = re.compile(r"[<\[◁]|analysis|assistantfinal|thought|my response")
 _SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>")
 
-BRACED = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
+_BRACED = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
 _CLOSED_ANSWER = re.compile(
-    rf"<(answer|action|move|tool_call)>(?:(?!<\1>).)*?</\1>|(?:\\boxed ?|(?=\{{\s*+\")){BRACED}|```.*?```"
+    rf"<(answer|action|move|tool_call)>(?:(?!<\1>).)*?</\1>|(?:\\boxed ?|(?=\{{\s*+\")){_BRACED}|```.*?```"
     r"|^[*# ]*+(?:final )?(?:answer|action)s?\**+:[\s*]*+\w[^\n]*+\n",
     re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
 
 _NEARBY = 200
-_LEAD = re.compile(r"(?:[^\n.!?]|\.(?!\s)|(?<=e\.g)\.)*(?::\W*+)?\Z")  # its sentence, or the line that introduces it
-_OFFERS = re.compile(
-    r"\b(?:example|instance|e\.g|such as|like this|either|maybe|perhaps|(?:i|we|you) (?:could|might)|could be"
-    r"|if (?:i|we))\b"
-    r"|\b(?:options?|choices|alternative\w*|(?:legal|possible|available|valid|three) (?:move|action)s|avoid)"
-    r"(?: \w| are| is)?\W*+\Z|\b(?:not|never|like|use|format)[^\w:]*+\Z"
-)
-_CONCLUDES = re.compile(r"\b(?:best|safest|only|final|so|therefore|thus|instead|choose|i will(?! not)|i'll)\b")
-_INTRODUCES = re.compile(
-    rf"\A\W*+\Z|\A(?!\W*+if\b).*(?:{_CONCLUDES.pattern}|\b(?:my move|based on|given|no|wait|actually|correct\w*+"
-    r"|reflection|should be)\b|\b(?:answer|action|the move|decision|result|remainder)s?(?: is)?\W*+\Z)",
-    re.DOTALL,
-)
-_ANOTHER_BEFORE = re.compile(r"\bor(?: else| maybe| perhaps)?[^\w.]*+\Z|[>}][ $]*+(?:[,/]|and)[ $]*+\Z")
-_TAKEN_BACK = re.compile(
-    r"\A[^\w\n]*?(?:\?|(?:would|could|might|is(?! the | my ))\b)|\A\W*+(?:or|alternatively)\b"
-    r"|(?:\A|[\n.!?])[^\w\n]{0,9}+(?:(?:but|oh|no)\W{1,9}+)?"
-    r"(?:wait(?! for)|hmm|actually|oops|sorry|correction|scratch that|on (?:second thought|reflection)|no ?[,.!])"
-)
 
 
 def split_thinking(reply: str) -> tuple[str, str]:
@@ -57,10 +39,12 @@ def split_thinking(reply: str) -> tuple[str, str]:
     start, opener, last = 0, None, len(reply.rstrip())
     for marker in _MARKER.finditer(reply):
         if not marker["close"]:
-            opener = opener or marker
+            opener = opener if opener and not opener["words"] else marker
         elif not opener or (ends_thought(opener, marker) and marker.end() < last):
             start, opener = marker.end(), None
-    end = opener.start() if opener else len(reply)
+        elif opener["words"] and ends_thought(opener, marker):
+            return _MARKER.sub("", reply[opener.start() :]).strip(), reply[start : opener.start()]
+    end = opener.start() if opener and not opener["words"] else len(reply)
     thought = _SPECIAL_TOKEN.sub("", _MARKER.sub("", reply[:start]) + _MARKER.sub("", reply[end:]))
     return thought.strip(), _SPECIAL_TOKEN.sub("", reply[start:end]) if start else reply[:end]
 
@@ -88,20 +72,10 @@ def ends_thought(opener: re.Match[str], closer: re.Match[str]) -> bool:
 
 
 def _family(marker: re.Match[str]) -> str:
-    return next((word.lower() for word in marker.groups()[1:] if word), "")
+    return next((word.lower() for word in marker.groups()[1:-1] if word), "")
 
 
 def closed_answers(reply: str) -> str:
     """The answers that a reply both opens and closes: tags, boxes, JSON, fenced blocks and labelled lines."""
-    return "\n".join(answer[0] for answer in _CLOSED_ANSWER.finditer(reply))
-
-
-def stands(text: str, start: int, end: int, *, doubtful: bool = False) -> bool:
-    """Whether `text[start:end]` is meant: not an example, not one of several, and not taken back afterwards.
-
-    An answer with no mark, or that follows a different one, is `doubtful`: any words that lead to it must conclude.
-    """
-    before, after = text[max(start - _NEARBY, 0) : start].lower(), text[end:].lower()
-    lead = found[0] if (found := _LEAD.search(before)) else ""
-    offered = (_OFFERS.search(lead) and not _CONCLUDES.search(lead)) or (doubtful and not _INTRODUCES.match(lead))
-    return not (offered or _ANOTHER_BEFORE.search(before) or _TAKEN_BACK.search(after))
+    before_any_thought = re.split(_IN_PLAIN_WORDS, reply, maxsplit=1)[0]  # the cut may have come before its end
+    return "\n".join(answer[0] for answer in _CLOSED_ANSWER.finditer(before_any_thought))

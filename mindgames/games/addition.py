@@ -8,7 +8,8 @@ from pydantic import Field
 
 from mindgames.core import IllegalMove, Message, Task, TaskOptions
 from mindgames.core.task import graded
-from mindgames.core.text import stands, without_thinking
+from mindgames.core.text import without_thinking
+from mindgames.core.wording import taken_back
 from mindgames.games.arithmetic.reading import CANONICAL_INTEGER, read_integer
 
 _WITH_EXAMPLE = "Q: What is 3 + 5?\nA: 8\n\nQ: What is {} + {}?\nA:"
@@ -62,7 +63,7 @@ class Addition(Task):
     def parse(self, reply: str) -> str | None:
         answer = _NEXT_QUESTION.split(self._without_echo(without_thinking(reply)), maxsplit=1)[0]
         if opening := _OPENING_NUMBER.fullmatch(answer):
-            if not stands(answer, *opening.span(1)):
+            if opening[2] == "is" or taken_back(answer[opening.end(1) :]):
                 return None
             answer = f"{opening[1]}. {opening[2] or ''}{opening[3] or ''}"  # the words can still put it in doubt
         return read_integer(answer)

@@ -1,17 +1,15 @@
-"""The integer that a reply commits to: in its last answer tag, else in its last box, else as its conclusion."""
+"""The integer in which a piece of working concludes."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from mindgames.core.text import BRACED, stands, without_thinking
+from mindgames.core.statement import Mention, Rank, final_move, whole
+from mindgames.core.text import without_thinking
 from mindgames.games.arithmetic.notation import plain
 
 CANONICAL_INTEGER = re.compile("0|-?[1-9][0-9]*")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
-_MARKS = (
-    re.compile(r"< ?answer(?: [^<>]{0,80})?>((?:(?!< ?/? ?answer\b).)*+)(?:< ?/ ?answer ?>)?", re.I | re.DOTALL),
-    re.compile(rf"\\(?:boxed|fbox) ?(?:({BRACED})(?![ $]*+(?:[-+/]|\\times|\\cdot)[ $]*+-?\d))?"),
-)
 _MODULUS = re.compile(r"[(\[] ?mod (?:m ?= ?)?(?:\d++|m) ?[)\]]")
 _SENTENCE_END = re.compile(r"(?<![:=≡])(?<!\bis)(?<!\banswer)\n(?![=≡])|(?<=[.!?;]) ")
 _REASON = re.compile(r"(?<=[\d)])[ ,]{0,3}+(?:\(?(?:because|since|as|where|not)\b|which is in\b|\(\d[^()=]{0,80}+=)")
@@ -50,19 +48,18 @@ class _Claim(NamedTuple):
 
 def read_integer(reply: str, modulus: int | None = None) -> str | None:
     """The integer as written, in canonical decimal. It is not reduced, so that a strict verdict can refuse it."""
-    text, afterword = without_thinking(reply), ""
-    for pattern in _MARKS:
-        if marks := list(pattern.finditer(text)):
-            contested = len(marks) > 1 and marks[-2][1] != marks[-1][1] and bool(re.search(r"\d", marks[-2][1] or ""))
-            if not stands(text, *marks[-1].span(), doubtful=contested):
-                return None
-            text, afterword = marks[-1][1] or "", text[marks[-1].end() :] + afterword
-    integer = text.strip() if CANONICAL_INTEGER.fullmatch(text.strip()) else _conclusion(_sentences(text, modulus))
-    for sentence in _sentences(afterword, modulus):  # a box may hold working, and a tag may be corrected in words
-        claim, more = _claim(sentence), _GOES_ON.search(sentence[-_MAX_SENTENCE_CHARS:])
-        if (claim and claim.integer != integer) or (more and more["number"] != integer):
-            return None
-    return integer
+
+    def find(piece: str, marked: bool) -> Iterator[Mention]:
+        if marked or piece == text:
+            bare = CANONICAL_INTEGER.fullmatch(piece.strip())
+            yield whole(piece, bare[0] if bare else _conclusion(_sentences(piece, modulus)), Rank.CHOSEN)
+            return
+        for sentence in _sentences(piece, modulus):  # a box may hold working, which goes on after it
+            claim, more = _claim(sentence), _GOES_ON.search(sentence[-_MAX_SENTENCE_CHARS:])
+            if integer := claim.integer if claim else more and more["number"]:
+                yield whole(piece, integer, Rank.WORKING)
+
+    return final_move(text := without_thinking(reply), find)
 
 
 def last_integer(reply: str) -> str | None:

@@ -1,20 +1,24 @@
 """The ways in which a move is spelt."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
+from mindgames.core.statement import Mention
 from mindgames.games.hanabi.cards import COLORS, LETTERS
 
 _LATEX = re.compile(r"\\(?:text[a-z]{0,2}|math[a-z]{2}|boxed|quad)\b|\\[ ,;]")
-_BULLET = re.compile(r"^[ \t]*+[*•+] ", re.MULTILINE)
-_LOOKALIKES = str.maketrans("\u2019\u2212\u2013\u2014\r", "'--- ")
+_LOOKALIKES = str.maketrans("\u2019\u2212\u2013\u2014\rİ", "'--- i")  # the last would grow in lower case
 _WORD = re.compile(
     r"(?:player|seat|slot|card|rank|p)(?=[0-9])|[a-z][a-z0-9]*+(?:'[a-z]++)?"
     r"|[+-]?[0-9]++(?:(?:\.\.?|[-/])[0-9]++)*+(?:'?[a-z]++|%)?|[.,;:?!(/\n-]|[^\W_]"
 )
 
 _COLOR_WORDS = dict(zip(LETTERS.lower(), COLORS, strict=True)) | {color: color for color in COLORS}
+_NUMBERS = ("zero", "one", "two", "three", "four", "five")
+_SPELT_NUMBER = re.compile(rf"(player|seat|slot|card|rank|number|value|their|[0-9]) ({'|'.join(_NUMBERS)})(?=s?\b)")
 _OTHER_COLORS = "purple|orange|black|pink|brown|gr[ae]y|violet|teal|cyan|rainbow|multicolou?r"
 _END = r"(?![^ ])"
 _COLOR = rf"(?:{'|'.join(_COLOR_WORDS)}|{_OTHER_COLORS}){_END}"
@@ -42,10 +46,9 @@ _MAX_HINT_PARTS = 6
 _MAX_DIGITS = 9
 
 
-class Mention(NamedTuple):
-    """A move named in `words[start:end]`. With no `value` it is a move that nobody could make."""
+class _Named(NamedTuple):
+    """A move whose words end at `end`. With no `value` it is a move that nobody could make."""
 
-    start: int
     end: int
     verb: str
     value: str | None  # the slot or the clue
@@ -62,32 +65,28 @@ class Mention(NamedTuple):
         listener = (seat + int(target)) % players if target.startswith("+") else int(target)
         return None if listener == seat else f"hint {listener} {self.value}"
 
-    def same_as(self, other: "Mention") -> bool:
-        same_target = self.target == other.target or other.target is None or self.target is None
-        return (self.verb, self.value) == (other.verb, other.value) and same_target
 
-
-def plain(text: str) -> str:
-    """Lower-case words and punctuation with one space between them, and no brackets or markup."""
-    return " ".join(_WORD.findall(_LATEX.sub(" ", _BULLET.sub("- ", text.lower().translate(_LOOKALIKES)))))
-
-
-def mentions(words: str) -> Iterator[Mention]:
-    """Every move named in `plain` text. A verb with nothing to act on names none."""
+def mentions(text: str, seat: int, players: int) -> Iterator[Mention]:
+    """The patterns read lower-case words with one space between them. A verb with nothing to act on names no move."""
+    text = _LATEX.sub(lambda each: " " * len(each[0]), text.translate(_LOOKALIKES).lower())  # no word may move
+    text = _SPELT_NUMBER.sub(lambda each: f"{each[1]} {_NUMBERS.index(each[2]):>{len(each[2])}}", text)
+    tokens = list(_WORD.finditer(text))
+    words = " ".join(token[0] for token in tokens)
+    starts = list(accumulate((len(token[0]) + 1 for token in tokens), initial=0))
     for verb in _VERB.finditer(words):
-        mention = _slot_move(words, verb) if verb[0] in ("play", "discard") else _hint(words, verb)
-        if mention:
-            yield mention
+        if named := _slot_move(words, verb) if verb[0] in ("play", "discard") else _hint(words, verb):
+            first, last = (tokens[bisect(starts, place) - 1] for place in (verb.start(), named.end - 1))
+            yield Mention(first.start(), last.end(), named.move(seat, players))
 
 
-def _slot_move(words: str, verb: re.Match[str]) -> Mention | None:
+def _slot_move(words: str, verb: re.Match[str]) -> _Named | None:
     match = _SLOT_MOVE.match(words, verb.end())
     if not match:
         return None
-    return Mention(verb.start(), match.end(), verb[0], None if match["several"] else _number(match["slot"]))
+    return _Named(match.end(), verb[0], None if match["several"] else _number(match["slot"]))
 
 
-def _hint(words: str, verb: re.Match[str]) -> Mention | None:
+def _hint(words: str, verb: re.Match[str]) -> _Named | None:
     targets: list[str] = []
     clues: list[str | None] = []
     numbers: list[str] = []  # with no word to say whether they are a seat or a rank
@@ -109,12 +108,12 @@ def _hint(words: str, verb: re.Match[str]) -> Mention | None:
         targets.append(numbers.pop(0))
     if not targets and len(numbers) == 1 and not _AFTER_A_BARE_RANK.match(words, end):
         unknown_color = _LAST_WORD.match(words, end)
-        return Mention(verb.start(), unknown_color.end(), "hint", None) if unknown_color else None
+        return _Named(unknown_color.end(), "hint", None) if unknown_color else None
     clues += map(_number, numbers)
     if not clues:
         return None
     clear = len(clues) == 1 and len(targets) <= 1
-    return Mention(verb.start(), end, "hint", clues[0] if clear else None, targets[0] if targets else None)
+    return _Named(end, "hint", clues[0] if clear else None, targets[0] if targets else None)
 
 
 def _starts_a_remark(words: str, part: re.Match[str]) -> bool:

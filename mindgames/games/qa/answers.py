@@ -9,7 +9,7 @@ from typing import Any
 
 from mindgames.games.qa.cells import Unanswerable, parsed, text
 from mindgames.games.qa.options import AnswerList
-from mindgames.games.qa.reading import MAX_ANSWER_CHARS, boxes, spelling, tidy
+from mindgames.games.qa.reading import MAX_ANSWER_CHARS, last_box, spelling, tidy
 
 LIST_ADVICE = "answer_list=any accepts any one entry, answer_list=all wants them all"
 _AFTER_HASHES = re.compile(r"(?:\A|\s)####(?!#)([^\n]*+)\Z")
@@ -70,7 +70,7 @@ def marked(solution: str) -> str | None:
         return marked(inside) or inside
     if hashes := _AFTER_HASHES.search(solution, max(solution.rfind("\n"), 0, len(solution) - 2 * MAX_ANSWER_CHARS)):
         return hashes[1]
-    return solution[found[-1].inside] if (found := boxes(solution)) else None
+    return last_box(solution)
 
 
 def is_prose(solution: str) -> bool:

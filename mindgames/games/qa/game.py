@@ -13,7 +13,7 @@ from mindgames.games.qa import choices, maths
 from mindgames.games.qa.apart import row_key, split_of
 from mindgames.games.qa.bank import bank_of
 from mindgames.games.qa.options import QAOptions
-from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, read_letter, spelling, unwrapped
+from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, read_choice, spelling, unwrapped
 
 _INSTRUCTIONS = {
     "math": "Answer the question. End your reply with the final answer, and nothing else, in one \\boxed{}.",
@@ -88,8 +88,9 @@ class QA(Task):
         return list(choices.LETTERS[: len(self.row.choices)]) or choices.offered(self.row.question)
 
     def parse(self, reply: str) -> str | None:
-        answer = read_answer(reply, words=self.options.compare != "math")
-        return read_letter(answer, self.row.choices) if answer and self.options.compare == "choice" else answer
+        if self.options.compare == "choice":
+            return read_choice(reply, self.row.choices)
+        return read_answer(reply, words=self.options.compare == "text")
 
     def spell(self, move: str) -> str:
         asked_for = BARE if self.options.style == "terse" else TAG if self.options.compare == "text" else BOX

@@ -1,54 +1,52 @@
 """Finding one move of a list in a reply. Anything unclear is no move at all."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache
 
-from mindgames.core.text import BRACED, stands, without_thinking
+from mindgames.core.statement import Mention, final_move, whole
+from mindgames.core.text import without_thinking
 
 _MAX_MOVE_CHARS = 200
-_MARKED = re.compile(
-    r"<(answer|action|move)>(?P<tagged>(?:(?!</?\1>).)*+)(?:</\1>|\Z)"  # a stop string may take the end
-    rf"|\\boxed ?(?P<boxed>{BRACED})"
-    r"|^[*# ]*+(?:(?:final|my) )?(?:answer|action|move)\**+:\**+ *+(?P<labelled>[^\n<\\]++)$",
-    re.IGNORECASE | re.DOTALL | re.MULTILINE,
-)
+_SENTENCES_READ = 100
+_SENTENCE = re.compile(r"(?:[^\n.!?]|[.!?](?=[^\s*]))++")
+_REASON = re.compile(r",? (?:because|since)\b")
 _TEXT_COMMAND = re.compile(r"\\text\w{0,2}")
-_DECLARED = re.compile(  # it must begin its sentence, or conclude it: `they call if I bet` is no move
-    r"(?:.*(?:[.!?]|\b(?i:so|therefore|thus),?) )?\**"
-    r"(?P<said>I(?:'ll| will)? (?:(?:play|choose|pick|go with) )?(?P<move>.+))"
-)
 # Brackets, commas and stars differ between people. Any other sign may be what tells two moves apart.
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[^\w\s,;:.!*`'\"$()\[\]{}]")
 
 
 def read_move(reply: str, moves: Collection[str], aliases: Callable[[str], Iterable[str]], cased: bool) -> str | None:
-    """The last marked answer, or else a move by itself at the end. A marked answer that is no move is returned too."""
+    """A marked answer that is no move is returned too, so that the seat is told that it is illegal."""
 
-    def tokens(text: str) -> list[str]:
-        return _TOKEN.findall(text if cased else text.lower())
+    def tokens(text: str) -> tuple[str, ...]:
+        return tuple(_TOKEN.findall(text if cased else text.lower()))
+
+    @cache
+    def spellings() -> dict[tuple[str, ...], set[str]]:
+        meant = defaultdict(set)
+        for move in moves:
+            for spelling in (move, *aliases(move)):
+                meant[tokens(spelling)].add(move)
+        return meant
 
     def match(text: str) -> str | None:
-        if (text := text.strip()) in moves or not text or len(text) > _MAX_MOVE_CHARS:
-            return text if text in moves else None
-        wanted = tokens(_TEXT_COMMAND.sub("", text))
-        found = [move for move in moves if wanted and wanted in map(tokens, (move, *aliases(move)))]
-        return found[0] if len(found) == 1 else None
+        if text in moves:
+            return text
+        found = spellings().get(wanted, ()) if (wanted := tokens(_TEXT_COMMAND.sub("", text))) else ()
+        return next(iter(found)) if len(found) == 1 else None
 
-    def said(mark: re.Match[str]) -> str | None:
-        inner = mark["tagged"] or mark["labelled"] or (mark["boxed"] or "")[1:-1]
-        return match(inner) or inner.strip()[:_MAX_MOVE_CHARS] or None
+    def find(text: str, marked: bool) -> Iterator[Mention]:
+        if move := match(short := text.strip()[:_MAX_MOVE_CHARS]) if marked or text.strip() in moves else None:
+            yield whole(text, move)
+        elif marked and short:
+            yield whole(text, short)
+        else:  # moves such as `3` are everywhere in prose, so one must end its sentence
+            for sentence in deque(_SENTENCE.finditer(text), _SENTENCES_READ):
+                end = sentence.start() + len(_REASON.split(sentence[0], maxsplit=1)[0].rstrip())
+                words = re.compile(r"(?<!\S)\S").finditer(text, max(sentence.start(), end - _MAX_MOVE_CHARS), end)
+                endings = (Mention(word.start(), end, match(text[word.start() : end])) for word in words)
+                yield from [each for each in endings if each.move][:1]
 
-    text = without_thinking(reply).rstrip()
-    last_line = text.rpartition("\n")[2]
-    declared = _DECLARED.fullmatch(last_line[-_MAX_MOVE_CHARS:])
-    bare = match(last_line)
-    ending, closing = (last_line, bare) if bare or not declared else (declared["said"], match(declared["move"]))
-    if marks := list(_MARKED.finditer(text))[-2:]:
-        move, span = said(marks[-1]), marks[-1].span()
-        if closing not in (None, move) and span[1] < len(text):
-            return None  # it went on to name another
-        return move if stands(text, *span, doubtful=said(marks[0]) != move) else None
-    start = len(text) - len(ending)
-    if bare and match(text[:start].rstrip().rpartition("\n")[2]) not in (None, bare):
-        return None  # the end of a list
-    return closing if closing and stands(text, start, len(text), doubtful=bool(bare)) else None
+    return final_move(without_thinking(reply), find)

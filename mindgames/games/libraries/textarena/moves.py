@@ -13,23 +13,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from mindgames.core.text import stands
+from mindgames.core.statement import Mention, Rank, Statement, final_statement, labelled
 
 _MOST_LISTED = 300
-_MOST_IN_A_TURN = 300
+_MOST_TURN_CHARS = 3000
 _NEARBY = 80
 
 _TOKEN = re.compile(r"( ?)(<[^>]+>|\w+\??|\S)")
-_GAP = r"(?:[ ,:$>→]|->){0,4}+"
+_GAP = r"(?:[ ,:$>→*\\]|->){0,4}+"
 _JOINS = re.compile(r"(?:[\s,;'`*-]|\d{1,3}[.)]|and|then){0,12}+")
-_WRAPPED = re.compile(
-    r"(?:<(?:answer|action|move)>|\\boxed\{|(?:final )?(?:answer|action|move):)?([^<{}]*)(?:</\w+>|\})?"
-)
-_DECLINES = re.compile(
-    r"(?:n['’]t|\b(?:not|never|cannot|than|over|instead of|without))"
-    r"(?: (?:to|want|going|go|with|choose|play|pick|say|do|just))*[ '\"`*]*\Z"
-)
-_SUMS_UP = re.compile(r"\b(?:final|answer|correct)")
+_LISTED = re.compile(r"^[^\w\n]{0,9}?(?:\d++[.)] [^\w\n]{0,9}?)?\[", re.MULTILINE)
+_OFFER, _ANSWER = (re.compile(rf"\[[ *]*+(?:{words})\b[^\[\]]{{0,250}}+\]", re.I) for words in ("offer", "accept|deny"))
+_GAME = re.compile(r"^\W*?\[game\]", re.IGNORECASE | re.MULTILINE)
+_REMARK = re.compile(
+    r"\[\W*+(?:game|player|move|action|(?:[a-z]++\W++){3}|\w{1,2}[♠♥♦♣])", re.IGNORECASE
+)  # no misspelt move
+_SENDER = re.compile(r"^[ *]*+\[(?:game|player ?\d++)\](?=[^\n\[]{0,200}+\[| *+[A-Z])", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +43,10 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
+def _blank(found: re.Match[str]) -> str:
+    return " " * len(found[0])
+
+
 _GOODS = ("Wheat", "Wood", "Sheep", "Brick", "Ore")
 _FREE_SLOTS = {
     "amount": _Slot(
@@ -54,8 +57,8 @@ _FREE_SLOTS = {
     ),
     "guess": _Slot(r"[^\s\[\]<][^\[\]<\n]{0,80}+", _one_line, ("apple", "house", "river", "tiger"), False),
     "offer": _Slot(
-        r"\w[\w ,.>-]{0,200}+",
-        _one_line,
+        r"\w[\w ,.>→-]{0,200}+",
+        lambda text: _one_line(text.replace("→", " -> ")),
         [f"{count} {mine} -> 1 {yours}" for mine, yours in itertools.permutations(_GOODS, 2) for count in (1, 2)],
         False,
     ),
@@ -107,7 +110,7 @@ class Moves:
 
     def __init__(self, templates: str, several: bool) -> None:
         self._forms = [_Form(template.strip()) for template in templates.split(";")]
-        self._several = several
+        self._several, self._trades = several, several and "<offer>" in templates
         # Any other brackets are found too: they may hold the move that was meant, misspelt.
         patterns = [*(form.pattern.pattern for form in self._forms), r"\[[^\[\]\n]{1,80}+\]"]
         self._bracketed = re.compile("|".join(patterns), re.IGNORECASE | re.ASCII)
@@ -129,41 +132,70 @@ class Moves:
 
     def read(self, text: str) -> tuple[str, str] | None:
         """The move that `text` commits to, and the words round it."""
-        mentions = list(self._mentions(text))
-        if not mentions:
-            return self._bare(text)
-        row = [mentions.pop()]
-        while self._several and mentions and mentions[-1][0] and _JOINS.fullmatch(text, mentions[-1][2], row[-1][1]):
-            row.append(mentions.pop())
-        moves, start, end = [move for move, _, _ in reversed(row)], row[-1][1], row[0][2]
-        if not all(moves) or len(moves) > _MOST_IN_A_TURN:
-            return None
-        rival_end = next((after for move, _, after in reversed(mentions) if move and move not in moves), 0)
-        lead = text[max(start - _NEARBY, 0) : start].lower()
-        if _DECLINES.search(lead) or not stands(text, start, end, doubtful=rival_end > 0):
-            return None
-        if rival_end and not (_SUMS_UP.search(lead) if self._several else _replaces(text, rival_end, start, end)):
-            return None
-        return " ".join(moves), f"{text[:start]} {text[end:]}"
+        unsigned = _SENDER.sub(_blank, text)
+        parts = self._stated(unsigned)
+        # A model may go on to imagine the game's answer, and later turns. Or it may quote the game, and then move.
+        first = self._stated(unsigned[: game.start()]) if (game := _GAME.search(text)) else []
+        if first and first[-1].rank >= Rank.CHOSEN and [each.move for each in first] != [each.move for each in parts]:
+            signed = parts and _SENDER.match(text, text.rfind("\n", 0, parts[0].start) + 1)
+            parts = first if signed or not parts else []
+        for start, end in sorted({part[:2] for part in parts}, reverse=True):
+            text = f"{text[:start]} {text[end:]}"
+        return (" ".join(str(part.move) for part in parts), text) if parts else None
+
+    def _stated(self, text: str) -> list[Statement]:
+        if self._trades:
+            return self._trade(text)
+        found = final_statement(text, self._find)
+        if found and self._several and found.rank < Rank.LABELLED and _LISTED.search(text, 0, found.start):
+            return []  # the turn may have begun on an earlier line
+        return [found] if found else []
+
+    def _trade(self, text: str) -> list[Statement]:
+        """The answer to an offer and a new offer are one turn, however far apart they stand."""
+
+        def without(other: re.Pattern[str]) -> Statement | None:
+            def find(piece: str, marked: bool) -> list[Mention]:
+                return [each for each in self._find(piece, marked) if not other.match(each.move or "")]
+
+            return final_statement(other.sub(_blank, text.replace("]?", "].")), find)
+
+        answer, offer = without(_OFFER), without(_ANSWER)
+        if not (answer and offer):
+            return list(filter(None, [answer or offer]))
+        if _JOINS.fullmatch(text[min(answer.end, offer.end) : max(answer.start, offer.start)]):
+            return [answer, offer]
+        if answer.rank < (Rank.ALONE if offer.rank >= Rank.BOXED else Rank.CHOSEN):
+            return [offer]
+        return [answer] if answer.start > offer.start else [answer, offer]
+
+    def _find(self, text: str, marked: bool) -> list[Mention]:
+        """A move needs no brackets where it is all that a reply, a mark or a label holds."""
+        rows: list[Mention] = []
+        for move, start, end in self._mentions(text):
+            if (
+                self._several
+                and not self._trades
+                and move
+                and rows
+                and rows[-1].move
+                and _JOINS.fullmatch(text, rows[-1].end, start)
+            ):
+                row = rows.pop()
+                start, move = row.start, f"{row.move} {move}" if len(row.move or "") < _MOST_TURN_CHARS else ""
+            if move or not _REMARK.match(text, start, end):
+                rows.append(Mention(start, end, move or None, True))
+        for start, end in [(0, len(text)), *labelled(text)]:
+            bare = text[start:end].strip(" \n*`'\".!") if end - start < _NEARBY else ""
+            if bare and "[" not in bare and (move := self._spelt(f"[{bare}]")):
+                rows.append(Mention(start, end, move))
+        return sorted(rows, key=lambda row: row.start)
 
     def _mentions(self, text: str) -> Iterator[tuple[str, int, int]]:
         return ((self._spelt(found[0]), *found.span()) for found in self._bracketed.finditer(text))
 
     def _spelt(self, text: str) -> str:
         return next((form.spell(found.groups()) for form in self._forms if (found := form.pattern.fullmatch(text))), "")
-
-    def _bare(self, text: str) -> tuple[str, str] | None:
-        """A reply that is nothing but a move needs no brackets."""
-        found = _WRAPPED.fullmatch(text.strip().lower()) if len(text) < _NEARBY else None
-        inside = found[1].strip(" \n*`'\".!") if found else ""
-        move = inside and self._spelt(f"[{inside}]")
-        return (move, "") if move else None
-
-
-def _replaces(text: str, rival_end: int, start: int, end: int) -> bool:
-    """The words that conclude must follow the earlier move: in `I will [bet], hoping they [fold]` they precede it."""
-    apart = re.search(r"[\w\n]", text[rival_end:start])
-    return bool(apart) and stands(text[rival_end:], start - rival_end, end - rival_end, doubtful=True)
 
 
 moves_of = lru_cache(maxsize=512)(Moves)
