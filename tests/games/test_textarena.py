@@ -132,9 +132,9 @@ def test_interleaved_episodes_replay_beside_a_thread_that_draws(name):
         ("I don't want to [bet]", None),
         ("[check] or [bet]", None),
         ("I choose [check], [bet]", None),
-        ("I choose [bet] over [check]", None),
-        ("[bet] instead of [check]", None),
-        ("I will [bet], hoping that they [fold]", None),
+        ("I choose [bet] over [check]", "[bet]"),
+        ("[bet] instead of [check]", "[bet]"),
+        ("I will [bet], hoping that they [fold]", "[bet]"),
         ("For example: [bet]", None),
         ("[bet] Wait, no.", None),
         ("I thought of [check]. My move: [raise 5]", None),
@@ -274,7 +274,7 @@ def test_a_forfeit_keeps_the_cells_that_were_solved():
     assert game.forfeit() == game.score == pytest.approx([3 / 21])
 
 
-def test_stalling_ends_as_a_loss_for_all():
+def test_a_stall_by_all_ends_as_a_loss_for_all():
     episode = played(deal("HighSociety", max_steps=9), lambda request: "[1]")  # a tie is bid again
     assert (len(episode.turns), episode.ending, episode.rewards) == (9, "step_limit", [-1, -1])
 
@@ -299,7 +299,8 @@ def test_the_fifteen_puzzle_can_be_won():
 
 def test_a_full_ultimate_board_is_a_draw():
     episodes = (played(deal("UltimateTicTacToe", seed)) for seed in range(40))
-    full = next(episode for episode in episodes if episode.state["outcome"] == "No cell is free.")
+    unwon = (each for each in episodes if any(" " in row for row in each.state["game_state"]["macro_board"]))
+    full = next(episode for episode in unwon if "draw" in episode.why_ended)
     assert (full.rewards, full.ending) == ([0, 0], "finished")
 
 
