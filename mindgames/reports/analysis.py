@@ -75,7 +75,7 @@ class Analysis:
     def _add_episode(self, episode: Episode) -> None:
         counts = [count for turn in episode.turns if (count := _reply_tokens(turn.reply)) is not None]
         figures = episode.own._asdict() | {"tokens": sum(counts) if counts else None}
-        place = episode_deal(episode), episode.step, *episode.policies
+        place: _Place = episode_deal(episode), episode.step, *episode.policies
         self._add(episode, place, episode.rewards, figures, episode_question(episode))
 
     def _add_rollout(self, rollout: Rollout) -> None:

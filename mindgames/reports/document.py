@@ -67,10 +67,12 @@ class _Report:
         self.metrics = {n: p / METRICS_FILE for n, p in named.items() if (p / METRICS_FILE).is_file()}
         self.standings = {n: read_standings(p) for n, p in named.items() if (p / TOURNAMENT_FILE).is_file()}
         analyses = {source: Analysis(source.episodes()) for source in sources}
-        self.sources = [source for source, analysis in analyses.items() if analysis.episodes or analysis.summary]
+        self.sources = [source for source, analysis in analyses.items() if analysis.episodes]
         self.empty = [source for source in analyses if source not in self.sources]
+        self.notes = [(s.name, note) for s, each in analyses.items() if each.summary for note in each.summary.notes]
         if not (self.sources or self.metrics or self.standings or self.settings):
-            raise InputError(f"{', '.join(map(str, paths))}: no finished episode to report on")
+            why = self.notes[0][1] if self.notes else "no finished episode to report on"
+            raise InputError(f"{', '.join(map(str, paths))}: {why}")
         self.runs = {source.name: analyses[source] for source in self.sources}
         self.summaries = {name: analysis.summary or analysis.overall() for name, analysis in self.runs.items()}
         self.stored = {source: summary for source in self.sources if (summary := _stored_summary(source))}
@@ -113,9 +115,7 @@ class _Report:
             if stored.failed or stored.unplayed:
                 missing = f"{stored.failed:,} failed and {stored.unplayed:,} unplayed episodes are in no figure"
                 yield f"**{code(source.name)} is unfinished:** {missing}. Run its command again."
-        for name, analysis in self.runs.items():
-            if analysis.summary:
-                yield from (f"**{code(name)}:** {note}." for note in analysis.summary.notes)
+        yield from (f"**{code(name)}:** {note}." for name, note in self.notes)
         for source in self.empty:
             yield f"{code(source.name)} has no finished episode yet."
 

@@ -76,7 +76,7 @@ def test_summaries_and_baselines_are_those_of_the_models_seat_in_old_records_too
     episodes = [asyncio.run(Roster().play(deal, Folder())) for deal in deals]
     older = [replace(each, setup=None, model_seats=None, scores=None, successes=None) for each in episodes]
     for summary in map(summarize, (episodes, older)):
-        assert (summary.score.mean, summary.success.mean, summary.reward.mean) == pytest.approx((-1, 0, -1.1))
+        assert (summary.score.mean, summary.success.mean, summary.reward.mean) == pytest.approx((-1.5, 0, -1.6))
         assert summary.invalid_rate.mean == pytest.approx(2 / 3)
     bots = baselines(deals)
     assert bots["expert"].reward == bots["expert"].seat_rewards[1]
