@@ -27,7 +27,7 @@ class Mark(NamedTuple):
     inside: str | None  # None in a box that is left open
 
 
-def marks(text: str, from_json: FromJson = lambda move, fields: move) -> Iterator[Mark]:
+def marks(text: str, from_json: FromJson | None = None) -> Iterator[Mark]:
     """The outermost ones, in order."""
     end, closing = 0, _closing_braces(text) if "box" in text else {}
     while found := _MARK.search(text, end):
@@ -53,14 +53,15 @@ def _closing_braces(text: str) -> dict[int, int]:
     return closing
 
 
-def _json_move(text: str, from_json: FromJson) -> str | None:
+def _json_move(text: str, from_json: FromJson | None) -> str | None:
     def within(data: dict[str, Any], keys: tuple[str, ...]) -> str:
         fields = {key.lower(): value for key, value in data.items()}
         move = next((fields[key] for key in keys if key in fields), "")
         if isinstance(move, dict):
             return within(move, (*keys, "type"))
-        inner = (within(each, keys) for each in fields.values() if isinstance(each, dict))
-        return from_json(str(move), fields) if move != "" else next(filter(None, inner), "")
+        if move != "":
+            return from_json(str(move), fields) if from_json else str(move)
+        return next(filter(None, (within(each, keys) for each in fields.values() if isinstance(each, dict))), "")
 
     try:
         return within(json.loads(text, strict=False), _MOVE_KEYS)

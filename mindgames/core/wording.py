@@ -1,54 +1,65 @@
-"""What the English round a move says of it. A lead is the sentence up to the move, and a tail is the rest of it."""
+"""What the English round a move says of it. A lead is its sentence up to it, and a tail the rest, both `plain`."""
 
 import re
 
-_NEARBY = 200
+NEARBY = 200
 _MARKUP = re.compile(r"\\(?:text[a-z]{0,2}|math[a-z]{2}|quad)\b|\\[ ,;()\[\]]|[*_`#$\"“”{}\[\]<>\r\ufeff]|\B'|'\B")
-_LEAD = re.compile(r"(?:[^\n.!?]|\.(?!\s)|(?<=e\.g)\.|(?<=\.\.)\.|(?<=\n \d)\.)*+")
-_TAIL = re.compile(r"(?:[^\n.!]|\.(?=\S))*+")
-
-LABEL = (
-    r"(?:\b(?:answer|(?:correct|right|best|closest) (?:option|choice|one))(?: is\b|\**+(?::|(?=\r?\n)))"
-    r"|(?<!#)####(?!#)(?=[^\n#]{0,200}+\s*+\Z| *+[-$]*+\d[\d,.]*+ *+\r?\n))"
-)
-"""What comes before the answer to a question."""
-LABELS = re.compile(
-    r"\b(?:answer|action|move|decision|choice|response|command|vote|chosen|selected|(?:correct|right) option)\b"
-    r"(?:(?: [\w/'-]++){0,6} ?:|(?: \w++){0,3} (?:is|(?:will|should) be)(?: to)?)\W*+\Z"
-    r"|\b(?:pick|play|target|best \w++)(?: ?:| is)\W*+\Z"
-)
+_SENTENCE_END = re.compile(r"[\n!?]|(?<!e\.g)(?<!\.\.)(?<!\n\d)\.(?=\s)")
 _HEADING = re.compile(r"\W*+(?:final )?(?:answer|action|move|decision)\W*+")
+ITEM = re.compile(r" ?(?:[-•+]|\d\.) ?\Z")
+
+# Words that state a move.
+BEFORE_AN_ANSWER = re.compile(
+    r"(?=(?:\b(?:answer|(?:correct|right|best|closest) (?:option|choice|one))(?: is\b|\**+(?::|(?=\r?\n)))"
+    r"|(?<!#)####(?!#)(?=[^\n#]{0,200}+\s*+\Z| *+[-$]*+\d[\d,.]*+ *+\r?\n)|\b(?:action|move)\**+:|\bI choose\b)"
+    r"((?:[\s:*}]|\.\.\.|\\\[(?=\s))*+))",
+    re.IGNORECASE,
+)
+FINAL_ANSWER = re.compile(r"\bfinal answer\**+:[ *]*+\w", re.IGNORECASE)
+LABELS = re.compile(
+    r"\b(?:(?:answer|action|move|decision|choice|response|command|vote|chosen|selected|(?:correct|right) option)\b"
+    r"(?:(?: [\w/'-]++){0,6} ?:|(?: \w++){0,3} (?:is|(?:will|should) be)(?: to)?)"
+    r"|(?:pick|play|target|best \w++|closest \w++)(?: ?:| is))\W*+\Z"
+)
 _PICKS = (
     r"(?:play|place|put|mark|choose|pick|select|take|vote|decided?|recommend|prefer|give|make|offer|propose|submit"
     r"|execute|go|proceed|respond|opt)"
 )
-_CHOOSES = (
+_DECIDES = (
     r"(?:\b(?:so|therefore|thus|hence|yes|that is|instead|actually|best to|let's|let me)|\A ?i would"
     r"|(?:\A|[,:;-]|\b(?:so|but|and|therefore|thus|instead|now|i think)) ?(?:i|we)"
     r"(?: will|'ll| should| must|'m going to| am going to|'ve)?(?: now| just| simply)?)"
 )
-CHOOSES = re.compile(rf"{_CHOOSES}(?: {_PICKS}(?: (?:to|on|a|for|with))?)?[ ,:(-]*+\Z")
+CHOOSES = re.compile(rf"{_DECIDES}(?: {_PICKS}(?: (?:to|on|a|for|with))?)?[ ,:(-]*+\Z")
 CHOOSES_LOOSELY = re.compile(  # enough before a move in its game's own brackets
-    rf"(?:{_CHOOSES},?|\A) ?{_PICKS}(?: (?!(?:so|because|since|as|they|block|\w+ing)\b)[a-z()-]++){{0,8}}[ ,:(-]*+\Z"
+    rf"(?:{_DECIDES}|(?:{_DECIDES},?|\A) ?{_PICKS}"
+    r"(?: (?!(?:so|because|since|as|they|block|\w+ing)\b)[a-z()-]++){0,8})[ ,:(-]*+\Z"
 )
 CONCLUDES = re.compile(
     r"\b(?:so|therefore|thus|hence|but|however|instead(?! of)|best|safest|only|final|choose|i will(?! not)|i'll)\b"
 )
-INTRODUCES = re.compile(r"\A\W*+\Z|(?:\b(?:is|are|be|get|gives|equals|as)|=)\W*+\Z|\b(?:based on|given)\b")
+_LEADS_UP = re.compile(r"\A\W*+\Z|(?:\b(?:is|are|be|get|gives|equals|as)|=)\W*+\Z|\b(?:based on|given)\b")
 CORRECTS = re.compile(
     r"\b(?:final(?:ly)?|instead(?! of)|actually|wait|oops|sorry|correct(?:ed|ion)|reflection|second thought|revised"
     r"|should be|no[,.:!])(?!\w)",
     re.IGNORECASE,
 )
-OFFERS = re.compile(
-    r"\b(?:example|instance|e\.g|such as|like this|maybe|perhaps|(?:i|we|you) (?:could|might)|could be|if i"
-    r"|i expect|i considered|thought of|(?:last|previous|their|partner's|opponent's)(?: \w++)? (?:action|move|offer) ?:)(?!\w)"
+REMARK = re.compile(
+    r"(?: ?cards?)?(?: ?(?:now|here|this turn|instead))?[ )]*+(?:\Z|is (?:the|my) (?:best|safest) |[(:;–—-]"
+    r"|,? ?(?:because|since|as|so|to|rather than|instead of|which|not) |, (?:\d|(?!according)\w+ing ))"
+)
+EXPLAINS = re.compile(r"\b(?:because|since|than|over|instead of|not|partner|teammate|opponent|they|them|player)\b")
+
+# Words that put a move in doubt.
+_OFFERS = re.compile(
+    r"\b(?:example|instance|e\.g|such as|like this|maybe|perhaps|(?:i|we|you) (?:could|might)|could be|if i|i expect"
+    r"|i considered|thought of|(?:last|previous|their|partner's|opponent's)(?: \w++)? (?:action|move|offer) ?:)(?!\w)"
     r"|(?<!number of )\b(?:options|choices|(?:one|another|other) option|option \w|alternative\w*|avoid"
     r"|(?:legal|possible|available|valid|remaining|three) (?:move|action)s(?: \w++){0,4}) ?(?::|are)\W*+\Z"
     r"|(?:n't|\b(?:not|never|cannot|avoid|either|rather than|instead of|format))"
     r"(?: (?:to|want|going|go|with|choose|play|pick|say|do|just|think|i|should))*+[^\w:]*+\Z"
 )
-SUPPOSES = re.compile(
+_SUPPOSES = re.compile(
     r"\b(?:if|unless|suppose|either)\b|\b(?:or|than|over|without|like|use|your"
     r"|(?:opponent|partner|they)(?: has| have| will)? (?:play|plac|cho|took|take)\w*+)[^\w:]*+\Z"
 )
@@ -56,19 +67,13 @@ DEFERS = re.compile(r"\b(?:once|when|after that|had|next turn|later)\b")
 RIVALS = re.compile(
     r"\b(?:also|alternatively|maybe|perhaps|backup|better(?! than)|actually|instead(?! of))\b|\A\W*+or\b"
 )
-EXPLAINS = re.compile(r"\b(?:because|since|than|over|instead of|not|partner|teammate|opponent|they|them|player)\b")
-ITEM = re.compile(r"\A ?(?:[-•+]|\d\.) ?\Z")
-REMARK = re.compile(
-    r"(?: ?cards?)?(?: ?(?:now|here|this turn|instead))?[ )]*+(?:\Z|is (?:the|my) (?:best|safest) |[(:;–—-]"
-    r"|,? ?(?:because|since|as|so|to|rather than|instead of|which|not) |, (?:\d|(?!according)\w+ing ))"
-)
+NEXT_OPTION = re.compile(r"\b(?:option|plan) [b-d2-4]\b", re.IGNORECASE)
 DISMISSES = re.compile(
-    r"[^\w\n]*+(?:(?:which|is|would|could|might|be|too|an?) ){1,4}"
-    r"(?:bad|wrong|incorrect|risky|unsafe|illegal|invalid|mistake|less(?! than)|worse|taken|occupied|lose"
-    r"|not (?:an?|the|right|correct|legal|valid|good|safe))\b"
+    r"\W*+(?:(?:which|is|would|could|might|be|too|an?) ){1,4}(?:bad|wrong|incorrect|risky|unsafe|illegal|invalid"
+    r"|mistake|less(?! than)|worse|taken|occupied|lose|not (?:an?|the|right|correct|legal|valid|good|safe))\b"
 )
-HEDGES = re.compile(r"[^\w?]*+(?:\?|\b(?:or|maybe|perhaps)\b)| ?(?:[+/]|\\times|\\cdot) ?-?\d")
-BESIDE = re.compile(r"[^\w.]*?(?:[,/]|\b(?:or|and)\b(?: else| maybe| perhaps| rather)?\s*+|\n ?-|\s\d\.)[^\w.\n]*+")
+_HEDGES = re.compile(r"[^\w?]*+(?:\?|\b(?:or|maybe|perhaps)\b)| ?(?:[+/]|\\times|\\cdot) ?-?\d")
+_BESIDE = re.compile(r"[^\w.]*?(?:[,/]|\b(?:or|and)\b(?: else| maybe| perhaps| rather)?\s*+|\n ?-|\s\d\.)[^\w.\n]*+")
 _TAKEN_BACK = re.compile(
     r"\A\W*+(?:or|alternatively(?!, (?:we|one) can))\b|(?:\A|[\n.!?])[^\w\n]{0,9}+(?:(?:but|however|oh|no)\W{1,9}+)?"
     r"(?:(?:wait|hmm|actually)\b(?! for|\W*+let(?: me|'s) (?:double.)?(?:check|verify))|oops|sorry|correction"
@@ -82,19 +87,42 @@ def plain(text: str) -> str:
 
 
 def lead_of(text: str, start: int) -> tuple[str, str]:
-    """The line that introduces a move, if its own line has no word before it; and its lead."""
-    before = plain("\n" * (start <= _NEARBY) + text[max(start - _NEARBY, 0) : start].replace("\n", "\n "))
-    *earlier, lead = (each[0] for each in _LEAD.finditer(before) if each[0] or each.start() == len(before))
-    if not lead and earlier and before.endswith(earlier[-1]):
-        lead = earlier.pop()
+    """The words before a move's sentence, if they introduce it; and its lead."""
+    *earlier, lead = _SENTENCE_END.split(plain("\n" * (start <= NEARBY) + text[max(start - NEARBY, 0) : start]))
     last = next((each for each in reversed(earlier) if re.search("[a-z]", each) and each.strip() != "text"), "")
     return f"{last}:" if _HEADING.fullmatch(last) else last if re.search(r"(?::|\bis)\W*+\Z", last) else "", lead
 
 
 def tail_of(text: str, end: int) -> str:
-    return found[0] if (found := _TAIL.match(plain(text[end : end + _NEARBY]))) else ""
+    return re.split(r"[\n!]|\.(?!\S)", plain(text[end : end + NEARBY]), maxsplit=1)[0]
+
+
+def fills_its_line(text: str, start: int, end: int) -> bool:
+    before, after = (
+        text[max(start - NEARBY, 0) : start].rpartition("\n")[2],
+        text[end : end + NEARBY].partition("\n")[0],
+    )
+    return not re.search(r"\w", plain(f"{before} {after}"))
+
+
+def introduces(lead: str) -> bool:
+    return any(pattern.search(lead) for pattern in (_LEADS_UP, CONCLUDES, LABELS, CHOOSES))
+
+
+def doubts(lead: str, tail: str, marked: bool) -> bool:
+    """Only what follows the last word of conclusion counts. A mark may be followed by its unit, and by `or` another."""
+    hedged = _HEDGES.match(tail) or (not marked and _HEDGES.search(" ".join(tail.split()[:4])))
+    return bool(hedged or DISMISSES.match(tail) or _OFFERS.search(CONCLUDES.split(lead)[-1]))
+
+
+def supposes(lead: str) -> bool:
+    return bool(_SUPPOSES.search(re.split(r"\b(?:so|but|therefore)\b", lead)[-1]))
+
+
+def beside(between: str) -> bool:
+    """Whether two moves with this text between them are items of one list."""
+    return len(between) < NEARBY and bool(_BESIDE.fullmatch(plain(between)))
 
 
 def taken_back(after: str) -> bool:
-    """Whether the words that follow an answer withdraw it."""
     return bool(_TAKEN_BACK.search(plain(after)))

@@ -1,12 +1,11 @@
 """The ways in which a move is spelt."""
 
 import re
-from bisect import bisect
+from collections import deque
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import NamedTuple
 
-from mindgames.core.statement import Mention
+from mindgames.core.statement import MOST_READ, Mention
 from mindgames.games.hanabi.cards import COLORS, LETTERS
 
 _LATEX = re.compile(r"\\(?:text[a-z]{0,2}|math[a-z]{2}|boxed|quad)\b|\\[ ,;]")
@@ -18,7 +17,7 @@ _WORD = re.compile(
 
 _COLOR_WORDS = dict(zip(LETTERS.lower(), COLORS, strict=True)) | {color: color for color in COLORS}
 _NUMBERS = ("zero", "one", "two", "three", "four", "five")
-_SPELT_NUMBER = re.compile(rf"(player|seat|slot|card|rank|number|value|their|[0-9]) ({'|'.join(_NUMBERS)})(?=s?\b)")
+_SPELT_NUMBER = re.compile(rf"\b(player|seat|slot|card|rank|number|value|their|[0-9]) ({'|'.join(_NUMBERS)})(?=s?\b)")
 _OTHER_COLORS = "purple|orange|black|pink|brown|gr[ae]y|violet|teal|cyan|rainbow|multicolou?r"
 _END = r"(?![^ ])"
 _COLOR = rf"(?:{'|'.join(_COLOR_WORDS)}|{_OTHER_COLORS}){_END}"
@@ -38,11 +37,12 @@ _HINT_PART = re.compile(
     r"|(?:rank|number|value)(?: :)? (?P<rank>-?[0-9]++)|(?P<plural>[0-9])'?s|(?P<number>-?[0-9]++)"
     rf"){_END}"
 )
-_VERB = re.compile(rf"(?<![^ ])(?:play|discard|hint|reveal|clue|tell){_END}")
+_VERB = re.compile(r"(?<![^\W_])(?:play|discard|hint|reveal|clue|tell)(?![^\W_])")
 _AFTER_A_BARE_RANK = re.compile(r"$| (?:[^a-z]|because|since|so|as|now|this|is|would)")
 _LAST_WORD = re.compile(r" [a-z]++(?! [a-z])")
 _ANOTHER_WORD = re.compile(" [a-z]")
 _MAX_HINT_PARTS = 6
+_MAX_MOVE_CHARS = 120
 _MAX_DIGITS = 9
 
 
@@ -68,29 +68,29 @@ class _Named(NamedTuple):
 
 def mentions(text: str, seat: int, players: int) -> Iterator[Mention]:
     """The patterns read lower-case words with one space between them. A verb with nothing to act on names no move."""
-    text = _LATEX.sub(lambda each: " " * len(each[0]), text.translate(_LOOKALIKES).lower())  # no word may move
-    text = _SPELT_NUMBER.sub(lambda each: f"{each[1]} {_NUMBERS.index(each[2]):>{len(each[2])}}", text)
-    tokens = list(_WORD.finditer(text))
-    words = " ".join(token[0] for token in tokens)
-    starts = list(accumulate((len(token[0]) + 1 for token in tokens), initial=0))
-    for verb in _VERB.finditer(words):
-        if named := _slot_move(words, verb) if verb[0] in ("play", "discard") else _hint(words, verb):
-            first, last = (tokens[bisect(starts, place) - 1] for place in (verb.start(), named.end - 1))
-            yield Mention(first.start(), last.end(), named.move(seat, players))
+    text = text.translate(_LOOKALIKES).lower()
+    for verb in deque(_VERB.finditer(text), MOST_READ):
+        piece = _LATEX.sub(lambda each: " " * len(each[0]), text[verb.start() : verb.start() + _MAX_MOVE_CHARS])
+        piece = _SPELT_NUMBER.sub(lambda each: f"{each[1]} {_NUMBERS.index(each[2]):>{len(each[2])}}", piece)
+        tokens = list(_WORD.finditer(piece))  # nothing above has moved a word
+        words = " ".join(token[0] for token in tokens)
+        if named := _slot_move(words, verb[0]) if verb[0] in ("play", "discard") else _hint(words, verb[0]):
+            end = verb.start() + tokens[words.count(" ", 0, named.end)].end()
+            yield Mention(verb.start(), end, named.move(seat, players))
 
 
-def _slot_move(words: str, verb: re.Match[str]) -> _Named | None:
-    match = _SLOT_MOVE.match(words, verb.end())
+def _slot_move(words: str, verb: str) -> _Named | None:
+    match = _SLOT_MOVE.match(words, len(verb))
     if not match:
         return None
-    return _Named(match.end(), verb[0], None if match["several"] else _number(match["slot"]))
+    return _Named(match.end(), verb, None if match["several"] else _number(match["slot"]))
 
 
-def _hint(words: str, verb: re.Match[str]) -> _Named | None:
+def _hint(words: str, verb: str) -> _Named | None:
     targets: list[str] = []
     clues: list[str | None] = []
     numbers: list[str] = []  # with no word to say whether they are a seat or a rank
-    end = verb.end()
+    end = len(verb)
     for _ in range(_MAX_HINT_PARTS):
         part = _HINT_PART.match(words, end)
         if not part or ((clues or len(numbers) > 1) and _starts_a_remark(words, part)):

@@ -13,7 +13,8 @@ MAX_ANSWER_CHARS = 1000
 BOX, TAG, BARE = "\\boxed{{{}}}", "<answer>{}</answer>", "{}"
 
 _LETTER = re.compile(
-    r"(?:(?i:option|choice) )?[(\[]?([A-Za-z])(?:[)\]]?[.,]?|(?:[)\].:,]| -| (?=\(|or |and |because|since|as |which))[.:,]? ?(.*))"
+    r"(?:(?i:option|choice) )?[(\[]?([A-Za-z])"
+    r"(?:[)\]]?[.,]?|(?:[)\].:,]| -| (?=\(|or |and |because|since|as |which))[.:,]? ?(.*))"
 )
 _ANOTHER = re.compile(r"(?:(?:or|and|maybe|perhaps|[,/&]) ?)++\(?[A-Z]\b|\([A-Z]\)|[A-Z](?:\W*+\Z|[,/)]| (?:or|and)\b)")
 _CLAUSE = re.compile(r"[,;] | because | since ")
@@ -68,7 +69,7 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
         for start, end in spans:
             answer = _unmarked(piece[start:end].rstrip("* \r"), words)
             if answer or " or " in piece[start:end]:
-                yield Mention(start, end, answer, rank=Rank.LABELLED if "#" in piece[start - 3 : start] else None)
+                yield Mention(start, end, answer, Rank.LABELLED if "#" in piece[start - 3 : start] else Rank.NAMED)
         if piece == text and not spans:
             yield whole(piece, _unmarked(piece, words))
 
@@ -90,10 +91,9 @@ def read_choice(reply: str, texts: Sequence[str]) -> str | None:
         elif spans := list(labelled(text)):
             for start, end in spans:
                 stop = _sentence_end(text, start)
-                letter = read_letter(line := text[start:end], texts)
-                if letter or _LETTER.fullmatch(_bare(line)):
-                    yield Mention(start, stop, letter)
-                elif letter := read_letter(text[start:stop], texts):
+                lettered = _LETTER.fullmatch(_bare(line := text[start:end]))
+                letter = read_letter(line, texts) or (None if lettered else read_letter(text[start:stop], texts))
+                if letter or lettered:
                     yield Mention(start, stop, letter)
         elif len(_LISTED.findall(text)) < 2:
             for line in re.finditer(r"\A.++|^.++\Z", text, re.MULTILINE):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from mindgames.core.statement import Mention, Rank, Statement, final_statement, labelled
+from mindgames.core.statement import Mention, Rank, final_statement, labelled
 
 _MOST_LISTED = 300
 _MOST_TURN_CHARS = 3000
@@ -143,7 +143,7 @@ class Moves:
             text = f"{text[:start]} {text[end:]}"
         return (" ".join(str(part.move) for part in parts), text) if parts else None
 
-    def _stated(self, text: str) -> list[Statement]:
+    def _stated(self, text: str) -> list[Mention]:
         if self._trades:
             return self._trade(text)
         found = final_statement(text, self._find)
@@ -151,10 +151,10 @@ class Moves:
             return []  # the turn may have begun on an earlier line
         return [found] if found else []
 
-    def _trade(self, text: str) -> list[Statement]:
+    def _trade(self, text: str) -> list[Mention]:
         """The answer to an offer and a new offer are one turn, however far apart they stand."""
 
-        def without(other: re.Pattern[str]) -> Statement | None:
+        def without(other: re.Pattern[str]) -> Mention | None:
             def find(piece: str, marked: bool) -> list[Mention]:
                 return [each for each in self._find(piece, marked) if not other.match(each.move or "")]
 
@@ -184,7 +184,7 @@ class Moves:
                 row = rows.pop()
                 start, move = row.start, f"{row.move} {move}" if len(row.move or "") < _MOST_TURN_CHARS else ""
             if move or not _REMARK.match(text, start, end):
-                rows.append(Mention(start, end, move or None, True))
+                rows.append(Mention(start, end, move or None, bracketed=True))
         for start, end in [(0, len(text)), *labelled(text)]:
             bare = text[start:end].strip(" \n*`'\".!") if end - start < _NEARBY else ""
             if bare and "[" not in bare and (move := self._spelt(f"[{bare}]")):
