@@ -158,6 +158,8 @@ def test_choices_that_are_referred_to_keep_their_order(saved):
         ('"Sky,\nthen?",red,red,blue,C\n', {}, ("Sky,\nthen?\n\nA. red\nB. red\nC. blue", "C")),
         ("|x| or |y| or |z|?,x,y,A\n", {}, ("|x| or |y| or |z|?\n\nA. x\nB. y", "A")),
         ("One, two, then?\t3\nTen?\t10\n", {"column_names": "question,answer"}, ("One, two, then?", "3")),
+        ("Sky?;red;blue;green;b;\n", {}, (SHOWN, "B")),
+        ("problem,correct,A,B\nSky?,A,red,B\n", {}, ("Sky?\n\nA. red\nB. B", "A")),
         ("question,answer,A,B,C\nSky?,B,red,blue,green\n", {}, (SHOWN, "B")),
     ],
 )

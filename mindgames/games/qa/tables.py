@@ -123,22 +123,28 @@ def _unnamed(head: list[str], given: list[str]) -> tuple[str, list[str]] | None:
     """The delimiter and names of a file with no line of names: the user's, or MMLU's question, choices and letter."""
     for delimiter in "\t,;|":  # a question is full of these, so counting them says little
         with suppress(csv.Error):
-            rows = list(islice(filter(None, csv.reader(head, delimiter=delimiter, skipinitialspace=True)), 2))
-            width = len(rows[0]) if rows else 0
-            if given and all(len(row) == len(given) for row in rows):
+            reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+            if not (rows := list(islice(filter(None, map(_trimmed, reader)), 2))):
+                continue
+            if given and max(map(len, rows)) == len(given):
                 return delimiter, given
-            is_header = width and {"question", "answer"} & {cell.strip().lower() for cell in rows[0]}
-            letters = list(ascii_uppercase[: width - 2])
-            if not given and width > 3 and not is_header and all(row[-1].strip() in letters for row in rows):
+            letters = list(ascii_uppercase[: max(len(rows[0]) - 2, 0)])
+            is_header = re.fullmatch(r"\w*+", rows[0][0], re.ASCII)  # a question is more than one name
+            if not (given or is_header) and len(letters) > 1 and all(row[-1].upper() in letters for row in rows):
                 return delimiter, ["question", *letters, "answer"]
     return None
 
 
+def _trimmed(cells: list[str]) -> list[str]:
+    texts = [cell.strip() for cell in cells]
+    while texts and not texts[-1]:
+        texts.pop()
+    return texts
+
+
 def _distinct(header: list[str], where: str) -> list[str]:
     """Empty names at the end are dropped, so that a cell which spills under one is noticed."""
-    names = [name.strip() for name in header]
-    while names and not names[-1]:
-        names.pop()
+    names = _trimmed(header)
     if header and len(names) < 2:
         raise InputError(f"{where}: the first line must name the columns, as in question,answer; delete any title")
     seen = set[str]()
