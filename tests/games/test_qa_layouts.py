@@ -83,6 +83,13 @@ def test_choices_are_found_wherever_a_set_keeps_them(saved, row, suffix):
     assert pairs(saved([row], suffix)) == [(SHOWN, "B")]
 
 
+def test_a_row_with_one_choice_is_asked_only_among_rows_with_more(saved):
+    lone = SKY | {"options": ["blue"], "answer": "A"}
+    assert pairs(saved([lone, lone | {"options": COLOURS, "answer": "B"}])) == [("Sky?\n\nA. blue", "A"), (SHOWN, "B")]
+    with pytest.raises(InputError, match="no row has more than one choice"):
+        rows_of(saved([lone]))
+
+
 def test_choices_that_numpy_wrote_with_no_commas_stay_apart(saved):
     assert pairs(saved([SKY | {"options": "['red' 'blue'\n 'green']", "answer": "B"}], "csv")) == [(SHOWN, "B")]
 

@@ -126,7 +126,8 @@ def _draft(record: Record, columns: Columns, compare: Comparison | None) -> _Dra
         if not given[0]:
             raise Unanswerable(f"{columns.answer!r} is empty or missing")
         given, listed = ["A"], _right_first(given[0], listed)
-    texts, labels = choices.listed(listed) if names else ([], [])
+    fewest = 1 if len(names) == 1 else 2  # some revisions of MMLU-Pro have a few rows with one choice
+    texts, labels = choices.listed(listed, fewest) if names else ([], [])
     as_math = compare in (None, "math") and not texts
     answer, *others = answers.accepted(given, columns.answer, as_math)
     if as_math and record.decimal_commas and _DECIMAL_COMMA.fullmatch(answer):
@@ -192,6 +193,8 @@ def _with_choices(drafts: dict[_Draft, str], columns: Columns, options: QAOption
     for draft, letter in zip(keys, letters, strict=True):
         rows[draft] = draft.row._replace(answer=letter)
     counts = [len(row.choices or choices.offered(row.question)) for row in rows.values()]
+    if max(counts, default=2) < 2:
+        raise InputError(f"{options.file}: no row has more than one choice; compare=math asks without choices")
     shuffle = options.shuffle_choices
     if shuffle is None and choices.lopsided([row.answer for row in rows.values()], counts):
         shuffle = True

@@ -26,8 +26,9 @@ def at(cells: Cells, name: str) -> Any:
     """The cell of that name, or else what a path such as `prompt.0.content` leads to. None if there is neither."""
     if name in cells or "." not in name:
         return cells.get(name)
-    value: Any = cells
-    for step in name.split("."):
+    column, *steps = name.split(".")
+    value = cells.get(column)
+    for step in steps:
         value = parsed(value)
         if isinstance(value, dict):
             value = next((inner for key, inner in value.items() if plain(str(key)) == step), None)

@@ -30,7 +30,7 @@ class Key(NamedTuple):
     meanings: dict[AnswerForm, str]
 
 
-def listed(cells: list[Any]) -> tuple[list[str], list[str]]:
+def listed(cells: list[Any], fewest: int = 2) -> tuple[list[str], list[str]]:
     """The choices and any labels of theirs, from a cell for each or from one cell with all."""
     value = parsed(cells[0]) if len(cells) == 1 else cells
     texts, labels = _split(value) if isinstance(value, str) else value, []
@@ -41,7 +41,7 @@ def listed(cells: list[Any]) -> tuple[list[str], list[str]]:
         labels = [each[name] for each in value for name in ("label", "key") if name in each]
     while isinstance(texts, list) and texts and is_empty(texts[-1]) and (len(cells) > 1 or texts[-1] is None):
         texts = texts[:-1]  # this row has fewer choices than others
-    if not (isinstance(texts, list) and isinstance(labels, list) and 2 <= len(texts) <= len(LETTERS)):
+    if not (isinstance(texts, list) and isinstance(labels, list) and fewest <= len(texts) <= len(LETTERS)):
         problem = f'the choices must be a list of 2 to 26, such as ["red", "blue"], not {str(value)[:80]!r}'
         raise ValueError(f"{problem}; compare=math asks without choices")
     return [tidy(text(each, "choices")) for each in texts], [tidy(text(each, "choices")) for each in labels]
@@ -58,6 +58,8 @@ def _split(line: str) -> list[str]:
         if (start := line.find(f" {label}", starts[-1])) < 0:
             break
         starts.append(start)
+    if len(starts) == 1:
+        return []
     return [line[start:end].strip(" ,;") for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
 
