@@ -96,9 +96,9 @@ def read_choice(reply: str, texts: Sequence[str]) -> str | None:
                 if letter or lettered:
                     yield Mention(start, stop, letter)
         elif len(_LISTED.findall(text)) < 2:
-            for line in re.finditer(r"\A.++|^.++\Z", text, re.MULTILINE):
-                if letter := read_letter(line[0], texts, loose=False):
-                    yield Mention(*line.span(), letter)
+            for outer in re.finditer(r"\A.++|^.++\Z", text, re.MULTILINE):
+                if letter := read_letter(outer[0], texts, loose=False):
+                    yield Mention(outer.start(), outer.end(), letter)
 
     return final_move(without_thinking(reply).strip(), find)
 
