@@ -70,7 +70,7 @@ class Contests:
         ordinary = [episode for episode in (*ordinary, *self.standard) if not episode.invalid]
         rewards, scores = [each.reward for each in ordinary], [each.score for each in ordinary]
         more_is_better = rewards == scores or (len(scores) > 1 and covariance(rewards, scores) > 0)
-        size = max([1.0, *(abs(reward) for episode in ordinary for reward in episode.rewards)])
+        size = max((abs(reward) for episode in ordinary for reward in episode.rewards), default=0.0)
         leads, count = defaultdict[str, list[float]](list), 0
         for plain in self.standard:
             if not (found := self._forfeit_in(plain)):
@@ -88,7 +88,8 @@ class Contests:
                 leads["a forfeit pays the seat's allies more than playing on"].append(lead)
             amount = max(map(abs, quit.rewards)) - quit.invalid * self.sample.options.invalid_penalty
             swamps = f"a forfeit moves a reward by over {_ORDINARY_TIMES} times ordinary play's largest ({size:g})"
-            leads[swamps].append(amount - _ORDINARY_TIMES * size)
+            if size:  # bots that only ever draw say nothing of what a loss is
+                leads[swamps].append(amount - _ORDINARY_TIMES * max(size, 1))
         accounts = {f"{fault}, by {fmean(each):.3f} in {len(each)} deals": each for fault, each in leads.items()}
         if proven := [account for account, each in accounts.items() if is_proven(each, len(accounts))]:
             return "FAIL", "; ".join(proven)
