@@ -117,7 +117,8 @@ class _Report:
                 yield f"**{code(source.name)} is unfinished:** {missing}. Run its command again."
         yield from (f"**{code(name)}:** {note}." for name, note in self.notes)
         for source in self.empty:
-            yield f"{code(source.name)} has no finished episode yet."
+            if source.name not in dict(self.notes):
+                yield f"{code(source.name)} has no finished episode yet."
 
     def differences(self) -> Iterable[str]:
         ours = [source for source in self.sources if self.runs[source.name].summary]
