@@ -131,6 +131,9 @@ def _scores(folder: Path) -> list[str]:
         gain = compare(folder / STAGES["before"], folder / STAGES["after"])
         cells.insert(2, ["Gain, paired by deal", "", f"{gain.score:+.2f}", f"{gain.success:+.1%}"])
     note = "Means with 95% intervals, on held-out deals."
+    for stage, summary in stages.items():
+        if count := summary.endings.get("unjudged"):
+            note += f" {stage.capitalize()} GRPO, the means leave out episodes that could not be judged: {count:,}."
     return ["## Scores", note, table(["Policy", "Episodes", "Score", "Success"], cells)]
 
 
