@@ -63,8 +63,8 @@ def _adopted(recipe: "Recipe", given: dict[str, Any], seats_others: bool) -> tup
             moved = [replace(deal, seed=(deal.seed or 0) + given.get("seed", 0)) for deal in deals]
             unseen = list(filter(recipe.seen().allows, moved))
             return given | {"held_out": unseen}, ["playing the training run's held-out deals, at its tables"]
-        if asks(deals[0]) and (unseen := _if_some_are_seen(recipe, given)):
-            return given | {"held_out": unseen}, ["playing only the questions that the training run held out"]
+        if asks(deals[0]) and (others := _if_some_are_seen(recipe, given)):
+            return given | {"held_out": others}, ["playing only the questions that the training run held out"]
     if not recipe.game:
         return given, []
     options = measured_options(recipe, recipe.game) | given["options"]

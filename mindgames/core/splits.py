@@ -84,6 +84,10 @@ class Asks(Game):
         return split.dealt(self) if isinstance(split, SampledSplit) else self
 
 
+def asked(game: Asks) -> str:
+    return question_id(game.question_key())
+
+
 class SampledSplit(Split):
     """For questions that are drawn, and cannot be listed. A sample of them is divided, and any other goes by its id."""
 
