@@ -12,7 +12,7 @@ from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.notes import Noted, split_note
 from mindgames.core.policy import Policy, Request
 from mindgames.core.scaffolds import Scaffolds, appended
-from mindgames.core.splits import Asks
+from mindgames.core.splits import Asks, asked
 from mindgames.core.text import without_thinking
 
 MAX_REPLY_CHARS = 4_000_000
@@ -173,7 +173,7 @@ class Referee:
             repeat=repeat,
             options=options,
             setup=setup_of(type(game.options), options),
-            question=game.question_id if isinstance(game, Asks) else None,
+            question=asked(game) if isinstance(game, Asks) else None,
             policies=policies,
             competitive=bool(game.competitive) if game.seats > 1 else None,
             reward=totals[0],

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from mindgames.core import CannotJudge, IllegalMove, Message, TaskOptions
 from mindgames.core.errors import require, unknown
-from mindgames.core.splits import Asks, Part, Split, question_id
+from mindgames.core.splits import Asks, Part, Split
 from mindgames.games.code import gaps, list_problems, number_problems, sandbox, text_problems
 from mindgames.games.code.problem import Case, Problem
 from mindgames.games.code.reading import read_program
@@ -103,11 +103,13 @@ class Code(Asks):
         super().__init__(seed, options)
         require("pydantic_monty", "code")
         self.problem = PROBLEMS[options.problem or self.rng.choice(_PARTS[Part.of(seed)])]
-        self.question_id = question_id(self.problem.name)
         self.examples = tuple(self.problem.cases(_EXAMPLES, self.rng))
         self.cases = self.problem.cases(options.cases, self.rng)
         self.attempts: list[Attempt] = []
         self.steps = self._unsupported = 0
+
+    def question_key(self) -> str:
+        return self.problem.name
 
     def question_split(self) -> Split:
         return Split.of_texts({Part.TRAINING: [self.options.problem]} if self.options.problem else _PARTS)
