@@ -72,7 +72,9 @@ class Split:
 class Asks(Game):
     """A game whose episode is about one question, which other seeds may ask too."""
 
-    question_id: str
+    @abstractmethod
+    def question_key(self) -> str:
+        """Equal for two deals that ask the same, however it is worded."""
 
     @abstractmethod
     def question_split(self) -> Split:
@@ -103,13 +105,13 @@ class SampledSplit(Split):
         seed, wanted = game.seed, Part.of(game.seed)
         if wanted is Part.HELD_OUT and (game.held_out_deals or (seed < _SAMPLE and self._starts_in_turn)):
             return game  # a list is asked whole, as a file of questions is
-        if self.part(game.question_id) is wanted or wanted not in self.parts.values():
+        if self.part(asked(game)) is wanted or wanted not in self.parts.values():
             return game
         rng, first = random.Random(f"again {seed}"), 0 if wanted is Part.HELD_OUT else FIRST_TRAINING_SEED
         further = (first + rng.randrange(SEEDS_OF_A_PART) for _ in range(_REDRAWS))
         # The sample holds a question of the part, however rare it is.
         for other in filter(None, map(self._tried, chain(further, range(_SAMPLE), _TRAINING_SAMPLE))):
-            if self.part(other.question_id) is wanted:
+            if self.part(asked(other)) is wanted:
                 other.seed = seed
                 return other
         return game
@@ -133,7 +135,7 @@ class SampledSplit(Split):
     def _sample(self, seeds: Sequence[int]) -> list[str]:
         for seed in seeds:
             if seed not in self._asked:
-                self._asked[seed] = game.question_id if (game := self._tried(seed)) else None
+                self._asked[seed] = asked(game) if (game := self._tried(seed)) else None
         return list(filter(None, map(self._asked.get, seeds)))
 
     def _tried(self, seed: int) -> Asks | None:

@@ -11,7 +11,7 @@ from pydantic import Field
 from mindgames.core.episode import Message
 from mindgames.core.errors import GameError, IllegalMove
 from mindgames.core.game import Options
-from mindgames.core.splits import Asks, SampledSplit, Split, question_id
+from mindgames.core.splits import Asks, SampledSplit, Split
 from mindgames.core.text import without_thinking
 
 
@@ -78,12 +78,7 @@ class Task(Asks):
     def verify(self, answer: str) -> float:
         """Grade an answer from 0 to 1; a bool will do. Raise `IllegalMove` if it is no answer at all."""
 
-    @property
-    def question_id(self) -> str:  # type: ignore[override]
-        return question_id(self.question_key())
-
     def question_key(self) -> str:
-        """Equal for two deals that ask the same, however it is worded."""
         return " ".join(str(message["content"]) for message in self.prompt())
 
     def question_split(self) -> Split:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mindgames.core import Deal, GameError, each_kind, game_class
 from mindgames.core.files import read_jsonl
-from mindgames.core.splits import FIRST_TRAINING_SEED, Asks, Part, SampledSplit, Split, question_id
+from mindgames.core.splits import FIRST_TRAINING_SEED, Asks, Part, SampledSplit, Split, asked, question_id
 from mindgames.datasets.files import MAX_ROW_CHARS
 
 _OTHER_SEEDS, _STRIDE = 300, 1_000_003
@@ -37,7 +37,7 @@ class Seen:
         except GameError:  # that is for the episode to report
             return True
         in_chats = self._said and question_id(str(game.prompt()[-1]["content"])) in self._said
-        return not in_chats and self._allows(self._splits_for(deal), game.question_id, part)
+        return not in_chats and self._allows(self._splits_for(deal), asked(game), part)
 
     def rows(self, kind: Deal, total: int) -> Iterator[Deal]:
         """Of a game that has only so many deals, those that are held out."""
@@ -78,7 +78,7 @@ class Seen:
 
     @cached_property
     def _named(self) -> set[str]:
-        return {asking(deal).question_id for deal in self.deals if not _is_drawn(deal) and asks(deal)}
+        return {asked(asking(deal)) for deal in self.deals if not _is_drawn(deal) and asks(deal)}
 
     @cached_property
     def _said(self) -> set[str]:

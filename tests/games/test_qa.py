@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from mindgames import InputError, make, read_episodes
 from mindgames.cli import data as data_command
-from mindgames.core import Reply, training_seed
+from mindgames.core import Reply, splits, training_seed
 from mindgames.core.loop import Referee
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.job import Job, describe, run_job
@@ -103,7 +103,7 @@ def test_held_out_seeds_go_round_in_order_and_training_seeds_draw_evenly_from_th
 
 def test_a_question_is_the_same_in_any_case_spacing_and_order_of_choices(one):
     def asked(question, *choices):
-        return one({"question": question, "answer": "A", "choices": choices}).question_id
+        return splits.asked(one({"question": question, "answer": "A", "choices": choices}))
 
     assert asked("Which is red?", "Mars", "Venus") == asked(" which  is\nRED?", "venus", "Mars")
     assert asked("Which is red?", "Mars", "Venus") != asked("Which is red?", "Blood", "Grass")

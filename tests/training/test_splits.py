@@ -26,7 +26,7 @@ class Drawn(mindgames.Task):
 
     def question(self):
         assert not hasattr(self, "number"), "called twice"
-        self.number = self.draw()
+        self.question_id = self.number = self.draw()
         return f"Say {self.number}"
 
     def draw(self):
