@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mindgames.games.libraries.textarena.mends import boards, cards, puzzles, talk
-from mindgames.games.libraries.textarena.mends.base import Mend, TurnLimit
+from mindgames.games.libraries.textarena.mends.base import TurnLimit
 from mindgames.games.libraries.textarena.mends.poker import Poker
 
 REFUSED = {
@@ -48,7 +48,7 @@ class Profile:
     listing: Callable[[Any, str], str] | None = None  # given the board too: a text that names just the legal moves
     refusals_tell: bool = False  # a wrong guess is an invalid move, so to list the valid ones would solve the game
     board: str | None = None  # a pattern for where a board begins, in a game that does not mark its boards
-    mend: type[Mend] | None = None
+    mend: Any = None  # a subclass of `Mend`
     side: Callable[[Any, int], object] | None = None  # given a seat too: what it has in common with its allies
     pays: Callable[[float], float] = float
     keeps_progress: bool = False  # progress never falls, so a forfeit can be paid it and giving up still gains nothing
