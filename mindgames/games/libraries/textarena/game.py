@@ -192,7 +192,8 @@ class TextArenaGame(Game):
             return
         moves, listed = self._moves, self._listed()
         draws = 1 if self.profile.listing else _DRAWS  # an empty listing means that no move is left
-        yield from rng.sample(listed, len(listed)) if listed else (moves.draw(rng) for _ in range(draws))
+        drawn = rng.sample(listed, len(listed)) if listed else (moves.draw(rng) for _ in range(draws))
+        yield from (move for move in drawn if not self.profile.several or self.parse(move) == move)  # not two answers
 
     def _talk(self, text: str) -> str:
         """On one line, so that it cannot pose as a message of the game's."""
