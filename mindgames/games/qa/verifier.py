@@ -6,9 +6,11 @@ import logging
 import os
 import re
 import resource
+import runpy
 import signal
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -17,14 +19,13 @@ _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+|/[0-9]+)?")
 
 
 def equal(gold: str, answer: str) -> bool:
-    from math_verify import LatexExtractionConfig, parse, verify
+    return bool(_symbolic()["equal"](gold, answer))
 
-    # Outside dollars `2\sqrt{3}` is read as 2. With any match but the first, a part would pass for the whole.
-    right, given = (
-        parse(f"${each}$", [LatexExtractionConfig()], extraction_mode="first_match", parsing_timeout=None)
-        for each in (gold, answer)
-    )
-    return bool(verify(right, given, timeout_seconds=None))
+
+@cache
+def _symbolic() -> dict[str, Any]:
+    """Loaded late, so that SymPy comes in under the limits that `main` sets."""
+    return runpy.run_path(os.path.join(os.path.dirname(__file__), "symbolic.py"))
 
 
 def forbid_execution() -> None:
@@ -64,8 +65,8 @@ def main(lifeline: int) -> None:
     os.dup2(2, 1)
     logging.disable()
     forbid_execution()
-    # math-verify turns its own failures into False. This also loads what the first answer would be charged for.
-    if not equal(r"\frac{x^2 - 1}{2} + \sin^2 x + \cos^2 x", "0.5 (x^2 + 1)") or equal(r"\sqrt{2}", "1.5"):
+    # A comparison turns every failure into False. This also loads what the first answer would be charged for.
+    if not equal(r"\frac{x^2 - 1}{2} + \sin^2 x + \cos^2 x", "0.5 (x^2 + 1)") or equal("11", "4 7"):
         sys.exit("math-verify gets a known case wrong; reinstall the `qa` extra")
     for line in sys.stdin.buffer:
         gold, answer, seconds = json.loads(line)
