@@ -53,6 +53,8 @@ def evaluated(out, file=FILE, say=print, **settings):
         ({"answer": "5"}, {}, r"\boxed{6}", "wrong"),
         ({"answer": "007"}, {"compare": "text"}, "<answer> 007 </answer>", "right"),
         ({"answer": "007"}, {"compare": "text"}, "<answer>7</answer>", "wrong"),
+        ({"answer": "50%"}, {"compare": "text"}, r"\boxed{50\%}", "right"),
+        ({"answer": "U.S."}, {"compare": "text"}, "The answer is U.S.", "right"),
         ({"answer": "Co"}, {"compare": "Text"}, "CO", "wrong"),
         ({"answer": "To be or not to be"}, {"compare": "text"}, "To be or not to be", "right"),
         ({"choices": ["x", "y"], "answer": 1}, {}, r"The correct option is \boxed{B}", "right"),

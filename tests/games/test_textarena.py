@@ -156,6 +156,7 @@ def test_kuhn_reads_only_a_move_that_is_meant(reply, move):
         ("Othello", "[23]", None),
         ("Breakthrough", "[A2 -> A3]", "[a2a3]"),
         ("Countdown", "[0 1 /]", "[0 1 /]"),
+        ("Countdown", "**[4 0 *]**", "[4 0 *]"),
         ("RushHour", "[a-]", "[A-]"),
         ("Snake", "[W]", "[up]"),
         ("Poker", "[call with two aces]", None),

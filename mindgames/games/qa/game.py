@@ -89,7 +89,7 @@ class QA(Task):
 
     def parse(self, reply: str) -> str | None:
         if self.options.compare == "choice":
-            return read_choice(reply, self.row.choices)
+            return read_choice(reply, self.row.choices, self.row.question)
         return read_answer(reply, words=self.options.compare == "text")
 
     def spell(self, move: str) -> str:
@@ -104,7 +104,7 @@ class QA(Task):
             return True in verdicts
         if self.options.compare == "choice" and answer not in self.legal_moves():
             raise IllegalMove(f"choose one of {', '.join(self.legal_moves())}")
-        return answer in accepted or unwrapped(answer) in accepted
+        return not {answer, unwrapped(answer), f"{answer}."}.isdisjoint(accepted)  # a label's sentence takes the stop
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"row": self.index, "answer": self.row.answer}

@@ -45,7 +45,7 @@ class QAOptions(TaskOptions):
     compare: Annotated[Comparison | None, AnyCase] = Field(
         None, description="Unless set: `choice` if the rows have choices, or else `math`"
     )
-    time_limit: float = Field(5.0, ge=0.1, le=60, description="CPU seconds that math-verify may take over an answer")
+    time_limit: float = Field(5.0, ge=0.1, le=60, description="CPU seconds that comparing one answer may take")
     style: Annotated[Literal["full", "terse"], AnyCase] = Field(
         "full", description="`terse`: the bare question, with no word on how to mark the answer"
     )

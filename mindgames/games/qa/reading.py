@@ -43,7 +43,7 @@ def undelimited(text: str) -> str:
 
 def unwrapped(text: str) -> str:
     """Also without the commands by which LaTeX sets plain words."""
-    return tidy(_TEXT.sub(r"\1", undelimited(text)).replace("\\ ", " "))
+    return tidy(re.sub(r"\\([ %&_#$])", r"\1", _TEXT.sub(r"\1", undelimited(text))))
 
 
 def loosely(text: str) -> str:
@@ -82,7 +82,7 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
     return later if working and box.rank < Rank.TAGGED else box.move
 
 
-def read_choice(reply: str, texts: Sequence[str]) -> str | None:
+def read_choice(reply: str, texts: Sequence[str], question: str = "") -> str | None:
     """With no mark or label, a choice must fill the first line or the last, and not be part of a list."""
 
     def find(text: str, marked: bool) -> Iterator[Mention]:
@@ -97,7 +97,8 @@ def read_choice(reply: str, texts: Sequence[str]) -> str | None:
                     yield Mention(start, stop, letter)
         elif len(_LISTED.findall(text)) < 2:
             for outer in re.finditer(r"\A.++|^.++\Z", text, re.MULTILINE):
-                if letter := read_letter(outer[0], texts, loose=False):
+                quotes = not texts and outer[0].partition(" ")[2].strip(" .*\r") in question  # which lists them itself
+                if letter := read_letter(outer[0], texts, loose=quotes):
                     yield Mention(outer.start(), outer.end(), letter)
 
     return final_move(without_thinking(reply).strip(), find)

@@ -20,7 +20,7 @@ _MOST_TURN_CHARS = 3000
 _NEARBY = 80
 
 _TOKEN = re.compile(r"( ?)(<[^>]+>|\w+\??|\S)")
-_GAP = r"(?:[ ,:$>→*\\]|->){0,4}+"
+_GAP = r"(?:[ ,:$>→\\]|->|\*\*){0,4}+"
 _JOINS = re.compile(r"(?:[\s,;'`*-]|\d{1,3}[.)]|and|then){0,12}+")
 _LISTED = re.compile(r"^[^\w\n]{0,9}?(?:\d++[.)] [^\w\n]{0,9}?)?\[", re.MULTILINE)
 _OFFER, _ANSWER = (re.compile(rf"\[[ *]*+(?:{words})\b[^\[\]]{{0,250}}+\]", re.I) for words in ("offer", "accept|deny"))
