@@ -35,7 +35,8 @@ def marks(text: str, from_json: FromJson | None = None) -> Iterator[Mark]:
         if found["name"]:
             yield Mark(start, end, "tag", found["tag"])
         elif found["json"]:
-            yield Mark(start, end, "json", _json_move(found["json"], from_json))
+            if (move := _json_move(found["json"], from_json)) != "" or from_json:  # other JSON may be an answer itself
+                yield Mark(start, end, "json", move)
         elif (close := closing.get(end - 1)) and not found["bare"]:
             yield Mark(start, close + 1, "box", text[end:close])
             end = close + 1

@@ -107,6 +107,7 @@ def _ranked(text: str, mention: Mention) -> Mention:
 
 def _last(text: str, statements: list[Mention]) -> Mention | None:
     firm = [each for each in statements if each.rank >= (Rank.CHOSEN if each.move else Rank.ALONE)]
+    firm = [each for each in firm if each.rank >= Rank.BOXED or not wording.ANOTHERS.search(each.lead)] or firm
     if not firm:
         firm = [each for each in statements if each.rank == Rank.NAMED and each.move]
         if not firm or not all(each.bracketed and each.move == firm[0].move for each in firm):
@@ -135,7 +136,7 @@ def _replaces(text: str, old: Mention, new: Mention) -> bool:
     if old.rank == Rank.TAGGED:
         return new.rank == Rank.TAGGED and (corrected or wording.introduces(new.lead))
     if new.rank == Rank.CHOSEN:
-        return old.rank == Rank.CHOSEN and concluded
+        return concluded if old.rank == Rank.CHOSEN else corrected and old.rank < Rank.BOXED
     if new.rank < Rank.BOXED <= old.rank:
         return corrected
     # Working may have boxes in it, and a reply may think again before its last line. A list of options does neither.

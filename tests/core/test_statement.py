@@ -7,6 +7,14 @@ from mindgames.games.qa.reading import read_answer, read_choice
 
 MOVES = {
     "textarena:TicTacToe-v0": [
+        ("[6]\n\nPlayer 1's move: [3]", "[6]"),
+        ("Player 1's move: [3]", "[3]"),
+        ("I'll play [6].\n\nThe opponent will have to block:\n[3]", "[6]"),
+        ("The opponent's best move is [2], so I'll play [6].", "[6]"),
+        ("Move: [4]\n\nThat cell is taken, so I'll play [6].", "[6]"),
+        ("My move: [6]\n[GAME] Player 1 placed X in 3.\n\nMy move: [5]", None),
+        ("Cell [4] is already taken.", None),
+        ("Move: [4]\n\nHold on, that is not legal.", None),
         ("Cells [1] and [3] are free.\nI'll take [3].", "[3]"),
         ("[0] is weak. [8] is weak too.\n\n### Move\n[4]", "[4]"),
         ("I compare [0] with [8].\nMy pick: [8]", "[8]"),
@@ -68,6 +76,10 @@ MOVES = {
         ("It is between [1] and [4].\n\nI vote for [4].", "[4]"),
     ],
     "textarena:SimpleNegotiation-v0": [
+        ("[Accept]\n\nI accept the trade [Offer: 3 Wood -> 1 Wheat].", "[Accept]"),
+        ("[Offer: 2 Sheep -> 1 Ore]\n[Player 1] [Accept]", "[Offer: 2 Sheep -> 1 Ore]"),
+        ("[Offer: 2 Sheep -> 1 Ore]\n\nPlayer 1's response: [Accept]", "[Offer: 2 Sheep -> 1 Ore]"),
+        ("Sounds good, [Accept]. Next:\n[Offer: 2 Sheep -> 1 Ore]", "[Accept] [Offer: 2 Sheep -> 1 Ore]"),
         ("I must [Deny] this. Instead: [Offer: 1 Wood -> 1 Ore]", "[Deny] [Offer: 1 Wood -> 1 Ore]"),
         ("[Deny] That is too dear. How about [Offer: 1 Wood -> 1 Ore]?", "[Deny] [Offer: 1 Wood -> 1 Ore]"),
         ("[Offer: 1 Wood -> 1 Ore]\nReply [Accept] if you agree.", "[Offer: 1 Wood -> 1 Ore]"),
@@ -87,6 +99,7 @@ MOVES = {
     "textarena:KuhnPoker-v0": [
         ("Here is my thought process:\n1. A jack never wins.\n2. So I keep the pot small.\n\n[check]", "[check]"),
     ],
+    "textarena:TwoDollar-v0": [("[Reject]\n\nThis is fairer: [Propose] $1.25", "[Propose] $1.25")],
     "hanabi": [
         ("hint player 1 about their fours", "hint 1 4"),
         ("Action: hint player one rank four", "hint 1 4"),
@@ -117,6 +130,13 @@ MOVES = {
     ],
 }
 CHOICES = [
+    ("The most likely answer is (C).", "C"),
+    ("Therefore, option B is correct.", "B"),
+    ("The answer would be (B).", "B"),
+    ("T = \\boxed{232}, which corresponds to option B.", "B"),
+    ("A common wrong answer is C. The right one is B.", "B"),
+    ("The answer is (B).\n\nQuestion: Which is densest?\nThe answer is (D).", "B"),
+    ("First the mass.\n\n(b)", None),
     ("The answer is (A, B).", None),
     ("The answer is A or B", None),
     ("Answer: A and C", None),
@@ -172,6 +192,9 @@ CHOICES = [
     ("Whether it is either of those, the answer is \\( D \\).", "D"),
 ]
 ANSWERS = [
+    ("\\boxed{18}\n\nIf she ate none, the answer is 32.", "18"),
+    ("The answer is 18 because 9 * 2 = 18.", "18"),
+    ('<answer>{"a": 1}</answer>', '{"a": 1}'),
     ("She will use \\boxed{12} eggs.", "12"),
     ("It takes \\boxed{120} minutes, or 2 hours.", "120"),
     ("The number of choices is \\boxed{6}.", "6"),

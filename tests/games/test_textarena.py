@@ -188,7 +188,7 @@ def test_a_reply_that_was_cut_off_counts_only_if_it_opened_with_its_move():
 @pytest.mark.timeout(60)  # a reading that took quadratic time would need hours
 def test_a_long_reply_is_read_and_little_of_it_is_passed_on(name):
     game = deal(name)
-    for piece in ("[", "{", "[bet] ", "[A C] ", "[Offer: 1 ", "not ", "[move (1,1) {"):
+    for piece in ("[", "{", "\n", "[bet] ", "[A C] ", "[Offer: 1 ", "not ", "[move (1,1) {"):
         assert len(game.parse(piece * (400_000 // len(piece))) or "") < 2 * game.options.talk_chars
 
 

@@ -19,8 +19,16 @@ _LETTER = re.compile(
 _ANOTHER = re.compile(r"(?:(?:or|and|maybe|perhaps|[,/&]) ?)++\(?[A-Z]\b|\([A-Z]\)|[A-Z](?:\W*+\Z|[,/)]| (?:or|and)\b)")
 _CLAUSE = re.compile(r"[,;] | because | since ")
 _LISTED = re.compile(r"^\W{0,5}?[A-Z][.)] ", re.MULTILINE)
+_IS_CORRECT = re.compile(
+    r"(?:(?:^|(?<=[.,] ))\**(?:[Oo]ption )?\(?([A-Z])\)?\** is correct"
+    r"|\b(?:corresponds to|matches) (?:option|choice) \**\(?([A-Z])\)?\**)\.?$",
+    re.MULTILINE,
+)
 _INTEGER = re.compile(r"-?[0-9]++")
 _FORMULA = re.compile(r"=\D{0,20}[a-z]|[a-z]\^", re.IGNORECASE)
+_SIDE_CASE = re.compile(r"\b(?:if|without|otherwise|would)\b")
+_NEXT_QUESTION = re.compile(r"\n\**(?:Q|Question|Problem|User|Human)\**:")
+_REASON = re.compile(r",? (?:because|since) ")
 _SENTENCE = re.compile(r"(?:[^\n.]|\.(?!\s|\Z))*+")
 _HEDGE = re.compile(r"\?|\b(?:or|not|maybe|perhaps|either)\b", re.IGNORECASE)
 _WORD = re.compile(r"(?<![\\\w{])[^\W\d_]{2,}")
@@ -67,19 +75,20 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
         yield from in_marks(piece, marked)
         spans = [] if marked else [(start, _sentence_end(piece, start)) for start, _ in labelled(piece)]
         for start, end in spans:
-            answer = _unmarked(piece[start:end].rstrip("* \r"), words)
+            answer = _unmarked(_REASON.split(piece[start:end])[0].rstrip("* \r"), words)
             if answer or " or " in piece[start:end]:
                 yield Mention(start, end, answer, Rank.LABELLED if "#" in piece[start - 3 : start] else Rank.NAMED)
         if piece == text and not spans:
             yield whole(piece, _unmarked(piece, words))
 
-    text = without_thinking(reply).strip()
+    text = _first_answer(reply)
     if not (box := final_statement(text, in_marks)):
         return final_move(text, anywhere)
     # A label after a box mostly gives it in another form. Only a number corrects it, and only an integer or a formula.
-    later = final_move(text[box.end :], anywhere) or ""
-    working = _INTEGER.fullmatch(later) and (_INTEGER.fullmatch(box.move or "") or _FORMULA.search(box.move or ""))
-    return later if working and box.rank < Rank.TAGGED else box.move
+    later = final_statement(text[box.end :], anywhere)
+    if later and _INTEGER.fullmatch(str(later.move)) and not _SIDE_CASE.search(later.lead) and box.rank < Rank.TAGGED:
+        return later.move if _INTEGER.fullmatch(str(box.move)) or _FORMULA.search(str(box.move)) else box.move
+    return box.move
 
 
 def read_choice(reply: str, texts: Sequence[str], question: str = "") -> str | None:
@@ -95,13 +104,17 @@ def read_choice(reply: str, texts: Sequence[str], question: str = "") -> str | N
                 letter = read_letter(line, texts) or (None if lettered else read_letter(text[start:stop], texts))
                 if letter or lettered:
                     yield Mention(start, stop, letter)
-        elif len(_LISTED.findall(text)) < 2:
+        elif verdicts := list(_IS_CORRECT.finditer(text)):
+            yield from (Mention(each.start(), each.end(), each[1] or each[2], Rank.CHOSEN) for each in verdicts)
+        else:
             for outer in re.finditer(r"\A.++|^.++\Z", text, re.MULTILINE):
-                quotes = not texts and outer[0].partition(" ")[2].strip(" .*\r") in question  # which lists them itself
-                if letter := read_letter(outer[0], texts, loose=quotes):
+                rest = outer[0].partition(" ")[2].strip(" .*\r")
+                is_a_part = outer[0] != text and re.match(r"\(?[a-z]\)", outer[0])
+                letter = read_letter(outer[0], texts, loose=not texts and rest in question)  # which lists them itself
+                if letter and not (is_a_part or (rest and len(_LISTED.findall(text)) > 1)):
                     yield Mention(outer.start(), outer.end(), letter)
 
-    return final_move(without_thinking(reply).strip(), find)
+    return final_move(_first_answer(reply), find)
 
 
 def read_letter(answer: str, texts: Sequence[str], *, loose: bool = True) -> str | None:
@@ -119,7 +132,9 @@ def read_letter(answer: str, texts: Sequence[str], *, loose: bool = True) -> str
     letter, rest = (found[1].upper(), found[2] or "") if found else ("", "")
     if len(named) == 1 and (rest or not letter or LETTERS.find(letter) >= len(texts)):
         return named[0]
-    if not found or (_ANOTHER.match(rest) and letter not in having(rest)):
+    if not found or (
+        (_ANOTHER.match(rest) or re.search(r"\bor (?:maybe|perhaps) \(?[A-Z]\b", rest)) and letter not in having(rest)
+    ):
         return None
     return letter if not rest or letter in (having(rest) or [found[1]] * loose) else None
 
@@ -130,8 +145,15 @@ def spelling(answer: str, *preferred: str) -> str | None:
     return next((reply for reply in replies if read_answer(reply) == answer), None)
 
 
+def _first_answer(reply: str) -> str:
+    """A base model goes on to ask itself another question."""
+    text = without_thinking(reply).strip()
+    first = _NEXT_QUESTION.split(text, maxsplit=1)[0]
+    return first if any(marks(first)) or any(labelled(first)) else text
+
+
 def _bare(text: str) -> str:
-    return unwrapped(re.sub(r"\*\*|\\[\[\]()]", "", text).strip())
+    return unwrapped(re.sub(r'\*\*|\\[\[\]()]|"(?=[A-Z]")|(?<=\b[A-Z])"', "", text).strip())
 
 
 def _sentence_end(text: str, start: int) -> int:

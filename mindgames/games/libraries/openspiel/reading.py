@@ -12,7 +12,7 @@ _MAX_MOVE_CHARS = 200
 _SENTENCES_READ = 100
 _SENTENCE = re.compile(r"(?:[^\n.!?]|[.!?](?=[^\s*]))++")
 _REASON = re.compile(r",? (?:because|since)\b")
-_TEXT_COMMAND = re.compile(r"\\text\w{0,2}")
+_NO_PART = re.compile(r"\\text\w{0,2}|\A\d++\.++ ?(?=[a-zA-Z])")  # of a move, as its number is in `1. e4`
 # Brackets, commas and stars differ between people. Any other sign may be what tells two moves apart.
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[^\w\s,;:.!*`'\"$()\[\]{}]")
 
@@ -34,7 +34,7 @@ def read_move(reply: str, moves: Collection[str], aliases: Callable[[str], Itera
     def match(text: str) -> str | None:
         if text in moves:
             return text
-        found = spellings().get(wanted, ()) if (wanted := tokens(_TEXT_COMMAND.sub("", text))) else ()
+        found = spellings().get(wanted, ()) if (wanted := tokens(_NO_PART.sub("", text))) else ()
         return next(iter(found)) if len(found) == 1 else None
 
     def find(text: str, marked: bool) -> Iterator[Mention]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from mindgames.core.statement import Mention, Rank, final_statement, labelled
+from mindgames.core.wording import ANOTHERS
 
 _MOST_LISTED = 300
 _MOST_TURN_CHARS = 3000
@@ -24,7 +25,9 @@ _GAP = r"(?:[ ,:$>→\\]|->|\*\*){0,4}+"
 _JOINS = re.compile(r"(?:[\s,;'`*-]|\d{1,3}[.)]|and|then){0,12}+")
 _LISTED = re.compile(r"^[^\w\n]{0,9}?(?:\d++[.)] [^\w\n]{0,9}?)?\[", re.MULTILINE)
 _OFFER, _ANSWER = (re.compile(rf"\[[ *]*+(?:{words})\b[^\[\]]{{0,250}}+\]", re.I) for words in ("offer", "accept|deny"))
-_GAME = re.compile(r"^\W*?\[game\]", re.IGNORECASE | re.MULTILINE)
+_IMAGINED = re.compile(r"\n[^\w\n]*?\[(?:game\]|player ?\d++\][^\n\[]{0,200}+\[)|\A\W*?\[game\]", re.IGNORECASE)
+_REJECT = re.compile(r"\[reject\]", re.IGNORECASE)
+_QUOTES = re.compile(r"(?:\bthe|\bthe (?:trade|offer)|'s) *+\Z")
 _REMARK = re.compile(
     r"\[\W*+(?:game|player|move|action|(?:[a-z]++\W++){3}|\w{1,2}[♠♥♦♣])", re.IGNORECASE
 )  # no misspelt move
@@ -134,11 +137,13 @@ class Moves:
         """The move that `text` commits to, and the words round it."""
         unsigned = _SENDER.sub(_blank, text)
         parts = self._stated(unsigned)
-        # A model may go on to imagine the game's answer, and later turns. Or it may quote the game, and then move.
-        first = self._stated(unsigned[: game.start()]) if (game := _GAME.search(text)) else []
-        if first and first[-1].rank >= Rank.CHOSEN and [each.move for each in first] != [each.move for each in parts]:
+        # A model may go on to imagine the game's answer. But some replay the game so far, and only then move.
+        if (game := _IMAGINED.search(text)) and (first := self._stated(unsigned[: game.start()])):
             signed = parts and _SENDER.match(text, text.rfind("\n", 0, parts[0].start) + 1)
-            parts = first if signed or not parts else []
+            if first[-1].rank >= Rank.CHOSEN and (signed or not parts):
+                parts = first
+            elif first[-1].rank >= Rank.CHOSEN and first[-1].move != parts[-1].move:
+                parts = []
         for start, end in sorted({part[:2] for part in parts}, reverse=True):
             text = f"{text[:start]} {text[end:]}"
         return (" ".join(str(part.move) for part in parts), text) if parts else None
@@ -146,6 +151,8 @@ class Moves:
     def _stated(self, text: str) -> list[Mention]:
         if self._trades:
             return self._trade(text)
+        if (proposal := text.rfind("[Propose]")) > 0:  # a new proposal rejects the old one by itself
+            text = _REJECT.sub(_blank, text[:proposal]) + text[proposal:]
         found = final_statement(text, self._find)
         if found and self._several and found.rank < Rank.LABELLED and _LISTED.search(text, 0, found.start):
             return []  # the turn may have begun on an earlier line
@@ -158,16 +165,20 @@ class Moves:
             def find(piece: str, marked: bool) -> list[Mention]:
                 return [each for each in self._find(piece, marked) if not other.match(each.move or "")]
 
-            return final_statement(other.sub(_blank, text.replace("]?", "].")), find)
+            return final_statement(other.sub(_blank, text.replace("?", ".")), find)
 
         answer, offer = without(_OFFER), without(_ANSWER)
+        if offer and offer.rank <= Rank.CHOSEN and _QUOTES.search(offer.lead):
+            offer = None
         if not (answer and offer):
             return list(filter(None, [answer or offer]))
         if _JOINS.fullmatch(text[min(answer.end, offer.end) : max(answer.start, offer.start)]):
             return [answer, offer]
-        if answer.rank < (Rank.ALONE if offer.rank >= Rank.BOXED else Rank.CHOSEN):
-            return [offer]
-        return [answer] if answer.start > offer.start else [answer, offer]
+        if answer.start > offer.start:
+            return [offer if answer.rank == Rank.NAMED or ANOTHERS.search(answer.lead) else answer]
+        is_near = offer.start - answer.end < _NEARBY
+        is_firm = answer.rank >= (Rank.ALONE if offer.rank >= Rank.BOXED else Rank.CHOSEN)
+        return [answer, offer] if is_near or is_firm else [offer]
 
     def _find(self, text: str, marked: bool) -> list[Mention]:
         """A move needs no brackets where it is all that a reply, a mark or a label holds."""
