@@ -22,7 +22,7 @@ _THE_GAME = -1
 _DRAWS = 20_000
 _CYCLE = 4  # a move is idle if it is among this many that the seat made last
 _MOST_RECORDED = 52  # a pack of cards. Longer lists are histories, which every turn's record would repeat
-_SMALL_TALK = ("Hello.", "Let us work together.", "Trust me.", "I do not believe you.", "Go on.")
+_SMALL_TALK = ("Hello there.", "Let us work together.", "Trust me.", "I do not believe you.", "Go on.")
 _NAMED_BOUND = re.compile(r"(?<=\.\.)[A-Za-z_]+")
 _BRACED = re.compile(r"\{([^{}]*+)\}")
 # Talk must not hold a move, a sender's label or a chat template's special token.
