@@ -26,6 +26,7 @@ def billed(folder):
 def test_every_call_is_recorded_and_capped_and_none_is_for_the_warm_start(tmp_path, gpus):
     recipe = {"game": "chat", "model": "small", "tuner": "full", "gpus": gpus, "evaluation": {"episodes": 2}, **SIZES}
     recipe |= {"warm_start": {"episodes": 20, "steps": 100, "learning_rate": 1e-2}, "sampling": {"max_tokens": 200}}
+    recipe["trainer"] = {"overlap": False}  # or a step would end only with the next batch
     (tmp_path / "run.yaml").write_text(json.dumps(recipe))
     out = tmp_path / "out"
     train = [*MINDGAMES, "train", "run.yaml", "--set", "judge=openai:judge", "--out", out, "--max-cost"]
