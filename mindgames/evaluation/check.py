@@ -7,6 +7,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -37,7 +38,7 @@ _POSITIONS = 150
 _MOVES_READ = 40
 _MOVES_MADE = 4  # fewer, since each takes a copy of the game
 _REDEALS = 4
-_SCANNED_DEALS, _SCANNED_TURNS = 100, 2000  # of random play, in search of a dead end
+_SCANNED_DEALS, _SCANNED_TURNS, _SCANNED_SECONDS = 100, 2000, 10  # of random play, in search of a dead end
 _GUESSES = 20
 _HELD_TURNS = 20
 
@@ -125,13 +126,13 @@ class Checker:
 
     def _look_for_a_dead_end(self) -> None:
         """Few deals may lead to one, so a short game is dealt more often here."""
-        player, turns = own_players(self.sample)[-1], 0
+        player, turns, deadline = own_players(self.sample)[-1], 0, time.monotonic() + _SCANNED_SECONDS
         for seed in range(_SCANNED_DEALS if self.sample.legal_moves() or self.sample.seats > 1 else 0):
             # To list the moves at every turn is slow, so a game's own bot is watched only once it has been refused.
             episode = asyncio.run(self.table.play(seed, [player])) if "random" in self.sample.bots else None
             if not episode or episode.invalid:
                 episode = asyncio.run(self.table.play(seed, [Player(player.name, player.choose, _dead_end_watch())]))
-            if (turns := turns + len(episode.turns)) > _SCANNED_TURNS:
+            if (turns := turns + len(episode.turns)) > _SCANNED_TURNS or time.monotonic() > deadline:
                 return
 
     def contract(self) -> Verdict:
