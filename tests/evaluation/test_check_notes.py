@@ -53,8 +53,8 @@ def test_it_fails_if_the_game_is_given_the_whole_reply(monkeypatch):
 def test_it_fails_if_the_seats_share_their_notes(monkeypatch):
     begin = loop.Referee.__init__
 
-    def with_one_pad(self, game):
-        begin(self, game)
+    def with_one_pad(self, *arguments):
+        begin(self, *arguments)
         self._notes = OnePad()
 
     monkeypatch.setattr(loop.Referee, "__init__", with_one_pad)
