@@ -25,6 +25,7 @@ def results(page):
 def endings():
     short = next(episode for seed in range(20) if 0 < (episode := played("hanabi", seed)).score < 25)
     wrong, misplays = played("addition", 1, Script("1000")), Script("play 0", "play 4", "play 3")
+    overflowed = played("hanabi", 0, Script("play 1", None), deck=DECK)  # its forfeits take every life
     return [
         (played("tetris", 1, Script(DOWN)), "lost", "a piece locked in the top row"),
         (played("hanabi", 0, misplays, deck=DECK), "lost", "no life is left, with the fireworks at 0"),
@@ -37,7 +38,8 @@ def endings():
         (played("tetris", 1, Script("Done."), tool_calls=2), "lost", "a reply made no tool call"),
         (played("tetris", 1, Script(calls("up")), tool_calls=5), "lost", "an invalid reply forfeited the game"),
         (short, "ended", f"the deck ran out, with the fireworks at {short.score:g}"),
-        (played("hanabi", 0, Script("play 1", None), deck=DECK), "cut short", "out of context"),
+        (replace(overflowed, why_ended=None), "lost", "out of context"),
+        (replace(overflowed, why_ended=None, score=1, scores=[1, 1]), "cut short", "out of context"),
         (played(DICE, 0, Script("4x6", "liar")), "lost", "seat 1 won"),
         (played(DICE, 0, Script("4x6", "Hmm.")), "won", "seat 1 forfeited"),
     ]
