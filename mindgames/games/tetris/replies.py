@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from mindgames.core import IllegalMove
 from mindgames.core.statement import Mention, final_move, whole
 from mindgames.core.text import without_thinking
+from mindgames.core.wording import NEARBY
 from mindgames.games.tetris.rules import ACTIONS
 
 _BY_ID = {str(number): action for number, action in enumerate(ACTIONS)}
 _NEXT_TAG = re.compile(r"</action>[\s,]*+(?:and |then )*+<action>")
-_WORD = re.compile(r"(?:(?!->)[^\s,;.!|>→*`'\"\[\]()])++")
+_GAP = r"(?:[^\S\n]|->|[,;.!|>→*`'\"\[\]()])"
+_WORD = re.compile(rf"(?:(?!{_GAP})\S)++")
 _ACTION = rf"\b(?:{'|'.join(ACTIONS)})\b"
-_ROW = re.compile(rf"{_ACTION}(?:(?:[\s,;|>→*`'\"\[\]()]|->|then\b)++{_ACTION})*+(?P<goes_on>[^\w\n.!]*+[a-z])?")
+_LINE = rf"(?:{_GAP}*+{_ACTION})++{_GAP}*+$"
+_ROW = re.compile(rf"(?:^|(?P<label>(?<=[a-z*]:))){_LINE}(?:\n(?:{_GAP}*+\n)*+{_LINE})*+", re.MULTILINE)
+_LIST_BEGUN = re.compile(rf"{_ACTION}[^\n]*+(?<![.\r])\n\Z")
 
 
 def read_action(name: object) -> str | None:
@@ -33,10 +37,15 @@ def read_move(reply: str) -> str | None:
 
 
 def _rows(text: str, marked: bool) -> Iterator[Mention]:
-    """A mark holds labels alone or ids alone: in a mixture such as `down 2`, a digit may be a count."""
-    if not marked:
-        rows = (row for row in _ROW.finditer(text) if not row["goes_on"])  # in mid-sentence they are common words
-        yield from (Mention(*row.span(), " ".join(re.findall(_ACTION, row[0]))) for row in rows)
-    elif words := _WORD.findall(text):
+    """A mark holds labels alone or ids alone: in a mixture such as `down 2`, a digit may be a count.
+
+    In prose the actions are common words, so a row fills its lines, and either follows a label or ends the reply.
+    """
+    if marked and (words := _WORD.findall(text)):
         actions = [_BY_ID[word] for word in words] if set(words) <= _BY_ID.keys() else words
         yield whole(text, " ".join(actions) if set(actions) <= set(ACTIONS) else None)
+    for row in () if marked else _ROW.finditer(text):
+        is_a_part = _LIST_BEGUN.search(text, max(row.start() - NEARBY, 0), row.start())
+        if row["label"] is not None or not (is_a_part or _WORD.search(text, row.end())):
+            found = list(re.compile(_ACTION).finditer(text, *row.span()))
+            yield Mention(found[0].start(), found[-1].end(), " ".join(action[0] for action in found))
