@@ -46,6 +46,12 @@ def test_plain_numbers_and_words_need_no_worker(gold, answer, verdict, monkeypat
     [
         (r"2\sqrt{3}", r"\sqrt{12}", True),
         (r"2\sqrt{3}", "2", False),
+        ("5", r"5 \approx 6", False),
+        (r"2\pi", r"2\pi \approx 6.28", True),
+        (r"\frac{4}{3}", r"x = \frac{4}{3} \approx 1", True),
+        ("(1,2)", "(y,x)=(1,2)", False),
+        ("(1,2)", "(y, x) = (2, 1)", True),
+        ("(1,2)", "(x,y)=(1,2)", True),
         (r"$\pi$", "2π/2", True),
         ("(1,2)", r"\left( 1, 2 \right)", True),
         ("(1,2)", "(2,1)", False),

@@ -78,9 +78,30 @@ class _Parser(_Latex2Sympy):
 def equal(gold: str, answer: str) -> bool:
     rounded = bool(re.search(r"\.[0-9]", gold + " " + answer))
     try:
-        return _same(_read(gold), _read(answer), rounded)
+        answer = answer if "=" in gold else _by_coordinate(answer)
+        return _same(_read(gold), _read(answer), rounded) and not _approximates_another(answer)
     except Exception:  # the parser raises bare ones, and SymPy every kind
         return False
+
+
+def _by_coordinate(text: str) -> str:
+    """`(y, x) = (1, 2)` is the point (2, 1)."""
+    if not (found := re.fullmatch(r"\(([xyz](?: ?, ?[xyz])++)\) ?= ?\((.*)\)", text)):
+        return text
+    names, values = found[1].replace(" ", "").split(","), found[2].split(",")
+    if len(names) != len(values) or names == sorted(names):
+        return text
+    return f"({','.join(value for _, value in sorted(zip(names, values, strict=True)))})"
+
+
+def _approximates_another(text: str) -> bool:
+    """The parser drops what follows `\\approx`. That may be rounded, or a twentieth off, but no other number."""
+    exact, sign, rough = text.rpartition("\\approx")
+    if not (sign and (found := re.fullmatch(r"-?[0-9]++(?:\.([0-9]++))?", rough.strip()))):
+        return False
+    value = _named(_read(exact), True, loosely=True)[1]
+    half_a_place = Rational(1, 2 * 10 ** len(found[1] or ""))
+    return bool(value.is_number and abs(value - Rational(found[0])) > max(abs(value) / 20, half_a_place))
 
 
 def _read(text: str) -> Any:
