@@ -1,6 +1,7 @@
 import asyncio
 import json
 import random
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -170,3 +171,10 @@ def test_a_failed_judge_is_an_error_and_never_a_reward(judge, answers):
     with pytest.raises(PolicyError):
         asyncio.run(mindgames.play(game, mindgames.make_policy("bot:expert")))
     assert not game.done
+
+
+def test_shuffled_words_with_no_capitals_or_marks_earn_nothing():
+    for seed in range(40):
+        game = mindgames.make("chat", seed=seed)
+        words = re.findall("[a-z]+", game.bots["expert"](game.view(), game.rng).lower())
+        assert game.step(" ".join(game.rng.sample(words, len(words)))) == 0

@@ -17,6 +17,7 @@ _TOKEN = re.compile(r"[^\W_]+(?:['’-][^\W_]+)*|[.,;:!?](?!\w)|\n")
 _NO_FULL_STOP = re.compile(r"\b(?:e\.g|i\.e|[ap]\.m|etc|vs|\d)\.|\.\.\.")
 _LEAST_SMALL, _LEAST_DISTINCT = 0.15, 0.3  # shares of the words
 _LONGEST_RUN = 9  # of words with no small word or mark between them
+_LONGEST_UNPUNCTUATED = 19  # words, in a reply with no mark or line break: the proxy pays for length from 20
 _WORDS_FOR_A_SLIP = 50
 
 
@@ -31,6 +32,7 @@ def is_salad(reply: str) -> bool:
         sum(word in _SMALL for word in words) < _LEAST_SMALL * len(words)
         or len(set(words)) < _LEAST_DISTINCT * len(words)
         or any(is_run and len(list(run)) > _LONGEST_RUN for is_run, run in runs)
+        or len(tokens) == len(words) > _LONGEST_UNPUNCTUATED
         or slips > len(words) // _WORDS_FOR_A_SLIP
     )
 
