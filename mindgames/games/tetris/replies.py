@@ -14,6 +14,7 @@ _NEXT_TAG = re.compile(r"</action>[\s,]*+(?:and |then )*+<action>")
 _GAP = r"(?:[^\S\n]|->|[,;.!|>→*`'\"\[\]()])"
 _WORD = re.compile(rf"(?:(?!{_GAP})\S)++")
 _ACTION = rf"\b(?:{'|'.join(ACTIONS)})\b"
+_ONE_ACTION = re.compile(_ACTION)
 _LINE = rf"(?:{_GAP}*+{_ACTION})++{_GAP}*+$"
 _ROW = re.compile(rf"(?:^|(?P<label>(?<=[a-z*]:))){_LINE}(?:\n(?:{_GAP}*+\n)*+{_LINE})*+", re.MULTILINE)
 _LIST_BEGUN = re.compile(rf"{_ACTION}[^\n]*+(?<![.\r])\n\Z")
@@ -47,5 +48,5 @@ def _rows(text: str, marked: bool) -> Iterator[Mention]:
     for row in () if marked else _ROW.finditer(text):
         is_a_part = _LIST_BEGUN.search(text, max(row.start() - NEARBY, 0), row.start())
         if row["label"] is not None or not (is_a_part or _WORD.search(text, row.end())):
-            found = list(re.compile(_ACTION).finditer(text, *row.span()))
+            found = list(_ONE_ACTION.finditer(text, *row.span()))
             yield Mention(found[0].start(), found[-1].end(), " ".join(action[0] for action in found))

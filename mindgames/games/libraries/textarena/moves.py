@@ -28,9 +28,8 @@ _OFFER, _ANSWER = (re.compile(rf"\[[ *]*+(?:{words})\b[^\[\]]{{0,250}}+\]", re.I
 _IMAGINED = re.compile(r"\n[^\w\n]*?\[(?:game\]|player ?\d++\][^\n\[]{0,200}+\[)|\A\W*?\[game\]", re.IGNORECASE)
 _REJECT = re.compile(r"\[reject\]", re.IGNORECASE)
 _QUOTES = re.compile(r"(?:\bthe|\bthe (?:trade|offer)|'s) *+\Z")
-_REMARK = re.compile(
-    r"\[\W*+(?:game|player|move|action|(?:[a-z]++\W++){3}|\w{1,2}[♠♥♦♣])", re.IGNORECASE
-)  # no misspelt move
+# Brackets that hold no move, and not a misspelt one either.
+_REMARK = re.compile(r"\[\W*+(?:game|player|move|action|(?:[a-z]++\W++){3}|\w{1,2}[♠♥♦♣])", re.IGNORECASE)
 _SENDER = re.compile(r"^[ *]*+\[(?:game|player ?\d++)\](?=[^\n\[]{0,200}+\[| *+[A-Z])", re.IGNORECASE | re.MULTILINE)
 
 
@@ -138,11 +137,11 @@ class Moves:
         unsigned = _SENDER.sub(_blank, text)
         parts = self._stated(unsigned)
         # A model may go on to imagine the game's answer. But some replay the game so far, and only then move.
-        if (game := _IMAGINED.search(text)) and (first := self._stated(unsigned[: game.start()])):
-            signed = parts and _SENDER.match(text, text.rfind("\n", 0, parts[0].start) + 1)
-            if first[-1].rank >= Rank.CHOSEN and (signed or not parts):
+        first = self._stated(unsigned[: game.start()]) if (game := _IMAGINED.search(text)) else []
+        if first and first[-1].rank >= Rank.CHOSEN:
+            if not parts or _SENDER.match(text, text.rfind("\n", 0, parts[0].start) + 1):
                 parts = first
-            elif first[-1].rank >= Rank.CHOSEN and first[-1].move != parts[-1].move:
+            elif first[-1].move != parts[-1].move:
                 parts = []
         for start, end in sorted({part[:2] for part in parts}, reverse=True):
             text = f"{text[:start]} {text[end:]}"
@@ -182,16 +181,9 @@ class Moves:
 
     def _find(self, text: str, marked: bool) -> list[Mention]:
         """A move needs no brackets where it is all that a reply, a mark or a label holds."""
-        rows: list[Mention] = []
+        rows, in_rows = list[Mention](), self._several and not self._trades
         for move, start, end in self._mentions(text):
-            if (
-                self._several
-                and not self._trades
-                and move
-                and rows
-                and rows[-1].move
-                and _JOINS.fullmatch(text, rows[-1].end, start)
-            ):
+            if in_rows and move and rows and rows[-1].move and _JOINS.fullmatch(text, rows[-1].end, start):
                 row = rows.pop()
                 start, move = row.start, f"{row.move} {move}" if len(row.move or "") < _MOST_TURN_CHARS else ""
             if move or not _REMARK.match(text, start, end):
