@@ -1,18 +1,16 @@
 """Games and policies by name. Each is imported when first asked for."""
 
-import hashlib
 import pkgutil
-import sys
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
 
 from mindgames.core.errors import InputError, require, unknown, validate
 from mindgames.core.game import Game
+from mindgames.core.game_files import load_file
 from mindgames.core.policy import Policy, Sampling
 from mindgames.core.splits import Asks
 
@@ -95,22 +93,11 @@ def _is_game(found: object) -> TypeGuard[type[Game]]:
 
 
 def _class_in(file: Path, name: str) -> object:
-    module = _load_file(file.resolve())
+    module = load_file(file.resolve())
     if hasattr(module, name):
         return getattr(module, name)
     games = [each for each, value in vars(module).items() if _is_game(value) and value.__module__ == module.__name__]
     raise InputError(f"{file} has no class {name[:80]!r}; it defines {', '.join(games) or 'no game'}")
-
-
-@cache
-def _load_file(path: Path) -> ModuleType:
-    module_name = "mindgames_file_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
-    spec = spec_from_file_location(module_name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise InputError(f"{path}: no such file")
-    module = sys.modules[module_name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def make(name: str, /, seed: int = 0, **options: Any) -> Game:

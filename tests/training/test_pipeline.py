@@ -51,7 +51,9 @@ class Echo(Game):
         return ["0", "1", "2"]
 
     def step(self, move):
-        self.done, self.won = True, move == str(self.seed % 3)
+        from digits import digit
+
+        self.done, self.won = True, move == digit(self.seed)
         return float(self.won)
 
     def forfeit(self):
@@ -119,13 +121,15 @@ def test_a_game_in_a_file_trains_with_lora_after_sft_on_a_file_of_rows(tmp_path,
     from safetensors.torch import load_file
 
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "echo.py").write_text(GAME_FILE)
+    (tmp_path / "games").mkdir()
+    (tmp_path / "games/echo.py").write_text(GAME_FILE)
+    (tmp_path / "games/digits.py").write_text("def digit(seed):\n    return str(seed % 3)")
     chats = [[("system", "Echo."), ("user", digit), ("assistant", digit)] for digit in "012" * 8]
     rows = [{"messages": [{"role": role, "content": text} for role, text in chat]} for chat in chats]
     (tmp_path / "rows.jsonl").write_text("\ufeff" + "\r\n".join(map(json.dumps, rows)))
     warm_start = {"source": "rows.jsonl", "steps": 60, "batch_size": 6, "learning_rate": 1e-2}
     changes = {"tuner": "lora", "steps": 2, "warm_start": warm_start, "evaluation": {"episodes": 60}}
-    result = pipeline.train(load_recipe("echo.py:Echo", small=True, **changes), "out", show=False)
+    result = pipeline.train(load_recipe("games/echo.py:Echo", small=True, **changes), "out", show=False)
     assert result.before.success.low > 0.02  # an untrained model has one chance in about 260
     assert list(result.baselines) == ["random"]
     assert result.comparison.deals == 60
