@@ -1,9 +1,10 @@
 """The one record of play, smallest part first, and its stored form."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -97,6 +98,11 @@ def from_earnings(score: float, success: bool, earned: Sequence[float]) -> tuple
     return [score, *earned[1:]], [success, *(each == max(earned) > min(earned) for each in earned[1:])]
 
 
+def question_id(text: str) -> str:
+    """The same whatever the spacing."""
+    return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:15]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Episode:
     """One game, played to its end. `reward`, `score` and `success` are those of seat 0, and `own` is the model's."""
@@ -107,7 +113,7 @@ class Episode:
     repeat: int = 0  # tells apart the episodes of a group, which share a deal
     step: int | None = None  # the training step that learnt from it
     options: dict[str, Any]
-    setup: dict[str, Any] | None = None  # those of them that fix the deal
+    setup: dict[str, Any] = field(default_factory=dict)  # those of them that fix the deal
     question: str | None = None  # an id that is the same for all deals that ask the same, where a game asks one
     policies: list[str]  # by seat
     model_seats: list[int] | None = None  # where the deal named them
@@ -115,9 +121,9 @@ class Episode:
     reward: float
     rewards: list[float]  # by seat
     score: float
-    scores: list[float] | None = None  # by seat
+    scores: list[float] = field(default_factory=list)  # by seat
     success: bool
-    successes: list[bool] | None = None  # by seat
+    successes: list[bool] = field(default_factory=list)  # by seat
     ending: Ending
     why_ended: str | None = None  # in the game's own words
     metrics: dict[str, float] = field(default_factory=dict)
@@ -153,15 +159,9 @@ class Episode:
     def own(self) -> Payoff:
         """The mean over the model's seats. With all of them it is seat 0's, since opponents' figures would cancel."""
         seats = self.own_seats
-        if len(seats) == len(self.policies) or not (self.scores or len(set(self.rewards)) > 1):
+        if len(seats) == len(self.policies):
             return Payoff(self.score, self.success, self.reward)
-        by_seat = self.scores, self.successes
-        if not self.scores:  # an older record
-            penalty = self.options.get("invalid_penalty", 0)
-            slips = Counter(turn.seat for turn in self.turns if turn.error is not None)
-            earned = [round(reward + penalty * slips[seat], 9) for seat, reward in enumerate(self.rewards)]
-            by_seat = from_earnings(self.score, self.success, earned)
-        return Payoff(*(fmean(values[seat] for seat in seats) for values in (*by_seat, self.rewards) if values))
+        return Payoff(*(fmean(each[seat] for seat in seats) for each in (self.scores, self.successes, self.rewards)))
 
     def to_dict(self) -> dict[str, Any]:
         return _adapter().dump_python(self, mode="json", exclude_none=True)
@@ -174,7 +174,29 @@ class Episode:
     def from_dict(data: Mapping[str, Any], where: str = "episode") -> "Episode":
         check_version(data, where)
         with stored(where):
-            return _adapter().validate_python(data)
+            return upgrade(data)
+
+
+def upgrade(record: Mapping[str, Any]) -> Episode:
+    """The episode that a record holds. What an earlier release did not store is worked out from the rest."""
+    given = {name: value for name, value in record.items() if value is not None}
+    episode, found = _adapter().validate_python(given), dict[str, Any]()
+    seats, paid_apart = len(episode.policies), len(set(episode.rewards)) > 1
+    if "setup" not in given:  # a game's defaults cannot be known without running its file, so every option counts
+        found["setup"] = episode.options
+    if not episode.scores and paid_apart:
+        penalty = episode.options.get("invalid_penalty", 0)
+        slips = Counter(turn.seat for turn in episode.turns if turn.error is not None)
+        earned = [round(reward + penalty * slips[seat], 9) for seat, reward in enumerate(episode.rewards)]
+        found["scores"], found["successes"] = from_earnings(episode.score, episode.success, earned)
+    elif not episode.scores:
+        found["scores"], found["successes"] = [episode.score] * seats, [episode.success] * seats
+    # In any game but Hanabi, equal rewards may be a team's or a draw's.
+    if episode.competitive is None and seats > 1 and (paid_apart or episode.game == "hanabi"):
+        found["competitive"] = episode.game != "hanabi"
+    if episode.question is None and episode.turns and episode.state.keys() >= {"question", "submitted"}:  # a `Task`
+        found["question"] = question_id(" ".join(str(message["content"]) for message in episode.turns[0].messages))
+    return replace(episode, **found)
 
 
 def check_version(record: Mapping[str, Any], where: str) -> None:

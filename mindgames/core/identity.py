@@ -17,7 +17,6 @@ from mindgames.core.episode import Episode
 from mindgames.core.game import Options
 from mindgames.core.registry import canonical_name, game_class, game_file, game_names
 from mindgames.core.scaffolds import scaffold_options
-from mindgames.core.splits import question_id
 
 
 @cache
@@ -59,7 +58,7 @@ def deal_id(game: str, seed: int, setup: Mapping[str, Any]) -> int:
 
 
 def literal_deal(game: str, seed: int, options: Mapping[str, Any]) -> int:
-    """By the name as it was spelt and every option that is set, as version 1 began by telling deals apart."""
+    """By the name as it is spelt and every option that is set, whether or not that is its default."""
     given = {name: value for name, value in options.items() if value is not None}
     alike = json.loads(json.dumps(given), parse_int=float)  # jq and pandas rewrite 1.0 as 1, and 1 as 1.0
     return _digest(json.dumps([canonical_name(game), seed, alike], sort_keys=True))
@@ -69,14 +68,12 @@ def episode_deal(episode: Episode) -> int:
     """The same for every episode of a deal. A game's file is never loaded for it: reading a record runs no code."""
     known = episode.game in game_names()
     setup = setup_of(game_class(episode.game).options_class, episode.options) if known else episode.setup
-    return deal_id(episode.game, episode.seed, episode.options if setup is None else setup)
+    return deal_id(episode.game, episode.seed, setup)
 
 
 def episode_question(episode: Episode) -> int:
     """The unit of evidence: the same for all episodes that ask one question, or where a game asks none, of a deal."""
     question = episode.question
-    if question is None and episode.turns and episode.state.keys() >= {"question", "submitted"}:  # an older record
-        question = question_id(" ".join(str(message["content"]) for message in episode.turns[0].messages))
     return episode_deal(episode) if question is None else _digest(f"{short_name(episode.game)} {question}")
 
 

@@ -1,6 +1,5 @@
 """Which questions are for training, which for validation, and which are held out. None is for two."""
 
-import hashlib
 import math
 import random
 from abc import abstractmethod
@@ -10,6 +9,7 @@ from enum import Enum
 from functools import cached_property
 from itertools import chain, cycle
 
+from mindgames.core.episode import question_id
 from mindgames.core.game import Game
 
 # Evaluations count up from 0. Every seed of the other two parts is still exact as a JSON number.
@@ -30,11 +30,6 @@ class Part(Enum):
         if seed < FIRST_TRAINING_SEED:
             return Part.HELD_OUT
         return Part.VALIDATION if 0 <= seed - FIRST_VALIDATION_SEED < SEEDS_OF_A_PART else Part.TRAINING
-
-
-def question_id(text: str) -> str:
-    """The same whatever the spacing."""
-    return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:15]
 
 
 def divided(questions: Iterable[str], held_out: Collection[str] | None = None) -> dict[str, Part]:

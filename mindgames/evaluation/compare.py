@@ -36,14 +36,14 @@ class Played(NamedTuple):
 
 
 def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
-    older = [one for folder in (folder_a, folder_b) for one in islice(read_episodes(folder), 1) if one.setup is None]
+    setups = [episode.setup.keys() for folder in (folder_a, folder_b) for episode in islice(read_episodes(folder), 1)]
 
-    def by_older_options(episode: Episode) -> int:
-        """An older record of a game in a file holds no setup, and none of the options that the game has gained."""
-        names = episode.options if episode.setup is None else {*episode.setup, *older[0].options}
-        return literal_deal(short_name(episode.game), episode.seed, {name: episode.options.get(name) for name in names})
+    def by_values(episode: Episode) -> int:
+        """A setup leaves out the defaults, which two runs may not share. The values that were in force still tell."""
+        options = {name: episode.options.get(name) for name in set(episode.setup).union(*setups)}
+        return literal_deal(short_name(episode.game), episode.seed, options)
 
-    for identify in (episode_deal, by_older_options) if older else (episode_deal,):
+    for identify in (episode_deal,) if setups[:1] == setups[1:] else (episode_deal, by_values):
         a, b = by_deal(folder_a, identify), by_deal(folder_b, identify)
         if shared := {deal for deal in a.keys() & b.keys() if same_file(a[deal].game, b[deal].game)}:
             break

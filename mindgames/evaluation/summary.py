@@ -13,7 +13,7 @@ from mindgames.core import Ending, Episode, Reply
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json, write_whole
 from mindgames.core.identity import episode_question
-from mindgames.evaluation.old_summary import OLD_NAMES, OldSummary
+from mindgames.evaluation.envs import ENV_NAMES, EnvFigures
 from mindgames.evaluation.stats import Column, Interval
 
 SUMMARY_FILE = "summary.json"
@@ -80,7 +80,7 @@ class Tally:
         self._metrics: dict[str, Column] = defaultdict(lambda: Column(self._deals))
         self._seats: dict[int, Column] = defaultdict(lambda: Column(self._deals))
         self._score_is_success = True
-        self._games: dict[str, OldSummary] = defaultdict(OldSummary)
+        self._games: dict[str, EnvFigures] = defaultdict(EnvFigures)
         self._policies: dict[int, dict[str, None]] = defaultdict(dict)  # by repeat: where seats rotate, 0 is as given
         self._endings: Counter[str] = Counter()
         self._providers: Counter[str] = Counter()
@@ -130,7 +130,7 @@ class Tally:
             latency=self._latency(),
             providers=dict(self._providers.most_common()),
             notes=self._unjudged(),
-            envs={OLD_NAMES.get(game, game): old.figures() for game, old in sorted(self._games.items())},
+            envs={ENV_NAMES.get(game, game): each.figures() for game, each in sorted(self._games.items())},
             **self._usage,
         )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import mindgames
-from mindgames import InputError, Reply, read_episodes
+from mindgames import Episode, InputError, Reply, read_episodes
 from mindgames.core import Tokens, Usage
 from mindgames.core.files import read_jsonl
 from tests.core import toy
@@ -47,6 +47,11 @@ def test_a_line_past_the_limit_is_refused(tmp_path):
         list(read_jsonl(tmp_path / "rows", 7))
 
 
+def test_a_field_that_a_tool_wrote_as_null_is_one_that_was_left_out(episode):
+    record = episode.to_dict() | {"scores": None, "successes": None, "step": None}
+    assert Episode.from_dict(record) == episode
+
+
 def test_ids_and_logprobs_must_agree():
     with pytest.raises(ValueError, match="2 token ids but 1 log-probs"):
         Tokens([1], [2, 3], [-0.1])
@@ -57,4 +62,6 @@ def test_the_stored_sample_of_version_1_opens_whole():
     stored = [json.loads(line) for line in sample.read_text().splitlines()]
     episodes = list(read_episodes(sample))
     assert [episode.game for episode in episodes] == ["hanabi", "tetris", "arithmetic"]
-    assert [json.loads(episode.to_json()) for episode in episodes] == stored
+    for record, episode in zip(stored, episodes, strict=True):
+        assert record.items() <= json.loads(episode.to_json()).items()
+    assert (episodes[0].scores, episodes[0].competitive) == ([episodes[0].score] * 2, False)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -15,6 +14,7 @@ from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.summary import summarize
 from tests.core import test_loop
 from tests.core.toy import Script
+from tests.evaluation.played import stored_without
 from tests.training.running import CHECKOUT
 
 KUHN = f"{CHECKOUT}/examples/kuhn_poker.py:KuhnPoker"
@@ -74,7 +74,7 @@ class Folder(Policy):
 def test_summaries_and_baselines_are_those_of_the_models_seat_in_old_records_too():
     deals = [Deal(KUHN, seed, seats=("bot:always_bet", "model")) for seed in range(200)]
     episodes = [asyncio.run(Roster().play(deal, Folder())) for deal in deals]
-    older = [replace(each, setup=None, model_seats=None, scores=None, successes=None) for each in episodes]
+    older = [stored_without(each, "setup", "model_seats", "scores", "successes") for each in episodes]
     for summary in map(summarize, (episodes, older)):
         assert (summary.score.mean, summary.success.mean, summary.reward.mean) == pytest.approx((-1.5, 0, -1.6))
         assert summary.invalid_rate.mean == pytest.approx(2 / 3)

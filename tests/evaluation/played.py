@@ -4,6 +4,7 @@ import asyncio
 import random
 
 from mindgames.core import Ending, Episode, Policy, Reply, Turn, Usage, make, play
+from mindgames.core.episode import upgrade
 from mindgames.policies.bot import BotPolicy
 
 MARKUP = '</script><!--<img src=x onerror="document.title=1"> | `a` **b** $\\frac$ {{ 7 }} \u2028 é'
@@ -33,7 +34,12 @@ def made_up(seed, reward, *, turns=1, reply=None, **changes):
     turn = Turn(0, {}, [{"role": "user", "content": "Go."}], reply or Reply("go"), [0.0], "go")
     outcome = {"reward": reward, "rewards": [reward], "score": reward, "success": reward > 1, "ending": Ending.FINISHED}
     usual = {"game": "demo", "options": {}, "policies": ["model"], "state": {}, "turns": [turn] * turns}
-    return Episode(**{"seed": seed, **usual, **outcome, **changes})
+    return upgrade({"seed": seed, **usual, **outcome, **changes})
+
+
+def stored_without(episode, *names):
+    """As it is read from a record that lacks those fields."""
+    return Episode.from_dict({name: value for name, value in episode.to_dict().items() if name not in names})
 
 
 def save(folder, episodes):

@@ -1,7 +1,6 @@
 """An interval counts a repeated question once."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 
@@ -10,6 +9,7 @@ from mindgames.evaluation.compare import compare
 from mindgames.evaluation.stats import rate_difference, rate_interval
 from mindgames.evaluation.summary import summarize
 from mindgames.reports.analysis import Analysis
+from tests.evaluation.played import stored_without
 
 
 def played(game, count, bot="expert", **options):
@@ -27,7 +27,7 @@ def stored(folder, episodes):
 
 def test_40_episodes_of_chat_are_8_requests_in_a_summary_a_report_and_a_comparison(tmp_path):
     good, bad = played("chat", 40), played("chat", 40, "word_salad")
-    for episodes in (good, [replace(episode, question=None) for episode in good]):  # as older records are
+    for episodes in (good, [stored_without(episode, "question") for episode in good]):
         summary = summarize(episodes)
         assert (summary.episodes, summary.deals, summary.success) == (40, 8, rate_interval([1] * 8))
     assert Analysis(good).overall().success == rate_interval([1] * 8)

@@ -44,8 +44,7 @@ class Scorebook:
     def add(self, table: Seating, episode: Episode) -> None:
         if not episode.judged:
             return
-        scores = episode.scores or [episode.score] * len(table)
-        successes = episode.successes or [episode.success] * len(table)
+        scores, successes = episode.scores, episode.successes
         forfeits, out_of_context = forfeiting_seats(episode), episode.ending is Ending.CONTEXT
         shared = {"deal": episode_deal(episode), "repeat": episode.repeat, "out_of_context": out_of_context}
         for player in set(table):

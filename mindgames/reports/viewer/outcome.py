@@ -15,16 +15,16 @@ _WITH_A_KEY = ("addition", "arithmetic", "qa")
 
 def outcome(episode: Episode) -> str:
     """The model's. A team or an answer that scored something, short of success, has neither won nor lost."""
-    own, several, competitive = episode.own, len(episode.policies) > 1, _is_competitive(episode)
+    own, several, competitive = episode.own, len(episode.policies) > 1, episode.competitive
     if not episode.judged:
         return "not judged"
     if own.success:
-        return "draw" if competitive and all(episode.successes or [False]) else "won"
-    if _winners(episode) or (competitive and own.score < max(episode.scores or [0])):
+        return "draw" if competitive and all(episode.successes) else "won"
+    if _winners(episode) or (competitive and own.score < max(episode.scores)):
         return "lost"
     if competitive:
         return "cut short" if episode.truncated else "draw"
-    if (own.score > 0 and (several or _is_task(episode))) or competitive is None:
+    if (own.score > 0 and (several or _is_task(episode))) or (several and competitive is None):
         return "cut short" if episode.truncated else "ended"
     return "lost"
 
@@ -35,7 +35,7 @@ def reason(episode: Episode) -> str | None:
 
 
 def _from_the_record(episode: Episode) -> str | None:
-    """For a game that gives no reason, or gave none when this was stored."""
+    """What the final state tells, where the record holds no reason."""
     state, success = episode.state, episode.success
     if episode.ending is Ending.CONTEXT:
         return None
@@ -58,19 +58,9 @@ def _from_the_record(episode: Episode) -> str | None:
     return f"seat{'s' * (len(winners) > 1)} {', '.join(map(str, winners))} won" if winners else None
 
 
-def _is_competitive(episode: Episode) -> bool | None:
-    """None where an older record does not show it."""
-    if episode.competitive is not None:
-        return episode.competitive
-    if len(episode.policies) == 1 or episode.game == "hanabi":
-        return False
-    return len(set(episode.rewards)) > 1 or None
-
-
 def _winners(episode: Episode) -> list[int]:
     """Where some seats succeeded and others did not."""
-    successes = episode.successes or []
-    return [] if all(successes) else [seat for seat, success in enumerate(successes) if success]
+    return [] if all(episode.successes) else [seat for seat, success in enumerate(episode.successes) if success]
 
 
 def _is_task(episode: Episode) -> bool:

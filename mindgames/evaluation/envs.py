@@ -1,15 +1,15 @@
-"""The `envs` block of `summary.json`, which scripts written for the earlier Hanabi launchers read."""
+"""The `envs` block of `summary.json`: each game's figures under the names that the Hanabi launchers' scripts read."""
 
 from collections import Counter, defaultdict
 from typing import Any
 
 from mindgames.core import Episode
 
-OLD_NAMES = {"hanabi": "Hanabi-v0-train"}
+ENV_NAMES = {"hanabi": "Hanabi-v0-train"}
 
 
-class OldSummary:
-    """Of one game. Those launchers paid every Hanabi seat the kept score, so that is the score and reward here."""
+class EnvFigures:
+    """The figures of one game. Those scripts expect each Hanabi seat's score and reward to be the kept score."""
 
     def __init__(self) -> None:
         self._episodes = self._shared = self._perfect = 0
