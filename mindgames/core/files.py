@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +23,62 @@ _NEXT_TO_NO_ROOM = 2**20
 _MAX_DIGESTED_ROW_CHARS = 64_000_000
 
 
+class JsonlReader:
+    """Reads each object of a JSON Lines file once. Blank lines are skipped; a line past `max_chars` is refused."""
+
+    def __init__(self, path: Path, max_chars: int) -> None:
+        self.path, self._max_chars = path, max_chars
+        self.number, self._offset, self._last = 0, 0, b""
+
+    @property
+    def where(self) -> str:
+        """The place of the object that was read last."""
+        return f"{self.path}, line {self.number}"
+
+    def read(self, *, growing: bool = False) -> Iterator[dict[str, Any]]:
+        """The objects that have not been read yet. The torn last line of a file that is `growing` is left for later."""
+        with self.path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+            # A resumed trainer cuts its logs short in place, and they may regrow between two looks, so size tells
+            # nothing. If the line that was read last has changed, the file is read from its start.
+            if self._offset:
+                file.buffer.seek(self._offset - len(self._last))
+                if file.buffer.read(len(self._last)) != self._last:
+                    self.number, self._offset, self._last = 0, file.buffer.seek(0), b""
+            for text in iter(partial(file.readline, self._max_chars + len("\ufeff\r\n")), ""):
+                line, too_long = text.encode(errors="surrogateescape"), len(text.strip("\ufeff\r\n")) > self._max_chars
+                if growing and not too_long and is_torn(line):
+                    return
+                self.number, self._offset, self._last = self.number + 1, self._offset + len(line), line
+                if too_long:
+                    raise InputError(f"{self.where}: longer than the limit of {self._max_chars:,} characters")
+                if text := as_text(line, self.path):
+                    yield parse_line(text, self.where)
+
+
 def read_jsonl(path: Path, max_chars: int) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each object with its line number. Blank lines are skipped; a line past `max_chars` is refused."""
+    """Yield each object of a finished file with its line number."""
+    reader = JsonlReader(path, max_chars)
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(max_chars + 2), ""), start=1):
-                if len(line.rstrip("\n")) > max_chars:
-                    raise InputError(f"{path}, line {number}: longer than the limit of {max_chars:,} characters")
-                if line.strip():
-                    yield number, parse_line(line, f"{path}, line {number}")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        yield from ((reader.number, record) for record in reader.read())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+def is_torn(line: bytes) -> bool:
+    """A line that lacks only its end is whole."""
+    try:
+        if not line.endswith((b"\n", b"\r")):
+            json.loads(line)
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
+def as_text(line: bytes, path: Path) -> str:
+    try:
+        return line.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
 def parse_line(line: str, where: str) -> dict[str, Any]:

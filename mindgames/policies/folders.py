@@ -31,20 +31,19 @@ def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.rpartition("-")[2])
 
 
-def checkpoints(folder: Path) -> dict[Path, str | None]:
-    """Those whose save came to its end, oldest first, each with what has since happened to its weights, if anything."""
-    home = folder / CHECKPOINTS_FOLDER if (folder / CHECKPOINTS_FOLDER).is_dir() else folder
-    saved = [path for path in home.iterdir() if re.fullmatch("checkpoint-[0-9]+", path.name) and is_model(path)]
-    for last in _LAST_FILES:
-        if finished := [path for path in saved if (path / last).is_file()]:
-            return {path: damage(path / last, _WEIGHTS) for path in sorted(finished, key=step_of)}
-    return {}
-
-
-def marked_checkpoints(home: Path) -> list[Path]:
-    """Those whose save came to its end, oldest first. One may have been damaged since."""
-    marked = (marker.parent for marker in home.glob(f"checkpoint-*/{CHECKPOINT_MARKER}"))
+def marked_checkpoints(home: Path, marker: str = CHECKPOINT_MARKER) -> list[Path]:
+    """The checkpoints whose save came to its end, with `marker`, oldest first. One may have been damaged since."""
+    marked = (file.parent for file in home.glob(f"checkpoint-*/{marker}"))
     return sorted((path for path in marked if re.fullmatch("checkpoint-[0-9]+", path.name)), key=step_of)
+
+
+def checkpoints(folder: Path) -> dict[Path, str | None]:
+    """The models that our trainer or ms-swift's saved in a folder, each with what is wrong with its weights, if any."""
+    home = folder / CHECKPOINTS_FOLDER if (folder / CHECKPOINTS_FOLDER).is_dir() else folder
+    for marker in _LAST_FILES:
+        if found := list(filter(is_model, marked_checkpoints(home, marker))):
+            return {path: damage(path / marker, _WEIGHTS) for path in found}
+    return {}
 
 
 def last_checkpoint(home: Path, only: str = "*") -> Path | None:

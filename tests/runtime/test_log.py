@@ -47,6 +47,14 @@ def test_a_damaged_log_is_named_and_left_as_it_is(tmp_path, content, cause):
     assert (tmp_path / "log").read_bytes() == content
 
 
+def test_a_reader_waits_for_a_character_that_is_half_written(tmp_path):
+    log, content = Log(tmp_path / "rollouts.jsonl"), '{"step": "é"}\n{"step": "ü"}\n'.encode()
+    log.path.write_bytes(content[:-4])
+    assert steps(log) == ["é"]
+    log.path.write_bytes(content)
+    assert steps(log) == ["ü"]
+
+
 def test_no_line_holds_a_number_that_json_lacks(tmp_path):
     log = Log(tmp_path / "metrics.jsonl")
     log.append({"loss": float("nan"), "norms": [float("-inf"), 1.5], "note": "NaN"})
