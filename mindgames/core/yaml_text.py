@@ -33,9 +33,17 @@ class _Loader(yaml.SafeLoader):
 class _Dumper(yaml.SafeDumper):
     """Quotes the text that our loader, or any other, would take for something else."""
 
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # Within single quotes, PyYAML writes U+0085 as it is and reads it back as a space.
+        return self.represent_scalar(_TEXT, data, style='"' if "\x85" in data else None)
+
 
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(_FLOAT, _EXPONENT, "-+0123456789")
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump_yaml(values: Mapping[str, Any]) -> str:
