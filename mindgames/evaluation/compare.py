@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,21 +33,19 @@ class Played(NamedTuple):
     figures: np.ndarray  # the mean score, success and reward
     game: str
     question: int
+    setup: tuple[str, ...]  # the names of the options that fix the deal
 
 
 def compare(folder_a: Path | str, folder_b: Path | str) -> Comparison:
-    setups = [episode.setup.keys() for folder in (folder_a, folder_b) for episode in islice(read_episodes(folder), 1)]
-
-    def by_values(episode: Episode) -> int:
-        """A setup leaves out the defaults, which two runs may not share. The values that were in force still tell."""
-        options = {name: episode.options.get(name) for name in set(episode.setup).union(*setups)}
-        return literal_deal(short_name(episode.game), episode.seed, options)
-
-    for identify in (episode_deal,) if setups[:1] == setups[1:] else (episode_deal, by_values):
-        a, b = by_deal(folder_a, identify), by_deal(folder_b, identify)
-        if shared := {deal for deal in a.keys() & b.keys() if same_file(a[deal].game, b[deal].game)}:
-            break
-    else:
+    identify: Callable[[Episode], int] = episode_deal
+    a, b = by_deal(folder_a), by_deal(folder_b)
+    if a.keys() != b.keys() and len(setups := {each.setup for run in (a, b) for each in run.values()}) > 1:
+        # A setup leaves out the defaults, which two runs may not share. The values that were in force still tell.
+        by_values = partial(_deal_by_values, set().union(*setups))
+        regrouped = by_deal(folder_a, by_values), by_deal(folder_b, by_values)
+        if len(_shared(*regrouped)) > len(_shared(a, b)):
+            identify, (a, b) = by_values, regrouped
+    if not (shared := _shared(a, b)):
         raise InputError(f"{folder_a} and {folder_b} share no deal: {_why_apart(folder_a, folder_b)}")
     pairs = [(a[deal], b[deal]) for deal in sorted(shared)]
     score, success, reward = np.array([new.figures - old.figures for old, new in pairs]).T.tolist()
@@ -68,10 +66,18 @@ def by_deal(folder: Path | str, identify: Callable[[Episode], int] = episode_dea
     for episode in read_episodes(folder):
         if episode.judged:
             figures[deal := identify(episode)].append(episode.own)
-            asked[deal] = episode.game, episode_question(episode)
+            asked[deal] = episode.game, episode_question(episode), tuple(episode.setup)
     if not figures:
         raise InputError(f"{folder} holds no finished episode that was judged")
     return {deal: Played(np.mean(payoffs, axis=0), *asked[deal]) for deal, payoffs in figures.items()}
+
+
+def _deal_by_values(names: set[str], episode: Episode) -> int:
+    return literal_deal(short_name(episode.game), episode.seed, {name: episode.options.get(name) for name in names})
+
+
+def _shared(a: dict[int, Played], b: dict[int, Played]) -> set[int]:
+    return {deal for deal in a.keys() & b.keys() if same_file(a[deal].game, b[deal].game)}
 
 
 def _why_apart(folder_a: Path | str, folder_b: Path | str) -> str:

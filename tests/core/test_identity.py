@@ -123,7 +123,8 @@ def test_a_new_option_orphans_no_run(older):
     with pytest.raises(InputError, match="share no deal"):
         compare("a", "c")
     if older:  # it has no digest of the file
-        assert evaluate("poker.py:KuhnPoker", "a", 6) == 6
+        assert evaluate("poker.py:KuhnPoker", "a", 6) == evaluate("poker.py:KuhnPoker", "b", 6) == 6
+        assert compare("a", "b").deals == 6
     else:
         with pytest.raises(InputError, match="poker.py has changed"):
             evaluate("poker.py:KuhnPoker", "a", 6)
