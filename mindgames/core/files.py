@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -21,6 +22,7 @@ _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)  # some mounted bucke
 _TORCH_WRITER = "inline_container.cc"
 _NEXT_TO_NO_ROOM = 2**20
 _MAX_DIGESTED_ROW_CHARS = 64_000_000
+_AROUND_A_LINE = "\ufeff\r\n"  # which count toward no limit
 
 
 class JsonlReader:
@@ -37,15 +39,17 @@ class JsonlReader:
 
     def read(self, *, growing: bool = False) -> Iterator[dict[str, Any]]:
         """The objects that have not been read yet. The torn last line of a file that is `growing` is left for later."""
-        with self.path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        with self.path.open("rb") as file:
             # A resumed trainer cuts its logs short in place, and they may regrow between two looks, so size tells
             # nothing. If the line that was read last has changed, the file is read from its start.
             if self._offset:
-                file.buffer.seek(self._offset - len(self._last))
-                if file.buffer.read(len(self._last)) != self._last:
-                    self.number, self._offset, self._last = 0, file.buffer.seek(0), b""
-            for text in iter(partial(file.readline, self._max_chars + len("\ufeff\r\n")), ""):
-                line, too_long = text.encode(errors="surrogateescape"), len(text.strip("\ufeff\r\n")) > self._max_chars
+                file.seek(self._offset - len(self._last))
+                if file.read(len(self._last)) != self._last:
+                    self.number, self._offset, self._last = 0, file.seek(0), b""
+            lines = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")  # a torn line may end mid-character
+            for text in iter(partial(lines.readline, self._max_chars + len(_AROUND_A_LINE)), ""):
+                line = text.encode(errors="surrogateescape")
+                too_long = len(text.strip(_AROUND_A_LINE)) > self._max_chars
                 if growing and not too_long and is_torn(line):
                     return
                 self.number, self._offset, self._last = self.number + 1, self._offset + len(line), line
