@@ -4,7 +4,7 @@ import re
 from heapq import merge
 from typing import NamedTuple
 
-from mindgames.core.text import ends_thought, thought_markers
+from mindgames.core.text import THOUGHT_MARKER, ends_thought
 
 _TAG = re.compile(r"<\s{0,3}(?P<close>/)?\s{0,3}notes?(?:\s[^<>]{0,100})?(?<!/)>", re.IGNORECASE)
 # A note goes back into a prompt, where a tokenizer would take these for the template's own.
@@ -27,7 +27,7 @@ def split_note(reply: str, limit: int) -> Noted:
     opened: list[re.Match[str]] = []  # the openers since the last closer
     copied = floor = 0  # `kept` covers the reply up to the first, and the last thought ends at the second
     has_thought = False
-    for mark in merge(tags, thought_markers(reply), key=lambda mark: mark.start()):
+    for mark in merge(tags, THOUGHT_MARKER.finditer(reply), key=lambda mark: mark.start()):
         if mark.re is _TAG and not mark["close"]:
             opened.append(mark)
         elif mark.re is _TAG:

@@ -1,13 +1,12 @@
 """Which part of a reply is reasoning, and which answers a cut has left whole. Each takes linear time."""
 
 import re
-from collections.abc import Iterator
 
 _WORD = r"(?:\w{1,20}[:_])??(?:(think)(?:ing)?|(thought|reasoning|scratchpad|analysis|reflection)(?:s|_process)?)"
 _IN_PLAIN_WORDS = r"Here(?:'s| is) my thought process:"  # Granite's opener, which any model may write as prose
 _CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>"
-# The markers that open and close a thought. gpt-oss's channels are bare words once special tokens are skipped.
-_MARKER = re.compile(
+# It opens a thought, or with the group `close` ends one. gpt-oss's channels are bare words without special tokens.
+THOUGHT_MARKER = re.compile(
     rf"(?P<close>(?:[<\[◁]/|<\|end_(?:of_)?){_WORD}\|?[>\]▷]|<channel\|>|{_CHANNEL}final[^\n]{{0,40}}?<\|message\|>"
     r"|(?-i:assistantfinal|Here(?:'s| is) my response:))"
     rf"|(?:<\|?|◁|\[(?=(?-i:THINK)))(?:start_|begin_of_)?{_WORD}\|?[>\]▷]|<\|channel>(?:thought)?"
@@ -37,15 +36,15 @@ def split_thinking(reply: str) -> tuple[str, str]:
     if not _MAY_HAVE_A_MARKER.search(reply):
         return "", reply
     start, opener, last = 0, None, len(reply.rstrip())
-    for marker in _MARKER.finditer(reply):
+    for marker in THOUGHT_MARKER.finditer(reply):
         if not marker["close"]:
             opener = opener if opener and not opener["words"] else marker
         elif not opener or (ends_thought(opener, marker) and marker.end() < last):
             start, opener = marker.end(), None
         elif opener["words"] and ends_thought(opener, marker):
-            return _MARKER.sub("", reply[opener.start() :]).strip(), reply[start : opener.start()]
+            return THOUGHT_MARKER.sub("", reply[opener.start() :]).strip(), reply[start : opener.start()]
     end = opener.start() if opener and not opener["words"] else len(reply)
-    thought = _SPECIAL_TOKEN.sub("", _MARKER.sub("", reply[:start]) + _MARKER.sub("", reply[end:]))
+    thought = _SPECIAL_TOKEN.sub("", THOUGHT_MARKER.sub("", reply[:start]) + THOUGHT_MARKER.sub("", reply[end:]))
     return thought.strip(), _SPECIAL_TOKEN.sub("", reply[start:end]) if start else reply[:end]
 
 
@@ -57,13 +56,8 @@ def without_thinking(reply: str) -> str:
 def opened_thought(prompt: str) -> str:
     """The marker with which a chat template has opened a thought at the end of `prompt`, if it has."""
     ending = prompt[-_NEARBY:]
-    last = next((marker for marker in _MARKER.finditer(ending) if not ending[marker.end() :].strip()), None)
+    last = next((marker for marker in THOUGHT_MARKER.finditer(ending) if not ending[marker.end() :].strip()), None)
     return ending[last.start() :] if last and not last["close"] else ""
-
-
-def thought_markers(reply: str) -> Iterator[re.Match[str]]:
-    """Those that close a thought have the group `close`."""
-    return _MARKER.finditer(reply)
 
 
 def ends_thought(opener: re.Match[str], closer: re.Match[str]) -> bool:

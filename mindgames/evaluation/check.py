@@ -15,22 +15,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mindgames.core import Episode, Game, IllegalMove, InputError, PolicyError, game_class, make
+from mindgames.core import Deal, Episode, Game, IllegalMove, InputError, PolicyError, game_class, make
 from mindgames.core.loop import MAX_TURNS
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
-from mindgames.evaluation.check_notes import leak, other_move
 from mindgames.evaluation.check_players import (
     NONSENSE,
     Player,
     Status,
-    Table,
     Verdict,
+    interleaved_records,
     lazy_players,
     own_players,
+    play_seed,
     taking_notes,
 )
-from mindgames.evaluation.check_prompts import blank_move, placeholders
-from mindgames.evaluation.check_rewards import Contests
+from mindgames.evaluation.check_prompts import blank_move, leaked_note, move_changed_by_note, placeholders
+from mindgames.evaluation.check_rewards import RewardChecks
 
 _WATCHED_DEALS = 10
 _NOTED_DEALS = 3
@@ -61,12 +61,12 @@ class Checker:
         self.sample = make(name, **options)
         if self.sample.paid:
             raise InputError(f"each move of {name} costs money, and bots would make thousands; leave its judge out")
-        self.table = Table(name, options)
+        self.deal = Deal(name, options=options)
         self.deals, self.max_prompt_chars = deals, max_prompt_chars
         self.seeds = range(min(deals, _WATCHED_DEALS))
 
     def findings(self) -> Iterator[Finding]:
-        """One for each check, as it ends."""
+        """A finding for each check, as it ends."""
         playable = True
         for title in CHECKS:
             finding = self.run(title) if playable else Finding(title, "skip", "mend the failure above first")
@@ -92,7 +92,7 @@ class Checker:
         episodes = []
         for player in own_players(self.sample) + lazy_players(self.sample):
             for seed in self.seeds:
-                episodes.append(asyncio.run(self.table.play(seed, [player])))
+                episodes.append(play_seed(self.deal, seed, player))
                 if len(episodes[-1].turns) >= MAX_TURNS:
                     raise _Broken(f"{player.name} is still playing seed {seed} after {MAX_TURNS:,} turns; add a limit")
         return episodes
@@ -109,13 +109,13 @@ class Checker:
 
         for player in own_players(self.sample) + lazy_players(self.sample):
             for seed in self.seeds:
-                asyncio.run(self.table.play(seed, [Player(player.name, player.choose, watch)]))
+                play_seed(self.deal, seed, Player(player.name, player.choose, watch))
         return positions
 
     @cached_property
-    def contests(self) -> Contests:
+    def rewards(self) -> RewardChecks:
         apart = self.sample.competitive or any(len(set(episode.rewards)) > 1 for episode in self.episodes)
-        return Contests(self.table, self.sample, self.deals, apart)
+        return RewardChecks(self.deal, self.sample, self.deals, apart)
 
     def termination(self) -> Verdict:
         self._look_for_a_dead_end()
@@ -129,9 +129,9 @@ class Checker:
         player, turns, deadline = own_players(self.sample)[-1], 0, time.monotonic() + _SCANNED_SECONDS
         for seed in range(_SCANNED_DEALS if self.sample.legal_moves() or self.sample.seats > 1 else 0):
             # To list the moves at every turn is slow, so a game's own bot is watched only once it has been refused.
-            episode = asyncio.run(self.table.play(seed, [player])) if "random" in self.sample.bots else None
+            episode = play_seed(self.deal, seed, player) if "random" in self.sample.bots else None
             if not episode or episode.invalid:
-                episode = asyncio.run(self.table.play(seed, [Player(player.name, player.choose, _dead_end_watch())]))
+                episode = play_seed(self.deal, seed, Player(player.name, player.choose, _dead_end_watch()))
             if (turns := turns + len(episode.turns)) > _SCANNED_TURNS or time.monotonic() > deadline:
                 return
 
@@ -143,7 +143,7 @@ class Checker:
     def determinism(self) -> Verdict:
         players = own_players(self.sample)
         expected = [episode.to_json() for episode in self.episodes[: len(players) * len(self.seeds)]]
-        if self.table.records(len(self.seeds)) != expected:
+        if asyncio.run(interleaved_records(self.deal, len(self.seeds))) != expected:
             raise _Broken("a seed gave another episode when played beside others; draw from self.rng; share no state")
         if self._records_from_another_process() != expected:
             raise _Broken("a seed gave another episode in another process; sort a set before you use its order")
@@ -153,9 +153,9 @@ class Checker:
 
     def _records_from_another_process(self) -> list[str]:
         """The trainer and the rollout server are two processes, in which strings hash differently."""
-        job = json.dumps([self.table.name, self.table.options, len(self.seeds)])
+        job = json.dumps([self.deal.game, self.deal.options, len(self.seeds)])
         hash_seed = "2" if os.getenv("PYTHONHASHSEED") == "1" else "1"
-        argv, variables = [sys.executable, "-m", Table.__module__], os.environ | {"PYTHONHASHSEED": hash_seed}
+        argv, variables = [sys.executable, "-m", Player.__module__], os.environ | {"PYTHONHASHSEED": hash_seed}
         other = subprocess.run(argv, input=job, capture_output=True, text=True, env=variables)
         if other.returncode:
             raise _Broken(f"it failed in another process: {other.stderr.strip()[-200:]}")
@@ -215,15 +215,15 @@ class Checker:
         """Plays the same games with notes off and on, whichever the options ask for."""
         if "notes" not in scaffold_options(self.sample.options_class):
             return "skip", "the game has an option `notes` of its own, so the play loop keeps none"
-        off, on = (Table(self.table.name, self.table.options | {"notes": each}) for each in (False, True))
+        off, on = (Deal(self.deal.game, options=self.deal.options | {"notes": each}) for each in (False, True))
         written = 0
         for player in own_players(self.sample):
             for seed in self.seeds[:_NOTED_DEALS]:
-                plain = asyncio.run(off.play(seed, [player]))
-                noted = asyncio.run(on.play(seed, [taking_notes(player)]))
-                if found := leak(noted):
+                plain = play_seed(off, seed, player)
+                noted = play_seed(on, seed, taking_notes(player))
+                if found := leaked_note(noted):
                     raise _Broken(f"seed {seed}: {found}")
-                if found := other_move(plain, noted):
+                if found := move_changed_by_note(plain, noted):
                     status: Status = "FAIL" if Scaffolds.of(self.sample.options).notes else "warn"
                     return status, f"seed {seed}: {found}; if the game's own replies use <note>, leave notes off"
                 written += len(noted.turns)
@@ -232,10 +232,10 @@ class Checker:
     def lazy_policies(self) -> Verdict:
         for episode in self.episodes:
             _check_stall(episode)
-        return self.contests.lazy_policies()
+        return self.rewards.lazy_policies()
 
     def forfeits(self) -> Verdict:
-        return self.contests.forfeits(self.episodes)
+        return self.rewards.forfeits(self.episodes)
 
 
 CHECKS: dict[str, Callable[[Checker], Verdict]] = {
@@ -311,7 +311,7 @@ def _dead_end_watch() -> Callable[[Game], None]:
 
 
 def _check_stall(episode: Episode) -> None:
-    """No luck is in this: the other seats had no turn in which to end the game."""
+    """A seat that holds the turn to the step limit must lose. It is not luck: no other seat could end the game."""
     seat, others = episode.turns[-1].seat, list(episode.rewards)
     held = episode.turns[-max(len(episode.turns) // 2, _HELD_TURNS) :]
     if episode.truncated and len(held) >= _HELD_TURNS and all(turn.seat == seat and not turn.error for turn in held):

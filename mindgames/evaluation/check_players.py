@@ -3,11 +3,11 @@
 import asyncio
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from mindgames.core import Episode, Game, Policy, Reply, Request, make, play
+from mindgames.core import Deal, Episode, Game, Policy, Reply, Request, make, play
 from mindgames.policies.bot import BotPolicy
 
 NONSENSE = "?!"
@@ -85,25 +85,17 @@ def lazy_players(game: Game) -> list[Player]:
     return players
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
-    name: str
-    options: dict[str, Any]
+def play_seed(deal: Deal, seed: int, *players: Player) -> Episode:
+    return asyncio.run(play(make(deal.game, seed, **deal.options), players))
 
-    async def play(self, seed: int, players: Sequence[Player]) -> Episode:
-        return await play(make(self.name, seed=seed, **self.options), players)
 
-    def records(self, seeds: int) -> list[str]:
-        """The episodes of `own_players`, all dealt first and then played at once."""
-        players = own_players(make(self.name, **self.options))
-
-        async def together() -> list[Episode]:
-            pairs = [(make(self.name, seed, **self.options), player) for player in players for seed in range(seeds)]
-            return await asyncio.gather(*(play(game, player) for game, player in pairs))
-
-        return [episode.to_json() for episode in asyncio.run(together())]
+async def interleaved_records(deal: Deal, seeds: int) -> list[str]:
+    """The episodes of `own_players`, all dealt first and then played at once."""
+    players = own_players(make(deal.game, **deal.options))
+    pairs = [(make(deal.game, seed, **deal.options), player) for player in players for seed in range(seeds)]
+    return [episode.to_json() for episode in await asyncio.gather(*(play(game, player) for game, player in pairs))]
 
 
 if __name__ == "__main__":
     game_name, game_options, seed_count = json.load(sys.stdin)
-    print("\n" + json.dumps(Table(game_name, game_options).records(seed_count)))
+    print("\n" + json.dumps(asyncio.run(interleaved_records(Deal(game_name, options=game_options), seed_count))))

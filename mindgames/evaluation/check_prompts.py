@@ -1,18 +1,21 @@
-"""What can be missing from the text of a prompt."""
+"""What the prompts of an episode may lack, and whether they keep each seat's notes to that seat."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from mindgames.core import Episode, Turn
-from mindgames.evaluation.check_players import Verdict
+from mindgames.evaluation.check_players import Verdict, secret
 
 _PLACEHOLDER = re.compile(r"(?<![\w\\^{}\]])\{[A-Za-z_][\w.]{2,60}\}")  # and not LaTeX's \boxed{answer}
 _SPEAKER = re.compile(r"^\W{0,3}(?:player|seat) (\d{1,3})(?: said| played)?[\]:]{1,2} (.*)", re.I | re.M)
+_SECRET = re.compile(secret(0).replace("0", r"(\d+)"))
 
 
 def placeholders(episodes: Sequence[Episode]) -> Verdict | None:
-    """One that is in every deal is the game's own text. A plain word in braces may show the form of a reply."""
+    """A placeholder in every deal is the game's own text. A plain word in braces may show the form of a reply."""
     seeds = defaultdict[str, set[int]](set)
     for episode in episodes:
         for name in {name for turn in episode.turns for name in _PLACEHOLDER.findall(_text(turn))}:
@@ -39,6 +42,32 @@ def blank_move(episode: Episode) -> str | None:
             if who in added and not said.strip() and (move := moves.get(int(who))):
                 return f"seat {who} played {move[:80]!r}, and seat {turn.seat} is shown a blank for it on turn {number}"
         earlier[turn.seat], moves[turn.seat] = turn, None if turn.error else turn.move
+    return None
+
+
+def leaked_note(episode: Episode) -> str | None:
+    """A secret belongs in its writer's next prompt, and in nothing that another seat or the game holds."""
+    latest: dict[int, int] = {}  # each seat's last turn that left a note
+    for number, turn in enumerate(episode.turns):
+        seen = set(map(int, _SECRET.findall(json.dumps(turn.messages))))
+        for writer in {episode.turns[each].seat for each in seen} - {turn.seat}:
+            return f"the note of seat {writer} reached seat {turn.seat} on turn {number + 1}"
+        if _SECRET.search(json.dumps([turn.state, turn.move, turn.error])):
+            return f"a note's text had reached the game by turn {number + 1}"
+        if turn.seat in latest and latest[turn.seat] not in seen:
+            return f"seat {turn.seat} was not shown its note on turn {number + 1}"
+        if _SECRET.search(turn.note or ""):
+            latest[turn.seat] = number
+        else:
+            latest.pop(turn.seat, None)
+    return "a note's text had reached the game by its end" if _SECRET.search(json.dumps(episode.state)) else None
+
+
+def move_changed_by_note(plain: Episode, noted: Episode) -> str | None:
+    pairs = zip_longest(*([turn.move for turn in episode.turns] for episode in (plain, noted)))
+    for number, (without, beside) in enumerate(pairs, start=1):
+        if without != beside:
+            return f"turn {number} was read as {str(beside)[:80]!r} beside a note, and {str(without)[:80]!r} without"
     return None
 
 

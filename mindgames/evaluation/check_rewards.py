@@ -1,14 +1,13 @@
 """Whether lazy play or a forfeit pays. Each is compared with playing on, deal by deal."""
 
-import asyncio
 import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import NormalDist, covariance, fmean
 
-from mindgames.core import Episode, Game
-from mindgames.evaluation.check_players import Player, Table, Verdict, branching, lazy_players, own_players
+from mindgames.core import Deal, Episode, Game
+from mindgames.evaluation.check_players import Verdict, branching, lazy_players, own_players, play_seed
 
 UNSETTLED = "more --deals would tell"
 
@@ -27,11 +26,11 @@ def is_proven(leads: Sequence[float], comparisons: int) -> bool:
     return sum(leads) > NormalDist().inv_cdf(1 - _FALSE_ALARMS / comparisons) * math.hypot(*leads) + 1e-9
 
 
-class Contests:
-    def __init__(self, table: Table, sample: Game, deals: int, apart: bool) -> None:
-        self.table, self.sample, self.deals, self.apart = table, sample, deals, apart
+class RewardChecks:
+    def __init__(self, deal: Deal, sample: Game, deals: int, apart: bool) -> None:
+        self.deal, self.sample, self.deals, self.apart = deal, sample, deals, apart
         self.best = own_players(sample)[0]
-        self.standard = self._play([self.best])
+        self.standard = [play_seed(deal, seed, self.best) for seed in range(deals)]
 
     def lazy_policies(self) -> Verdict:
         """Each lazy player takes a seat from the best bot, on the same deals. If seats share rewards, it takes all."""
@@ -41,7 +40,8 @@ class Contests:
         for player in lazy:
             ties = 0
             for seat in seats:
-                episodes = self._play([player if each == seat else best for each in seats])
+                table = [player if each == seat else best for each in seats]
+                episodes = [play_seed(self.deal, seed, *table) for seed in range(self.deals)]
                 rewards, standard = ([each.rewards[seat] for each in played] for played in (episodes, self.standard))
                 leads = [reward - other for reward, other in zip(rewards, standard, strict=True)]
                 place = f" in seat {seat}" if self.apart else ""
@@ -100,14 +100,14 @@ class Contests:
     def _forfeit_in(self, plain: Episode) -> tuple[int, Episode] | None:
         turns, tries = range(len(plain.turns)), self.sample.options.retries + 1
         for turn in random.Random(plain.seed).sample(turns, min(len(turns), _FORFEIT_TRIES)):
-            episode = asyncio.run(self.table.play(plain.seed, [branching(plain, turn, self.best.name, nonsense=tries)]))
+            episode = play_seed(self.deal, plain.seed, branching(plain, turn, self.best.name, nonsense=tries))
             if episode.turns[turn].error:
                 return turn, episode
         return None
 
     def _playouts(self, plain: Episode, turn: int) -> Iterator[Episode]:
         for repeat in range(1, _PLAYOUTS + 1):
-            yield asyncio.run(self.table.play(plain.seed, [branching(plain, turn, self.best.name, repeat=repeat)]))
+            yield play_seed(self.deal, plain.seed, branching(plain, turn, self.best.name, repeat=repeat))
 
     def _allies(self, plain: Episode, turn: int) -> set[int]:
         """The seats that earn what the mover does however the game goes on, and that have beaten another with it."""
@@ -120,9 +120,3 @@ class Contests:
                 break
             won |= episode.rewards[seat] > min(episode.rewards) and not episode.invalid
         return allies if won else set()
-
-    def _play(self, players: Sequence[Player]) -> list[Episode]:
-        async def play_all() -> list[Episode]:
-            return [await self.table.play(seed, players) for seed in range(self.deals)]
-
-        return asyncio.run(play_all())

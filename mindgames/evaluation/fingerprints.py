@@ -1,15 +1,13 @@
 """Digests of the local files that an evaluation's results depend on. Dates play no part in them."""
 
 import hashlib
-import json
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from mindgames.core.identity import short_name
 from mindgames.core.registry import game_file
-from mindgames.policies.adapters import ADAPTER_CONFIG, BASE_KEY
+from mindgames.policies.adapters import base_of, is_adapter
 from mindgames.policies.folders import model_in
 from mindgames.policies.manifest import add_to_digest
 
@@ -18,23 +16,18 @@ _MODEL_FILES = ("*.safetensors", "*model*.bin", "*.gguf", "*config.json", "token
 
 
 def fingerprints(games: Iterable[str], models: Iterable[str]) -> dict[str, str]:
-    """By what a refusal calls each. A built-in game has none, and nor has a model on the Hub."""
+    """The digests, each under the name that a refusal gives it. A built-in game and a model on the Hub have none."""
     found = {}
     for game in sorted(games):
         if file := game_file(game)[0]:
             source = file.read_bytes().replace(b"\r\n", b"\n")
             found[f"the game's file {short_name(game).rpartition(':')[0]}"] = hashlib.sha256(source).hexdigest()
     for model in models:
-        for name in filter(None, (own := model_in(model), _base(own))):
+        own = model_in(model)
+        for name in [own, base_of(Path(own).expanduser())] if is_adapter(own) else [own]:
             if digest := _model_digest(os.path.expanduser(name)):
                 found[f"the model in {model}" if name == own else f"the base model of {model}"] = digest
     return found
-
-
-def _base(model: str) -> str | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return str(json.loads(Path(model, ADAPTER_CONFIG).expanduser().read_bytes())[BASE_KEY])
-    return None
 
 
 def _model_digest(name: str) -> str | None:

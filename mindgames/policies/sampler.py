@@ -12,7 +12,7 @@ import torch
 from mindgames.core import ContextFull, PolicyError, Sampling, Tokens
 
 DEFAULT_MAX_TOKENS = 1024
-_CACHE_TOKENS = 65_536
+_CACHE_TOKENS = 65_536  # the most whose keys and values one batch holds
 _MAX_DRAFTS = 1024  # each draft holds a few float32 copies of its logits
 _UNSTATED_CONTEXT = 1_000_000
 _SHARING_FAMILIES = {"llama", "qwen2", "qwen3"}
@@ -31,28 +31,23 @@ def sample(
     sampling: Sampling,
     stop_ids: Collection[int],
     *,
-    seeds: Sequence[int | str] | None = None,
+    seeds: Sequence[int | str],
     decode: Callable[[list[int]], str] | None = None,
     context: int | None = None,
-    cache_tokens: int = _CACHE_TOKENS,
-    share: bool = True,
 ) -> list[Tokens]:
     """One reply for each prompt, ending with its stop id unless it ran out of tokens.
 
     Log-probs are those of the temperature-scaled distribution before top-k and top-p, as a trainer computes them.
     Temperature 0 is greedy and reports them at temperature 1, which is also what None means.
 
-    Chance comes from `seeds`, one for each prompt, so that a reply does not depend on the rest of its batch. Without
-    them the seeds are drawn from torch's generator. `sampling.stop` needs `decode`. A batch holds
-    keys and values for at most `cache_tokens`. `share=False` reads every prompt in full, as any model can.
+    Chance comes from `seeds`, one for each prompt, so that a reply does not depend on the rest of its batch.
+    `sampling.stop` needs `decode`.
     """
     if sampling.stop and decode is None:
         raise ValueError("stop strings need `decode`")
     context = min(context or _UNSTATED_CONTEXT, context_length(model))
     if any(len(prompt) >= context for prompt in prompts):
         raise ContextFull(f"a prompt of {max(map(len, prompts))} tokens leaves no room in a context of {context}")
-    if seeds is None:
-        seeds = torch.randint(2**62, (len(prompts),)).tolist()
     most = sampling.max_tokens or DEFAULT_MAX_TOKENS
     drafts = [_Draft(p, min(most, context - len(p)), random.Random(s)) for p, s in zip(prompts, seeds, strict=True)]
     stops = frozenset(stop_ids)
@@ -65,13 +60,13 @@ def sample(
         text = decode(draft.reply)
         return any(stop in text for stop in sampling.stop)
 
-    reader = _SharingReader if share and _can_share(model) else _Reader
+    reader = _SharingReader if _can_share(model) else _Reader
     training = [module for module in model.modules() if module.training]
     model.eval()  # in training mode, dropout is on and gradient checkpointing turns the cache off
     try:
         with torch.no_grad():
             for band in _bands(drafts):
-                for batch in _batches(band, cache_tokens):
+                for batch in _batches(band):
                     _write(reader(model), batch, sampling, finished)
     finally:
         for module in training:
@@ -112,7 +107,7 @@ def _bands(drafts: list[_Draft]) -> Iterator[list[_Draft]]:
     yield band
 
 
-def _batches(drafts: list[_Draft], cache_tokens: int) -> Iterator[list[_Draft]]:
+def _batches(drafts: list[_Draft]) -> Iterator[list[_Draft]]:
     """Cut the drafts into batches that fit in memory, keeping apart prompts that open with different long rules."""
     batch: list[_Draft] = []
     opening: list[int] = []
@@ -120,7 +115,7 @@ def _batches(drafts: list[_Draft], cache_tokens: int) -> Iterator[list[_Draft]]:
     for draft in sorted(drafts, key=lambda draft: draft.prompt):
         kept = len(opening) if draft.prompt[: len(opening)] == opening else _shared_length([opening, draft.prompt])
         longest, room = max(longest, len(draft.prompt)), max(room, draft.room)
-        too_big = len(batch) == _MAX_DRAFTS or (len(batch) + 1) * (longest + room) > cache_tokens
+        too_big = len(batch) == _MAX_DRAFTS or (len(batch) + 1) * (longest + room) > _CACHE_TOKENS
         other_rules = kept < len(opening) / 4 and (len(opening) - kept) * len(batch) > _WORTH_A_BATCH
         if batch and (too_big or other_rules):
             yield batch

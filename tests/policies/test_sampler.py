@@ -31,10 +31,10 @@ def tiny(family, lora=False):
     return model.eval()
 
 
-def sample(*args, **kwargs):
+def sample(model, prompts, *args, seeds=None, **kwargs):
     from mindgames.policies.sampler import sample
 
-    return sample(*args, **kwargs)
+    return sample(model, prompts, *args, seeds=seeds or range(len(prompts)), **kwargs)
 
 
 def logprobs_alone(model, tokens, temperature):
@@ -61,11 +61,12 @@ def test_logprobs_are_those_of_each_sequence_read_alone(family, lora):
         assert tokens.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{"share": False}, {"cache_tokens": 1}, {"cache_tokens": 80}])
-def test_a_reply_does_not_depend_on_its_batch(settings):
+@pytest.mark.parametrize(("name", "value"), [("_SHARING_FAMILIES", ()), ("_CACHE_TOKENS", 1), ("_CACHE_TOKENS", 80)])
+def test_a_reply_does_not_depend_on_its_batch(monkeypatch, name, value):
     model, sampling = tiny("llama"), Sampling(max_tokens=9)
     together = sample(model, PROMPTS, sampling, STOPS, seeds=range(5))
-    apart = sample(model, PROMPTS, sampling, STOPS, seeds=range(5), **settings)
+    monkeypatch.setattr(f"mindgames.policies.sampler.{name}", value)
+    apart = sample(model, PROMPTS, sampling, STOPS, seeds=range(5))
     assert [tokens.reply for tokens in together] == [tokens.reply for tokens in apart]
 
 
@@ -101,7 +102,7 @@ def test_a_training_model_in_bfloat16_is_sampled_repeatably_and_left_training():
     model = tiny("llama").to(torch.bfloat16).train()
     model.gradient_checkpointing_enable()
     first, second, other = (
-        sample(model, PROMPTS, Sampling(max_tokens=6), ()) for _ in map(torch.manual_seed, (1, 1, 2))
+        sample(model, PROMPTS, Sampling(max_tokens=6), (), seeds=range(first, first + 5)) for first in (0, 0, 5)
     )
     assert first == second != other
     assert first[0].reply != first[2].reply

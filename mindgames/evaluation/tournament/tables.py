@@ -16,15 +16,10 @@ class TextTable(NamedTuple):
     rows: list[list[str]]
 
 
-def ranked(standings: Standings) -> list[int]:
-    """The players' numbers, strongest first: by rating, or else by score with strangers."""
-    means = [(each.rating if standings.competitive else each.with_strangers).mean for each in standings.players]
-    return sorted(range(len(means)), key=lambda player: math.inf if math.isnan(means[player]) else -means[player])
-
-
 def text_tables(standings: Standings, quote: Callable[[str], str] = str) -> Iterator[TextTable]:
-    """`quote` wraps each player's name."""
-    order = ranked(standings)
+    """The tables, strongest player first: by rating, or else by score with strangers. `quote` wraps each name."""
+    means = [(each.rating if standings.competitive else each.with_strangers).mean for each in standings.players]
+    order = sorted(range(len(means)), key=lambda player: math.inf if math.isnan(means[player]) else -means[player])
     names = [quote(player.label) for player in standings.players]
     pairs = {(pair.player, pair.other): pair for pair in standings.pairs}
     spoilt = any(pair.forfeits or pair.out_of_context for pair in standings.pairs)

@@ -5,9 +5,9 @@ import random
 from functools import cached_property
 from typing import NamedTuple
 
-from mindgames.games.hanabi.cards import MATCHING, Card, CardSet, chance, color_of, holds, members, rank_of, within
+from mindgames.games.hanabi.cards import MATCHING, Card, chance, color_of, holds, members, rank_of, within
 from mindgames.games.hanabi.conventions import Notes, chop, is_short_handed, read_long, read_short, table_notes
-from mindgames.games.hanabi.rules import View, needs, touched_by
+from mindgames.games.hanabi.rules import View, known_plays, needs, touched_by
 
 # A hint's worth, in bits of what its listener learns. Tuned on seeds from 1,000,000 up.
 _WORTH_OF_A_PLAY = 3.0
@@ -140,7 +140,7 @@ class _Turn:
         listeners = view.others() if self.table.deck_size else view.others()[: self.table.turns_left - 1]
         queued = 0
         for seat in view.others():
-            queued |= self._known_plays(seat, self.notes[seat])
+            queued |= known_plays(view.hands[seat], self.notes[seat], self.wanted)
         for seat, clue in view.hints():
             if seat not in listeners:
                 continue
@@ -148,7 +148,7 @@ class _Turn:
             after = read(before, clue, touched_by(clue, hand), self.table, next_up=seat == self.next)
             if not all(map(holds, after, hand)):
                 continue
-            plays = (self._known_plays(seat, after) & ~queued).bit_count()
+            plays = (known_plays(hand, after, self.wanted) & ~queued).bit_count()
             at_risk = self._at_risk(after if seat == self.next else self.notes[self.next])
             worth = _WORTH_OF_A_PLAY * plays + self._bits(hand, before, after) - _WORTH_OF_A_POINT_AT_RISK * at_risk
             hints.append(_Hint(f"hint {seat} {clue}", worth, plays > 0, at_risk))
@@ -162,14 +162,11 @@ class _Turn:
             if old & useful
         )
 
-    def _known_plays(self, seat: int, notes: Notes) -> CardSet:
-        hand, playable = self.view.hands[seat], self.wanted.playable
-        return sum({1 << card for card, cards in zip(hand, notes, strict=True) if within(cards, playable)})
-
     def _at_risk(self, notes: Notes) -> float:
         """What the next seat would throw away, given these notes on its hand."""
-        slot = None if self._known_plays(self.next, notes) else chop(notes, self.wanted)
-        return 0.0 if slot is None else self._loss(self.view.hands[self.next][slot])
+        hand = self.view.hands[self.next]
+        slot = None if known_plays(hand, notes, self.wanted) else chop(notes, self.wanted)
+        return 0.0 if slot is None else self._loss(hand[slot])
 
     def _loss(self, card: Card) -> float:
         if holds(self.wanted.critical, card):

@@ -7,10 +7,10 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from mindgames.games.hanabi.cards import RANKS, Card, CardSet, holds, within
+from mindgames.games.hanabi.cards import RANKS, Card, holds, within
 from mindgames.games.hanabi.conventions import Notes, chop, has_play, still_in_play
 from mindgames.games.hanabi.prompt import counted
-from mindgames.games.hanabi.rules import Needs, View, knowledge_after, needs, touched_by
+from mindgames.games.hanabi.rules import Needs, View, knowledge_after, known_plays, needs, touched_by
 
 _Convention = Callable[[str, Sequence[int], Sequence[int]], Sequence[int]]
 """From a clue, the slots that it touched and the others, the slots to try. The first that could fit is asked for."""
@@ -70,13 +70,13 @@ def _hints(view: View, convention: _Convention) -> Iterator[_Hint]:
     said = {seat: still_in_play(table.knowledge[seat], table) for seat in others}
     untold = wanted.playable
     for seat in others:
-        untold &= ~_proven(view.hands[seat], said[seat], wanted)
+        untold &= ~known_plays(view.hands[seat], said[seat], wanted)
     for seat, clue in view.hints():
         hand, before, next_up = view.hands[seat], said[seat], seat == others[0]
         touched = touched_by(clue, hand)
         after = knowledge_after(before, clue, touched)
         asked = _asked(convention, clue, touched, after, wanted) if next_up else None
-        plays = _proven(hand, after, wanted) if asked is None else 1 << hand[asked]
+        plays = known_plays(hand, after, wanted) if asked is None else 1 << hand[asked]
         yield _Hint(
             safe=within(plays, wanted.playable),
             gives_play=bool(plays & untold),
@@ -85,10 +85,6 @@ def _hints(view: View, convention: _Convention) -> Iterator[_Hint]:
             ruled_out=sum((old & ~new).bit_count() for old, new in zip(before, after, strict=True)),
             move=f"hint {seat} {clue}",
         )
-
-
-def _proven(hand: Sequence[Card], said: Notes, wanted: Needs) -> CardSet:
-    return sum({1 << card for card, cards in zip(hand, said, strict=True) if within(cards, wanted.playable)})
 
 
 def _loses_last_copy(hand: Sequence[Card], said: Notes, wanted: Needs) -> bool:

@@ -18,6 +18,7 @@ from mindgames.games.hanabi.cards import (
     holds,
     members,
     rank_of,
+    within,
 )
 
 
@@ -112,7 +113,7 @@ class View(NamedTuple):
         return moves
 
     def unseen(self) -> list[int]:
-        """By card: the copies that are in the viewer's hand or in the deck."""
+        """The copies of each card that are in the viewer's hand or in the deck."""
         counts = list(self.table.left)
         for hand in self.hands:
             for card in hand:
@@ -167,6 +168,10 @@ def _needs(piles: tuple[int, ...], left: tuple[int, ...]) -> Needs:
 
 def needs(table: Table) -> Needs:
     return _needs(table.piles, table.left)
+
+
+def known_plays(hand: Sequence[Card], knowledge: Sequence[CardSet], wanted: Needs) -> CardSet:
+    return sum({1 << card for card, cards in zip(hand, knowledge, strict=True) if within(cards, wanted.playable)})
 
 
 def knowledge_after(knowledge: Sequence[CardSet], clue: str, touched: Sequence[int]) -> tuple[CardSet, ...]:

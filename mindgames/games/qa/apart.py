@@ -1,27 +1,24 @@
 """Which rows of a file are for training, which for validation, and which are held out."""
 
-import threading
 from collections import defaultdict
+from functools import lru_cache
 
 from mindgames.core import InputError
+from mindgames.core.episode import question_id
 from mindgames.core.errors import validate
-from mindgames.core.splits import Part, Split, divided, question_id
+from mindgames.core.splits import Part, Split, divided
 from mindgames.games.qa.bank import Bank, Row, bank_of
 from mindgames.games.qa.options import QAOptions
 
-_KEPT = 64
-_SPLITS: dict[tuple[str, ...], "RowSplit"] = {}
-_DIVIDING = threading.Lock()
-
 
 def row_key(row: Row) -> str:
-    """The same whatever the case, and the order of the choices."""
+    """A row's question and choices, in a form that ignores their case and the order of the choices."""
     asked = row.question.rsplit("\n", len(row.choices))[0]
     return " ".join([asked.casefold(), *sorted(choice.casefold() for choice in row.choices)])
 
 
 class RowSplit(Split):
-    def __init__(self, bank: Bank, tests: list[Bank]) -> None:
+    def __init__(self, bank: Bank, tests: tuple[Bank, ...]) -> None:
         own = set(in_order := _questions(bank))
         # A test set with all of the questions is the file itself, and gets only a share of them.
         others = [asked for test in tests if not own <= (asked := set(_questions(test)))]
@@ -33,14 +30,12 @@ class RowSplit(Split):
             self.rows[self.parts[question]].append(index)
 
 
+_row_split = lru_cache(maxsize=64)(RowSplit)
+
+
 def split_of(options: QAOptions) -> RowSplit:
-    tests = [bank_of(validate(QAOptions, each, "test_sets")) for each in options.test_sets or ()]
-    key = tuple(each.contents for each in (bank_of(options), *tests))
-    split = _SPLITS.get(key) or RowSplit(bank_of(options), tests)
-    with _DIVIDING:
-        _SPLITS[key] = split
-        if len(_SPLITS) > _KEPT:
-            del _SPLITS[next(iter(_SPLITS))]
+    tests = tuple(bank_of(validate(QAOptions, each, "test_sets")) for each in options.test_sets or ())
+    split = _row_split(bank_of(options), tests)
     if not split.rows[Part.TRAINING]:
         raise InputError(f"every question of {options.file} is in a test set, so none is left to train on")
     return split

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Bank:
-    rows: tuple[Row, ...]
+    rows: tuple[Row, ...] = field(compare=False)  # `contents` is their digest, and is quicker to compare
     compare: Comparison
     contents: str
 

@@ -116,11 +116,6 @@ class Tetris(Game):
         return published_reward(self.steps, self.lines)
 
     @property
-    def unused_cost(self) -> float:
-        """What stalling from here would add to the score. Walking away from a game must cost no less."""
-        return published_reward(self.max_steps - self.steps, 0)
-
-    @property
     def success(self) -> bool:
         return self.lines > 0
 

@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     y: int = 0
 
     def cells(self) -> list[tuple[int, int]]:
-        """Those on the board. Cells above it are hidden and collide with nothing."""
+        """The piece's cells on the board. Those above it are hidden and collide with nothing."""
         return [(self.x + dx, self.y + dy) for dx, dy in SHAPES[self.shape] if self.y + dy >= 0]
 
     def moved(self, action: str) -> "Piece":
@@ -83,10 +83,6 @@ class Outcome:
     lines: int
     dropped: bool  # the piece locked
     effective: bool  # the piece in play, which may be a new one, is somewhere else
-
-    @property
-    def reward(self) -> float:
-        return published_reward(1, self.lines)
 
 
 def published_reward(actions: int, lines: int) -> float:

@@ -44,7 +44,7 @@ def step_result(game: Tetris, since: int) -> dict[str, Any]:
         {
             "action_id": list(ACTIONS).index(outcome.action),
             "action_label": outcome.action.title(),
-            "reward": outcome.reward,
+            "reward": published_reward(1, outcome.lines),
             "done": game.done and number == len(game.history),
             "info": {
                 "success": outcome.lines > 0,
@@ -150,8 +150,9 @@ class ToolTetris(Tetris):
         return self._abandon()
 
     def _abandon(self) -> float:
+        """Walking away from a game costs what stalling from here would."""
         self.done = self._abandoned = True
-        return self.unused_cost
+        return published_reward(self.max_steps - self.steps, 0)
 
     @property
     def score(self) -> float:
