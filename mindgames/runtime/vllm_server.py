@@ -49,6 +49,7 @@ CPU_ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or it binds itself to cores that others need
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the model runs in the engine's process, which spares starting another
 }
+ADAPT_TO_CPU = "MINDGAMES_VLLM_ON_CPU"  # `serve` or `train` in a vLLM of ours, which `swift/cpu.py` then adapts
 _CPU_FLAGS = ("--enforce-eager",)
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 # The `vllm` command of vllm-cpu 0.23.0 dies looking up its own version under the name `vllm`.
@@ -174,6 +175,8 @@ class VllmServer:
     def _start(self) -> None:
         wanted = ENVIRONMENT | (CPU_ENVIRONMENT if is_cpu_build() else {})
         defaults = {name: os.environ.get(name, value) for name, value in wanted.items()}
+        if is_cpu_build():
+            defaults[ADAPT_TO_CPU] = "serve"
         if chosen := os.environ.get("CUDA_VISIBLE_DEVICES"):
             defaults |= gpu_variables(device_list(chosen))
         self.say(f"Starting vLLM with {self.model}; its log is {self.log}")

@@ -6,7 +6,6 @@
 import argparse
 import os
 import sys
-from typing import Any
 from urllib.parse import urlsplit
 
 from mindgames.runtime import pulse
@@ -31,21 +30,12 @@ def main() -> None:
     from swift.trainers import TrainerFactory
 
     from mindgames.core.errors import MindgamesError
-    from mindgames.swift.cpu import adapt_deepspeed, adapt_swift
     from mindgames.swift.identify import model_flags
-    from mindgames.swift.mends import mend_build_lock, mend_trainers
-    from mindgames.swift.ranks import pause_at_exit
+    from mindgames.swift.mends import mend_process
 
-    if program != "rollout":
-        adapt_swift()
+    mend_process()
     if program == "sft":
         TrainerFactory.TRAINER_MAPPING["causal_lm"] = "mindgames.swift.mends.make_sft_trainer"
-        mend_trainers()
-    if any(word.startswith("--deepspeed") for word in flags):
-        mend_build_lock()
-        adapt_deepspeed()
-    _beat_after_each_pass()
-    pause_at_exit()
     try:
         getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
     except MindgamesError as error:
@@ -64,18 +54,6 @@ def _reach_servers_directly(flags: list[str]) -> None:
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if hosts and direct != "*":
         os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [direct, *hosts]))))
-
-
-def _beat_after_each_pass() -> None:
-    from accelerate import Accelerator
-
-    backward = Accelerator.backward
-
-    def backward_and_beat(*args: Any, **kwargs: Any) -> None:
-        backward(*args, **kwargs)
-        pulse.beat()
-
-    Accelerator.backward = backward_and_beat
 
 
 if __name__ == "__main__":

@@ -2,13 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
-_ACTIVE = "MINDGAMES_VLLM_ON_CPU"  # tells vLLM's own processes that they serve a trainer
-_LORA_SHRINKERS = ("ops.torch_ops.lora_ops", "punica_wrapper.punica_cpu")
+from mindgames.runtime.vllm_server import ADAPT_TO_CPU, is_cpu_build
+
 _PIECE_BYTES = 4 << 20  # the store refuses a value past 8 MB
 
 
@@ -36,95 +33,90 @@ class StoreCommunicator:
             self.broadcast(tensor, self.rank)
 
 
-@cache
-def _vllm_is_on_cpu() -> bool:
-    import torch
-
-    if torch.accelerator.is_available() or find_spec("vllm") is None:
-        return False
-    return import_module("vllm.platforms").current_platform.is_cpu()
-
-
-@cache
-def adapt_swift() -> None:
+def adapt_swift(uses_deepspeed: bool) -> None:
     """Adapt this process, be it the server or the trainer."""
     import torch
 
     # transformers loads each rank's optimiser onto `cpu:0`, a name that torch does not know.
     torch.serialization.register_package(11, lambda _: None, lambda data, place: data if place[:4] == "cpu:" else None)
-    if not _vllm_is_on_cpu():
+    if torch.accelerator.is_available():
         return
-    os.environ[_ACTIVE] = "1"
-    import_module("swift.arguments").RolloutArguments._check_device_count = lambda self: None
-    client: Any = import_module("swift.rlhf_trainers.vllm_client")
-    client.PyNcclCommunicator = StoreCommunicator
-    client._broadcast_tensors_for_vllm_weight_sync = StoreCommunicator.send
+    if is_cpu_build():
+        from swift.arguments import RolloutArguments
+        from swift.rlhf_trainers import vllm_client
 
+        os.environ[ADAPT_TO_CPU] = "train"
+        RolloutArguments._check_device_count = lambda self: None
+        vllm_client.PyNcclCommunicator = StoreCommunicator
+        vllm_client._broadcast_tensors_for_vllm_weight_sync = StoreCommunicator.send
+    if uses_deepspeed and "RANK" in os.environ:
+        import deepspeed
 
-def adapt_deepspeed() -> None:
-    """On the CPU, accelerate leaves DeepSpeed's own view of the ranks unset, and ZeRO-3 needs it to load a model."""
-    import torch
-
-    if "RANK" in os.environ and not torch.accelerator.is_available():
-        import_module("deepspeed").init_distributed("gloo", auto_mpi_discovery=False)
+        # accelerate leaves DeepSpeed's own view of the ranks unset, and ZeRO-3 needs it to load a model.
+        deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
 
 
 def adapt_vllm() -> None:
-    """Adapt one of vLLM's processes. vLLM calls this in each, through the entry point `vllm.general_plugins`."""
-    if import_module("vllm.platforms").current_platform.is_cpu():
-        # Serving an adapter pins memory, which needs a GPU driver. The evaluation after training serves one too.
-        import_module("vllm.utils.torch_utils").async_tensor_h2d.__defaults__ = (False,)
-        _spare_the_base_model()
-        _honour_seeds()
-        _draw_only_after_whole_prompts()
-    if not os.environ.get(_ACTIVE):
+    """Every vLLM, ours or not, calls this once in each process, through the entry point `vllm.general_plugins`."""
+    if not (purpose := os.environ.get(ADAPT_TO_CPU)):
         return
-    layers: Any = import_module("vllm.model_executor.layers.utils")
-    pack = layers.dispatch_cpu_unquantized_gemm
+    from vllm.utils.torch_utils import async_tensor_h2d
+
+    async_tensor_h2d.__defaults__ = (False,)  # serving an adapter would pin memory, which needs a GPU driver
+    _spare_the_base_model()
+    _honour_seeds()
+    _draw_only_after_whole_prompts()
+    if purpose == "train":
+        _accept_weight_syncs()
+
+
+def _accept_weight_syncs() -> None:
+    from swift.pipelines.infer import rollout
+    from vllm.lora.lora_model import LoRAModel
+    from vllm.model_executor.layers import utils as layers
+
+    pack, load = layers.dispatch_cpu_unquantized_gemm, LoRAModel.from_lora_tensors
     # The CPU layers drop their weights once packed, and a sync would have nothing to write into.
     layers.dispatch_cpu_unquantized_gemm = lambda layer, remove_weight: pack(layer, remove_weight=False)
     # vLLM scales an adapter in place, and with no device to copy to, a colocated engine would scale the trainer's.
-    adapters: Any = import_module("vllm.lora.lora_model").LoRAModel
-    load = adapters.from_lora_tensors
-    adapters.from_lora_tensors = lambda tensors, **kw: load(tensors={n: t.clone() for n, t in tensors.items()}, **kw)
-    server: Any = import_module("swift.pipelines.infer.rollout")
-    server.PyNcclCommunicator = StoreCommunicator
-    server.synchronize = lambda: None
-    server.broadcast_tensor_for_vllm_weight_sync = StoreCommunicator.broadcast
+    LoRAModel.from_lora_tensors = lambda tensors, **kw: load(tensors={n: t.clone() for n, t in tensors.items()}, **kw)
+    rollout.PyNcclCommunicator = StoreCommunicator
+    rollout.synchronize = lambda: None
+    rollout.broadcast_tensor_for_vllm_weight_sync = StoreCommunicator.broadcast
 
 
-@cache
 def _spare_the_base_model() -> None:
     """A token with no adapter has the index -1. GPU kernels skip it, and vLLM 0.23's CPU code gives it the last one."""
-    users: list[Any] = [import_module(f"vllm.lora.{name}") for name in _LORA_SHRINKERS]
-    shrink = users[0].bgmv_shrink
+    from vllm.lora.ops.torch_ops import lora_ops
+    from vllm.lora.punica_wrapper import punica_cpu
+
+    shrink = lora_ops.bgmv_shrink
 
     def shrink_adapted(inputs: Any, weights: Any, output: Any, indices: Any, scaling: float = 1.0) -> None:
         shrink(inputs, weights, output, indices, scaling)
         output.masked_fill_(indices[:, None] < 0, 0)
 
-    for module in users:
-        module.bgmv_shrink = shrink_adapted
+    lora_ops.bgmv_shrink = punica_cpu.bgmv_shrink = shrink_adapted
 
 
-@cache
 def _honour_seeds() -> None:
     """vLLM 0.23's CPU sampler drops every seed of a batch in which one request has none. A GPU's does not."""
-    sampler: Any = import_module("vllm.v1.sample.ops.topk_topp_sampler").TopKTopPSampler
-    unseeded = sampler.forward_cpu
+    from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
+
+    unseeded = TopKTopPSampler.forward_cpu
 
     def forward(self: Any, logits: Any, generators: dict[int, Any], *cut_offs: Any) -> Any:
         is_mixed = 0 < len(generators) < len(logits)
-        return (sampler.forward_native if is_mixed else unseeded)(self, logits, generators, *cut_offs)
+        return (TopKTopPSampler.forward_native if is_mixed else unseeded)(self, logits, generators, *cut_offs)
 
-    sampler.forward_cpu = forward
+    TopKTopPSampler.forward_cpu = forward
 
 
-@cache
 def _draw_only_after_whole_prompts() -> None:
     """vLLM 0.23 samples after each piece of a prompt and then rewinds the generator, which only a GPU's can do."""
-    runner: Any = import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner
-    sample = runner.sample_tokens
+    from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+
+    sample = CPUModelRunner.sample_tokens
 
     def sample_tokens(self: Any, grammar_output: Any) -> Any:
         generators, is_partly_read = self.input_batch.generators, self.discard_request_mask.np
@@ -133,4 +125,4 @@ def _draw_only_after_whole_prompts() -> None:
         generators.update(aside)
         return output
 
-    runner.sample_tokens = sample_tokens
+    CPUModelRunner.sample_tokens = sample_tokens

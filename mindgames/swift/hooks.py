@@ -10,10 +10,8 @@ from swift.trainers import TrainerFactory
 
 from mindgames.datasets.rows import deal_from_row
 from mindgames.runtime import pulse
-from mindgames.swift.cpu import adapt_swift
 from mindgames.swift.flags import SCHEDULER
-from mindgames.swift.mends import mend_build_lock, mend_trainers
-from mindgames.swift.ranks import pause_at_exit
+from mindgames.swift.mends import mend_process
 from mindgames.swift.scheduler import GameScheduler
 from mindgames.swift.settings import ProcessVariables
 
@@ -24,16 +22,12 @@ def install() -> None:
     ProcessVariables.read()  # a wrong variable fails now, before any weights load
     multi_turns[SCHEDULER] = GameScheduler
     TrainerFactory.TRAINER_MAPPING["grpo"] = f"{__name__}.make_trainer"
-    mend_trainers()
-    if any(word.startswith("--deepspeed") for word in sys.argv):
-        mend_build_lock()
+    mend_process()
     _keep_game_rows()
     if server := sys.modules.get("swift.pipelines.infer.rollout"):
         from mindgames.swift.server import adapt_server
 
         adapt_server(server.SwiftRolloutDeploy)
-    adapt_swift()
-    pause_at_exit()
 
 
 def make_trainer(parsed: Any, **kwargs: Any) -> Any:

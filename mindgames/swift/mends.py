@@ -1,18 +1,46 @@
 """What ms-swift 4.6 and torch get wrong in any trainer, whether or not it plays games."""
 
 import os
+import sys
 from functools import cache
 from typing import Any
 
+from accelerate import Accelerator
 from filelock import FileLock
 from swift.trainers import TrainerFactory
 
+from mindgames.runtime import pulse
 from mindgames.swift.checkpoints import SftTrainer
+from mindgames.swift.cpu import adapt_swift
 from mindgames.swift.in_force import InForce
+from mindgames.swift.ranks import pause_at_exit
 
 
 @cache
-def mend_trainers() -> None:
+def mend_process() -> None:
+    """The set-up of every ms-swift process: `python -m mindgames.swift` or the plugin does it, whichever is first."""
+    uses_deepspeed = any(word.startswith("--deepspeed") for word in sys.argv)
+    if uses_deepspeed:  # it compiles its extensions the first time that it runs on a machine
+        from torch.utils import cpp_extension
+
+        cpp_extension.FileBaton = _BuildLock
+    adapt_swift(uses_deepspeed)
+    _mend_trainers()
+    _beat_after_each_pass()
+    pause_at_exit()
+
+
+def _beat_after_each_pass() -> None:
+    backward = Accelerator.backward
+
+    def backward_and_beat(*args: Any, **kwargs: Any) -> None:
+        backward(*args, **kwargs)
+        pulse.beat()
+
+    Accelerator.backward = backward_and_beat
+
+
+def _mend_trainers() -> None:
     make_arguments, choose = TrainerFactory.get_training_args, TrainerFactory.get_trainer_cls
 
     def get_training_args(parsed: Any) -> Any:
@@ -67,10 +95,3 @@ class _BuildLock:
 
     def release(self) -> None:
         self._lock.release()
-
-
-def mend_build_lock() -> None:
-    """For the extensions that DeepSpeed compiles the first time that it runs on a machine."""
-    from torch.utils import cpp_extension
-
-    cpp_extension.FileBaton = _BuildLock

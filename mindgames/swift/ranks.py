@@ -4,7 +4,6 @@ import atexit
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -63,7 +62,6 @@ def _checksums(weights: Iterable[torch.Tensor]) -> tuple[int, ...]:
     return tuple(torch.stack([piece.sum() for each in bits for piece in each.split(_PIECE)]).tolist())
 
 
-@cache
 def pause_at_exit() -> None:
     """Give gloo's threads the interpreter lock, which they need to free their last tensors, before Python shuts down.
 
