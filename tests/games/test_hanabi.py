@@ -1,6 +1,7 @@
 import asyncio
 import copy
 import random
+import re
 from statistics import fmean
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from mindgames import IllegalMove, InputError, Policy, Reply, make, make_policy, play
 from mindgames.core.loop import Referee
+from mindgames.games.hanabi.cards import COLORS, LETTERS, NAMES
 from mindgames.games.hanabi.options import VARIANTS
 
 SIZES = ("players", "colors", "ranks", "hand_size", "max_info_tokens", "max_life_tokens")
@@ -64,6 +66,53 @@ def test_reference_games_replay_exactly(reference):
             assert game.state().items() >= move["after"].items()
         assert game.done and not game.truncated
         assert game.state()["discards"] == row["discards"]
+
+
+def as_our_move(state, action):
+    """OpenSpiel writes `(Play 0)`, `(Discard 0)`, `(Reveal player +1 color R)` and `(Reveal player +1 rank 2)`."""
+    verb, *words = state.action_to_string(action).strip("()").split()
+    if verb != "Reveal":
+        return f"{verb.lower()} {words[0]}"
+    _, offset, _, clue = words
+    target = (state.current_player() + int(offset)) % state.num_players()
+    return f"hint {target} {dict(zip(LETTERS, COLORS, strict=True)).get(clue, clue)}"
+
+
+def as_our_state(state):
+    text = str(state)
+    fields = dict(re.findall(r"^([A-Za-z ]+): ?(.*)", text, re.MULTILINE))
+    hands = [re.findall(r"(\w+) \|\| \w+\|(\w+)", hand) for hand in text.split("-----")]
+    return {
+        "fireworks": {pile[0]: int(pile[1]) for pile in fields["Fireworks"].split()},
+        "info_tokens": int(fields["Info tokens"]),
+        "lives": int(fields["Life tokens"]),
+        "deck_size": int(fields["Deck size"]),
+        "hands": [[card for card, _ in hand] for hand in hands],
+        "knowledge": [[known for _, known in hand] for hand in hands],
+        "discards": fields["Discards"].split(),
+        "score": state.returns()[0],
+        "done": state.is_terminal(),
+    }
+
+
+@pytest.mark.parametrize("table", [*TABLES, {"players": 4}], ids=str)
+def test_games_go_as_in_openspiel_state_for_state(table):
+    pyspiel, rules = pytest.importorskip("pyspiel"), make("hanabi", **table).options.rules
+    sizes = {name.replace("info", "information"): getattr(rules, name) for name in SIZES}
+    for seed, choose in enumerate([expert, wander, LAZY["random"]] * 2):
+        rng = random.Random(seed)
+        deck = [NAMES[card] for card in rng.sample(rules.cards, len(rules.cards))]
+        game, state = make("hanabi", deck=deck, **table), pyspiel.load_game("hanabi", sizes).new_initial_state()
+        while True:
+            while state.is_chance_node():
+                state.apply_action(state.string_to_action(f"(Deal {deck.pop(0)})"))
+            assert game.state().items() >= as_our_state(state).items()
+            if game.done:
+                break
+            actions = {as_our_move(state, action): action for action in state.legal_actions()}
+            assert (game.seat, sorted(game.legal_moves())) == (state.current_player(), sorted(actions))
+            game.step(move := choose(game, rng))
+            state.apply_action(actions[move])
 
 
 def test_a_hint_marks_every_match_and_rules_out_the_rest():

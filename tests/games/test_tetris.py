@@ -11,6 +11,7 @@ from mindgames.core import Ending, IllegalMove, InputError, Policy, Reply, make,
 from mindgames.datasets.mixes import standard_deals
 from mindgames.games.tetris.rules import Board, Piece, Supply
 from mindgames.policies.bot import BotPolicy
+from tests.games import tetris_playthroughs
 
 games = st.builds(
     lambda seed, size, box, style: make("tetris", seed, dim_board=size, box_type=box, style=style),
@@ -71,6 +72,12 @@ def test_every_reference_game_replays_exactly(reference):
                 "effective": game.history[-1].effective,
             }
         assert game.score == pytest.approx(row["total_reward"])
+
+
+def test_the_games_recorded_from_this_engine_replay_exactly():
+    for recorded in tetris_playthroughs.FILE.read_text().split("\n\n"):
+        heading, _, *steps = lines = recorded.splitlines()
+        assert tetris_playthroughs.playthrough(heading, [step.split()[0] for step in steps]) == lines
 
 
 def test_seed_zero_deals_the_published_pieces():
