@@ -9,7 +9,7 @@ from typing import Any
 
 from swift.utils import get_logger
 
-from mindgames.policies.adapters import ADAPTER_CONFIG
+from mindgames.policies.adapters import is_adapter
 from mindgames.swift.settings import ProcessVariables
 
 _KEPT_IN_MEMORY = 1024  # vLLM must never evict the learner's adapter, which it has no file to load again from
@@ -35,7 +35,7 @@ def make_room_for_adapters() -> None:
 
 
 class FrozenAdapters:
-    """Those of one trainer. vLLM loads each from its folder when a request first names it."""
+    """The frozen adapters of one trainer. vLLM loads each from its folder when a request first names it."""
 
     def __init__(self, run: str) -> None:
         self._run = run
@@ -46,7 +46,7 @@ class FrozenAdapters:
         from vllm.lora.request import LoRARequest
 
         folder = Path(model).expanduser().absolute()
-        if not (folder / ADAPTER_CONFIG).is_file():
+        if not is_adapter(folder):
             return None
         # vLLM keys its weights by the id and its prefix cache by the name, so other weights must never reuse either.
         name = f"{self._run}:{folder}"
@@ -63,7 +63,7 @@ def is_like_own(model: Any, name: str) -> bool:
     """Whether a PEFT model can take on the weights of `name`, which lies on the same base."""
     from peft import LoraConfig
 
-    if not (Path(name).expanduser() / ADAPTER_CONFIG).is_file():
+    if not is_adapter(name):
         return True
     own, other = model.peft_config["default"], LoraConfig.from_pretrained(str(Path(name).expanduser()))
     return all(getattr(own, key) == getattr(other, key) for key in ("r", "lora_alpha", "use_rslora", "target_modules"))
@@ -76,7 +76,7 @@ def wearing(model: Any, name: str | None) -> Iterator[None]:
 
     if name is None:
         yield
-    elif not (folder := Path(name).expanduser()).joinpath(ADAPTER_CONFIG).is_file():
+    elif not is_adapter(folder := Path(name).expanduser()):
         with model.disable_adapter():
             yield
     else:

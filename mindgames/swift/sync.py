@@ -67,16 +67,16 @@ def _merged_copies(model: Any, names: Sequence[str]) -> Iterator[None]:
     owners = {name.partition(".base_layer.")[0] for name in names}
     layers = [layer for name, layer in model.named_modules() if name in owners and isinstance(layer, BaseTunerLayer)]
     own = {weight: weight.data for layer in layers for weight in layer.parameters()}
+    # Adapters on a block's several weights lie one inside another.
+    tuners = [each for layer in layers for each in layer.modules() if isinstance(each, BaseTunerLayer)]
     try:
         for weight, data in own.items():
             weight.data = data.clone()
-        for layer in layers:
-            for each in layer.modules():  # adapters on a block's several weights lie one inside another
-                if isinstance(each, BaseTunerLayer):
-                    each.merge()
+        for tuner in tuners:
+            tuner.merge()
         yield
     finally:
         for weight, data in own.items():
             weight.data = data
-        for each in (each for layer in layers for each in layer.modules() if isinstance(each, BaseTunerLayer)):
-            each.merged_adapters.clear()
+        for tuner in tuners:
+            tuner.merged_adapters.clear()
