@@ -1,9 +1,9 @@
 """Which game to play, who sits where, and which seeds belong to training."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from mindgames.core.errors import blaming
 from mindgames.core.game import Game
@@ -15,6 +15,8 @@ POOL_SEAT = "pool"  # in training, whoever the pool draws for the group
 # For `training_seed`. GRPO's steps count up from 0, so it never meets the deals of these, nor they each other's.
 BEFORE_TRAINING, IMITATION_STEP, SFT_STEP, VALIDATION_STEP = -1, -2, -3, -4
 _KINDS_CHECKED = 16
+
+T = TypeVar("T")
 
 
 class Seat(str):
@@ -74,13 +76,20 @@ class Deal:
 
     def rotated(self, places: int) -> "Deal":
         """The same cards, with everyone moved on by that many seats."""
-        cut = -places % max(len(self.seats), 1)
-        return replace(self, seats=self.seats[cut:] + self.seats[:cut])
+        return replace(self, seats=rotated(self.seats, places))
+
+    def seatings(self, rotates: bool) -> list["Deal"]:
+        """The deal as it is, and if its seats rotate, as it is after each move."""
+        return [self.rotated(places) for places in range(len(self.seats))] if rotates and self.seats else [self]
 
     @property
     def kind(self) -> str:
         """Equal for deals that differ only in their seeds."""
         return repr((self.game, self.options, self.seats))
+
+
+def rotated(table: Sequence[T], places: int) -> tuple[T, ...]:
+    return tuple(table[(seat - places) % len(table)] for seat in range(len(table)))
 
 
 def each_kind(deals: Iterable[Deal]) -> list[Deal]:

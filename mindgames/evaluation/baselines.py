@@ -25,12 +25,10 @@ def baselines(deals: Iterable[Deal], rotate_seats: bool = False) -> dict[str, Su
 
 async def _summarize(bot: str, deals: list[Deal], rotate_seats: bool) -> Summary:
     tally = Tally()
-    tables = [
-        (deal, places) for deal in deals for places in range(len(deal.seats) if rotate_seats and deal.seats else 1)
-    ]
+    tables = [table for deal in deals for table in enumerate(deal.seatings(rotate_seats))]
     async with Roster() as roster:
-        for deal, places in tables:
+        for repeat, deal in tables:
             with suppress(GameError):
-                tally.add(await roster.play(deal.rotated(places), roster.policy(f"bot:{bot}"), repeat=places))
+                tally.add(await roster.play(deal, roster.policy(f"bot:{bot}"), repeat))
             await asyncio.sleep(0)  # bots never wait, and Ctrl-C arrives only at a wait
     return tally.summary().model_copy(update={"failed": len(tables) - tally.episodes})

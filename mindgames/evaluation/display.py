@@ -70,15 +70,15 @@ def status(progress: Progress) -> list[str]:
         parts.append(f"{progress.failed:,} failed")
     if progress.tokens:
         parts.append(f"{progress.tokens:,} tokens")
-    if progress.spent is not None:
-        parts.append(f"cost {progress.spent:.4f}")
+    if (spent := progress.budget.spent()) is not None:
+        parts.append(f"cost {spent:.4f}")
     if (left := progress.seconds_left()) is not None:
         parts.append(f"about {timedelta(seconds=round(left))} left")
     lines = [", ".join(parts)]
     if progress.retries:
         lines.append(f"{progress.retries:,} retries, the last for: {progress.last_retry}")
-    if progress.stopping:
-        lines.append(f"stopping once the replies on their way are in: {progress.stopping}")
+    if progress.budget.stopped:
+        lines.append(f"stopping once the replies on their way are in: {progress.budget.stopped}")
     return lines
 
 

@@ -1,6 +1,7 @@
 """An evaluation's folder. Every write is an append or a rename, so a kill at any moment leaves it usable."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,7 +19,6 @@ from mindgames.runtime.log import Log
 
 RUN_FILE = "run.json"
 FAILURES_FILE = "failures.jsonl"
-BILLS_FILE = "bills.jsonl"
 TOURNAMENT_FILE = "tournament.json"  # of a folder that holds an evaluation for each seating
 _SECRET_NAME = re.compile(r"api.?key|secret|password|authorization|(^|[_-])(token|key)$", re.IGNORECASE)
 
@@ -38,7 +38,22 @@ class _Optional(BaseModel):
 
 
 def held(path: Path) -> AbstractContextManager[None]:
+    _check_writable(path)
     return locked(path, f"another process is evaluating into {path}; wait, or use another folder")
+
+
+def check_free(path: Path) -> None:
+    """Raise what `held` would, and make no file."""
+    _check_writable(path)
+    if (path / ".lock").exists():
+        with held(path):
+            pass
+
+
+def _check_writable(path: Path) -> None:
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"cannot evaluate into {path}: {nearest} is not a folder that can be written to")
 
 
 class EvaluationFolder:
@@ -56,7 +71,8 @@ class EvaluationFolder:
         """Hold the folder for this process, provided that what it holds was played with the same settings and files."""
         with held(self.path) if self._lock else nullcontext():
             try:
-                self._agree(json.loads(json.dumps(_without_secrets(settings))), default_options, dict(files or {}))
+                if (record := self._agreed(settings, default_options, files or {})) != self._record:
+                    self._write(record)
                 with writing(self.path):
                     self._journals.mkdir(exist_ok=True)
                     (self.path / EPISODES_FILE).touch()
@@ -64,6 +80,16 @@ class EvaluationFolder:
             finally:
                 if self._journals.is_dir() and not self.journals():
                     self._journals.rmdir()
+
+    def checked(
+        self, settings: Mapping[str, Any], default_options: Mapping[str, Any], files: Mapping[str, str]
+    ) -> Iterator[Episode]:
+        """Raise what `claimed` would, and return the finished episodes. Nothing is written or mended."""
+        if self._lock:
+            check_free(self.path)
+        self._agreed(settings, default_options, files)
+        log = Log(self.path / EPISODES_FILE)  # it stops at a torn line
+        return (Episode.from_dict(record, log.where) for record in log.records())
 
     def episodes(self) -> Iterator[Episode]:
         Log(self.path / EPISODES_FILE).mend()
@@ -74,7 +100,7 @@ class EvaluationFolder:
 
     def sync(self) -> None:
         """Call this before a journal is removed, or a power cut could take both copies of what was paid for."""
-        logs = (self.path / name for name in (EPISODES_FILE, BILLS_FILE, FAILURES_FILE))
+        logs = (self.path / name for name in (EPISODES_FILE, FAILURES_FILE))
         sync(*filter(Path.exists, logs), self.path)
 
     def failures(self) -> Iterator[dict[str, Any]]:
@@ -82,14 +108,6 @@ class EvaluationFolder:
 
     def add_failure(self, failure: Mapping[str, Any]) -> None:
         append_record(self.path / FAILURES_FILE, failure)
-
-    def bills(self) -> Iterator[dict[str, Any]]:
-        return read_records(self.path / BILLS_FILE)
-
-    def add_bill(self, cost: float) -> None:
-        """What was paid that no reply or failure on record accounts for. It is taken back if one comes to."""
-        if cost:
-            append_record(self.path / BILLS_FILE, {"cost": cost})
 
     @property
     def notes(self) -> list[dict[str, str]]:
@@ -99,23 +117,25 @@ class EvaluationFolder:
         if note not in self.notes:
             self._write(self._record | {"notes": [*self.notes, note]})
 
-    def adopt_journal(self, literal: int, key: Key) -> None:
-        """Version 1 began by naming a journal for its deal as it was spelt."""
-        if (former := self.journal(Key(literal, key.repeat))).exists():
-            former.replace(self.journal(key))
-
     def journal(self, key: Key) -> Path:
         return self._journals / f"{key.deal:016x}-{key.repeat}.jsonl"
 
     def journals(self) -> list[Path]:
         return list(self._journals.glob("*.jsonl"))
 
-    def _agree(self, settings: dict[str, Any], default_options: Mapping[str, Any], files: dict[str, str]) -> None:
+    def journal_keys(self) -> list[Key]:
+        names = (re.fullmatch(r"([0-9a-f]{16})-([0-9]+)", path.stem) for path in self.journals())
+        return [Key(int(name[1], 16), int(name[2])) for name in names if name]
+
+    def _agreed(
+        self, settings: Mapping[str, Any], default_options: Mapping[str, Any], files: Mapping[str, str]
+    ) -> dict[str, Any]:
+        """What `run.json` is to hold."""
+        settings = json.loads(json.dumps(_without_secrets(settings)))
         file, episodes = self.path / RUN_FILE, self.path / EPISODES_FILE
         # A folder that holds no play takes any settings, so that a mistyped model name can simply be corrected.
         if not (self.journals() or (episodes.exists() and episodes.stat().st_size)):
-            self._write({"version": FORMAT_VERSION, "settings": settings} | ({"files": files} if files else {}))
-            return
+            return {"version": FORMAT_VERSION, "settings": settings} | ({"files": dict(files)} if files else {})
         if not file.exists():
             raise InputError(f"{self.path} holds episodes but no {RUN_FILE} to resume them by; use another folder")
         check_version(record := read_json(file), str(file))
@@ -128,8 +148,7 @@ class EvaluationFolder:
         for difference in [sentence for _, sentence in differences(old, new)] + changed:
             raise InputError(f"{self.path} holds another evaluation: {difference}. Restore that, or use another folder")
         self._record = record
-        if files.keys() - known.keys():  # an earlier release kept no digests, so they hold from now on
-            self._write(record | {"files": known | files})
+        return record | {"files": {**known, **files}} if files else record
 
     def _write(self, record: dict[str, Any]) -> None:
         write_whole(self.path / RUN_FILE, json.dumps(record, indent=2) + "\n")

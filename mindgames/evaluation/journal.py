@@ -10,8 +10,10 @@ from pydantic import TypeAdapter
 from mindgames.core import Message, Reply, Request
 from mindgames.core.errors import InputError
 from mindgames.core.files import sync
+from mindgames.core.identity import literal_deal, recorded_options
 from mindgames.core.loop import BROKEN_OFF
-from mindgames.evaluation.folder import append_record, read_records
+from mindgames.evaluation.folder import EvaluationFolder, Key, append_record, read_records
+from mindgames.evaluation.plan import Plan, dealt
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,17 @@ class Journal:
 
     def sync(self) -> None:
         sync(self._path, self._path.parent)
+
+
+def migrate_journals(folder: EvaluationFolder, plan: Plan) -> None:
+    """Rename the journals that are named for their deals as those were spelt. A kill leaves the rest for next time."""
+    strays = {key for key in folder.journal_keys() if not plan.asks_for(key)}
+    for key, deal in plan.pending() if strays else ():
+        if game := dealt(deal):
+            former = Key(literal_deal(game.name, game.seed, recorded_options(game.options)), key.repeat)
+            if former in strays and not folder.journal(key).exists():
+                folder.journal(former).rename(folder.journal(key))
+                strays.remove(former)
 
 
 def _digest(messages: list[Message]) -> str:

@@ -46,7 +46,7 @@ class Plan:
     def __init__(self, deals: Iterable[Deal], repeats: int, policies: Sequence[Policy], rotates: bool = False) -> None:
         ids, kinds = array("q"), dict[str, tuple[Deal, dict[str, Any]]]()
         self._classes: dict[str, type[Options]] = {}
-        self._literal: dict[int, dict[str, Any]] = {}  # for records with no setup, which omit an option that is None
+        self._literal: dict[int, dict[str, Any]] = {}  # by recorded options, which may omit one that is None
         self._seeds: list[int] = []
         self._kinds: list[Deal] = []  # for each deal, the first that differs from it in no more than the seed
         seated = set[str]()
@@ -89,8 +89,7 @@ class Plan:
         """Two ways of showing a deal are two episodes here, though a comparison pairs them."""
         name = identity.short_name(episode.game)
         chosen = identity.chosen_options(self._classes.get(name, Options), episode.options)
-        if episode.setup is None:
-            chosen = self._literal.get(identity.literal_deal(name, 0, episode.options), chosen)
+        chosen = self._literal.get(identity.literal_deal(name, 0, episode.options), chosen)
         return Key(identity.deal_id(episode.game, episode.seed, chosen), episode.repeat)
 
     def asks_for(self, key: Key) -> bool:

@@ -1,15 +1,10 @@
 """Where an evaluation stands. The run writes it, and a display reads it from another thread."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mindgames.core import Usage
-
-
-def plus_cost(spent: float | None, usage: Usage | None) -> float | None:
-    if usage is None or usage.cost is None:
-        return spent
-    return round((spent or 0.0) + usage.cost, 12)  # or ten tenths fall short of a cap of 1
+from mindgames.evaluation.folder import FAILURES_FILE
+from mindgames.rl.budget import Budget
 
 
 @dataclass(slots=True)
@@ -25,20 +20,30 @@ class Progress:
     score_sum: float = 0.0
     shows_score: bool = True  # a mean over a tournament's players would say nothing
     tokens: int = 0
-    spent: float | None = None
+    budget: Budget = field(default_factory=Budget)  # of all the command's folders
     retries: int = 0
     last_retry: str | None = None
-    stopping: str | None = None  # why no further request is being sent
+    failures_in_a_row: int = 0  # with no reply between them
+    _last_failure: str | None = None
     _started: float | None = None
     _turns_at_start: int = 0
+
+    @property
+    def left(self) -> int:
+        return self.total - self.finished
 
     def start(self) -> None:
         self._started, self._turns_at_start = time.monotonic(), self.turns
 
-    def pay(self, usage: Usage | None) -> None:
-        if usage is not None:
-            self.tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
-            self.spent = plus_cost(self.spent, usage)
+    def fail(self, error: Exception) -> None:
+        self.failed += 1
+        self._last_failure = str(error)
+
+    def shortfall(self) -> str:
+        """Why some episodes are left, and what to do about it."""
+        failures = f"{self.failed} failed (see {FAILURES_FILE}), the last with: {self._last_failure}"
+        done = f"{self.finished} of {self.total} episodes are finished"
+        return f"{done}; {self.budget.stopped or failures}\nRun the same command to continue; no paid turn is lost."
 
     def retry(self, reason: str) -> None:
         self.retries += 1
@@ -48,6 +53,6 @@ class Progress:
         """Counted in turns, because many workers end their episodes in waves. Unknown until one episode has ended."""
         if self._started is None or not self.finished or self.turns == self._turns_at_start:
             return None
-        left = self.total - self.finished - self.failed
+        left = self.left - self.failed
         turns_left = left * self.finished_turns / self.finished - (self.turns - self.finished_turns)
         return max(turns_left, left) * (time.monotonic() - self._started) / (self.turns - self._turns_at_start)

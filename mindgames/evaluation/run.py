@@ -11,23 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import Deal, Episode, InputError, Policy, PolicyError, Reply, Request, Roster, Usage
+from mindgames.core.deal import rotated
 from mindgames.core.errors import GameError, MindgamesError
-from mindgames.core.identity import literal_deal, recorded_options
 from mindgames.core.scaffolds import prefaced
-from mindgames.evaluation.crew import Attempt, Crew
 from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, Key
-from mindgames.evaluation.journal import Journal
-from mindgames.evaluation.ledger import Ledger
+from mindgames.evaluation.journal import Journal, migrate_journals
 from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.summary import Summary, Tally
+from mindgames.evaluation.workers import Attempt, work_through
 from mindgames.policies import tool_turns
-from mindgames.policies.account import Account
 from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.openai_errors import RequestFailed
-from mindgames.rl.meter import Meter, Payer
+from mindgames.rl.budget import Budget
+from mindgames.rl.meter import GameMeter, Meter
 from mindgames.runtime.vllm_server import VllmServer
 
 
@@ -50,43 +49,49 @@ async def evaluate(
     system_prompt: str | None = None,
     max_cost: float | None = None,
     price: tuple[float, float] | None = None,
-    till: Payer | None = None,
+    training_budget: Budget | None = None,
     baselines: Mapping[str, Summary] | None = None,
     progress: Progress | None = None,
     server: VllmServer | None = None,
     roster: Roster | None = None,
     rotate_seats: bool = False,
+    dry_run: bool = False,
 ) -> Summary:
     """Play each deal `repeats` times, skipping what `out` already holds, and write and return the summary.
 
     `settings` is whatever else shapes the results, such as sampling: the folder refuses to resume under others.
-    `price` is that of a game's judge, and `till` that of the training run which pays for the judge too.
+    `price` is that of a game's judge, which is under the `training_budget` too if this is part of a training run.
     `server` is started only once the folder is accepted, and only if something is left to play.
     `roster` makes and closes the policies that deals name in their seats.
     `rotate_seats` plays each of those episodes once for each seat, moving everyone on by one.
+    `dry_run` makes the checks and writes nothing; the summary then counts every episode as `unplayed`.
     Raises `Unfinished` unless every episode has finished. The policies stay open.
     """
     if workers < 1 or repeats < 1:
         raise InputError(f"workers and repeats must be 1 or more, not {workers} and {repeats}")
     if Path(out, TOURNAMENT_FILE).exists():
         raise InputError(f"{out} holds a tournament; give the evaluation a folder of its own")
-    crew, roster = Crew(progress or Progress(), workers, max_cost, price, till), roster or Roster()
-    plan = Plan(deals, repeats, policies, rotate_seats)
-    run = Run(EvaluationFolder(Path(out)), plan, policies, crew, system_prompt, roster, dict(baselines or {}))
+    progress, roster = progress or Progress(), roster or Roster()
+    progress.budget = Budget(cap=max_cost, price=price)
+    folder, plan = EvaluationFolder(Path(out)), Plan(deals, repeats, policies, rotate_seats)
+    evaluation = Evaluation(folder, plan, policies, progress, system_prompt, roster, baselines or {}, training_budget)
     specs = [*(policy.name for policy in policies), *(seat for deal in plan.kinds for seat in deal.seats)]
     files = fingerprints({deal.game for deal in plan.kinds}, local_models(specs, server))
+    if dry_run:
+        evaluation.check(settings or {}, files)
+        return evaluation.summary()
 
     async def play_all() -> None:
-        crew.progress.start()
+        progress.start()
         async with roster:
-            await crew.work_through(run.attempts())
+            await work_through(evaluation.attempts(), workers, progress)
 
-    with run.opened(settings or {}, files):
-        if crew.left:
+    with evaluation.opened(settings or {}, files):
+        if progress.left:
             await (server.serve(play_all) if server else play_all())
-    if crew.left:
-        raise Unfinished(crew.shortfall(), run.summary())
-    return run.summary()
+    if progress.left:
+        raise Unfinished(progress.shortfall(), evaluation.summary())
+    return evaluation.summary()
 
 
 def local_models(specs: Iterable[str], server: VllmServer | None) -> set[str]:
@@ -96,32 +101,63 @@ def local_models(specs: Iterable[str], server: VllmServer | None) -> set[str]:
     )
 
 
+def recall(folder: EvaluationFolder, budget: Budget, progress: Progress) -> Iterator[Episode]:
+    """Yield the finished episodes, and count all that the folder has cost. Journals are read after the last."""
+    for episode in folder.episodes():
+        for turn in episode.turns:
+            _count_usage(turn.reply.usage, budget, progress)
+        yield episode
+    for path in folder.journals():
+        for reply in Journal(path).unused:
+            progress.turns += 1
+            _count_usage(reply.usage, budget, progress)
+    for failure in folder.failures():
+        budget.count(failure.get("cost"))
+    budget.recall()
+
+
+def _count_usage(usage: Usage | None, budget: Budget, progress: Progress) -> None:
+    if usage:
+        progress.tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
+        budget.count(usage.cost)
+
+
 @dataclass
-class Run:
-    """One table's episodes, in one folder."""
+class Evaluation:
+    """One table's episodes, in one folder. `progress` and its budget may cover other folders too."""
 
     folder: EvaluationFolder
     plan: Plan
     policies: Sequence[Policy]
-    crew: Crew
+    progress: Progress
     system_prompt: str | None = None
     roster: Roster = field(default_factory=Roster)
-    baselines: dict[str, Summary] = field(default_factory=dict)
+    baselines: Mapping[str, Summary] = field(default_factory=dict)
+    training_budget: Budget | None = None
     on_episode: Callable[[Episode], None] = lambda episode: None  # gets those that the folder held, too
 
     def __post_init__(self) -> None:
-        self.progress = self.crew.progress
-        self.ledger = Ledger(self.folder, self.progress)
+        self.budget = Budget(self.folder.path, part_of=self.progress.budget)
         self._tally = Tally()
         self._failed = 0
+
+    def check(self, settings: Mapping[str, Any], files: Mapping[str, str]) -> None:
+        """Raise what `opened` would, and write nothing."""
+        for episode in self.folder.checked(self._recorded(settings), self.plan.default_options, files):
+            self._mark_done(episode)
 
     @contextmanager
     def opened(self, settings: Mapping[str, Any], files: Mapping[str, str]) -> Iterator[None]:
         """Claim the folder and count what it holds. Its summary is written as the block ends."""
-        recorded = {"policies": [policy.name for policy in self.policies], "system_prompt": self.system_prompt}
-        rotation = {"rotate_seats": True} if self.plan.rotates else {}
-        with self.folder.claimed({**recorded, **rotation, **settings}, self.plan.default_options, files):
-            self._resume()
+        with self.folder.claimed(self._recorded(settings), self.plan.default_options, files):
+            self.progress.total += self.plan.total
+            migrate_journals(self.folder, self.plan)
+            self.folder.sync()
+            for episode in recall(self.folder, self.budget, self.progress):
+                # A kill can fall between the episode's append and its journal's removal.
+                self.folder.journal(self._mark_done(episode)).unlink(missing_ok=True)
+                self._count(episode)
+                self.progress.turns += len(episode.turns)
             try:
                 yield
             finally:
@@ -140,9 +176,10 @@ class Run:
         return (partial(self._attempt, key, deal) for key, deal in self.plan.pending())
 
     def summary(self) -> Summary:
-        extras = {"failed": self._failed, "unplayed": self.left - self._failed, "spent": self.ledger.spent}
         summary = self._tally.summary()
-        return summary.model_copy(update=extras | {"notes": self.notes + summary.notes, "baselines": self.baselines})
+        extras = {"failed": self._failed, "unplayed": self.left - self._failed, "spent": self.budget.spent()}
+        notes = self.notes + summary.notes
+        return summary.model_copy(update=extras | {"notes": notes, "baselines": dict(self.baselines)})
 
     async def ask(self, policy: Policy, request: Request, journal: Journal) -> Reply:
         """A bot's reply is free and repeatable. Any other is recalled, or else bought and written down."""
@@ -156,38 +193,37 @@ class Run:
         self.progress.turns += 1
         return reply
 
-    def _resume(self) -> None:
-        plan = self.plan
-        self.progress.total += plan.total
-        self.folder.sync()
-        for episode in self.ledger.recall():
-            key = plan.key(episode)
-            held = f"{self.folder.path} holds {episode.game} seed {episode.seed}, repeat {episode.repeat},"
-            if not plan.asks_for(key):
-                advice = "ask for the same deals or more of them, or use another folder"
-                raise InputError(f"{held} which is not among the episodes asked for; {advice}")
-            if plan.is_done(key):
-                raise InputError(f"{held} twice; delete one of the two lines")
-            plan.mark_done(key)
-            self.folder.journal(key).unlink(missing_ok=True)  # a kill can fall between the append and the removal
-            self._count(episode)
-            self.progress.turns += len(episode.turns)
+    def _recorded(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        own = {"policies": [policy.name for policy in self.policies], "system_prompt": self.system_prompt}
+        return {**own, **({"rotate_seats": True} if self.plan.rotates else {}), **settings}
+
+    def _mark_done(self, episode: Episode) -> Key:
+        key = self.plan.key(episode)
+        held = f"{self.folder.path} holds {episode.game} seed {episode.seed}, repeat {episode.repeat},"
+        if not self.plan.asks_for(key):
+            advice = "ask for the same deals or more of them, or use another folder"
+            raise InputError(f"{held} which is not among the episodes asked for; {advice}")
+        if self.plan.is_done(key):
+            raise InputError(f"{held} twice; delete one of the two lines")
+        self.plan.mark_done(key)
+        return key
 
     async def _buy(self, policy: Policy, request: Request, journal: Journal) -> Reply:
-        await self.crew.wait()
-        account = _Turn(self, policy.name)
+        self.budget.check()
+        meter = _TurnMeter(self.budget, self.folder, policy.name)
         try:
-            with account.opened():
+            with meter.opened():
                 reply = await policy.reply(replace(request, messages=prefaced(request.messages, self.system_prompt)))
         except RequestFailed:
-            self.ledger.bill(-account.wasted)  # the failure's record holds it
+            meter.take_back()  # the failure's record holds it
             raise
         reply = journal.record(request, replace(reply, usage=reply.usage and _finite(reply.usage)))
-        self.ledger.pay(reply.usage)
-        if reply.usage and reply.usage.cost:
-            self.ledger.bill(-account.wasted)
-        self.crew.watch_price(policy.name, reply.usage)
-        self.crew.answered()
+        _count_usage(reply.usage, self.budget, self.progress)
+        if cost := reply.usage.cost if reply.usage else None:
+            meter.take_back()
+        if policy.name.startswith("openai:"):
+            self.budget.watch(policy.name, cost)
+        self.progress.failures_in_a_row = 0
         if _is_paid(policy):
             await asyncio.to_thread(journal.sync)
         return reply
@@ -200,18 +236,18 @@ class Run:
             raise
 
     async def _play(self, key: Key, deal: Deal) -> None:
-        game = deal.make()
-        self.folder.adopt_journal(literal_deal(game.name, game.seed, recorded_options(game.options)), key)
-        journal = Journal(self.folder.journal(key))
+        game, journal = deal.make(), Journal(self.folder.journal(key))
         table, model_seats = self._seated(deal, key.repeat if self.plan.rotates else 0)
-        meter = Meter(game, self.crew.payers(self.ledger))
+        meter = GameMeter(game, *filter(None, [self.budget, self.training_budget]))
         episode = await meter.play([_Journaled(policy, self, journal) for policy in table], key.repeat)
         episode = replace(episode, model_seats=model_seats)
         if self.system_prompt:
             turns = [replace(turn, messages=prefaced(turn.messages, self.system_prompt)) for turn in episode.turns]
             episode = replace(episode, turns=turns)
-        # The journal goes, and with it the replies to prompts that are no longer asked.
-        self.folder.add_bill(sum(reply.usage.cost or 0.0 for reply in journal.unused if reply.usage))
+        # The journal goes, and with it the replies to prompts that are no longer asked, so their cost becomes a bill.
+        if unused := sum(reply.usage.cost or 0.0 for reply in journal.unused if reply.usage):
+            self.budget.count(-unused)
+            self.budget.bill("unused replies", unused)
         self.folder.add_episode(episode)
         try:
             if game.paid or any(map(_is_paid, table)):
@@ -226,10 +262,9 @@ class Run:
         if len(policies) == 1:
             deal = deal.rotated(places)
             return self.roster.table(deal, policies), deal.model_seats
-        table = [policies[(seat - places) % len(policies)] for seat in range(len(policies))]
         # Among models alone, or bots alone, the figures are the first policy's, so they must follow it round.
         alike = len({isinstance(policy, BotPolicy) for policy in policies}) == 1
-        return table, [places % len(table)] if alike and self.plan.rotates else None
+        return list(rotated(policies, places)), [places % len(policies)] if alike and self.plan.rotates else None
 
     def _count(self, episode: Episode) -> None:
         self._tally.add(episode)
@@ -246,28 +281,27 @@ class Run:
         episode = {"game": deal.game, "seed": deal.seed, "repeat": key.repeat}
         more = {"traceback": error.traceback} if isinstance(error, GameError) else {}
         self.folder.add_failure({"time": when, **episode, "error": str(error), "cost": usage.cost, **more})
-        self.ledger.pay(usage)
+        _count_usage(usage, self.budget, self.progress)
         self._failed += 1
 
 
-class _Turn(Account):
-    """A turn's attempts are stored as they are billed, since it may end in a full context, a stop or a kill."""
+class _TurnMeter(Meter):
+    """Bills only the wasted attempts, since a turn may end in a full context, a stop or a kill, and leave no reply."""
 
-    def __init__(self, run: Run, policy: str) -> None:
-        self._run, self._policy = run, policy
-        self.wasted = 0.0
-        self.left_out = [note.get("left_out", "") for note in run.folder.notes if note.get("policy") == policy]
+    def __init__(self, budget: Budget, folder: EvaluationFolder, policy: str) -> None:
+        super().__init__(budget)
+        self._budget, self._folder, self._policy = budget, folder, policy
+        self.left_out = [note.get("left_out", "") for note in folder.notes if note.get("policy") == policy]
 
-    async def wait(self, seconds: float) -> None:
-        await self._run.crew.wait(seconds)
+    def billed(self, payee: str, cost: float | None, *, may_be_free: bool = False, wasted: bool = False) -> None:
+        if wasted:
+            super().billed(payee, cost)
 
-    def waste(self, usage: Usage) -> None:
-        self.wasted += usage.cost or 0.0
-        self._run.ledger.bill(usage.cost)
-        self._run.crew.watch_price(self._policy, usage)
+    def take_back(self) -> None:
+        self._budget.bill(self._policy, -(self.paid or 0.0))
 
     def note(self, text: str, left_out: str | None = None) -> None:
-        self._run.folder.add_note({"policy": self._policy, "text": text} | ({"left_out": left_out} if left_out else {}))
+        self._folder.add_note({"policy": self._policy, "text": text} | ({"left_out": left_out} if left_out else {}))
 
 
 def _is_paid(policy: Policy) -> bool:
@@ -282,11 +316,11 @@ def _finite(usage: Usage) -> Usage:
 
 
 class _Journaled(Policy):
-    """A policy's seat in one episode of a run."""
+    """A policy's seat in one episode of an evaluation."""
 
-    def __init__(self, policy: Policy, run: Run, journal: Journal) -> None:
+    def __init__(self, policy: Policy, evaluation: Evaluation, journal: Journal) -> None:
         self.name = policy.name
-        self._policy, self._run, self._journal = policy, run, journal
+        self._policy, self._evaluation, self._journal = policy, evaluation, journal
 
     async def reply(self, request: Request) -> Reply:
-        return await self._run.ask(self._policy, request, self._journal)
+        return await self._evaluation.ask(self._policy, request, self._journal)

@@ -15,8 +15,8 @@ from mindgames.mint.policy import MintPolicy, prompt_ids
 from mindgames.mint.remote import Remote, RemoteError
 from mindgames.mint.settings import read_account, refuse_unsupported
 from mindgames.publishing.tracking import describe_wandb
-from mindgames.rl.api_seat import SeatLost
-from mindgames.rl.guests import whole
+from mindgames.rl.budget import SeatLost
+from mindgames.rl.guests import episodes_or_raise
 from mindgames.rl.learner import Learner, Match
 from mindgames.runtime.waiting import all_or_none, guarded
 from mindgames.training.backend import Backend
@@ -187,7 +187,7 @@ class MintBackend(Backend):
                 seated = zip(matches, policies, strict=True)
                 return await all_or_none(guests.attempt(deal, policy, repeat) for (deal, repeat), policy in seated)
 
-        return whole(self._wait(play_all()))
+        return episodes_or_raise(self._wait(play_all()))
 
     def _policy(self, salt: str | None = None, held_out: Sampling | None = None) -> MintPolicy:
         if self._sampler is None:

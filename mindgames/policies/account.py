@@ -6,26 +6,22 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from mindgames.core import Usage
-
-UNPRICED_IN_A_ROW = 10  # replies with no cost that stop a capped run; OpenRouter leaves one out now and then
-
 
 class Account:
-    """This one has no cap and keeps no record. An evaluation opens one of its own for each turn."""
+    """This one has no cap and keeps no record. A run opens a `Meter` in its place for each turn."""
 
     left_out: Collection[str] = ()  # the settings that the endpoint refused earlier in the run
     price: tuple[float, float] | None = None  # for a policy that has none of its own
 
+    def check(self) -> None:
+        """Raise if no more requests may be sent."""
+
     async def wait(self, seconds: float) -> None:
-        """Comes before every request, and raises if no more may be sent."""
+        """Comes before every request, and raises as `check` does."""
         await asyncio.sleep(seconds)
 
-    def billed(self, policy: str, usage: Usage, is_local: bool) -> None:
-        """Follows every attempt that gave a reply or a bill."""
-
-    def waste(self, usage: Usage) -> None:
-        """An attempt was billed and gave no reply. The turn's own usage will include it, if the turn ends in one."""
+    def billed(self, payee: str, cost: float | None, *, may_be_free: bool = False, wasted: bool = False) -> None:
+        """Follows every attempt that gave a reply, or was `wasted` and billed all the same. None is an unknown cost."""
 
     def note(self, text: str, left_out: str | None = None) -> None:
         """The model is not sampled quite as the settings say."""

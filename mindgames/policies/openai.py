@@ -144,10 +144,9 @@ class OpenAIPolicy(Policy):
                 raise _Ignored
         except Exception:
             if bills[-1] != Usage():
-                account.billed(self.name, bills[-1], self.endpoint.is_local)
-                account.waste(bills[-1])
+                account.billed(self.name, bills[-1].cost, may_be_free=self.endpoint.is_local, wasted=True)
             raise
-        account.billed(self.name, bills[-1], self.endpoint.is_local)
+        account.billed(self.name, bills[-1].cost, may_be_free=self.endpoint.is_local)
         return answer, completion.provider
 
     def _describe(self, error: Exception) -> str:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import Episode, read_episodes
+from mindgames.core.errors import validate
 from mindgames.core.files import read_json
 from mindgames.datasets.mixes import varied_options
 from mindgames.evaluation.folder import RUN_FILE
 from mindgames.evaluation.summary import SUMMARY_FILE, read_summary
+from mindgames.rl.api_seat import Api
 
 # vLLM takes these from a model's generation_config.json where a request leaves them out. Training never does.
 _AS_IN_TRAINING = json.dumps({"repetition_penalty": 1, "min_p": 0})
@@ -73,10 +75,12 @@ def _sampling_flags(sampling: Mapping[str, Any]) -> Iterator[str]:
 
 def _api_flags(recipe: Mapping[str, Any]) -> Iterator[str]:
     """These stand in the command, for its reader to see where requests and a key will go. `--recipe` ignores them."""
-    api = recipe.get("api") or {}
-    for name in (name for name in ("base_url", "api_key_env", "max_cost") if api.get(name)):
-        yield f"--{name.replace('_', '-')}={api[name]}"
-    yield from ("--price", *map(str, api["price"])) if api.get("price") else ()
+    api = validate(Api, recipe.get("api") or {}, "api")
+    for name in (name for name in ("base_url", "api_key_env") if getattr(api, name)):
+        yield f"--{name.replace('_', '-')}={getattr(api, name)}"
+    if api.has_given_cap:  # any cap stops an evaluation of a served model, which reports no cost
+        yield f"--max-cost={api.max_cost:g}"
+    yield from ("--price", *map(str, api.price)) if api.price else ()
 
 
 def _vllm_flags(recipe: Mapping[str, Any]) -> list[str]:

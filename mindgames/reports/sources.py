@@ -20,8 +20,8 @@ STAGES = {"before": "eval/before", "after": "eval/after"}
 _OF_OTHER_RUNS = (EPISODES_FILE, TOURNAMENT_FILE, ROLLOUTS_FILE)
 
 
-class Seating(NamedTuple):
-    """Of one table of a tournament."""
+class Matchup(NamedTuple):
+    """The players at one table of a tournament."""
 
     labels: list[str]  # by seat
     competitive: bool
@@ -32,7 +32,7 @@ class Source:
     name: str
     file: Path
     unscored: int = 0  # the rollouts that `episodes` has passed over
-    seating: Seating | None = None
+    seating: Matchup | None = None
 
     def episodes(self) -> Iterator[Episode | Rollout]:
         """Ours, or NeMo Gym's if the first row is."""
@@ -110,7 +110,7 @@ def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
 def _tables(name: str, folder: Path) -> Iterator[Source]:
     standings = read_standings(folder)
     for table in standings.tables:
-        seating = Seating([standings.players[player].label for player in table.seats], standings.competitive)
+        seating = Matchup([standings.players[player].label for player in table.seats], standings.competitive)
         yield Source(name, folder / table.folder / EPISODES_FILE, seating=seating)
 
 

@@ -3,39 +3,42 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mindgames.core import ContextFull, Deal, Episode, Policy, Reply, Request, Roster, Sampling, Seat
-from mindgames.core.errors import MindgamesError, require
+from mindgames.core.errors import MindgamesError
 from mindgames.core.registry import make_policy
 from mindgames.policies.openai_errors import OutOfCredit, RequestFailed
-from mindgames.rl.api_seat import Api, ApiSeat, SeatLost, Till
-from mindgames.rl.meter import Meter
+from mindgames.rl.api_seat import Api, ApiSeat
+from mindgames.rl.budget import SeatLost
+from mindgames.rl.meter import GameMeter
 from mindgames.runtime import pulse
 
 
 class Guests(Roster):
     """It lasts as long as the run, so that a model is loaded once. Leaving its block only closes connections.
 
-    `host` gives the policy of a seat that the learner's own sampler can play, or None. `sampling` is training's, which
-    a frozen model keeps in held-out games too: it is the same opponent there.
+    `sampling` is training's, which a frozen model keeps in held-out games too: it is the same opponent there.
+    `load` makes this process's copy of a local model that has no `host`.
     """
 
-    def __init__(self, api: Api, sampling: Sampling, folder: Path) -> None:
+    def __init__(
+        self, api: Api, sampling: Sampling, folder: Path, load: Callable[[Seat, Sampling], Policy] = make_policy
+    ) -> None:
         super().__init__()
-        self.sampling, self.till = sampling, Till(api, folder)
-        self.host: Callable[[Seat], Policy | None] = lambda seat: None
+        self.sampling, self.budget = sampling, api.budget(folder)
+        self._api, self._load = api, load
         self._past: set[str] = set()
 
-    def policy(self, spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:
-        seat = Seat(spec)
-        if sampling or not seat.is_guest:
-            return super().policy(spec, sampling, **settings)
+    def seat(self, seat: Seat) -> Policy:
+        if not seat.is_guest:
+            return self.policy(seat)
         if hosted := self.host(seat):
             return _Frozen(seat, hosted, is_copy=False)
         if (seat, "") not in self._made:
-            is_api = seat.kind == "openai"
-            self._made[seat, ""] = ApiSeat(seat, self.till) if is_api else _Frozen(seat, self.load(seat), is_copy=True)
+            if seat.kind == "openai":
+                self._made[seat, ""] = ApiSeat(seat, self._api, self.budget)
+            else:
+                self._made[seat, ""] = _Frozen(seat, self._load(seat, self.sampling), is_copy=True)
         return self._made[seat, ""]
 
     def keep_past(self, snapshots: Iterable[str]) -> set[str]:
@@ -46,13 +49,8 @@ class Guests(Roster):
             self._made.pop((seat, ""), None)
         return {seat.name for seat in gone}
 
-    def load(self, seat: Seat) -> Policy:
-        """A copy of a local model, for this process."""
-        require("torch", "train")
-        return make_policy(seat, self.sampling)
-
     async def play(self, deal: Deal, model: Policy, repeat: int = 0) -> Episode:
-        episode = await Meter(deal.make(), [self.till]).play(self.table(deal, [model]), repeat)
+        episode = await GameMeter(deal.make(), self.budget).play(self.table(deal, [model]), repeat)
         return replace(episode, model_seats=deal.model_seats)
 
     async def attempt(self, deal: Deal, model: Policy, repeat: int = 0) -> Episode | SeatLost:
@@ -66,10 +64,10 @@ class Guests(Roster):
             except RequestFailed:
                 return await self.play(deal, model, repeat)
         except (RequestFailed, OutOfCredit) as error:
-            return self.till.lose(str(error))
+            return self.budget.stop(str(error))
 
 
-def whole(attempts: Iterable[Episode | MindgamesError]) -> list[Episode]:
+def episodes_or_raise(attempts: Iterable[Episode | MindgamesError]) -> list[Episode]:
     """No step is taken on a part of its batch: the games that an outage spares are the short ones."""
     episodes = []
     for each in attempts:

@@ -81,13 +81,14 @@ def at_fixed_tables(deals: Sequence[Deal], table: TableSettings, seats: Sequence
     seen, fixed = Counter[str](), []
     for deal in deals:
         deal = replace(deal, seats=tuple(map(Seat, seats))) if seats else deal
-        rotates = table.rotates(deal) or bool(seats and table.rotate_seats is None)
-        turn, places = divmod(seen[deal.kind], len(deal.seats) if rotates and deal.seats else 1)
+        seatings = deal.seatings(table.rotates(deal) or bool(seats and table.rotate_seats is None))
+        turn, places = divmod(seen[deal.kind], len(seatings))
         seen[deal.kind] += 1
+        deal = seatings[places]
         if POOL_SEAT in deal.seats:
             members = table.pool.named or [_yardstick(deal) if deal.competitive else Seat(MODEL_SEAT)]
             deal = seated(deal, members[turn % len(members)])
-        fixed.append(deal.rotated(places))
+        fixed.append(deal)
     return fixed
 
 

@@ -14,8 +14,8 @@ from mindgames.core.errors import MindgamesError
 from mindgames.games.libraries.exploitability import measured_deal, of_replies, probes
 from mindgames.rl import held_out
 from mindgames.rl.alarms import Advisor, GapAlarm
-from mindgames.rl.api_seat import Bills, SeatLost
 from mindgames.rl.best import Validated, best_of
+from mindgames.rl.budget import Budget, SeatLost
 from mindgames.rl.credit import Estimator, advantages, batch_deviation, is_tied, weighted
 from mindgames.rl.curriculum import Standing
 from mindgames.rl.figures import judged, mean_payoff, sampled_tokens, step_figures
@@ -105,13 +105,13 @@ class Learner:
         self._alarm = None if gap_allowance is None else GapAlarm(settings.max_logprob_gap + gap_allowance)
         self._advisor = Advisor()
         self._record: StepRecord | None = None
-        self._bills: Bills | None = None
+        self._budget: Budget | None = None
         self._concluded: Batch | None = None
 
     def keep_record(self, folder: Path, first_step: int) -> None:
         """Of several processes that learn in step, one does this."""
-        self._record, self._bills = StepRecord(folder, first_step), Bills(folder)
-        self._bills.mend()
+        self._record, self._budget = StepRecord(folder, first_step), Budget(folder)
+        self._budget.recall()
 
     def sync_record(self) -> None:
         """Before a checkpoint counts."""
@@ -262,12 +262,12 @@ class Learner:
                 self.pool.record(member, judged(group))
 
     def _write(self, step: int, batch: Batch, figures: dict[str, Any]) -> None:
-        if not (self._record and self._bills):
+        if not (self._record and self._budget):
             return
         deals = [match.deal for match in batch.dealt.matches[:: self._size]]
         if warnings := self._advisor.warnings(deals, batch.groups, batch.figures):
             figures["warnings"] = [*figures.get("warnings", ()), *warnings]
-        if spent := self._bills.spent():
+        if spent := self._budget.spent():
             figures["api_spent"] = spent
         by_repeat = [episode for repeat in zip(*batch.groups, strict=True) for episode in repeat]
         self._record.write(step, figures, by_repeat[: self._settings.sample_episodes])

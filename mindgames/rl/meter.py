@@ -1,58 +1,82 @@
-"""What a game's own moves cost, such as a judge's requests, under the caps and records that paid seats have."""
+"""Putting the requests of a seat's turn, or of a paid game's own moves, under budgets."""
 
 import asyncio
 import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Protocol
 
 from mindgames.core import Episode, Game, InputError, Policy, PolicyError, Usage, play
 from mindgames.core.errors import GameError, MindgamesError
 from mindgames.core.guard import name_of
-from mindgames.policies.account import Account
+from mindgames.policies.account import Account, open_account
 from mindgames.policies.openai_errors import OutOfCredit, RequestFailed
+from mindgames.rl.budget import Budget
 from mindgames.runtime import pulse
 
-_LOOK_EVERY = 1.0
+_LOOK_EVERY = 0.25
 _ROUNDING = 1e-9
 
 
-class Payer(Protocol):
-    """An evaluation or a training folder. A blocking game calls it from a thread of its own."""
+class Meter(Account):
+    """It lies over the account that is open as it is made, so a guest in an evaluation answers to both."""
 
-    price: tuple[float, float] | None
+    def __init__(self, *budgets: Budget) -> None:
+        self._budgets, self._outer = budgets, open_account()
+        self.left_out = self._outer.left_out
+        self.price = next((budget.price for budget in budgets if budget.price), None)
+        self.paid: float | None = None  # until something is billed
+        self._refusal: MindgamesError | None = None
 
     def check(self) -> None:
-        """Raise if no more may be spent."""
+        try:
+            for budget in self._budgets:
+                budget.check()
+            self._outer.check()
+        except MindgamesError as refusal:
+            self._refusal = refusal
+            raise
 
-    def pay(self, seat: str, cost: float | None, may_be_free: bool = False) -> None:
-        """None is an unknown cost. It counts as nothing where it `may_be_free`, unless the user has given a cap."""
+    async def wait(self, seconds: float) -> None:
+        pulse.beat()  # a policy's attempts bound an outage, so it is no stall
+        end = time.monotonic() + seconds
+        self.check()
+        while (left := end - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, _LOOK_EVERY))  # no event: a stop may come from another thread or process
+            self.check()
+
+    def billed(self, payee: str, cost: float | None, *, may_be_free: bool = False, wasted: bool = False) -> None:
+        self.paid = (self.paid or 0.0) + (cost or 0.0)
+        for budget in self._budgets:
+            budget.bill(payee, cost)
+            budget.watch(payee, cost, may_be_free)
+        self._outer.billed(payee, cost, may_be_free=may_be_free, wasted=wasted)
+
+    def note(self, text: str, left_out: str | None = None) -> None:
+        self._outer.note(text, left_out)
 
 
-class Meter(Account):
+class GameMeter(Meter):
     """For one episode. It sees each request of an `openai:` policy, and learns any other cost from `game.spent`."""
 
-    def __init__(self, game: Game, payers: Sequence[Payer]) -> None:
-        self._game, self._payers, self._name = game, payers, f"the game {name_of(game)}"
-        self.price = next((payer.price for payer in payers if payer.price), None)
-        self._paid, self._has_billed = 0.0, False
-        self._refusal: MindgamesError | None = None
+    def __init__(self, game: Game, *budgets: Budget) -> None:
+        super().__init__(*budgets)
+        self._game, self._name = game, f"the game {name_of(game)}"
 
     async def play(self, table: Sequence[Policy], repeat: int = 0) -> Episode:
         game = self._game
         try:
             episode = await play(game, table, repeat=repeat, around_turn=self.turn if game.paid else nullcontext)
         finally:
-            self._pay_the_rest()
-        if game.paid and not self._has_billed and any(turn.error is None for turn in episode.turns):
-            self._pay(self._name, 0.0 if self.price == (0, 0) else None, may_be_free=True)
+            self._bill_the_rest()
+        if game.paid and self.paid is None and any(turn.error is None for turn in episode.turns):
+            self.billed(self._name, 0.0 if self.price == (0, 0) else None, may_be_free=True)
         return episode
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Raises `RequestFailed` where a judge failed this turn, and `OutOfCredit` where it would fail every other."""
-        self._check()
+        self.check()
         try:
             with self.opened():
                 yield
@@ -63,34 +87,11 @@ class Meter(Account):
         except PolicyError as error:
             raise RequestFailed(str(error), Usage()) from None  # its attempts are paid for already
         finally:
-            self._pay_the_rest()
+            self._bill_the_rest()
             if self._refusal:  # a game that catches it must not turn the cap into a reward
                 raise self._refusal from None
 
-    async def wait(self, seconds: float) -> None:
-        pulse.beat()
-        end = time.monotonic() + seconds
-        self._check()
-        while (left := end - time.monotonic()) > 0:
-            await asyncio.sleep(min(left, _LOOK_EVERY))
-            self._check()
-
-    def billed(self, policy: str, usage: Usage, is_local: bool) -> None:
-        self._pay(policy, usage.cost, is_local)
-
-    def _check(self) -> None:
-        try:
-            for payer in self._payers:
-                payer.check()
-        except MindgamesError as refusal:
-            self._refusal = refusal
-            raise
-
-    def _pay_the_rest(self) -> None:
-        if _ROUNDING * self._paid < (rest := self._game.spent - self._paid) < math.inf:
-            self._pay(self._name, rest, may_be_free=False)
-
-    def _pay(self, seat: str, cost: float | None, may_be_free: bool) -> None:
-        self._paid, self._has_billed = self._paid + (cost or 0.0), True
-        for payer in self._payers:
-            payer.pay(seat, cost, may_be_free)
+    def _bill_the_rest(self) -> None:
+        paid = self.paid or 0.0
+        if _ROUNDING * paid < (rest := self._game.spent - paid) < math.inf:
+            self.billed(self._name, rest)

@@ -136,10 +136,7 @@ def meets_past(deals: Sequence[Deal], pool: Pool) -> bool:
 
 def score_of(group: Sequence[Episode]) -> float:
     """The mean over the model's seats, also where it has them all, so that no seat's edge counts as skill."""
-    return fmean(
-        fmean(episode.scores[seat] for seat in episode.own_seats) if episode.scores else episode.score
-        for episode in group
-    )
+    return fmean(fmean(episode.scores[seat] for seat in episode.own_seats) for episode in group)
 
 
 def member_figures(

@@ -12,7 +12,7 @@ from mindgames.core import Reply
 from mindgames.rl.learner import Match
 from mindgames.swift.adapters import FrozenAdapters
 from mindgames.swift.rollouts import Attempts, LocalRollouts, Player
-from mindgames.swift.turns import Ask, Stream, Voices, play_share
+from mindgames.swift.turns import Decodings, Stream, TokenRequest, play_share
 from mindgames.swift.vllm_turns import read_output, sampling_params
 
 
@@ -25,9 +25,9 @@ class ColocatedRollouts(LocalRollouts):
             # In ms-swift's own group NCCL gives up after ten minutes, and an API's seat may be waited for longer.
             self._group, _ = dist.new_subgroups(size, timeout=timedelta(days=1), backend="gloo")
 
-    def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
-        trainer, adapters = self._trainer, FrozenAdapters(self._visit.run)
-        shares = partial(self._visit.shares, max_rank=trainer.engine.max_lora_rank)
+    def _play_share(self, matches: Sequence[Match], decodings: Decodings, held_out: bool) -> Attempts:
+        trainer, adapters = self._trainer, FrozenAdapters(self._guest_settings.run)
+        shares = partial(self._guest_settings.shares, max_rank=trainer.engine.max_lora_rank)
         # A frozen copy outside vLLM holds everything up while it writes, so its turns had better come all at once.
         in_rounds = any(
             seat.kind == "hf" and not shares(seat) for seat in {s for deal, _ in matches for s in deal.guests}
@@ -35,19 +35,19 @@ class ColocatedRollouts(LocalRollouts):
 
         def take_part(decoder: Decoder) -> Attempts:
             if trainer.vllm_tensor_parallel_size == 1:
-                return play_share(matches, Stream(voices, decoder.advance).seat, self._guests, shares)
+                return play_share(matches, Stream(decodings, decoder.advance).respond, self._guests, shares)
             if dist.get_rank(self._group) > 0:
                 while (call := self._share(None)) is not None:
                     decoder.advance(*call)
                 return []
             # Each rank samples for itself, and they agree only if given the same seeds.
-            lead = Stream(voices, lambda asks: decoder.advance(*self._share((asks, random.getrandbits(48)))))
-            attempts = play_share(matches, lead.seat, self._guests, shares)
+            lead = Stream(decodings, lambda asks: decoder.advance(*self._share((asks, random.getrandbits(48)))))
+            attempts = play_share(matches, lead.respond, self._guests, shares)
             self._share(None)
             return attempts
 
         def work() -> Attempts:
-            attempts = take_part(Decoder(trainer.engine, voices, adapters, in_rounds))
+            attempts = take_part(Decoder(trainer.engine, decodings, adapters, in_rounds))
             for adapter in adapters.release():  # an engine that sleeps loses what its slots held
                 trainer.engine.engine.remove_lora(adapter)
             return attempts
@@ -63,17 +63,17 @@ class ColocatedRollouts(LocalRollouts):
 class Decoder:
     """Steps an engine that is awake and holds the current weights."""
 
-    def __init__(self, engine: Any, voices: Voices, adapters: FrozenAdapters, in_rounds: bool = False) -> None:
-        self._engine, self._voices, self._adapters, self._in_rounds = engine, voices, adapters, in_rounds
+    def __init__(self, engine: Any, decodings: Decodings, adapters: FrozenAdapters, in_rounds: bool = False) -> None:
+        self._engine, self._decodings, self._adapters, self._in_rounds = engine, decodings, adapters, in_rounds
         self._learners = engine._get_grpo_lora_request()
-        self._open: dict[int, Ask] = {}
+        self._open: dict[int, TokenRequest] = {}
 
-    def advance(self, asks: dict[int, Ask], seed: int | None = None) -> dict[int, Reply]:
+    def advance(self, asks: dict[int, TokenRequest], seed: int | None = None) -> dict[int, Reply]:
         """Take in new turns, and decode until a reply ends, or `in_rounds` until all have."""
         engine, replies = self._engine, dict[int, Reply]()
         for number, (prompt, chance, frozen) in asks.items():
             own_seed = chance if frozen else None if seed is None else seed + number
-            params = sampling_params(engine, *self._voices.of(frozen), prompt, own_seed)
+            params = sampling_params(engine, *self._decodings.of(frozen), prompt, own_seed)
             adapter = self._adapters.request(frozen) if frozen else self._learners
             engine._add_request({"input_ids": prompt}, params, str(number), adapter)
         self._open |= asks
@@ -82,5 +82,5 @@ class Decoder:
                 raise RuntimeError(f"vLLM has dropped {len(self._open)} turns")
             for output in filter(lambda output: output.finished, engine.engine.step()):
                 ask = self._open.pop(number := int(output.request_id))
-                replies[number] = read_output(self._voices.of(ask.frozen).codec, ask.prompt, output)
+                replies[number] = read_output(self._decodings.of(ask.frozen).codec, ask.prompt, output)
         return replies

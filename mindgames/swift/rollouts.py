@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 from unittest import mock
@@ -17,15 +17,15 @@ from swift.utils import unwrap_model_for_generation
 from mindgames.core import Episode, Reply, Sampling, Seat
 from mindgames.core.errors import MindgamesError
 from mindgames.policies.sampler import sample
-from mindgames.rl.guests import whole
+from mindgames.rl.guests import episodes_or_raise
 from mindgames.rl.learner import Learner, Match
 from mindgames.rl.packed import outline
 from mindgames.swift.adapters import is_like_own, wearing
 from mindgames.swift.codec import engine_codec
+from mindgames.swift.guests import GuestSettings, load_alone, sampling_of
 from mindgames.swift.ranks import from_first, to_first
 from mindgames.swift.settings import ProcessSettings
-from mindgames.swift.turns import Ask, Voice, Voices, in_batches, play_share
-from mindgames.swift.visit import TrainerGuests, Visit, sampling_of
+from mindgames.swift.turns import Decoding, Decodings, TokenRequest, in_batches, play_share
 
 _NOT_IN_A_REQUEST = {"thinking", "extra_body"}
 Attempts = Sequence[Episode | MindgamesError]
@@ -73,14 +73,14 @@ def shared_out(attempts: Attempts, seconds: float) -> Played:
         return [(attempts, seconds), *[(pickle.dumps(outlines), seconds)] * (ranks - 1)]
 
     own, waited = from_first(shares)
-    return Played(whole(pickle.loads(own) if isinstance(own, bytes) else own), waited)
+    return Played(episodes_or_raise(pickle.loads(own) if isinstance(own, bytes) else own), waited)
 
 
 class Rollouts(ABC):
     def __init__(self, trainer: Player) -> None:
         self._trainer = trainer
         self._max_prompt = trainer.template.max_length
-        self._visit = Visit(
+        self._guest_settings = GuestSettings(
             api=trainer.settings.api,
             sampling=sampling_of(trainer.request_config, trainer.template.enable_thinking),
             folder=Path(trainer.settings.run_dir or trainer.args.output_dir).absolute(),
@@ -108,7 +108,7 @@ class LocalRollouts(Rollouts):
 
     def __init__(self, trainer: Player) -> None:
         super().__init__(trainer)
-        self._guests = TrainerGuests(self._visit, trainer.accelerator.device)
+        self._guests = self._guest_settings.roster(partial(load_alone, device=trainer.accelerator.device))
 
     def start(self, matches: Sequence[Match], held_out: Sampling | None = None) -> Callable[[], Played]:
         began = time.perf_counter()
@@ -116,39 +116,40 @@ class LocalRollouts(Rollouts):
         player, players = accelerator.process_index // ranks_per_player, accelerator.num_processes // ranks_per_player
         share = matches[player * len(matches) // players : (player + 1) * len(matches) // players]
         self._guests.keep_past(self._past())
-        own = self._voice(held_out)
-        attempts = self._play_share(share, Voices(own, self._voice(None) if held_out else own), held_out is not None)
+        own = self._decoding(held_out)
+        decodings = Decodings(own, self._decoding(None) if held_out else own)
+        attempts = self._play_share(share, decodings, held_out is not None)
         played = shared_out([each for share in to_first(attempts) for each in share], time.perf_counter() - began)
         return lambda: played
 
-    def _voice(self, held_out: Sampling | None) -> Voice:
+    def _decoding(self, held_out: Sampling | None) -> Decoding:
         config, thinking = self._config(held_out), held_out.thinking if held_out else None
-        return Voice(engine_codec(self._trainer.engine, self._max_prompt, config.stop, thinking), config)
+        return Decoding(engine_codec(self._trainer.engine, self._max_prompt, config.stop, thinking), config)
 
     @abstractmethod
-    def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts: ...
+    def _play_share(self, matches: Sequence[Match], decodings: Decodings, held_out: bool) -> Attempts: ...
 
 
 class TransformersRollouts(LocalRollouts):
-    def _play_share(self, matches: Sequence[Match], voices: Voices, held_out: bool) -> Attempts:
+    def _play_share(self, matches: Sequence[Match], decodings: Decodings, held_out: bool) -> Attempts:
         trainer = self._trainer
 
-        def complete(asks: list[Ask]) -> list[Reply]:
+        def complete(asks: list[TokenRequest]) -> list[Reply]:
             replies: dict[int, Reply] = {}
             for frozen in dict.fromkeys(ask.frozen for ask in asks):
                 own = {number: ask for number, ask in enumerate(asks) if ask.frozen == frozen}
                 with wearing(trainer.model, frozen):
                     # Held-out turns have seeds of their own, as in the evaluations before and after.
-                    drawn = self._sample(model, voices.of(frozen), [*own.values()], seeded=held_out or bool(frozen))
+                    drawn = self._sample(model, decodings.of(frozen), [*own.values()], seeded=held_out or bool(frozen))
                 replies.update(zip(own, drawn, strict=True))
             return [replies[number] for number in range(len(asks))]
 
         @cache
         def shares(seat: Seat) -> bool:
-            return self._visit.shares(seat, trainer.args.lora_rank) and is_like_own(trainer.model, seat.name)
+            return self._guest_settings.shares(seat, trainer.args.lora_rank) and is_like_own(trainer.model, seat.name)
 
         with self._model_alone() as model:
-            return play_share(matches, in_batches(voices, complete), self._guests, shares)
+            return play_share(matches, in_batches(decodings, complete), self._guests, shares)
 
     @contextmanager
     def _model_alone(self) -> Iterator[Any]:
@@ -162,8 +163,8 @@ class TransformersRollouts(LocalRollouts):
                 stack.enter_context(mock.patch.object(coordinator, "reset_step", lambda: None))
             yield model
 
-    def _sample(self, model: Any, voice: Voice, asks: list[Ask], seeded: bool) -> list[Reply]:
-        codec, sampling, decode = voice.codec, sampling_of(voice.config), self._trainer.template.tokenizer.decode
+    def _sample(self, model: Any, decoding: Decoding, asks: list[TokenRequest], seeded: bool) -> list[Reply]:
+        codec, sampling, decode = decoding.codec, sampling_of(decoding.config), self._trainer.template.tokenizer.decode
 
         def ending(reply: list[int]) -> str:
             stopped = reply[-1] in codec.stop_ids or any(word in decode(reply) for word in sampling.stop)

@@ -15,14 +15,14 @@ from mindgames.core import MODEL_SEAT, InputError, Policy, Reply, Request, Roste
 from mindgames.core.deal import POOL_SEAT
 from mindgames.datasets.rows import deal_from_row
 from mindgames.policies.batch import turn_seed
-from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
 from mindgames.rl.packed import to_bytes, unpacked
 from mindgames.runtime import pulse
 from mindgames.swift.adapters import FrozenAdapters
 from mindgames.swift.codec import Codec, engine_codec
+from mindgames.swift.guests import GuestSettings
 from mindgames.swift.limits import refuse_flags
-from mindgames.swift.visit import Visit
 
 logger = get_logger()
 
@@ -57,7 +57,7 @@ class GameScheduler(MultiTurnScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._codec = lru_cache(maxsize=4)(partial(engine_codec, self.infer_engine))
-        self._visiting: tuple[str, Guests, FrozenAdapters] | None = None
+        self._hosted: tuple[str, Guests, FrozenAdapters] | None = None
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
         try:
@@ -85,7 +85,7 @@ class GameScheduler(MultiTurnScheduler):
         codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()), row.get("thinking"))
         adapter = await self.infer_engine._get_grpo_lora_request_async()
         policy = ServerPolicy(self.infer_engine, codec, request_config, adapter)
-        if "visit" in row or deal.guests or POOL_SEAT in deal.seats or deal.make().paid:
+        if "guests" in row or deal.guests or POOL_SEAT in deal.seats or deal.make().paid:
             episode = await (await self._guests(row, request_config)).attempt(deal, policy, row.get("repeat", 0))
         else:
             async with Roster() as roster:
@@ -99,20 +99,20 @@ class GameScheduler(MultiTurnScheduler):
 
     async def _guests(self, row: dict[str, Any], request_config: Any) -> Guests:
         """They stay loaded for as long as their trainer is the one that asks."""
-        if "visit" not in row:
+        if "guests" not in row:
             raise InputError("only the plugin's own trainer can seat a pool or another model, or pay a judge")
-        engine, visit, earlier = self.infer_engine, Visit.model_validate_json(row["visit"]), self._visiting
-        if not self._visiting or self._visiting[0] != visit.run:
-            self._visiting = visit.run, Guests(visit.api, visit.sampling, visit.folder), FrozenAdapters(visit.run)
-        _, guests, adapters = self._visiting
-        codec = self._codec(row.get("max_prompt_tokens"), visit.sampling.stop, None)
+        engine, settings, earlier = self.infer_engine, GuestSettings.model_validate_json(row["guests"]), self._hosted
+        if not self._hosted or self._hosted[0] != settings.run:
+            self._hosted = settings.run, settings.roster(), FrozenAdapters(settings.run)
+        _, guests, adapters = self._hosted
+        codec = self._codec(row.get("max_prompt_tokens"), settings.sampling.stop, None)
 
         def host(seat: Seat) -> Policy | None:
-            if not (engine.enable_lora and visit.shares(seat, engine.max_lora_rank)):
+            if not (engine.enable_lora and settings.shares(seat, engine.max_lora_rank)):
                 return None
-            return ServerPolicy(engine, codec, visit.config(request_config), adapters.request(seat.name), seat)
+            return ServerPolicy(engine, codec, settings.config(request_config), adapters.request(seat.name), seat)
 
-        guests.host, unused = host, adapters.release(guests.keep_past(visit.past))
+        guests.host, unused = host, adapters.release(guests.keep_past(settings.past))
         if earlier and earlier[1] is not guests:
             unused += earlier[2].release()
             await earlier[1].close()

@@ -13,7 +13,7 @@ from urllib3.exceptions import HTTPError
 
 from mindgames.core import Sampling
 from mindgames.datasets.rows import row_from_deal
-from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.budget import SeatLost
 from mindgames.rl.learner import Match
 from mindgames.rl.packed import read_packed
 from mindgames.swift.flags import PLAY_ROUTE, SCHEDULER
@@ -50,10 +50,10 @@ class ServerRollouts(Rollouts):
         return wait
 
     def _ask(self, matches: Sequence[Match], held_out: Sampling | None, began: float) -> tuple[Attempts, float]:
-        requests, visit = [], self._visit.model_copy(update={"past": self._past()}).model_dump_json()
+        requests, settings = [], self._guest_settings.model_copy(update={"past": self._past()}).model_dump_json()
         for deal, repeat in matches:
             row = row_from_deal(deal) | {"repeat": repeat, "max_prompt_tokens": self._max_prompt}
-            row |= {"thinking": held_out and held_out.thinking, "visit": visit}
+            row |= {"thinking": held_out and held_out.thinking, "guests": settings}
             requests.append({"messages": row.pop("messages"), "data_dict": row})
         client, config = self._trainer.vllm_client, asdict(self._config(held_out))
         size = -(-len(requests) // len(client.base_urls))

@@ -25,7 +25,7 @@ from mindgames.datasets.files import read_deals
 from mindgames.datasets.rows import deal_from_row, with_system_prompt
 from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.policies.manifest import damage
-from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.budget import SeatLost
 from mindgames.rl.credit import Estimator
 from mindgames.rl.curriculum import Standing
 from mindgames.rl.learner import Batch, Dealt, Learner, Match

@@ -8,65 +8,65 @@ from typing import Any, NamedTuple
 
 from mindgames.core import MODEL_SEAT, Episode, Policy, Reply, Request, Seat
 from mindgames.policies.batch import BatchPolicy, settle, turn_seed
-from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
 from mindgames.rl.learner import Match
 from mindgames.swift.codec import Codec
 
 
-class Voice(NamedTuple):
+class Decoding(NamedTuple):
     """How a seat's prompts are written, and ms-swift's `RequestConfig` for its replies."""
 
     codec: Codec
     config: Any
 
 
-class Voices(NamedTuple):
-    own: Voice
-    frozen: Voice  # it differs only in held-out games
+class Decodings(NamedTuple):
+    own: Decoding
+    frozen: Decoding  # it differs only in held-out games
 
-    def of(self, frozen: str | None) -> Voice:
+    def of(self, frozen: str | None) -> Decoding:
         return self.frozen if frozen else self.own
 
 
-class Ask(NamedTuple):
+class TokenRequest(NamedTuple):
     prompt: list[int]
     chance: str  # the turn's own seed
     frozen: str | None  # the model or adapter that answers, unless the learner does
 
 
-Seating = Callable[[str | None, Request], Awaitable[Reply]]
+Respond = Callable[[str | None, Request], Awaitable[Reply]]
 """Answers a turn of a frozen model or adapter, or with None of the learner."""
 
 
-def _ask(voices: Voices, frozen: str | None, request: Request) -> Ask:
-    return Ask(voices.of(frozen).codec.prompt_ids(request.messages), turn_seed(request), frozen)
+def _encoded(decodings: Decodings, frozen: str | None, request: Request) -> TokenRequest:
+    return TokenRequest(decodings.of(frozen).codec.prompt_ids(request.messages), turn_seed(request), frozen)
 
 
-def in_batches(voices: Voices, complete: Callable[[list[Ask]], list[Reply]]) -> Seating:
+def in_batches(decodings: Decodings, complete: Callable[[list[TokenRequest]], list[Reply]]) -> Respond:
     """For a sampler that writes all the replies of a batch together."""
-    asks: dict[int, Ask] = {}
+    asks: dict[int, TokenRequest] = {}
     batches = BatchPolicy(MODEL_SEAT, lambda requests: complete([asks.pop(id(request)) for request in requests]))
 
-    async def seat(frozen: str | None, request: Request) -> Reply:
-        asks[id(request)] = _ask(voices, frozen, request)
+    async def respond(frozen: str | None, request: Request) -> Reply:
+        asks[id(request)] = _encoded(decodings, frozen, request)
         return await batches.reply(request)
 
-    return seat
+    return respond
 
 
 class Stream:
     """For a sampler that takes new turns while it writes others. `advance` returns some of those it was ever given."""
 
-    def __init__(self, voices: Voices, advance: Callable[[dict[int, Ask]], dict[int, Reply]]) -> None:
-        self._voices, self._advance, self._numbers = voices, advance, count()
-        self._new: dict[int, Ask] = {}
+    def __init__(self, decodings: Decodings, advance: Callable[[dict[int, TokenRequest]], dict[int, Reply]]) -> None:
+        self._decodings, self._advance, self._numbers = decodings, advance, count()
+        self._new: dict[int, TokenRequest] = {}
         self._open: dict[int, asyncio.Future[Reply]] = {}
         self._driving: asyncio.Task[None] | None = None
 
-    async def seat(self, frozen: str | None, request: Request) -> Reply:
+    async def respond(self, frozen: str | None, request: Request) -> Reply:
         number = next(self._numbers)
-        self._new[number] = _ask(self._voices, frozen, request)
+        self._new[number] = _encoded(self._decodings, frozen, request)
         future = self._open[number] = asyncio.get_running_loop().create_future()
         if self._driving is None or self._driving.done():
             self._driving = asyncio.create_task(self._drive())
@@ -84,22 +84,24 @@ class Stream:
                 future.set_exception(error)
 
 
-class _Seated(Policy):
-    def __init__(self, seating: Seating, frozen: str | None = None) -> None:
-        self.name, self._answer = frozen or MODEL_SEAT, partial(seating, frozen)
+class _SamplerPolicy(Policy):
+    def __init__(self, respond: Respond, frozen: str | None = None) -> None:
+        self.name, self._answer = frozen or MODEL_SEAT, partial(respond, frozen)
 
     async def reply(self, request: Request) -> Reply:
         return await self._answer(request)
 
 
 def play_share(
-    matches: Sequence[Match], seating: Seating, guests: Guests, shares: Callable[[Seat], bool]
+    matches: Sequence[Match], respond: Respond, guests: Guests, shares: Callable[[Seat], bool]
 ) -> list[Episode | SeatLost]:
     """The seats that `shares` accepts join the learner on its sampler, so a pool does not make its batches smaller."""
 
+    learner = _SamplerPolicy(respond)
+
     async def play_all() -> list[Episode | SeatLost]:
         async with guests:
-            return await asyncio.gather(*(guests.attempt(deal, _Seated(seating), repeat) for deal, repeat in matches))
+            return await asyncio.gather(*(guests.attempt(deal, learner, repeat) for deal, repeat in matches))
 
-    guests.host = lambda seat: _Seated(seating, seat.name) if shares(seat) else None
+    guests.host = lambda seat: _SamplerPolicy(respond, seat.name) if shares(seat) else None
     return asyncio.run(play_all())

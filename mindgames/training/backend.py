@@ -6,23 +6,21 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Seat, each_kind, read_episodes
+from mindgames.core import Deal, Seat, each_kind
 from mindgames.core.errors import InputError
 from mindgames.datasets.files import check_seats
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.run import evaluate
-from mindgames.evaluation.summary import Summary, read_summary, summarize
+from mindgames.evaluation.upgrade import upgraded_summary
 from mindgames.games.libraries.exploitability import measured_deal
 from mindgames.reports.sources import read_steps
-from mindgames.rl.api_seat import Till
 from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import checked_levels
 from mindgames.training.display import Display
 from mindgames.training.folder import TrainingFolder
-from mindgames.training.guests import check_guests, costs_money, guest_tables, try_api_seats, try_judges
+from mindgames.training.guests import check_guests, costs_money, guest_tables, try_paid_play
 from mindgames.training.measures import EXPLOITABILITY, Measure, left_out, measures
 from mindgames.training.rates import changed_rate
 from mindgames.training.recipe import Recipe, merge
@@ -138,27 +136,18 @@ class Backend(ABC):
 
     def try_guests(self) -> None:
         if not self.is_trained:
-            try_api_seats(self.guest_tables, self.recipe.api, self.folder.path)
-            try_judges([*self._all_deals, *self.levels], self.recipe.api, self.folder.path)
+            try_paid_play(self.guest_tables, [*self._all_deals, *self.levels], self.recipe.api, self.folder.path)
 
     def evaluation(self, measure: Measure, stage: str, settings: dict[str, Any]) -> partial[Any]:
         """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""
         recipe, deals, workers = self.recipe, measure.deals, self.recipe.evaluation.workers
         bots = {}
         if measure.name != EXPLOITABILITY:
-            bots = baselines(deals) if stage == "before" else self._stored_baselines(deals, measure.before)
+            bots = baselines(deals) if stage == "before" else upgraded_summary(measure.before, deals).baselines
         if costs_money(deals):  # each request on its way can pass the cap
             workers = min(workers, recipe.group_size * recipe.groups_per_step)
-        till = Till(recipe.api, self.folder.path)
-        return partial(evaluate, deals, workers=workers, settings=settings, baselines=bots, till=till)
-
-    def _stored_baselines(self, deals: Sequence[Deal], folder: Path) -> dict[str, Summary]:
-        before = read_summary(folder)
-        if any(deal.seats for deal in deals) and not next(read_episodes(folder)).scores:
-            # An older release took its figures from seat 0, whoever sat there.
-            before = summarize(read_episodes(folder)).model_copy(update={"baselines": baselines(deals)})
-            before.write(folder)
-        return before.baselines
+        budget = recipe.api.budget(self.folder.path)
+        return partial(evaluate, deals, workers=workers, settings=settings, baselines=bots, training_budget=budget)
 
     @abstractmethod
     def plan(self) -> Sequence[object]:

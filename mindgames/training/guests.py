@@ -1,16 +1,17 @@
 """The other models at a run's tables, and its judges: what can be checked of them before any weights load."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from mindgames.core import Deal, InputError, Request, Seat, each_kind
+from mindgames.core import Deal, InputError, Request, Sampling, Seat, each_kind
 from mindgames.core.errors import require
 from mindgames.core.loop import Referee
 from mindgames.policies.bot import BotPolicy
-from mindgames.rl.api_seat import Api, ApiSeat, Till
-from mindgames.rl.meter import Meter
+from mindgames.rl.api_seat import Api
+from mindgames.rl.guests import Guests
+from mindgames.rl.meter import GameMeter
 from mindgames.rl.pool import seated
 from mindgames.runtime.environment import load_env_file
 
@@ -36,7 +37,7 @@ def check_guests(seats: Sequence[Seat], deals: Sequence[Deal], api: Api, *, dry_
     if api != Api() and not has_api_seats:
         if not paid_games(deals):
             raise InputError("`api` and --max-cost are for `openai:` seats and judges, and this run has none")
-        if unused := api.model_dump(exclude_defaults=True, exclude={"max_cost", "price"}):
+        if unused := api.model_dump(exclude_defaults=True, exclude={"max_cost", "require_cost", "price"}):
             raise InputError(f"api.{min(unused)} is for `openai:` seats; a judge takes only api.max_cost and api.price")
     if has_api_seats and not dry_run:
         load_env_file("OPENAI_", "OPENROUTER_", api.api_key_env or "OPENAI_")
@@ -48,31 +49,27 @@ def check_guests(seats: Sequence[Seat], deals: Sequence[Deal], api: Api, *, dry_
         find_model(seat.name)
 
 
-def try_api_seats(tables: dict[Seat, Deal], api: Api, folder: Path) -> None:
-    """One real turn of each, so that a wrong key, name or price does not cost the time that weights take to load."""
-    till = Till(api, folder)
+def try_paid_play(tables: dict[Seat, Deal], deals: Sequence[Deal], api: Api, folder: Path) -> None:
+    """One turn of each API seat and one move of each paid game, so a wrong key, name or price is found at once."""
+    guests = Guests(api, Sampling(), folder)
 
-    async def try_seat(seat: Seat, deal: Deal) -> None:
-        policy, game = ApiSeat(seat, till), deal.make()
-        try:
-            await till.prove(lambda: policy.reply(Request(Referee(game).prompt(), game)))
-        finally:
-            await policy.close()
-
-    for seat, deal in tables.items():
-        if seat.kind == "openai":
-            asyncio.run(try_seat(seat, deal))
-
-
-def try_judges(deals: Sequence[Deal], api: Api, folder: Path) -> None:
-    """One random move in each paid game, for the same reason."""
-    till = Till(api, folder)
+    async def ask(seat: Seat, deal: Deal) -> None:
+        async with guests:
+            await guests.seat(seat).reply(Request(Referee(game := deal.make()).prompt(), game))
 
     async def move(deal: Deal) -> None:
         game = deal.make()
         if "random" in game.bots or game.legal_moves():
-            referee = Referee(game, Meter(game, [till]).turn)
+            referee = Referee(game, GameMeter(game, guests.budget).turn)
             await referee.rule(referee.prompt(), await BotPolicy("random").reply(Request([], game)))
 
-    for deal in paid_games(deals):
-        asyncio.run(till.prove(partial(move, deal)))
+    async def prove(trial: Callable[[], Awaitable[None]]) -> None:
+        for _ in range(2):  # a provider may leave one cost out
+            await trial()
+            if not (unpriced := +guests.budget.unpriced):
+                return
+        raise guests.budget.stop_unpriced(min(unpriced))
+
+    trials = [partial(ask, seat, deal) for seat, deal in tables.items() if seat.kind == "openai"]
+    for trial in trials + [partial(move, deal) for deal in paid_games(deals)]:
+        asyncio.run(prove(trial))

@@ -16,9 +16,10 @@ from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.summary import read_summary
 from mindgames.evaluation.tournament.play import UnfinishedTournament
 from mindgames.evaluation.tournament.standings import read_standings
-from mindgames.rl.api_seat import Api, Bills, SeatLost
-from mindgames.rl.guests import Guests, whole
-from mindgames.training.guests import check_guests, try_judges
+from mindgames.rl.api_seat import Api
+from mindgames.rl.budget import Budget, SeatLost
+from mindgames.rl.guests import Guests, episodes_or_raise
+from mindgames.training.guests import check_guests, try_paid_play
 from tests.cli.commands import alone
 from tests.evaluation.endpoint import Endpoint, completion, error
 from tests.evaluation.test_command import OUT, empty_folder_and_environment, evaluate  # noqa: F401
@@ -48,7 +49,7 @@ def judged(line):
 
 def train_on(deal, episodes, **api):
     guests, model = Guests(Api(**api), Sampling(), HERE), make_policy("bot:expert")
-    return whole([asyncio.run(guests.attempt(deal, model)) for _ in range(episodes)])
+    return episodes_or_raise([asyncio.run(guests.attempt(deal, model)) for _ in range(episodes)])
 
 
 def test_a_judge_that_reports_no_cost_passes_no_cap_until_it_has_a_price(judge):
@@ -75,7 +76,7 @@ def test_a_cap_falls_between_two_moves_of_any_paid_game():
         evaluate("--policy bot:expert --episodes 9 --workers 1 --max-cost 4", game=TOLL)
     with pytest.raises(SeatLost, match="reached the cap"):
         train_on(Deal(TOLL, 1), 9, max_cost=4)
-    assert read_summary(OUT).spent == Bills(HERE).spent() == 4
+    assert read_summary(OUT).spent == Budget(HERE).spent() == 4
 
 
 def test_a_paid_game_that_tells_no_cost_passes_no_cap_unless_it_is_free():
@@ -100,7 +101,7 @@ def test_training_bills_a_judge_under_the_default_cap_and_across_resumes(judge):
     with pytest.raises(SeatLost, match="cap of 10"):
         train_on(JUDGED, 9)
     bills = list(map(json.loads, Path("bills.jsonl").read_text().splitlines()))
-    assert bills == [{"seat": "openai:j", "cost": 1}] * 10 and len(judge.bodies) == 10
+    assert bills == [{"version": 1, "seat": "openai:j", "cost": 1}] * 10 and len(judge.bodies) == 10
 
 
 @pytest.mark.parametrize(
@@ -116,11 +117,11 @@ def test_a_judge_that_fails_stops_training_where_it_can_resume(judge, answer, re
 
 def test_a_judge_of_unknown_cost_is_refused_before_training(judge):
     judge.answer = verdict()
-    try_judges([JUDGED], Api(), HERE)  # it is on this machine
+    try_paid_play({}, [JUDGED], Api(), HERE)  # it is on this machine
     with pytest.raises(SeatLost, match="give api.price"):
-        try_judges([JUDGED], Api(max_cost=5), HERE)
-    try_judges([JUDGED], Api(max_cost=5, price=(2, 0)), HERE)
-    assert (len(judge.bodies), Bills(HERE).spent()) == (4, 2)
+        try_paid_play({}, [JUDGED], Api(max_cost=5), HERE)
+    try_paid_play({}, [JUDGED], Api(max_cost=5, price=(2, 0)), HERE)
+    assert (len(judge.bodies), Budget(HERE).spent()) == (4, 2)
     with pytest.raises(InputError, match="api.base_url is for `openai:` seats"):
         check_guests([], [JUDGED], Api(base_url=judge.url, max_cost=5), dry_run=True)
 

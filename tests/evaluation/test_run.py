@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import ContextFull, Deal, InputError, Policy, PolicyError, Reply, Usage, make_policy, read_episodes
+from mindgames.core.identity import literal_deal, recorded_options
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.folder import EvaluationFolder
+from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.stats import mean_interval
@@ -90,6 +92,19 @@ def test_a_journal_is_not_replayed_to_other_prompts(tmp_path):
     run(deals(1), model := Model(), tmp_path)
     assert model.paid == [(0, 1), (0, 2)]
     assert run(deals(1), Model(), tmp_path).spent == 4
+
+
+@pytest.mark.parametrize("renamed", [0, 1])
+def test_journals_under_their_former_names_are_migrated_even_after_a_kill_midway(tmp_path, renamed):
+    with pytest.raises(Unfinished):
+        run(deals(2), Model(raising(PolicyError("down"), lambda r: r.turn == 2)), tmp_path)
+    folder, plan = EvaluationFolder(tmp_path), Plan(deals(2), 1, [Model()])
+    for key, deal in list(plan.pending())[renamed:]:
+        former = literal_deal(deal.make().name, deal.seed, recorded_options(deal.make().options))
+        folder.journal(key).rename(folder.journal(key._replace(deal=former)))
+    assert run(deals(1), first := Model(), tmp_path).spent == 2 + 3  # the other deal's journal waits, and counts
+    assert run(deals(2), second := Model(), tmp_path).spent == 6
+    assert (first.paid, second.paid, folder.journals()) == ([(0, 2)], [(1, 2)], [])
 
 
 def test_a_stored_reply_that_was_broken_off_is_not_replayed(tmp_path):

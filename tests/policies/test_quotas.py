@@ -10,7 +10,7 @@ from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.tournament.play import UnfinishedTournament
 from mindgames.policies.openai_errors import OutOfCredit, Temporary
 from mindgames.policies.openai_replies import accept, parse
-from mindgames.rl.api_seat import SeatLost
+from mindgames.rl.budget import SeatLost
 from tests.evaluation.endpoint import Endpoint
 from tests.evaluation.test_command import empty_folder_and_environment, evaluate  # noqa: F401
 from tests.evaluation.tournaments import tournament

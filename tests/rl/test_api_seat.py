@@ -1,6 +1,7 @@
 """An API's seat, against an endpoint on loopback."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -8,10 +9,11 @@ from weakref import WeakValueDictionary
 import pytest
 
 from mindgames import ContextFull, InputError, Policy, Reply
-from mindgames.core import Deal, Sampling
-from mindgames.rl.api_seat import Api, Bills, SeatLost
-from mindgames.rl.guests import Guests, whole
-from mindgames.training.guests import guest_tables, try_api_seats
+from mindgames.core import Deal, Sampling, Seat
+from mindgames.rl.api_seat import Api
+from mindgames.rl.budget import Budget, SeatLost
+from mindgames.rl.guests import Guests, episodes_or_raise
+from mindgames.training.guests import guest_tables, try_paid_play
 from tests.evaluation.endpoint import COST, USAGE, Endpoint, completion, copy_digit, error
 
 DUEL = f"{Path(__file__).parents[1] / 'evaluation' / 'race.py'}:Duel"
@@ -31,7 +33,7 @@ def play(folder, endpoint, episodes=1, **api):
 
     async def play_all():
         async with guests:
-            return whole([await guests.attempt(DEAL, Zero(), repeat) for repeat in range(episodes)])
+            return episodes_or_raise([await guests.attempt(DEAL, Zero(), repeat) for repeat in range(episodes)])
 
     return asyncio.run(play_all())
 
@@ -41,7 +43,7 @@ def test_the_cap_holds_for_the_folder_across_processes_and_resumes(tmp_path):
         play(tmp_path, endpoint, episodes=2, max_cost=6.5 * COST)
         with pytest.raises(SeatLost, match="reached the cap of 0.0065; raise --max-cost"):
             play(tmp_path, endpoint, episodes=9, max_cost=6.5 * COST)
-        assert len(endpoint.bodies) == 7 and Bills(tmp_path).spent() == pytest.approx(7 * COST)
+        assert len(endpoint.bodies) == 7 and Budget(tmp_path).spent() == pytest.approx(7 * COST)
         assert len(play(tmp_path, endpoint, max_cost=1)) == 1
 
 
@@ -85,18 +87,17 @@ def test_a_guest_that_runs_out_of_context_hands_the_learner_no_win(tmp_path):
     too_long = Endpoint(lambda request: error(400, "This model's maximum context length is 8 tokens"))
     with too_long as endpoint, pytest.raises(SeatLost, match="openai:rival needs a longer context"):
         play(tmp_path, endpoint)
-    guests = Guests(Api(), Sampling(), tmp_path)
-    guests.load = lambda seat: Short()
+    guests = Guests(Api(), Sampling(), tmp_path, lambda seat, sampling: Short())
     lost = asyncio.run(guests.attempt(replace(DEAL, seats=("model", "hf:short")), Zero()))
     assert isinstance(lost, SeatLost) and "hf:short needs a longer context" in str(lost)
 
 
 def test_a_copy_is_loaded_once_and_freed_when_it_leaves_the_pool(tmp_path):
-    guests, loaded = Guests(Api(), Sampling(), tmp_path), WeakValueDictionary()
-    guests.load = lambda seat: loaded.setdefault(seat, Zero())
+    loaded = WeakValueDictionary()
+    guests = Guests(Api(), Sampling(), tmp_path, lambda seat, sampling: loaded.setdefault(seat, Zero()))
     for step in range(1, 6):
         guests.keep_past(past := [f"hf:{step - 1}", f"hf:{step}"])
-        assert all(guests.policy(seat) is guests.policy(seat) for seat in ("hf:named", *past))
+        assert all(guests.seat(seat) is guests.seat(seat) for seat in map(Seat, ("hf:named", *past)))
         assert set(loaded) == {"hf:named", *past}
 
 
@@ -109,7 +110,7 @@ def test_an_attempt_that_gave_no_reply_is_billed_once(tmp_path):
                 return await guests.attempt(DEAL, Zero())
 
         assert len(asyncio.run(one()).turns) == 4
-    assert Bills(tmp_path).spent() == pytest.approx(3 * COST)
+    assert Budget(tmp_path).spent() == pytest.approx(3 * COST)
 
 
 def test_a_seat_of_unknown_cost_plays_only_if_it_is_local_or_has_a_price(tmp_path):
@@ -119,9 +120,26 @@ def test_a_seat_of_unknown_cost_plays_only_if_it_is_local_or_has_a_price(tmp_pat
         with pytest.raises(SeatLost, match="reports no cost"):
             play(tmp_path, endpoint, episodes=9, max_cost=1)
         with pytest.raises(SeatLost, match="give api.price"):
-            try_api_seats(tables, Api(base_url=endpoint.url, max_cost=1), tmp_path)
-        try_api_seats(tables, Api(base_url=endpoint.url, max_cost=1, price="2, 10"), tmp_path)
-    assert Bills(tmp_path).spent() == pytest.approx((100 * 2 + 10 * 10) / 1e6)
+            try_paid_play(tables, [], Api(base_url=endpoint.url, max_cost=1), tmp_path)
+        try_paid_play(tables, [], Api(base_url=endpoint.url, max_cost=1, price="2, 10"), tmp_path)
+    assert Budget(tmp_path).spent() == pytest.approx((100 * 2 + 10 * 10) / 1e6)
+
+
+@pytest.mark.parametrize(("keys", "plays"), [({"max_cost": None}, True), ({"max_cost": 10}, False)])
+def test_a_given_cap_takes_no_unknown_cost_for_free_even_if_it_equals_the_default(tmp_path, keys, plays):
+    stored = Api(**keys).model_dump(include={"max_cost", "require_cost"})
+    assert stored["max_cost"] == 10
+    outcome = nullcontext() if plays else pytest.raises(SeatLost, match="reports no cost")
+    with Endpoint(lambda request: completion("0", usage=UNPRICED)) as endpoint, outcome:
+        play(tmp_path, endpoint, episodes=9, **stored)
+
+
+def test_every_stored_form_of_a_bill_counts(tmp_path):
+    lines = ['{"seat": "openai:m", "cost": 4}', '{"version": 1, "cost": 2}', '{"version": 1, "cost": -1}', '{"se']
+    (tmp_path / "bills.jsonl").write_text("\n".join(lines))
+    (budget := Budget(tmp_path)).recall()
+    budget.bill("openai:m", 0.5)
+    assert budget.spent() == Budget(tmp_path).spent() == 5.5
 
 
 def test_the_key_comes_from_the_named_variable_and_is_never_quoted(tmp_path, monkeypatch):

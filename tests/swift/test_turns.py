@@ -9,16 +9,16 @@ pytestmark = pytest.mark.slow
 
 
 def play(advance, games=2):
-    from mindgames.swift.turns import Stream, Voice, Voices
+    from mindgames.swift.turns import Decoding, Decodings, Stream
 
-    voice = Voice(SimpleNamespace(prompt_ids=lambda messages: [0]), None)
-    stream = Stream(Voices(voice, voice), advance)
+    decoding = Decoding(SimpleNamespace(prompt_ids=lambda messages: [0]), None)
+    stream = Stream(Decodings(decoding, decoding), advance)
 
     class Streamed(mindgames.Policy):
         name = "model"
 
         async def reply(self, request):
-            return await stream.seat(None, request)
+            return await stream.respond(None, request)
 
     async def play_all():
         dealt = (mindgames.make("hanabi", seed, max_steps=3) for seed in range(games))

@@ -1,30 +1,31 @@
-"""Playing a tournament. Each seating is an evaluation in a folder of its own, and one crew plays them all."""
+"""Playing a tournament. Each seating is an evaluation in a folder of its own, and the same workers play them all."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from mindgames.core import InputError, Policy, Roster, each_kind
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
 from mindgames.core.errors import MindgamesError
 from mindgames.core.identity import short_name
 from mindgames.core.registry import canonical_name
-from mindgames.evaluation.crew import Crew
 from mindgames.evaluation.fingerprints import fingerprints
-from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, held
+from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, check_free, held
 from mindgames.evaluation.job import MAX_EPISODES, Job, endpoints_of, policies_of, requests_lines, settings_of
-from mindgames.evaluation.ledger import Ledger
 from mindgames.evaluation.plan import Plan, dealt
 from mindgames.evaluation.progress import Progress
-from mindgames.evaluation.run import Run, local_models
+from mindgames.evaluation.run import Evaluation, local_models, recall
 from mindgames.evaluation.tournament.players import LocalModel, players_of
 from mindgames.evaluation.tournament.schedule import GAMES_FOLDER, Seating, folder_name, in_turn, seatings, stages
 from mindgames.evaluation.tournament.scorebook import Scorebook
 from mindgames.evaluation.tournament.standings import RateBy, Standings, Table, read_standings
+from mindgames.evaluation.workers import work_through
 from mindgames.policies.bot import check_table
 from mindgames.policies.openai_endpoint import Endpoint
+from mindgames.rl.budget import Budget
 from mindgames.runtime.vllm_server import VllmServer
 
 
@@ -71,7 +72,10 @@ class Tournament:
     def describe(self) -> str:
         server = self._job.server()
         endpoints = endpoints_of(self._job, server, key="unused")
-        self._players(endpoints, Progress(), Roster())
+        players = self._players(endpoints, progress := Progress(), Roster())
+        check_free(self._job.out)
+        for table, settings, files in self._records(endpoints, server):
+            self._evaluation(table, players, progress).check(settings, files)
         size = f"{self._total:,} episodes of {self._game.name} in {len(self._tables):,} seatings"
         lines = [f"Would play {size} into {self._job.out}, among:", *(f"  {name}" for name in self._names)]
         return "\n".join(lines + self._job.remarks + requests_lines(server, endpoints))
@@ -80,34 +84,32 @@ class Tournament:
         """Write and return the standings. Raises `UnfinishedTournament` unless every game has finished."""
         for remark in self._job.remarks:
             say(remark)
-        crew = Crew(progress, self._job.workers, self._job.max_cost, self._job.price)
-        return asyncio.run(self._play(crew, self._job.server(say)))
+        progress.budget = Budget(cap=self._job.max_cost, price=self._job.price)
+        return asyncio.run(self._play(progress, self._job.server(say)))
 
-    async def _play(self, crew: Crew, server: VllmServer | None) -> Standings:
+    async def _play(self, progress: Progress, server: VllmServer | None) -> Standings:
         job, endpoints = self._job, endpoints_of(self._job, server)
         book = Scorebook(self._names, self._tables, self._game.competitive, self._rate_by)
         async with Roster() as roster:
-            players = self._players(endpoints, crew.progress, roster)
-            runs = {table: self._run(table, players, crew, book) for table in self._tables}
-            files = [self._files(name, server) for name in self._names]
+            players = self._players(endpoints, progress, roster)
+            runs = {table: self._evaluation(table, players, progress) for table in self._tables}
             with held(job.out), ExitStack() as stack:
-                for table, run in runs.items():
-                    seated = job.model_copy(update={"policy": [self._names[player] for player in table]})
-                    settings = settings_of(seated, self._deals[0], [endpoints[player] for player in table])
-                    stack.enter_context(run.opened(settings, {k: v for p in table for k, v in files[p].items()}))
-                self._count_former_players(runs, crew.progress)
-                standings = self._write(runs, crew.progress, book)
-                if crew.left:
+                for table, settings, files in self._records(endpoints, server):
+                    runs[table].on_episode = partial(book.add, table)
+                    stack.enter_context(runs[table].opened(settings, files))
+                self._count_former_players(runs, progress)
+                standings = self._write(runs, progress, book)
+                if progress.left:
                     for number in sorted({number for table, run in runs.items() if run.left for number in table}):
                         if isinstance(player := players[number], LocalModel):
                             player.prepare()
                     try:
-                        work = partial(_play_stages, runs, players, crew)
+                        work = partial(_play_stages, runs, players, job.workers, progress)
                         await (server.serve(work) if server else work())
                     finally:
-                        standings = self._write(runs, crew.progress, book)
-        if crew.left:
-            raise UnfinishedTournament(crew.shortfall(), standings)
+                        standings = self._write(runs, progress, book)
+        if progress.left:
+            raise UnfinishedTournament(progress.shortfall(), standings)
         return standings
 
     def _players(self, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
@@ -120,25 +122,34 @@ class Tournament:
             check_table(self._game, [player])
         return players
 
-    def _run(self, table: Seating, players: Sequence[Policy], crew: Crew, book: Scorebook) -> Run:
+    def _evaluation(self, table: Seating, players: Sequence[Policy], progress: Progress) -> Evaluation:
         job, seated = self._job, [players[player] for player in table]
         folder = EvaluationFolder(job.out / GAMES_FOLDER / folder_name([player.name for player in seated]), lock=False)
-        plan = Plan(self._deals, job.repeats, seated)
-        return Run(folder, plan, seated, crew, job.system_prompt, on_episode=partial(book.add, table))
+        return Evaluation(folder, Plan(self._deals, job.repeats, seated), seated, progress, job.system_prompt)
+
+    def _records(
+        self, endpoints: list[Endpoint | None], server: VllmServer | None
+    ) -> Iterator[tuple[Seating, dict[str, Any], dict[str, str]]]:
+        """Each seating, with the settings and the digests of files that its folder must match."""
+        files = [self._files(name, server) for name in self._names]
+        for table in self._tables:
+            seated = self._job.model_copy(update={"policy": [self._names[player] for player in table]})
+            settings = settings_of(seated, self._deals[0], [endpoints[player] for player in table])
+            yield table, settings, {name: digest for player in table for name, digest in files[player].items()}
 
     def _files(self, name: str, server: VllmServer | None) -> dict[str, str]:
         served = server if server and name == f"openai:{server.model}" else None
         return fingerprints([self._deals[0].game], local_models([name], served))
 
-    def _count_former_players(self, runs: dict[Seating, Run], progress: Progress) -> None:
+    def _count_former_players(self, runs: dict[Seating, Evaluation], progress: Progress) -> None:
         """Their games are in no figure, but the cap is on all that the folder has cost."""
         ours = {run.folder.path for run in runs.values()}
         for file in (self._job.out / GAMES_FOLDER).glob(f"*/{EPISODES_FILE}"):
             if file.parent not in ours:
-                for _ in Ledger(EvaluationFolder(file.parent), progress).recall():
+                for _ in recall(EvaluationFolder(file.parent), Budget(file.parent, part_of=progress.budget), progress):
                     pass
 
-    def _write(self, runs: dict[Seating, Run], progress: Progress, book: Scorebook) -> Standings:
+    def _write(self, runs: dict[Seating, Evaluation], progress: Progress, book: Scorebook) -> Standings:
         players, pairs, rate_by = book.figures()
         standings = Standings(
             version=1,
@@ -150,7 +161,7 @@ class Tournament:
             episodes=progress.finished,
             planned=progress.total,
             failed=progress.failed,
-            spent=progress.spent,
+            spent=progress.budget.spent(),
             notes=list(dict.fromkeys(note for run in runs.values() for note in run.notes)),
             players=players,
             pairs=pairs,
@@ -160,14 +171,16 @@ class Tournament:
         return standings
 
 
-async def _play_stages(runs: dict[Seating, Run], players: Sequence[Policy], crew: Crew) -> None:
+async def _play_stages(
+    runs: dict[Seating, Evaluation], players: Sequence[Policy], workers: int, progress: Progress
+) -> None:
     local = {number: player for number, player in enumerate(players) if isinstance(player, LocalModel)}
-    crew.progress.start()
+    progress.start()
     for needed, tables in stages((table for table, run in runs.items() if run.left), local):
         for number in local.keys() - needed:
             local[number].unload()
         for number in needed:
             local[number].load()
-        await crew.work_through(in_turn(runs[table].attempts() for table in tables))
-        if crew.progress.stopping:
+        await work_through(in_turn(runs[table].attempts() for table in tables), workers, progress)
+        if progress.budget.stopped:
             return

@@ -52,7 +52,7 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Execution:
     """How each call went, or else why the program stopped."""
 
     results: list[Result] = field(default_factory=list)
@@ -60,7 +60,7 @@ class Run:
     message: str = ""
 
 
-def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: float, megabytes: int) -> Run:
+def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: float, megabytes: int) -> Execution:
     """Define the rewritten `code`, and call its function `name` with each tuple. Blocks without holding the GIL."""
     import pydantic_monty as monty
 
@@ -87,7 +87,7 @@ def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: floa
                     return _failed(error.exception(), code)
         except (monty.MontyError, OSError, RuntimeError) as error:
             raise PolicyError(f"the code sandbox could not start: {error}") from None
-    return Run(failure=Outcome.UNSUPPORTED, message=f"it crashed the interpreter ({crash})")
+    return Execution(failure=Outcome.UNSUPPORTED, message=f"it crashed the interpreter ({crash})")
 
 
 @cache
@@ -106,7 +106,7 @@ def _discard(stream: str, text: str) -> None:
     """What a program prints is not part of its answer."""
 
 
-def _finished(rows: Any, count: int, code: str) -> Run:
+def _finished(rows: Any, count: int, code: str) -> Execution:
     """The program could reach the rows, so their shape is checked."""
     results = []
     for row in rows if isinstance(rows, list) else ():
@@ -114,15 +114,17 @@ def _finished(rows: Any, count: int, code: str) -> Run:
             case [value, str() | None as error, list(caught)]:
                 gaps = (each[:200] for each in caught if isinstance(each, str) and is_gap(each[:200], code))
                 results.append(Result(value, error and error[:200], next(gaps, None)))
-    return Run(results) if len(results) == count else Run(failure=Outcome.ERROR, message="it interfered with the tests")
+    if len(results) != count:
+        return Execution(failure=Outcome.ERROR, message="it interfered with the tests")
+    return Execution(results)
 
 
-def _failed(error: BaseException, code: str) -> Run:
+def _failed(error: BaseException, code: str) -> Execution:
     if isinstance(error, TimeoutError):
-        return Run(failure=Outcome.TIMEOUT, message="it ran out of time")
+        return Execution(failure=Outcome.TIMEOUT, message="it ran out of time")
     if isinstance(error, MemoryError):
-        return Run(failure=Outcome.MEMORY, message="it ran out of memory")
+        return Execution(failure=Outcome.MEMORY, message="it ran out of memory")
     message = f"{type(error).__name__}: {str(error)[:200]}"
     if is_gap(message, code):
-        return Run(failure=Outcome.UNSUPPORTED, message=message)
-    return Run(failure=Outcome.ERROR, message=f"it raised {message}")
+        return Execution(failure=Outcome.UNSUPPORTED, message=message)
+    return Execution(failure=Outcome.ERROR, message=f"it raised {message}")

@@ -10,7 +10,7 @@ from mindgames.core import Episode, Message, Turn
 from mindgames.core.identity import deal_id, episode_deal
 from mindgames.datasets.rollouts import Rollout
 from mindgames.evaluation.tournament.scorebook import forfeiting_seats
-from mindgames.reports.sources import Seating
+from mindgames.reports.sources import Matchup
 from mindgames.reports.viewer.events import describe
 from mindgames.reports.viewer.outcome import outcome, reason
 
@@ -22,7 +22,7 @@ class Record(NamedTuple):
     replay: dict[str, Any]
 
 
-def record_of(played: Episode | Rollout, seating: Seating | None) -> Record:
+def record_of(played: Episode | Rollout, seating: Matchup | None) -> Record:
     entry, replay = _rollout(played) if isinstance(played, Rollout) else _episode(played, seating)
     options = {name: value for name, value in played.options.items() if len(str(value)) <= _MAX_OPTION_CHARS}
     return Record(entry | {"turns": len(played.turns), "options": options}, replay)
@@ -33,7 +33,7 @@ def _name(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _episode(episode: Episode, seating: Seating | None) -> Record:
+def _episode(episode: Episode, seating: Matchup | None) -> Record:
     """No player of a tournament is the model, so the figures there are seat 0's."""
     place = episode.game, episode.seed, episode.repeat, episode.step, episode.options, episode.policies
     entry: dict[str, Any] = {"id": _name(place, [turn.reply.text for turn in episode.turns])}
@@ -42,7 +42,7 @@ def _episode(episode: Episode, seating: Seating | None) -> Record:
         episode = replace(episode, policies=seating.labels, model_seats=[0], competitive=seating.competitive)
         entry["seats"] = seating.labels
     if seating and seating.competitive:
-        won = [label for label, success in zip(seating.labels, episode.successes or [], strict=False) if success]
+        won = [label for label, success in zip(seating.labels, episode.successes, strict=False) if success]
         entry["winner"] = ", ".join(dict.fromkeys(won)) if 0 < len(won) < len(seating.labels) else "draw"
         if not episode.truncated and forfeiting_seats(episode):
             entry["outcome"] = "forfeit"
