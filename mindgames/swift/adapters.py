@@ -59,7 +59,7 @@ class FrozenAdapters:
         return [self._requests.pop(folder).lora_int_id for folder in folders]
 
 
-def is_like_own(model: Any, name: str) -> bool:
+def can_swap_in(model: Any, name: str) -> bool:
     """Whether a PEFT model can take on the weights of `name`, which lies on the same base."""
     from peft import LoraConfig
 
@@ -70,7 +70,7 @@ def is_like_own(model: Any, name: str) -> bool:
 
 
 @contextmanager
-def wearing(model: Any, name: str | None) -> Iterator[None]:
+def swapped_adapter(model: Any, name: str | None) -> Iterator[None]:
     """For the block, the learner's adapter holds a frozen one's weights, or is switched off for the base model."""
     from peft import get_peft_model_state_dict, load_peft_weights
 

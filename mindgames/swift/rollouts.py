@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from unittest import mock
 
+import torch
 from swift.utils import unwrap_model_for_generation
 
 from mindgames.core import Episode, Reply, Sampling, Seat
@@ -20,7 +21,7 @@ from mindgames.policies.sampler import sample
 from mindgames.rl.guests import episodes_or_raise
 from mindgames.rl.learner import Learner, Match
 from mindgames.rl.packed import outline
-from mindgames.swift.adapters import is_like_own, wearing
+from mindgames.swift.adapters import can_swap_in, swapped_adapter
 from mindgames.swift.codec import engine_codec
 from mindgames.swift.guests import GuestSettings, load_alone, sampling_of
 from mindgames.swift.ranks import from_first, to_first
@@ -138,7 +139,7 @@ class TransformersRollouts(LocalRollouts):
             replies: dict[int, Reply] = {}
             for frozen in dict.fromkeys(ask.frozen for ask in asks):
                 own = {number: ask for number, ask in enumerate(asks) if ask.frozen == frozen}
-                with wearing(trainer.model, frozen):
+                with swapped_adapter(trainer.model, frozen):
                     # Held-out turns have seeds of their own, as in the evaluations before and after.
                     drawn = self._sample(model, decodings.of(frozen), [*own.values()], seeded=held_out or bool(frozen))
                 replies.update(zip(own, drawn, strict=True))
@@ -146,7 +147,7 @@ class TransformersRollouts(LocalRollouts):
 
         @cache
         def shares(seat: Seat) -> bool:
-            return self._guest_settings.shares(seat, trainer.args.lora_rank) and is_like_own(trainer.model, seat.name)
+            return self._guest_settings.shares(seat, trainer.args.lora_rank) and can_swap_in(trainer.model, seat.name)
 
         with self._model_alone() as model:
             return play_share(matches, in_batches(decodings, complete), self._guests, shares)
@@ -170,6 +171,7 @@ class TransformersRollouts(LocalRollouts):
             stopped = reply[-1] in codec.stop_ids or any(word in decode(reply) for word in sampling.stop)
             return "stop" if stopped else "length"
 
-        prompts, seeds = [ask.prompt for ask in asks], [ask.chance for ask in asks] if seeded else None
+        prompts = [ask.prompt for ask in asks]
+        seeds = [ask.chance for ask in asks] if seeded else torch.randint(2**62, (len(asks),)).tolist()
         drawn = sample(model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context)
         return [codec.reply(tokens, ending(tokens.reply)) for tokens in drawn]
