@@ -32,8 +32,7 @@ def record_rounds(tokenizer, groups, group_size, turns):
 
 
 def ours(model, tokenizer, prompts, reply_tokens):
-    greedy = Sampling(temperature=0, max_tokens=reply_tokens)
-    return [tokens.reply for tokens in sample(model, prompts, greedy, (), seeds=range(len(prompts)))]
+    return [tokens.reply for tokens in sample(model, prompts, Sampling(temperature=0, max_tokens=reply_tokens), ())]
 
 
 def generate(model, tokenizer, prompts, reply_tokens):

@@ -31,7 +31,7 @@ def sample(
     sampling: Sampling,
     stop_ids: Collection[int],
     *,
-    seeds: Sequence[int | str],
+    seeds: Sequence[int | str] | None = None,
     decode: Callable[[list[int]], str] | None = None,
     context: int | None = None,
 ) -> list[Tokens]:
@@ -40,14 +40,16 @@ def sample(
     Log-probs are those of the temperature-scaled distribution before top-k and top-p, as a trainer computes them.
     Temperature 0 is greedy and reports them at temperature 1, which is also what None means.
 
-    Chance comes from `seeds`, one for each prompt, so that a reply does not depend on the rest of its batch.
-    `sampling.stop` needs `decode`.
+    Chance comes from `seeds`, one for each prompt, so that a reply does not depend on the rest of its batch. Without
+    them the seeds are drawn from torch's generator. `sampling.stop` needs `decode`.
     """
     if sampling.stop and decode is None:
         raise ValueError("stop strings need `decode`")
     context = min(context or _UNSTATED_CONTEXT, context_length(model))
     if any(len(prompt) >= context for prompt in prompts):
         raise ContextFull(f"a prompt of {max(map(len, prompts))} tokens leaves no room in a context of {context}")
+    if seeds is None:
+        seeds = torch.randint(2**62, (len(prompts),)).tolist()
     most = sampling.max_tokens or DEFAULT_MAX_TOKENS
     drafts = [_Draft(p, min(most, context - len(p)), random.Random(s)) for p, s in zip(prompts, seeds, strict=True)]
     stops = frozenset(stop_ids)

@@ -31,10 +31,10 @@ def tiny(family, lora=False):
     return model.eval()
 
 
-def sample(model, prompts, *args, seeds=None, **kwargs):
+def sample(*args, **kwargs):
     from mindgames.policies.sampler import sample
 
-    return sample(model, prompts, *args, seeds=seeds or range(len(prompts)), **kwargs)
+    return sample(*args, **kwargs)
 
 
 def logprobs_alone(model, tokens, temperature):
@@ -102,7 +102,7 @@ def test_a_training_model_in_bfloat16_is_sampled_repeatably_and_left_training():
     model = tiny("llama").to(torch.bfloat16).train()
     model.gradient_checkpointing_enable()
     first, second, other = (
-        sample(model, PROMPTS, Sampling(max_tokens=6), (), seeds=range(first, first + 5)) for first in (0, 0, 5)
+        sample(model, PROMPTS, Sampling(max_tokens=6), ()) for _ in map(torch.manual_seed, (1, 1, 2))
     )
     assert first == second != other
     assert first[0].reply != first[2].reply
