@@ -118,7 +118,7 @@ class Game(ABC):
         return move
 
     def closed(self, reply: str) -> str:
-        """Of a reply that ran out of tokens, the answer that was closed before the cut, or else an empty string."""
+        """The answer that a reply closed before it ran out of tokens, or else an empty string."""
         answers = closed_answers(reply)
         return answers if answers and self.parse(answers) == self.parse(reply) else ""  # or it went on to another
 

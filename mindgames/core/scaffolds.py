@@ -15,7 +15,7 @@ _NOTE_RULES = (
 
 @cache
 def scaffold_options(kind: type[Options]) -> tuple[str, ...]:
-    """Those that this game leaves to the loop. An option of the same name that it declares is its own affair."""
+    """The options that this game leaves to the loop. One of the same name that it declares is its own affair."""
     declared = {name for base in kind.__mro__ if base is not Options for name in get_annotations(base)}
     return tuple(name for name in SCAFFOLDS if name in kind.model_fields and name not in declared)
 

@@ -33,7 +33,7 @@ class Part(Enum):
 
 
 def divided(questions: Iterable[str], held_out: Collection[str] | None = None) -> dict[str, Part]:
-    """By the order of their ids, so that three are enough for one each. Training gets one before any other part."""
+    """Each question's part, by the order of their ids. Three are enough for one each, and training comes first."""
     rest = sorted(set(questions))
     if held_out is None:
         held_out = set(rest[: min(math.ceil(len(rest) * _HELD_OUT_SHARE), _MOST_HELD_OUT, len(rest) - 1)])
@@ -56,7 +56,7 @@ class Split:
         return cls({question_id(text): part for part, listed in texts.items() for text in listed})
 
     def part(self, question: str) -> Part | None:
-        """None for one that the game never asks."""
+        """A question's part, or None if the game never asks it."""
         return self.parts.get(question)
 
     def meets(self, other: "Split") -> bool:
@@ -69,11 +69,11 @@ class Asks(Game):
 
     @abstractmethod
     def question_key(self) -> str:
-        """Equal for two deals that ask the same, however it is worded."""
+        """A text that is equal for two deals that ask the same, however it is worded."""
 
     @abstractmethod
     def question_split(self) -> Split:
-        """Shared by all deals under these options, and so not kept on the game, which is copied."""
+        """The split that all deals under these options share. It is not kept on the game, which is copied."""
 
     def kept_apart(self) -> "Asks":
         """This game, or if its question is of another part than its seed, a new one in its place."""
@@ -86,7 +86,7 @@ def asked(game: Asks) -> str:
 
 
 class SampledSplit(Split):
-    """For questions that are drawn, and cannot be listed. A sample of them is divided, and any other goes by its id."""
+    """The split of questions that are drawn, not listed. A sample of them is divided, and any other goes by its id."""
 
     def __init__(self, deal: Callable[[int], Asks]) -> None:
         self._deal, self._asked = deal, dict[int, str | None]()
@@ -124,7 +124,7 @@ class SampledSplit(Split):
 
     @cached_property
     def _starts_in_turn(self) -> bool:
-        """Then the questions are many, or a list that the seed counts through. It spares an evaluation the sample."""
+        """Whether the questions are many, or a list that the seed counts through. If so, evaluation needs no sample."""
         return _in_turn(self._sample(range(_GLANCE)))
 
     def _sample(self, seeds: Sequence[int]) -> list[str]:

@@ -69,8 +69,8 @@ def final_statement(text: str, find: Find, from_json: FromJson | None = None, de
     return _last(text, statements)
 
 
-def whole(text: str, move: str | None, rank: Rank = Rank.NAMED) -> Mention:
-    """A piece of text that is nothing but a move."""
+def as_mention(text: str, move: str | None, rank: Rank = Rank.NAMED) -> Mention:
+    """The mention of a move that fills the whole text."""
     return Mention(len(text) - len(text.lstrip()), len(text.rstrip()), move, rank)
 
 

@@ -95,7 +95,7 @@ _TAKEN_BACK = re.compile(
 
 
 def plain(text: str) -> str:
-    """In lower case, without Markdown, LaTeX or brackets."""
+    """The text in lower case, without Markdown, LaTeX or brackets."""
     return re.sub(r"[ \t]++", " ", _MARKUP.sub(" ", text.lower().replace("’", "'").replace("\n* ", "\n- ")))
 
 

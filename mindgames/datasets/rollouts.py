@@ -79,7 +79,7 @@ class Rollout:
 
     @property
     def group(self) -> str | None:
-        """Equal for the rollouts of one task. Equal prompts do not show that, since a server deals after them."""
+        """A key that the rollouts of one task share. Equal prompts do not show that, since a server deals later."""
         known = self.task is not None or self.seed is not None
         return json.dumps([self.task, self.game, self.seed, self.options], sort_keys=True) if known else None
 
@@ -89,7 +89,7 @@ def is_rollout(row: Mapping[str, Any]) -> bool:
 
 
 def read_rollout(row: Mapping[str, Any], where: str) -> Rollout | None:
-    """None for one that failed or was masked, whose reward stands for no play."""
+    """The row's rollout, or None for one that failed or was masked, whose reward stands for no play."""
     if row.get("mask_sample") or row.get("_ng_failure_class"):
         return None
     if "response" not in row:

@@ -17,7 +17,7 @@ NEMO_TETRIS_KEYS = ("dim_board", "box_type")
 
 
 def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
-    """None where the row is not one of ours. The game itself is not loaded, so its options are not checked yet."""
+    """The row's deal, or None for a row that is not ours. No game is loaded, so the options are not checked yet."""
     config = env_config(row)
     name = canonical_name(str(config.pop("name", "")))
     if name == _OLD_HANABI_NAME or (not name and _OLD_HANABI_ID.fullmatch(str(config.get("env_id")))):

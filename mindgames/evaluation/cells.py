@@ -7,7 +7,7 @@ from mindgames.evaluation.stats import Interval
 Value = Interval | float | str
 
 
-class Shown(str):
+class Cell(str):
     value: Value
 
     def __new__(cls, text: str, value: Value) -> Self:
@@ -16,5 +16,5 @@ class Shown(str):
         return cell
 
 
-def shown(value: Interval | float, spec: str) -> Shown:
-    return Shown(format(value, spec), value)
+def shown(value: Interval | float, spec: str) -> Cell:
+    return Cell(format(value, spec), value)

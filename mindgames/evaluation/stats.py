@@ -92,7 +92,7 @@ def mean_interval(values: Sequence[float], deals: Sequence[int] | None = None) -
 
 
 def rate_interval(values: Sequence[float], deals: Sequence[int] | None = None) -> Interval:
-    """The same for values of 0 and 1."""
+    """The mean of values that are 0 or 1, which may cluster by the numbers in `deals`."""
     return _column(values, deals).rate()
 
 

@@ -44,7 +44,7 @@ def has_tokenizer(folder: Path) -> bool:
 
 
 def chat_template(folder: Path) -> str | None:
-    """The one that a model's or an adapter's own files hold."""
+    """The chat template that a model's or an adapter's own files hold."""
     if (file := folder / "chat_template.jinja").is_file():
         return file.read_text(encoding="utf-8")
     config = folder / "tokenizer_config.json"
@@ -74,7 +74,7 @@ def lies_on(name: str, base: str, max_rank: int) -> bool:
 
 
 def template_of(model: str) -> str | None:
-    """Empty if it has none, and None for a model of the Hub that has not been fetched yet."""
+    """A model's chat template: empty if it has none, and None for a model of the Hub that has not been fetched yet."""
     if (folder := Path(model).expanduser()).is_dir():
         return chat_template(folder) or ""
     with suppress(ImportError, ValueError):

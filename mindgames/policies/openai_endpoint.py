@@ -51,7 +51,7 @@ class Endpoint:
 
     @property
     def proxy(self) -> str | None:
-        """From `HTTPS_PROXY` and its kin. A cluster's proxy cannot reach this machine's loopback."""
+        """The proxy that `HTTPS_PROXY` and its kin name. A cluster's proxy cannot reach this machine's loopback."""
         direct = self.is_local or proxy_bypass(_host(self.url))
         proxy = None if direct else getproxies().get(urlsplit(self.url).scheme)
         return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -172,7 +172,7 @@ def _spent(words: str, types: list[str], retry_after: float | None) -> str | Non
 
 
 def _pause_in(words: str) -> float | None:
-    """As in `"retryDelay": "34s"` or "try again in 6m 11.5s"."""
+    """The seconds that an error asks to wait, as in `"retryDelay": "34s"` or "try again in 6m 11.5s"."""
     parts = _PAUSE_PART.findall(found[1]) if (found := _PAUSE.search(words)) else []
     return sum(float(number) * _SECONDS[unit] for number, unit in parts) if parts else None
 

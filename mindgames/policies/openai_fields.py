@@ -99,7 +99,7 @@ class Fields:
         return None if _THINKING in self._left_out else self._sampling.thinking
 
     def _try_spares(self) -> bool:
-        """All at once, since each try may be paid for. An endpoint names a field that it does not take."""
+        """Add all spare switches at once, since each try may be paid for. An endpoint names one that it refuses."""
         spares, self._spares = self._spares, {}
         self._switches |= spares
         return bool(spares)

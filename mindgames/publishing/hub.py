@@ -80,7 +80,7 @@ def push_model(folder: Path, repo: str, private: bool = True) -> str:
 
 
 def fetch_recipe(repo: str) -> Path:
-    """The one that went up with a model."""
+    """The recipe that was pushed with a model."""
     require("huggingface_hub", "train")
     from huggingface_hub import hf_hub_download
 

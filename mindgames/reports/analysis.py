@@ -106,7 +106,7 @@ class Analysis:
         return self._slice(slice(None))
 
     def interval(self, name: str, chosen: np.ndarray | slice = slice(None), *, rate: bool = False) -> Interval:
-        """Unknown unless every chosen episode has the figure, since those that lack it may be the ones that lost."""
+        """A figure's interval. It is unknown if any chosen episode lacks the figure, since those may have lost."""
         values, deals = self.column(name)[chosen], np.asarray(self._deals)[chosen].tolist()
         return UNKNOWN if np.isnan(values).any() else (rate_interval if rate else mean_interval)(values.tolist(), deals)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mindgames.core.files import write_whole
-from mindgames.evaluation.cells import Shown, Value
+from mindgames.evaluation.cells import Cell, Value
 from mindgames.evaluation.stats import Interval
 from mindgames.reports import markdown
 from mindgames.terminal import plain
@@ -36,7 +36,7 @@ class ReportFiles:
 
 def _write_csv(file: Path, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Figures keep their full precision. A column of intervals becomes three: the mean, and its two ends."""
-    values = [[cell.value if isinstance(cell, Shown) else cell for cell in row] for row in (header, *rows)]
+    values = [[cell.value if isinstance(cell, Cell) else cell for cell in row] for row in (header, *rows)]
     wide = [any(isinstance(value, Interval) for value in column) for column in zip(*values, strict=True)]
     names = zip(values[0], wide, strict=True)
     text = io.StringIO()

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from mindgames.evaluation.cells import Shown
+from mindgames.evaluation.cells import Cell
 from mindgames.terminal import plain
 
 
-def code(value: object) -> Shown:
+def code(value: object) -> Cell:
     """An inline code span on one line. Nothing inside it is read as markup, a link, HTML or an escape code."""
     text = " ".join(plain(str(value)).split()) or " "
     ticks = "`" * (_longest_ticks(text) + 1)
-    return Shown(f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`", text)
+    return Cell(f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`", text)
 
 
 def fenced(text: str, language: str) -> str:

@@ -34,7 +34,7 @@ def export_rollouts(run: Path, path: Path) -> int:
 
 
 def write_reward_analysis(run: Path) -> Path:
-    """For a finished evaluation of Tetris by tool calls."""
+    """Write `reward-analysis.md` for a finished evaluation of Tetris by tool calls."""
     summary = read_summary(run)
     scores = [episode.metrics.get(_THEIR_REWARD, episode.score) for episode in read_episodes(run)]
     players = {", ".join(summary.policies): summary} | {f"bot:{bot}": each for bot, each in summary.baselines.items()}

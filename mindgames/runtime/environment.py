@@ -58,7 +58,7 @@ class Variables(BaseSettings):
 
 
 def read_env_file() -> dict[str, str]:
-    """Its variables, with their names in upper case. An empty one counts as unset."""
+    """The variables of `.env`, with their names in upper case. An empty one counts as unset."""
     if not ENV_FILE.is_file():
         return {}
     if ENV_FILE.stat().st_size > MAX_ENV_BYTES:

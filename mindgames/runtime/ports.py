@@ -24,7 +24,7 @@ def is_loopback(host: str) -> bool:
 
 
 def ask(host: str, port: int, route: str, timeout: float) -> bytes | None:
-    """None from a server that is down, is busy or has no such route."""
+    """The body of a GET, or None from a server that is down, is busy or has no such route."""
     with closing(http.client.HTTPConnection(host, port, timeout=timeout)) as link:
         try:
             link.request("GET", route)

@@ -24,7 +24,7 @@ def write_config(settings: ServerSettings, root: Path) -> Path:
 
 
 def _command(settings: ServerSettings) -> list[str]:
-    """With whole paths, since NeMo Gym runs it from another folder."""
+    """The `mindgames serve` command, with whole paths, since NeMo Gym runs it from another folder."""
     file, name = game_file(settings.game)
     command = [sys.executable, "-m", "mindgames", "serve", f"{file.resolve()}:{name}" if file else name]
     for key, value in settings.options.items():

@@ -12,7 +12,7 @@ import pytest
 from mindgames.core import ContextFull, IllegalMove, make, make_policy, play
 from mindgames.evaluation.check_players import Player
 from mindgames.games.libraries.textarena import catalogue
-from mindgames.games.libraries.textarena.mends.rules import _CORRECTED
+from mindgames.games.libraries.textarena.fixes.rules import _CORRECTED
 from mindgames.games.libraries.textarena.profiles import PROFILES
 
 PLAYABLE = [name.removesuffix("-v0") for name, remark in catalogue() if not remark.startswith("Refused")]

@@ -14,7 +14,7 @@ MAX_PLAYERS = 64
 
 
 def players_of(specs: Iterable[str]) -> list[Seat]:
-    """In the order given, with each training folder replaced by its checkpoints, oldest first."""
+    """The players in the order given, with each training folder replaced by its checkpoints, oldest first."""
     players: dict[str, Seat] = {}
     for player in (each for spec in specs for each in _standing_for(spec)):
         place = os.path.realpath(os.path.expanduser(player.name)) if player.kind == "hf" else player
@@ -27,7 +27,7 @@ def players_of(specs: Iterable[str]) -> list[Seat]:
 
 
 def short_labels(names: Sequence[str]) -> list[str]:
-    """For tables and plots: a local model goes by the end of its path that tells it from the other players."""
+    """Labels for tables and plots. A local model goes by the end of its path that tells it from the others."""
     paths = [[part for part in name.removeprefix("hf:").split("/") if part != CHECKPOINTS_FOLDER] for name in names]
     for depth in range(1, max(map(len, paths), default=0) + 1):
         labels = ["/".join(p[-depth:]) if n.startswith("hf:") else n for n, p in zip(names, paths, strict=True)]

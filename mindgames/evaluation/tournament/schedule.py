@@ -25,7 +25,7 @@ def seatings(players: int, seats: int, *, self_play: bool) -> list[Seating]:
 
 
 def folder_name(names: Sequence[str]) -> str:
-    """It depends on those who sit here and on nobody else, so that players can be added to a tournament."""
+    """A seating's folder. Its name depends only on who sits there, so that players can be added to a tournament."""
     words = [re.sub("[^A-Za-z0-9]+", "-", re.split("[:/]", name)[-1]).strip("-")[-24:] for name in names]
     return f"{'_'.join(words)[:120]}_{hashlib.sha256(repr(list(map(str, names))).encode()).hexdigest()[:8]}"
 
@@ -39,7 +39,7 @@ def stages(tables: Iterable[Seating], local: Collection[int]) -> list[tuple[set[
 
 
 def in_turn(queues: Iterable[Iterator[T]]) -> Iterator[T]:
-    """One from each, round and round, so that a tournament that stops has played every table about as often."""
+    """An item from each queue in turn, so that a tournament that stops has played every table about as often."""
     waiting = list(queues)
     while waiting:
         asked, waiting = waiting, []

@@ -23,7 +23,7 @@ _FIELDS |= {"margin": "d", "forfeit": "b", "spoilt": "b", "out_of_context": "b",
 
 
 def forfeiting_seats(episode: Episode) -> set[int]:
-    """Those that ran out of retries, or whose invalid reply ended the game."""
+    """The seats that ran out of retries, or whose invalid reply ended the game."""
     seats, run = set(), 0
     for turn in episode.turns:
         run = run + 1 if turn.error is not None else 0
@@ -67,7 +67,7 @@ class Scorebook:
                 column.append(row[name])
 
     def figures(self) -> tuple[list[Player], list[Pair], RateBy]:
-        """With what the ratings count."""
+        """The figures of each player and of each pair, and what the ratings count."""
         rows, size = self._whole_rounds(), len(self._names)
         widest = np.abs(rows["margin"]).max(initial=0) or 1
         shares = {"wins": rows["won"], "score": (1 + rows["margin"] / widest) / 2}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mindgames.core.statement import Mention, Rank, final_move, whole
+from mindgames.core.statement import Mention, Rank, as_mention, final_move
 from mindgames.core.text import without_thinking
 from mindgames.games.arithmetic.notation import plain
 
@@ -52,12 +52,12 @@ def read_integer(reply: str, modulus: int | None = None) -> str | None:
     def find(piece: str, marked: bool) -> Iterator[Mention]:
         if marked or piece == text:
             bare = CANONICAL_INTEGER.fullmatch(piece.strip())
-            yield whole(piece, bare[0] if bare else _conclusion(_sentences(piece, modulus)), Rank.CHOSEN)
+            yield as_mention(piece, bare[0] if bare else _conclusion(_sentences(piece, modulus)), Rank.CHOSEN)
             return
         for sentence in _sentences(piece, modulus):  # a box may hold working, which goes on after it
             claim, more = _claim(sentence), _GOES_ON.search(sentence[-_MAX_SENTENCE_CHARS:])
             if integer := claim.integer if claim else more and more["number"]:
-                yield whole(piece, integer, Rank.WORKING)
+                yield as_mention(piece, integer, Rank.WORKING)
 
     return final_move(text := without_thinking(reply), find)
 
@@ -74,7 +74,7 @@ def _canonical(number: str) -> str:
 
 
 def _sentences(text: str, modulus: int | None) -> list[str]:
-    """The last of them, with the modulus called `m` wherever it could pass for the result."""
+    """The last sentences, with the modulus called `m` wherever it could pass for the result."""
     text = _MODULUS.sub(" mod m", re.sub(r"\bmodulo\b|\bmod(?=\d)", "mod ", plain(text)))
     text = re.sub(rf"\(?\b(?:m|modulus) ?(?:[=:]|is) ?{modulus}\b\)?", "m", text)
     return [" ".join(sentence.split()) for sentence in _SENTENCE_END.split(text)[-_SENTENCES_READ:]]

@@ -29,7 +29,7 @@ def make_judge(spec: str) -> Policy:
 
 
 def grade(judge: Policy, game: Game, request: str, reply: str) -> float:
-    """From 0 to 1. A judge that gives no grade is a failed request, and never a reward."""
+    """The reply's grade, from 0 to 1. A judge that gives no grade is a failed request, and never a reward."""
     context = copy_context()  # it holds the account of the run that pays
     with ThreadPoolExecutor(1) as thread:  # the caller's own thread may be running an event loop
         return thread.submit(lambda: context.run(asyncio.run, _ask(judge, game, request, reply))).result()

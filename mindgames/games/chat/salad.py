@@ -22,7 +22,7 @@ _WORDS_FOR_A_SLIP = 50
 
 
 def is_salad(reply: str) -> bool:
-    """It finds lists of keywords, loops and most shuffled text. Nonsense that is grammatical passes."""
+    """Whether a reply is a list of keywords, a loop or shuffled text. Nonsense that is grammatical passes."""
     tokens = _TOKEN.findall(_NO_FULL_STOP.sub("x,", reply))
     words = [token.lower() for token in tokens if token[0].isalnum()]
     runs = groupby(tokens, lambda token: token[0].isalnum() and token.lower() not in _SMALL)

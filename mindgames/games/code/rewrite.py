@@ -30,7 +30,7 @@ warnings.filterwarnings("ignore", module=_FILE)  # such as for "\d" in a model's
 
 @cache
 def prelude_source() -> str:
-    """Inside a function that holds on to the built-ins, so that a program's own globals cannot change it."""
+    """The prelude, in a function that holds on to the built-ins, so that a program's globals cannot change it."""
     source = inspect.getsource(prelude)
     with _PARSING:
         held = ", ".join(f"{name}={name}" for name in sorted(_names(ast.parse(source)) & vars(builtins).keys()))
@@ -40,7 +40,7 @@ def prelude_source() -> str:
 
 
 def rewritten(program: str) -> str:
-    """One that does not parse is left for the sandbox to refuse."""
+    """The program as Monty should run it. One that does not parse is left for the sandbox to refuse."""
     try:
         with _PARSING:
             tree = _Unannotated().visit(ast.parse(program, _FILE))

@@ -15,14 +15,14 @@ from mindgames.games.hanabi.terse import status
 State = dict[str, Any]
 
 
-class Deed(NamedTuple):
+class Narration(NamedTuple):
     words: str
     unseen: str  # the same, without the card that the mover could not see
     mishap: str | None = None
 
 
-class Told(NamedTuple):
-    """Of one card."""
+class CardInfo(NamedTuple):
+    """What a prompt says of one card."""
 
     known: str  # as `prompt.known` words it
     remark: str
@@ -36,14 +36,14 @@ def why_ended(state: State, success: bool, truncated: bool) -> str:
     return f"the {'replies' if truncated else 'deck'} ran out, with the fireworks at {state['kept_score']}"
 
 
-def deed(before: State, after: State, seat: int, move: str | None) -> Deed | None:
+def narrate(before: State, after: State, seat: int, move: str | None) -> Narration | None:
     """`move` is None for an invalid reply, which does nothing unless it forfeits."""
     verb, target, *clue = (move or "forfeit 0").split()
     if verb == "hint":
         slots = touched_by(clue[0], [NAMES.index(name) for name in before["hands"][int(target)]])
         named = f"rank {clue[0]}" if clue[0].isdigit() else clue[0]
         words = f"Hints {named} to seat {target}: slot{'s' * (len(slots) > 1)} {', '.join(map(str, slots))}."
-        return Deed(words, words)
+        return Narration(words, words)
     lost_life, left = after["lives"] < before["lives"], after["lives"] or "none"
     if verb == "forfeit" and not lost_life:
         return None
@@ -52,17 +52,17 @@ def deed(before: State, after: State, seat: int, move: str | None) -> Deed | Non
     card, unseen = f"{color} {rank}", f"the card in slot {target}"
     if verb == "forfeit":
         words = f"Forfeits {{}} and a life: {left} left."
-        return Deed(words.format(card), words.format(unseen), "forfeit")
+        return Narration(words.format(card), words.format(unseen), "forfeit")
     if lost_life:
         cost = f"and loses a life: {left} left."
         pile = f"with {color} at {before['fireworks'][letter]}"
-        return Deed(f"Misplays {card}, {pile}, {cost}", f"Misplays {unseen} {cost}", "misplay")
+        return Narration(f"Misplays {card}, {pile}, {cost}", f"Misplays {unseen} {cost}", "misplay")
     if verb == "play":
-        return Deed(f"Plays {card}, which scores.", f"Plays {unseen}, which scores.")
-    return Deed(f"Discards {card}.", f"Discards {unseen}.")
+        return Narration(f"Plays {card}, which scores.", f"Plays {unseen}, which scores.")
+    return Narration(f"Discards {card}.", f"Discards {unseen}.")
 
 
-def told(state: State, seat: int, options: HanabiOptions) -> list[list[Told]]:
+def told(state: State, seat: int, options: HanabiOptions) -> list[list[CardInfo]]:
     """By seat and slot: what the prompt of `seat` says beside each card."""
     view = _view(state, seat, options.rules)
     counting, wanted, unseen = options.deduction == "counting", needs(view.table), view.unseen()
@@ -76,13 +76,13 @@ def told(state: State, seat: int, options: HanabiOptions) -> list[list[Told]]:
         return odds(cards, wanted, unseen) if counting and holder == seat else ""
 
     return [
-        [Told(known(cards, options.deduction), remark(holder, slot, cards)) for slot, cards in enumerate(hand)]
+        [CardInfo(known(cards, options.deduction), remark(holder, slot, cards)) for slot, cards in enumerate(hand)]
         for holder, hand in enumerate(knowledge)
     ]
 
 
 def _view(state: State, seat: int, rules: Rules) -> View:
-    """With no history, and no count of the last round."""
+    """The seat's view of a stored state, with no history and no count of the last round."""
     piles, discards = state["fireworks"], tuple(map(NAMES.index, state["discards"]))
     played = [NAMES.index(f"{letter}{rank + 1}") for letter, height in piles.items() for rank in range(height)]
     left = Counter(rules.cards) - Counter([*played, *discards])

@@ -95,7 +95,7 @@ def _reported(where: str, options: QAOptions) -> Iterator[None]:
 
 
 def _filled(table: Iterable[Record]) -> Iterator[Record]:
-    """With names in one spelling, and without the empty rows and repeated headers that spreadsheets leave."""
+    """The records with names in one spelling, less the empty rows and repeated headers that spreadsheets leave."""
     for record in table:
         cells = {plain(name): cell for name, cell in record.cells.items()}
         texts = ((name, plain(cell[:200]) if isinstance(cell, str) else cell) for name, cell in cells.items())

@@ -64,14 +64,14 @@ def _split(line: str) -> list[str]:
 
 
 def unlabelled(texts: Sequence[str]) -> list[str]:
-    """Without the letters that a file such as AQuA puts before them, as in `A)21`."""
+    """The choices without the letters that a file such as AQuA puts before them, as in `A)21`."""
     found = [each for each in map(_LABELLED.fullmatch, texts) if each]
     in_order = "".join(each[1] for each in found).upper() == LETTERS[: len(texts)]
     return [each[2] for each in found] if in_order else list(texts)
 
 
 def letter_of(answer: str, question: str) -> str | None:
-    """From an answer such as `B` or `(b)`, or `B. Paris` if the question has that line."""
+    """The letter of an answer such as `B` or `(b)`, or `B. Paris` if the question has that line."""
     found = _BARE_LETTER.fullmatch(answer) or _LABELLED.fullmatch(answer)
     return found[1].upper() if found and (found.re is _BARE_LETTER or answer in question) else None
 

@@ -48,7 +48,7 @@ class Columns(NamedTuple):
 
 
 def columns_of(head: Sequence[Cells], options: QAOptions) -> Columns:
-    """Judged by the file's first rows."""
+    """The file's columns, as its first rows show them."""
     if options.compare not in (None, "choice") and options.choices_column:
         raise ValueError(f"`choices_column` is for compare=choice, not {options.compare}")
     listed = _named(head, "choices_column", options.choices_column) if options.choices_column else None
@@ -178,7 +178,7 @@ def _named(head: Sequence[Cells], option: str, given: str) -> tuple[str, ...]:
 
 
 def _usual(head: Sequence[Cells], option: str, names: Sequence[str]) -> str:
-    """The first that holds anything, or else the first that is there."""
+    """The first of these columns that holds anything, or else the first that is there."""
     filled = (name for name in names if any(not is_empty(at(cells, name)) for cells in head))
     if found := next(filled, None) or next((name for name in names if name in head[0]), None):
         return found

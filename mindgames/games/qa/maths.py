@@ -31,7 +31,7 @@ _FRACTION = re.compile(r"\\frac\{([^{}]++)\}\{([^{}]++)\}|([0-9]++)/([0-9]++)")
 
 
 def equal(gold: str, answer: str, seconds: float) -> bool | None:
-    """None if a worker ran out of time."""
+    """Whether the answer equals `gold`, or None if a worker ran out of time."""
     gold, answer = plain(gold), plain(answer)
     right, given = (" ".join(each.replace(units.TEXT, "").split()) for each in (gold, answer))
     if _unspaced(right) == _unspaced(given):
@@ -120,7 +120,7 @@ def _close(right: Fraction, given: Fraction) -> bool:
 
 
 def _date(text: str) -> tuple[int, ...] | None:
-    """Only where the order of day and month is plain."""
+    """The date that the text spells, where the order of day and month is plain."""
     if not re.fullmatch(r"[0-9]{4}([-/])[0-9]+\1[0-9]+|(?=.*[a-zA-Z]{3})[\w ,.]{5,24}", text):
         return None
     parts = [part for part in re.findall(r"[^\W_]+", text) if part != "of"]

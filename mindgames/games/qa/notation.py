@@ -60,7 +60,7 @@ def plain(text: str) -> str:
 
 
 def without_commas(text: str) -> str:
-    """Those between thousands. In brackets they part a pair, as in (100,200)."""
+    """The text without commas between thousands. In brackets they part a pair, as in (100,200)."""
     if re.search(r"[(\[] *+[-0-9]|\\\{", text):
         return text
     return _WITH_COMMAS.sub(lambda number: number[0].replace(",", ""), text)

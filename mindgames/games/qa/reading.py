@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from string import ascii_uppercase as LETTERS
 
 from mindgames.core.marks import marks
-from mindgames.core.statement import Mention, Rank, final_move, final_statement, labelled, whole
+from mindgames.core.statement import Mention, Rank, as_mention, final_move, final_statement, labelled
 from mindgames.core.text import without_thinking
 
 MAX_ANSWER_CHARS = 1000
@@ -41,7 +41,7 @@ def tidy(text: str) -> str:
 
 
 def undelimited(text: str) -> str:
-    """Without the Markdown or the signs of math mode around it."""
+    """The text without the Markdown or the signs of math mode around it."""
     for opener, closer in _DELIMITERS:
         inside = text[len(opener) : -len(closer)]
         if text.startswith(opener) and text.endswith(closer) and inside and opener not in inside.replace("\\$", ""):
@@ -50,7 +50,7 @@ def undelimited(text: str) -> str:
 
 
 def unwrapped(text: str) -> str:
-    """Also without the commands by which LaTeX sets plain words."""
+    """The text, `undelimited` and without the commands by which LaTeX sets plain words."""
     return tidy(re.sub(r"\\([ %&_#$])", r"\1", _TEXT.sub(r"\1", undelimited(text))))
 
 
@@ -69,7 +69,7 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
 
     def in_marks(piece: str, marked: bool) -> Iterator[Mention]:
         if marked and piece.strip(" .\n"):
-            yield whole(piece, tidy(piece) if len(piece) <= MAX_ANSWER_CHARS else None)
+            yield as_mention(piece, tidy(piece) if len(piece) <= MAX_ANSWER_CHARS else None)
 
     def anywhere(piece: str, marked: bool) -> Iterator[Mention]:
         yield from in_marks(piece, marked)
@@ -79,7 +79,7 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
             if answer or " or " in piece[start:end]:
                 yield Mention(start, end, answer, Rank.LABELLED if "#" in piece[start - 3 : start] else Rank.NAMED)
         if piece == text and not spans:
-            yield whole(piece, _unmarked(piece, words))
+            yield as_mention(piece, _unmarked(piece, words))
 
     text = _first_answer(reply)
     if not (box := final_statement(text, in_marks)):
@@ -96,7 +96,7 @@ def read_choice(reply: str, texts: Sequence[str], question: str = "") -> str | N
 
     def find(text: str, marked: bool) -> Iterator[Mention]:
         if marked and ((letter := read_letter(text, texts)) or _LETTER.fullmatch(_bare(text))):
-            yield whole(text, letter)
+            yield as_mention(text, letter)
         elif spans := list(labelled(text)):
             for start, end in spans:
                 stop = _sentence_end(text, start)
@@ -118,7 +118,7 @@ def read_choice(reply: str, texts: Sequence[str], question: str = "") -> str | N
 
 
 def read_letter(answer: str, texts: Sequence[str], *, loose: bool = True) -> str | None:
-    """From `B`, `(b)`, `B. Paris` or `Paris`. A letter beside another choice's text names neither.
+    """The letter named by `B`, `(b)`, `B. Paris` or `Paris`. A letter beside another choice's text names neither.
 
     If `loose`, other words may follow the letter, as in `B because it is the capital`.
     """

@@ -215,7 +215,7 @@ def _same_collection(right: Any, given: Any, rounded: bool) -> bool:
 
 
 def _is_point(value: Any) -> bool:
-    """As `x = 1, y = 2` is."""
+    """Whether a list names the coordinates of a point, as `x = 1, y = 2` does."""
     names = {each.lhs for each in value if isinstance(each, Eq)} if isinstance(value, _List) else set()
     return len(names) > 1 and len(names) == len(value)
 

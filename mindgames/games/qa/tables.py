@@ -66,7 +66,7 @@ def records(file: Path, subset: str | None, split: str | None, column_names: str
 
 @cache
 def hub_digest(file: Path, subset: str | None, split: str | None) -> str:
-    """Of the cells as the Hub gives them, so that a new card or another split is no change."""
+    """A digest of the cells as the Hub gives them, so that a new card or another split is no change."""
     digest = hashlib.sha256()
     for record in _hub(str(file), subset, split):
         digest.update(json.dumps(record.cells, sort_keys=True, default=str).encode())

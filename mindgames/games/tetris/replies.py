@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from mindgames.core import IllegalMove
-from mindgames.core.statement import Mention, final_move, whole
+from mindgames.core.statement import Mention, as_mention, final_move
 from mindgames.core.text import without_thinking
 from mindgames.core.wording import NEARBY
 from mindgames.games.tetris.rules import ACTIONS
@@ -44,7 +44,7 @@ def _rows(text: str, marked: bool) -> Iterator[Mention]:
     """
     if marked and (words := _WORD.findall(text)):
         actions = [_BY_ID[word] for word in words] if set(words) <= _BY_ID.keys() else words
-        yield whole(text, " ".join(actions) if set(actions) <= set(ACTIONS) else None)
+        yield as_mention(text, " ".join(actions) if set(actions) <= set(ACTIONS) else None)
     for row in () if marked else _ROW.finditer(text):
         is_a_part = _LIST_BEGUN.search(text, max(row.start() - NEARBY, 0), row.start())
         if row["label"] is not None or not (is_a_part or _WORD.search(text, row.end())):

@@ -27,7 +27,7 @@ class Axis(NamedTuple):
     unit: float = 1.0
 
     def places(self, run: Run) -> np.ndarray:
-        """Of each of the run's steps. NaN if the run did not record them all."""
+        """Where each of the run's steps lies on this axis. NaN if the run did not record them all."""
         if not self.adds_up:
             return _column(run.steps, "step")
         amounts = _column(run.steps, self.adds_up)
@@ -39,7 +39,7 @@ AXES = (STEPS, Axis("tokens", "Sampled tokens", "sampled_tokens"), Axis("time", 
 
 
 def drawn_runs(setting: Setting, axis: Axis) -> list[Run]:
-    """One that stopped early would cut its setting's band short, so it counts only while none has finished."""
+    """The runs to draw. One that stopped early would cut the band short, so it counts only while none has finished."""
     runs = [run for run in setting.runs if run.has_trained] or setting.runs
     return [run for run in runs if run.steps and np.isfinite(axis.places(run)).all()]
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from mindgames.evaluation.cells import Shown, shown
+from mindgames.evaluation.cells import Cell, shown
 from mindgames.evaluation.stats import UNKNOWN, Interval
 from mindgames.evaluation.summary import Summary
 from mindgames.reports.analysis import Slice
@@ -62,7 +62,7 @@ def _table(settings: Sequence[Setting], files: ReportFiles) -> Iterator[str]:
             cells = [_cell(before.interval(), spec), _cell(after.interval(), spec)]
             cells.append(_cell(after.less(before), f"+{spec}"))
             if setting is first or setting.games != first.games:
-                cells.append(Shown("", ""))
+                cells.append(Cell("", ""))
             else:
                 cells.append(_cell(after.less(control), f"+{spec}"))
                 unpaired |= {} if after.pairs_with(control) else {setting.label: None}
@@ -76,9 +76,9 @@ def _table(settings: Sequence[Setting], files: ReportFiles) -> Iterator[str]:
         yield f"{names}: not on the first setting's seeds and deals, so the difference is unpaired, and less certain."
 
 
-def _cell(interval: Interval, spec: str) -> Shown:
+def _cell(interval: Interval, spec: str) -> Cell:
     has_no_ends = math.isfinite(interval.mean) and not math.isfinite(interval.low)
-    return Shown(f"{interval.mean:{spec}} [too few seeds or deals]", interval) if has_no_ends else shown(interval, spec)
+    return Cell(f"{interval.mean:{spec}} [too few seeds or deals]", interval) if has_no_ends else shown(interval, spec)
 
 
 def _remarks(settings: Sequence[Setting], evaluates: bool) -> Iterator[str]:
@@ -99,7 +99,7 @@ def _remarks(settings: Sequence[Setting], evaluates: bool) -> Iterator[str]:
 
 
 def _shared_baselines(settings: Sequence[Setting]) -> dict[str, Summary]:
-    """None where the settings play different games, since one line would be wrong for some."""
+    """The bots' summaries, unless the settings play different games, where one line would be wrong for some."""
     found = [setting.measured[0].summaries[-1].baselines for setting in settings]
     levels = {repr([(bot, summary.score, summary.success) for bot, summary in each.items()]) for each in found}
     return found[0] if len(levels) == 1 else {}

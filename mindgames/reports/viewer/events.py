@@ -64,8 +64,8 @@ def _hanabi(episode: Episode, steps: list[Step]) -> list[Remarks]:
 
     def happened(step: Step) -> Remarks:
         turn = step.turn
-        if deed := hanabi.deed(turn.state, step.after, turn.seat, turn.move if turn.error is None else None):
-            return {"event": deed.words, "unseen": deed.unseen, "mishap": deed.mishap}
+        if said := hanabi.narrate(turn.state, step.after, turn.seat, turn.move if turn.error is None else None):
+            return {"event": said.words, "unseen": said.unseen, "mishap": said.mishap}
         return _any(step._replace(spent=False))  # a step limit comes before a forfeit
 
     remarks = [happened(step) | told(step.turn.state, step.turn.seat) for step in steps]

@@ -152,7 +152,7 @@ class SpielGame(Game):
 
     @property
     def success(self) -> list[bool]:
-        """To earn most at the table, or, where all earn alike, the most that the game can pay."""
+        """A seat succeeds if it earns most at the table, or, where all earn alike, the most that the game can pay."""
         best = max(self.returns) if len(set(self.returns)) > 1 else self.spiel.game.max_utility()
         ended = self.done and not self.truncated
         return [ended and seat not in self._losers and each >= best - 1e-9 for seat, each in enumerate(self.returns)]
@@ -234,7 +234,7 @@ class SpielGame(Game):
         return self._unwrapped(self.spiel.observed(self._state, seat))
 
     def _unwrapped(self, text: str) -> str:
-        """Without the lines that the taking of turns has put before a simultaneous game's own."""
+        """The text without the lines that the taking of turns has put before a simultaneous game's own."""
         if self.spiel.is_simultaneous:
             text = text.partition("\n")[2]
             text = text.partition("\n")[2] if text.startswith("Observer's action this turn") else text

@@ -50,7 +50,7 @@ def cut_short(spiel: Spiel, state: Any, rng: random.Random) -> list[float]:
 
 @cache
 def _ordinary_loss(spiel: Spiel) -> tuple[float, bool]:
-    """And whether that is the least that the game can pay, which may be a thousand times any loss that is seen."""
+    """An ordinary loss, and whether it is the game's lower bound. That bound may be a thousand times larger."""
     least = spiel.game.min_utility()
     if least == 0 or (least == -1 and spiel.game.num_players() <= 2) or spiel.name in _UNMEASURED:
         return least, True

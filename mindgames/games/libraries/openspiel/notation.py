@@ -27,7 +27,7 @@ def is_cased(name: str) -> bool:
 
 
 def usual_names(name: str, state: Any, actions: Mapping[str, int]) -> dict[str, list[str]]:
-    """For each legal move."""
+    """The other spellings of each legal move."""
     if name == "backgammon":
         return _backgammon(state, actions)
     if name in _CHESS:
@@ -69,7 +69,7 @@ def _chess(move: str, before: str, after: str) -> Iterator[str]:
 
 
 def _pieces(fen: str, is_white: bool) -> dict[str, str]:
-    """One side's, by square."""
+    """One side's pieces, by square."""
     rows = re.sub(r"\d", lambda gap: "." * int(gap[0]), re.split(r"[ \[]", fen)[0]).split("/")
     return {
         f"{chr(ord('a') + column)}{len(rows) - row}": piece.upper()

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 
-from mindgames.core.statement import Mention, final_move, whole
+from mindgames.core.statement import Mention, as_mention, final_move
 from mindgames.core.text import without_thinking
 
 _MAX_MOVE_CHARS = 200
@@ -39,9 +39,9 @@ def read_move(reply: str, moves: Collection[str], aliases: Callable[[str], Itera
 
     def find(text: str, marked: bool) -> Iterator[Mention]:
         if move := match(short := text.strip()[:_MAX_MOVE_CHARS]) if marked or text.strip() in moves else None:
-            yield whole(text, move)
+            yield as_mention(text, move)
         elif marked and short:
-            yield whole(text, short)
+            yield as_mention(text, short)
         else:  # moves such as `3` are everywhere in prose, so one must end its sentence
             for sentence in deque(_SENTENCE.finditer(text), _SENTENCES_READ):
                 end = sentence.start() + len(_REASON.split(sentence[0], maxsplit=1)[0].rstrip())

@@ -73,7 +73,7 @@ class Spiel:
         return re.sub(r"(?m)^\d+\n", "", text) if self.counts_tries else text
 
     def observed(self, state: Any, seat: int) -> str:
-        """Likewise its observation."""
+        """The seat's observation, less what OpenSpiel 2.0 lets slip of other seats' hidden moves."""
         text: str = state.observation_string(seat)
         if self.name == "rbc" and state.current_player() == seat:  # `i` says that the other seat's move was illegal
             return re.sub(r" i$", " -", text)

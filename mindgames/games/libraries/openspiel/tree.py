@@ -51,7 +51,7 @@ def actions_of(state: Any) -> dict[str, int]:
 
 @cache
 def tree_of(spiel: Spiel) -> Tree | None:
-    """None if it has over `MAX_NODES`, or no information states that recall just what a seat has seen."""
+    """The game's tree. None if it has over `MAX_NODES`, or no information states that recall just what was seen."""
     if spiel.counts_tries or spiel.name.endswith("_ir"):
         return None
     if spiel.draws or not spiel.recalls or sum(map(_is_wide, spiel.playouts())) > 4:

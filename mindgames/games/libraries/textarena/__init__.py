@@ -80,7 +80,7 @@ def _seats(profile: Profile) -> str:
 def _game_class(game_id: str) -> type[Game]:
     spec, profile = ENV_REGISTRY[game_id], PROFILES[_family(game_id)]
     try:
-        environment = load(spec.entry_point, profile.mend)
+        environment = load(spec.entry_point, profile.fix)
     except ImportError as error:
         raise InputError(f"textarena:{game_id} is refused: it does not load ({error})") from None
     fewest, most = _bounds(profile)

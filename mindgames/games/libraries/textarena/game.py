@@ -13,8 +13,8 @@ from pydantic import Field
 from mindgames.core import Game, IllegalMove, InputError, Options
 from mindgames.core.episode import Message
 from mindgames.core.text import without_thinking
+from mindgames.games.libraries.textarena.fixes.rules import corrected
 from mindgames.games.libraries.textarena.library import Position
-from mindgames.games.libraries.textarena.mends.rules import corrected
 from mindgames.games.libraries.textarena.moves import Moves, moves_of
 from mindgames.games.libraries.textarena.profiles import Profile, Turn
 
@@ -196,7 +196,7 @@ class TextArenaGame(Game):
         yield from (move for move in drawn if not self.profile.several or self.parse(move) == move)  # not two answers
 
     def _talk(self, text: str) -> str:
-        """On one line, so that it cannot pose as a message of the game's."""
+        """A seat's talk on one line, so that it cannot pose as a message of the game's."""
         line = " ".join(text.split())[: self.options.talk_chars].translate(_HARMLESS)
         return "".join(filter(str.isprintable, line)).strip()
 
@@ -207,7 +207,7 @@ class TextArenaGame(Game):
         return self.profile.lost
 
     def _lose(self, guilty: Iterable[int], ruling: str) -> list[float]:
-        """Their allies lose with them, and so do the seats that were out already."""
+        """The guilty seats lose. So do their allies, and so do the seats that were out already."""
         env, side, seats = self._position.env, self.profile.side, range(self.seats)
         losers = {*guilty, *getattr(env.state, "elimination_order", ()), *env.state.game_state.get("death_turn", ())}
         if side:

@@ -30,7 +30,7 @@ chance = _Random()
 
 
 class _NumPy:
-    """Likewise under `np`, for a game that draws from NumPy's global generator."""
+    """What a game that draws from NumPy's global generator finds under the name `np`."""
 
     def __getattr__(self, name: str) -> Any:
         numpy, rng = import_module("numpy"), _CHANCE.get()
@@ -49,8 +49,8 @@ _STAND_INS: dict[str, dict[str, Any]] = {
 
 
 @cache
-def load(entry_point: str, mend: type | None) -> Any:
-    """The class of a game, with its mend ahead of it and the stand-ins in its modules."""
+def load(entry_point: str, fix: type | None) -> Any:
+    """The class of a game, with its fix ahead of it and the stand-ins in its modules."""
     path, _, name = entry_point.partition(":")
     kind, package = getattr(import_module(path), name), path.rpartition(".")[0] + "."
     for module_name, module in list(sys.modules.items()):
@@ -58,8 +58,8 @@ def load(entry_point: str, mend: type | None) -> Any:
             vars(module).update({"print": _print}, **_STAND_INS.get(module_name, {}))
             if vars(module).get("random") is random:
                 vars(module)["random"] = chance
-    if mend:  # pickle finds a class by its name in its module
-        kind = globals()[name] = type(name, (mend, kind), {"__module__": __name__})
+    if fix:  # pickle finds a class by its name in its module
+        kind = globals()[name] = type(name, (fix, kind), {"__module__": __name__})
     return kind
 
 
@@ -68,7 +68,7 @@ class _Refused(BaseException):
 
 
 def _refuse(*values: Any, **named: Any) -> NoReturn:
-    """In place of `set_invalid_move`. Four games give it their reward and their reason the wrong way round."""
+    """The stand-in for `set_invalid_move`. Four games give it their reward and their reason the wrong way round."""
     raise _Refused(next((each for each in (*values, *named.values()) if isinstance(each, str)), "the rules forbid it"))
 
 

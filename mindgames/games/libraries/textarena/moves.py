@@ -123,7 +123,7 @@ class Moves:
 
     @cached_property
     def every(self) -> list[str]:
-        """Empty where they are too many to try."""
+        """All the moves, or none where they are too many to try."""
         count = sum(math.prod(len(slot.values) for slot in form.slots) for form in self._forms)
         if self._several or count > _MOST_LISTED or not all(s.complete for form in self._forms for s in form.slots):
             return []

@@ -6,9 +6,9 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from mindgames.games.libraries.textarena.mends import boards, cards, puzzles, talk
-from mindgames.games.libraries.textarena.mends.base import TurnLimit
-from mindgames.games.libraries.textarena.mends.poker import Poker
+from mindgames.games.libraries.textarena.fixes import boards, cards, puzzles, talk
+from mindgames.games.libraries.textarena.fixes.base import TurnLimit
+from mindgames.games.libraries.textarena.fixes.poker import Poker
 
 REFUSED = {
     name: reason
@@ -48,7 +48,7 @@ class Profile:
     listing: Callable[[Any, str], str] | None = None  # given the board too: a text that names just the legal moves
     refusals_tell: bool = False  # a wrong guess is an invalid move, so to list the valid ones would solve the game
     board: str | None = None  # a pattern for where a board begins, in a game that does not mark its boards
-    mend: Any = None  # a subclass of `Mend`
+    fix: Any = None  # a subclass of `Fix`
     side: Callable[[Any, int], object] | None = None  # given a seat too: what it has in common with its allies
     pays: Callable[[float], float] = float
     keeps_progress: bool = False  # progress never falls, so a forfeit can be paid it and giving up still gains nothing
@@ -106,43 +106,43 @@ _TRADES = "[Offer: <offer>]; [<Accept|Deny{}>]"
 _VOTE = f"[<{'|'.join(f'{seat}/Player {seat}/Player{seat}' for seat in range(15))}>]"
 
 PROFILES = {
-    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True, mend=puzzles.Game2048),
+    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True, fix=puzzles.Game2048),
     # It pays the regret of the last choice, so that the worst button earns most.
     "Bandit": _solo(lambda env: f"[<{'|'.join(env.buttons)}>]", pays=lambda regret: float(regret == 0)),
     "Blackjack": _solo("[<hit|stand>]"),
     "Countdown": _solo("[<0..5> <0..5> <+|-|*|/>]"),
-    "Crosswords": _solo("[<0..12> <0..12> <a..26>]", refusals_tell=True, keeps_progress=True, mend=puzzles.Crosswords),
+    "Crosswords": _solo("[<0..12> <0..12> <a..26>]", refusals_tell=True, keeps_progress=True, fix=puzzles.Crosswords),
     # At its turn limit it pays for each letter that has a digit, right or wrong, so that never finishing earns 7/8.
     "Cryptarithm": _solo("[<A..26> <0..9>]", board=r"\A(?=[^:]*Mapping:)", pays=lambda reward: float(reward == 1)),
-    "FifteenPuzzle": _solo(_ARROWS, mend=puzzles.FifteenPuzzle),
+    "FifteenPuzzle": _solo(_ARROWS, fix=puzzles.FifteenPuzzle),
     "FrozenLake": _solo(_KEYS),
-    "GuessTheNumber": _solo("[<1..max_number>]", mend=TurnLimit),
+    "GuessTheNumber": _solo("[<1..max_number>]", fix=TurnLimit),
     # It pays less than nothing for lighting more, so that giving up would pay.
     "LightsOut": _solo(
-        "[<0..size> <0..size>]", board="Current grid state", pays=lambda gain: max(gain, 0.0), mend=puzzles.LightsOut
+        "[<0..size> <0..size>]", board="Current grid state", pays=lambda gain: max(gain, 0.0), fix=puzzles.LightsOut
     ),
     "LogicPuzzle": _solo(_marks, several=True),
-    "Mastermind": _solo(lambda env: f"[{' '.join(['<1..num_numbers>'] * env.code_length)}]", mend=TurnLimit),
+    "Mastermind": _solo(lambda env: f"[{' '.join(['<1..num_numbers>'] * env.code_length)}]", fix=TurnLimit),
     "Minesweeper": _solo(
         lambda env: f"[<0..{env.rows - 1}> <0..{env.cols - 1}>]", refusals_tell=True, keeps_progress=True
     ),
-    "PegJump": _solo("[<1..15> <1..15>]", mend=puzzles.PegJump),
+    "PegJump": _solo("[<1..15> <1..15>]", fix=puzzles.PegJump),
     "RushHour": _solo("[<A..26><+|->]", max_steps=200),
     "Secretary": _solo("[<accept|continue>]"),
-    "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", mend=puzzles.Set, solved=20),
-    "Slitherlink": _solo("[<h|v> <0..R> <0..C>]", mend=puzzles.Slitherlink),
+    "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", fix=puzzles.Set, solved=20),
+    "Slitherlink": _solo("[<h|v> <0..R> <0..C>]", fix=puzzles.Slitherlink),
     "Sokoban": _solo(_KEYS),
     "Sudoku": _solo("[<1..9> <1..9> <1..9>]", refusals_tell=True, keeps_progress=True),
     "ThreeCardMonte": _solo("[<0..num_cups>]"),
     "TowerOfHanoi": _solo("[<A|B|C> <A|B|C>]", several=True),
     "UltimateTexasHoldem": _solo(
-        "[<4x/4|2x/2|1x/1|check/c|fold/f|skip/s>]", lost=-1.0, max_steps=5000, mend=puzzles.UltimateTexasHoldem
+        "[<4x/4|2x/2|1x/1|check/c|fold/f|skip/s>]", lost=-1.0, max_steps=5000, fix=puzzles.UltimateTexasHoldem
     ),
-    "Alquerque": Profile("[<a..5><1..5> <a..5><1..5>]", mend=boards.Blockade),
-    "Battleship": Profile("[<A..grid_size><0..grid_size>]", board="Your updated board", mend=boards.Battleship),
-    "Breakthrough": Profile("[<a..board_size><1..board_size><a..board_size><1..board_size>]", mend=boards.Breakthrough),
-    "Briscola": Profile("[play <1..3>]", mend=cards.Briscola),  # with more seats, it and Golf raise on the last move
-    "Checkers": Profile("[<0..7> <0..7> <0..7> <0..7>]", mend=boards.Blockade),
+    "Alquerque": Profile("[<a..5><1..5> <a..5><1..5>]", fix=boards.Blockade),
+    "Battleship": Profile("[<A..grid_size><0..grid_size>]", board="Your updated board", fix=boards.Battleship),
+    "Breakthrough": Profile("[<a..board_size><1..board_size><a..board_size><1..board_size>]", fix=boards.Breakthrough),
+    "Briscola": Profile("[play <1..3>]", fix=cards.Briscola),  # with more seats, it and Golf raise on the last move
+    "Checkers": Profile("[<0..7> <0..7> <0..7> <0..7>]", fix=boards.Blockade),
     "Chess": Profile(
         "[<a..8><1..8><a..8><1..8>]; [<a..8><1..8><a..8><1..8><q|r|b|n>]",
         listing=lambda env, board: "".join(f"[{move.uci()}]" for move in env.state.game_state["board"].legal_moves),
@@ -153,63 +153,63 @@ PROFILES = {
     "Crusade": Profile("[<a..8><1..8> <a..8><1..8>]", listing=_on_the_board),
     "GameOfPureStrategy": Profile(_CARD),
     "GermanWhist": Profile("[play <1..13>]"),
-    "Golf": Profile("[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]", mend=cards.Golf),
-    "HighSociety": Profile("[<1..11>]", max_steps=200, mend=cards.HighSociety),
-    "IndianPoker": Profile(_BETS.format(10), mend=cards.IndianPoker),
+    "Golf": Profile("[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]", fix=cards.Golf),
+    "HighSociety": Profile("[<1..11>]", max_steps=200, fix=cards.HighSociety),
+    "IndianPoker": Profile(_BETS.format(10), fix=cards.IndianPoker),
     "IteratedMatchingPennies": Profile("[<heads/h|tails/t>]"),
     "IteratedPrisonersDilemma": Profile("[<Cooperate|Defect>]", turn=_when(_conversing)),
     "IteratedRockPaperScissors": Profile("[<rock/r|paper/p|scissors/s>]"),
     "IteratedStagHunt": Profile("[<Stag|Hare>]", turn=_when(_conversing)),
     "IteratedTwoThirdsAverage": Profile("[<amount>]"),
     "IteratedUltimatumGame": Profile("[Offer: $<0..pool>]; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE),
-    "KuhnPoker": Profile("[<check|bet|call|fold>]", mend=cards.KuhnPoker),
-    "LinesOfAction": Profile("[<a..8><1..8><a..8><1..8>]", mend=boards.LinesOfAction),
+    "KuhnPoker": Profile("[<check|bet|call|fold>]", fix=cards.KuhnPoker),
+    "LinesOfAction": Profile("[<a..8><1..8><a..8><1..8>]", fix=boards.LinesOfAction),
     "MemoryGame": Profile("[<0..grid_size> <0..grid_size> <0..grid_size> <0..grid_size>]"),
     "NewRecruit": Profile(
-        f"[Propose] {'<A|B|C|D|E>' * 8}; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, mend=talk.NewRecruit
+        f"[Propose] {'<A|B|C|D|E>' * 8}; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, fix=talk.NewRecruit
     ),
     "Nim": Profile(lambda env: f"[<0..{len(env.initial_piles) - 1}> <1..{max(env.initial_piles)}>]"),
-    "Othello": Profile("[<0..N>, <0..N>]", mend=boards.Othello),
+    "Othello": Profile("[<0..N>, <0..N>]", fix=boards.Othello),
     "PigDice": Profile("[<roll|hold>]", max_steps=3000),
-    "QuantumTicTacToe": Profile("[<0..8>,<0..8>]", mend=boards.QuantumTicTacToe),
+    "QuantumTicTacToe": Profile("[<0..8>,<0..8>]", fix=boards.QuantumTicTacToe),
     "ReverseTicTacToe": Profile("[<0..8>]"),
     "SimpleBlindAuction": Profile(
-        "[Bid on? Item? <0..num_items>: <1..300+>]", turn=_when(_conversing), several=True, mend=talk.SimpleBlindAuction
+        "[Bid on? Item? <0..num_items>: <1..300+>]", turn=_when(_conversing), several=True, fix=talk.SimpleBlindAuction
     ),
     "SimpleNegotiation": Profile(
-        _TRADES.format(""), turn=lambda env: Turn.TALK_AND_ANY_MOVE, several=True, mend=talk.SimpleNegotiation
+        _TRADES.format(""), turn=lambda env: Turn.TALK_AND_ANY_MOVE, several=True, fix=talk.SimpleNegotiation
     ),
     "SimpleTak": Profile(lambda env: f"[<0..{env.board_size**2 - 1}>]"),
     "SpiteAndMalice": Profile(
         "[draw]; [<play|discard> <A|2|3|4|5|6|7|8|9|J|Q|K><♠|♥|♦|♣> <0..3>]",
         listing=_on_the_board,
-        mend=cards.SpiteAndMalice,
+        fix=cards.SpiteAndMalice,
     ),
-    "Stratego": Profile("[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, mend=boards.Stratego),
+    "Stratego": Profile("[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, fix=boards.Stratego),
     "Tak": Profile(
         "[place () {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
         "[move (<0..board_size>,<0..board_size>) {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
         "[move (<0..board_size>,<0..board_size>) {<stacks>}]",
-        mend=boards.Tak,
+        fix=boards.Tak,
     ),
     "TicTacToe": Profile("[<0..8>]"),
     "TruthAndDeception": Profile("[Fact <1..2>]", turn=_when(lambda env: env.state.turn < env.max_turns - 1)),
     "TwoDollar": Profile(
-        "[Propose] $<amount>; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, mend=talk.TwoDollar
+        "[Propose] $<amount>; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, fix=talk.TwoDollar
     ),
-    "UltimateTicTacToe": Profile("[<0..8> <0..8>]", mend=boards.UltimateTicTacToe),
+    "UltimateTicTacToe": Profile("[<0..8> <0..8>]", fix=boards.UltimateTicTacToe),
     "WildTicTacToe": Profile("[<X|O> <0..8>]"),
-    "LiarsDice": Profile("[Call]; [Bid: <1..10+>, <1..6>]", most=15, max_steps=3000, mend=cards.LiarsDice),
-    "MarketEntryGame": Profile("[<E|S>]", 4, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), mend=talk.HighestTotal),
-    "Poker": Profile(_BETS.format(100), most=15, max_steps=9000, mend=Poker),
+    "LiarsDice": Profile("[Call]; [Bid: <1..10+>, <1..6>]", most=15, max_steps=3000, fix=cards.LiarsDice),
+    "MarketEntryGame": Profile("[<E|S>]", 4, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), fix=talk.HighestTotal),
+    "Poker": Profile(_BETS.format(100), most=15, max_steps=9000, fix=Poker),
     "PublicGoodsGame": Profile(
-        "[<0..endowment>]", 3, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), mend=talk.HighestTotal
+        "[<0..endowment>]", 3, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), fix=talk.HighestTotal
     ),
     "SantoriniBaseFixed": Profile(
         "[<N|W|G><1|2><A..5><1..5><A..5><1..5><A..5><1..5>]",
         most=3,
         listing=lambda env, board: env._get_valid_moves(env.state.current_player_id),
-        mend=boards.Santorini,
+        fix=boards.Santorini,
     ),
     "SecretMafia": Profile(
         _VOTE,
@@ -217,7 +217,7 @@ PROFILES = {
         6,
         15,
         _when(lambda env: env.phase.name == "DAY_DISCUSSION"),
-        mend=talk.SecretMafia,
+        fix=talk.SecretMafia,
         side=lambda env, seat: env.roles[seat].team,
     ),
     "SettlersOfCatan": Profile(
@@ -225,7 +225,7 @@ PROFILES = {
         4,
         turn=_when(_trading, Turn.TALK_AND_ANY_MOVE),
         max_steps=2500,
-        mend=talk.SettlersOfCatan,
+        fix=talk.SettlersOfCatan,
     ),
     "Snake": Profile(_KEYS, most=15),
     "Surround": Profile(_KEYS, most=15),
@@ -235,7 +235,7 @@ PROFILES = {
         4,
         16,
         _when(lambda env: env.state.role_mapping[env.state.current_player_id] == "Clue Giver"),
-        mend=talk.Taboo,
+        fix=talk.Taboo,
         side=_teams,
     ),
     "ThreePlayerGOPS": Profile(_CARD, 3),

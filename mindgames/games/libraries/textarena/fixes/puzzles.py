@@ -1,27 +1,27 @@
-"""Mends of the games for one seat."""
+"""Fixes for the games for one seat."""
 
 import re
 from itertools import combinations
 from typing import Any
 
-from mindgames.games.libraries.textarena.mends.base import Mend, TurnLimit
+from mindgames.games.libraries.textarena.fixes.base import Fix, TurnLimit
 
 
-class Game2048(Mend):
+class Game2048(Fix):
     def _get_percentage_completion(self) -> float:
         """TextArena does not cap the score's half, so a game lost at half the target tile is paid as a win."""
         enough = 1.5 * self._min_score_to_reach_tile(self.target_tile)
         return (min(self.table["score"] / enough, 1) + self._max_tile() / self.target_tile) / 2
 
 
-class Crosswords(Mend):
+class Crosswords(Fix):
     def reset(self, num_players: int, seed: int) -> None:
         """A turn fills one cell, and some grids have more cells than the game has turns."""
         super().reset(num_players, seed)
         self.state.max_turns = max(self.max_turns, sum(row.count("_") for row in self.table["board"]))
 
 
-class FifteenPuzzle(Mend):
+class FifteenPuzzle(Fix):
     def _generate_board(self) -> list[list[int | None]]:
         """Half of all shuffles cannot be solved. To swap two tiles moves one into the other half."""
         board = super()._generate_board()
@@ -39,7 +39,7 @@ class FifteenPuzzle(Mend):
         return False
 
 
-class LightsOut(Mend):
+class LightsOut(Fix):
     def reset(self, num_players: int, seed: int) -> None:
         try:
             super().reset(num_players, seed)
@@ -47,7 +47,7 @@ class LightsOut(Mend):
             self.reset(num_players, seed + 2**64)
 
 
-class PegJump(Mend):
+class PegJump(Fix):
     """TextArena has four jumps that follow no line, and none along the bottom row."""
 
     _BASE_TRIPLES = [
@@ -61,7 +61,7 @@ class PegJump(Mend):
     ]
 
 
-class Set(Mend):
+class Set(Fix):
     def reset(self, num_players: int, seed: int) -> None:
         self.all_sets = None  # it never reads them, and each move would copy all 6,480
         super().reset(num_players, seed)
@@ -91,7 +91,7 @@ class Slitherlink(TurnLimit):
             self.state.rewards[0] = min(self.state.rewards[0], 0.9)
 
 
-class UltimateTexasHoldem(Mend):
+class UltimateTexasHoldem(Fix):
     def _prompt(self, player_id: int, game_state: dict[str, Any]) -> str:
         """Nine sums are left as code, and the rules end with a table on which nothing has been dealt."""
         rules = super()._prompt(player_id, game_state).partition("🎯 ROUND")[0]

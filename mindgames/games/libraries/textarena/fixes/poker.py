@@ -8,13 +8,13 @@ from typing import Any
 
 from textarena import ObservationType
 
+from mindgames.games.libraries.textarena.fixes.base import Fix
 from mindgames.games.libraries.textarena.library import chance
-from mindgames.games.libraries.textarena.mends.base import Mend
 
 _STREETS = {"Pre-flop": 0, "Flop": 3, "Turn": 4, "River": 5}  # with the cards that are face up
 
 
-class Poker(Mend):
+class Poker(Fix):
     def reset(self, num_players: int, seed: int) -> None:
         self._busts: dict[int, tuple[int, int]] = {}  # the hand in which a seat went broke, and its stake in it
         super().reset(num_players, seed)
@@ -82,7 +82,7 @@ class Poker(Mend):
         return chips
 
     def _go_on(self) -> None:
-        """To the next seat that has a choice, through any streets and hands in which none has."""
+        """Move on to the next seat that has a choice, through any streets and hands in which none has."""
         table = self.table
         while not self.state.done:
             in_hand = self._in_hand(self._last)

@@ -1,11 +1,11 @@
-"""Mends of the games of cards and dice."""
+"""Fixes for the games of cards and dice."""
 
 from typing import Any
 
-from mindgames.games.libraries.textarena.mends.base import Mend
+from mindgames.games.libraries.textarena.fixes.base import Fix
 
 
-class Briscola(Mend):
+class Briscola(Fix):
     def _end_game(self) -> None:
         """TextArena gives a tie to seat 0."""
         super()._end_game()
@@ -13,7 +13,7 @@ class Briscola(Mend):
             self.state.set_draw("Both players have 60 points.")
 
 
-class Golf(Mend):
+class Golf(Fix):
     def reset(self, num_players: int, seed: int) -> None:
         super().reset(num_players, seed)
         self.table["rounds_after_knock"] = -1  # it counts the turn that begins the last round as the other seat's
@@ -25,7 +25,7 @@ class Golf(Mend):
             self.state.set_draw("Both players have the same score.")
 
 
-class HighSociety(Mend):
+class HighSociety(Fix):
     def _end_match(self) -> None:
         """TextArena leaves out the cash, which its rules count."""
         worth = {
@@ -34,7 +34,7 @@ class HighSociety(Mend):
         self.highest_wins(worth, f"Net worth: {worth[0]} against {worth[1]}.")
 
 
-class IndianPoker(Mend):
+class IndianPoker(Fix):
     def _init_round(self) -> None:
         chips = self.table["player_chips"]
         self.table["second_check"] = False  # TextArena keeps the last round's, so that one check ends this one
@@ -56,7 +56,7 @@ class IndianPoker(Mend):
         self._showdown()
 
 
-class KuhnPoker(Mend):
+class KuhnPoker(Fix):
     def step(self, action: str) -> None:
         """TextArena moves no chip for a bet or a call, and takes antes for a round after the last."""
         chips = self.table["player_chips"]
@@ -69,13 +69,13 @@ class KuhnPoker(Mend):
             self.table["pot"] = 0
 
 
-class LiarsDice(Mend):
+class LiarsDice(Fix):
     def _is_valid_bid(self, quantity: int, face: int, standing: dict[str, Any]) -> tuple[bool, str]:
         """TextArena takes a bid of no dice, and then refuses the call that answers it."""
         return super()._is_valid_bid(quantity, face, standing) if quantity else (False, "Bid at least one die.")
 
 
-class SpiteAndMalice(Mend):
+class SpiteAndMalice(Fix):
     def _handle_game_end_check(self) -> bool:
         """TextArena sees a deadlock only in the turn of the seat that is not behind, and gives that seat a tie."""
         left = {seat: len(player["payoff"]) for seat, player in self.players.items()}

@@ -1,13 +1,13 @@
-"""Mends of the games in which seats talk."""
+"""Fixes for the games in which seats talk."""
 
 import re
 from itertools import cycle, islice
 from typing import Any
 
-from mindgames.games.libraries.textarena.mends.base import Mend, TurnLimit
+from mindgames.games.libraries.textarena.fixes.base import Fix, TurnLimit
 
 
-class HighestTotal(Mend):
+class HighestTotal(Fix):
     def _determine_winner(self) -> None:
         """TextArena pays a win to every seat when all are level."""
         super()._determine_winner()
@@ -21,7 +21,7 @@ class NewRecruit(TurnLimit):
         return super()._prompt(player_id, game_state).replace("{opponent_role}", f"the {other}")
 
 
-class SecretMafia(Mend):
+class SecretMafia(Fix):
     def _store_mafia_target(self) -> None:
         """TextArena kills the victim after the doctor's or the detective's turn, so never once both are dead."""
         super()._store_mafia_target()
@@ -34,7 +34,7 @@ class SecretMafia(Mend):
         super()._handle_doctor_action(seat, action)
 
 
-class SettlersOfCatan(Mend):
+class SettlersOfCatan(Fix):
     def __init__(self) -> None:
         super().__init__(max_turns=100)
         self.turns = 0
@@ -48,7 +48,7 @@ class SettlersOfCatan(Mend):
             self._determine_winner()
 
 
-class SimpleBlindAuction(Mend):
+class SimpleBlindAuction(Fix):
     def _announce_auction_results(self) -> None:
         """TextArena charges for the bids that lost too."""
         results, capital = self.table["auction_results"], self.table["remaining_capital"]
@@ -65,7 +65,7 @@ class SimpleNegotiation(TurnLimit):
         self.table["current_offer"] = None
 
 
-class Taboo(Mend):
+class Taboo(Fix):
     def _load_data(self, path: str | None) -> dict[str, list[str]]:
         """Of `Kabul (Afghanistan)` TextArena wants the whole from a guess, and forbids no part in a clue."""
         return {word.partition(" (")[0]: taboo for word, taboo in super()._load_data(path).items()}
@@ -88,7 +88,7 @@ class Taboo(Mend):
         super().step(action)
 
 
-class TwoDollar(Mend):
+class TwoDollar(Fix):
     def reset(self, num_players: int, seed: int) -> None:
         # The roles come in the order of the disk, which would give a seed another deal on another machine.
         self.available_roles: dict[str, Any] = dict(sorted(self.available_roles.items()))

@@ -1,15 +1,15 @@
-"""Mends of the board games."""
+"""Fixes for the board games."""
 
 import re
 from itertools import pairwise, product
 from typing import Any
 
-from mindgames.games.libraries.textarena.mends.base import Mend
+from mindgames.games.libraries.textarena.fixes.base import Fix
 
 _Square = tuple[int, int]
 
 
-class Blockade(Mend):
+class Blockade(Fix):
     """A seat that cannot move loses. TextArena asks it for a move, or tests the seat that has just moved."""
 
     def step(self, action: str) -> None:
@@ -54,7 +54,7 @@ class LinesOfAction(Blockade):
         return False
 
 
-class Stratego(Mend):
+class Stratego(Fix):
     def _check_winner(self) -> None:
         """TextArena raises here once a bomb has been defused, and takes a win by seat 0 for no win."""
 
@@ -74,13 +74,13 @@ class Stratego(Mend):
             self.state.set_winner(1 - self.seat, f"Player {self.seat} cannot move.")
 
 
-class Tak(Mend):
+class Tak(Fix):
     def _check_win(self, seat: int) -> bool:
         """TextArena misses roads that branch, and raises when it finds one."""
         return False
 
     def _is_valid_movement(self, source: _Square, allocation: dict[_Square, list[str]]) -> bool:
-        """It lets the parts of a stack land on squares that do not touch."""
+        """TextArena lets the parts of a stack land on squares that do not touch."""
         in_a_chain = source and all(to in _beside(at, self.board_size) for at, to in pairwise([source, *allocation]))
         return bool(in_a_chain) and super()._is_valid_movement(source, allocation)
 
@@ -121,14 +121,14 @@ def _beside(square: _Square, size: int) -> list[_Square]:
     return [each for each in near if min(each) >= 0 and max(each) < size]
 
 
-class Battleship(Mend):
+class Battleship(Fix):
     def step(self, action: str) -> None:
-        """It reports a shot at A12 as one at A1."""
+        """TextArena reports a shot at A12 as one at A1."""
         super().step(action)
         self.reword(f" at {action[1:3]}!", f" at {action[1:-1]}!")
 
 
-class Othello(Mend):
+class Othello(Fix):
     def step(self, action: str) -> None:
         """A seat that must pass is asked for a move, though no move spells a pass."""
         super().step(action)
@@ -136,7 +136,7 @@ class Othello(Mend):
             super().step("[pass]")
 
 
-class QuantumTicTacToe(Mend):
+class QuantumTicTacToe(Fix):
     def step(self, action: str) -> None:
         super().step(action)
         if self._check_winner("X") and self._check_winner("O"):  # TextArena pays seat 1
@@ -149,7 +149,7 @@ class QuantumTicTacToe(Mend):
         return re.sub(r"(\d+)([AB])", lambda mark: "OX"[mark[2] == "B"] + mark[1], super()._render_board())
 
 
-class Santorini(Mend):
+class Santorini(Fix):
     """TextArena's rules hold the first board and seat 0's first moves, and call them the current ones ever after."""
 
     def _generate_player_prompt(self, player_id: int, game_state: dict[str, Any]) -> str:
@@ -169,7 +169,7 @@ class Santorini(Mend):
         self.show(f"{create_board_str(self.board)}\nValid moves: {self.table['valid_moves']}")
 
 
-class UltimateTicTacToe(Mend):
+class UltimateTicTacToe(Fix):
     def _is_draw(self) -> bool:
         """TextArena plays on if a small board was drawn, though no cell is free."""
         return all(" " not in row for small in self.table["board"] for row in small)

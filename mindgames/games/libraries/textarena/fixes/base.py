@@ -1,4 +1,4 @@
-"""What the mends share."""
+"""What the fixes share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from textarena import Env, ObservationType
 
 
-class Mend(Env):
+class Fix(Env):
     """Goes ahead of a game's class among its bases, so `self` is TextArena's environment and `super()` its code."""
 
     @property
@@ -28,7 +28,7 @@ class Mend(Env):
         self.state.add_observation(board, ObservationType.GAME_BOARD, to_id=self.seat)
 
     def reword(self, wrong: str, right: str) -> None:
-        """In the messages that no seat has read yet."""
+        """Replace a text in the messages that no seat has read yet."""
         for messages in self.state.observations.values():
             messages[:] = [(sender, text.replace(wrong, right), kind) for sender, text, kind in messages]
 
@@ -37,12 +37,12 @@ class Mend(Env):
         self.state.game_info[0]["reason"] = reason
 
     def highest_wins(self, totals: Mapping[int, float], reason: str) -> None:
-        """It is a draw if all are level."""
+        """The seats with the highest total win. It is a draw if all are level."""
         best, level = max(totals.values()), len(set(totals.values())) == 1
         self.end([0 if level else 1 if totals[seat] == best else -1 for seat in sorted(totals)], reason)
 
 
-class TurnLimit(Mend):
+class TurnLimit(Fix):
     """The game tests its limit before it counts the turn, and so gives one more than its rules say."""
 
     def reset(self, num_players: int, seed: int) -> None:
