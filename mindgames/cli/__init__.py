@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -36,10 +37,10 @@ def _options(
     """Those that come before a command's name."""
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     guard_streams()
     try:
-        build_app()(prog_name="mindgames")
+        build_app()(arguments, prog_name="mindgames")
     except Exception as error:
         from mindgames.core.errors import MindgamesError
 

@@ -1,44 +1,53 @@
-"""What `eval` and its kin take from the training folder that a policy's model lies in."""
+"""What a command takes from the training folder that a policy's model lies in. What the user typed goes on top."""
 
-import json
 import os
 import shlex
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mindgames.cli._shared import as_typed
 from mindgames.core import Deal, InputError, Seat
+from mindgames.core.deal import some_kinds
 from mindgames.core.errors import validate
+from mindgames.core.identity import same_file
 from mindgames.core.registry import canonical_name
+from mindgames.evaluation.options import EPISODES, MAX_EPISODES
 
 if TYPE_CHECKING:
     from mindgames.training.recipe import Recipe
 
+Given = dict[str, Any]  # a command's arguments, by name
 
-def as_trained(given: dict[str, Any], seats_others: bool = False) -> tuple[dict[str, Any], list[str]]:
-    """With no game named, the model plays what its run measured it on. Returns the options, and any notes."""
+
+def as_trained(given: Given, seats_others: bool = False) -> tuple[Given, list[str]]:
+    """The model plays its run's game with the run's options and sampling. Returns the arguments, and any notes.
+
+    With `seats_others`, a lone policy is asked only held-out questions; and if no game is named, it meets the run's
+    opponents and its mix of games.
+    """
+    if given.get("recipe", "").lower() == "none":
+        return given, []
     if "recipe" in given:
         if given.keys() & {"game", "dataset"}:
             raise InputError("--recipe says what is played; leave the game and --dataset out")
-        return _adopted(_named_recipe(given["recipe"]), given, seats_others)
+        return _whole_run(_named_recipe(given["recipe"]), given, seats_others)
     names = (Seat(spec).name if Seat(spec).kind == "hf" else spec for spec in given["policy"])
     local = [name for name in names if os.path.isdir(os.path.expanduser(name))]
     if "dataset" in given or not local:
         return given, []
-    from mindgames.training.naming import measured_options, recipe_behind
+    from mindgames.training.naming import recipe_behind
 
+    recipes = filter(None, map(recipe_behind, local))
     if "game" not in given:
-        recipe = next(filter(None, map(recipe_behind, local)), None)
-        return _adopted(recipe, given, seats_others) if recipe else (given, [])
-    with suppress(InputError):  # it is only for a remark
-        for recipe in filter(None, map(recipe_behind, local)):
-            game = canonical_name(given["game"])
-            if recipe.game == game and (options := measured_options(recipe, game)).keys() - given["options"]:
-                return given, [f"this model was trained on {_as_typed(game, options)}; leave the game out to play that"]
-    return given, []
+        return _whole_run(recipe, given, seats_others) if (recipe := next(recipes, None)) else (given, [])
+    game = canonical_name(given["game"])
+    try:
+        found = next(((each, options) for each in recipes if (options := _options(each, game)) is not None), None)
+    except InputError as error:  # such as a folder from another machine, without its dataset
+        return given, [f"the training run's options and sampling are not used, since they cannot be read: {error}"]
+    return _one_game(found[0], game, found[1], given, seats_others) if found else (given, [])
 
 
 def _named_recipe(name: str) -> "Recipe":
@@ -51,44 +60,57 @@ def _named_recipe(name: str) -> "Recipe":
     return validate(Recipe, read_yaml(fetch_recipe(name.removeprefix("hf:"))), name)
 
 
-def _adopted(recipe: "Recipe", given: dict[str, Any], seats_others: bool) -> tuple[dict[str, Any], list[str]]:
-    from mindgames.evaluation.job import EPISODES, MAX_EPISODES
-    from mindgames.rl.seen import asks
+def _options(recipe: "Recipe", game: str) -> dict[str, Any] | None:
+    """The options on which all of the run's deals of this game agree. None if the run has no such deal."""
     from mindgames.training.naming import measured_options
 
-    given = recipe.evaluation_sampling.model_dump(exclude_defaults=True) | given
+    deals = [Deal(recipe.game, options=recipe.options)] if recipe.game else recipe.deals()
+    if not (deals := [deal for deal in deals if same_file(deal.game, game)]):
+        return None
+    recipes = (recipe.model_copy(update={"options": deal.options}) for deal in some_kinds(deals))
+    first, *others = (measured_options(each, game) for each in recipes)
+    return {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
+
+
+def _sampling(recipe: "Recipe") -> Given:
+    return recipe.evaluation_sampling.model_dump(exclude_defaults=True)
+
+
+def _whole_run(recipe: "Recipe", given: Given, seats_others: bool) -> tuple[Given, list[str]]:
     if seats_others and len(given["policy"]) == 1 and recipe.deals():
         deals = recipe.held_out_deals(min(max(given.get("episodes", EPISODES), 1), MAX_EPISODES))
         if not recipe.game or recipe.evaluation.dataset or any(deal.seats for deal in deals):
             moved = [replace(deal, seed=(deal.seed or 0) + given.get("seed", 0)) for deal in deals]
-            unseen = list(filter(recipe.seen().allows, moved))
-            return given | {"held_out": unseen}, ["playing the training run's held-out deals, at its tables"]
-        if asks(deals[0]) and (others := _if_some_are_seen(recipe, given)):
-            return given | {"held_out": others}, ["playing only the questions that the training run held out"]
+            unseen = {"held_out": list(filter(recipe.seen().allows, moved))}
+            return _sampling(recipe) | given | unseen, ["playing the training run's held-out deals, at its tables"]
     if not recipe.game:
-        return given, []
-    options = measured_options(recipe, recipe.game) | given["options"]
-    note = f"playing the training run's game, with its sampling: {_as_typed(recipe.game, options)}"
-    return given | {"game": recipe.game, "options": options}, [note]
+        return _sampling(recipe) | given, []
+    return _one_game(recipe, recipe.game, _options(recipe, recipe.game) or {}, given, seats_others)
 
 
-def _if_some_are_seen(recipe: "Recipe", given: dict[str, Any]) -> list[Deal] | None:
+def _one_game(
+    recipe: "Recipe", game: str, options: dict[str, Any], given: Given, seats_others: bool
+) -> tuple[Given, list[str]]:
+    from mindgames.rl.seen import asks
+
+    kind, given = Deal(game, given.get("seed", 0), options | given["options"]), _sampling(recipe) | given
+    pairs = (word for name, value in kind.options.items() for word in ("--set", f"{name}={as_typed(value)}"))
+    notes = [f"playing the training run's game, with its sampling: {shlex.join([game, *pairs])}"]
+    if seats_others and len(given["policy"]) == 1 and asks(kind) and (unseen := _if_some_are_seen(recipe, kind, given)):
+        notes.append("playing only the questions that the training run held out")
+        return given | {"game": None, "held_out": unseen}, notes
+    return given | {"game": game, "options": kind.options}, notes
+
+
+def _if_some_are_seen(recipe: "Recipe", kind: Deal, given: Given) -> list[Deal] | None:
     """The deals to play in place of the game's own, if the run may have trained on any of those."""
     from mindgames.datasets.mixes import deals_left
-    from mindgames.evaluation.job import EPISODES, MAX_EPISODES
     from mindgames.rl.held_out import of_each_kind
-    from mindgames.training.naming import measured_options
 
-    game, first, seen = canonical_name(str(recipe.game)), given.get("seed", 0), recipe.seen()
-    kind = Deal(game, first, measured_options(recipe, game) | given["options"])
-    left = deals_left(game, first, kind.options)
+    first, seen = kind.seed or 0, recipe.seen()
+    left = deals_left(kind.game, first, kind.options)
     count = min(max(given.get("episodes") or left or EPISODES, 1), left or MAX_EPISODES)
     usual = [replace(kind, seed=seed) for seed in range(first, first + count)]
     rows = (deal for deal in seen.rows(kind, first + left) if (deal.seed or 0) >= first) if left else None
     found = of_each_kind(list(islice(rows or seen.avoided(usual), count)), usual)
     return found if found != usual else None
-
-
-def _as_typed(game: str, options: Mapping[str, Any]) -> str:
-    pairs = (f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in options.items())
-    return shlex.join([game, *(word for pair in pairs for word in ("--set", pair))])

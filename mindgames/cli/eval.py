@@ -1,80 +1,46 @@
-"""`mindgames eval`. An option left out takes its default from `evaluation.job.Job`."""
+"""`mindgames eval`. Its other options are the fields of `JobOptions`."""
 
 import json
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from mindgames.cli._shared import GAME_HELP, GameOptions, game_names, parse_options
+from mindgames.cli._shared import GameOptions, OptionalGame, lend_options, parse_options, print_notes, typed
+from mindgames.evaluation.options import JobOptions
 
 if TYPE_CHECKING:
     from mindgames.evaluation.job import Job
     from mindgames.evaluation.progress import Progress
 
 _SAMPLING = {"temperature": 1.0, "top_p": 1.0}  # sent unasked, so that no server's own default decides
+_RECIPE_HELP = "Play a recipe's held-out deals; hf:USER/NAME is a model's; `none` ignores a training folder's"
 
 
 def command(
     context: typer.Context,
-    game: Annotated[str | None, Argument(help=GAME_HELP, autocompletion=game_names)] = None,
-    *,
-    policy: Annotated[
-        list[str], Option(metavar="SPEC", help="bot:NAME, openai:MODEL, hf:MODEL or human; once, or once for each seat")
-    ],
-    out: Annotated[Path, Option(metavar="DIR", help="The run's folder. The same command resumes it")],
+    game: OptionalGame = None,
     options: GameOptions = None,
-    episodes: Annotated[int | None, Option("--episodes", "--limit", help="Deals to play [100, or every row]")] = None,
-    seed: Annotated[int | None, Option(help="The first deal's seed; the others count up [0]")] = None,
-    dataset: Annotated[Path | None, Option(metavar="FILE", help="Take the deals from a dataset's rows")] = None,
-    recipe: Annotated[
-        str | None, Option(metavar="FILE", help="Play a training recipe's held-out deals; hf:USER/NAME is a model's")
-    ] = None,
-    repeats: Annotated[int | None, Option(help="Episodes of each deal [1]")] = None,
-    rotate_seats: Annotated[bool, Option("--rotate-seats", help="Play each deal once from each seat")] = False,
-    workers: Annotated[int | None, Option(help="Episodes in play at once [16]")] = None,
-    baselines: Annotated[bool, Option(help="Also play the game's bots on the same deals")] = True,
-    tools: Annotated[bool, Option("--tools", help="Tetris: move by tool calls")] = False,
-    export_rollouts: Annotated[Path | None, Option(metavar="FILE", help="Also write NeMo Gym rollouts")] = None,
+    *,
     temperature: Annotated[float | None, Option(help="[1, unless the endpoint refuses that]")] = None,
     top_p: Annotated[float | None, Option(help="[1, likewise]")] = None,
     top_k: Annotated[int | None, Option(help="Not every API takes it")] = None,
     max_tokens: Annotated[int | None, Option(help="For one reply, reasoning included")] = None,
     stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Ends a reply; repeatable")] = None,
     thinking: Annotated[bool | None, Option("--thinking/--no-thinking", help="For models that can do either")] = None,
-    seed_turns: Annotated[
-        bool, Option("--seed-turns", help="Send a seed with each turn, so that vLLM repeats")
-    ] = False,
     optional: Annotated[
         list[str] | None, Option(metavar="NAME", help="A setting, such as top_k, to leave out if it is refused")
     ] = None,
     reasoning_effort: Annotated[str | None, Option(metavar="LEVEL", help="Such as low, medium or high")] = None,
     extra_body: Annotated[str | None, Option(metavar="JSON", help="Further request fields; null drops one")] = None,
-    system_prompt: Annotated[str | None, Option(metavar="TEXT", help="Goes ahead of the game's rules")] = None,
-    base_url: Annotated[
-        list[str] | None, Option(metavar="URL", help="Once, or once for each openai: policy [$OPENAI_BASE_URL]")
-    ] = None,
-    api_key_env: Annotated[
-        list[str] | None, Option(metavar="NAME", help="The variable with the key, likewise [OPENAI_API_KEY]")
-    ] = None,
-    timeout: Annotated[float | None, Option(metavar="SECONDS", help="For one whole request [3600]")] = None,
-    attempts: Annotated[int | None, Option(help="Requests for one turn before its episode fails [20]")] = None,
-    requests_per_minute: Annotated[float | None, Option(help="A cap over all seats, retries included")] = None,
-    max_cost: Annotated[float | None, Option(help="Send no request once the folder has cost this much")] = None,
-    price: Annotated[
-        tuple[float, float] | None, Option(metavar="IN OUT", help="Per million tokens, where no cost is reported")
-    ] = None,
-    serve: Annotated[bool, Option("--serve", help="Start vLLM for the first openai: policy, and stop it")] = False,
-    vllm_flags: Annotated[str | None, Option(metavar="TEXT", help="Passed to `vllm serve`")] = None,
-    vllm_log: Annotated[Path | None, Option(metavar="FILE", help="The server's log [DIR/vllm.log]")] = None,
-    host: Annotated[str | None, Option(help="Where the server listens [127.0.0.1]")] = None,
-    port: Annotated[int | None, Option(help="The server's port [a free one]")] = None,
-    restarts: Annotated[int | None, Option(help="How often a crashed server is started again [3]")] = None,
+    recipe: Annotated[str | None, Option(metavar="FILE", help=_RECIPE_HELP)] = None,
+    tools: Annotated[bool, Option("--tools", help="Tetris: move by tool calls")] = False,
+    export_rollouts: Annotated[Path | None, Option(metavar="FILE", help="Also write NeMo Gym rollouts")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the options and say what would be played")] = False,
+    **of_job: Any,
 ) -> None:
     """Play a game with any policy in any seat, and report the score with its interval and baselines."""
     from mindgames.evaluation.job import describe
@@ -87,7 +53,7 @@ def command(
     if export_rollouts:
         from mindgames.reports import rollouts
 
-        rollouts.export_rollouts(out, export_rollouts)
+        rollouts.export_rollouts(job.out, export_rollouts)
 
 
 def job_of(context: typer.Context, *, seats_others: bool = False, **changes: Any) -> "Job":
@@ -101,7 +67,7 @@ def job_of(context: typer.Context, *, seats_others: bool = False, **changes: Any
     from mindgames.runtime.environment import load_env_file
 
     load_env_file()
-    given = {name: value for name, value in (context.params | changes).items() if value not in (None, (), [])}
+    given = typed(context) | changes
     given["options"] = ({"tool_calls": MAX_CALLS} if given.get("tools") else {}) | parse_options(given.get("options"))
     given, notes = as_trained(given, seats_others)
     print_notes(notes)
@@ -167,6 +133,4 @@ def shown(progress: "Progress", live: bool = True) -> Iterator[Callable[[str], N
         raise typer.Exit(130) from None
 
 
-def print_notes(notes: list[str]) -> None:
-    for note in notes:
-        print(f"Note: {note}", file=sys.stderr)
+lend_options(JobOptions, command)

@@ -1,11 +1,12 @@
 """`mindgames games`."""
 
 import inspect
-import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from mindgames.cli._shared import as_typed
 
 if TYPE_CHECKING:
     from mindgames.core import Game
@@ -62,11 +63,7 @@ def _bots(kind: "type[Game]") -> str:
 
 
 def _default(field: dict[str, Any]) -> str:
-    return "unset" if field.get("default") is None else _as_typed(field["default"])
-
-
-def _as_typed(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    return "unset" if field.get("default") is None else as_typed(field["default"])
 
 
 def _values(field: dict[str, Any], schema: dict[str, Any]) -> str:
@@ -76,7 +73,7 @@ def _values(field: dict[str, Any], schema: dict[str, Any]) -> str:
     if "anyOf" in field:
         return " or ".join(_values(each, schema) for each in field["anyOf"] if each.get("type") != "null")
     if "enum" in field:
-        return ", ".join(map(_as_typed, field["enum"]))
+        return ", ".join(map(as_typed, field["enum"]))
     bounds = [f"{word} {field[key]:,}" for key, word in _BOUNDS.items() if key in field]
     return " ".join([field.get("type", "any"), *bounds])
 

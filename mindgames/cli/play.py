@@ -1,24 +1,22 @@
 """`mindgames play`."""
 
 import random
-import sys
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mindgames.cli._shared import GameName, GameOptions, parse_options
+from mindgames.cli._shared import GameOptions, OptionalGame, parse_options, print_notes
 
 if TYPE_CHECKING:
-    from mindgames.core import Episode, Game
-
+    from mindgames.core import Episode, Game, Sampling
 
 _RETRIES = 10  # a slip of the finger should not forfeit a turn
 
 
 def command(
-    game: GameName,
+    game: OptionalGame = None,
     options: GameOptions = None,
     partner: Annotated[
         list[str] | None,
@@ -35,7 +33,8 @@ def command(
     """Play a game in the terminal, beside a bot or a model. You see what a model in your seat would see."""
     import asyncio
 
-    from mindgames.core import Deal, make
+    from mindgames.cli._trained import as_trained
+    from mindgames.core import Deal, InputError, Sampling, make
     from mindgames.games.libraries import without_rules
     from mindgames.policies.human import InputEnded
     from mindgames.runtime.environment import load_env_file
@@ -44,12 +43,16 @@ def command(
         import readline  # noqa: F401
 
     load_env_file()
+    given: dict[str, Any] = {"policy": partner or [], "options": {"retries": _RETRIES} | parse_options(options)}
+    given, notes = as_trained(given | ({"game": game} if game else {}))
+    if "game" not in given:
+        raise InputError("name a game, as in `mindgames play hanabi`, or a --partner that was trained on one")
     seed = random.randrange(1_000_000) if seed is None else seed
-    dealt = make(game, **{"seed": seed, "retries": _RETRIES, **parse_options(options)})
-    for note in without_rules([Deal(dealt.name, options=parse_options(options))]):
-        print(f"Note: {note}", file=sys.stderr)
+    dealt = make(given["game"], **{"seed": seed} | given["options"])
+    print_notes(notes + without_rules([Deal(dealt.name, options=given["options"])]))
+    sampling = Sampling(**{name: value for name, value in given.items() if name in Sampling.model_fields})
     try:
-        episode = asyncio.run(_play(dealt, _specs(dealt, seat, partner or [])))
+        episode = asyncio.run(_play(dealt, _specs(dealt, seat, partner or []), sampling))
     except (InputEnded, KeyboardInterrupt) as stop:
         print(f"\nLeft before the end. --seed {dealt.seed} deals this game again.")
         raise typer.Exit(0 if isinstance(stop, InputEnded) else 130) from None
@@ -72,12 +75,12 @@ def _specs(game: "Game", seat: int, partners: list[str]) -> list[str]:
     return specs
 
 
-async def _play(game: "Game", specs: list[str]) -> "Episode":
+async def _play(game: "Game", specs: list[str], sampling: "Sampling") -> "Episode":
     from mindgames import core
     from mindgames.policies.bot import check_table
 
     async with core.Roster() as roster:
-        table = [roster.policy(spec) for spec in specs]
+        table = [roster.policy(spec, sampling if core.Seat(spec).kind == "hf" else None) for spec in specs]
         check_table(game, table)
         print(f"{game.name}, seed {game.seed}. Seats: {', '.join(policy.name for policy in table)}. Ctrl-D leaves.")
         return await core.play(game, table)

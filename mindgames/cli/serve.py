@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mindgames.cli._shared import GameName, GameOptions, parse_options
+from mindgames.cli._shared import GameName, GameOptions, parse_options, typed
 
 
 def command(
@@ -41,9 +41,9 @@ def command(
 
     if config_root and (host or port is not None):
         raise typer.BadParameter("NeMo Gym chooses the host and the port; leave them out", param_hint="--write-config")
-    flags = {name: value for name, value in context.params.items() if name in ServerSettings.model_fields}
-    flags |= {"game": canonical_name(game), "options": parse_options(options), "reward": reward and reward.lower()}
-    settings = validate(ServerSettings, {key: value for key, value in flags.items() if value is not None}, "serve")
+    flags = {name: value for name, value in typed(context).items() if name in ServerSettings.model_fields}
+    flags |= {"game": canonical_name(game), "options": parse_options(options)}
+    settings = validate(ServerSettings, flags, "serve")
     server = build_app(settings)
     if config_root:
         print(f"Wrote {write_config(settings, config_root)}")

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from mindgames.cli import eval as eval_command
-from mindgames.cli._shared import lend_options
+from mindgames.cli._shared import lend_options, print_notes
 
 _FOR_EVAL_ALONE = ("baselines", "tools", "export_rollouts", "rotate_seats")
 
@@ -49,11 +49,11 @@ def command(
         with eval_command.shown(progress) as say:
             standings = tournament.play(progress, say)
     except UnfinishedTournament as unfinished:
-        eval_command.print_notes(unfinished.standings.notes)
+        print_notes(unfinished.standings.notes)
         if unfinished.standings.pairs:
             print(standings_lines(unfinished.standings), end="\n\n", flush=True)
         raise
-    eval_command.print_notes(standings.notes)
+    print_notes(standings.notes)
     print(f"{standings_lines(standings)}\n\nThe games and tournament.json are in {out}")
 
 

@@ -3,71 +3,40 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, cycle, islice, repeat
-from pathlib import Path
 from typing import Any, Literal
-
-from pydantic import Field, NonNegativeFloat
 
 from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Sampling, Seat
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings
 from mindgames.core.identity import same_file
-from mindgames.core.registry import canonical_name, game_file
+from mindgames.core.registry import canonical_name, game_file, make_policy
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import deals_left, standard_deals
 from mindgames.evaluation.baselines import baselines
-from mindgames.evaluation.plan import Plan, dealt, options_of
+from mindgames.evaluation.options import EPISODES, MAX_EPISODES, JobOptions
+from mindgames.evaluation.plan import dealt, options_of
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.summary import Summary
-from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
+from mindgames.policies.openai_endpoint import Endpoint, Pacer
 from mindgames.runtime.vllm_server import VllmServer
 
-EPISODES = 100
-MAX_EPISODES = 1_000_000
 BASELINE_DEALS = 200
 _DEALS_AT_ONCE = 1000
 
 
-class Job(Settings):
-    """The fields are the command's options, which `mindgames eval --help` describes."""
+class Job(Settings, JobOptions):
+    """The fields below are those that the command works out from what was typed."""
 
     game: str | None = None
     options: dict[str, Any] = {}
-    policy: list[str] = Field(min_length=1)
-    out: Path
-    episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
-    seed: int = Field(0, ge=0)
-    dataset: Path | None = None
     held_out: list[Any] = []  # a training run's deals, in place of a dataset's rows
-    repeats: int = Field(1, ge=1, le=1024)
-    workers: int = Field(16, ge=1, le=4096)
-    baselines: bool = True
-    rotate_seats: bool = False
-
     sampling: Sampling = Sampling()
     optional: list[Literal["temperature", "top_p", "top_k", "thinking"]] = []
-    system_prompt: str | None = None
-    seed_turns: bool = False
-
-    base_url: list[str] = []
-    api_key_env: list[str] = []
-    timeout: float = Field(TIMEOUT, gt=0)
-    attempts: int = Field(ATTEMPTS, ge=1, le=100)
-    requests_per_minute: float | None = Field(None, gt=0)
-    max_cost: float | None = Field(None, gt=0)
-    price: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
-
-    serve: bool = False
-    vllm_flags: str = ""
-    vllm_log: Path | None = None
-    host: str = "127.0.0.1"
-    port: int | None = Field(None, ge=1, le=65535)
-    restarts: int = Field(3, ge=0)
 
     @property
     def seats(self) -> list[Seat]:
@@ -146,34 +115,28 @@ class Job(Settings):
         return [replace(deal, options=deal.options | self.options) for deal in seeded(chosen, self.seed)]
 
 
-class _Seating(Roster):
-    """A seat that names one of the job's policies gets it as the job made it: its sampling, endpoint and price."""
+class _DryRoster(Roster):
+    """Loads no weights and takes no terminal. A bot goes by the name of such a policy, which a folder must match."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.named: dict[Seat, Policy] = {}
-
-    def table(self, deal: Deal, policies: Sequence[Policy]) -> list[Policy]:
-        if len(policies) > 1 or not deal.guests:
-            return super().table(deal, policies)
-        return [policies[0] if seat.learns else self.named.get(seat) or self.policy(seat) for seat in deal.seats]
+    def policy(self, spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:
+        seat = Seat(spec)
+        if not ((seat.kind == "hf" and seat.name) or seat.kind == "human"):
+            return super().policy(spec, sampling, **settings)
+        stand_in = make_policy("bot:random")
+        stand_in.name = seat if seat.kind == "hf" else "human"
+        return stand_in
 
 
 def describe(job: Job) -> str:
-    """What `run_job` would do. It checks the options, needs no key, and touches no folder, model or endpoint."""
+    """What `run_job` would do, or its refusal. This needs no key, writes nothing, and asks no model or endpoint."""
     deals, everyone = list(job.deals()), job.with_guests()
     if not any(map(dealt, deals)):
         deals[0].make()
-    server = everyone.server()
-    endpoints = endpoints_of(everyone, server, key="unused")
-    # A bot stands in for a model with weights or a person, since making either policy has effects.
-    specs = ["bot:random" if seat.kind in ("hf", "human") else seat for seat in everyone.seats]
-    policies = policies_of(job.model_copy(update={"policy": specs}), endpoints, Progress(), Roster())
-    total = Plan(deals, job.repeats, policies[: len(job.policy)], job.rotate_seats).total
-    games = ", ".join(sorted({deal.game for deal in deals}))
+    total = asyncio.run(_evaluate(job, iter(deals), Progress(), print, dry_run=True)).unplayed
+    games, server = ", ".join(sorted({deal.game for deal in deals})), everyone.server()
     lines = [f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
     lines += [f"The rows also seat {guest}" for guest in everyone.policy[len(job.policy) :]]
-    return "\n".join(lines + job.remarks + requests_lines(server, endpoints))
+    return "\n".join(lines + job.remarks + requests_lines(server, endpoints_of(everyone, server, key="unused")))
 
 
 def requests_lines(server: VllmServer | None, endpoints: list[Endpoint | None]) -> list[str]:
@@ -195,14 +158,17 @@ def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary
     return _with_baselines(job, opening, summary)
 
 
-async def _evaluate(job: Job, deals: Iterator[Deal], progress: Progress, say: Callable[[str], None]) -> Summary:
+async def _evaluate(
+    job: Job, deals: Iterator[Deal], progress: Progress, say: Callable[[str], None], dry_run: bool = False
+) -> Summary:
     everyone, count = job.with_guests(), len(job.policy)
     server = everyone.server(say)
-    endpoints, deal = endpoints_of(everyone, server), next(deals)
+    endpoints, deal = endpoints_of(everyone, server, key="unused" if dry_run else None), next(deals)
     guests = {"guests": everyone.policy[count:]} if everyone.policy[count:] else {}
-    async with _Seating() as roster:
+    async with _DryRoster() if dry_run else Roster() as roster:
         policies = policies_of(everyone, endpoints, progress, roster)
-        roster.named = dict(zip(everyone.seats, policies, strict=True))
+        # A seat that names one of the job's policies gets it as the job made it: its sampling, endpoint and price.
+        roster.host = dict(zip(everyone.seats, policies, strict=True)).get
         return await evaluate(
             chain([deal], deals),
             policies[:count],
@@ -217,6 +183,7 @@ async def _evaluate(job: Job, deals: Iterator[Deal], progress: Progress, say: Ca
             server=server,
             roster=roster,
             rotate_seats=job.rotate_seats,
+            dry_run=dry_run,
         )
 
 
@@ -252,7 +219,7 @@ def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
 
 def policies_of(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
     pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
-    shared = job.model_dump(include={"timeout", "attempts", "price", "optional", "seed_turns"})
+    shared = job.model_dump(include={"timeout", "attempts", "price", "optional", "seed_turns"}, exclude_none=True)
     shared |= {"pacer": pacer, "on_retry": progress.retry}
     return [
         roster.policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))

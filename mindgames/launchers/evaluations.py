@@ -1,13 +1,13 @@
-"""The evaluation launchers in tools/rollout: their variables, as the arguments of `mindgames eval`."""
+"""The evaluation launchers in tools/rollout: defaults for `mindgames eval`, and the variables that change them."""
 
 import os
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt
+from pydantic_settings import SettingsConfigDict
 
 from mindgames.cli import main
 from mindgames.core import InputError
@@ -15,188 +15,165 @@ from mindgames.datasets.rows import deal_from_row
 from mindgames.policies.openai_endpoint import OPENROUTER_URL
 from mindgames.runtime.environment import Variables, load_env_file
 
+_OrNone = BeforeValidator(lambda value: None if str(value).lower() in ("none", "null") else value)
+_Share = Annotated[float, Field(gt=0, le=1)]
 
-class _Evaluation(Variables):
-    MODEL: str
-    SEED: int = Field(0, ge=0)
-    DRY_RUN: bool = False
 
-    def named(self, *names: str) -> dict[str, Any]:
-        """The variables that set the flags of their own names."""
-        return {name: getattr(self, name.upper().replace("-", "_")) for name in names}
+def _set_by(*variables: str, default: Any = None, **more: Any) -> Any:
+    return Field(default, validation_alias=AliasChoices(*variables), **more)
+
+
+class _Flags(Variables):
+    """Each field that is not excluded is a flag. The variable of its name sets it, unless `_set_by` names others."""
+
+    model_config = SettingsConfigDict(alias_generator=str.upper)
+
+    def words(self, **more: Any) -> list[str]:
+        flags = {f"--{name.replace('_', '-')}": value for name, value in (self.model_dump() | more).items()}
+        flags = {flag: value for flag, value in flags.items() if value is not None and value is not False}
+        return [word for flag, value in flags.items() for word in ([flag] if value is True else [flag, str(value)])]
+
+
+class _Evaluation(_Flags):
+    seed: int = Field(0, ge=0)
+    temperature: float = 0.6
+    top_p: float = 0.95
+    dry_run: bool = False
 
 
 class _Hanabi(_Evaluation):
-    OUT_DIR: Path | None = None
-    ENV_ID: str | None = None
-    NUM_PLAYERS: int = Field(2, ge=2, le=5)
-    EPISODES: int = Field(100, ge=1)
-    TOP_K: int | None = None
-    MAX_TOKENS: int | None = Field(None, ge=1)
-    EXTRA_BODY: str | None = None
-    SYSTEM_PROMPT: str | None = None
-    SUMMARIZE: bool = True
+    model: str
+    env_id: str | None = Field(None, exclude=True)
+    num_players: int = Field(2, ge=2, le=5, exclude=True)
+    summarize: bool = Field(True, exclude=True)
+    episodes: PositiveInt = 100
+    top_k: Annotated[int | None, _OrNone] = None
+    max_tokens: Annotated[PositiveInt | None, _OrNone] = None
+    extra_body: str | None = None
+    system_prompt: str | None = None
 
-    @field_validator("TOP_K", "MAX_TOKENS", mode="before")
-    @classmethod
-    def _not_sent(cls, value: Any) -> Any:
-        return None if str(value).lower() in ("none", "null") else value
-
-    def flags(self) -> dict[str, Any]:
-        deal_from_row({"env_config": {"name": "hanabi_env", "env_id": self.ENV_ID}})  # refuses another game's id
-        return {
-            "policy": f"openai:{self.MODEL}",
-            "set": f"players={self.NUM_PLAYERS}",
-            **self.named("episodes", "workers", "seed", "temperature", "top-p", "top-k", "max-tokens"),
-            **self.named("extra-body", "system-prompt"),
-            "no-baselines": not self.SUMMARIZE,
-            "dry-run": self.DRY_RUN,
-        }
+    def words(self, **more: Any) -> list[str]:
+        deal_from_row({"env_config": {"name": "hanabi_env", "env_id": self.env_id}})  # refuses another game's id
+        table = ["--policy", f"openai:{self.model}", "--set", f"players={self.num_players}"]
+        return ["hanabi", *table, *super().words(no_baselines=not self.summarize, **more)]
 
 
 class _Api(_Hanabi):
-    MODEL: str = "qwen/qwen3-235b-a22b-thinking-2507"
-    WORKERS: int = 50
-    TEMPERATURE: float = 0.2
-    TOP_P: float = 1.0
-    OUT_ROOT: Path = Path("outputs/hanabi_qwen3_235b_thinking_parallel")
-    OPENAI_BASE_URL: str = OPENROUTER_URL
+    model: str = Field("qwen/qwen3-235b-a22b-thinking-2507", exclude=True)
+    out: Path = _set_by("OUT_DIR", "OUT_ROOT", default=Path("outputs/hanabi_qwen3_235b_thinking_parallel"))
+    workers: int = 50
+    temperature: float = 0.2
+    top_p: float = 1.0
+    openai_base_url: str = Field(OPENROUTER_URL, exclude=True)
 
-    def flags(self) -> dict[str, Any]:
-        os.environ["OPENAI_BASE_URL"] = self.OPENAI_BASE_URL  # not a flag, because a URL can hold a password
-        return super().flags() | {"out": self.OUT_DIR or self.OUT_ROOT}
+    def words(self, **more: Any) -> list[str]:
+        os.environ["OPENAI_BASE_URL"] = self.openai_base_url  # not a flag, because a URL can hold a password
+        return super().words(**more)
+
+
+class _HanabiServer(_Flags):
+    cuda_visible_devices: str = Field("0", exclude=True)
+    tensor_parallel_size: PositiveInt | None = _set_by("TP")
+    data_parallel_size: PositiveInt = _set_by("DP", default=1)
+    dtype: Literal["auto", "bfloat16", "float16", "half", "float32", "float"] | None = None
+    gpu_memory_utilization: _Share = _set_by("GPU_MEM_UTIL", default=0.9)
+    max_model_len: PositiveInt = 8192
+    max_num_seqs: PositiveInt = 32
+    reasoning_parser: str | None = None
 
 
 class _Vllm(_Hanabi):
-    MODEL: str = "Qwen/Qwen3-8B"
-    WORKERS: int = 8
-    TEMPERATURE: float = 0.6
-    TOP_P: float = 0.95
-    TOP_K: int | None = 20
-    DISABLE_THINKING: bool = True
-    RUN_DIR: Path = Path("outputs/hanabi_vllm")
-    HOST: str | None = None
-    BIND_HOST: str | None = None
-    PORT: int | None = None
-    CUDA_VISIBLE_DEVICES: str = "0"
-    TP: int | None = Field(None, ge=1)
-    DP: int = Field(1, ge=1)
-    DTYPE: Literal["auto", "bfloat16", "float16", "half", "float32", "float"] | None = None
-    GPU_MEM_UTIL: float = Field(0.9, gt=0, le=1)
-    MAX_MODEL_LEN: int = Field(8192, ge=1)
-    MAX_NUM_SEQS: int = Field(32, ge=1)
-    REASONING_PARSER: str | None = None
-    VLLM_LOG: Path | None = None
+    model: str = Field("Qwen/Qwen3-8B", exclude=True)
+    out: Path = _set_by("OUT_DIR", "RUN_DIR", default=Path("outputs/hanabi_vllm"))
+    workers: int = 8
+    top_k: Annotated[int | None, _OrNone] = 20
+    no_thinking: bool = _set_by("DISABLE_THINKING", default=True)
+    host: str | None = _set_by("BIND_HOST", "HOST")
+    port: int | None = None
+    vllm_log: Path | None = None
 
-    def flags(self) -> dict[str, Any]:
-        gpus = len(self.CUDA_VISIBLE_DEVICES.strip(",").split(","))
-        server = {
-            "tensor-parallel-size": self.TP or max(gpus // self.DP, 1),
-            "data-parallel-size": self.DP,
-            "dtype": self.DTYPE,
-            "gpu-memory-utilization": self.GPU_MEM_UTIL,
-            **self.named("max-model-len", "max-num-seqs", "reasoning-parser"),
-        }
-        return super().flags() | {
-            "out": self.OUT_DIR or self.RUN_DIR,
-            "no-thinking": self.DISABLE_THINKING,
-            "serve": True,
-            "host": self.BIND_HOST or self.HOST,
-            **self.named("port", "vllm-log"),
-            "vllm-flags": shlex.join(_words(server)),
-        }
+    def words(self, **more: Any) -> list[str]:
+        server = _HanabiServer.read()
+        gpus = len(server.cuda_visible_devices.strip(",").split(","))
+        flags = server.words(tensor_parallel_size=server.tensor_parallel_size or gpus // server.data_parallel_size or 1)
+        return super().words(serve=True, vllm_flags=shlex.join(flags), **more)
+
+
+class _TetrisServer(_Flags):
+    tp: PositiveInt = Field(1, exclude=True)
+    tensor_parallel_size: PositiveInt | None = None
+    gpu_mem_util: _Share = Field(0.9, exclude=True)
+    gpu_memory_utilization: _Share | None = None
+    max_model_len: PositiveInt = 32768
+    reasoning_parser: Annotated[str | None, _OrNone] = "qwen3"
 
 
 class _Tetris(_Evaluation):
     """The defaults are those of NeMo Gym's published Qwen3-4B run."""
 
-    MODEL: str = "Qwen/Qwen3-4B"
-    MODEL_NAME: str | None = None
-    OUT_DIR: Path = Path("outputs/tetris_qwen3_4b_eval")
-    DATASET: Path | None = None
-    PROMPTS: int = Field(200, ge=1)
-    REPEATS: int = Field(16, ge=1)
-    WORKERS: int = Field(128, ge=1)
-    TEMPERATURE: float = 0.6
-    TOP_P: float = 0.95
-    MAX_TOKENS: int = Field(4096, ge=1)
-    MAX_RESTARTS: int = Field(20, ge=0)
-    PORT: int | None = None
-    TP: int = Field(1, ge=1)
-    TENSOR_PARALLEL_SIZE: int | None = Field(None, ge=1)
-    GPU_MEM_UTIL: float = Field(0.9, gt=0, le=1)
-    GPU_MEMORY_UTILIZATION: float | None = Field(None, gt=0, le=1)
-    MAX_MODEL_LEN: int = Field(32768, ge=1)
-    REASONING_PARSER: str = "qwen3"
-    VLLM_FLAGS: str = ""
+    model: str = Field("Qwen/Qwen3-4B", exclude=True)
+    model_name: str | None = Field(None, exclude=True)
+    out: Path = _set_by("OUT_DIR", default=Path("outputs/tetris_qwen3_4b_eval"))
+    dataset: Path | None = None
+    episodes: PositiveInt = _set_by("PROMPTS", default=200)
+    repeats: PositiveInt = 16
+    workers: PositiveInt = 128
+    max_tokens: PositiveInt = 4096
+    restarts: int = _set_by("MAX_RESTARTS", default=20, ge=0)
+    port: int | None = None
+    vllm_flags: str = ""
 
-    def either(self, ours: str, nemo_gyms: str) -> Any:
-        """A setting that has two names."""
-        value, other = getattr(self, ours), getattr(self, nemo_gyms)
-        if ours in self.model_fields_set and other not in (None, value):
-            raise InputError(f"{ours}={value} and {nemo_gyms}={other} are one setting; unset one of them")
-        return other or value
-
-    def arguments(self) -> list[str]:
-        server = {
-            "enable-auto-tool-choice": True,
-            "tool-call-parser": "hermes",
-            "tensor-parallel-size": self.either("TP", "TENSOR_PARALLEL_SIZE"),
-            "gpu-memory-utilization": self.either("GPU_MEM_UTIL", "GPU_MEMORY_UTILIZATION"),
-            "max-model-len": self.MAX_MODEL_LEN,
-            "reasoning-parser": self.REASONING_PARSER.lower() != "none" and self.REASONING_PARSER,
-        }
-        flags = {
-            "policy": f"openai:{self.either('MODEL', 'MODEL_NAME')}",
-            "out": self.OUT_DIR,
-            "dataset": self.DATASET,
-            "episodes": self.PROMPTS,
-            **self.named("repeats", "workers", "seed", "temperature", "top-p", "max-tokens"),
-            "export-rollouts": self.OUT_DIR / "rollouts.jsonl",
-            "restarts": self.MAX_RESTARTS,
-            "port": self.PORT,
-            "vllm-flags": f"{shlex.join(_words(server))} {self.VLLM_FLAGS}".strip(),
-            "dry-run": self.DRY_RUN,
-        }
+    def words(self, **more: Any) -> list[str]:
+        server = _TetrisServer.read()
+        flags = server.words(
+            tensor_parallel_size=_either(server, "tp", "tensor_parallel_size"),
+            gpu_memory_utilization=_either(server, "gpu_mem_util", "gpu_memory_utilization"),
+            enable_auto_tool_choice=True,
+            tool_call_parser="hermes",
+        )
+        policy = f"openai:{_either(self, 'model', 'model_name')}"
+        more["vllm_flags"] = f"{shlex.join(flags)} {self.vllm_flags}".strip()
+        more["export_rollouts"] = self.out / "rollouts.jsonl"
         # The published run's server ignored each row's size and pieces, so these are the games that it played.
-        board = [] if self.DATASET else ["--set", "dim_board=4x4", "--set", "box_type=3"]
-        return ["eval", "tetris", "--tools", "--serve", *board, *_words(flags)]
+        board = [] if self.dataset else ["--set", "dim_board=4x4", "--set", "box_type=3"]
+        return ["tetris", "--tools", "--serve", *board, "--policy", policy, *super().words(**more)]
 
 
-def _words(flags: dict[str, Any]) -> list[str]:
-    given = {name: value for name, value in flags.items() if value is not None and value is not False}
-    return [word for name, value in given.items() for word in [f"--{name}", *([] if value is True else [str(value)])]]
+def _either(flags: _Flags, ours: str, nemo_gyms: str) -> Any:
+    """A setting that has two names."""
+    value, other = getattr(flags, ours), getattr(flags, nemo_gyms)
+    if ours in flags.model_fields_set and other not in (None, value):
+        raise InputError(f"{ours.upper()}={value} and {nemo_gyms.upper()}={other} are one setting; unset one of them")
+    return other or value
 
 
-def arguments(launcher: str) -> list[str]:
-    if launcher == "tetris":
-        return _Tetris.read().arguments()
-    return ["eval", "hanabi", *_words((_Api if launcher == "api" else _Vllm).read().flags())]
+_LAUNCHERS: dict[str, type[_Evaluation]] = {"api": _Api, "vllm": _Vllm, "tetris": _Tetris}
 
 
-def _defaults(launcher: str, words: Sequence[str]) -> list[str]:
-    """Marks the sampling settings that neither a variable nor an argument asks for, which an endpoint may refuse."""
-    kind: type[_Evaluation] = _Api if launcher == "api" else _Vllm if launcher == "vllm" else _Tetris
-    asked = {name.lower().removeprefix("disable_") for name in kind.read().model_fields_set}
-    asked |= {word.partition("=")[0].removeprefix("--").removeprefix("no-").replace("-", "_") for word in words}
-    names = ("temperature", "top_p", "top_k", "thinking") if kind is _Vllm else ("temperature", "top_p")
-    return [f"--optional={name}" for name in names if name not in asked]
+def arguments(launcher: str, words: Sequence[str] = ()) -> list[str]:
+    """Sampling settings that neither a variable nor an argument asks for are optional: an endpoint may refuse them."""
+    flags = _LAUNCHERS[launcher].read()
+    typed = (word.partition("=")[0].removeprefix("--").replace("-", "_") for word in words)
+    asked = {name.removeprefix("no_") for name in (*flags.model_fields_set, *typed)}
+    names = ("temperature", "top_p", "top_k", "thinking") if launcher == "vllm" else ("temperature", "top_p")
+    optional = [f"--optional={name}" for name in names if name not in asked]
+    return ["eval", *flags.words(), *optional, *words]
 
 
 def launch(launcher: str, words: Sequence[str]) -> None:
     if launcher == "tetris" and any(word.partition("=")[0] == "--out" for word in words):
         raise InputError("set OUT_DIR instead of --out")
     load_env_file()
-    sys.argv[1:] = [*arguments(launcher), *_defaults(launcher, words), *words]
-    if "--dry-run" in sys.argv:
-        print(f"Would run: mindgames {shlex.join(sys.argv[1:])}")
+    command = arguments(launcher, words)
+    if "--dry-run" in command:
+        print(f"Would run: mindgames {shlex.join(command)}")
     try:
-        main()
+        main(command)
     except SystemExit as ended:
-        if ended.code or launcher != "tetris" or {"--dry-run", "--help"} & set(sys.argv):
+        if ended.code or launcher != "tetris" or {"--dry-run", "--help"} & set(command):
             raise
     from mindgames.reports.document import write_report
     from mindgames.reports.rollouts import write_reward_analysis
 
-    out = _Tetris.read().OUT_DIR
+    out = _Tetris.read().out
     print(f"Wrote {write_reward_analysis(out)}\nWrote {write_report([out], out / 'report')}")

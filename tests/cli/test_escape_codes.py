@@ -49,7 +49,7 @@ def test_a_guarded_stream_lets_a_bar_draw_but_not_what_it_quotes():
         (["mindgames", "view", f"{CODES}/missing"], 1),
         (["mindgames", "games", "tetris", CODES], 2),
         (["mindgames", "check", "broken.py:Game"], 1),
-        (["mindgames.launchers", "evaluations", "api", "--dry-run", "--out", CODES], 0),
+        (["mindgames.launchers", "evaluations", "api", "--dry-run", "--out", f"{CODES}/new"], 0),
     ],
     ids=["note", "table", "error", "usage", "traceback", "launcher"],
 )

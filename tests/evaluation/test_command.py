@@ -108,8 +108,6 @@ def test_a_row_without_a_seed_stands_for_many_deals():
     [
         ("--policy bot:exprt", "did you mean 'expert'"),
         ("--policy bot:zero --policy bot:zero", "give 1 policy"),
-        ("--policy bot:zero --workers 0", "workers=0"),
-        ("--policy bot:zero --episodes 2000000", "1000000"),
         ("--policy bot:zero --temperature nan", "temperature"),
         ("--policy bot:zero --extra-body {oops", "--extra-body is not JSON"),
         ('--policy bot:zero --extra-body {"a":NaN}', "--extra-body is not JSON"),
@@ -127,6 +125,12 @@ def test_bad_input_is_refused_before_the_folder_is_made(line, words):
     assert not OUT.exists()
 
 
+@pytest.mark.parametrize("line", ["--workers 0", "--episodes 2000000", "--max-cost nan", "--price -1 1"])
+def test_a_number_out_of_bounds_is_refused_by_its_option(line):
+    refused = CliRunner().invoke(alone(eval_command), [RACE, "--policy", "bot:zero", "--out", "out", *line.split()])
+    assert refused.exit_code and line.split()[0] in refused.output and not OUT.exists()
+
+
 def test_a_line_of_the_env_file_is_never_skipped():
     Path(".env").write_text("A=1\n\nOPENAI_BASE_URL: http://127.0.0.1\n")
     with pytest.raises(InputError, match=r"\.env, line 3"):
@@ -136,8 +140,9 @@ def test_a_line_of_the_env_file_is_never_skipped():
 def test_the_api_launcher_has_the_old_defaults():
     os.environ |= {"MAX_TOKENS": "None", "SEED": ""}
     assert " ".join(evaluations.arguments("api")) == (
-        "eval hanabi --policy openai:qwen/qwen3-235b-a22b-thinking-2507 --set players=2 --episodes 100 --workers 50"
-        " --seed 0 --temperature 0.2 --top-p 1.0 --out outputs/hanabi_qwen3_235b_thinking_parallel"
+        "eval hanabi --policy openai:qwen/qwen3-235b-a22b-thinking-2507 --set players=2 --seed 0 --temperature 0.2"
+        " --top-p 1.0 --episodes 100 --out outputs/hanabi_qwen3_235b_thinking_parallel --workers 50"
+        " --optional=temperature --optional=top_p"
     )
     assert os.environ["OPENAI_BASE_URL"] == "https://openrouter.ai/api/v1"
 

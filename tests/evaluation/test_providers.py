@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sys
 import time
 
 import pytest
@@ -150,13 +149,10 @@ def test_a_refused_setting_that_was_asked_for_stops_the_run(answer, line, words)
     ("variables", "words", "sent"),
     [({}, [], "temperature"), ({"TOP_P": "0.5"}, [], "top_p"), ({}, ["--top-p=0.5"], "top_p")],
 )
-def test_a_launchers_defaults_are_not_asked_for(variables, words, sent, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["launcher"])
-    monkeypatch.setattr(evaluations, "main", lambda: sys.exit(not evaluate("", *sys.argv[2:], game=None)))
+def test_a_launchers_defaults_are_not_asked_for(variables, words, sent):
     with Endpoint(lambda request: completion("play 0"), [claude_4_5]) as endpoint:
         os.environ |= variables | {"OPENAI_BASE_URL": endpoint.url, "EPISODES": "1", "SUMMARIZE": "0"}
-        with pytest.raises(SystemExit):
-            evaluations.launch("api", words)
+        evaluate("", *evaluations.arguments("api", words)[1:], game=None)
     assert {"temperature", "top_p"} & endpoint.bodies[-1].keys() == {sent}
 
 

@@ -92,7 +92,6 @@ def test_an_evaluation_is_offered_the_runs_game_as_it_was_measured(machine):
     assert (given["temperature"], given["max_tokens"], given["thinking"]) == (0, 9, False)
     taken = mindgames("eval --policy hf:run --set box_type=1 --out out --dry-run")
     assert "episodes of tetris" in taken.stdout and "--set box_type=1" in taken.stderr
-    assert "leave the game out" in mindgames("eval tetris --policy hf:run --out out --dry-run").stderr
     assert not mindgames("eval hanabi --policy hf:run --out out --dry-run").stderr
 
 

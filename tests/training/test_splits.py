@@ -17,6 +17,7 @@ from mindgames.rl.schedule import Schedule, with_levels
 from mindgames.training.folder import TrainingFolder
 from mindgames.training.measures import measures
 from mindgames.training.recipe import Recipe
+from tests.training.test_naming import begun
 
 TASKS = """
 import mindgames
@@ -186,6 +187,9 @@ def test_an_evaluation_of_a_run_asks_only_what_it_held_out():
     given = {"recipe": "recipe.yaml", "policy": ["bot:random"], "options": {"style": "terse"}}
     deals = as_trained(given, seats_others=True)[0]["held_out"]
     assert [replace(deal, options={"file": "train.jsonl"}) for deal in deals] == recipe.held_out_deals()
+    begun("run", recipe, 1)
+    named = {"game": "qa", "policy": ["hf:run"], "options": {"style": "terse"}}
+    assert as_trained(named, seats_others=True)[0]["held_out"] == deals
 
 
 @pytest.mark.parametrize(("game", "options"), [("tasks.py:One", {}), ("code", {"problem": "sign"}), ("qa", None)])

@@ -1,7 +1,6 @@
 """A game whose turns each hold the rollout server up for 2 s, and whose last waits until the file `release` exists."""
 
 import math
-import os
 import sys
 import time
 
@@ -32,6 +31,8 @@ class Slow(Game):
         self.moves += 1
         self.done = self.moves == 5
         if "vllm" in sys.modules:  # and not while a launcher measures the prompts
+            from dealer import wait_for_the_dealer
+
             wait_for_the_dealer(self.options.release) if self.done else time.sleep(2)
         return 0.0
 
@@ -46,8 +47,3 @@ class Slow(Game):
 
 class Impatient(Slow):
     time_limit = 0.2
-
-
-def wait_for_the_dealer(release):
-    while not os.path.exists(release):
-        time.sleep(0.1)
