@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from mindgames.core import InputError
 from mindgames.policies.adapters import ADAPTER_CONFIG
 from mindgames.policies.manifest import damage
 
@@ -65,3 +66,13 @@ def model_in(name: str) -> str:
     if is_model(folder / MODEL_FOLDER):
         return str(folder / MODEL_FOLDER)
     return next((str(path) for path, harm in reversed(checkpoints(folder).items()) if not harm), name)
+
+
+def checked_model(name: str) -> str:
+    """The folder that `name` stands for, or its id on the Hub. A path that holds no model is refused."""
+    folder = Path(model_in(name)).expanduser()
+    if folder.is_dir() and not is_model(folder):
+        raise InputError(f"{folder} holds no config.json or adapter_config.json, and no checkpoint that has one")
+    if not folder.is_dir() and is_a_path(name):
+        raise InputError(f"{name}: no such folder")
+    return str(folder) if folder.is_dir() else name
