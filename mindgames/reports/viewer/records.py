@@ -4,7 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from mindgames.core import Episode, Message, Turn
 from mindgames.core.identity import deal_id, episode_deal
@@ -16,16 +16,13 @@ from mindgames.reports.viewer.outcome import outcome, reason
 
 _MAX_OPTION_CHARS = 24  # longer values, such as a fixed deck, get no column in the list
 
-
-class Record(NamedTuple):
-    entry: dict[str, Any]
-    replay: dict[str, Any]
+Record = tuple[dict[str, Any], dict[str, Any]]  # the entry, and the replay
 
 
 def record_of(played: Episode | Rollout, seating: Matchup | None) -> Record:
     entry, replay = _rollout(played) if isinstance(played, Rollout) else _episode(played, seating)
     options = {name: value for name, value in played.options.items() if len(str(value)) <= _MAX_OPTION_CHARS}
-    return Record(entry | {"turns": len(played.turns), "options": options}, replay)
+    return entry | {"turns": len(played.turns), "options": options}, replay
 
 
 def _name(*parts: Any) -> str:
@@ -46,7 +43,7 @@ def _episode(episode: Episode, seating: Matchup | None) -> Record:
         entry["winner"] = ", ".join(dict.fromkeys(won)) if 0 < len(won) < len(seating.labels) else "draw"
         if not episode.truncated and forfeiting_seats(episode):
             entry["outcome"] = "forfeit"
-    return Record(_entry(episode) | entry, _replay(episode))
+    return _entry(episode) | entry, _replay(episode)
 
 
 def _entry(episode: Episode) -> dict[str, Any]:
@@ -87,7 +84,7 @@ def _turn(turn: Turn, messages: list[int]) -> dict[str, Any]:
 
 
 def _rollout(rollout: Rollout) -> Record:
-    """It has no state, no invalid replies and no reward for a turn."""
+    """A rollout has no state, no invalid replies and no reward for a turn."""
     place = {name: getattr(rollout, name) for name in ("game", "seed", "task", "repeat")}
     known = {True: "won", False: "lost", None: "cut short" if rollout.truncated else None}
     entry = {
@@ -116,7 +113,7 @@ def _rollout(rollout: Rollout) -> Record:
         for turn, end in zip(rollout.turns, starts[1:], strict=True)
     ]
     kept = {"options": rollout.options, "policies": [rollout.model], "rewards": [rollout.reward]}
-    return Record(entry, {**kept, "drawing": "rollout", "turns": turns, "messages": rollout.messages})
+    return entry, {**kept, "drawing": "rollout", "turns": turns, "messages": rollout.messages}
 
 
 def _actions_answered(message: Message) -> list[str]:
