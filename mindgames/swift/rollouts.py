@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Protocol
 from unittest import mock
 
-import torch
 from swift.utils import unwrap_model_for_generation
 
 from mindgames.core import Episode, Reply, Sampling, Seat
@@ -171,7 +170,6 @@ class TransformersRollouts(LocalRollouts):
             stopped = reply[-1] in codec.stop_ids or any(word in decode(reply) for word in sampling.stop)
             return "stop" if stopped else "length"
 
-        prompts = [ask.prompt for ask in asks]
-        seeds = [ask.chance for ask in asks] if seeded else torch.randint(2**62, (len(asks),)).tolist()
+        prompts, seeds = [ask.prompt for ask in asks], [ask.chance for ask in asks] if seeded else None
         drawn = sample(model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context)
         return [codec.reply(tokens, ending(tokens.reply)) for tokens in drawn]
