@@ -22,6 +22,7 @@ from mindgames.evaluation.plan import dealt, options_of
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.summary import Summary
+from mindgames.policies.folders import checked_model
 from mindgames.policies.openai_endpoint import Endpoint, Pacer
 from mindgames.runtime.vllm_server import VllmServer
 
@@ -119,11 +120,14 @@ class _DryRoster(Roster):
     """Loads no weights and takes no terminal. A bot goes by the name of such a policy, which a folder must match."""
 
     def policy(self, spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:
-        seat = Seat(spec)
-        if not ((seat.kind == "hf" and seat.name) or seat.kind == "human"):
+        seat, stand_in = Seat(spec), make_policy("bot:random")
+        if seat.kind == "hf" and seat.name:
+            checked_model(seat.name)
+            stand_in.name = seat
+        elif seat.kind == "human":
+            stand_in.name = "human"
+        else:
             return super().policy(spec, sampling, **settings)
-        stand_in = make_policy("bot:random")
-        stand_in.name = seat if seat.kind == "hf" else "human"
         return stand_in
 
 

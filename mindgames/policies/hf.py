@@ -13,7 +13,7 @@ from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
 from mindgames.policies.adapters import VOCABULARIES, base_of, chat_template, has_tokenizer
 from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.chat import read_reply, render
-from mindgames.policies.folders import is_a_path, is_model, model_in
+from mindgames.policies.folders import checked_model
 from mindgames.policies.sampler import context_length, sample
 
 
@@ -49,13 +49,7 @@ class HfPolicy(BatchPolicy):
 
 def find_model(name: str) -> tuple[str, str | None, Any]:
     """The model to load, any adapter to lay on it, and the tokenizer. No weights are read."""
-    folder = Path(model_in(name)).expanduser()
-    if folder.is_dir():
-        name = str(folder)
-        if not is_model(folder):
-            raise InputError(f"{name} holds no config.json or adapter_config.json, and no checkpoint that has one")
-    elif is_a_path(name):
-        raise InputError(f"{name}: no such folder")
+    name = checked_model(name)
     with _loading(name):
         adapter = find_adapter_config_file(name)
         base = base_of(Path(adapter).parent) if adapter else name
