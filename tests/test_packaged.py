@@ -21,7 +21,7 @@ def do(*words, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("form", ["wheel", "git"])
+@pytest.mark.parametrize("form", ["wheel", pytest.param("git", marks=pytest.mark.matrix)])
 def test_it_trains_and_shows_the_run(tmp_path, form):
     source, python = tmp_path / "source", tmp_path / "env/bin/python"
     shutil.copytree(CHECKOUT / "mindgames", source / "mindgames")

@@ -90,6 +90,7 @@ def test_the_guide_shows_the_examples_as_they_are():
 
 
 @pytest.mark.slow
+@pytest.mark.matrix
 def test_a_game_in_a_file_trains_evaluates_and_shows_in_the_viewer(tmp_path):
     def run(*arguments):
         command = [sys.executable, "-m", "mindgames", *map(str, arguments)]

@@ -87,10 +87,10 @@ def test_every_game_replays_from_its_seed_among_others(name):
     ("name", "options"),
     [
         ("kuhn_poker", {}),
-        ("kuhn_poker", {"players": 3}),
+        pytest.param("kuhn_poker", {"players": 3}, marks=pytest.mark.matrix),
         ("goofspiel", {"num_cards": 4, "imp_info": True}),
-        ("tic_tac_toe", {"expert_simulations": 100}),
-        ("negotiation", {"enable_utterances": False}),
+        pytest.param("tic_tac_toe", {"expert_simulations": 100}, marks=pytest.mark.matrix),
+        pytest.param("negotiation", {"enable_utterances": False}, marks=pytest.mark.matrix),
         ("tiny_hanabi", {}),
     ],
 )

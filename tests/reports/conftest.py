@@ -6,7 +6,7 @@ from tests.reports import browsers
 
 
 # By module, since Playwright holds the thread's event loop while it runs.
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.matrix)])
 def browser(request, tmp_path_factory):
     with getattr(browsers, request.param)(tmp_path_factory.mktemp("profile")) as page:
         yield page

@@ -60,11 +60,11 @@ all_reduce_for_ever()
 @pytest.mark.parametrize(
     ("victim", "number", "status", "message"),
     [
-        ("supervisor", signal.SIGINT, 130, "Stopped."),
-        ("supervisor", signal.SIGTERM, 130, "Stopped."),
+        pytest.param("supervisor", signal.SIGINT, 130, "Stopped.", marks=pytest.mark.matrix),
+        pytest.param("supervisor", signal.SIGTERM, 130, "Stopped.", marks=pytest.mark.matrix),
         ("supervisor", signal.SIGKILL, -9, ""),
         ("rollout", signal.SIGKILL, 1, "the rollout server was killed by signal 9"),
-        ("rlhf", signal.SIGKILL, 1, "the trainer was killed by signal 9"),
+        pytest.param("rlhf", signal.SIGKILL, 1, "the trainer was killed by signal 9", marks=pytest.mark.matrix),
         ("rlhf", signal.SIGSTOP, 1, "nothing moved for 0.1 minutes"),
     ],
 )

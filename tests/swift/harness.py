@@ -1,11 +1,14 @@
 """Real ms-swift runs at a tiny size, in this process or in their own."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
+
+import pytest
 
 from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
@@ -22,6 +25,11 @@ AS_ON_A_GPU = {
     "enable_thinking": False,
 }
 PLAIN_SGD = {"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0, "weight_decay": 0}
+
+
+def in_matrix(*cases):
+    """Cases of a test that run only with `-m matrix`."""
+    return [pytest.param(case, marks=pytest.mark.matrix) for case in cases]
 
 
 def flags_for(model, folder, rows, mode="transformers", **flags):
@@ -57,6 +65,7 @@ def build(flags, **settings):
         def train(self, trainer):
             return trainer
 
+    gc.freeze()  # each trainer collects garbage as it starts, which takes a second among so many modules
     variables = ProcessSettings(**settings).environment() if settings else {}
     # `datasets.map` leaves a plain copy in the place of `os.environ`, which would carry these into later tests.
     with (

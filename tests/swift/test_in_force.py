@@ -20,6 +20,7 @@ from tests.swift.harness import MODEL_FLAGS, TETRIS, build, flags_for, metrics
 pytestmark = pytest.mark.slow
 
 SGD = {"optim": "sgd", "max_grad_norm": 0, "weight_decay": 0}
+SHORT_GAMES = TETRIS.options | {"max_steps": 6}
 
 
 def trained(player, out, **changes):
@@ -27,7 +28,7 @@ def trained(player, out, **changes):
     import torch
     from transformers import TrainerCallback
 
-    usual = {"game": "tetris", "options": TETRIS.options, "model": str(player), "gpus": "cpu", "tuner": "full"}
+    usual = {"game": "tetris", "options": SHORT_GAMES, "model": str(player), "gpus": "cpu", "tuner": "full"}
     usual |= {"steps": 3, "group_size": 4, "groups_per_step": 3, "learning_rate": 1e-3, "swift": MODEL_FLAGS}
     usual |= {"sampling": {"max_tokens": 8, "temperature": 1.5}, "evaluation": {"episodes": 0}}
     run, weights = SwiftBackend(Recipe(**merge(usual, changes)), TrainingFolder(out)), []

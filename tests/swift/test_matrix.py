@@ -1,6 +1,6 @@
 """Every way of training, in bfloat16 on two ranks through real vLLM: `bash tools/test.sh -m matrix`.
 
-CI leaves it out for its length, and runs the cases in `IN_CI` as ordinary tests.
+The suite leaves it out for its length, but for the case `IN_SUITE`.
 """
 
 import itertools
@@ -22,7 +22,7 @@ CASES = [
     *itertools.product(ZEROS, ("lora", "full"), ("server", "colocate"), ("games", "questions")),
     *itertools.product(ZEROS, ("merged",), ("colocate",), ("games",)),
 ]
-IN_CI = [("ddp", "lora", "colocate", "questions"), ("zero3", "merged", "colocate", "games")]
+IN_SUITE = ("zero3", "lora", "colocate", "games")
 
 
 def settings(qwen, folder, tuner, data, mode, **more):
@@ -105,8 +105,7 @@ def one_rank(qwen, games, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("zero", "tuner", "mode", "data"),
-    [pytest.param(*case, marks=pytest.mark.matrix, id="-".join(case)) for case in CASES]
-    + [pytest.param(*case, id="-".join(("ci", *case))) for case in IN_CI],
+    [case if case == IN_SUITE else pytest.param(*case, marks=pytest.mark.matrix) for case in CASES],
 )
 def test_two_ranks_train_one_model_and_resume(qwen, games, one_rank, request, tmp_path, zero, tuner, mode, data):
     import torch

@@ -19,13 +19,11 @@ pytestmark = pytest.mark.slow
 SHORT_GAMES = replace(HANABI, options=HANABI.options | {"max_steps": 6, "system_prompt": "hanabi " * 70})
 CASES = [
     ("server", "ddp", "lora"),
-    ("transformers", "ddp", "lora"),
-    ("transformers", "zero3", "full"),  # in the probe, one rank plays only copies and never calls the learner
-    pytest.param("colocate", "ddp", "lora", marks=pytest.mark.matrix),
-    pytest.param("transformers", "zero3", "lora", marks=pytest.mark.matrix),
+    *(pytest.param(mode, "ddp", "lora", marks=pytest.mark.matrix) for mode in ("colocate", "transformers")),
+    # In the probe of full tuning with no vLLM, one rank plays only copies and never calls the learner.
     *(
         pytest.param(mode, "zero3", tuner, marks=pytest.mark.matrix)
-        for mode in ("server", "colocate")
+        for mode in ("server", "colocate", "transformers")
         for tuner in ("lora", "full")
     ),
 ]

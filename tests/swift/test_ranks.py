@@ -17,6 +17,7 @@ from tests.swift.harness import (
     change,
     environment,
     flags_for,
+    in_matrix,
     launch,
     metrics,
     plugins,
@@ -41,20 +42,20 @@ def one_rank(player, recorded, tmp_path_factory):
     return change(player, folder / "checkpoint-1")
 
 
-@pytest.mark.parametrize("more", [{}, {"deepspeed": "zero2"}, {"deepspeed": "zero3"}], ids=["ddp", "zero2", "zero3"])
-def test_two_ranks_make_the_update_of_one_and_then_play_on(player, recorded, one_rank, tmp_path, more):
+@pytest.mark.parametrize("zero", [None, *in_matrix("zero2", "zero3")])
+def test_two_ranks_make_the_update_of_one_and_then_play_on(player, recorded, one_rank, tmp_path, zero):
     import torch
 
     lengths = [sum(len(turn.reply.tokens.prompt) for turn in each.turns) for each in read_episodes(recorded)]
     assert sum(lengths[8:]) > 3 * sum(lengths[:8])
-    two_ranks = flags(player, tmp_path, max_steps=2, ddp_backend="gloo", **more)
+    two_ranks = flags(player, tmp_path, max_steps=2, ddp_backend="gloo", deepspeed=zero)
     launch(two_ranks, SETTINGS, NPROC_PER_NODE="2", RECORDED=str(recorded))
     assert one_rank.norm() > 0.01
     torch.testing.assert_close(change(player, tmp_path / "checkpoint-1"), one_rank, atol=2e-6, rtol=1e-3)
     assert [line["logprob_gap"] < 1e-4 for line in metrics(tmp_path)] == [True, True]
     assert (tmp_path / "checkpoint-2" / "mindgames_state.json").exists()
     shards = list(tmp_path.glob("checkpoint-2/global_step2/*zero_pp_rank_*optim_states.pt"))
-    assert len(shards) == (2 if "deepspeed" in more else 0)
+    assert len(shards) == (2 if zero else 0)
 
 
 LEAVES_A_TENSOR_TO_GLOO = """
@@ -77,5 +78,6 @@ while time.time() < end:
 
 
 def test_a_rank_that_ends_just_after_a_collective_is_not_aborted():
-    done = subprocess.run([sys.executable, "-c", LEAVES_A_TENSOR_TO_GLOO], env=environment(RANK="0"), timeout=300)
+    variables = environment(RANK="0", PYTHONPATH="")  # with Python's own exit, which tests/site shortens
+    done = subprocess.run([sys.executable, "-c", LEAVES_A_TENSOR_TO_GLOO], env=variables, timeout=300)
     assert done.returncode == 0

@@ -5,18 +5,14 @@ import shutil
 
 import pytest
 
-from tests.swift.harness import AS_ON_A_GPU, HANABI, TETRIS, flags_for, launch, metrics, plugins
+from tests.swift.harness import AS_ON_A_GPU, HANABI, TETRIS, flags_for, in_matrix, launch, metrics, plugins
 
 pytestmark = pytest.mark.slow
 
 ON_TWO_RANKS = AS_ON_A_GPU | {"ddp_backend": "gloo", "temperature": 1}
 
 
-def in_ci(*ours, others):
-    return [*ours, *(pytest.param(each, marks=pytest.mark.matrix) for each in others)]
-
-
-@pytest.mark.parametrize("zero", in_ci("zero1", "zero2", others=["zero0", "zero3", "zero2_offload"]))
+@pytest.mark.parametrize("zero", ["zero2", *in_matrix("zero0", "zero1", "zero3", "zero2_offload")])
 def test_the_last_of_many_passes_count_as_much_as_the_first(qwen, tmp_path, zero):
     more = {"deepspeed": zero, "external_plugins": plugins("small_gradients"), "generation_batch_size": 48}
     flags = flags_for(qwen, tmp_path, [TETRIS, HANABI], **ON_TWO_RANKS, **more, log_entropy=True)
@@ -38,7 +34,7 @@ def test_a_deepspeed_file_with_a_schedule_of_its_own_warms_up(qwen, tmp_path):
     assert rates == sorted(rates) and rates[0] < rates[-1] == pytest.approx(1e-3)
 
 
-@pytest.mark.parametrize("zero", in_ci(others=["zero2", "zero3"]))
+@pytest.mark.parametrize("zero", in_matrix("zero2", "zero3"))
 def test_a_reference_that_has_moved_comes_back_with_its_checkpoint(qwen, tmp_path, zero):
     moving = {"beta": 0.5, "sync_ref_model": True, "ref_model_sync_steps": 2, "max_steps": 5, "save_steps": 3}
     flags = flags_for(qwen, tmp_path, [TETRIS], **ON_TWO_RANKS, **moving, deepspeed=zero)

@@ -83,6 +83,7 @@ def test_a_finished_run_needs_nothing_but_its_results(out):
     assert results(out) == kept and not (out / "warm_start").exists()
 
 
+@pytest.mark.matrix
 def test_a_torn_checkpoint_falls_back_and_the_results_stay_until_they_are_replaced(out):
     kept = results(out)
     del kept[(out / "metrics.jsonl").relative_to(out)]

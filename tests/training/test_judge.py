@@ -8,7 +8,7 @@ from mindgames.training.folder import TrainingFolder
 from tests.evaluation.endpoint import Endpoint, completion
 from tests.training.running import MINDGAMES, PATIENCE, metrics, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]
+pytestmark = [pytest.mark.slow, pytest.mark.matrix, pytest.mark.timeout(PATIENCE)]
 
 SIZES = {"steps": 3, "group_size": 2, "groups_per_step": 2, "keep_best": 1, "validation_episodes": 2}
 CALLS = 1 + 2 + 3 * 4 + 2 + 2  # the trial, the evaluation before, the steps, validation, the evaluation after
@@ -22,7 +22,7 @@ def billed(folder):
     return sum(json.loads(line)["cost"] for line in (folder / "bills.jsonl").read_text().splitlines())
 
 
-@pytest.mark.parametrize("gpus", ["cpu:2", pytest.param("cpu:1+1", marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("gpus", ["cpu:2", "cpu:1+1"])
 def test_every_call_is_recorded_and_capped_and_none_is_for_the_warm_start(tmp_path, gpus):
     recipe = {"game": "chat", "model": "small", "tuner": "full", "gpus": gpus, "evaluation": {"episodes": 2}, **SIZES}
     recipe |= {"warm_start": {"episodes": 20, "steps": 100, "learning_rate": 1e-2}, "sampling": {"max_tokens": 200}}

@@ -1,4 +1,4 @@
-"""Both libraries' games and a file of questions train through a real vLLM server, and are measured through another."""
+"""Both libraries' games and a file of questions train and are measured, with no vLLM and through real servers."""
 
 import json
 
@@ -19,7 +19,8 @@ def write_questions(file, numbers):
     file.write_text("\n".join(map(json.dumps, rows)))
 
 
-def test_a_mix_of_them_trains_and_is_measured(tmp_path):
+@pytest.mark.parametrize("gpus", ["cpu", pytest.param("cpu:1+1", marks=pytest.mark.matrix)])
+def test_a_mix_of_them_trains_and_is_measured(tmp_path, gpus):
     write_questions(tmp_path / "train.jsonl", [(1, 2), (1, 3), (2, 3)])
     write_questions(tmp_path / "test.jsonl", [(2, 3), (0, 3)])
     recipe = {
@@ -42,7 +43,7 @@ def test_a_mix_of_them_trains_and_is_measured(tmp_path):
         },
     }
     (tmp_path / "mix.yaml").write_text(dump_yaml(recipe))
-    output = run([*MINDGAMES, "train", "mix.yaml", "--gpus", "cpu:1+1", "--out", "out"], tmp_path)
+    output = run([*MINDGAMES, "train", "mix.yaml", "--gpus", gpus, "--out", "out"], tmp_path)
     out = tmp_path / "out"
 
     steps = metrics(out)
@@ -60,4 +61,5 @@ def test_a_mix_of_them_trains_and_is_measured(tmp_path):
         asked = [each.state["question"] for each in read_episodes(out / "eval" / stage) if each.game == "qa"]
         assert sorted(asked) == ["Which is larger, 0 or 3?", "Which is larger, 2 or 3?"]
         assert len(list(read_episodes(out / "eval/further/exploitability" / stage))) == 12 * 16
-    assert (out / "logs/evaluation_server.log").read_text().count("Application startup complete") == 2
+    if gpus != "cpu":
+        assert (out / "logs/evaluation_server.log").read_text().count("Application startup complete") == 2

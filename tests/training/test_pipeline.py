@@ -143,6 +143,7 @@ def test_a_game_in_a_file_trains_with_lora_after_sft_on_a_file_of_rows(tmp_path,
     assert final[f"{layer}.weight"].allclose(base[f"{layer}.weight"] + 32 / 8 * last[up] @ last[down], atol=1e-6)
 
 
+@pytest.mark.matrix
 def test_two_nodes_run_one_command_and_the_first_keeps_the_folder(tmp_path):
     (tmp_path / "tiny.yaml").write_text(RECIPE)
     train = [*MINDGAMES, "train", "tiny.yaml", "--steps", 2, "--gpus", "cpu", "--with", "swift.external_plugins=[]"]

@@ -173,48 +173,71 @@ sys.exit(sys.argv[1] == "a1")
     assert sorted(line[:9] for line in said if " took " in line) == ["[b0] took", "[b1] took"]
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(PATIENCE)
-def test_from_a_sweep_that_is_stopped_and_has_a_failure_to_a_table(tmp_path):
-    (tmp_path / "tiny.yaml").write_text(RECIPE)
-    sweep = [*MINDGAMES, "sweep", "tiny.yaml", "--vary", "credit=episode,turn", "--seeds", "0,1", "--out", "out"]
-    names = [f"trainer.credit-{credit}-seed{seed}" for seed in (0, 1) for credit in ("episode", "turn")]
-    first, second, third, fourth = (tmp_path / "out" / name for name in names)
-    with Running(sweep, tmp_path) as running:
-        running.until(lambda: "Took the warm start" in running.output and (second / "eval/before").exists())
+SWEEP = [*MINDGAMES, "sweep", "tiny.yaml", "--vary", "credit=episode,turn", "--seeds", "0,1", "--out", "out"]
+NAMES = [f"trainer.credit-{credit}-seed{seed}" for seed in (0, 1) for credit in ("episode", "turn")]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """The working folder of a sweep that was stopped in its second run."""
+    home = tmp_path_factory.mktemp("sweep")
+    (home / "tiny.yaml").write_text(RECIPE)
+    with Running(SWEEP, home) as running:
+        running.until(
+            lambda: "Took the warm start" in running.output and (home / "out" / NAMES[1] / "eval/before").exists()
+        )
         running.process.terminate()
         assert "The same command resumes" in running.finish(130) and not running.survivors(10)
-    trained = (first / "logs/trainer.log").read_bytes()
+    return home
 
-    third.write_text("in the way")
-    output = run(sweep, tmp_path, 1)
-    assert "3 of 4 runs finished" in output and f"{names[2]}.log" in output and "is a file" in output
+
+@pytest.mark.slow
+@pytest.mark.timeout(PATIENCE)
+def test_a_stopped_sweep_resumes_shares_a_warm_start_and_goes_past_a_failure(home):
+    first, second, third, fourth = (home / "out" / name for name in NAMES)
+    trained = (first / "logs/trainer.log").read_bytes()
+    for each in (third, fourth):
+        each.write_text("in the way")
+    output = run(SWEEP, home, 1)
+    for each in (third, fourth):
+        assert f"{each.name}.log" in output
+        each.unlink()
+    assert "2 of 4 runs finished" in output and "is a file" in output
     assert "GRPO left" in output and (first / "logs/trainer.log").read_bytes() == trained
+    assert (first / "warm_start/model.safetensors").samefile(second / "warm_start/model.safetensors")
+    assert metrics(first)[0]["score"] == metrics(second)[0]["score"]
+    assert metrics(first)[0]["grad_norm"] != metrics(second)[0]["grad_norm"]
+
+
+@pytest.mark.slow
+@pytest.mark.matrix
+@pytest.mark.timeout(PATIENCE)
+def test_from_a_sweep_of_two_seeds_to_a_table(home):
+    first, second, third, fourth = (home / "out" / name for name in NAMES)
+    third.write_text("in the way")
+    assert "3 of 4 runs finished" in run(SWEEP, home, 1)
     third.unlink()
-    assert "4 of 4 runs finished" in run(sweep, tmp_path)
+    assert "4 of 4 runs finished" in run(SWEEP, home)
 
     weights = [os.stat(each / "warm_start/model.safetensors").st_ino for each in (first, second, third, fourth)]
     assert weights[0] == weights[1] != weights[2] == weights[3]
-    assert [metrics(each)[0]["score"] for each in (first, third)] == [
-        metrics(each)[0]["score"] for each in (second, fourth)
-    ]
-    assert metrics(first)[0]["grad_norm"] != metrics(second)[0]["grad_norm"]
+    assert metrics(third)[0]["score"] == metrics(fourth)[0]["score"]
     assert next(read_episodes(fourth / "rollouts")).seed == training_seed(1, 0, 0)
 
-    run([*MINDGAMES, "report", "out"], tmp_path)
-    rows = list(csv.DictReader((tmp_path / "out/report/settings.csv").read_text().splitlines()))
+    run([*MINDGAMES, "report", "out"], home)
+    rows = list(csv.DictReader((home / "out/report/settings.csv").read_text().splitlines()))
     assert [(row["Setting"], row["Seeds"]) for row in rows[:2]] == [
         ("trainer.credit=episode", "2"),
         ("trainer.credit=turn", "2"),
     ]
-    paired = json.loads(run([*MINDGAMES, "compare", first, second, "--json"], tmp_path))
+    paired = json.loads(run([*MINDGAMES, "compare", first, second, "--json"], home))
     after = json.loads((second / "eval/after/summary.json").read_text())
     assert (paired["deals"], paired["b"]["score"]) == (12, after["score"])
 
     # The folder alone names the run, for more steps and for an evaluation.
-    output = run([*MINDGAMES, "train", second, "--steps", "4"], tmp_path)
+    output = run([*MINDGAMES, "train", second, "--steps", "4"], home)
     assert "resuming from step 3" in output and "Best checkpoint" in output and len(metrics(second)) == 4
-    output = run([*MINDGAMES, "eval", f"--policy=hf:{second}", "--episodes=12", "--out=again"], tmp_path)
+    output = run([*MINDGAMES, "eval", f"--policy=hf:{second}", "--episodes=12", "--out=again"], home)
     assert "--set style=terse" in output
-    paired = json.loads(run([*MINDGAMES, "compare", second, "again", "--json"], tmp_path))
+    paired = json.loads(run([*MINDGAMES, "compare", second, "again", "--json"], home))
     assert (paired["deals"], paired["score"]["mean"]) == (12, 0)

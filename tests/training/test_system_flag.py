@@ -67,6 +67,7 @@ def test_a_games_own_option_is_not_set_by_the_flag(machine):
 
 
 @pytest.mark.slow
+@pytest.mark.matrix
 def test_a_real_run_plays_under_it_and_with_notes_from_first_to_last(machine):
     quick = {"steps": 1, "groups_per_step": 2, "warm_start": {"steps": 4, "episodes": 8}, "evaluation": {"episodes": 2}}
     Path("advice.txt").write_text("Be brief.\n")

@@ -11,7 +11,7 @@ from mindgames import read_episodes
 from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
 from mindgames.runtime.ports import ask, free_port
-from tests.swift.harness import HANABI, TETRIS
+from tests.swift.harness import HANABI, TETRIS, in_matrix
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import WRITE_TOKEN, serve_hub
 from tests.training.running import PATIENCE, PLUGINS, Running, metrics, run, script
@@ -134,7 +134,7 @@ def test_ranks_that_stop_sharing_gradients_stop_the_run(variables, tmp_path):
     assert not list(variables["OUTPUT_DIR"].glob("checkpoint-*"))
 
 
-@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("overlap", [True, *in_matrix(False)])
 def test_a_broken_sync_stops_the_trainer(variables, tmp_path, overlap):
     broken = {"EXTERNAL_PLUGINS": PLUGINS / "stale_sampler.py", "MAX_STEPS": 40, "MINDGAMES_OVERLAP": overlap}
     output = run(TRAIN, tmp_path, 1, **variables | broken)
@@ -144,6 +144,7 @@ def test_a_broken_sync_stops_the_trainer(variables, tmp_path, overlap):
     assert not (variables["OUTPUT_DIR"] / "model").exists()
 
 
+@pytest.mark.matrix
 def test_a_long_step_is_no_stall_and_a_stuck_turn_is_shown(variables, tmp_path):
     release = tmp_path / "release"
     slow = Deal(f"{PLUGINS / 'slow_game.py'}:Slow", None, {"release": str(release)})
