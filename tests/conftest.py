@@ -1,3 +1,4 @@
+import compileall
 import gzip
 import json
 import os
@@ -16,6 +17,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Two files run at a time, and torch's threads spin while they wait for a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).with_name("site"))
+# Or, under PYTHONDONTWRITEBYTECODE, each of the hundreds of commands that the tests run would compile the package.
+compileall.compile_dir(Path(__file__).parents[1] / "mindgames", quiet=2)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")

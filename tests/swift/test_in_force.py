@@ -135,7 +135,7 @@ def baseline(player, tmp_path_factory):
         ({}, {"swift": {"advantage_estimator": "rloo"}}),
         ({}, {"swift": {"loss_type": "grpo"}}),
         ({}, {"swift": {"top_entropy_quantile": 0.2}}),
-        ({"sampling": {"max_tokens": 2}}, {"swift": {"overlong_filter": True}}),
+        ({"sampling": {"max_tokens": 2}, "options": {"max_steps": 30}}, {"swift": {"overlong_filter": True}}),
         ({"group_size": 2, "sampling": {"temperature": 0.5}}, {"swift": {"dynamic_sample": True}}),
         ({}, BY_TURN),
         (BY_TURN, {"trainer": {"discount": 0.5}}),
