@@ -24,18 +24,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# These go first, so that no worker is left with one at the end. A worker takes its next file with two tests left,
-# and in this order each gets half.
+# These go first, so that no worker is left with one at the end.
 LONGEST = (
     "test_rehearsal",
     "test_two_terminals",
+    "test_matrix",
     "test_pools",
     "test_finished",
-    "test_libraries",
-    "test_matrix",
-    "test_ranks",
-    "test_pipeline",
+    "test_docs",
+    "test_stock_flags",
+    "test_trainer",
     "test_sweep",
+    "test_in_force",
+    "test_libraries",
+    "test_guests",
+    "test_pipeline",
 )
 
 

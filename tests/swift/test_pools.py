@@ -13,19 +13,15 @@ from tests.evaluation.endpoint import COST, Endpoint, completion, error
 from tests.swift import harness
 from tests.swift.harness import HANABI, flags_for, launch, metrics, plugins
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.matrix]
 
 # Longer than a block of vLLM's prefix cache, which one adapter must never read for another.
 SHORT_GAMES = replace(HANABI, options=HANABI.options | {"max_steps": 6, "system_prompt": "hanabi " * 70})
+# In the probe of full tuning with no vLLM, one rank plays only copies and never calls the learner.
 CASES = [
-    ("server", "ddp", "lora"),
-    *(pytest.param(mode, "ddp", "lora", marks=pytest.mark.matrix) for mode in ("colocate", "transformers")),
-    # In the probe of full tuning with no vLLM, one rank plays only copies and never calls the learner.
-    *(
-        pytest.param(mode, "zero3", tuner, marks=pytest.mark.matrix)
-        for mode in ("server", "colocate", "transformers")
-        for tuner in ("lora", "full")
-    ),
+    (mode, zero, tuner)
+    for mode in ("server", "colocate", "transformers")
+    for zero, tuner in (("ddp", "lora"), ("zero3", "lora"), ("zero3", "full"))
 ]
 
 

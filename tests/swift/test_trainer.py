@@ -12,9 +12,12 @@ from mindgames import InputError, read_episodes
 from mindgames.core import Ending, is_training_seed
 from mindgames.core.errors import DiskFull, MindgamesError
 from mindgames.datasets.rows import row_from_deal
-from tests.swift.harness import AS_ON_A_GPU, HANABI, PLAIN_SGD, TETRIS, build, change, flags_for, metrics, plugins
+from tests.swift import harness
+from tests.swift.harness import AS_ON_A_GPU, HANABI, PLAIN_SGD, build, change, flags_for, metrics, plugins
 
 pytestmark = pytest.mark.slow
+
+TETRIS = replace(harness.TETRIS, options=harness.TETRIS.options | {"max_steps": 8})
 
 
 def policy_gradient(player, recorded, by_rows):
@@ -129,7 +132,8 @@ def test_a_dataset_that_is_not_ours_gets_the_stock_trainer(player, tmp_path):
 
 
 def test_later_iterations_are_clipped_against_the_first(player, tmp_path):
-    flags = flags_for(player, tmp_path, [TETRIS], num_iterations=2, max_steps=4, logging_steps=1, learning_rate=1e-2)
+    rows = [harness.TETRIS]  # whole games, so that no batch is all ties
+    flags = flags_for(player, tmp_path, rows, num_iterations=2, max_steps=4, logging_steps=1, learning_rate=1e-2)
     trainer = build(flags)
     trainer.train()
     assert [line["clip_ratio/region_mean"] > 0 for line in trainer.state.log_history[:4]] == [False, True, False, True]

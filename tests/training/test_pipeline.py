@@ -66,6 +66,7 @@ class Echo(Game):
 '''
 
 
+@pytest.mark.matrix
 def test_a_run_that_is_killed_during_a_save_resumes_and_is_published(tmp_path):
     import torch
 
