@@ -30,7 +30,7 @@ import mindgames
 from mindgames.core import Deal, Episode, Tokens
 from mindgames.rl.learner import Learner
 from mindgames.rl.packed import packed, to_bytes
-from mindgames.rl.settings import TrainerSettings
+from mindgames.rl.settings import LearnerSettings, TrainerSettings
 from mindgames.runtime.ports import free_port
 from mindgames.swift import server
 from mindgames.swift.batches import divide
@@ -143,7 +143,7 @@ def rank(side, number, ranks, games, port, group_port):
     if side == "ours":
         dist.init_process_group("gloo", f"tcp://127.0.0.1:{group_port}", rank=number, world_size=ranks)
     client, cpu = VLLMInferClient(hosts=["127.0.0.1"], server_ports=[port]), torch.device("cpu")
-    learner = Learner([Deal("hanabi")], TrainerSettings(), games // GROUP, GROUP, seed=0)
+    learner = Learner([Deal("hanabi")], LearnerSettings(groups_per_step=games // GROUP, group_size=GROUP))
     accelerator = SimpleNamespace(device=cpu, num_processes=ranks)
     flags = {"loss_type": "dapo", "beta": 0, "compute_entropy": False, "overlong_filter": False}
     trainer = SimpleNamespace(accelerator=accelerator, **flags)

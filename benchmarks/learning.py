@@ -18,7 +18,7 @@ from matplotlib.ticker import PercentFormatter
 from mindgames.core.files import read_jsonl
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import read_summary
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
 
 # For each recipe: the measure that its target is set in, the target, and the least of it that GRPO must have added.
 TARGETS = {

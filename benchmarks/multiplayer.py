@@ -19,8 +19,9 @@ from mindgames.evaluation.job import Job, run_job
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.stats import mean_interval
 from mindgames.evaluation.tournament.play import Tournament
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
+from mindgames.training.recipe import load_recipe
 
 DICE, POOL, SELF_PLAY = "examples/liars_dice.yaml", "examples/hanabi_pool.yaml", "small-hanabi-small"
 KUHN = "openspiel:kuhn_poker"

@@ -18,7 +18,7 @@ from mindgames.core.episode import METRICS_FILE
 from mindgames.datasets.rows import row_from_deal
 from mindgames.runtime.ports import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, command, rollout_flags, trainer_flags
-from mindgames.swift.settings import ProcessSettings
+from mindgames.swift.settings import plugin_variables
 from mindgames.training.recipe import load_recipe
 from mindgames.training.small.model import build_small_model
 from mindgames.training.small.warm_start import warm_start
@@ -47,7 +47,7 @@ def train(folder, shared, deal, settings, **flags):
     usual |= {"tuner_type": "full", "num_generations": 8, "max_completion_length": 12, "temperature": 1}
     usual |= {"vllm_server_group_port": free_port(), "vllm_server_timeout": 600}
     flags = trainer_flags("server", cpu=True) | shared | usual | flags
-    if start("rlhf", flags, 1, out / "log", **settings.environment()).wait():
+    if start("rlhf", flags, 1, out / "log", **plugin_variables(settings)).wait():
         raise SystemExit((out / "log").read_text()[-3000:])
     return [json.loads(line) for line in (out / METRICS_FILE).read_text().splitlines()]
 
@@ -57,7 +57,7 @@ def compare_time(folder, shared, steps):
     flags |= {"gradient_checkpointing": False}
     means = {}
     for overlap in (False, True):
-        lines = train(folder, shared, WORDY_TETRIS, ProcessSettings(overlap=overlap), **flags)[WARM_UP_STEPS:-1]
+        lines = train(folder, shared, WORDY_TETRIS, {"overlap": overlap}, **flags)[WARM_UP_STEPS:-1]
         means[overlap] = {
             part: fmean(line[f"{part}_seconds"] for line in lines) for part in ("rollout", "train", "step")
         }
@@ -70,13 +70,18 @@ def compare_time(folder, shared, steps):
 
 def compare_learning(folder, shared, steps, seeds):
     """With the settings of `small-tetris`, half of its batch, and no warm-up."""
-    flags = {"max_steps": steps, "num_generations": RECIPE.group_size, "beta": RECIPE.beta, **RECIPE.swift}
+    flags = {
+        "max_steps": steps,
+        "num_generations": RECIPE.group_size,
+        "beta": RECIPE.beta,
+        "scale_rewards": RECIPE.trainer.scale_rewards,
+    }
     flags |= {"learning_rate": RECIPE.learning_rate, "lr_scheduler_type": RECIPE.schedule, "warmup_steps": 0}
     flags["generation_batch_size"] = RECIPE.group_size * RECIPE.groups_per_step // 2
 
     def success(overlap, seed, **changes):
         measured = {"eval_every": changes.get("max_steps", steps), "eval_episodes": HELD_OUT_DEALS}
-        settings = ProcessSettings(overlap=overlap, credit=RECIPE.trainer.credit, **measured)
+        settings = {"overlap": overlap, "credit": RECIPE.trainer.credit, **measured}
         return train(folder, shared, TETRIS, settings, **flags | changes, seed=seed)[-1]["eval_success"]
 
     print(f"warm start: {success(False, 0, max_steps=1, learning_rate=0):.1%} of {HELD_OUT_DEALS} held-out deals")

@@ -34,13 +34,13 @@ import mindgames
 from mindgames.core import Tokens
 from mindgames.rl.credit import advantages
 from mindgames.rl.samples import episode_samples
+from mindgames.rl.settings import TrainerSettings
 from mindgames.swift import logprobs
 from mindgames.swift.codec import engine_codec
 from mindgames.swift.flags import arguments, trainer_flags
-from mindgames.swift.settings import ProcessSettings
 from mindgames.swift.update import Update
 
-BUDGET, SPARE_MEMORY = ProcessSettings().token_budget, ProcessSettings().spare_memory
+BUDGET, SPARE_MEMORY = TrainerSettings().token_budget, TrainerSettings().spare_memory
 CLOCK = time.perf_counter if torch.cuda.is_available() else time.process_time  # the latter ignores other programs
 
 

@@ -16,7 +16,7 @@ from mindgames.core.registry import canonical_name
 from mindgames.evaluation.options import EPISODES, MAX_EPISODES
 
 if TYPE_CHECKING:
-    from mindgames.training.recipe import Recipe
+    from mindgames.runs.recipe import Recipe
 
 Given = dict[str, Any]  # a command's arguments, by name
 
@@ -37,7 +37,7 @@ def as_trained(given: Given, seats_others: bool = False) -> tuple[Given, list[st
     local = [name for name in names if os.path.isdir(os.path.expanduser(name))]
     if "dataset" in given or not local:
         return given, []
-    from mindgames.training.naming import recipe_behind
+    from mindgames.training.lookup import recipe_behind
 
     recipes = filter(None, map(recipe_behind, local))
     if "game" not in given:
@@ -51,7 +51,7 @@ def as_trained(given: Given, seats_others: bool = False) -> tuple[Given, list[st
 
 
 def _named_recipe(name: str) -> "Recipe":
-    from mindgames.training.recipe import Recipe, read_yaml
+    from mindgames.runs.recipe import Recipe, read_yaml
 
     if not name.startswith("hf:"):
         return validate(Recipe, read_yaml(Path(name).expanduser()), name)
@@ -62,7 +62,7 @@ def _named_recipe(name: str) -> "Recipe":
 
 def _options(recipe: "Recipe", game: str) -> dict[str, Any] | None:
     """The options on which all of the run's deals of this game agree. None if the run has no such deal."""
-    from mindgames.training.naming import measured_options
+    from mindgames.training.lookup import measured_options
 
     deals = [Deal(recipe.game, options=recipe.options)] if recipe.game else recipe.deals()
     if not (deals := [deal for deal in deals if same_file(deal.game, game)]):

@@ -16,7 +16,7 @@ def command(
     """Pair two evaluations by deal, and give B less A with its interval."""
     from mindgames.core import InputError
     from mindgames.evaluation import compare, display
-    from mindgames.reports.sources import STAGES, is_training_folder
+    from mindgames.runs.folder import STAGES, is_training_folder
 
     for folder in (a, b) if b else (a,):
         if (b is None or is_training_folder(folder)) and not (folder / STAGES["after"]).is_dir():

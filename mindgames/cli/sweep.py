@@ -16,7 +16,7 @@ from mindgames.cli._shared import lend_options
 
 if TYPE_CHECKING:
     from mindgames.training.sweep.grid import Cell
-    from mindgames.training.sweep.running import Run
+    from mindgames.training.sweep.running import SweepRun
 
 Command = train.Command
 
@@ -38,10 +38,9 @@ def command(
 ) -> None:
     """Train every setting on every seed. A run that fails does not stop the rest."""
     from mindgames.core.errors import InputError, MindgamesError
-    from mindgames.reports.sources import is_training_folder
+    from mindgames.runs.folder import is_training_folder
+    from mindgames.runs.names import merge, nested
     from mindgames.training.display import Display
-    from mindgames.training.recipe import merge
-    from mindgames.training.resolver import nested
     from mindgames.training.sweep.grid import cells, seeds_of
     from mindgames.training.sweep.running import Sweep, slots_for
 
@@ -51,7 +50,7 @@ def command(
     varied = _varied(vary or [])
     if seeds is None:
         first = merge(fixed, nested({key: values[0] for key, values in varied.items() if values}))
-        seeds = str(train.backend_of(source, first, out, of_train["backend"], Display(show=False)).recipe.seed)
+        seeds = str(train.backend_of(source, first, out, of_train["backend"], Display(show=False), True).recipe.seed)
     elif "seed" in fixed:
         raise InputError(f"the seed is set to {fixed['seed']}, and --seeds lists others; leave one of them out")
     grid = cells(fixed, varied, seeds_of(seeds))
@@ -80,7 +79,7 @@ def command(
 
 def _varied(pairs: Sequence[str]) -> dict[str, list[Any]]:
     from mindgames.core.errors import InputError
-    from mindgames.training.keys import full_key
+    from mindgames.runs.keys import full_key
     from mindgames.training.sweep.grid import split_values
 
     varied: dict[str, list[Any]] = {}
@@ -92,27 +91,27 @@ def _varied(pairs: Sequence[str]) -> dict[str, list[Any]]:
     return varied
 
 
-def _runs(source: str | None, grid: Sequence["Cell"], out: Path, kind: str | None) -> list["Run"]:
+def _runs(source: str | None, grid: Sequence["Cell"], out: Path, kind: str | None) -> list["SweepRun"]:
     from mindgames.training.display import Display
     from mindgames.training.sweep.grid import published_apart
-    from mindgames.training.sweep.running import Run
+    from mindgames.training.sweep.running import SweepRun
 
     runs, quiet = [], Display(show=False)
     for cell in grid:
-        backend = train.backend_of(source, cell.changes, out / cell.name, kind, quiet)
+        backend = train.backend_of(source, cell.changes, out / cell.name, kind, quiet, True)
         if (changes := published_apart(cell, backend.recipe)) != cell.changes:
-            backend = train.backend_of(source, changes, out / cell.name, kind, quiet)
+            backend = train.backend_of(source, changes, out / cell.name, kind, quiet, True)
         words = [*filter(None, [source, kind and f"--backend={kind}"]), f"--out={out / cell.name}"]
         words += [f"--with={key}={json.dumps(value)}" for key, value in changes.items()]
-        runs.append(Run(cell.name, backend, [sys.executable, "-m", "mindgames", "train", *words]))
+        runs.append(SweepRun(cell.name, backend, [sys.executable, "-m", "mindgames", "train", *words]))
     return runs
 
 
-def _problems(settings: Sequence["Run"]) -> dict["Run", Exception]:
+def _problems(settings: Sequence["SweepRun"]) -> dict["SweepRun", Exception]:
     """What a dry run finds wrong with each. It is said at the start, not days later when that run's turn comes."""
     from mindgames.core.errors import MindgamesError
 
-    problems: dict[Run, Exception] = {}
+    problems: dict[SweepRun, Exception] = {}
     for run in settings:
         try:
             run.backend.check(dry_run=True)

@@ -23,7 +23,7 @@ class Command(TyperCommand):
         own = {name for option in self.get_params(ctx) for name in option.opts}
         for word in args[: args.index("--")] if "--" in args else args:
             if (name := word.partition("=")[0]).startswith("--") and name not in own and not ctx.resilient_parsing:
-                from mindgames.training.keys import advice_on_option
+                from mindgames.runs.keys import advice_on_option
 
                 if advice := advice_on_option(name[2:80]):
                     ctx.fail(f"No such option: {name[:80]}; {advice}")
@@ -63,12 +63,14 @@ def command(
 
     Every other setting is a key of the recipe: `mindgames train --keys` lists them, and --with sets one.
     """
+    from mindgames.runs.keys import key_lines
     from mindgames.training import pipeline
     from mindgames.training.display import Display
-    from mindgames.training.keys import key_lines
 
     try:
-        trainer = backend_of(*request_of(context.params), out, backend, Display(aside=dry_run))
+        trainer = backend_of(
+            *request_of(context.params), out, backend, Display(aside=dry_run or list_keys), dry_run or list_keys
+        )
         if list_keys:
             print(*key_lines(trainer.recipe), sep="\n")
         else:
@@ -80,47 +82,50 @@ def command(
 
 def request_of(given: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """From this command's arguments: what is to be trained, and the changes to its recipe."""
-    from mindgames.training.recipe import merge
-    from mindgames.training.resolver import from_flags, nested
+    from mindgames.runs.names import as_keys, merge, nested
+    from mindgames.training.variables import from_flags
 
     flags = list(given["words"] or [])
     source = flags.pop(0) if flags and not flags[0].startswith("--") else None
     typed = {name: given.get(name) for name in ("model", "gpus", "steps", "seed")}
-    typed["options"] = parse_options(given["options"]) or None
-    typed["api"] = None if given["max_cost"] is None else {"max_cost": given["max_cost"]}
+    typed["options"] = parse_options(given.get("options")) or None
+    typed["api"] = None if given.get("max_cost") is None else {"max_cost": given["max_cost"]}
     with_keys = nested(parse_keys(given["keys"]))
-    return source, merge(with_keys, {k: v for k, v in typed.items() if v is not None}, from_flags(flags))
+    return source, merge(with_keys, {k: v for k, v in typed.items() if v is not None}, as_keys(from_flags(flags)))
 
 
 def parse_keys(pairs: list[str] | None, option: str = "--with") -> dict[str, Any]:
     from mindgames.core.yaml_text import takes_text
-    from mindgames.training.recipe import Recipe
+    from mindgames.runs.recipe import Recipe
 
     return parse_options(pairs, lambda key: takes_text(Recipe, key.split(".")), option)
 
 
 def backend_of(
-    source: str | None, changes: Mapping[str, Any], out: Path | None, kind: str | None, display: "Display"
+    source: str | None,
+    changes: Mapping[str, Any],
+    out: Path | None,
+    kind: str | None,
+    display: "Display",
+    offline: bool,
 ) -> "Backend":
     from mindgames.core.errors import InputError, require, unknown
     from mindgames.runtime.environment import load_env_file
-    from mindgames.training.folder import MINT_FILE, TrainingFolder
+    from mindgames.training.lookup import named_folder
     from mindgames.training.ms_swift.backend import SwiftBackend
-    from mindgames.training.naming import default_folder, named_folder
-    from mindgames.training.resolver import from_services, resolve
+    from mindgames.training.pipeline import prepare
+    from mindgames.training.recipe import Sources
+    from mindgames.training.variables import from_services
 
-    if folder := named_folder(source):
-        source, out = str(folder.recipe), out or folder.path
-        kind = kind or ("mint" if (folder.path / MINT_FILE).exists() else None)
-    if (kind := (kind or "swift").lower()) == "swift":
-        recipe = resolve(source, from_services(), changes)
-        return SwiftBackend(recipe, TrainingFolder(out or default_folder(source, recipe)), display)
+    folder = named_folder(source.strip()) if source else None
+    kind = (kind or (origin.kind if folder and (origin := folder.origin) else "swift")).lower()
+    if kind == "swift":
+        return prepare(SwiftBackend, Sources.of(source, from_services(), changes), out, display, offline=offline)
     if kind != "mint":
         raise InputError(unknown("backend", kind, ("swift", "mint")))
     require("mint", "mint")
     from mindgames.mint.backend import MintBackend
-    from mindgames.mint.settings import mint_recipe
+    from mindgames.mint.recipe import mint_sources
 
     load_env_file()  # for a judge model too
-    recipe = mint_recipe(source, **changes)
-    return MintBackend(recipe, out or default_folder(source, recipe, "-mint"), display)
+    return prepare(MintBackend, mint_sources(source, changes), out, display, offline=offline)

@@ -10,13 +10,16 @@ from pathlib import Path
 from mindgames.core import InputError
 from mindgames.core.errors import require
 from mindgames.launchers.shared import LauncherVariables
-from mindgames.reports.sources import read_steps
-from mindgames.runtime.layout import choose_layout
+from mindgames.rl.record import read_steps
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.names import as_keys, merge
+from mindgames.runs.recipe import Recipe, read_yaml
 from mindgames.runtime.supervisor import RunFailed
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import RECIPES, Recipe, load_recipe, merge
-from mindgames.training.resolver import from_flags, from_variables, read_services
+from mindgames.training.ms_swift.flags import layout_of
+from mindgames.training.packaged import RECIPES
+from mindgames.training.recipe import load_recipe
+from mindgames.training.variables import from_flags, from_variables, read_services
 
 
 class _Variables(LauncherVariables):
@@ -27,15 +30,17 @@ class _Variables(LauncherVariables):
 def launch(profile: str, words: Sequence[str]) -> None:
     read_services()
     variables = _Variables.read()
-    changes = merge(from_variables("launcher"), {"gpus": variables.GPUS} if variables.GPUS else {}, from_flags(words))
-    recipe = load_recipe(variables.RECIPE or RECIPES / "gpu-check.yaml", **changes)
-    layout = choose_layout(recipe.gpus)
-    recipe = recipe.replace(groups_per_step=recipe.groups_per_step * len(layout.train))
+    source = variables.RECIPE or RECIPES / "gpu-check.yaml"
+    changes = merge(from_variables("launcher"), {"gpus": variables.GPUS} if variables.GPUS else {})
+    changes = merge(changes, as_keys(from_flags(words)))
+    layout = layout_of(recipe := load_recipe(source, **changes))
+    changes["groups_per_step"] = recipe.groups_per_step * len(layout.train)
+    recipe = load_recipe(source, **changes)
     parent = (variables.OUTPUT_DIR or Path("output")).expanduser()
     if variables.DRY_RUN:
         print(*pipeline.dry_run(recipe, parent / "gpu-check"), sep="\n\n")
         return
-    if layout.cpu and recipe.gpus == "auto":
+    if layout.cpu and (variables.GPUS or read_yaml(Path(source)).get("gpus", "auto")) == "auto":
         raise InputError("nvidia-smi finds no GPU, or CUDA_VISIBLE_DEVICES hides them all")
     parent.mkdir(parents=True, exist_ok=True)
     folder = TrainingFolder(Path(tempfile.mkdtemp(prefix="gpu-check-", dir=parent)))  # an old run would prove nothing
@@ -44,13 +49,13 @@ def launch(profile: str, words: Sequence[str]) -> None:
         from mindgames.training.small.tiny_qwen import build_tiny_qwen
 
         print("Building a tiny Qwen3, since a CPU is too slow for a real one in bfloat16", flush=True)
-        recipe = recipe.replace(model=str(build_tiny_qwen(recipe.deals(), folder.path)))
+        recipe = load_recipe(source, **changes, model=str(build_tiny_qwen(recipe.deals(), folder.path)))
 
     first: list[dict] = []
     try:
         # Two overlapped steps would play both their batches before the first update, and so test no sync.
         half = recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}, trainer={"overlap": False})
-        half = half.replace(hub={"repo": None})
+        half = half.replace(hub={"repo": None}, keep_best=0)
         pipeline.train(half, folder.path)
         first = read_steps(folder.metrics)
         pipeline.train(recipe, folder.path)

@@ -6,14 +6,17 @@ from pathlib import Path
 from pydantic import PositiveFloat, PositiveInt
 
 from mindgames.core import InputError
-from mindgames.core.errors import require
+from mindgames.core.errors import require, validate
 from mindgames.datasets.files import is_jsonl
-from mindgames.launchers.shared import LauncherVariables, in_checkout, run_aloud, say
+from mindgames.launchers.shared import LauncherVariables, in_checkout, say
+from mindgames.runs.names import as_variable
+from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout
-from mindgames.training.ms_swift import commands, flags, preflight
-from mindgames.training.ms_swift.fit import Fit
-from mindgames.training.names import as_variable
-from mindgames.training.resolver import compose, from_variables, read_flags, read_services
+from mindgames.runtime.supervisor import Child, supervise
+from mindgames.swift.about import Nccl
+from mindgames.training.ms_swift import commands, flags, machine, preflight
+from mindgames.training.ms_swift.model_check import ModelCheck
+from mindgames.training.variables import from_variables, read_flags, read_services
 
 
 class _Variables(LauncherVariables):
@@ -28,16 +31,18 @@ class _Variables(LauncherVariables):
 
 def launch(profile: str, words: Sequence[str]) -> None:
     reporters, variables, extra = read_services().REPORT_TO, _Variables.read(), read_flags(words)
-    flags.check_extra_flags(extra, {"model": "MODEL"})
+    flags.refuse_reserved(extra, {"model": "MODEL"})
     if not (datasets := list(map(in_checkout, variables.DATASET))):
         raise InputError("set DATASET to a file of SFT rows (`mindgames data --sft` writes one) or a Hub id")
     for name in filter(is_jsonl, datasets):
         preflight.check_sft_rows(Path(name))
     devices, out = variables.gpus("0"), (variables.OUTPUT_DIR or Path("output/qwen3-8b-sft")).expanduser().absolute()
-    recipe = compose({"dataset": datasets[0]}, from_variables("launcher"))
+    values = {**from_variables("launcher"), "dataset": datasets[0], "swift": variables.flags("USE_HF")}
+    recipe = validate(Recipe, values, "the settings")
     layout = Layout("transformers", not devices, train=devices or ("cpu",))
     own = {
         "dataset": datasets,
+        "deepspeed": recipe.deepspeed or machine.usual_deepspeed(recipe, layout),
         "add_version": True,  # it does not resume, so each run gets a folder of its own
         "per_device_train_batch_size": None,
         "gradient_accumulation_steps": None,
@@ -45,11 +50,13 @@ def launch(profile: str, words: Sequence[str]) -> None:
         **{name.lower(): getattr(variables, name) for name in _Variables.__annotations__},
     }
     command = commands.Commands(recipe, layout, recipe.model).sft(Path(datasets[0]), out)
-    command = command.updated(own | extra, variables.passed_on())
-    fit = Fit(variables.model_facts(recipe.model), [command], as_variable, say, variables.DRY_RUN)
-    fit.ask_swift(flags=bool(extra), deals=(), rows=None, evaluates=False)
+    command = command.updated(own | extra, Nccl.read().variables())
+    facts = machine.facts_of(recipe, recipe.model, offline=variables.DRY_RUN)
+    model = ModelCheck(facts, [command], as_variable, say, variables.DRY_RUN)
+    model.ask_swift(flags=bool(extra), deals=(), rows=None, evaluates=False)
     if variables.DRY_RUN:
         print(command)
         return
     require("swift", "train")
-    run_aloud("trainer", command, out / "logs" / "sft.log")
+    say(str(command))
+    supervise([Child("trainer", command.argv, out / "logs" / "sft.log", command.variables)], aloud=True)

@@ -8,10 +8,7 @@ from pydantic import PositiveInt
 
 from mindgames.runtime.environment import Listed, Variables
 from mindgames.runtime.layout import device_list, installed_gpus
-from mindgames.runtime.supervisor import Child, supervise
 from mindgames.training.ms_swift import preflight
-from mindgames.training.ms_swift.commands import Command
-from mindgames.training.ms_swift.servers import Nccl
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -38,7 +35,6 @@ class LauncherVariables(Variables):
     OUTPUT_DIR: Path | None = None
     EXTERNAL_PLUGINS: Listed[str] = []
     REWARD_FUNCS: Listed[str] = []
-    GENERATION_BATCH_SIZE: PositiveInt | None = None
     VLLM_MAX_MODEL_LEN: PositiveInt | None = None
 
     def gpus(self, default: str) -> tuple[str, ...]:
@@ -59,17 +55,5 @@ class LauncherVariables(Variables):
 
     def flags(self, *names: str) -> dict[str, object]:
         """Those of these variables that are set, as ms-swift's flags of the same names."""
-        values = dict(self) | {"EXTERNAL_PLUGINS": self.plugins}
+        values = dict(self) | {"EXTERNAL_PLUGINS": self.plugins, "USE_HF": None if self.USE_HF else "false"}
         return {name.lower(): values[name] for name in names if values[name]}
-
-    def passed_on(self, nccl_off: bool | None = None) -> dict[str, str]:
-        """The variables that both sides must agree on."""
-        return Nccl.read().variables(nccl_off) | {"USE_HF": str(int(self.USE_HF))}
-
-    def model_facts(self, model: str) -> preflight.ModelFacts:
-        return preflight.model_facts(model, offline=self.DRY_RUN, uses_hf=self.USE_HF)
-
-
-def run_aloud(name: str, command: Command, log: Path) -> None:
-    say(str(command))
-    supervise([Child(name, command.argv, log, command.variables)], aloud=True)

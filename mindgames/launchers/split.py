@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 from mindgames.launchers.shared import LauncherVariables, in_checkout
-from mindgames.runtime.layout import choose_layout
+from mindgames.runs.names import as_variable
 from mindgames.training import pipeline
 from mindgames.training.display import Display
-from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.ms_swift.preflight import check_batch
-from mindgames.training.naming import default_folder
-from mindgames.training.resolver import from_flags, from_services, from_variables, resolve
+from mindgames.training.recipe import Sources
+from mindgames.training.variables import from_flags, from_services, from_variables
 
 
 class _Variables(LauncherVariables):
@@ -22,9 +20,7 @@ def launch(gpus: str, words: Sequence[str]) -> None:
     own: dict[str, object] = {"gpus": gpus, "swift": variables.flags("REWARD_FUNCS", "EXTERNAL_PLUGINS")}
     if datasets := list(map(in_checkout, variables.DATASET)):
         own |= {"dataset": datasets[0], "further_datasets": datasets[1:]}
-    recipe = resolve(variables.GAME, from_variables("launcher"), from_services(), own, from_flags(words))
-    if batch := variables.GENERATION_BATCH_SIZE:
-        check_batch(batch, recipe.group_size, len(choose_layout(gpus).train), "GENERATION_BATCH_SIZE", per_group=False)
-        recipe = recipe.replace(groups_per_step=batch // recipe.group_size)
-    folder = TrainingFolder(variables.OUTPUT_DIR or default_folder(variables.GAME, recipe))
-    pipeline.run(SwiftBackend(recipe, folder, Display(aside=variables.DRY_RUN)), dry_run=variables.DRY_RUN)
+    layers, dry_run = (from_variables("launcher"), from_services(), own, from_flags(words)), variables.DRY_RUN
+    sources = Sources.of(variables.GAME, *layers, spell=as_variable)
+    run = pipeline.prepare(SwiftBackend, sources, variables.OUTPUT_DIR, Display(aside=dry_run), offline=dry_run)
+    pipeline.run(run, dry_run=dry_run)

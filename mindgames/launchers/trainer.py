@@ -11,14 +11,16 @@ from mindgames.core import InputError
 from mindgames.core.errors import AnyCase
 from mindgames.datasets.files import is_jsonl
 from mindgames.launchers.shared import LauncherVariables, in_checkout, say
+from mindgames.runs.names import Layer, as_keys, merge
 from mindgames.runtime.environment import Listed, Port
+from mindgames.swift.about import Nccl
 from mindgames.swift.flags import listed
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
+from mindgames.training.display import Display
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import sampler_mode
-from mindgames.training.recipe import merge
-from mindgames.training.resolver import Layer, compose, from_flags, from_services, from_variables, read_services
+from mindgames.training.recipe import Sources
+from mindgames.training.variables import from_flags, from_services, from_variables, read_services
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class _Profile:
 
 
 _PROFILES = {"base": _Profile(), "server_wandb": _Profile(port=8001, reporter="wandb")}
-_DEFAULTS = {"groups_per_step": 1, "sampling": {"max_tokens": 8192}, "evaluation": {"episodes": 0}}
+_DEFAULTS = {"groups_per_step": 1, "sampling": {"max_tokens": 8192}, "evaluation": {"episodes": 0}, "merge": False}
 
 
 class _Variables(LauncherVariables):
@@ -77,13 +79,13 @@ def launch(name: str, words: Sequence[str]) -> None:
     """`name` is one of the profiles, or a game for its launcher of the 4+4 split."""
     profile = _PROFILES.get(name) or _Profile(name, "4,5,6,7", 8000, "wandb", is_split=True)
     variables, typed, keyed = _Variables.read(), from_flags(words), from_variables("launcher")
-    flags = typed.get("swift", {})
+    flags = typed["swift"]
     reporters = read_services(**{"REPORT_TO": listed(flags["report_to"])} if "report_to" in flags else {}).REPORT_TO
     reporters = reporters or [profile.reporter]
     first, *further = map(in_checkout, variables.DATASET or [f"data/{profile.game}.grpo.jsonl"])
-    swift = variables.flags("REWARD_FUNCS", "EXTERNAL_PLUGINS", "GENERATION_BATCH_SIZE")
+    swift = variables.flags("REWARD_FUNCS", "EXTERNAL_PLUGINS", "USE_HF")
     swift |= variables.sampler_flags(profile, flags) | {"report_to": reporters} | variables.flags("REWARD_MODEL")
-    if variables.NUM_TRAIN_EPOCHS and "steps" not in merge(keyed, typed):
+    if variables.NUM_TRAIN_EPOCHS and "steps" not in merge(keyed, as_keys(typed)):
         swift["num_train_epochs"] = variables.NUM_TRAIN_EPOCHS
     if "external_plugins" in flags:
         flags["external_plugins"] = variables.plugins + listed(flags["external_plugins"])
@@ -91,12 +93,13 @@ def launch(name: str, words: Sequence[str]) -> None:
         raise InputError(f"DATASET={first} is not a .jsonl file of games, so set REWARD_FUNCS for it")
     own = {"dataset": first, "further_datasets": further, "gpus": variables.devices(profile), "swift": swift}
     own["wandb"] = {"name": variables.RUN_NAME or (f"grpo-{profile.game}" if profile.port else None)}
-    recipe = compose(_DEFAULTS, own, keyed, from_services(reporters, pushes=profile.is_split), typed)
-    if recipe.evaluation.episodes and not (variables.USE_HF or Path(recipe.model).expanduser().is_dir()):
-        raise InputError("the evaluations load from Hugging Face alone; with USE_HF=0 set MODEL to a folder")
-    if profile.is_split and not recipe.hub.repo and not variables.DRY_RUN:
-        say("Nothing will be pushed to the Hub; HF_REPO_ID names a repository for that")
-    folder = TrainingFolder(variables.OUTPUT_DIR or Path(f"output/qwen3-8b-{profile.game}-grpo"), flat=True)
-    passed_on = variables.passed_on(nccl_off=not profile.is_split)
+    sources = Sources.of_launcher(_DEFAULTS, own, keyed, from_services(reporters, pushes=profile.is_split), typed)
+    passed_on = Nccl.read().variables(default=not profile.is_split)
     passed_on |= {"MASTER_PORT": str(variables.MASTER_PORT)} if variables.MASTER_PORT else {}
-    pipeline.run(SwiftBackend(recipe, folder, variables=passed_on), dry_run=variables.DRY_RUN)
+    out, dry_run = variables.OUTPUT_DIR or Path(f"output/qwen3-8b-{profile.game}-grpo"), variables.DRY_RUN
+    run = pipeline.prepare(SwiftBackend, sources, out, Display(aside=True), offline=dry_run, launcher=passed_on)
+    if run.recipe.evaluation.episodes and not (variables.USE_HF or Path(run.first_model).is_dir()):
+        raise InputError("the evaluations load from Hugging Face alone; with USE_HF=0 set MODEL to a folder")
+    if profile.is_split and not run.recipe.hub.repo and not dry_run:
+        say("Nothing will be pushed to the Hub; HF_REPO_ID names a repository for that")
+    pipeline.run(run, dry_run=dry_run)

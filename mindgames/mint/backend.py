@@ -4,39 +4,37 @@ import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from copy import deepcopy
-from pathlib import Path
+from itertools import count
 from typing import Any, TypeVar
 
 from mindgames.core import Episode, InputError, Sampling, Seat, each_kind
 from mindgames.core.scaffolds import first_prompt
 from mindgames.mint.folder import MintFolder
 from mindgames.mint.policy import MintPolicy, prompt_ids
+from mindgames.mint.recipe import refuse_unsupported
 from mindgames.mint.remote import Remote, RemoteError
-from mindgames.mint.settings import read_account, refuse_unsupported
+from mindgames.mint.settings import read_account
 from mindgames.publishing.tracking import describe_wandb
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import episodes_or_raise
-from mindgames.rl.learner import Learner, Match
+from mindgames.rl.learner import Learner, LearnerState, StepDeals
+from mindgames.rl.schedule import Match
 from mindgames.runtime.waiting import all_or_none, guarded
 from mindgames.training.backend import Backend
-from mindgames.training.display import Display
 from mindgames.training.pace import Pace
 from mindgames.training.rates import rate_at
-from mindgames.training.recipe import Recipe
+from mindgames.training.recipe import HOSTED
 
 T = TypeVar("T")
 
 
 class MintBackend(Backend):
     folder: MintFolder
-    bills_tokens = True
+    folder_class, folder_suffix, fixed_layout = MintFolder, "-mint", HOSTED
 
-    def __init__(self, recipe: Recipe, out: Path, display: Display | None = None) -> None:
-        folder = MintFolder(out)
-        recipe = folder.with_defaults(recipe).replace(wandb={"artifact": False})  # the weights stay on the server
-        super().__init__(recipe, folder, display)
-        self._out, self._remote = out, Remote(read_account(), self.recipe)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._remote = Remote(read_account(), self.recipe)
         self._sampler: Any = None  # None when the weights have changed since the last one was made
         self._frozen: dict[str, MintPolicy] = {}
         self._guests = self.guests()
@@ -80,19 +78,16 @@ class MintBackend(Backend):
         recipe, state, sampling = self.recipe, self._state, self.recipe.sampling
         # A server may report the sampler's log-probs after temperature and cut-offs, and the trainer's before.
         plain = sampling.temperature == sampling.top_p == 1 and (sampling.top_k or 0) < 1
-        course = self.deals, recipe.trainer, recipe.groups_per_step, recipe.group_size, recipe.seed
-        allowance = 0.0 if plain else None
         learner = Learner(
-            *course,
+            self.deals,
+            recipe,
             held_out_deals=recipe.curve_deals(),
             validation_deals=self.validation_deals,
-            keep_best=self.keep_best,
-            gap_allowance=allowance,
-            table=recipe,
+            gap_allowance=0.0 if plain else None,
         )
-        learner.standing, learner.pool = state.progress, deepcopy(state.pool)
+        learner.restore(LearnerState(curriculum=state.progress, pool=state.pool, best=list(state.best.values())))
         state.weights_step = state.weights_step or (state.step if state.weights else None)
-        learner.best, self._pace = list(state.best.values()), Pace(self.display.say)
+        self._pace = Pace(self.display.say)
         self.folder.keep(state, recipe)
         learner.keep_record(self.folder.path, state.step)
         self._seat(state.pool.snapshots.values())
@@ -122,9 +117,9 @@ class MintBackend(Backend):
         if any(each.step == step for each in learner.best):
             paths[step] = self._wait(self._remote.save_weights(f"best-{step}"))
             self._stored.add(paths[step])
-        state.best = {paths[each.step]: each for each in learner.best}
-        state.checkpoint, state.step, state.pool = checkpoint, step, deepcopy(learner.pool)
-        learner.sync_record()
+        learnt = learner.state()
+        state.checkpoint, state.step, state.progress, state.pool = checkpoint, step, learnt.curriculum, learnt.pool
+        state.best = {paths[each.step]: each for each in learnt.best}
         self.folder.keep(state, self.recipe)
         self._keep(checkpoint, learner)
 
@@ -158,11 +153,16 @@ class MintBackend(Backend):
             self.folder.keep(state, self.recipe)
 
     def whereabouts(self) -> str:
-        return f"Weights: {self._state.weights} (noted in {self._out / self.folder.state_file.name})"
+        return f"Weights: {self._state.weights} (noted in {self.folder.state_file})"
 
     def _step(self, learner: Learner, step: int) -> int:
         recipe, started, dealt = self.recipe, time.monotonic(), learner.deal(step - 1)
-        batch = learner.credit(dealt, self._play(dealt.matches, step))
+        draws = count(1)
+
+        def play_more(more: StepDeals) -> tuple[list[Episode], list[float]]:
+            return self._play(more.matches, f"{step}.{next(draws)}"), []
+
+        batch = learner.credit(dealt, self._play(dealt.matches, str(step)), play_more=play_more)
         played, useful = time.monotonic(), [sample for sample in batch.samples if sample.advantage]
         rate = rate_at(recipe, step)
         measured = {"max_steps": recipe.steps, "datums": len(useful), "learning_rate": rate}
@@ -177,7 +177,7 @@ class MintBackend(Backend):
         self._pace.add(step, figures)
         return len(useful)
 
-    def _play(self, matches: Sequence[Match], step: int | None = None) -> list[Episode]:
+    def _play(self, matches: Sequence[Match], step: str | None = None) -> list[Episode]:
         """With no `step`, the games are held out."""
         size, seed = self.recipe.group_size, self.recipe.seed
         policies = [self._policy(f"{seed}:{step}:{number // size}" if step else None) for number in range(len(matches))]
@@ -216,8 +216,8 @@ class MintBackend(Backend):
             "game": " ".join([str(games), *(f"{key}={value}" for key, value in recipe.options.items())]),
             "steps": f"{recipe.steps}, each of {recipe.groups_per_step} groups of {recipe.group_size} episodes",
             "replies": f"up to {sampling.max_tokens} tokens at temperature {sampling.temperature:g}",
-            "folder": f"{self._out}, resuming after step {step}" if step else str(self._out),
-            "W&B": describe_wandb(recipe.wandb, self._out),
+            "folder": f"{self.folder.path}, resuming after step {step}" if step else str(self.folder.path),
+            "W&B": describe_wandb(recipe.wandb, self.folder.path),
         }
         return "\n".join(f"{name:8} {text}" for name, text in lines.items())
 

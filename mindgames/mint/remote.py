@@ -19,8 +19,8 @@ import mint
 from mindgames.core import InputError, PolicyError, Sampling, Tokens
 from mindgames.mint.settings import Account
 from mindgames.rl.samples import Sample
+from mindgames.runs.recipe import Recipe
 from mindgames.runtime.waiting import in_thread, retried
-from mindgames.training.recipe import Recipe
 
 T = TypeVar("T")
 

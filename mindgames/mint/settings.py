@@ -1,41 +1,18 @@
-"""The `MINT_*` variables: which server to call, and what they change in a recipe."""
+"""The `MINT_*` variables: which server to call, and the others that are set."""
 
 import difflib
 import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from mindgames.core import InputError
-from mindgames.datasets.files import is_jsonl
+from mindgames.runs.names import keys_by
 from mindgames.runtime.environment import given, read_env_file
-from mindgames.training.names import keys_by
-from mindgames.training.recipe import REPLY_TOKENS, SMALL_MODEL, Recipe, is_file_name, load_recipe, merge, read_yaml
-from mindgames.training.resolver import Layer, from_services, from_variables
 
 MINT_URL = "https://mint.macaron.xin"
 TINKER_URL = "https://tinker.thinkingmachines.dev/services/tinker-prod"
 
-_DEFAULT_GAME = "addition"
-# A hosted step is paid for, so every game starts as small as MinT's own demos do.
-_DEFAULTS = {
-    "model": "Qwen/Qwen3-0.6B",
-    "lora_rank": 16,
-    "group_size": 4,
-    "groups_per_step": 8,
-    "steps": 10,
-    "learning_rate": 1e-4,
-    "save_every": 5,
-    "sampling": {"thinking": False},  # a thinking model would spend all of a short reply on thought
-    "evaluation": {"episodes": 50},
-}
-_DEMOS: dict[str, dict[str, Any]] = {
-    "addition": {"steps": 5, "groups_per_step": 10, "sampling": {"max_tokens": 8}},
-    "chat": {"sampling": {"max_tokens": 128}},
-    "code": {"sampling": {"max_tokens": 256}},
-}
 _VARIABLES = [*keys_by("mint"), "MINT_API_KEY", "MINT_BASE_URL", "TINKER_API_KEY", "TINKER_BASE_URL"]
 _KEY = re.compile(r"(sk-|tml-|eyJ)[!-~]+")  # the SDK takes these prefixes and no other
 
@@ -97,38 +74,3 @@ def read_variables() -> dict[str, str]:
         if bare.startswith("MINT") and (near := difflib.get_close_matches(bare, _VARIABLES, n=1, cutoff=0.88)):
             raise InputError(f"unknown variable {name}; did you mean {near[0]}?")
     return {name: found[name] for name in _VARIABLES if name in found}
-
-
-def mint_recipe(source: str | Path | None = None, /, **changes: Any) -> Recipe:
-    """`changes` win over variables, those over a YAML file, and it over this back end's defaults."""
-    name = str(source or _DEFAULT_GAME).strip()
-    plain = load_recipe(name).as_earlier()  # the tuned recipes need a warm start and ms-swift's flags
-    own = read_yaml(Path(name).expanduser()) if is_file_name(name) else {}
-    # Tokens are paid for, so thinking does not raise their limit.
-    limit = plain.max_tokens if "max_tokens" in plain.sampling.model_fields_set else REPLY_TOKENS
-    layers: list[Layer] = [{"sampling": {"max_tokens": limit}}]
-    if own or plain.model != SMALL_MODEL:
-        layers += [_DEFAULTS, {} if changes.keys() & {"dataset", "mix"} else _DEMOS.get(plain.game or "", {}), own]
-    services = from_services(pushes=None)  # HF_REPO_ID may be set for runs that have weights to push
-    return load_recipe(name, **merge(*layers, from_variables("mint", read_variables()), services, changes)).as_earlier()
-
-
-def refuse_unsupported(recipe: Recipe) -> None:
-    """Name a setting that only ms-swift honours, since ignoring it would train something else than was asked for."""
-    if recipe.model == SMALL_MODEL:
-        raise InputError(f"model: a MinT server trains only the models that it hosts, such as {_DEFAULTS['model']}")
-    files = [str(recipe.dataset), *recipe.further_datasets]
-    asked = {
-        "tuner: full": recipe.tuner != "lora",
-        "warm_start": recipe.warm_start.steps,
-        "beta": recipe.beta,
-        "gpus (--gpus)": recipe.gpus != "auto",
-        "deepspeed": recipe.deepspeed,
-        "trainer.overlap": recipe.trainer.overlap,
-        "keep_checkpoints": recipe.keep_checkpoints != Recipe.model_fields["keep_checkpoints"].default,
-        "hub.repo": recipe.hub.repo,
-        "several datasets that are not all .jsonl files": files[1:] and not all(map(is_jsonl, files)),
-        "swift (flags after --)": recipe.swift,
-    }
-    if names := [name for name, value in asked.items() if value]:
-        raise InputError(f"the mint back end has no use for {', '.join(names)}; leave it out, or train with ms-swift")

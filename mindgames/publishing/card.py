@@ -23,7 +23,10 @@ from mindgames.policies.folders import MODEL_FOLDER, MODEL_MARKER, TOKENIZER_FIL
 from mindgames.policies.manifest import damage
 from mindgames.publishing.repeat import eval_command
 from mindgames.reports.markdown import code, fenced, table
-from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps, stage_summaries
+from mindgames.reports.sources import stage_summaries
+from mindgames.rl.record import read_steps
+from mindgames.runs.folder import STAGES
+from mindgames.runs.recipe import RECIPE_FILE
 from mindgames.runtime.vllm_server import vllm_lora_rank
 from mindgames.terminal import plain
 

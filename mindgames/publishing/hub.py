@@ -14,7 +14,7 @@ from mindgames.core.files import read_json, write_whole
 from mindgames.policies.adapters import ADAPTER_CONFIG, BASE_KEY
 from mindgames.policies.folders import MODEL_FOLDER
 from mindgames.publishing import card
-from mindgames.reports.sources import RECIPE_FILE
+from mindgames.runs.recipe import RECIPE_FILE
 from mindgames.runtime.waiting import in_thread, retried
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from mindgames.core.errors import InputError, MindgamesError
 from mindgames.publishing import hub
-from mindgames.publishing.settings import Hub, Wandb
 from mindgames.publishing.tracking import Tracker, check_wandb, describe_wandb
+from mindgames.runs.sections import Hub, Wandb
 
 
 def describe_services(wandb: Wandb, destination: Hub, folder: Path, say: Callable[[str], None]) -> None:

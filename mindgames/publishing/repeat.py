@@ -44,7 +44,9 @@ def eval_command(recipe: Mapping[str, Any], after: Path, model: str, recipe_name
 def _own_game(recipe: Mapping[str, Any], first: Episode | None) -> list[str]:
     """Nothing unless a game and its options say all: for a mix, rows or other seats, it takes the recipe."""
     evaluation, game = recipe.get("evaluation") or {}, recipe.get("game")
-    has_table = recipe.get("seats") or recipe.get("pool") or (first and len(set(first.policies)) > 1)
+    has_table = (
+        recipe.get("seats") or (recipe.get("pool") or {}).get("members") or (first and len(set(first.policies)) > 1)
+    )
     if not game or has_table or evaluation.get("seats") or evaluation.get("dataset"):
         return []
     # `eval` would vary these from deal to deal, where training has their defaults.

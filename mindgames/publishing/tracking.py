@@ -16,8 +16,8 @@ import psutil
 from mindgames.core.errors import InputError
 from mindgames.policies.adapters import is_adapter
 from mindgames.policies.folders import MODEL_FOLDER
-from mindgames.publishing.settings import Wandb
 from mindgames.publishing.wandb_run import check_project, check_variables, check_with_client
+from mindgames.runs.sections import Wandb
 
 LOG_FILE = "logs/wandb.log"
 CHECK_SECONDS = 45.0

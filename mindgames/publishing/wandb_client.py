@@ -21,10 +21,11 @@ from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER,
 from mindgames.core.errors import InputError
 from mindgames.core.files import read_json, write_whole
 from mindgames.publishing import card
-from mindgames.publishing.settings import WANDB_FILE, Wandb
 from mindgames.publishing.tracking import ABORT_SECONDS, artifact_name
 from mindgames.publishing.wandb_run import start_run
 from mindgames.reports.sources import stage_summaries
+from mindgames.runs.folder import WANDB_FILE
+from mindgames.runs.sections import Wandb
 from mindgames.runtime.log import Log
 
 STEP = "train/global_step"

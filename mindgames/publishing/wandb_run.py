@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AnyHttpUrl, TypeAdapter
 
 from mindgames.core.errors import InputError, require
-from mindgames.publishing.settings import DEFAULT_PROJECT
+from mindgames.runs.sections import DEFAULT_PROJECT
 
 _MODES = ("online", "offline", "disabled", "shared", "dryrun", "run")
 _PROXY_HOST = r"(qa\.)?forge\.coreweave\.com"

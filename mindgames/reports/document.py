@@ -21,15 +21,9 @@ from mindgames.reports.experiment.runs import find_settings
 from mindgames.reports.experiment.section import afters, settings_section
 from mindgames.reports.files import ReportFiles
 from mindgames.reports.markdown import code
-from mindgames.reports.sources import (
-    Source,
-    find_sources,
-    is_training_folder,
-    natural_key,
-    read_steps,
-    short_names,
-    with_sweeps_opened,
-)
+from mindgames.reports.sources import Source, find_sources, natural_key, short_names, with_sweeps_opened
+from mindgames.rl.record import read_steps
+from mindgames.runs.folder import is_training_folder
 
 REPORT_FILE = "report.md"
 _COMMONEST = 8

@@ -15,7 +15,8 @@ from mindgames.evaluation.summary import Summary
 from mindgames.evaluation.tournament.standings import Standings
 from mindgames.reports.analysis import Analysis, Slice
 from mindgames.reports.canvas import COLORS, GREY, canvas, draw_baselines, short, smoothed, whole_ticks
-from mindgames.reports.sources import natural_key, read_steps
+from mindgames.reports.sources import natural_key
+from mindgames.rl.record import read_steps
 
 _MAX_POINTS = 2000
 _MAX_LABELLED_PLAYERS = 24

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mindgames.core import Episode, InputError
-from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
+from mindgames.core.episode import EPISODES_FILE, ROLLOUTS_FOLDER
 from mindgames.datasets.rollouts import ROLLOUTS_FILE, Rollout, is_rollout, read_rollout
 from mindgames.evaluation.folder import TOURNAMENT_FILE
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
 from mindgames.evaluation.tournament.standings import read_standings
+from mindgames.runs.folder import STAGES, is_training_folder
 from mindgames.runtime.log import Log
 
-RECIPE_FILE, ORIGIN_FILE = "recipe.yaml", "origin.json"
-STAGES = {"before": "eval/before", "after": "eval/after"}
 _OF_OTHER_RUNS = (EPISODES_FILE, TOURNAMENT_FILE, ROLLOUTS_FILE)
 
 
@@ -49,19 +48,10 @@ class Source:
                 raise InputError(f"{log.where}: neither an episode with a format version nor a rollout of NeMo Gym's")
 
 
-def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
-    return [line for line in Log(metrics_file).records() if isinstance(line.get("step"), int)]
-
-
 def stage_summaries(folder: Path) -> dict[str, Summary]:
     """The held-out evaluations that the folder has so far, by stage."""
     folders = {stage: folder / place for stage, place in STAGES.items()}
     return {stage: read_summary(place) for stage, place in folders.items() if (place / SUMMARY_FILE).is_file()}
-
-
-def is_training_folder(path: Path) -> bool:
-    has_begun = any((path / name).exists() for name in (RECIPE_FILE, METRICS_FILE, *STAGES.values()))
-    return has_begun and not (path / EPISODES_FILE).exists()
 
 
 def with_sweeps_opened(paths: Sequence[Path]) -> list[Path]:

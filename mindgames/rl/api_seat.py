@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 from mindgames.core import ContextFull, InputError, Policy, Reply, Request, Sampling, Seat, Usage
 from mindgames.core.errors import Settings
 from mindgames.core.loop import BROKEN_OFF
+from mindgames.core.reach import ForRun
 from mindgames.core.registry import make_policy
 from mindgames.core.yaml_text import split_list
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint
@@ -30,7 +31,7 @@ class Api(Settings):
     price: tuple[NonNegativeFloat, NonNegativeFloat] | None = Field(None, description="Of a million tokens in and out")
     attempts: int = Field(ATTEMPTS, ge=1, le=100, description="Requests for one turn before the seat is lost")
     timeout: float = Field(TIMEOUT, gt=0, description="Seconds for one whole request")
-    sampling: Sampling = Sampling()
+    sampling: ForRun[Sampling] = Sampling()
 
     @model_validator(mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Literal
 
@@ -11,14 +11,6 @@ from mindgames.core.episode import Episode
 Credit = Literal["episode", "turn"]
 _TIE = 1e-9
 _EPSILON = 1e-4  # as in ms-swift's GRPO
-
-
-@dataclass(frozen=True)
-class Estimator:
-    """ms-swift's `--scale_rewards`, and whether `--advantage_estimator` is `rloo`."""
-
-    scale: Literal["group", "batch", "none"] = "group"
-    leave_one_out: bool = False
 
 
 def advantages(

@@ -8,35 +8,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel, Field
+
 from mindgames.core import Deal, Episode
 from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import MindgamesError
-from mindgames.games.libraries.exploitability import measured_deal, of_replies, probes
-from mindgames.rl import held_out
 from mindgames.rl.alarms import Advisor, GapAlarm
 from mindgames.rl.best import Validated, best_of
 from mindgames.rl.budget import Budget, SeatLost
-from mindgames.rl.credit import Estimator, advantages, batch_deviation, is_tied, weighted
+from mindgames.rl.credit import advantages, batch_deviation, is_tied, weighted
 from mindgames.rl.curriculum import Standing
+from mindgames.rl.curve import Curve, PlayHeldOut
 from mindgames.rl.figures import judged, mean_payoff, sampled_tokens, step_figures
 from mindgames.rl.pool import PoolStanding, meets_past, member_figures, pooled
 from mindgames.rl.record import StepRecord
 from mindgames.rl.samples import Sample, episode_samples
-from mindgames.rl.schedule import Schedule, checked_levels
-from mindgames.rl.settings import SELF_PLAY, TableSettings, TrainerSettings
+from mindgames.rl.schedule import Match, Schedule, checked_levels
+from mindgames.rl.settings import LearnerSettings
 
 _MOST_UNJUDGED = 0.1  # of a checkpoint's validation episodes. Those left out may be the ones that it would fail
 
 
-class Match(NamedTuple):
-    """One episode to be played: its deal, and its place in its group."""
-
-    deal: Deal
-    repeat: int = 0
-
-
 @dataclass(frozen=True)
-class Dealt:
+class StepDeals:
     """What a step is to play, group after group."""
 
     matches: list[Match]
@@ -50,7 +44,7 @@ class Dealt:
 class Batch:
     """The episodes that one step was dealt, and the samples of those groups or of the ones that replace them."""
 
-    dealt: Dealt
+    dealt: StepDeals
     groups: list[Sequence[Episode]]
     samples: list[Sample]
     figures: dict[str, float]
@@ -63,87 +57,85 @@ class _Paid(NamedTuple):
     bonuses: Sequence[float]
 
 
-PlayMore = Callable[[Dealt], tuple[Sequence[Episode], Sequence[float]]]
-PlayHeldOut = Callable[[list[Match]], Sequence[Episode]]
+PlayMore = Callable[[StepDeals], tuple[Sequence[Episode], Sequence[float]]]
+
+
+class LearnerState(BaseModel):
+    """What a checkpoint holds of the learner. The deals follow from the seed and the step."""
+
+    curriculum: Standing = Field(default_factory=Standing)
+    pool: PoolStanding = Field(default_factory=PoolStanding)
+    best: list[Validated] = []
 
 
 class Learner:
     def __init__(
         self,
         deals: Sequence[Deal],
-        settings: TrainerSettings,
-        groups: int,
-        group_size: int,
-        seed: int,
+        settings: LearnerSettings,
         *,
         held_out_deals: Sequence[Deal] = (),
         validation_deals: Sequence[Deal] = (),
-        keep_best: int = 0,
         shuffle: bool = True,
-        estimator: Estimator | None = None,
-        redraws: int = 0,
         gap_allowance: float | None = 0.0,
-        table: TableSettings = SELF_PLAY,
     ) -> None:
-        """`gap_allowance` is what the back end's sampler may add to the log-prob gap, or None where that is unknown.
-
-        A step may play `redraws` further batches, to replace its tied groups.
-        """
-        deals = pooled(deals, table.pool)
-        checked_levels(deals, settings.curriculum, table.pool.named)
-        self.pool, self._table, self._seed = PoolStanding(), table, seed
+        """`gap_allowance` is what the back end's sampler may add to the log-prob gap, or None where that is unknown."""
+        deals, trainer = pooled(deals, settings.pool), settings.trainer
+        checked_levels(deals, trainer.curriculum, settings.pool.named)
+        self._settings, self._trainer, self._size = settings, trainer, settings.group_size
+        self.schedule = Schedule(deals, settings.groups_per_step, settings.seed, shuffle)
+        self.restore(LearnerState())
         self._is_mix = len({deal.game for deal in deals}) > 1  # of the run, so that a figure keeps its name
-        self._meets_past = meets_past(deals, table.pool)
-        self.schedule, self.standing = Schedule(deals, groups, seed, shuffle), Standing()
-        self._settings, self._size = settings, group_size
-        self._estimator, self._redraws = estimator or Estimator(), redraws
-        episodes = settings.eval_episodes * bool(settings.eval_every)
-        self._held_out = held_out_deals or held_out.held_out(deals, episodes, table)
-        self._validation, self._keep_best, self._validated = validation_deals, keep_best, 0
-        self.best: list[Validated] = []
-        self._probes = probes(measured_deal(deals)) if settings.exploitability else []
-        self._alarm = None if gap_allowance is None else GapAlarm(settings.max_logprob_gap + gap_allowance)
+        self._meets_past = meets_past(deals, settings.pool)
+        self._curve = Curve(deals, settings, held_out_deals)
+        self._validation, self._validated = validation_deals, 0
+        self._alarm = None if gap_allowance is None else GapAlarm(trainer.max_logprob_gap + gap_allowance)
         self._advisor = Advisor()
         self._record: StepRecord | None = None
         self._budget: Budget | None = None
         self._concluded: Batch | None = None
+
+    def state(self) -> LearnerState:
+        """For a checkpoint. The record reaches the disk first, since a resume never writes its lines again."""
+        if self._record:
+            self._record.sync()
+        return LearnerState(curriculum=self.standing, pool=self.pool, best=self.best).model_copy(deep=True)
+
+    def restore(self, state: LearnerState) -> None:
+        state = state.model_copy(deep=True)
+        self.standing, self.pool, self.best = state.curriculum, state.pool, state.best
 
     def keep_record(self, folder: Path, first_step: int) -> None:
         """Of several processes that learn in step, one does this."""
         self._record, self._budget = StepRecord(folder, first_step), Budget(folder)
         self._budget.recall()
 
-    def sync_record(self) -> None:
-        """Before a checkpoint counts."""
-        if self._record:
-            self._record.sync()
-
     def snapshot_due(self, steps_done: int) -> bool:
         """If so, the back end stores the weights before it deals, and names their policy to `add_snapshot`."""
-        return self._meets_past and (steps_done % self._table.pool.snapshot_every == 0 or not self.pool.snapshots)
+        return self._meets_past and (steps_done % self._settings.pool.snapshot_every == 0 or not self.pool.snapshots)
 
     def add_snapshot(self, steps_done: int, policy: str) -> None:
-        self.pool.add(self._table.pool, steps_done, policy)
+        self.pool.add(self._settings.pool, steps_done, policy)
 
-    def deal(self, number: int, draw: int = 0) -> Dealt:
-        curriculum, groups = self._settings.curriculum, self.schedule.batch(number, draw)
+    def deal(self, number: int, draw: int = 0) -> StepDeals:
+        curriculum, groups = self._trainer.curriculum, self.schedule.batch(number, draw)
         deals = [self.standing.apply(curriculum, deal) if curriculum else deal for _, deal in groups]
         tables = [self._seat(deal, number, group) for group, deal in enumerate(deals, draw * len(deals))]
         matches = [Match(deal, repeat) for _, deal in tables for repeat in range(self._size)]
         rows = [row for row, _ in groups for _ in range(self._size)]
-        return Dealt(matches, rows, self.standing.level, [member for member, _ in tables], number)
+        return StepDeals(matches, rows, self.standing.level, [member for member, _ in tables], number)
 
     def _seat(self, deal: Deal, number: int, group: int) -> tuple[str | None, Deal]:
         """A whole group has one table, since its episodes are measured against each other."""
-        if self._table.rotates(deal):
+        if self._settings.rotates(deal):
             deal = deal.rotated(self.schedule.places(number, group))
         if POOL_SEAT not in deal.seats:
             return None, deal
-        return self.pool.draw(self._table.pool, deal, f"{self._seed}:{number}:{group}")
+        return self.pool.draw(self._settings.pool, deal, f"{self._settings.seed}:{number}:{group}")
 
     def credit(
         self,
-        dealt: Dealt,
+        dealt: StepDeals,
         episodes: Sequence[Episode],
         bonuses: Sequence[float] = (),
         game_weight: float = 1.0,
@@ -166,16 +158,16 @@ class Learner:
         figures["sampled_tokens"] = sampled_tokens(episodes)
 
         def untied(play: PlayMore) -> Iterator[_Paid]:
-            for draw in range(self._redraws):
+            for draw in range(self._trainer.max_resample_times):
                 more, their_bonuses = play(self.deal(dealt.number, draw + 1))
                 figures["sampled_tokens"] += sampled_tokens(more)
                 yield from (group for group in self._paid(more, their_bonuses, game_weight) if not is_tied(*group))
 
-        if self._redraws and play_more:
+        if self._trainer.dynamic_sample and self._trainer.max_resample_times and play_more:
             spare = untied(play_more)
             paid = [next(spare, group) if is_tied(*group) else group for group in paid]
             figures["tied_groups_left"] = sum(is_tied(*group) for group in paid) / len(paid)
-        level = {"level": dealt.level} if self._settings.curriculum else {}
+        level = {"level": dealt.level} if self._trainer.curriculum else {}
         by_member = member_figures(dealt.members, groups, self._is_mix) if any(dealt.members) else {}
         return Batch(dealt, groups, self._samples(paid), figures | level | by_member)
 
@@ -185,7 +177,7 @@ class Learner:
         return [_Paid(episodes[place], bonuses[place]) for place in places]
 
     def _samples(self, groups: Sequence[_Paid]) -> list[Sample]:
-        settings, scale, samples = self._settings, self._estimator.scale, []
+        settings, scale, samples = self._trainer, self._trainer.scale_rewards, []
         whole_batch = ([each for part in parts for each in part] for parts in zip(*groups, strict=True))
         deviation = batch_deviation(*whole_batch) if scale == "batch" else None
         for episodes, bonuses in groups:
@@ -196,7 +188,7 @@ class Learner:
                 scale=scale != "none",
                 bonuses=bonuses,
                 deviation=deviation,
-                leave_one_out=self._estimator.leave_one_out,
+                leave_one_out=settings.advantage_estimator == "rloo",
             )
             for episode, values in zip(episodes, credit, strict=True):
                 samples += episode_samples(episode, values)
@@ -210,23 +202,14 @@ class Learner:
         `play` gets the held-out games, when they are due. Call this outside any event loop, since it may play bots.
         If the back end `saves` this step, it then keeps the checkpoints of `best` beside its latest.
         """
-        settings, figures = self._settings, {**batch.figures, **measured}
+        figures = {**batch.figures, **measured}
         if batch is self._concluded:  # a batch may serve several steps, and was played once
             figures |= {"sampled_tokens": 0, "rollout_seconds": 0.0}
         else:
             self._advance(batch)
         self._concluded = batch
         try:
-            if settings.eval_every and step % settings.eval_every == 0:
-                if scored := judged(play([Match(deal) for deal in self._held_out])):
-                    payoff = mean_payoff(scored)
-                    figures |= {"eval_score": payoff.score, "eval_success": payoff.success}
-                if unjudged := len(self._held_out) - len(scored):
-                    figures["eval_unjudged_episodes"] = unjudged
-                if self._probes:
-                    asked = [Match(deal, n) for deal in self._probes for n in range(settings.exploitability)]
-                    found = of_replies(self._probes[0], play(asked), with_error=False)
-                    figures |= {"eval_exploitability": found.exploitability, "eval_probe_invalid": found.invalid_rate}
+            figures |= self._curve.figures(step, play)
             figures |= self.validate(step, play) if saves else {}
         except SeatLost:  # the step is taken, and its checkpoint will be saved
             self._write(step, batch, figures)
@@ -238,7 +221,7 @@ class Learner:
 
     def validate(self, step: int, play: PlayHeldOut) -> dict[str, Any]:
         """Score the checkpoint that is about to be saved. A failure here must not keep it from being saved."""
-        if not (self._validation and self._keep_best) or step == self._validated:
+        if not (self._validation and self._settings.keep_best) or step == self._validated:
             return {}
         self._validated = step
         try:
@@ -250,11 +233,11 @@ class Learner:
         except MindgamesError as error:
             return {"warnings": [f"this checkpoint cannot count as the best, for its validation failed: {error}"]}
         score = mean_payoff(played).score
-        self.best = best_of([*self.best, Validated(step, score)], self._keep_best)
+        self.best = best_of([*self.best, Validated(step, score)], self._settings.keep_best)
         return {"validation_score": score}
 
     def _advance(self, batch: Batch) -> None:
-        if curriculum := self._settings.curriculum:
+        if curriculum := self._trainer.curriculum:
             episodes = [episode for group in batch.groups for episode in group]
             self.standing.record(curriculum, episodes, batch.dealt.level)
         for member, group in zip(batch.dealt.members, batch.groups, strict=False):
@@ -270,4 +253,4 @@ class Learner:
         if spent := self._budget.spent():
             figures["api_spent"] = spent
         by_repeat = [episode for repeat in zip(*batch.groups, strict=True) for episode in repeat]
-        self._record.write(step, figures, by_repeat[: self._settings.sample_episodes])
+        self._record.write(step, figures, by_repeat[: self._trainer.sample_episodes])

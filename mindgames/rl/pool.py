@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -56,12 +56,12 @@ class Pool(Settings):
             weights[str(seat)] = weight
         return weights
 
-    @field_validator("members")
-    @classmethod
-    def _someone_plays(cls, members: dict[str, float]) -> dict[str, float]:
-        if not any(members.values()):
+    @model_validator(mode="after")
+    def _someone_plays(self) -> Self:
+        """With every key at its default, there is no pool."""
+        if not any(self.members.values()) and self.model_dump(exclude_defaults=True):
             raise ValueError("give at least one member a weight above 0")
-        return members
+        return self
 
     @property
     def weights(self) -> dict[str, float]:

@@ -14,6 +14,10 @@ from mindgames.runtime.log import Log
 METRICS_VERSION = 1
 
 
+def read_steps(metrics_file: Path) -> list[dict[str, Any]]:
+    return [line for line in Log(metrics_file).records() if isinstance(line.get("step"), int)]
+
+
 class StepRecord:
     def __init__(self, folder: Path, first_step: int = 0) -> None:
         """Open the record, keeping the lines up to `first_step`: a resumed run plays the later steps again."""

@@ -3,11 +3,19 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from mindgames.core import Deal, InputError, Seat, each_kind, training_seed
 from mindgames.datasets.files import check_seats
 from mindgames.rl.curriculum import Curriculum
 from mindgames.rl.pool import seated
+
+
+class Match(NamedTuple):
+    """One episode to be played: its deal, and its place in its group."""
+
+    deal: Deal
+    repeat: int = 0
 
 
 def with_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list[Deal]:

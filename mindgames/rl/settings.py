@@ -1,21 +1,17 @@
-"""What a recipe tells the learner. In a trainer's process each key is a `MINDGAMES_*` variable."""
+"""The keys of a recipe that the learner reads, whichever back end it trains on."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
-from pydantic_settings import SettingsConfigDict
 
 from mindgames.core.deal import POOL_SEAT, Deal
-from mindgames.core.errors import Settings
+from mindgames.core.errors import AnyCase, Settings
+from mindgames.core.reach import Adjustable, ForGrpo, Incidental
 from mindgames.games.libraries.exploitability import MAX_SAMPLES
 from mindgames.rl.api_seat import Api
 from mindgames.rl.credit import Credit
 from mindgames.rl.curriculum import Curriculum
 from mindgames.rl.pool import Pool
-from mindgames.runtime.environment import Variables
-
-PREFIX = "MINDGAMES_"
 
 
 def _samples(value: Any) -> Any:
@@ -23,53 +19,50 @@ def _samples(value: Any) -> Any:
 
 
 class TrainerSettings(Settings):
+    """The section `trainer`. Each key is also a `MINDGAMES_*` variable."""
+
     credit: Credit = Field("episode", description="`episode`: one advantage a game; `turn`: return-to-go per seat")
     discount: float = Field(0.95, gt=0, le=1, description="For `turn` credit: the factor for each later own turn")
-    token_budget: int = Field(8192, ge=1, description="The most tokens in a micro-batch; a longer turn goes alone")
-    spare_memory: float = Field(
-        0.7,
-        ge=0,
-        le=1,
-        exclude_if=lambda share: share == 0.7,
-        description="The share of free memory that spares layers from gradient checkpointing",
+    # `reinforce_plus_plus` and `gdpo` are for a dataset that is not of games, which ms-swift trains in its own way.
+    advantage_estimator: Annotated[Literal["grpo", "rloo", "reinforce_plus_plus"], AnyCase] = Field(
+        "grpo", description="`grpo`: against the group's mean; `rloo`: against that of its other episodes"
     )
-    overlap: bool | None = Field(
-        None,
-        exclude_if=lambda value: value is None,
-        description="Play the next batch while training on this one; unset, it is on with a server",
+    scale_rewards: Annotated[Literal["group", "batch", "none", "gdpo"], AnyCase] = Field(
+        "group", description="Divide advantages by the deviation of the `group`, of the `batch`, or by `none`"
     )
-    correct_sampler: bool | None = Field(
-        None,
-        exclude_if=lambda value: value is None,
-        description="Weigh each token by the trainer's probability over vLLM's; unset, it is on",
+    dynamic_sample: bool = Field(False, description="Play further batches, to replace the groups that are tied")
+    max_resample_times: int = Field(3, ge=0, le=1000, description="The most of those batches in a step")
+    token_budget: Adjustable[int] = Field(
+        8192, ge=1, description="The most tokens in a micro-batch; a longer turn goes alone"
     )
-    max_logprob_gap: float = Field(0.1, gt=0, description="Stop when the sampler/trainer gap stays above this")
+    spare_memory: Adjustable[float] = Field(
+        0.7, ge=0, le=1, description="The share of free memory that spares layers from gradient checkpointing"
+    )
+    overlap: Adjustable[bool] = Field(False, description="Play the next batch while training on this; needs a server")
+    correct_sampler: Adjustable[bool] = Field(True, description="Weigh tokens by the trainer's probability over vLLM's")
+    max_logprob_gap: Adjustable[float] = Field(0.1, gt=0, description="Stop when the log-prob gap stays above this")
     curriculum: Curriculum | None = Field(None, description="Levels to move through")
-    eval_every: int = Field(0, ge=0, description="Steps between held-out evaluations; 0 for none")
-    eval_episodes: int = Field(
+    eval_every: Adjustable[int] = Field(0, ge=0, description="Steps between held-out evaluations; 0 for none")
+    eval_episodes: Adjustable[int] = Field(
         64, ge=1, le=1_000_000, description="The most held-out deals in each of those evaluations"
     )
     exploitability: Annotated[int, BeforeValidator(_samples)] = Field(
         0,
         ge=0,
         le=MAX_SAMPLES,
-        exclude_if=lambda samples: not samples,
         description="Measure it with each held-out evaluation, by so many replies at each state; `true` is 64",
     )
-    sample_episodes: int = Field(2, ge=0, description="Episodes of each step that are kept for the viewer and W&B")
-    run_dir: Path | None = Field(None, description="Where metrics and rollouts go; ms-swift's output folder if unset")
+    sample_episodes: Adjustable[int] = Field(2, ge=0, description="Episodes of each step kept for the viewer and W&B")
 
 
 class TableSettings(Settings):
-    """Who else plays. A key that is not used is not stored, so a recipe without them reads as it always has."""
+    """Who else plays."""
 
-    pool: Pool = Field(Pool(), exclude_if=lambda pool: not pool.members)
+    pool: Pool = Pool()
     rotate_seats: bool | None = Field(
-        None,
-        exclude_if=lambda value: value is None,
-        description="Move everyone on between groups; unset, only beside a pool or another model",
+        None, description="Move everyone on between groups; null for only beside a pool or another model"
     )
-    api: Api = Field(Api(), exclude_if=lambda api: api == Api())
+    api: Adjustable[Api] = Api()
 
     def rotates(self, deal: Deal) -> bool:
         return POOL_SEAT in deal.seats or bool(deal.guests) if self.rotate_seats is None else self.rotate_seats
@@ -78,9 +71,11 @@ class TableSettings(Settings):
 SELF_PLAY = TableSettings()
 
 
-class TrainerVariables(Variables, TrainerSettings):
-    model_config = SettingsConfigDict(env_prefix=PREFIX, case_sensitive=False)
+class LearnerSettings(TableSettings):
+    """All that the learner is told. A recipe is one of these."""
 
-
-class TableVariables(Variables, TableSettings):
-    model_config = TrainerVariables.model_config
+    group_size: ForGrpo[int] = Field(16, ge=2, description="Episodes that share a deal")
+    groups_per_step: ForGrpo[int] = Field(8, ge=1, description="Deals in each step")
+    seed: int = Field(0, ge=0, lt=2**31, description="Fixes the training deals")
+    keep_best: Incidental[int] = Field(0, ge=0, le=10_000, description="Checkpoints to keep for their validation score")
+    trainer: ForGrpo[TrainerSettings] = TrainerSettings()

@@ -59,6 +59,12 @@ class Layout:
     def devices(self) -> tuple[str, ...]:
         return self.serve + self.train
 
+    @property
+    def gpus(self) -> str:
+        """As a recipe's key spells it."""
+        counts = "+".join(str(len(each)) for each in (self.serve, self.train) if each)
+        return f"cpu:{counts}".removesuffix(":1") if self.cpu else counts
+
     def __str__(self) -> str:
         if self.cpu:
             return "the CPU, with a vLLM server" if self.mode == "server" else "the CPU"

@@ -4,8 +4,8 @@ import http.client
 import random
 import socket
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from mindgames.core import InputError
 
@@ -60,6 +60,17 @@ def free_port() -> int:
                 claim.detach()
                 return port
     raise InputError(f"no port from {FREE_PORTS[0]} to {FREE_PORTS[-1]} is free")
+
+
+@contextmanager
+def reserved(port: int, setting: str) -> Iterator[None]:
+    """For a server that binds its port only after minutes of loading. It holds the UDP port, as `free_port` does."""
+    with socket.socket(type=socket.SOCK_DGRAM) as claim:
+        try:
+            claim.bind(("127.0.0.1", port))
+        except OSError:
+            raise InputError(f"another process is starting a server on port {port}; set {setting}={port + 1}") from None
+        yield
 
 
 def check_free(port: int, setting: str) -> None:

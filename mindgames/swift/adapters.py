@@ -10,7 +10,7 @@ from typing import Any
 from swift.utils import get_logger
 
 from mindgames.policies.adapters import is_adapter
-from mindgames.swift.settings import ProcessVariables
+from mindgames.swift.settings import PluginSettings
 
 _KEPT_IN_MEMORY = 1024  # vLLM must never evict the learner's adapter, which it has no file to load again from
 _FIRST_ID = 1 << 29  # far from ms-swift's own, and within 32 bits
@@ -26,7 +26,7 @@ def make_room_for_adapters() -> None:
     @wraps(build)
     def build_with_room(self: Any, *args: Any, **kwargs: Any) -> None:
         if kwargs.get("enable_lora"):
-            kwargs["max_loras"] = ProcessVariables.read().adapter_slots
+            kwargs["max_loras"] = PluginSettings.read().adapter_slots
             kwargs["engine_kwargs"] = {"max_cpu_loras": _KEPT_IN_MEMORY} | (kwargs.get("engine_kwargs") or {})
             get_logger().info(f"vLLM has room for {kwargs['max_loras']} adapters at once")
         build(self, *args, **kwargs)

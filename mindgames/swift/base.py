@@ -6,16 +6,16 @@ from typing import Any
 from mindgames.swift.checkpoints import CheckpointMixin
 from mindgames.swift.ranks import RanksDiffer, weight_versions
 from mindgames.swift.reference import MovingReference
-from mindgames.swift.settings import ProcessVariables
+from mindgames.swift.settings import PluginSettings
 from mindgames.swift.sync import SyncTrainer
 
 
 class BaseTrainer(CheckpointMixin, SyncTrainer):
     def __init__(self, **kwargs: Any) -> None:
-        self.settings = ProcessVariables.read()
+        self.settings = PluginSettings.read()
         args = kwargs["args"]
         # vLLM's kernels round otherwise than the trainer's, so its samples are a little off policy even when fresh.
-        if args.use_vllm and self.settings.correct_sampler is not False:
+        if args.use_vllm and self.settings.correct_sampler:
             args.rollout_importance_sampling_mode = args.rollout_importance_sampling_mode or "token_truncate"
         # A step of 1e-6 vanishes in a 16-bit weight. DeepSpeed and FSDP keep float32 copies by themselves.
         if args.tuner_type == "full" and not (args.deepspeed or args.fsdp):

@@ -21,7 +21,6 @@ class CheckpointMixin(SwiftMixin):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.step_rate, self.saved_step = 0.0, 0
-        self.idle_flags: list[str] = []  # those that a resumed run has never obeyed
         self.add_callback(_Schedule(self))
 
     def train(self, resume_from_checkpoint: str | None = None, **kwargs: Any) -> Any:
@@ -53,8 +52,7 @@ class CheckpointMixin(SwiftMixin):
                 state = {"version": CHECKPOINT_VERSION, "step": self.state.global_step} | self.save_more(checkpoint)
                 self.accelerator.wait_for_everyone()
                 if args.should_save:
-                    idle = {"idle_flags": self.idle_flags} if self.idle_flags else {}
-                    write_manifest(checkpoint / CHECKPOINT_MARKER, state | idle)
+                    write_manifest(checkpoint / CHECKPOINT_MARKER, state)
                     sync(checkpoint.parent)
         except DiskFull:
             shutil.rmtree(checkpoint, ignore_errors=True)

@@ -9,7 +9,7 @@ from typing import Any
 import torch.distributed as dist
 
 from mindgames.core import Reply
-from mindgames.rl.learner import Match
+from mindgames.rl.schedule import Match
 from mindgames.swift.adapters import FrozenAdapters
 from mindgames.swift.rollouts import Attempts, LocalRollouts, Player
 from mindgames.swift.turns import Decodings, Stream, TokenRequest, play_share

@@ -13,13 +13,13 @@ from mindgames.runtime import pulse
 from mindgames.swift.flags import SCHEDULER
 from mindgames.swift.mends import mend_process
 from mindgames.swift.scheduler import GameScheduler
-from mindgames.swift.settings import ProcessVariables
+from mindgames.swift.settings import PluginSettings
 
 
 @cache
 def install() -> None:
     pulse.attend("the rollout server's game loop")  # the other processes that load the plugin have a name already
-    ProcessVariables.read()  # a wrong variable fails now, before any weights load
+    PluginSettings.read()  # a wrong variable fails now, before any weights load
     multi_turns[SCHEDULER] = GameScheduler
     TrainerFactory.TRAINER_MAPPING["grpo"] = f"{__name__}.make_trainer"
     mend_process()

@@ -9,14 +9,12 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from swift.utils import get_logger, json_parse_to_dict
+from swift.utils import json_parse_to_dict
 from swift.utils.utils import _patch_get_type_hints
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import HfArgumentParser, TrainerCallback
 
 from mindgames.core import InputError
-from mindgames.core.files import read_json
-from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.swift.flags import listed, meaning
 
 # ms-swift turns these into what they name: a path, a file's text, a configuration, a list of packages.
@@ -46,16 +44,8 @@ class InForce(TrainerCallback):
         self._trainer, self._parsed, self._given = trainer, parsed, given_flags(type(parsed), sys.argv)
 
     def on_train_begin(self, *_: Any, **others: Any) -> None:
-        trainer = self._trainer
-        found = dict(differences(self._given, trainer, self._parsed))
-        # A run that began before its flags were compared has trained without these, and may no longer change them.
-        marker = trainer.resumed_from and trainer.resumed_from / CHECKPOINT_MARKER
-        state = read_json(marker) if marker and marker.exists() else {"files": {}}
-        trainer.idle_flags = [name for name in found if "files" not in state or name in state.get("idle_flags", ())]
-        if refused := [sentence for name, sentence in found.items() if name not in trainer.idle_flags]:
+        if refused := [sentence for _, sentence in differences(self._given, self._trainer, self._parsed)]:
             raise InputError(f"{'; '.join(refused)}. Leave that out, or change the setting that overrides it")
-        for sentence in found.values():
-            get_logger().warning(sentence)
 
 
 def given_flags(kind: type, argv: Sequence[str]) -> dict[str, Any]:

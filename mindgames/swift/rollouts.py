@@ -18,13 +18,14 @@ from mindgames.core import Episode, Reply, Sampling, Seat
 from mindgames.core.errors import MindgamesError
 from mindgames.policies.sampler import sample
 from mindgames.rl.guests import episodes_or_raise
-from mindgames.rl.learner import Learner, Match
+from mindgames.rl.learner import Learner
 from mindgames.rl.packed import outline
+from mindgames.rl.schedule import Match
 from mindgames.swift.adapters import can_swap_in, swapped_adapter
 from mindgames.swift.codec import engine_codec
 from mindgames.swift.guests import GuestSettings, load_alone, sampling_of
 from mindgames.swift.ranks import from_first, to_first
-from mindgames.swift.settings import ProcessSettings
+from mindgames.swift.settings import PluginSettings
 from mindgames.swift.turns import Decoding, Decodings, TokenRequest, in_batches, play_share
 
 _NOT_IN_A_REQUEST = {"thinking", "extra_body"}
@@ -36,7 +37,7 @@ class Player(Protocol):
 
     accelerator: Any
     args: Any
-    settings: ProcessSettings
+    settings: PluginSettings
     learner: Learner
     template: Any
     model: Any

@@ -14,8 +14,8 @@ from urllib3.exceptions import HTTPError
 from mindgames.core import Sampling
 from mindgames.datasets.rows import row_from_deal
 from mindgames.rl.budget import SeatLost
-from mindgames.rl.learner import Match
 from mindgames.rl.packed import read_packed
+from mindgames.rl.schedule import Match
 from mindgames.swift.flags import PLAY_ROUTE, SCHEDULER
 from mindgames.swift.rollouts import Attempts, Played, Player, RolloutFailed, Rollouts, shared_out
 

@@ -16,6 +16,7 @@ from swift.infer_engine import RequestConfig
 from swift.rlhf_trainers.utils import VLLM_LORA_INT_ID
 
 from mindgames.runtime import pulse
+from mindgames.swift.about import ABOUT_ROUTE, AboutServer
 from mindgames.swift.adapters import make_room_for_adapters
 from mindgames.swift.flags import PLAY_ROUTE, PULSE_ROUTE, STACKS_ROUTE
 
@@ -44,7 +45,7 @@ def _greet_trainers(deploy: Any) -> None:
 
 
 def _report_progress(deploy: Any) -> None:
-    """Tell a trainer's launcher, which may be on another machine, whether turns are still finishing.
+    """Tell a trainer's launcher, which may be on another machine, what this server is and whether turns still finish.
 
     ms-swift's handlers block the event loop for a whole batch. They move to one thread, where they still take turns.
     """
@@ -64,6 +65,7 @@ def _report_progress(deploy: Any) -> None:
             self.pulse_folder = tempfile.TemporaryDirectory()
             os.environ[pulse.VARIABLE] = self.pulse_folder.name
         folder, guard = Path(os.environ[pulse.VARIABLE]), [Depends(self._require_api_key())]
+        self.app.get(ABOUT_ROUTE, dependencies=guard)(lambda: AboutServer.of(self.args))
         self.app.get(PULSE_ROUTE, dependencies=guard)(lambda: pulse.last_beat(folder))
         self.app.get(STACKS_ROUTE, dependencies=guard)(lambda: pulse.stacks(folder))
 

@@ -9,36 +9,34 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import TypeAdapter
 from swift.utils import get_logger
 
 from mindgames.core import Deal, Episode, InputError
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json
 from mindgames.datasets.files import read_deals
-from mindgames.datasets.rows import deal_from_row, with_system_prompt
+from mindgames.datasets.rows import deal_from_row, takes_system_prompt, with_system_prompt
 from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.policies.manifest import damage
 from mindgames.rl.budget import SeatLost
-from mindgames.rl.credit import Estimator
-from mindgames.rl.curriculum import Standing
-from mindgames.rl.learner import Batch, Dealt, Learner, Match
-from mindgames.rl.pool import PoolStanding
+from mindgames.rl.learner import Batch, Learner, LearnerState, StepDeals
+from mindgames.rl.schedule import Match
+from mindgames.rl.settings import LearnerSettings, TableSettings, TrainerSettings
 from mindgames.swift.adapters import make_room_for_adapters
 from mindgames.swift.base import BaseTrainer
 from mindgames.swift.bonuses import score_bonuses
+from mindgames.swift.identify import SUPPLIED_SYSTEMS
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
-from mindgames.swift.settings import CHECKPOINT_VERSION, ProcessSettings, ProcessVariables, read_best
+from mindgames.swift.settings import AS_FLAGS, CHECKPOINT_VERSION, PluginSettings, read_best
 from mindgames.swift.snapshots import Snapshots
-from mindgames.swift.system_flag import IN_FORCE, system_prompt
 from mindgames.swift.update import Update, make_reader
 
 logger = get_logger()
@@ -47,14 +45,13 @@ logger = get_logger()
 class GameTrainer(BaseTrainer):
     def __init__(self, parsed: Any, **kwargs: Any) -> None:
         """`parsed` is what ms-swift has made of the command line."""
-        args, settings = kwargs["args"], ProcessVariables.read()
+        args, settings = kwargs["args"], PluginSettings.read()
         # Ours stand in for ms-swift's, which are built for batches of one size on every rank.
         self._overlaps, args.async_generate = bool(settings.overlap or args.async_generate), False
         self._logs_entropy, args.log_entropy = args.log_entropy, False
         refuse_unsupported(args, kwargs, self._overlaps)
         deals = _deals(kwargs["train_dataset"])
-        self._system_prompt = system_prompt(parsed.system, deals, args, settings)
-        learner = _learner(deals, self._system_prompt, args, settings)
+        learner = _learner(deals, _system_prompt(parsed.system, deals, settings), args, settings)
         super().__init__(**kwargs)
         self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
         self._fetched = [name for name in parsed.dataset if not os.path.exists(name.partition("#")[0])]
@@ -154,7 +151,7 @@ class GameTrainer(BaseTrainer):
         dealt = self.learner.deal(number)
         wait, seconds = self.rollouts.start(dealt.matches), list[float]()
 
-        def play_more(more: Dealt) -> tuple[list[Episode], list[float]]:
+        def play_more(more: StepDeals) -> tuple[list[Episode], list[float]]:
             played = self.rollouts.start(more.matches)()
             seconds.append(played.seconds)
             return played.episodes, score_bonuses(self, played.episodes, more.rows)
@@ -216,13 +213,8 @@ class GameTrainer(BaseTrainer):
         self._snapshots.prune(self.learner.pool.snapshots)
 
     def save_more(self, checkpoint: Path) -> dict[str, Any]:
-        learner = self.learner
-        learner.sync_record()  # a resume keeps the lines up to this step, and never writes them again
-        state = super().save_more(checkpoint) | {"curriculum": asdict(learner.standing)}
-        state |= {IN_FORCE: True} if self._system_prompt else {}
-        state |= {"best": list(map(asdict, learner.best))} if learner.best else {}
-        state |= {"rows": self._rows} if self._rows else {}
-        return state | ({"pool": asdict(learner.pool)} if learner.pool != PoolStanding() else {})
+        state = super().save_more(checkpoint) | self.learner.state().model_dump(mode="json")
+        return state | ({"rows": self._rows} if self._rows else {})
 
     def best_steps(self) -> set[int]:
         return {each.step for each in self.learner.best}
@@ -239,10 +231,10 @@ class GameTrainer(BaseTrainer):
                 f"{' or '.join(self._fetched)} has changed since {checkpoint} was trained on it;"
                 " restore its rows to resume, or train in another folder"
             )
-        self.learner.standing, self.learner.best = Standing(**state["curriculum"]), read_best(checkpoint)
         with stored(marker):
-            pool = TypeAdapter(PoolStanding).validate_python(state.get("pool", {}))
-        self.learner.pool = replace(pool, snapshots=self._snapshots.restore(pool.snapshots, checkpoint))
+            learnt = LearnerState.model_validate(state | {"best": read_best(checkpoint)})
+        learnt.pool.snapshots = self._snapshots.restore(learnt.pool.snapshots, checkpoint)
+        self.learner.restore(learnt)
         return state["step"]
 
 
@@ -258,20 +250,27 @@ def _digest(deals: Sequence[Deal]) -> str:
     return hashlib.sha256("".join(sorted(f"{deal.kind}{deal.seed}" for deal in deals)).encode()).hexdigest()
 
 
-def _learner(deals: list[Deal], system: str | None, args: Any, settings: ProcessSettings) -> Learner:
+def _system_prompt(flag: str | None, deals: Sequence[Deal], settings: PluginSettings) -> str | None:
+    """What every deal gets. ms-swift itself would use `--system` only where a prompt has no rules."""
+    if settings.scaffolds is not None:
+        return settings.scaffolds.system_prompt
+    return flag if flag not in SUPPLIED_SYSTEMS and takes_system_prompt(deals) else None
+
+
+def _learner(deals: list[Deal], system: str | None, args: Any, settings: PluginSettings) -> Learner:
+    trainer = {key: getattr(args if key in AS_FLAGS else settings, key) for key in TrainerSettings.model_fields}
+    learning = LearnerSettings(
+        **{key: getattr(settings, key) for key in (*TableSettings.model_fields, "keep_best")},
+        trainer=TrainerSettings(**trainer),
+        groups_per_step=args.generation_batch_size // args.num_generations,
+        group_size=args.num_generations,
+    ).model_copy(update={"seed": args.seed})  # ms-swift takes larger ones than a recipe does
     return Learner(
         with_system_prompt(deals, system),
-        settings,
-        groups=args.generation_batch_size // args.num_generations,
-        group_size=args.num_generations,
-        seed=args.seed,
+        learning,
         held_out_deals=with_system_prompt(read_deals(settings.held_out), system) if settings.held_out else (),
         validation_deals=with_system_prompt(read_deals(settings.validation), system) if settings.validation else (),
-        keep_best=settings.keep_best,
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
-        estimator=Estimator(args.scale_rewards, leave_one_out=args.advantage_estimator == "rloo"),
-        redraws=args.max_resample_times if args.dynamic_sample else 0,
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,
-        table=settings,
     )

@@ -10,7 +10,7 @@ from mindgames.core import MODEL_SEAT, Episode, Policy, Reply, Request, Seat
 from mindgames.policies.batch import BatchPolicy, settle, turn_seed
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
-from mindgames.rl.learner import Match
+from mindgames.rl.schedule import Match
 from mindgames.swift.codec import Codec
 
 

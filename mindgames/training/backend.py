@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,28 +15,32 @@ from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.upgrade import upgraded_summary
 from mindgames.games.libraries.exploitability import measured_deal
-from mindgames.reports.sources import read_steps
 from mindgames.rl.guests import Guests
+from mindgames.rl.record import read_steps
 from mindgames.rl.schedule import checked_levels
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
+from mindgames.runtime.layout import Layout
+from mindgames.swift.limits import refuse_flags
+from mindgames.swift.settings import AS_FLAGS
 from mindgames.training.display import Display
-from mindgames.training.folder import TrainingFolder
 from mindgames.training.guests import check_guests, costs_money, guest_tables, try_paid_play
 from mindgames.training.measures import EXPLOITABILITY, Measure, left_out, measures
 from mindgames.training.rates import changed_rate
-from mindgames.training.recipe import Recipe, merge
-from mindgames.training.resolver import from_trainer_variables
 
-_KEEPS_BEST = 5  # the first generation of defaults that keeps a best checkpoint unasked
+EVERY_KEY = tuple(Recipe.model_fields)
 
 
 class Backend(ABC):
-    bills_tokens = False
+    folder_class = TrainingFolder
+    folder_suffix = ""  # of a default folder's name
+    fixed_layout: Layout | None = None  # in place of this machine's devices
 
-    def __init__(self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None) -> None:
-        """`self.recipe` is what runs, and what the folder stores. `MINDGAMES_*` fill in what it leaves unset."""
-        own = {"trainer": recipe.as_earlier().chosen()["trainer"]}  # less what the package's recipe has added since
-        self.recipe = recipe.replace(**merge({**from_trainer_variables(), **recipe.table}, own))
-        self.folder, self.display = folder, display or Display(aside=True)
+    def __init__(
+        self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None, typed: Collection[str] = EVERY_KEY
+    ) -> None:
+        """`recipe` is what runs, and what the folder stores. `typed` is those of its keys that a command gave."""
+        self.recipe, self.folder, self.display, self.typed = recipe, folder, display or Display(aside=True), typed
 
     @cached_property
     def deals(self) -> list[Deal]:
@@ -56,23 +60,8 @@ class Backend(ABC):
         return [deal for measure in self.measures for deal in measure.deals]
 
     @cached_property
-    def keep_best(self) -> int:
-        """Unless it is asked for, a run that measures nothing plays no validation deals, nor one that pays for them."""
-        recipe = self.recipe
-        if recipe.keep_best is not None or not self.deals:
-            return recipe.keep_best or 0
-        is_measured = recipe.evaluation.episodes or recipe.trainer.eval_every
-        if self.bills_tokens or self.folder.defaults < _KEEPS_BEST or not is_measured:
-            return 0
-        return int(bool(self._validation_if_kept) and not costs_money(self._validation_if_kept))
-
-    @property
     def validation_deals(self) -> list[Deal]:
-        return self._validation_if_kept if self.keep_best else []
-
-    @cached_property
-    def _validation_if_kept(self) -> list[Deal]:
-        return self.recipe.validation_deals()
+        return self.recipe.validation_deals() if self.recipe.keep_best and self.deals else []
 
     @cached_property
     def _all_deals(self) -> list[Deal]:
@@ -93,10 +82,11 @@ class Backend(ABC):
     def check(self, *, dry_run: bool) -> None:
         """Quickest first. A dry run leaves out what depends on this machine or on a network."""
         if self.levels:
+            refuse_flags(self.recipe.trainer.model_dump(include=set(AS_FLAGS)))
             self._check_held_out()
         elif self.recipe.evaluation.episodes or self.recipe.warm_start.steps:
             raise InputError(f"{self.recipe.dataset} holds no games; set evaluation.episodes=0 and warm_start.steps=0")
-        elif self.keep_best:
+        elif self.recipe.keep_best:
             raise InputError(
                 f"{self.recipe.dataset} holds no games to choose a best checkpoint on; leave keep_best out"
             )

@@ -12,9 +12,9 @@ from mindgames.games.libraries.exploitability import measured_deal, probes
 from mindgames.rl.held_out import at_fixed_tables, of_each_kind, with_opponents
 from mindgames.rl.seen import asks
 from mindgames.rl.settings import SELF_PLAY
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import REPLY_TOKENS, THINKING_TOKENS, Recipe
-from mindgames.training.sections import ALL, Evaluation, FurtherGame
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import REPLY_TOKENS, THINKING_TOKENS, Recipe
+from mindgames.runs.sections import ALL, Evaluation, FurtherGame
 
 EXPLOITABILITY = "exploitability"
 

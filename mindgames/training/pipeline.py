@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
 from mindgames.core import read_episodes
 from mindgames.evaluation.compare import Comparison, compare
@@ -12,13 +13,18 @@ from mindgames.games.libraries import without_rules
 from mindgames.games.libraries.exploitability import of_replies
 from mindgames.publishing.publish import check_services, published
 from mindgames.reports.plots import plot_learning_curve
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.names import dotted
+from mindgames.runs.recipe import Recipe
 from mindgames.training.backend import Backend
 from mindgames.training.display import Display, exploitability_line, results_table
-from mindgames.training.folder import TrainingFolder
+from mindgames.training.lookup import default_folder
 from mindgames.training.measures import EXPLOITABILITY
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.commands import Command
-from mindgames.training.recipe import Recipe
+from mindgames.training.recipe import Sources, resolve
+
+BackendT = TypeVar("BackendT", bound=Backend)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,21 @@ def dry_run(recipe: Recipe, out: Path | str) -> list[Command]:
     return backend.plan()
 
 
+def prepare(
+    kind: type[BackendT], sources: Sources, out: Path | None, display: Display, *, offline: bool, **others: Any
+) -> BackendT:
+    """A command's run. In a folder that has results, a key that no command has given keeps its stored value."""
+    asked = resolve(sources, offline=offline, layout=kind.fixed_layout)
+    own = sources.folder.path if sources.folder else None
+    seed = (sources.stored or {}).get("seed")
+    folder = kind.folder_class(out or own or default_folder(sources.name, asked, seed, kind.folder_suffix))
+    recipe = asked if sources.folder else folder.resumed(asked, sources.typed)
+    values, defaults = (dict(dotted(each.model_dump(mode="json"))) for each in (recipe, asked))
+    if kept := [f"{key}={values.get(key)}" for key in values | defaults if values.get(key) != defaults.get(key)]:
+        display.say(f"The run in {folder.path} keeps the values that it began with: {', '.join(kept)}")
+    return kind(recipe, folder, display, sources.typed, **others)
+
+
 def run(backend: Backend, *, dry_run: bool = False) -> Result:
     recipe, folder, display = backend.recipe, backend.folder, backend.display
     backend.check(dry_run=dry_run)
@@ -57,7 +78,7 @@ def run(backend: Backend, *, dry_run: bool = False) -> Result:
         backend.follow()
     else:
         check_services(recipe.wandb, recipe.hub, display.say)
-        with folder.claimed(recipe), ExitStack() as stack:
+        with folder.claimed(recipe, backend.typed), ExitStack() as stack:
             publishing = published(recipe.wandb, recipe.hub, folder.path, display.say)
             if backend.deals:
                 stack.enter_context(publishing)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from mindgames.swift.flags import meaning
-from mindgames.training.recipe import Recipe
+from mindgames.runs.recipe import Recipe
 
 _FACTORS = {
     "constant": lambda done: 1.0,
@@ -16,7 +15,7 @@ _FACTORS = {
 
 def rate_at(recipe: Recipe, step: int) -> float:
     """Steps count from 1."""
-    asked = float(meaning(recipe.swift.get("warmup_ratio")) or meaning(recipe.swift.get("warmup_steps")) or 0)
+    asked = recipe.warmup_steps
     warmup, taken = int(asked) if asked >= 1 else math.ceil(asked * recipe.steps), step - 1
     if taken < warmup:
         return recipe.learning_rate * taken / warmup
@@ -35,5 +34,5 @@ def changed_rate(recipe: Recipe, last: Mapping[str, Any]) -> str | None:
         return (
             f"{said} The learning rate was {rate:.3g} at step {step}, and jumps to that schedule's at step {step + 1}"
         )
-    coming = rate_at(recipe.model_copy(update={"schedule": schedule}), step + 1)
+    coming = rate_at(recipe, step + 1)
     return f"{said} The learning rate was {rate:.3g} at step {step}, and will be {coming:.3g} at step {step + 1}"

@@ -20,8 +20,8 @@ from mindgames.core.text import closed_answers, split_thinking, without_thinking
 from mindgames.datasets.files import MAX_ROW_CHARS
 from mindgames.datasets.sft import expert_episodes, sft_rows
 from mindgames.policies.bot import BotPolicy
-from mindgames.training.recipe import SMALL_MODEL, Recipe
-from mindgames.training.sections import EXPERT
+from mindgames.runs.recipe import SMALL_MODEL, Recipe
+from mindgames.runs.sections import EXPERT
 
 _MOST_ROWS = 1000  # spread over the file
 _GAMES_PLAYED = 32

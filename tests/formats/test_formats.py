@@ -17,8 +17,10 @@ from mindgames.mint.folder import MintFolder
 from mindgames.reports.document import write_report
 from mindgames.reports.sources import find_sources
 from mindgames.rl.record import StepRecord
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.names import dotted
+from mindgames.runs.recipe import Recipe
+from mindgames.training.recipe import load_recipe
 from tests.evaluation.endpoint import COST, Endpoint, completion
 from tests.evaluation.tournaments import tournament
 
@@ -66,8 +68,8 @@ def test_a_tournament_of_version_1_opens_and_resumes_with_its_paid_turns(sample,
 def test_a_training_folder_of_version_1_resumes_with_its_recipe_and_figures(sample):
     folder = TrainingFolder(sample("training.v1"))
     recipe, figures = load_recipe(folder.recipe), folder.metrics.read_text()
-    loaded = recipe.model_dump(mode="json")
-    assert all(loaded[key] == value for key, value in yaml.safe_load(folder.recipe.read_text()).items())
+    loaded, stored = dict(dotted(recipe.model_dump(mode="json"))), yaml.safe_load(folder.recipe.read_text())
+    assert all(loaded[key] == value for key, value in dotted(stored) if value is not None)
     folder.check(recipe)
     assert folder.step() == 120
     StepRecord(folder.path, folder.step())
@@ -78,4 +80,4 @@ def test_a_mint_run_of_version_1_resumes(sample):
     folder = sample("mint.v1")
     stored = json.loads((folder / "mint.json").read_text())
     MintFolder(folder).check(Recipe(**stored["recipe"]))
-    assert MintFolder(folder).state().model_dump(mode="json") == stored
+    assert MintFolder(folder).state().model_dump(mode="json").items() >= stored.items()

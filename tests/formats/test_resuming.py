@@ -66,8 +66,7 @@ def test_a_folder_of_the_trainer_launcher_resumes_and_can_be_evaluated(home):
 
 
 def test_a_folder_of_mint_resumes(home, monkeypatch):
-    from mindgames.mint.settings import mint_recipe
-    from tests.mint.running import train
+    from tests.mint.running import mint_recipe, train
     from tests.mint.stand_in import MINT_KEY, StandIn
 
     monkeypatch.chdir(home)

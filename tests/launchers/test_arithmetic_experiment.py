@@ -15,7 +15,7 @@ from mindgames.evaluation.run import evaluate
 from mindgames.launchers.arithmetic.experiment import choose_recipe
 from mindgames.launchers.arithmetic.report import write_report
 from mindgames.launchers.arithmetic.sets import Design, Sets
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
 from tests.training.hub_stand_in import serve_hub
 
 LAUNCHER = Path(__file__).parents[2] / "tools/train/run_arithmetic_pipeline.sh"

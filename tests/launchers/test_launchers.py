@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 
 from mindgames.launchers.__main__ import main
+from mindgames.runs.names import keys_by
 from mindgames.runtime.layout import Nodes
+from mindgames.swift.about import Nccl
 from mindgames.swift.flags import PLUGIN
-from mindgames.training.ms_swift.servers import Nccl, ServerNote
-from mindgames.training.names import keys_by
-from mindgames.training.resolver import ServiceVariables, from_services, read_flags
+from mindgames.training.variables import ServiceVariables, from_services, read_flags
+from tests.launchers.described import described
 from tests.training.running import CHECKOUT, MINDGAMES, run, script
 
 SCRIPTS = sorted(
@@ -47,7 +48,9 @@ def read_commands(output):
 @pytest.fixture
 def launch(machine, capsys, monkeypatch):
     """Calls what a script would, in this process. Gives the commands, or the message if `status` is not 0."""
-    monkeypatch.setattr("mindgames.training.ms_swift.fit._ask", lambda *args, **kwargs: None)  # see test_flags.py
+    monkeypatch.setattr(
+        "mindgames.training.ms_swift.model_check._ask", lambda *args, **kwargs: None
+    )  # see test_flags.py
 
     def call(name, *words, status=0, **variables):
         arguments = re.search(r'launchers (.*) "\$@"', Path(script(name)[1]).read_text())[1].split()
@@ -65,7 +68,7 @@ def launch(machine, capsys, monkeypatch):
 def test_the_two_terminal_example(launch):
     (server,), (trainer,) = launch(ROLLOUT), launch(TRAIN, **TWO_TERMINALS)
     assert server.items() >= {"host": "127.0.0.1", "port": "8000", "vllm_tensor_parallel_size": "4"}.items()
-    assert (server["CUDA_VISIBLE_DEVICES"], server["vllm_max_lora_rank"]) == ("0,1,2,3", trainer["lora_rank"])
+    assert (server["CUDA_VISIBLE_DEVICES"], server["vllm_max_lora_rank"]) == ("0,1,2,3", "32")
     assert trainer.items() >= {"NPROC_PER_NODE": "4", "num_generations": "16", "generation_batch_size": "16"}.items()
     assert (trainer["max_steps"], trainer["max_length"], trainer["max_completion_length"]) == ("500", "4096", "8192")
     assert trainer["dataset"] == str(CHECKOUT / "data" / "hanabi.grpo.jsonl")
@@ -185,6 +188,7 @@ def test_a_wrong_variable_is_refused_by_name(launch, name, variables, advice):
         ({"CUDA_VISIBLE_DEVICES": "3,4"}, "set CUDA_VISIBLE_DEVICES=4,5"),
         ({"NCCL_P2P_DISABLE": "1"}, "set NCCL_P2P_DISABLE=0"),
         ({"LORA_RANK": "16"}, "VLLM_MAX_LORA_RANK=16"),
+        ({"ENABLE_THINKING": "true"}, "the same ENABLE_THINKING"),
         ({}, "set MAX_COMPLETION_LENGTH=2048"),
     ],
 )
@@ -193,8 +197,8 @@ def test_a_trainer_that_does_not_fit_its_server_is_refused(launch, machine, vari
     Path("model").mkdir()
     Path("model/config.json").write_text("{}")
     nccl = {"NCCL_P2P_DISABLE": "0", "NCCL_IB_DISABLE": "0"}
-    with ServerNote(os.getpid(), "model", list("0123"), nccl, 8, 4096, False).posted(8000):
-        assert advice in launch(WANDB, status=1, DRY_RUN="", MODEL="model", **variables)
+    with described(nccl=nccl) as port:
+        assert advice in launch(WANDB, status=1, DRY_RUN="", MODEL="model", VLLM_SERVER_PORT=port, **variables)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ import pytest
 
 from mindgames.core import InputError
 from mindgames.mint.folder import MintFolder, State
-from mindgames.mint.settings import mint_recipe
-from tests.mint.running import train
+from tests.mint.running import mint_recipe, train
 
 OUT = Path("run")
 STORED = {
@@ -55,14 +54,6 @@ def test_the_hosted_tinker_service_is_refused_before_any_request():
     del os.environ["MINT_BASE_URL"]
     with pytest.raises(InputError, match="hosted Tinker service is not supported.*too old"):
         train(mint_recipe("addition"), OUT, dry_run=True)
-
-
-@pytest.mark.parametrize("options", [{}, {"style": "raw"}])
-def test_a_run_of_addition_resumes_in_the_style_that_it_began_with(options, capsys):
-    store(mint_recipe("addition", options=options))
-    train(mint_recipe("addition", steps=9), OUT, dry_run=True)
-    printed = capsys.readouterr().out
-    assert "resuming after step 5" in printed and ("style=raw" in printed) == bool(options)
 
 
 def test_a_missing_key_says_where_to_put_one():

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import InputError
-from mindgames.mint.settings import MINT_URL, TINKER_URL, mint_recipe, read_account, refuse_unsupported
+from mindgames.mint.recipe import refuse_unsupported
+from mindgames.mint.settings import MINT_URL, TINKER_URL, read_account
+from tests.mint.running import mint_recipe
 
 CLEAN = "MINT_API_KEY=sk-abc123\nMINT_BASE_URL=http://127.0.0.1:9\nMINT_RL_LR=5e-6\n"
 

@@ -17,9 +17,8 @@ import pytest
 from mindgames.core import Deal, InputError, is_training_seed, read_episodes
 from mindgames.core.errors import MindgamesError
 from mindgames.evaluation.compare import compare
-from mindgames.mint.settings import mint_recipe
 from mindgames.rl.credit import advantages
-from tests.mint.running import train
+from tests.mint.running import mint_recipe, train
 
 pytestmark = pytest.mark.slow
 

@@ -11,8 +11,8 @@ from mindgames.cli import build_app
 from mindgames.core import make_policy, read_episodes
 from mindgames.evaluation.run import evaluate
 from mindgames.publishing.card import model_card
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import Recipe
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 from tests.evaluation.endpoint import Endpoint, completion
 from tests.training.finished_run import append, finished_run
 from tests.training.running import MINDGAMES, card_command

@@ -15,10 +15,10 @@ import pytest
 from mindgames.core import InputError
 from mindgames.publishing import tracking
 from mindgames.publishing.publish import describe_services, published
-from mindgames.publishing.settings import Hub, Wandb
 from mindgames.publishing.tracking import Tracker, artifact_name, check_wandb
 from mindgames.publishing.wandb_run import check_variables, start_run
-from mindgames.training.recipe import Recipe
+from mindgames.runs.recipe import Recipe
+from mindgames.runs.sections import Hub, Wandb
 from tests.mint.running import train as train_on_mint
 from tests.training.finished_run import SECRET, append, finished_run, metrics_line, rollout_line
 from tests.training.wandb_offline import environment, read_runs

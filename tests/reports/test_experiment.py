@@ -94,9 +94,9 @@ def test_what_is_unfinished_unpaired_or_unrecorded_is_said(tmp_path, drawn):  # 
     trained(out / "stopped", 2, 50, steps=2, learning_rate=10)
     trained(out / "x-old", 0, 3, tokens=None, learning_rate=30)
     save(out / "api-model", [made_up(0, 1.0)])
-    append(out / "rate-2-seed1/origin.json", '{"defaults": 3}')
+    append(out / "rate-2-seed1/origin.json", '{"version": 2, "kind": "swift", "datasets": {"dataset": "other"}}')
     text = write_report([out], tmp_path).read_text()
-    assert "| `api-model` | 1 |" in text and "of `learning_rate=2` began with other defaults" in text
+    assert "| `api-model` | 1 |" in text and "of `learning_rate=2` had other data files" in text
     assert "`stopped` is unfinished**, at step 2" in text and "their tokens at every step: `x-old`." in text
     assert "`learning_rate=10`, `learning_rate=30`: not on the first setting's seeds" in text
     assert "| `learning_rate=30` | score | 1 | 2.00 [too few seeds or deals] |" in text

@@ -12,8 +12,8 @@ from mindgames.games.tetris import Tetris
 from mindgames.rl.alarms import WINDOW
 from mindgames.rl.held_out import held_out, in_proportion
 from mindgames.rl.learner import Learner
-from mindgames.rl.settings import TrainerSettings
-from mindgames.training.recipe import Recipe
+from mindgames.rl.settings import LearnerSettings
+from mindgames.runs.recipe import Recipe
 from tests.core.test_seats import KUHN
 
 
@@ -24,12 +24,16 @@ class GivesUp(Policy):
         return Reply(request.game.legal_moves()[0], tokens=Tokens([1], [2], [-0.5]))
 
 
+def two_by_two(**trainer):
+    return LearnerSettings(groups_per_step=2, group_size=2, keep_best=1, trainer=trainer)
+
+
 def play(matches):
     return [asyncio.run(Roster().play(deal, GivesUp(), repeat)) for deal, repeat in matches]
 
 
 def learner_of(deal, folder=None, **settings):
-    learner = Learner([deal], TrainerSettings(**settings), groups=2, group_size=2, seed=0)
+    learner = Learner([deal], two_by_two(**settings))
     if folder:
         learner.keep_record(folder, 0)
     return learner
@@ -94,7 +98,9 @@ def test_tool_calls_are_refused_since_no_sampler_offers_the_tool():
 
 @pytest.mark.parametrize(("redraws", "left", "advantages"), [(1, 0.5, {0, 1, -1}), (5, 0, {1, -1})])
 def test_tied_groups_give_way_to_new_deals_and_the_figures_stay_those_of_the_first(redraws, left, advantages):
-    learner = Learner([Deal(KUHN, seats=("model", "bot:random"))], TrainerSettings(), 2, 2, seed=0, redraws=redraws)
+    learner = Learner(
+        [Deal(KUHN, seats=("model", "bot:random"))], two_by_two(dynamic_sample=True, max_resample_times=redraws)
+    )
     rewards, seeds = iter([[3, 3, 3, 3], [5, 5, 0, 1], [0, 1, 0, 1]]), []
 
     def play_more(dealt):
@@ -119,7 +125,7 @@ def test_a_batch_that_serves_two_steps_is_counted_once():
 
 
 def test_the_tokens_of_further_draws_count_as_sampled():
-    learner = Learner([Deal(KUHN)], TrainerSettings(), groups=2, group_size=2, seed=0, redraws=2)
+    learner = Learner([Deal(KUHN)], two_by_two(dynamic_sample=True, max_resample_times=2))
     dealt = learner.deal(0)
     batch = learner.credit(dealt, play(dealt.matches), play_more=lambda more: (play(more.matches), []))
     assert (batch.figures["tied_groups_left"], batch.figures["sampled_tokens"]) == (1, 24)
@@ -129,7 +135,7 @@ def test_a_failed_validation_is_a_warning_and_the_checkpoint_is_still_saved(tmp_
     def broken(matches):
         raise GameError(KUHN, 7, "it raised")
 
-    learner = Learner([Deal(KUHN)], TrainerSettings(), 2, 2, 0, validation_deals=[Deal(KUHN, 7)], keep_best=1)
+    learner = Learner([Deal(KUHN)], two_by_two(), validation_deals=[Deal(KUHN, 7)])
     learner.keep_record(tmp_path, 0)
     for number, player in ((1, play), (2, broken)):
         dealt = learner.deal(number - 1)

@@ -9,7 +9,7 @@ from mindgames.core.errors import validate
 from mindgames.rl.held_out import held_out
 from mindgames.rl.learner import Learner
 from mindgames.rl.pool import Pool
-from mindgames.rl.settings import TableSettings, TrainerSettings
+from mindgames.rl.settings import LearnerSettings, TableSettings
 from tests.core.test_seats import KUHN
 from tests.rl.test_learner import GivesUp
 
@@ -17,7 +17,7 @@ HANABI = Deal("hanabi", None, {"variant": "mini", "max_steps": 4})
 
 
 def learner_of(*deals, groups=4, seed=0, **table):
-    return Learner(deals, TrainerSettings(), groups, 2, seed, table=TableSettings(**table))
+    return Learner(deals, LearnerSettings(groups_per_step=groups, group_size=2, seed=seed, **table))
 
 
 def play(matches):
@@ -145,7 +145,7 @@ def test_members_are_read_as_people_write_them(members):
         ({"members": ["human"]}, "unknown member 'human'"),
         ({"members": ["hf:"]}, "unknown member 'hf:'"),
         ({"members": ["past", "PAST"]}, "listed twice"),
-        ({"members": []}, "a weight above 0"),
+        ({"members": [], "draw": "hardest"}, "a weight above 0"),
         ({"members": {"past": -1}}, "greater than or equal to 0"),
         ({"members": 3}, "a list of members"),
         ({"snapshots": 65}, "less than or equal to 64"),

@@ -13,9 +13,9 @@ from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import summarize
 from mindgames.reports.analysis import Analysis
 from mindgames.reports.viewer.records import record_of
-from mindgames.rl.credit import Estimator, advantages, is_tied
+from mindgames.rl.credit import advantages, is_tied
 from mindgames.rl.learner import Learner
-from mindgames.rl.settings import TrainerSettings
+from mindgames.rl.settings import LearnerSettings
 from tests.core.toy import Count, Script
 
 
@@ -65,8 +65,10 @@ def test_a_bad_start_is_not_wiped_out_by_replies_that_cannot_be_judged():
 @pytest.mark.parametrize("scale", ["group", "batch", "none"])
 def test_a_group_learns_as_if_those_replies_had_not_been_made(credit, scale):
     def batch(*group):
-        settings, estimator = TrainerSettings(credit=credit), Estimator(scale)
-        learner = Learner([Deal("addition")], settings, 1, len(group), 0, estimator=estimator)
+        trainer = {"credit": credit, "scale_rewards": scale}
+        learner = Learner(
+            [Deal("addition")], LearnerSettings(groups_per_step=1, group_size=len(group), trainer=trainer)
+        )
         return learner.credit(learner.deal(0), [played(each) for each in group])
 
     mixed, plain = batch("?1", "???", "0", "??0"), batch("1", "0", "0")
@@ -85,7 +87,7 @@ def test_a_group_with_one_verdict_or_none_is_tied():
 
 def test_a_checkpoint_does_not_become_the_best_by_dodging_the_hard_questions():
     deals = [Deal("addition")]
-    learner = Learner(deals, TrainerSettings(), 1, 2, 0, validation_deals=deals * 10, keep_best=1)
+    learner = Learner(deals, LearnerSettings(keep_best=1), validation_deals=deals * 10)
     first = learner.validate(1, lambda _: [*map(played, "111111000"), played("???")])
     second = learner.validate(2, lambda _: [*map(played, "111111"), *[played("???")] * 4])
     assert first == {"validation_score": 6 / 9} and "4 of its 10" in second["warnings"][0]

@@ -14,7 +14,7 @@ from mindgames.core import Deal
 from mindgames.datasets.rows import row_from_deal
 from mindgames.runtime.ports import free_port
 from mindgames.swift.flags import CPU_ENVIRONMENT, PLUGIN, arguments, command, trainer_flags
-from mindgames.swift.settings import ProcessSettings
+from mindgames.swift.settings import plugin_variables
 
 TETRIS = Deal("tetris", None, {"dim_board": [4, 4], "box_type": 2, "style": "terse"})
 HANABI = Deal("hanabi", None, {"variant": "mini", "style": "terse"})
@@ -66,7 +66,7 @@ def build(flags, **settings):
             return trainer
 
     gc.freeze()  # each trainer collects garbage as it starts, which takes a second among so many modules
-    variables = ProcessSettings(**settings).environment() if settings else {}
+    variables = plugin_variables(settings) if settings else {}
     # `datasets.map` leaves a plain copy in the place of `os.environ`, which would carry these into later tests.
     with (
         mock.patch.dict(os.environ, variables),
@@ -84,7 +84,7 @@ def environment(**variables):
 
 def launch(flags, settings=None, succeeds=True, **variables):
     """Run the trainer in its own process, and return its output."""
-    variables |= ProcessSettings(**settings or {}).environment()
+    variables |= plugin_variables(settings or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     done = subprocess.run(command("rlhf", flags), env=environment(**variables), timeout=800, **pipes)
     assert (done.returncode == 0) == succeeds, done.stdout[-6000:]

@@ -11,10 +11,12 @@ import pytest
 from mindgames import InputError
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.rows import row_from_deal
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.names import merge
+from mindgames.runs.recipe import Recipe, read_yaml
 from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.packaged import RECIPES
 from mindgames.training.rates import rate_at
-from mindgames.training.recipe import RECIPES, Recipe, merge, read_yaml
 from tests.swift.harness import MODEL_FLAGS, TETRIS, build, flags_for, metrics
 
 pytestmark = pytest.mark.slow
@@ -91,7 +93,7 @@ def test_more_steps_go_on_at_the_rate_that_is_announced_and_save_as_asked(player
     folder = TrainingFolder(tmp_path / "run")
     folder.recipe.write_text(folder.heading + recipe.to_yaml())
     (folder.path / "origin.json").write_text('{"defaults": 6}')
-    with mock.patch("mindgames.training.ms_swift.fit._ask"):
+    with mock.patch("mindgames.training.ms_swift.model_check._ask"):
         SwiftBackend(recipe.replace(steps=5), folder).check(dry_run=True)
     assert "was 0.005 at step 2, and will be 0.006 at step 3" in capsys.readouterr().err
     _, weights = trained(player, folder.path, steps=5, save_every=1, **settings)

@@ -1,11 +1,8 @@
 """`--system` on ms-swift's own command line, read by its own parser."""
 
-import json
-
 import pytest
 
 from mindgames.core import read_episodes
-from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.swift import identify
 from tests.swift.harness import TETRIS, build, flags_for
 
@@ -16,19 +13,12 @@ def dealt(trainer):
     return {deal.options.get("system_prompt") for deal, _ in trainer.learner.deal(0).matches}
 
 
-def test_a_file_goes_ahead_of_the_rules_and_a_run_that_began_without_it_goes_on_so(player, tmp_path):
+def test_a_file_goes_ahead_of_the_rules(player, tmp_path):
     (tmp_path / "advice.txt").write_text("Be brief.")
     flags = flags_for(player, tmp_path, [TETRIS], system=tmp_path / "advice.txt", generation_batch_size=4)
     build(flags).train()
     opening = next(read_episodes(tmp_path / "rollouts")).turns[0].messages[0]["content"]
     assert opening.startswith("Be brief.")
-
-    marker = tmp_path / "checkpoint-1" / CHECKPOINT_MARKER
-    resuming = flags | {"resume_from_checkpoint": marker.parent, "max_steps": 2}
-    assert dealt(build(resuming)) == {"Be brief."}
-    state = json.loads(marker.read_text())
-    marker.write_text(json.dumps({key: state[key] for key in ("version", "step", "curriculum")}))
-    assert dealt(build(resuming)) == {None}
 
 
 def test_a_templates_own_system_message_is_not_the_users(player, tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ from mindgames.core import Deal
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.rl.learner import Learner
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import Recipe
 from tests.core.test_seats import KUHN
 from tests.mint.running import train as train_on_mint
 from tests.swift.harness import MODEL_FLAGS, TETRIS, build, metrics
@@ -25,7 +25,7 @@ RELAY = f"{Path(__file__).parents[1] / 'mint/relay.py'}:Relay"
 
 def train_here(recipe, out):
     """The pipeline's own command for ms-swift, in this process."""
-    with mock.patch("mindgames.training.ms_swift.fit._ask"):
+    with mock.patch("mindgames.training.ms_swift.model_check._ask"):
         (command,) = pipeline.dry_run(recipe.replace(gpus="cpu"), out)
     write_rows(TrainingFolder(out).dataset, map(row_from_deal, recipe.deals()))
     if recipe.trainer.eval_every:

@@ -1,13 +1,12 @@
 """Which runs keep a best checkpoint, on which deals it is chosen, and what the first steps say of the time."""
 
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 from mindgames.core import training_seed
 from mindgames.rl.best import Validated, best_of
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.pace import Pace
 from mindgames.training.recipe import load_recipe
@@ -39,14 +38,6 @@ def test_a_run_that_is_measured_keeps_one_unless_that_costs_money(machine, chang
     assert kept(load_recipe("small-hanabi", **changes)) == count
 
 
-def test_an_earlier_folder_keeps_one_only_when_asked(machine):
-    recipe, folder = load_recipe("small-hanabi"), TrainingFolder(Path("out"))
-    with mock.patch("mindgames.training.folder.DEFAULTS", 4), folder.claimed(recipe):
-        folder.before.mkdir(parents=True)
-    folder.check(asking := recipe.replace(keep_best=2, validation_episodes=9))
-    assert (kept(recipe), kept(asking)) == (0, 2)
-
-
 def test_validation_keeps_trainings_table_where_the_evaluations_is_of_another_size():
     larger = {"options": {"players": 3}, "seats": ["model", "bot:expert", "bot:expert"]}
     recipe = load_recipe("hanabi", seats=["model", "bot:literal"], evaluation=larger)
@@ -63,7 +54,8 @@ def test_validation_deals_are_neither_reported_nor_trained_on_and_have_the_held_
     assert {deal.kind for deal in deals} == {deal.kind for deal in recipe.held_out_deals()}
     assert recipe.replace(seed=1).validation_deals() == deals
     assert [
-        len(recipe.replace(**each).validation_deals()) for each in ({"groups_per_step": 2}, {"validation_episodes": 70})
+        len(load_recipe("small-hanabi", **each).validation_deals())
+        for each in ({"groups_per_step": 2}, {"validation_episodes": 70})
     ] == [16, 70]
 
 

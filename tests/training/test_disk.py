@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mindgames import InputError
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
 from mindgames.training.ms_swift import disk
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.memory import Shape
@@ -19,7 +19,7 @@ from tests.training.test_fit import QWEN3_8B
 def check(machine, monkeypatch, capsys):
     """Returns what is said of the disk, where so many gigabytes are free."""
     machine(8)
-    monkeypatch.setattr("mindgames.training.ms_swift.fit._ask", lambda *args, **kwargs: None)
+    monkeypatch.setattr("mindgames.training.ms_swift.model_check._ask", lambda *args, **kwargs: None)
     Path("model").mkdir()
     Path("model/config.json").write_text(json.dumps(QWEN3_8B))
     usage = shutil.disk_usage(".")

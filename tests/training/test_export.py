@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from mindgames.policies.manifest import write_manifest
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.export import rounded
-from mindgames.training.recipe import Recipe
 from tests.training.running import MINDGAMES
 
 pytestmark = pytest.mark.slow

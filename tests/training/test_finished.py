@@ -10,8 +10,8 @@ import pytest
 
 from mindgames import InputError, read_episodes
 from mindgames.policies.folders import last_checkpoint, step_of
+from mindgames.runs.folder import TrainingFolder
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.recipe import load_recipe
 from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, Running, card_command, metrics, run

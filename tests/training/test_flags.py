@@ -6,24 +6,27 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import InputError
+from mindgames.runs.folder import TrainingFolder
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.ms_swift import fit
+from mindgames.training.ms_swift import model_check
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
 from mindgames.training.ms_swift.stages import Stages
-from mindgames.training.recipe import load_recipe
-from mindgames.training.resolver import from_flags, resolve
+from mindgames.training.recipe import Sources, load_recipe, resolve
+from mindgames.training.variables import from_flags
 
 
 def recipe_with(words, gpus="4+4", **changes):
-    return resolve("hanabi", {"gpus": gpus, "warm_start": {"steps": 0}, **changes} | from_flags(shlex.split(words)))
+    return resolve(
+        Sources.of("hanabi", {"gpus": gpus, "warm_start": {"steps": 0}, **changes}, from_flags(shlex.split(words))),
+        offline=True,
+    )
 
 
 @pytest.fixture
 def planned(machine, monkeypatch):
     """The flags of each command. ms-swift's parser takes seconds to import, and has tests of its own below."""
-    monkeypatch.setattr(fit, "_ask", lambda *args, **kwargs: None)
+    monkeypatch.setattr(model_check, "_ask", lambda *args, **kwargs: None)
     return lambda *args, **changes: [
         command.flags for command in pipeline.dry_run(recipe_with(*args, **changes), "out")
     ]
@@ -35,7 +38,8 @@ def planned(machine, monkeypatch):
 )
 def test_the_flags_of_ms_swifts_examples_reach_the_trainer(planned, words):
     name, value = words[2:].split()
-    assert planned(f"{words} --log_entropy true")[-1].items() >= {name: value, "log_entropy": "true"}.items()
+    trainer = planned(f"{words} --log_entropy true")[-1]
+    assert (str(trainer[name]).lower(), trainer["log_entropy"]) == (value, "true")
 
 
 def test_the_servers_port_alone_reaches_both_sides(planned):
@@ -152,7 +156,7 @@ def test_a_flag_that_would_be_ignored_or_fail_later_is_refused(planned, words, a
 def test_a_run_refuses_them_before_its_warm_start(machine, tmp_path, words):
     (tmp_path / "tiny.yaml").write_text("game: tetris\nmodel: small\nwarm_start: {steps: 5}")
     with pytest.raises(InputError, match=words.split()[0]):
-        pipeline.train(resolve("tiny.yaml", from_flags(shlex.split(words))), "out", show=False)
+        pipeline.train(resolve(Sources.of("tiny.yaml", from_flags(shlex.split(words)))), "out", show=False)
     assert not (tmp_path / "out").exists()
 
 
@@ -205,7 +209,7 @@ def test_values_that_ms_swift_would_fail_on_after_loading_are_found(words, probl
 
 def test_an_adapter_of_the_users_keeps_its_shape_and_modelscope_can_be_asked_for(machine):
     changes = {"warm_start": {"steps": 0}, "evaluation": {"episodes": 0}, "swift": {"adapters": "a", "use_hf": "false"}}
-    run = SwiftBackend(load_recipe("hanabi", gpus="1+1", **changes), TrainingFolder(Path("out"), flat=True))
+    run = SwiftBackend(load_recipe("hanabi", gpus="1+1", **changes), TrainingFolder(Path("out")))
     server, trainer = run.grpo_commands()
     assert not {"--lora_rank", "--lora_dropout"} & set(trainer.argv)
     assert server.variables["USE_HF"] == trainer.variables["USE_HF"] == "0"

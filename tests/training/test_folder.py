@@ -5,10 +5,11 @@ import pytest
 
 from mindgames.core import InputError
 from mindgames.mint.folder import MintFolder
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 from mindgames.training import pipeline
-from mindgames.training.folder import DEFAULTS, TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.training.recipe import load_recipe
 from tests.training.running import CHECKOUT
 
 ROW = '{"env_config": {"name": "tetris"}}\n'
@@ -82,27 +83,11 @@ def test_a_file_that_goes_away_cannot_come_back_changed():
         folder.check(recipe)
 
 
-def test_a_folder_with_no_origin_keeps_the_first_defaults_and_is_watched_from_then_on():
-    recipe = Recipe(dataset="train.jsonl")
-    assert TrainingFolder(Path("run")).defaults == DEFAULTS
-    folder = begin(recipe, CHECKPOINT)
-    assert folder.defaults == DEFAULTS
-    (folder.path / "origin.json").unlink()
-    Path("train.jsonl").write_text(ROW * 2)
-    assert folder.defaults == 1
-    assert begin(recipe, CHECKPOINT).defaults == 1
-    stored = json.loads((folder.path / "origin.json").read_text())
-    assert (stored["version"], stored["defaults"], list(stored["datasets"])) == (1, 1, ["dataset"])
-    Path("train.jsonl").write_text(ROW)
-    with pytest.raises(InputError, match="has changed"):
-        folder.check(recipe)
-
-
-@pytest.mark.parametrize("text", ["", '{"mine": true}', '{"version": 2, "defaults": 3}'])
+@pytest.mark.parametrize("text", ["", '{"mine": true}', '{"version": 3, "kind": "swift"}'])
 def test_an_origin_that_is_not_ours_is_never_replaced(text):
     Path("origin.json").write_text(text)
     with (
-        pytest.raises(InputError, match="origin.json is not one"),
+        pytest.raises(InputError, match="origin.json.* not "),
         TrainingFolder(Path()).claimed(Recipe(game="tetris")),
     ):
         pass
@@ -128,16 +113,6 @@ def test_a_resume_ignores_defaults_that_are_spelt_out_and_how_a_path_is_spelt():
     folder.check(Recipe(mix=respelt, **HELD_OUT))
     with pytest.raises(InputError, match='mix.1.options.style was null and is now "terse"'):
         folder.check(Recipe(mix=[mix[0], mix[1] | {"options": {"style": "terse"}}], **HELD_OUT))
-
-
-def test_a_model_with_no_marker_is_from_the_last_step_on_record():
-    recipe = Recipe(game="tetris", steps=4)
-    folder = begin(recipe, "model")
-    folder.metrics.write_text('{"step": 3}\n{"step": 4}\n')
-    assert SwiftBackend(recipe, folder).is_trained
-    with folder.claimed(recipe.replace(steps=9)):
-        folder.metrics.write_text('{"step": 3}\n')
-    assert folder.model_step() == 4
 
 
 def test_a_run_goes_on_from_a_warm_start_that_is_a_whole_model(machine):

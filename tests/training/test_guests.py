@@ -8,8 +8,8 @@ import pytest
 
 from mindgames import InputError, read_episodes
 from mindgames.policies.adapters import lies_on
+from mindgames.runs.folder import TrainingFolder
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
 from mindgames.training.recipe import load_recipe
 from tests.evaluation.endpoint import COST, Endpoint, completion
 from tests.swift.harness import HANABI
@@ -40,7 +40,7 @@ def test_the_server_makes_room_for_adapters_or_for_copies(machine):
         return pipeline.dry_run(load_recipe("hanabi", **{"gpus": "1+1"} | changes), "out")
 
     server, trainer = planned(pool=POOL | {"members": ["past", f"hf:{adapter('rival', 'Qwen/Qwen3-8B')}"]})
-    assert server.variables["MINDGAMES_ADAPTER_SLOTS"] == "5" and not server.flags["vllm_gpu_memory_utilization"]
+    assert server.variables["MINDGAMES_ADAPTER_SLOTS"] == "5" and server.flags["vllm_gpu_memory_utilization"] == 0.9
     assert json.loads(trainer.variables["MINDGAMES_POOL"]) == {"members": {"past": 1, "hf:rival": 1}, "snapshots": 3}
     for copies in ({"pool": POOL, "tuner": "full"}, {"seats": ["model", "hf:Qwen/Qwen3-4B"]}):
         assert planned(**copies)[0].flags["vllm_gpu_memory_utilization"] == 0.5

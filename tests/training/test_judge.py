@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
 from tests.evaluation.endpoint import Endpoint, completion
 from tests.training.running import MINDGAMES, PATIENCE, metrics, run
 

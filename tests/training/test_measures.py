@@ -6,10 +6,11 @@ import pytest
 from mindgames import InputError
 from mindgames.core import Deal
 from mindgames.rl.held_out import held_out
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 from mindgames.training.display import Display
-from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.recipe import Recipe, load_recipe
+from mindgames.training.recipe import load_recipe
 
 KUHN = "openspiel:kuhn_poker"
 
@@ -87,7 +88,7 @@ def test_further_games_have_their_own_deals_seats_and_sampling():
     ]
     assert backend.measures[3].deals[0].seats == ("model", "bot:expert")
     assert [each.sampling.max_tokens for each in backend.measures[1:3]] == [512, 900]
-    assert (backend.context, backend.evaluation_context) == (1000 + backend.recipe.max_tokens, 4096 + 900)
+    assert backend.evaluation_context == 4096 + 900
 
 
 @pytest.mark.parametrize(
@@ -131,11 +132,6 @@ def test_where_the_options_leave_no_expert_the_small_model_learns_the_legal_move
     assert bot("openspiel:goofspiel", num_cards=3) == bot("openspiel:leduc_poker") == "expert"
     assert bot("openspiel:goofspiel") == bot("openspiel:leduc_poker", players=3) == bot("textarena:Nim-v0") == "random"
     assert load_recipe("textarena:Nim-v0").warm_start.steps == 0
-
-
-def test_a_recipe_without_the_new_keys_is_stored_without_them():
-    stored = load_recipe("tetris").to_yaml()
-    assert not any(key in stored for key in ("games:", "exploitability", "bot:"))
 
 
 def naming(file):

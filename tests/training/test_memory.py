@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from mindgames.core import InputError
+from mindgames.runs.names import as_variable
 from mindgames.training.ms_swift.memory import KEYS, Load, Shape, check_memory
-from mindgames.training.names import as_variable
 
 LAUNCHER_NAMES = {field: as_variable(key) for field, key in KEYS.items()}
 

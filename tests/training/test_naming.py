@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -16,8 +17,8 @@ from mindgames.cli import build_app
 from mindgames.cli._trained import as_trained
 from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.policies.folders import model_in
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.naming import default_folder, measured_options, named_folder, recipe_behind
+from mindgames.runs.folder import TrainingFolder
+from mindgames.training.lookup import measured_options, named_folder, recipe_behind
 from mindgames.training.recipe import load_recipe
 from tests.evaluation.played import played, save
 
@@ -35,18 +36,14 @@ def begun(path, recipe, *steps):
     return folder
 
 
-def test_a_second_seed_has_a_folder_of_its_own_and_an_old_one_keeps_its(machine):
+def test_a_second_seed_has_a_folder_of_its_own(machine):
     def folders(source):
-        return [default_folder(source, load_recipe(source, seed=seed)).name for seed in range(3)]
+        commands = (mindgames(f"train {source} --seed {seed} --dry-run").stdout for seed in range(3))
+        return [re.search(r"--output_dir \S*/output/(.*?)/", command)[1] for command in commands]
 
     assert folders("small-tetris") == ["tetris-small", "tetris-small-seed1", "tetris-small-seed2"]
-    begun("output/tetris-small", load_recipe("small-tetris", seed=1))
-    assert folders("small-tetris") == ["tetris-small-seed0", "tetris-small", "tetris-small-seed2"]
-    Path("mine.yaml").write_text("game: tetris\nseed: 2")
+    Path("mine.yaml").write_text("game: tetris\nmodel: small\nseed: 2")
     assert folders("mine.yaml") == ["mine-seed0", "mine-seed1", "mine"]
-    Path("output/mine-mint").mkdir()
-    Path("output/mine-mint/mint.json").write_text('{"recipe": {"seed": 3}}')
-    assert default_folder("mine.yaml", load_recipe("mine.yaml", seed=3), "-mint").name == "mine-mint"
 
 
 def test_a_folder_goes_on_with_its_own_recipe_or_lends_it(machine):
@@ -61,12 +58,11 @@ def test_a_folder_goes_on_with_its_own_recipe_or_lends_it(machine):
 
 
 def test_only_a_training_folder_is_taken_for_one(machine):
-    for name in ("tetris", "small-tetris", "small-tetris-large", "flat"):
+    for name in ("tetris", "small-tetris", "small-tetris-large"):
         begun(name, load_recipe("small-hanabi"))
-    assert not any(map(named_folder, [None, "tetris", "Small-Tetris", "small-tetris-large", "a/b.yaml", "a/b.py:C"]))
+    assert not any(map(named_folder, ["tetris", "Small-Tetris", "small-tetris-large", "a/b.yaml", "a/b.py:C"]))
     assert named_folder("./tetris").path == Path("tetris").absolute()
-    Path("flat/checkpoint-5").mkdir()
-    for name, cause in {"bin": "holds no recipe.yaml", "output/gone": "no such folder", "flat": "launcher"}.items():
+    for name, cause in {"bin": "holds no recipe.yaml", "output/gone": "no such folder"}.items():
         with pytest.raises(InputError, match=cause):
             named_folder(name)
 
@@ -120,9 +116,9 @@ def test_two_training_folders_pair_though_one_shows_the_game_otherwise(machine):
 def test_the_help_leads_to_every_key_with_its_value_and_meaning(machine):
     assert "mindgames train --keys" in " ".join(mindgames("train --help").stdout.split())
     lines = mindgames("train small-tetris --steps 9 --keys").stdout.splitlines()
-    assert {"steps=9", "trainer.credit=turn", "sampling.max_tokens=12", "keep_best=null"} < set(lines[::2])
+    assert {"steps=9", "trainer.credit=turn", "sampling.max_tokens=12", "keep_best=1"} < set(lines[::2])
     assert [key for key, meaning in zip(lines[::2], lines[1::2], strict=True) if meaning.strip() == "None"] == []
-    again = " ".join(shlex.quote(f"--with={line}") for line in lines[::2] if not line.startswith("pool."))
+    again = " ".join(shlex.quote(f"--with={line}") for line in lines[::2])
     assert mindgames(f"train small-tetris --keys {again}").stdout.splitlines() == lines
 
 

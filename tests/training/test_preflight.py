@@ -31,9 +31,8 @@ def refusal(machine, tmp_path):
     words.save(str(model / "tokenizer.json"))
 
     def refuse(**changes):
-        recipe = load_recipe("tetris", model=str(model), gpus="2+2").replace(**changes)
         with pytest.raises(InputError) as refused:
-            pipeline.train(recipe, "out")
+            pipeline.train(load_recipe("tetris", **{"model": str(model), "gpus": "2+2"} | changes), "out")
         assert not Path("out").exists()
         return str(refused.value)
 
@@ -58,7 +57,7 @@ def refusal(machine, tmp_path):
         ({"deepspeed": "zero_2"}, "did you mean 'zero2'"),
         ({"swift": {"external_plugins": "absent.py"}}, "absent.py: no such file"),
         ({"swift": {"hub_token": "secret"}}, "HF_TOKEN"),
-        ({"swift": {"lora_rank": 64}}, "use `lora_rank`"),
+        ({"server": {"swift": {"port": 64}}}, "use `server.port`"),
         ({"swift": {"sleep_level": 1}}, "only a colocated vLLM sleeps"),
         ({"beta": 0.1, "swift": {"sync_ref_model": True}}, "an adapter's reference cannot move"),
         ({"gpus": "1", "trainer": {"overlap": True}}, "--gpus 1+1"),

@@ -7,10 +7,13 @@ from typer.testing import CliRunner
 from mindgames.cli import train as train_command
 from mindgames.core import InputError, game_names, is_training_seed
 from mindgames.policies.manifest import write_manifest
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.naming import default_folder
-from mindgames.training.recipe import Recipe, load_recipe, read_yaml, variant_names
-from mindgames.training.resolver import from_flags, resolve
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.names import as_keys
+from mindgames.runs.recipe import Recipe, read_yaml
+from mindgames.training.lookup import default_folder
+from mindgames.training.packaged import variant_names
+from mindgames.training.recipe import Sources, load_recipe, resolve
+from mindgames.training.variables import from_flags
 from tests.cli.commands import alone
 from tests.training.running import CHECKOUT
 
@@ -126,14 +129,14 @@ def test_a_name_that_looks_like_a_date_is_a_name_from_typing_to_resuming(name, m
 @pytest.mark.parametrize("name", DATES)
 def test_so_is_a_games_option_and_a_flag(name, tmp_path):
     recipe = read(tmp_path, f"game: tetris\noptions:\n  {name}: {name}\nswift:\n  run_name: {name}\n  a: 1_000")
-    assert (recipe.options, recipe.swift) == ({name: name}, {"run_name": name, "a": 1000})
+    assert (recipe.options, recipe.wandb.name, recipe.swift) == ({name: name}, name, {"a": 1000})
 
 
 @pytest.mark.parametrize("name", variant_names())
 def test_a_variant_is_found_by_name_and_has_its_own_folder(name, machine):
-    recipe = resolve(name, {})
+    recipe = resolve(Sources.of(name, {}))
     assert name.startswith(f"small-{recipe.deals()[0].make().name}-")
-    assert default_folder(name, recipe) == Path("output", name)
+    assert default_folder(name, recipe, 0) == Path("output", name)
 
 
 @pytest.mark.parametrize("game", ["Hanabi", "openspiel:kuhn_poker", "TextArena:TicTacToe-v0"])
@@ -171,20 +174,20 @@ def test_held_out_seeds_avoid_those_of_the_dataset(tmp_path):
 
 
 def test_the_hardware_and_the_model_choose_the_recipe(machine):
-    assert resolve(None, {}).model == "small"
-    assert resolve("hanabi", {"gpus": "4+4"}).model == "Qwen/Qwen3-8B"
-    trial = resolve("tetris", {"model": "some/model", "steps": 2})
+    assert resolve(Sources.of(None, {})).model == "small"
+    assert resolve(Sources.of("hanabi", {"gpus": "4+4"})).model == "Qwen/Qwen3-8B"
+    trial = resolve(Sources.of("tetris", {"model": "some/model", "steps": 2}))
     assert (trial.steps, trial.tuner, trial.warm_start.steps, "style" in trial.options) == (2, "lora", 0, False)
-    assert default_folder("tetris", trial) == Path("output/tetris-model")
+    assert default_folder("tetris", trial, 0) == Path("output/tetris-model")
     machine(8)
-    assert resolve(None, {}).model.startswith("Qwen/Qwen3")
-    assert resolve(None, {"model": "small"}) == load_recipe("small-tetris")
+    assert resolve(Sources.of(None, {})).model.startswith("Qwen/Qwen3")
+    assert resolve(Sources.of(None, {"model": "small"})) == load_recipe("small-tetris")
 
 
 def test_flags_that_other_stages_depend_on_become_recipe_keys():
     words = ["--lora_rank", "32", "--top_k=-1", "--report_to", "a", "b", "--padding-free"]
     swift = {"report_to": ["a", "b"], "padding_free": True}
-    assert from_flags(words) == {"lora_rank": "32", "sampling": {"top_k": "-1"}, "swift": swift}
+    assert as_keys(from_flags(words)) == {"lora_rank": "32", "sampling": {"top_k": "-1"}, "swift": swift}
 
 
 @pytest.fixture

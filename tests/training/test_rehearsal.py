@@ -10,8 +10,11 @@ from mindgames import read_episodes
 from mindgames.evaluation.summary import read_summary
 from mindgames.policies.adapters import base_of
 from mindgames.policies.openai_endpoint import ATTEMPTS
+from mindgames.runs.names import merge
+from mindgames.runs.recipe import read_yaml
 from mindgames.runtime.ports import free_port
-from mindgames.training.recipe import RECIPES, load_recipe, merge, read_yaml
+from mindgames.training.packaged import RECIPES
+from mindgames.training.recipe import load_recipe
 from tests.training.hub_stand_in import Repo, serve_hub
 from tests.training.running import PATIENCE, card_command, metrics, run, script
 

@@ -14,9 +14,9 @@ from mindgames.core.deal import BEFORE_TRAINING, IMITATION_STEP, SFT_STEP, VALID
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.rl.schedule import Schedule, with_levels
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 from mindgames.training.measures import measures
-from mindgames.training.recipe import Recipe
 from tests.training.test_naming import begun
 
 TASKS = """

@@ -13,11 +13,12 @@ from typer.testing import CliRunner
 from mindgames import InputError, read_episodes
 from mindgames.cli import build_app
 from mindgames.core import training_seed
-from mindgames.training.folder import TrainingFolder
+from mindgames.training.display import Display
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.recipe import load_recipe
+from mindgames.training.pipeline import prepare
+from mindgames.training.recipe import Sources, load_recipe
 from mindgames.training.sweep.grid import cells, published_apart, split_values
-from mindgames.training.sweep.running import Run, Sweep, slots_for
+from mindgames.training.sweep.running import Sweep, SweepRun, slots_for
 from mindgames.training.sweep.warm_starts import warm_start_of
 from tests.training.running import MINDGAMES, PATIENCE, Running, metrics, run
 
@@ -44,7 +45,10 @@ def planned(line):
 
 
 def run_of(name, recipe="tetris", argv=(), **changes):
-    return Run(name, SwiftBackend(load_recipe(recipe, **changes), TrainingFolder(Path("out", name))), argv)
+    backend = prepare(
+        SwiftBackend, Sources.of(recipe, changes, small=False), Path("out", name), Display(), offline=True
+    )
+    return SweepRun(name, backend, argv)
 
 
 def test_values_part_at_commas_outside_lists_and_quotes():

@@ -8,10 +8,11 @@ import pytest
 from mindgames.core import Deal, InputError, read_episodes
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.rows import row_from_deal
+from mindgames.runs.folder import TrainingFolder
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.resolver import from_flags, resolve
+from mindgames.training.recipe import Sources, resolve
+from mindgames.training.variables import from_flags
 
 OWN_OPTION = """
 from mindgames import Task, TaskOptions
@@ -32,7 +33,7 @@ class Own(Task):
 
 
 def backend(text, game="hanabi", **changes):
-    recipe = resolve(game, {"gpus": "4+4", **changes}, from_flags(["--system", text]))
+    recipe = resolve(Sources.of(game, {"gpus": "4+4", **changes}, from_flags(["--system", text])))
     return SwiftBackend(recipe, TrainingFolder(Path("out")))
 
 

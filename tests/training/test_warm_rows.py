@@ -9,9 +9,9 @@ import pytest
 from mindgames.core import Deal, InputError
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.sft import as_prompted, expert_episodes, sft_rows
+from mindgames.runs.folder import TrainingFolder
 from mindgames.runtime.supervisor import RunFailed
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.recipe import load_recipe
 from mindgames.training.warm_rows import check_warm_rows

@@ -13,11 +13,14 @@ from mindgames.games.arithmetic import ArithmeticOptions
 from mindgames.launchers.arithmetic.report import REPORT_FILE, write_report
 from mindgames.launchers.arithmetic.sets import Design, Sets
 from mindgames.publishing import hub
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.names import merge
+from mindgames.runs.recipe import SMALL_MODEL, Recipe, read_yaml
 from mindgames.runtime.layout import choose_layout
 from mindgames.terminal import guard_streams
 from mindgames.training import pipeline
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import RECIPES, SMALL_MODEL, Recipe, load_recipe, merge, read_yaml
+from mindgames.training.packaged import RECIPES
+from mindgames.training.recipe import load_recipe
 
 _PUBLISHED = RECIPES / "arithmetic-experiment.yaml"
 _NO_GAME: dict[str, Any] = {"game": None, "options": {}}
@@ -39,7 +42,7 @@ def run_experiment(recipe: Recipe, design: Design, out: Path, dataset_repo: str 
     sets = Sets(design, folder)
     written = sets.are_written()
     evaluation = {"dataset": sets.every_level, "episodes": design.eval_per_level * len(design.eval_levels)}
-    on_sets = Recipe(**merge(recipe.chosen(), {"evaluation": evaluation}) | _NO_GAME | {"dataset": sets.train})
+    on_sets = Recipe(**merge(recipe.model_dump(), {"evaluation": evaluation}) | _NO_GAME | {"dataset": sets.train})
     levels = ", ".join(map(str, design.eval_levels))
     print(
         f"Data{' (already written)' * written}: {design.train_per_level:,} questions a level to train on, and"

@@ -11,8 +11,8 @@ from mindgames.core.files import write_whole
 from mindgames.evaluation.stats import Interval, rate_difference, rate_interval
 from mindgames.reports.markdown import code, table
 from mindgames.reports.plots import plot_grouped_bars
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import Recipe
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 
 REPORT_FILE, CHART_FILE, TABLE_FILE = "report.md", "accuracy_by_difficulty.png", "results.csv"
 _ERRORS = ("parse_error", "modulo_sign_error", "arithmetic_error")

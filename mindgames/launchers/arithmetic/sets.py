@@ -10,7 +10,7 @@ from mindgames.core.files import write_whole
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.games.arithmetic.rules import LEVELS
-from mindgames.training.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder
 
 _TRAIN_SEED = 2026
 _EVAL_SEEDS_PER_LEVEL = 1_000_000

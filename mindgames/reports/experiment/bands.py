@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from mindgames.evaluation.summary import Summary
 from mindgames.reports.canvas import COLORS, canvas, draw_baselines, short, smoothed, whole_ticks
-from mindgames.reports.experiment.runs import FIGURES, Run, Setting
+from mindgames.reports.experiment.runs import FIGURES, SeedRun, Setting
 
 _MAX_POINTS = 1000
 _LABEL_CHARS = 64
@@ -26,7 +26,7 @@ class Axis(NamedTuple):
     adds_up: str = ""  # the figure of each step that it is the sum of
     unit: float = 1.0
 
-    def places(self, run: Run) -> np.ndarray:
+    def places(self, run: SeedRun) -> np.ndarray:
         """Where each of the run's steps lies on this axis. NaN if the run did not record them all."""
         if not self.adds_up:
             return _column(run.steps, "step")
@@ -38,7 +38,7 @@ STEPS = Axis("steps", "Step")
 AXES = (STEPS, Axis("tokens", "Sampled tokens", "sampled_tokens"), Axis("time", "Minutes", "step_seconds", 60))
 
 
-def drawn_runs(setting: Setting, axis: Axis) -> list[Run]:
+def drawn_runs(setting: Setting, axis: Axis) -> list[SeedRun]:
     """The runs to draw. One that stopped early would cut the band short, so it counts only while none has finished."""
     runs = [run for run in setting.runs if run.has_trained] or setting.runs
     return [run for run in runs if run.steps and np.isfinite(axis.places(run)).all()]
@@ -102,7 +102,7 @@ def _legend(figure: Any, lines: Lines) -> None:
     figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns)
 
 
-def _band(runs: Sequence[Run], axis: Axis, figure: str) -> tuple[np.ndarray, np.ndarray]:
+def _band(runs: Sequence[SeedRun], axis: Axis, figure: str) -> tuple[np.ndarray, np.ndarray]:
     """Places that all of the runs have reached, and each run's value at those."""
     curves = []
     for run in runs:

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,22 +13,24 @@ from typing import Any
 
 import numpy as np
 
-from mindgames.core import InputError
 from mindgames.core.episode import METRICS_FILE
-from mindgames.core.files import read_json
-from mindgames.core.yaml_text import parse_yaml
+from mindgames.core.reach import Reach
 from mindgames.evaluation.compare import Played, by_deal
 from mindgames.evaluation.stats import UNKNOWN, Interval, mean_interval, rate_difference, rate_interval
 from mindgames.evaluation.summary import Summary
-from mindgames.reports.sources import ORIGIN_FILE, RECIPE_FILE, STAGES, natural_key, read_steps, stage_summaries
+from mindgames.reports.sources import natural_key, stage_summaries
+from mindgames.rl.record import read_steps
+from mindgames.runs.folder import STAGES, TrainingFolder
+from mindgames.runs.migration import read_recipe
+from mindgames.runs.names import dotted
+from mindgames.runs.recipe import DEFAULT_GAME, Recipe
 
 FIGURES = ("score", "success")  # in the order of an episode's `own`
-_OF_ONE_RUN = re.compile(r"seed|stall_minutes|(wandb|hub)\..*|server\.(host|port|sync_port)|swift\.vllm_server_.*")
 _MOST_KEYS_IN_A_LABEL = 3
 
 
 @dataclass(frozen=True)
-class Run:
+class SeedRun:
     name: str
     folder: Path
     values: dict[str, Any]  # its recipe, by dotted key
@@ -43,9 +45,9 @@ class Run:
 
     @property
     def origin(self) -> str:
-        """Its generation of defaults and its data, which the recipe does not tell."""
-        file = self.folder / ORIGIN_FILE
-        return json.dumps(read_json(file), sort_keys=True) if file.is_file() else ""
+        """The digests of its data, which the recipe does not tell."""
+        origin = TrainingFolder(self.folder).origin
+        return json.dumps(origin.datasets if origin else {}, sort_keys=True)
 
     @property
     def has_trained(self) -> bool:
@@ -101,10 +103,10 @@ class Scores:
 @dataclass(frozen=True)
 class Setting:
     label: str
-    runs: list[Run]
+    runs: list[SeedRun]
 
     @property
-    def measured(self) -> list[Run]:
+    def measured(self) -> list[SeedRun]:
         return [run for run in self.runs if run.summaries]
 
     @property
@@ -126,10 +128,10 @@ class Setting:
 
 def find_settings(folders: Mapping[str, Path]) -> list[Setting]:
     """Of those that are training folders, in the order in which each setting first comes."""
-    groups: dict[str, list[Run]] = defaultdict(list)
+    groups: dict[str, list[SeedRun]] = defaultdict(list)
     for name, folder in folders.items():
-        if (file := folder / RECIPE_FILE).is_file():
-            run = Run(name, folder, dict(_flat(_read_recipe(file))))
+        if TrainingFolder(folder).recipe.is_file():
+            run = SeedRun(name, folder, _values_of(folder))
             groups[json.dumps(_shared(run), sort_keys=True, default=str)].append(run)
     recipes = [_shared(runs[0]) for runs in groups.values()]
     keys = dict.fromkeys(key for values in recipes for key in values)
@@ -141,26 +143,18 @@ def find_settings(folders: Mapping[str, Path]) -> list[Setting]:
     return list(map(Setting, labels, by_seed))
 
 
-def _read_recipe(file: Path) -> dict[str, Any]:
-    """As plain values, since a game's file is never loaded for a report."""
-    if not isinstance(values := parse_yaml(file.read_bytes(), file), dict):
-        raise InputError(f"{file}: expected lines of `key: value`")
-    return values
+def _values_of(folder: Path) -> dict[str, Any]:
+    """A key that the folder's release did not have yet has its default."""
+    defaults = Recipe.model_validate({"game": DEFAULT_GAME}).model_dump(mode="json", exclude={"game"})
+    layers = (dotted(defaults), dotted(read_recipe(folder)))
+    return {key: value for layer in layers for key, value in layer if value is not None}
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, value
+def _shared(run: SeedRun) -> dict[str, Any]:
+    return {key: value for key, value in run.values.items() if key != "seed" and Recipe.reach(key) != Reach.NOTHING}
 
 
-def _shared(run: Run) -> dict[str, Any]:
-    return {key: value for key, value in run.values.items() if not _OF_ONE_RUN.fullmatch(key)}
-
-
-def _common_name(runs: Sequence[Run]) -> str:
+def _common_name(runs: Sequence[SeedRun]) -> str:
     names = [re.sub(r"[-_./]*seed[-_]?\d+", "", run.name) for run in runs]
     return os.path.commonprefix(names).strip("-_./") or ", ".join(run.name for run in runs)
 

@@ -87,7 +87,7 @@ def _remarks(settings: Sequence[Setting], evaluates: bool) -> Iterator[str]:
             if count > 1:
                 yield f"{code(setting.label)} has {count} runs of seed {code(seed)}, so its intervals are too narrow."
         if len({run.origin for run in setting.runs}) > 1:
-            yield f"The runs of {code(setting.label)} began with other defaults or data files; see their `origin.json`."
+            yield f"The runs of {code(setting.label)} had other data files; see their `origin.json`."
         for run in setting.runs:
             if not run.has_trained:
                 step = run.steps[-1]["step"] if run.steps else 0

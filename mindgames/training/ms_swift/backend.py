@@ -23,20 +23,25 @@ from mindgames.datasets.sft import as_prompted, expert_episodes, sft_rows
 from mindgames.policies.adapters import is_adapter, name_base
 from mindgames.policies.folders import last_checkpoint, step_of
 from mindgames.publishing.card import CARD_FILE, model_card
+from mindgames.runs.sections import EXPERT
 from mindgames.runtime.log import Log
 from mindgames.runtime.ports import answers
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
-from mindgames.training.ms_swift import export
-from mindgames.training.ms_swift.commands import Command, device_variables
-from mindgames.training.ms_swift.run import PlannedRun
+from mindgames.training.ms_swift import checks, export
+from mindgames.training.ms_swift.commands import Command, allows_hf, device_variables
+from mindgames.training.ms_swift.plan import Plan
 from mindgames.training.pace import Pace
-from mindgames.training.sections import EXPERT
 
 _RECENT_STEPS = 10
 _CHILDREN = {"rollout": ("rollout server", "server"), "rlhf": ("trainer", "trainer"), "sft": ("warm start", "sft")}
 
 
-class SwiftBackend(PlannedRun):
+class SwiftBackend(Plan):
+    def check(self, *, dry_run: bool) -> None:
+        checks.check_flags(self)
+        super().check(dry_run=dry_run)
+        checks.check_plan(self, dry_run=dry_run)
+
     @contextmanager
     def working(self) -> Iterator[None]:
         recipe, games = self.recipe, ", ".join(dict.fromkeys(deal.game for deal in self.deals))
@@ -54,7 +59,7 @@ class SwiftBackend(PlannedRun):
 
     def warm_start(self) -> None:
         folder, steps = self.folder, self.recipe.warm_start.steps
-        if self.needs_no_start:
+        if self.is_finished:
             return
         if self.small:
             self._ask_for("build", folder.base)
@@ -93,7 +98,7 @@ class SwiftBackend(PlannedRun):
                 export.copy_model(checkpoint, draft, self.model_dtype)
             elif self.merges:
                 export.merge(str(checkpoint), base, draft, self.model_dtype)
-            elif self.recipe.swift.keys() & {"model_revision", "new_special_tokens"} or not self.uses_hf:
+            elif self.recipe.swift.keys() & {"model_revision", "new_special_tokens"} or not allows_hf(self.recipe):
                 export.copy_model(checkpoint, draft)  # the model's name does not say what it was trained on
             else:
                 export.copy_adapter(checkpoint, draft, base)
@@ -109,18 +114,21 @@ class SwiftBackend(PlannedRun):
     def train(self) -> None:
         recipe, folder, servers = self.recipe, self.folder, self.servers
         self._run_waiting()
+        if servers:
+            servers.wait()
+            checks.check_sampler(self)
         if not recipe.dataset:
             write_rows(folder.dataset, map(row_from_deal, self.deals))
         if self.deals and recipe.trainer.eval_every:
             write_rows(folder.held_out, map(row_from_deal, recipe.curve_deals()))
-        if self.keep_best:
+        if self.validation_deals:
             write_rows(folder.validation, map(row_from_deal, self.validation_deals))
         if recipe.wandb.project:  # for a dataset that is not of games, which ms-swift logs
             os.environ.setdefault("WANDB_PROJECT", recipe.wandb.project)
         first, metrics, recent = folder.step(), Log(folder.metrics), deque[dict](maxlen=_RECENT_STEPS)
         deque(metrics.records(), maxlen=0)  # the steps past the checkpoint are played again
         children, advance = list(map(self._child, self.grpo_commands())), partial(self.display.advance, "GRPO")
-        pace = Pace(self.display.say, overlaps=bool(self._for_commands().trainer.overlap))
+        pace = Pace(self.display.say, overlaps=recipe.trainer.overlap)
 
         def watch() -> object:
             for line in (line for line in metrics.records() if line["step"] > first):
@@ -136,7 +144,7 @@ class SwiftBackend(PlannedRun):
             return moved or None, servers and dict(servers.beats)
 
         advance(first, recipe.steps, f"resuming from step {first}" if first else "starting")
-        supervise(children, watch, recipe.stall_minutes, servers.stacks if servers else str, aloud=folder.flat)
+        supervise(children, watch, recipe.stall_minutes, servers.stacks if servers else str, aloud=self._aloud)
         if self.deals and not self.is_trained and "num_train_epochs" not in recipe.swift:
             raise RunFailed(f"the trainer ended with no checkpoint of step {recipe.steps}; see {folder.logs}")
 
@@ -153,11 +161,15 @@ class SwiftBackend(PlannedRun):
                 raise RunFailed(f"node 0 has neither answered nor written to {logs} for too long")
             time.sleep(1)
         if not self.is_trained:
-            supervise([self._child(self.grpo_commands()[-1], f"-node{nodes.NODE_RANK}")], aloud=self.folder.flat)
+            supervise([self._child(self.grpo_commands()[-1], f"-node{nodes.NODE_RANK}")], aloud=self._aloud)
+
+    @property
+    def _aloud(self) -> bool:
+        return self.launcher is not None
 
     def _child(self, command: Command, suffix: str = "") -> Child:
         name, log = _CHILDREN[command.program]
-        if self.folder.flat:
+        if self._aloud:
             self.display.say(str(command))
         return Child(name, command.argv, self.folder.logs / f"{log}{suffix}.log", command.variables)
 
@@ -185,7 +197,7 @@ class SwiftBackend(PlannedRun):
                 latest.update(line)
             return dict(latest)
 
-        argv = [sys.executable, "-m", f"{__package__}.stages", str(folder.path), "flat" * folder.flat, *stages]
+        argv = [sys.executable, "-m", f"{__package__}.stages", str(folder.path), *stages]
         # The stage reads the layout from the recipe again, so on GPUs it must see the same ones in the same order.
         variables = device_variables(self.recipe, layout, layout.devices)
         supervise([Child("stage", argv, folder.logs / "stages.log", variables)], watch, self.recipe.stall_minutes)

@@ -12,17 +12,17 @@ from typing import Any, Literal, Self
 
 from mindgames.core import InputError
 from mindgames.policies.folders import last_checkpoint
-from mindgames.rl.settings import PREFIX
+from mindgames.rl.settings import TableSettings
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.names import FLAG_KEYS
+from mindgames.runs.recipe import SMALL_MODEL, Recipe
 from mindgames.runtime.layout import Layout, gpu_variables
 from mindgames.runtime.ports import free_port, reachable
 from mindgames.runtime.vllm_server import ENVIRONMENT, vllm_lora_rank
 from mindgames.swift import flags as swift_flags
 from mindgames.swift.flags import listed
-from mindgames.swift.settings import MAX_ADAPTER_SLOTS, ProcessSettings
-from mindgames.training.folder import TrainingFolder
+from mindgames.swift.settings import AS_FLAGS, MAX_ADAPTER_SLOTS, PREFIX, plugin_variables
 from mindgames.training.ms_swift.memory import suits_one_gpu
-from mindgames.training.names import keys_by
-from mindgames.training.recipe import SMALL_MODEL, Recipe
 
 # The server must read prompts as the trainer does.
 MODEL_FLAGS = (
@@ -33,10 +33,9 @@ MODEL_FLAGS = (
 ENGINE = re.compile(r"vllm_(?!mode$|server_)\w+")  # the flags that set vLLM up, wherever it runs
 SERVER_ADDRESS = ("vllm_server_host", "vllm_server_port", "vllm_server_group_port", "vllm_server_base_url")
 # For games the trainer keeps its own record of episodes, and plays held-out deals in place of a validation set.
-_OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy", "eval_steps"))
-_COLOCATED_MEMORY, _MEMORY_BESIDE_COPIES = 0.4, 0.5
+_OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy"))
+MODE_FLAGS = ("use_vllm", "vllm_mode")
 _WARM_START_SAVES = 10  # at least
-_SERVER_MEMORY = 0.9  # ms-swift's default
 _BATCHED_TOKENS = 8192  # ms-swift leaves vLLM at 2,048, which reads only three Hanabi prompts in a pass
 
 
@@ -84,15 +83,6 @@ def context(recipe: Recipe, model_context: int | None) -> int:
     return min(wanted, model_context or wanted)
 
 
-def deepspeed(recipe: Recipe, layout: Layout) -> str | None:
-    """Full tuning takes 16 bytes a weight, most of which ZeRO-2 shares out. An install for a CPU has no DeepSpeed."""
-    return recipe.deepspeed or ("zero2" if recipe.tuner == "full" and not layout.cpu else None)
-
-
-def tensor_parallel(recipe: Recipe, layout: Layout) -> int:
-    return recipe.server.tensor_parallel or len(layout.serve) or 1
-
-
 def engine_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     extra = flags.get("vllm_engine_kwargs") or {}
     try:
@@ -101,47 +91,27 @@ def engine_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError("--vllm_engine_kwargs takes a JSON object") from None
 
 
-def with_a_copy_on_each_gpu(
-    recipe: Recipe, config: Mapping[str, Any], devices: tuple[str, ...], context: int | None, share: float | None = None
-) -> Recipe:
-    """Where the model suits that and no other split is asked for. Copies need no all-reduce after every layer."""
-    share = recipe.server.gpu_memory_utilization or share or _SERVER_MEMORY
+def fits_each_gpu(recipe: Recipe, config: Mapping[str, Any], layout: Layout, context: int | None) -> bool:
+    """Whether each serving GPU can hold a copy of the model. Copies need no all-reduce after every layer."""
     if dtype := swift_flags.meaning(recipe.flags.get("torch_dtype")):
         config = {**config, "dtype": dtype}
-    if recipe.server.tensor_parallel not in (None, 1) or not suits_one_gpu(config, devices, context, share):
-        return recipe
-    tokens = {"max_num_batched_tokens": max(_BATCHED_TOKENS, recipe.server.max_num_seqs)}
-    flags = recipe.server.swift | {"vllm_engine_kwargs": tokens | engine_settings(recipe.server.swift)}
-    server = recipe.server.model_copy(update={"tensor_parallel": 1, "swift": flags})
-    return recipe.model_copy(update={"server": server})
+    return not layout.cpu and suits_one_gpu(config, layout.serve, context, recipe.server.gpu_memory_utilization)
 
 
-@dataclass(frozen=True)
-class Room:
-    """What the frozen seats need beside the learner."""
-
-    adapters: int = 0  # on its vLLM
-    copies: int = 0  # whole models, outside vLLM
-
-    @property
-    def slots(self) -> int:
-        return min(1 + self.adapters, MAX_ADAPTER_SLOTS)
-
-    @property
-    def server_memory(self) -> float | None:
-        return _MEMORY_BESIDE_COPIES if self.copies else None
+def adapter_slots(frozen: int) -> int:
+    """The adapters that vLLM holds at once: the learner's, and those of the frozen seats."""
+    return min(1 + frozen, MAX_ADAPTER_SLOTS)
 
 
 @dataclass(frozen=True)
 class Commands:
-    """`context` is the tokens that vLLM keeps room for. `adapter` is one that GRPO goes on training."""
-
     recipe: Recipe
     layout: Layout
     model: str
-    context: int | None = None
-    room: Room = field(default_factory=Room)
-    adapter: str | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)  # the model's, if it is known
+    context: int | None = None  # the tokens that vLLM keeps room for
+    slots: int = 1  # for adapters
+    adapter: str | None = None  # one that GRPO goes on training
 
     def server(self) -> Command:
         recipe, layout, lora = self.recipe, self.layout, self.recipe.tuner == "lora"
@@ -154,44 +124,51 @@ class Commands:
             "host": recipe.server.host,
             "port": recipe.server.port or free_port(),
             **self._vllm_flags(),
-            "vllm_data_parallel_size": len(layout.serve) // tensor_parallel(recipe, layout),
+            "vllm_data_parallel_size": len(layout.serve) // recipe.server.tensor_parallel,
             "vllm_enable_lora": lora,
             "vllm_max_lora_rank": vllm_lora_rank(recipe.lora_rank) if lora else None,
             **self._named("enable_thinking", "seed"),
             "external_plugins": [swift_flags.PLUGIN, *listed(recipe.swift.get("external_plugins"))],
         }
-        slots = {f"{PREFIX}ADAPTER_SLOTS": str(self.room.slots)} if self.room.adapters else {}
-        variables = device_variables(recipe, layout, layout.serve) | slots
-        return Command("rollout", flags, variables).updated(recipe.server.swift)
+        variables = device_variables(recipe, layout, layout.serve)
+        variables |= {f"{PREFIX}ADAPTER_SLOTS": str(self.slots)} if self.slots > 1 else {}
+        command = Command("rollout", flags, variables).updated(recipe.server.swift)
+        if recipe.server.tensor_parallel > 1 or not fits_each_gpu(recipe, self.config, layout, self.context):
+            return command
+        tokens = {"max_num_batched_tokens": max(_BATCHED_TOKENS, recipe.server.max_num_seqs)}
+        return command.updated({"vllm_engine_kwargs": tokens | engine_settings(recipe.server.swift)})
 
-    def trainer(self, folder: TrainingFolder, server: Command | None, deals: int, keep_best: int = 0) -> Command:
+    def trainer(self, folder: TrainingFolder, server: Command | None, deals: int, validates: bool = False) -> Command:
         """A dataset that is not of games has no `deals`."""
-        recipe, layout = self.recipe, self.layout
+        recipe, layout, trainer = self.recipe, self.layout, self.recipe.trainer
         datasets = [recipe.dataset or folder.dataset, *recipe.further_datasets]
+        advantages = trainer.model_dump(include=set(AS_FLAGS), exclude_defaults=True)
+        if "advantage_estimator" in advantages:  # with which ms-swift has another default
+            advantages["scale_rewards"] = trainer.scale_rewards
         flags = {
             **self._training_flags(datasets if datasets[1:] else datasets[0], folder.checkpoints),
             **swift_flags.trainer_flags(layout.mode, cpu=layout.cpu),
             "max_steps": None if "num_train_epochs" in recipe.swift else recipe.steps,
-            "num_generations": recipe.group_size,
             "generation_batch_size": recipe.group_size * recipe.groups_per_step,
-            "learning_rate": recipe.learning_rate,
-            "lr_scheduler_type": recipe.schedule,
-            **self._named("beta", "max_length", "max_completion_length", "temperature", "top_p", "top_k"),
-            **self._named("stop_words", "enable_thinking", "save_steps"),
+            **self._named("num_generations", "learning_rate", "lr_scheduler_type", "beta", "save_steps", "run_name"),
+            **self._named("max_length", "max_completion_length", "temperature", "top_p", "top_k"),
+            **self._named("stop_words", "enable_thinking"),
+            **advantages,
+            "warmup_steps" if recipe.warmup_steps >= 1 else "warmup_ratio": recipe.warmup_steps or None,
             "save_total_limit": recipe.keep_checkpoints,
             "resume_from_checkpoint": folder.last_checkpoint() if deals else None,
             "adapters": self.adapter,
             "ref_adapters": self.adapter if recipe.beta else None,
-            "run_name": recipe.wandb.name,
         }
-        if layout.mode != "transformers" and recipe.trainer.correct_sampler is not False:
+        if layout.mode != "transformers" and trainer.correct_sampler:
             flags["rollout_importance_sampling_mode"] = "token_truncate"
         if "adapters" in recipe.swift:  # the user's own has its shape already, though a colocated vLLM goes by the flag
             flags |= {"lora_dropout": None} | ({} if layout.mode == "colocate" else {"lora_rank": None})
-        if layout.cpu and folder.defaults == 1:
-            flags |= swift_flags.QUICK_ON_CPU
+        settings = dict(trainer) | {key: getattr(recipe, key) for key in TableSettings.model_fields}
+        settings["run_dir"] = folder.path
         if layout.mode == "colocate":
             flags |= self._vllm_flags() | self._colocated_lora_flags()
+            settings["adapter_slots"] = self.slots
         if server:
             flags |= {
                 "vllm_server_host": reachable(server.flags["host"]),
@@ -199,25 +176,24 @@ class Commands:
                 "vllm_server_group_port": recipe.server.sync_port or free_port(),
                 "vllm_server_timeout": recipe.stall_minutes * 60,
             }
-        settings: dict[str, Any] = recipe.trainer.model_dump() | recipe.table | {"run_dir": folder.path}
-        if layout.mode == "colocate":
-            settings["adapter_slots"] = self.room.slots
         if deals and (recipe.system_prompt or "system" in recipe.swift):  # a flag that is still here sets nothing
             settings["scaffolds"] = {"system_prompt": recipe.system_prompt}
-        if deals and recipe.trainer.eval_every:
+        if deals and trainer.eval_every:
             settings |= {"held_out": folder.held_out, "held_out_sampling": recipe.evaluation.sampling}
-        if keep_best:
-            settings |= {"validation": folder.validation, "keep_best": keep_best}
+        if validates:
+            settings |= {"validation": folder.validation, "keep_best": recipe.keep_best}
             settings["held_out_sampling"] = recipe.evaluation.sampling
         # The learner orders the rows, as on any back end. ms-swift would shuffle them first, as it must for a #count.
-        if deals > 1 and folder.defaults > 2 and "dataset_shuffle" not in recipe.swift and "#" not in str(datasets):
+        if deals > 1 and "dataset_shuffle" not in recipe.swift and "#" not in str(datasets):
             flags["dataset_shuffle"], settings["shuffle"] = False, True
         if not deals:
             at_once = count(recipe.swift, "per_device_train_batch_size") or 1
             passes = flags["generation_batch_size"] // layout.ranks // at_once
             flags |= {"add_version": True, "gradient_accumulation_steps": passes}
-        variables = self._rank_variables() | ProcessSettings(**settings).environment()
-        return Command("rlhf", flags, variables).updated(recipe.swift | (_OUR_OWN_WAY if deals else {}))
+        in_layout = (*MODE_FLAGS, "vllm_server_host") if layout.serve else MODE_FLAGS
+        own = {name: value for name, value in recipe.swift.items() if name not in in_layout}
+        command = Command("rlhf", flags, self._rank_variables() | plugin_variables(settings))
+        return command.updated(own | (_OUR_OWN_WAY if deals else {}))
 
     def sft(self, dataset: Path, checkpoints: Path) -> Command:
         recipe, layout, warm = self.recipe, self.layout, self.recipe.warm_start
@@ -252,8 +228,7 @@ class Commands:
         return self.sft(dataset, checkpoints).updated(flags)
 
     def _named(self, *names: str) -> dict[str, Any]:
-        keys = keys_by("flag") | keys_by("late_flag")
-        return {name: attrgetter(keys[name])(self.recipe) for name in names}
+        return {name: attrgetter(FLAG_KEYS[name])(self.recipe) for name in names}
 
     def _training_flags(self, dataset: object, checkpoints: Path) -> dict[str, Any]:
         flags = {
@@ -263,7 +238,7 @@ class Commands:
             "add_version": False,
             "tuner_type": self.recipe.tuner,
             "lora_rank": self.recipe.lora_rank if self.recipe.tuner == "lora" else None,
-            "deepspeed": deepspeed(self.recipe, self.layout),
+            "deepspeed": self.recipe.deepspeed,
             "seed": self.recipe.seed,
             "logging_steps": 1,
             "report_to": "none",
@@ -284,13 +259,8 @@ class Commands:
         return {name: self.recipe.swift[name] for name in MODEL_FLAGS if name in self.recipe.swift}
 
     def _vllm_flags(self) -> dict[str, Any]:
-        shared = _COLOCATED_MEMORY if self.layout.mode == "colocate" else self.room.server_memory
-        return {
-            "vllm_tensor_parallel_size": tensor_parallel(self.recipe, self.layout),
-            "vllm_max_model_len": self.context,
-            "vllm_max_num_seqs": self.recipe.server.max_num_seqs,
-            "vllm_gpu_memory_utilization": self.recipe.server.gpu_memory_utilization or shared,
-        }
+        named = self._named("vllm_tensor_parallel_size", "vllm_max_num_seqs", "vllm_gpu_memory_utilization")
+        return named | {"vllm_max_model_len": self.context}
 
     def _uses_torchrun(self) -> bool:
         """A lone process on the CPU starts seconds sooner without it."""

@@ -2,24 +2,24 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import HttpUrl, TypeAdapter, ValidationError
 
 from mindgames.core import Deal, InputError, each_kind
-from mindgames.core.errors import validate
 from mindgames.datasets.rows import takes_system_prompt
-from mindgames.publishing.settings import DEFAULT_PROJECT
-from mindgames.runtime.layout import Layout, Mode
+from mindgames.runs.names import FLAG_KEYS, FOR_GAMES, Layer, as_keys, merge
+from mindgames.runs.recipe import BATCH_FLAGS, MAX_RECIPE_BYTES, SMALL_MODEL, Recipe
+from mindgames.runs.sections import DEFAULT_PROJECT
+from mindgames.runtime.layout import Layout, Mode, Nodes, choose_layout
 from mindgames.runtime.ports import is_loopback
 from mindgames.swift.flags import PROMPT_FLAGS, listed, meaning
 from mindgames.swift.limits import Limits, refuse_flags
-from mindgames.training.ms_swift.commands import ENGINE, SERVER_ADDRESS, count, engine_settings, tensor_parallel
-from mindgames.training.names import keys_by
-from mindgames.training.recipe import MAX_RECIPE_BYTES, SMALL_MODEL, Recipe, merge
-from mindgames.training.resolver import nested
+from mindgames.training.ms_swift.commands import ENGINE, MODE_FLAGS, SERVER_ADDRESS, count, engine_settings
+from mindgames.training.ms_swift.preflight import check_batch
 
 _RESERVED = {
     "train_type": "--tuner_type, which is its name since ms-swift 4",
@@ -32,6 +32,7 @@ _RESERVED = {
     "swanlab_token": "the variable SWANLAB_API_KEY, since any user can read a command line",
     "api_key": "a firewall, since ms-swift's trainer sends no key",
 }
+SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}  # for those flags of a server
 _OF_OTHER_ALGORITHMS = """
     num_ppo_epochs whiten_rewards kl_coef cliprange vf_coef cliprange_value gamma lam num_mini_batches
     local_rollout_forward_batch_size num_sample_generations missing_eos_penalty label_smoothing rpo_alpha ld_alpha
@@ -53,7 +54,6 @@ _FOR_GAMES: Limits = {
 }
 _NO_EPOCHS: Limits = {"num_train_epochs": ((), "leave it out, and count --steps; every step plays new deals")}
 _NO_PIPELINE: Limits = {"vllm_pipeline_parallel_size": ((1,), "use --vllm_tensor_parallel_size")}
-MODE_FLAGS = ("use_vllm", "vllm_mode")
 # Only vLLM's sampler in training reads the first of these, and only ms-swift's loader the second.
 _SAMPLER_ONLY = {"repetition_penalty": (1,), "min_p": (0,), "structured_outputs_regex": ()}
 _LOADER_ONLY = dict.fromkeys(("rope_scaling", "new_special_tokens", "init_strategy", "quant_bits"), ())
@@ -61,7 +61,8 @@ _NOT_AN_ADAPTER_TO_VLLM = ("use_dora", "modules_to_save", "lora_bias", "target_p
 _FOR_VLLM_SERVE = ("enforce_eager", "enable_prefix_caching", "enable_expert_parallel", "quantization")
 
 
-def check_extra_flags(flags: Mapping[str, Any], keys: Mapping[str, str]) -> None:
+def refuse_reserved(flags: Mapping[str, Any], keys: Mapping[str, str]) -> None:
+    """`keys` has what to use in the place of each further flag."""
     for name in flags:
         if name in _RESERVED or name in keys:
             advice = _RESERVED.get(name) or f"`{keys[name]}`"
@@ -77,33 +78,10 @@ def refuse_everywhere(flags: Mapping[str, Any], deals: Sequence[Deal]) -> None:
         rewards = len(listed(flags.get("reward_funcs")) + listed(flags.get("reward_model"))) + 1
         if len(listed(flags.get("reward_weights"))) not in (0, rewards):
             raise InputError(f"--reward_weights takes {rewards} here: one for each reward function, then the game's")
-    # A settled recipe has taken the trainer's, unless a game has a `system_prompt` of its own.
+    # The trainer's has become a key of the recipe, unless a game has a `system_prompt` of its own.
     if flags.get("system") and any(deal.make().prompt()[0]["role"] == "system" for deal in each_kind(deals)):
         cure = "give it to the trainer alone" if takes_system_prompt(deals) else "use the game's own system_prompt"
         raise InputError(f"--system would not reach the model here, as a game's rules are its system message; {cure}")
-
-
-def _step_episodes(flags: Mapping[str, Any], ranks: int, *, games: bool) -> int | None:
-    """The episodes of a step as ms-swift counts them from its batch flags, if any is given."""
-    given = count(flags, "generation_batch_size")
-    at_once, passes, accumulated = (
-        count(flags, name)
-        for name in ("per_device_train_batch_size", "steps_per_generation", "gradient_accumulation_steps")
-    )
-    if not (at_once or passes or accumulated):
-        return given
-    a_pass = (at_once or 1) * ranks
-    episodes = given or a_pass * (passes or accumulated or 1)
-    if episodes % a_pass or (passes and passes * a_pass != episodes):
-        raise InputError(
-            f"the per-device batch flags do not make a step of {episodes} episodes on {ranks} processes; leave them out"
-        )
-    if games and accumulated and accumulated * a_pass != episodes:
-        raise InputError(
-            f"--gradient_accumulation_steps {accumulated} makes an optimiser step of {accumulated * a_pass} episodes,"
-            f" but games take one for each batch of {episodes}; leave it out"
-        )
-    return episodes
 
 
 def sampler_mode(flags: Mapping[str, Any], default: Mode) -> Mode:
@@ -118,60 +96,73 @@ def sampler_mode(flags: Mapping[str, Any], default: Mode) -> Mode:
     return named or ("colocate" if uses_vllm and default == "transformers" else default)
 
 
-def settled(recipe: Recipe, layout: Layout, *, games: bool, as_typed: bool = False) -> Recipe:
-    """The recipe with each flag where all the sides that it concerns will read it. Doing this again changes nothing.
-
-    `as_typed` leaves the flags where they are, and only counts the groups that they make.
-    """
-    flags, for_server, keys = dict(recipe.swift), dict(recipe.server.swift), dict[str, Any]()
-    episodes = count(flags, "generation_batch_size") if as_typed else _step_episodes(flags, layout.ranks, games=games)
-    if episodes:
-        flags["generation_batch_size"], keys["groups_per_step"] = episodes, max(episodes // recipe.group_size, 1)
-    if not as_typed:
-        keys |= _take_keys(recipe, layout, flags, for_server, games)
-    values = merge(recipe.chosen(), nested(keys))
-    values["swift"], values["server"]["swift"] = flags, for_server
-    return validate(Recipe, values, "the flags for ms-swift")
+def layout_of(recipe: Recipe) -> Layout:
+    layout = choose_layout("cpu" if recipe.model == SMALL_MODEL and recipe.gpus == "auto" else recipe.gpus)
+    return replace(layout, mode=sampler_mode(recipe.swift, layout.mode), nodes=Nodes.read())
 
 
-def _take_keys(
-    recipe: Recipe, layout: Layout, flags: dict[str, Any], for_server: dict[str, Any], games: bool
-) -> dict[str, Any]:
-    if "vllm_server_base_url" in flags:
-        try:
-            urls = TypeAdapter(list[HttpUrl]).validate_python(listed(flags.pop("vllm_server_base_url")))
-        except ValidationError:
-            raise InputError("--vllm_server_base_url takes addresses such as http://127.0.0.1:8000") from None
-        flags["vllm_server_host"] = [str(url.host).strip("[]") for url in urls]
-        flags["vllm_server_port"] = [url.port for url in urls]
+def placed(layers: Sequence[Layer], draft: Recipe, layout: Layout, spell: Callable[[str], str]) -> Iterator[Layer]:
+    """The layers with each flag where all the sides that it concerns will read it. `draft` is what they make now."""
+    deals = draft.deals() if draft.dataset or "system" in draft.swift else None
+    games = deals != []
     # A server that another command runs has its own settings. Stock ms-swift reads the rest in its own way.
-    stay = {*([] if layout.serve else SERVER_ADDRESS), *([] if games else ["eval_steps", "async_generate"])}
-    if not (flags.get("system") and "system" not in for_server and takes_system_prompt(recipe.deals())):
+    stay = {*(() if layout.serve else SERVER_ADDRESS), *(() if games else FOR_GAMES)}
+    if layout.mode == "server" and not layout.serve:
+        stay.update(filter(ENGINE.fullmatch, FLAG_KEYS))
+    if not (draft.swift.get("system") and takes_system_prompt(deals or [])) or "system" in draft.server.swift:
         stay.add("system")
-    if layout.serve:
-        for_server |= {name: flags.pop(name) for name in list(flags) if ENGINE.fullmatch(name)} | for_server
-    elif layout.mode == "server":
-        stay.update(filter(ENGINE.fullmatch, flags))
-    late = {name: key for name, key in keys_by("late_flag").items() if name not in stay}
-    keys = {key: side.pop(name) for side in (flags, for_server) for name, key in late.items() if name in side}
-    keys |= {key: value[0] for key, value in keys.items() if isinstance(value, list) and len(value) == 1}
-    if recipe.trainer.overlap:  # which `--async_generate false` leaves on
-        keys.pop("trainer.overlap", None)
-    if "system_prompt" in keys:
-        keys["system_prompt"] = _system_text(keys["system_prompt"])
-    if "sampling.stop" in keys:
-        keys["sampling.stop"] = listed(keys["sampling.stop"])
-    if type(keys.get("wandb.name")) in (int, float):  # a file's `run_name: 20250131`
-        keys["wandb.name"] = str(keys["wandb.name"])
-    if copies := count(for_server, "vllm_data_parallel_size") if layout.serve else None:
-        size = count(keys, "server.tensor_parallel") or recipe.server.tensor_parallel or len(layout.serve) // copies
-        keys["server.tensor_parallel"] = size or 1
-    # The games' figures reach W&B from a process of our own, so that an outage cannot stop the trainer.
-    if "wandb" in (reporters := listed(flags.pop("report_to", None))):
-        keys["wandb.project"] = recipe.wandb.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT
-    if others := [name for name in reporters if name != "wandb" or not games]:
-        flags["report_to"] = others
-    return keys
+    for layer in layers:
+        values = merge(layer, {"swift": {}, "server": {"swift": {}}, "wandb": {}})
+        flags = values["swift"]
+        if "vllm_server_base_url" in flags:
+            flags |= _addresses(flags.pop("vllm_server_base_url"))
+        if "system" not in stay and flags.get("system"):
+            flags["system"] = _system_text(flags["system"])
+        if layout.serve:
+            engine = {name: flags.pop(name) for name in list(flags) if ENGINE.fullmatch(name)}
+            values["server"]["swift"] = engine | values["server"]["swift"]
+        # The games' figures reach W&B from a process of our own, so that an outage cannot stop the trainer.
+        if "wandb" in (reporters := listed(flags.get("report_to"))):
+            values["wandb"]["project"] = draft.wandb.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT
+            flags["report_to"] = [name for name in reporters if name != "wandb" or not games] or ["none"]
+        if episodes := _step_episodes(values, draft, layout.ranks):
+            setting = spell("swift.generation_batch_size").replace("swift.", "--")
+            check_batch(episodes, draft.group_size, layout.ranks, setting, per_group=False)
+            values["groups_per_step"] = episodes // draft.group_size
+        yield as_keys(values, but=stay)
+
+
+def _addresses(base_urls: Any) -> dict[str, Any]:
+    try:
+        urls = TypeAdapter(list[HttpUrl]).validate_python(listed(base_urls))
+    except ValidationError:
+        raise InputError("--vllm_server_base_url takes addresses such as http://127.0.0.1:8000") from None
+    return {"vllm_server_host": [str(url.host).strip("[]") for url in urls], "vllm_server_port": [u.port for u in urls]}
+
+
+def _step_episodes(values: dict[str, Any], draft: Recipe, ranks: int) -> int | None:
+    """The episodes of a step as ms-swift counts them from a layer's batch flags. It takes the total's flag out."""
+    flags = values["swift"]
+    episodes = count({"generation_batch_size": flags.pop("generation_batch_size", None)}, "generation_batch_size")
+    if episodes or "groups_per_step" in values or not flags.keys() & BATCH_FLAGS:
+        return episodes
+    at_once, passes, accumulated = (count(draft.swift, name) for name in BATCH_FLAGS)
+    return (at_once or 1) * ranks * (passes or accumulated or 1)
+
+
+def refuse_other_batches(recipe: Recipe, ranks: int, *, games: bool) -> None:
+    """The per-device batch flags must agree with the episodes of a step."""
+    at_once, passes, accumulated = (count(recipe.swift, name) for name in BATCH_FLAGS)
+    episodes, a_pass = recipe.group_size * recipe.groups_per_step, (at_once or 1) * ranks
+    if episodes % a_pass or (passes and passes * a_pass != episodes):
+        raise InputError(
+            f"the per-device batch flags do not make a step of {episodes} episodes on {ranks} processes; leave them out"
+        )
+    if games and accumulated and accumulated * a_pass != episodes:
+        raise InputError(
+            f"--gradient_accumulation_steps {accumulated} makes an optimiser step of {accumulated * a_pass} episodes,"
+            f" but games take one for each batch of {episodes}; leave it out"
+        )
 
 
 def _system_text(value: Any) -> str:
@@ -189,7 +180,7 @@ def _system_text(value: Any) -> str:
 
 
 def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:
-    """The flags of a settled recipe can choose how to sample, but not move GPUs."""
+    """Flags can choose how to sample, but not move GPUs."""
     flags, gpus = recipe.swift, f"{'cpu:' * layout.cpu}{len(layout.devices)}"
     hosts = [str(host) for host in listed(flags.get("vllm_server_host"))]
     if layout.mode != "server" and layout.serve:
@@ -204,7 +195,7 @@ def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:
     for name in filter(ENGINE.fullmatch, flags) if layout.mode == "server" else ():
         raise InputError(f"--{name} sets up vLLM, which the rollout server runs; give it to that launcher")
     copies = count(recipe.server.swift, "vllm_data_parallel_size")
-    if layout.serve and copies and copies * tensor_parallel(recipe, layout) != len(layout.serve):
+    if layout.serve and copies and copies * recipe.server.tensor_parallel != len(layout.serve):
         raise InputError(f"--vllm_data_parallel_size {copies} does not share out {len(layout.serve)} serving GPUs")
 
 
@@ -219,7 +210,8 @@ def refuse_unshared(recipe: Recipe, layout: Layout, *, games: bool, takes_adapte
         limits |= dict.fromkeys(_NOT_AN_ADAPTER_TO_VLLM, ((False,), f"vLLM cannot load such an adapter; {cure}"))
     refuse_flags(flags, limits)
     if evaluates:
-        unread: dict[str, tuple[Any, ...]] = {**_SAMPLER_ONLY, **_LOADER_ONLY, "use_hf": (True,)}
+        unread: dict[str, tuple[Any, ...]] = {**_SAMPLER_ONLY, **_LOADER_ONLY}
+        unread |= {} if os.path.isdir(os.path.expanduser(recipe.model)) else {"use_hf": (True,)}
         if recipe.model == SMALL_MODEL:  # its tokenizer is not there yet, to try another way of writing prompts on
             unread |= dict.fromkeys(PROMPT_FLAGS, ())
             unread |= {"template": ("chatml",), "template_backend": ("swift", "jinja")}

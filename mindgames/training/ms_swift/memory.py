@@ -146,14 +146,14 @@ def is_mixture(config: Mapping[str, Any]) -> bool:
 
 def suits_one_gpu(config: Mapping[str, Any], devices: Sequence[str], context: int | None, share: float) -> bool:
     """Whether a dense model takes at most half of vLLM's `share` of each GPU, and leaves room for a request."""
-    shape, sizes = Shape.read(config), _gpu_sizes()
+    shape, sizes = Shape.read(config), gpu_sizes()
     if not (shape and devices) or is_mixture(config) or not sizes.keys() >= set(devices):
         return False
     room, weights = share * min(sizes[name] for name in devices), shape.parameters * shape.weight_bytes
     return max(2 * weights, weights + _OVERHEAD + (context or 0) * shape.kv_bytes) <= room
 
 
-def _gpu_sizes() -> dict[str, int]:
+def gpu_sizes() -> dict[str, int]:
     report = nvidia_smi("--query-gpu=index,memory.total", "--format=csv,noheader,nounits")
     return {index: int(mib) * 2**20 for index, mib in re.findall(r"(?m)^ *(\d+), *([1-9]\d*) *$", report)}
 
@@ -165,7 +165,7 @@ def check_memory(
     if shape is None:
         return
     shape = replace(shape, weight_bytes=load.weight_bytes or shape.weight_bytes)
-    sizes = _gpu_sizes()
+    sizes = gpu_sizes()
     if not installed and not sizes.keys() >= {*load.train, *load.serve}:
         sizes = {}
     # CUDA numbers the fastest GPU first and nvidia-smi goes by the bus, so among unlike GPUs a name may be another's.

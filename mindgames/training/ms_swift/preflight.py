@@ -18,10 +18,10 @@ from mindgames.core.scaffolds import Scaffolds, first_prompt, with_note
 from mindgames.datasets.files import MAX_ROW_CHARS
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.folders import is_a_path
+from mindgames.runs.recipe import THINKING_TOKENS, Recipe
 from mindgames.runtime.layout import driver_cuda, installed_gpus
 from mindgames.swift.flags import meaning
 from mindgames.training.ms_swift.commands import Command
-from mindgames.training.recipe import THINKING_TOKENS, Recipe
 
 _DEEPSPEED = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 _GAMES_OF_A_KIND = 4

@@ -1,83 +1,30 @@
 """Rollout servers that other terminals or machines run."""
 
 import json
-import os
 import socket
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from time import monotonic
+from collections.abc import Callable
+from time import monotonic, sleep
 from typing import Any
 
-import psutil
-
 from mindgames.core import InputError
-from mindgames.core.errors import Settings, validate
-from mindgames.core.files import write_whole
-from mindgames.runtime.environment import Port, Variables
+from mindgames.core.errors import Settings, stored, validate
+from mindgames.policies.adapters import same_model
+from mindgames.runs.recipe import Recipe
+from mindgames.runtime.environment import Port
 from mindgames.runtime.layout import Layout, installed_gpus
-from mindgames.runtime.ports import ask, check_free, free_port, is_loopback, reachable
+from mindgames.runtime.ports import answers, ask, check_free, free_port, is_loopback, reachable
 from mindgames.runtime.supervisor import RunFailed
-from mindgames.swift.flags import PROMPT_FLAGS, PULSE_ROUTE, STACKS_ROUTE, listed
-from mindgames.training.recipe import Recipe
+from mindgames.swift.about import ABOUT_ROUTE, AboutServer, Nccl
+from mindgames.swift.flags import PROMPT_FLAGS, PULSE_ROUTE, STACKS_ROUTE, listed, meaning
 
 _START_SECONDS = 1800  # a server's first start downloads the weights
 _LOOK_EVERY = 2.0
-_STACK_SECONDS = 15.0
-
-
-class Nccl(Variables):
-    """The weight sync needs the same on both sides."""
-
-    NCCL_P2P_DISABLE: bool | None = None
-    NCCL_IB_DISABLE: bool | None = None
-
-    def variables(self, default: bool | None = None) -> dict[str, str]:
-        values = {name: default if value is None else value for name, value in self}
-        return {name: str(int(value)) for name, value in values.items() if value is not None}
+_ANSWER_SECONDS = 15.0
 
 
 class _Ports(Settings):
     vllm_server_port: list[Port]
     vllm_server_group_port: list[Port]
-
-
-@dataclass(frozen=True)
-class ServerNote:
-    """What a rollout launcher leaves for a trainer on the same machine, so that a mismatch is refused at once."""
-
-    pid: int
-    model: str
-    gpus: Sequence[str]
-    nccl: dict[str, str]
-    lora_rank: int | None
-    context: int | None
-    thinking: bool | None
-    prompt_flags: dict[str, str] = field(default_factory=dict)
-
-    @staticmethod
-    def _path(port: int) -> Path:
-        return Path(tempfile.gettempdir(), f"mindgames-{os.getuid()}-rollout-{port}.json")
-
-    @classmethod
-    def read(cls, port: int) -> "ServerNote | None":
-        try:
-            note = cls(**json.loads(cls._path(port).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return None
-        return note if psutil.pid_exists(note.pid) else None
-
-    @contextmanager
-    def posted(self, port: int) -> Iterator[None]:
-        if other := self.read(port):  # a server binds its port only after minutes of loading
-            raise InputError(f"process {other.pid} is starting a server on port {port}; set PORT={port + 1}")
-        write_whole(self._path(port), json.dumps(asdict(self)))
-        try:
-            yield
-        finally:
-            self._path(port).unlink(missing_ok=True)
 
 
 class Servers:
@@ -91,18 +38,39 @@ class Servers:
             raise InputError(f"there are {count} servers; list that many in each VLLM_SERVER_* variable that is set")
         self._addresses = list(zip(hosts * (count // len(hosts)), ports * (count // len(ports)), strict=True))
         self._local = [port for host, port in self._addresses if is_loopback(host)]
-        self._notes: list[ServerNote] = []
-        self._answered: set[tuple[str, int]] = set()
+        self._about: dict[tuple[str, int], AboutServer] = {}
+        self._warned: set[str] = set()
         self._looked = 0.0
         self.beats: dict[tuple[str, int], Any] = {}  # when each last finished a turn
 
     @property
     def context(self) -> int | None:
-        return min((note.context for note in self._notes if note.context), default=None)
+        return min((about.context for about in self._about.values() if about.context), default=None)
 
     @property
     def take_adapters(self) -> bool:
-        return any(note.lora_rank for note in self._notes)
+        return any(about.lora_rank for about in self._about.values())
+
+    def look(self) -> None:
+        """Ask each server that is up what it is."""
+        for host, port in (address for address in self._addresses if answers(*address)):
+            if not (answer := ask(host, port, ABOUT_ROUTE, _ANSWER_SECONDS)):
+                raise InputError(
+                    f"what listens at {host}:{port} is no rollout server of this release; start one with"
+                    " `mindgames rollout`, or name another port"
+                )
+            with stored(f"the server at {host}:{port}"):
+                self._about[host, port] = AboutServer.model_validate_json(answer)
+
+    def wait(self) -> None:
+        deadline = monotonic() + float(self._timeout)
+        for host, port in (address for address in self._addresses if not answers(*address)):
+            self._say(f"No rollout server answers at {host}:{port} yet; the trainer waits for one")
+            while not answers(host, port):
+                if monotonic() > deadline:
+                    raise RunFailed(f"no rollout server answered at {host}:{port} within {self._timeout} seconds")
+                sleep(1)
+        self.look()
 
     def flags(self) -> dict[str, Any]:
         all_local = len(self._local) == len(self._addresses)
@@ -115,34 +83,34 @@ class Servers:
         }
 
     def nccl(self) -> dict[str, str]:
-        """The server's replace a launcher's defaults."""
-        return self._notes[0].nccl if self._notes else {}
+        """The values of a server on this machine, which replace a launcher's defaults."""
+        return next((about.nccl for (host, _), about in self._about.items() if is_loopback(host)), {})
 
-    def check_against(self, recipe: Recipe, layout: Layout, dry_run: bool, flags: dict[str, Any]) -> None:
-        """A dry run may be meant for another machine, and so reads no note."""
-        self._notes = [note for note in map(ServerNote.read, self._local) if note and not dry_run]
-        written = {name: str(flags[name]) for name in PROMPT_FLAGS if name in flags}
-        if written and not self._notes:
-            self._say(f"warning: the rollout server writes the prompts, so it needs --{' and --'.join(written)} too")
-        for note in self._notes:
-            if shared := [gpu for gpu in layout.train if gpu in note.gpus and not layout.cpu]:
-                others = [gpu for gpu in installed_gpus() if gpu not in note.gpus][: len(layout.train)]
-                advice = f"set CUDA_VISIBLE_DEVICES={','.join(others)}" if others else "use VLLM_MODE=colocate"
-                raise InputError(f"the rollout server is on GPU {','.join(shared)} too; {advice}")
-            for name, value in Nccl.read().variables().items():
-                if value != note.nccl[name]:
-                    raise InputError(f"the weight sync needs the rollout server's value: set {name}={note.nccl[name]}")
-            if recipe.tuner == "lora" and note.lora_rank and recipe.lora_rank > note.lora_rank:
+    def check_against(self, recipe: Recipe, layout: Layout, *, thinking_is_typed: bool) -> None:
+        for (host, _), about in self._about.items():
+            if is_loopback(host):
+                _check_neighbour(about, layout)
+            if recipe.tuner == "lora" and about.lora_rank and recipe.lora_rank > about.lora_rank:
                 raise InputError(
-                    f"the rollout server takes adapters up to rank {note.lora_rank}; set LORA_RANK={note.lora_rank},"
-                    f" or start it with VLLM_MAX_LORA_RANK={recipe.lora_rank}"
+                    f"the rollout server takes adapters up to rank {about.lora_rank}; set LORA_RANK={about.lora_rank}"
+                    f" (lora_rank), or start it with VLLM_MAX_LORA_RANK={recipe.lora_rank}"
                 )
-            if "thinking" in recipe.sampling.model_fields_set and recipe.sampling.thinking != note.thinking:
-                raise InputError("the rollout server writes the prompts; start it with the same ENABLE_THINKING")
-            for name in (name for name, value in written.items() if note.prompt_flags.get(name) != value):
-                raise InputError(f"the rollout server writes the prompts; start it with the same --{name}")
-            if note.model != recipe.model:
-                self._say(f"warning: the rollout server has MODEL={note.model}, and the trainer MODEL={recipe.model}")
+            if about.thinking not in (None, recipe.sampling.thinking):
+                if thinking_is_typed or recipe.evaluation.episodes:
+                    raise InputError("the rollout server writes the prompts; give both sides the same ENABLE_THINKING")
+                self._warn("the rollout server's ENABLE_THINKING is in force, and not that of this run's recipe")
+            for name in (name for name in PROMPT_FLAGS if name in recipe.swift):
+                if meaning(about.prompt_flags.get(name)) != meaning(recipe.swift[name]) and name != "system":
+                    raise InputError(f"the rollout server writes the prompts; start it with the same --{name}")
+            if recipe.swift.get("system") and not about.prompt_flags.get("system"):  # it holds a file's text by now
+                raise InputError("the rollout server writes the prompts; start it with the same --system")
+            if not same_model(about.model, recipe.model):
+                self._warn(f"the rollout server has MODEL={about.model}, and the trainer MODEL={recipe.model}")
+
+    def _warn(self, sentence: str) -> None:
+        if sentence not in self._warned:
+            self._warned.add(sentence)
+            self._say(f"warning: {sentence}")
 
     def check_sync_ports(self) -> None:
         for (host, _), port in zip(self._addresses, self._sync_ports, strict=False):
@@ -153,21 +121,30 @@ class Servers:
         """A trainer whose server dies during the weight sync would wait for ever."""
         if monotonic() - self._looked < _LOOK_EVERY:
             return
-        first_look, self._looked = not self._looked, monotonic()
+        self._looked = monotonic()
         for host, port in self._addresses:
             try:
                 socket.create_connection((host, port), timeout=_LOOK_EVERY).close()
-                self._answered.add((host, port))
-                self.beats[host, port] = ask(host, port, PULSE_ROUTE, _LOOK_EVERY) or self.beats.get((host, port))
-            except OSError as error:
-                if (host, port) in self._answered and isinstance(error, ConnectionRefusedError):
-                    raise RunFailed(
-                        f"the rollout server at {host}:{port} has gone; start it again, and this command resumes"
-                    ) from None
-                if first_look:
-                    self._say(f"No rollout server answers at {host}:{port} yet; the trainer waits for one")
+            except ConnectionRefusedError:
+                raise RunFailed(
+                    f"the rollout server at {host}:{port} has gone; start it again, and this command resumes"
+                ) from None
+            except OSError:  # a network that is slow or down may come back, and a stall has its own limit
+                continue
+            self.beats[host, port] = ask(host, port, PULSE_ROUTE, _LOOK_EVERY) or self.beats.get((host, port))
 
     def stacks(self) -> str:
-        reports = {f"{host}:{port}": ask(host, port, STACKS_ROUTE, _STACK_SECONDS) for host, port in self._addresses}
+        reports = {f"{host}:{port}": ask(host, port, STACKS_ROUTE, _ANSWER_SECONDS) for host, port in self._addresses}
         told = {place: (report and json.loads(report)) or "does not answer" for place, report in reports.items()}
         return "\n".join(f"The server at {place}: {report}" for place, report in told.items())
+
+
+def _check_neighbour(about: AboutServer, layout: Layout) -> None:
+    """A server on the trainer's own machine."""
+    if shared := [gpu for gpu in layout.train if gpu in about.gpus and not layout.cpu]:
+        others = [gpu for gpu in installed_gpus() if gpu not in about.gpus][: len(layout.train)]
+        advice = f"set CUDA_VISIBLE_DEVICES={','.join(others)}" if others else "use VLLM_MODE=colocate"
+        raise InputError(f"the rollout server is on GPU {','.join(shared)} too; {advice}")
+    for name, value in Nccl.read().variables().items():
+        if value != about.nccl[name]:
+            raise InputError(f"the weight sync needs the rollout server's value: set {name}={about.nccl[name]}")

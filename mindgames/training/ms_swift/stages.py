@@ -1,4 +1,4 @@
-"""The stages that load a model outside ms-swift: `python -m mindgames.training.ms_swift.stages FOLDER FORM STAGE...`.
+"""The stages that load a model outside ms-swift: `python -m mindgames.training.ms_swift.stages FOLDER STAGE...`.
 
 They run in a process of their own, so that all of their memory is free again when GRPO starts.
 """
@@ -18,18 +18,18 @@ from mindgames.core.errors import MindgamesError
 from mindgames.core.files import drafting, put_in_place
 from mindgames.evaluation.run import Progress
 from mindgames.policies.adapters import is_adapter, lies_on, same_model
+from mindgames.runs.folder import TrainingFolder, unfinished
 from mindgames.runtime import pulse
 from mindgames.runtime.log import Log
 from mindgames.runtime.vllm_server import START_SECONDS, VllmServer, vllm_lora_rank
 from mindgames.runtime.waiting import guarded
-from mindgames.training.folder import TrainingFolder, unfinished
 from mindgames.training.guests import costs_money, guest_tables
 from mindgames.training.measures import EXPLOITABILITY, Measure
-from mindgames.training.ms_swift import commands
+from mindgames.training.ms_swift import checks, commands
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.flags import serve_flags
+from mindgames.training.ms_swift.machine import MEMORY_BESIDE_COPIES, SERVER_MEMORY
 from mindgames.training.ms_swift.preflight import check_lengths, longest_prompt, model_facts
-from mindgames.training.recipe import load_recipe
 
 _REPORT_EVERY = 0.25
 
@@ -43,11 +43,11 @@ class Stages:
         self._report("Small model", 0, 1)
         from mindgames.training.small.model import build_small_model
 
-        recipe, sizes = self.recipe, self.recipe.small_model.model_dump(exclude={"quick_start"}, exclude_none=True)
+        recipe, sizes = self.recipe, self.recipe.small_model.model_dump(exclude={"quick_start"})
         with drafting(self.folder.base) as draft:
             facts = model_facts(str(build_small_model(self.run.levels, draft, seed=recipe.seed, **sizes)))
             check_lengths(longest_prompt(facts, self.run.levels), recipe, facts.context)
-            self.run.check_warm_rows(facts, print)
+            checks.check_warm_start_rows(self.run, facts, print)
         self._report("Small model", 1, 1)
 
     def imitate(self) -> None:
@@ -75,7 +75,7 @@ class Stages:
 
     def _evaluate(self, stage: str, model: str) -> None:
         """One start of vLLM serves all of the measures."""
-        server = None if self.run.layout.mode == "transformers" or self.run.in_float32 else self.vllm_server(model)
+        server = None if self.run.layout.mode == "transformers" else self.vllm_server(model)
         waiting = [measure for measure in self.run.measures if not measure.folder(stage).exists()]
         self._report(_label(stage, waiting[0]), 0, len(waiting[0].deals))
         playings = [self.run.evaluation(m, stage, {"sampling": m.sampling.model_dump(mode="json")}) for m in waiting]
@@ -128,19 +128,19 @@ class Stages:
     def vllm_server(self, model: str) -> VllmServer:
         """`vllm serve` on all of the run's GPUs, which stand idle otherwise."""
         recipe, layout = self.recipe, self.run.layout
-        size = commands.tensor_parallel(self.run.served, layout)
+        size = recipe.server.tensor_parallel
         copies = 1 if layout.cpu else len(layout.devices) // size  # on a CPU they would only share its cores
         base, served = self._base_of(model), self._served(model)
         flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={copies}"]
         flags += [f"--max-model-len={self.run.evaluation_context}", f"--max-num-seqs={recipe.server.max_num_seqs}"]
         flags += ["--generation-config=vllm", f"--seed={recipe.seed}"]  # a trainer rewrites the model's own settings
-        asked = recipe.server.gpu_memory_utilization if layout.mode == "server" else None
-        if share := asked or commands.Room(copies=len(self._frozen) - len(served)).server_memory:
-            flags += [f"--gpu-memory-utilization={share}"]
+        share = recipe.server.gpu_memory_utilization if layout.mode == "server" else SERVER_MEMORY
+        share = min(share, MEMORY_BESIDE_COPIES) if len(self._frozen) > len(served) else share
+        flags += [f"--gpu-memory-utilization={share}"]
         flags += serve_flags({"torch_dtype": "auto"} | recipe.flags)
         if adapters := sorted({model, *served.values()} - {base}):
             flags += ["--enable-lora", f"--max-lora-rank={vllm_lora_rank(recipe.lora_rank)}"]
-            flags += [f"--max-loras={commands.Room(len(adapters) - 1).slots}"] * (len(adapters) > 1)
+            flags += [f"--max-loras={commands.adapter_slots(len(adapters) - 1)}"] * (len(adapters) > 1)
             flags += ["--lora-modules", *(json.dumps({"name": path, "path": path}) for path in adapters)]
         timeout = max(START_SECONDS, recipe.stall_minutes * 60)
         return VllmServer(base, self.folder.logs / "evaluation_server.log", flags=flags, timeout=timeout)
@@ -155,11 +155,11 @@ def _label(stage: str, measure: Measure) -> str:
     return f"{stage.capitalize()} GRPO" + (f", {measure.name}" if measure.name else "")
 
 
-def main(path: str, form: str, *names: str) -> None:
-    folder = TrainingFolder(Path(path), flat=form == "flat")
+def main(path: str, *names: str) -> None:
+    folder = TrainingFolder(Path(path))
     pulse.attend("the stage")
     try:
-        stages = Stages(SwiftBackend(load_recipe(folder.recipe), folder))
+        stages = Stages(SwiftBackend(folder.stored_recipe(), folder))
         for name in names:
             getattr(stages, name)()
     except MindgamesError as error:

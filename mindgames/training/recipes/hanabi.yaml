@@ -15,8 +15,7 @@ trainer:
   credit: turn  # Sparks and MARSHAL credit each move; one score for 60 moves says little about any
   discount: 0.9  # a hint pays within a few turns; the small model's value
   eval_every: 50
-evaluation: {episodes: 200}
-swift:
   scale_rewards: none  # as in prime-rl; scaling would make a point count most where games differ least
-  warmup_steps: 10  # Adam's first steps are its largest
+warmup_steps: 10  # Adam's first steps are its largest
+evaluation: {episodes: 200}
 # The rate is the tuner's: 1e-5 for LoRA, as in prime-rl and UnstableBaselines, and 1e-6 for all weights, as in MARSHAL.

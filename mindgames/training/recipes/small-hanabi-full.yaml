@@ -10,10 +10,10 @@ group_size: 4
 groups_per_step: 8
 learning_rate: 3e-4
 schedule: linear
+warmup_steps: 10
 save_every: 25
 max_length: 512
 sampling: {max_tokens: 4}
-trainer: {token_budget: 2048, credit: turn, discount: 0.9}
+trainer: {token_budget: 2048, credit: turn, discount: 0.9, scale_rewards: none}
 evaluation:
   sampling: {temperature: 0}
-swift: {scale_rewards: none, warmup_steps: 10}

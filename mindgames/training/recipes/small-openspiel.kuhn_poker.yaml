@@ -13,9 +13,11 @@ beta: 0.25  # a pull toward the reference, which damps the circling
 save_every: 100
 max_length: 128
 sampling: {max_tokens: 3}
-trainer: {eval_every: 50, exploitability: 256}
-swift:
+trainer:
+  eval_every: 50
+  exploitability: 256
   scale_rewards: none  # scaling would make a pot of 2 chips count as one of 1, which is another game
+swift:
   adam_beta1: 0.0  # momentum answers an opponent that has moved on, and widens the circles
   # The reference follows the model, or uniform play would hold it away from the equilibrium.
   sync_ref_model: true

@@ -11,8 +11,8 @@ group_size: 4
 groups_per_step: 32
 learning_rate: 3e-4
 schedule: linear
+warmup_steps: 10
 save_every: 50
 max_length: 256
 sampling: {max_tokens: 14}
-trainer: {credit: turn}
-swift: {scale_rewards: none, warmup_steps: 10}
+trainer: {credit: turn, scale_rewards: none}

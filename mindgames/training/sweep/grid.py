@@ -10,8 +10,8 @@ from itertools import product
 from typing import Any
 
 from mindgames.core import InputError
-from mindgames.training.recipe import Recipe, merge
-from mindgames.training.resolver import nested
+from mindgames.runs.names import merge, nested
+from mindgames.runs.recipe import Recipe
 
 MAX_RUNS = 1000
 _MAX_NAME_CHARS = 64  # with a seed, it still fits the name of a repository on the Hub

@@ -25,7 +25,7 @@ Slot = Mapping[str, str]
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class SweepRun:
     name: str
     backend: Backend
     argv: Sequence[str]
@@ -35,7 +35,7 @@ class Run:
         return warm_start_of(self.backend)
 
 
-def slots_for(runs: Sequence[Run], parallel: int) -> list[Slot]:
+def slots_for(runs: Sequence[SweepRun], parallel: int) -> list[Slot]:
     """An equal share of the visible GPUs for each of the runs that go at once."""
     local = [run.backend for run in runs if isinstance(run.backend, SwiftBackend)]
     if any(each.layout.nodes.NNODES > 1 for each in local):
@@ -46,7 +46,7 @@ def slots_for(runs: Sequence[Run], parallel: int) -> list[Slot]:
     if parallel == 1 or not on_gpus:
         return [{} for _ in range(parallel)]
     gpus = visible_gpus()
-    needed = max(1 if each.recipe.gpus == "auto" else len(each.layout.devices) for each in on_gpus)
+    needed = max(len(each.layout.devices) if "gpus" in each.typed else 1 for each in on_gpus)
     if (share := len(gpus) // parallel) < needed:
         raise InputError(f"--parallel {parallel} needs {parallel * needed} GPUs, and {len(gpus)} are visible")
     return [gpu_variables(gpus[n * share : (n + 1) * share]) for n in range(parallel)]
@@ -55,7 +55,7 @@ def slots_for(runs: Sequence[Run], parallel: int) -> list[Slot]:
 class _Going:
     """A run in progress, whose output is shown as it comes."""
 
-    def __init__(self, run: Run, slot: Slot, log: Path, stack: ExitStack, say: Callable[[str], None]) -> None:
+    def __init__(self, run: SweepRun, slot: Slot, log: Path, stack: ExitStack, say: Callable[[str], None]) -> None:
         self.run, self.slot, self._say = run, slot, say
         with writing(log):
             log.parent.mkdir(exist_ok=True)
@@ -75,14 +75,14 @@ class _Going:
 
 
 class Sweep:
-    def __init__(self, runs: Sequence[Run], slots: Sequence[Slot], out: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, runs: Sequence[SweepRun], slots: Sequence[Slot], out: Path, say: Callable[[str], None]) -> None:
         self._runs, self._out, self._say = runs, out, say
         self._waiting, self._free, self._going = list(runs), list(slots), list[_Going]()
 
-    def log_of(self, run: Run) -> Path:
+    def log_of(self, run: SweepRun) -> Path:
         return self._out / "logs" / f"{run.name}.log"
 
-    def run(self) -> list[Run]:
+    def run(self) -> list[SweepRun]:
         """Returns the runs that failed."""
         failed = []
         refusal = f"another sweep is running in {self._out}; wait for it, or use another folder"
@@ -99,12 +99,12 @@ class Sweep:
                         self._say(f"[{going.run.name}] {'FAILED' if status else 'Finished'}")
         return failed
 
-    def _is_ready(self, run: Run) -> bool:
+    def _is_ready(self, run: SweepRun) -> bool:
         """A run waits while another makes the warm start that it will take."""
         makers = [each.run for each in self._going if run.warm_start and each.run.warm_start == run.warm_start]
         return not makers or any(each.backend.folder.warm_start.exists() for each in (run, *makers))
 
-    def _start(self, run: Run, stack: ExitStack) -> None:
+    def _start(self, run: SweepRun, stack: ExitStack) -> None:
         self._waiting.remove(run)
         slot = self._free.pop(0)
         where = f", on GPU {slot['CUDA_VISIBLE_DEVICES']}" if slot else ""

@@ -3,22 +3,17 @@
 import json
 import os
 import shutil
-from typing import Any
 
 from mindgames.core.files import drafting
+from mindgames.core.reach import Reach
+from mindgames.runs.names import dotted
+from mindgames.runs.recipe import Recipe
 from mindgames.swift.flags import ADAPTER_FLAGS
 from mindgames.training.backend import Backend
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.commands import MODEL_FLAGS
 
-# Any other key may reach the warm start. So does the seed: seeds that shared one would vary less than runs do.
-_LATER: dict[str, Any] = {
-    **dict.fromkeys(("steps", "group_size", "groups_per_step", "learning_rate", "schedule", "beta"), True),
-    **dict.fromkeys(("trainer", "evaluation", "api", "server", "swift", "wandb", "hub", "stall_minutes"), True),
-    **dict.fromkeys(("save_every", "keep_checkpoints", "keep_best", "validation_episodes"), True),
-    "sampling": {"temperature", "top_p", "top_k", "stop"},
-}
-_OF_SWIFT_SFT = dict.fromkeys(("tuner", "lora_rank", "gpus", "deepspeed"), True)
+_OF_PLAY = ("sampling.temperature", "sampling.top_p", "sampling.top_k", "sampling.stop", "api.")
 
 
 def warm_start_of(run: Backend) -> str | None:
@@ -26,11 +21,14 @@ def warm_start_of(run: Backend) -> str | None:
     recipe = run.recipe
     if not (isinstance(run, SwiftBackend) and recipe.warm_start.steps):
         return None
-    values = recipe.model_dump(mode="json", exclude=_LATER | (_OF_SWIFT_SFT if run.imitates else {}))
-    shaping = (*MODEL_FLAGS, *(() if run.imitates else ADAPTER_FLAGS))
-    flags = {name: recipe.swift[name] for name in shaping if name in recipe.swift}
-    levels = recipe.trainer.model_dump(mode="json", include={"curriculum"})  # the small model's words are fitted to all
-    return json.dumps([values, flags, levels], sort_keys=True, default=str)
+    # The seed is among these keys: seeds that shared a warm start would vary less than runs do.
+    values = dict(dotted(recipe.model_dump(mode="json")))
+    keys = {key for key in values if Recipe.reach(key) == Reach.RUN and not key.startswith(_OF_PLAY)}
+    keys |= {key for key in values if key.startswith("trainer.curriculum")}  # the small model's words fit every level
+    keys |= {f"swift.{name}" for name in MODEL_FLAGS}
+    of_swift_sft = {"tuner", "lora_rank", "gpus", "deepspeed", *(f"swift.{name}" for name in ADAPTER_FLAGS)}
+    keys = keys - of_swift_sft if run.imitates else keys | of_swift_sft
+    return json.dumps({key: values.get(key) for key in keys}, sort_keys=True)
 
 
 def can_lend(run: Backend) -> bool:
@@ -42,7 +40,7 @@ def can_lend(run: Backend) -> bool:
 
 
 def take_warm_start(run: Backend, lender: Backend) -> None:
-    with run.folder.claimed(run.recipe):
+    with run.folder.claimed(run.recipe, run.typed):
         for source, place in ((lender.folder.base, run.folder.base), (lender.folder.warm_start, run.folder.warm_start)):
             if source.exists() and not place.exists():
                 with drafting(place) as draft:

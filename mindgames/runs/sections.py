@@ -1,21 +1,15 @@
-"""The sections of a recipe that only training reads."""
+"""The sections of a recipe, apart from the learner's."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from mindgames.core import Sampling
 from mindgames.core.errors import AnyCase, Settings
+from mindgames.core.reach import Adjustable, Incidental
 from mindgames.core.registry import canonical_name
 from mindgames.core.yaml_text import split_list
 from mindgames.evaluation.job import MAX_EPISODES
@@ -23,6 +17,7 @@ from mindgames.runtime.environment import Port
 
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
 ALL: Final = "all"  # as `evaluation.episodes`: each row of a file of questions
+DEFAULT_PROJECT = "mindgames"  # on W&B
 MAX_STEPS, MAX_AT_ONCE, MAX_GPUS = 1_000_000_000, 65_536, 999
 Seats = Annotated[tuple[str, ...], BeforeValidator(split_list)]
 
@@ -37,23 +32,19 @@ class Share(Settings):
 
 
 class SmallModel(Settings):
-    """For `model: small`. None leaves a size to `build_small_model`."""
+    """For `model: small`."""
 
-    width: int | None = Field(None, ge=1, le=4096, description="A multiple of 32; 64 if unset")
-    layers: int | None = Field(None, ge=1, le=64, description="3 if unset")
-    words: int | None = Field(None, ge=0, le=200_000, description="The most words with a token each; 1,024 if unset")
-    quick_start: bool = Field(
-        False, exclude_if=lambda on: not on, description="Imitate a bot with Muon, and learn words by their letters"
-    )
+    width: int = Field(64, ge=1, le=4096, description="Of each layer; a multiple of 32")
+    layers: int = Field(3, ge=1, le=64, description="How many it has")
+    words: int = Field(1024, ge=0, le=200_000, description="The most words with a token each")
+    quick_start: bool = Field(False, description="Imitate a bot with Muon, and learn words by their letters")
 
 
 class WarmStart(Settings):
     """Supervised training before GRPO."""
 
     source: str = Field(EXPERT, description="`expert`, or a JSONL file of SFT rows")
-    bot: Annotated[str, AnyCase] = Field(
-        EXPERT, exclude_if=lambda bot: bot == EXPERT, description="Another bot to stand for the expert, as `random`"
-    )
+    bot: Annotated[str, AnyCase] = Field(EXPERT, description="Another bot to stand for the expert, as `random`")
     episodes: int = Field(1000, ge=1, le=MAX_EPISODES, description="How many of the expert's games to learn from")
     steps: int = Field(400, ge=0, le=MAX_STEPS, description="Optimiser steps; 0 for no warm start")
     batch_size: int = Field(64, ge=1, le=MAX_AT_ONCE, description="Turns in each step")
@@ -86,13 +77,13 @@ class Evaluation(Settings):
     episodes: Annotated[Annotated[int, Field(ge=0, le=MAX_EPISODES)] | Literal["all"], AnyCase] = Field(
         400, description="Held-out deals; 0 for no evaluation; `all` for every question of a file"
     )
-    options: dict[str, Any] = Field({}, exclude_if=lambda v: not v, description="Replace training's, such as `file`")
+    options: dict[str, Any] = Field({}, description="Replace training's, such as `file`")
     games: Annotated[tuple[FurtherGame, ...], BeforeValidator(split_list)] = Field(
-        (), max_length=100, exclude_if=lambda v: not v, description="Further games to measure, and not to train on"
+        (), max_length=100, description="Further games to measure, and not to train on"
     )
     dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
-    seats: Seats = Field((), exclude_if=lambda v: not v, description="A table in place of training's")
-    workers: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
+    seats: Seats = Field((), description="A table in place of training's")
+    workers: Adjustable[int] = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
     sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
 
     @field_validator("episodes", mode="wrap")
@@ -107,10 +98,24 @@ class Evaluation(Settings):
 class Server(Settings):
     """vLLM, whether it has GPUs of its own or shares the trainer's."""
 
-    host: str = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
-    port: Port | None = Field(None, description="A free one if unset")
-    sync_port: Port | None = Field(None, description="For the weight sync; a free one if unset")
-    tensor_parallel: int | None = Field(None, ge=1, le=MAX_GPUS, description="GPUs for each copy; all of them if unset")
+    host: Incidental[str] = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
+    port: Incidental[Port | None] = Field(None, description="For HTTP; null takes a free one at each start")
+    sync_port: Incidental[Port | None] = Field(None, description="For the weight sync, likewise")
+    tensor_parallel: int = Field(1, ge=1, le=MAX_GPUS, description="GPUs for each copy of the model")
     max_num_seqs: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Replies that each copy writes at once")
-    gpu_memory_utilization: float | None = Field(None, gt=0, le=1, description="0.9, or 0.4 on the trainer's GPUs")
+    gpu_memory_utilization: float = Field(0.9, gt=0, le=1, description="vLLM's share of each GPU's memory")
     swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
+
+
+class Wandb(Settings):
+    project: str | None = Field(None, description="Turns logging to W&B on")
+    entity: str | None = Field(None, description="The user or team")
+    name: str | None = Field(None, description="The run's name; the folder's if unset")
+    artifact: bool = Field(True, description="Upload the result as a `model` artifact")
+    artifact_name: str | None = Field(None, description="`<name>-ckpt` if unset")
+    artifact_aliases: tuple[str, ...] = Field(("latest", "end"), description="Further names of that artifact")
+
+
+class Hub(Settings):
+    repo: str | None = Field(None, description="OWNER/NAME; turns the push on")
+    private: bool = Field(True, description="Whether a new repository is private")

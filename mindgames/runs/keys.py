@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from mindgames.core import InputError
-from mindgames.training.names import keys_by
-from mindgames.training.recipe import DEFAULT_GAME, Recipe
+from mindgames.runs.names import FLAG_KEYS
+from mindgames.runs.recipe import DEFAULT_GAME, Recipe
 
 
 def key_lines(recipe: Recipe) -> Iterator[str]:
@@ -23,8 +23,7 @@ def key_lines(recipe: Recipe) -> Iterator[str]:
 def advice_on_option(name: str) -> str | None:
     """Where a setting goes that was typed as an option."""
     name = name.lower().replace("-", "_")
-    flags = keys_by("flag") | keys_by("late_flag")
-    if found := _meant_by(flags.get(name, name)):
+    if found := _meant_by(FLAG_KEYS.get(name, name)):
         return f"write {' or '.join(f'--with {key}=VALUE' for key in found)}. `mindgames train --keys` lists the keys"
     if "_" in name:
         return f"a game's option is --set {name}=VALUE, and a flag of ms-swift's goes after --, as in -- --{name} VALUE"
@@ -43,7 +42,7 @@ def full_key(name: str) -> str:
 
 
 def _meant_by(name: str) -> list[str]:
-    keys = [key for key, _, _ in _keys(Recipe(game=DEFAULT_GAME))]
+    keys = [key for key, _, _ in _keys(Recipe.model_validate({"game": DEFAULT_GAME}))]
     found = [key for key in keys if f".{key}".endswith(f".{name}")]
     return [key for key in found if key.count(".") == min(each.count(".") for each in found)]
 

@@ -1,20 +1,20 @@
 """A training folder: where each stage's result lies, which are finished, and what may change between runs."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mindgames.core import InputError, make
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
+from mindgames.core.errors import validate
 from mindgames.core.files import aside_of, drafting, locked, read_json, set_aside, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
+from mindgames.core.reach import Reach
 from mindgames.policies.adapters import is_adapter
 from mindgames.policies.folders import (
     CHECKPOINT_MARKER,
-    CHECKPOINTS_FOLDER,
     MODEL_FOLDER,
     MODEL_MARKER,
     last_checkpoint,
@@ -23,45 +23,37 @@ from mindgames.policies.folders import (
     step_of,
 )
 from mindgames.policies.manifest import damage, write_manifest
-from mindgames.publishing.settings import WANDB_FILE
-from mindgames.reports.sources import RECIPE_FILE, STAGES, read_steps
 from mindgames.rl.best import Validated
+from mindgames.runs import migration
+from mindgames.runs.origin import ASKED, FURTHER, MEASURED, Origin, Source, data_sources
+from mindgames.runs.recipe import HEADING, RECIPE_FILE, Recipe
+from mindgames.runs.sections import EXPERT
 from mindgames.swift.flags import ADAPTER_FLAGS
 from mindgames.swift.settings import read_best
-from mindgames.training.origin import ASKED, FURTHER, MEASURED, Origin, Source, data_sources
-from mindgames.training.recipe import Recipe, load_recipe
-from mindgames.training.sections import EXPERT
 
-DEFAULTS = 6  # raised when a default changes what a recipe learns; a folder keeps the number that it began with
-MINT_FILE = "mint.json"
-# These say where and how fast a run goes, and not what it learns.
-_FREE = (
-    *("steps", "gpus", "server", "save_every", "stall_minutes", "wandb", "hub", "evaluation.workers"),
-    *("keep_checkpoints", "keep_best", "validation_episodes", "trainer.spare_memory"),
-    *("trainer.token_budget", "trainer.overlap", "trainer.max_logprob_gap", "trainer.sample_episodes"),
-    *("trainer.eval_every", "trainer.eval_episodes", "trainer.correct_sampler", "trainer.run_dir"),
-    *("swift.num_train_epochs", "swift.report_to", "swift.use_vllm", "swift.vllm_*"),
-    *("swift.generation_batch_size", "further_datasets"),  # `groups_per_step` and the origin hold a run to these
-)
-# Until the first checkpoint, nothing in the folder depends on these either.
-_GRPO_ONLY = ("group_size", "groups_per_step", "learning_rate", "schedule", "beta", "trainer", "swift", "deepspeed")
+STAGES = {"before": "eval/before", "after": "eval/after"}
+WANDB_FILE = "wandb.json"  # the folder's run on W&B, and how much of it has been sent
+_NAME_A_RUN = ("game", "mix", "dataset", "model")
+
+
+def is_training_folder(path: Path) -> bool:
+    """Whether there is a run to read, if only the part of one that was copied, or that ms-swift's own command wrote."""
+    has_begun = any((path / name).exists() for name in (RECIPE_FILE, METRICS_FILE, *STAGES.values()))
+    return has_begun and not (path / EPISODES_FILE).exists()
 
 
 class TrainingFolder:
-    """`flat` is the form of a trainer launcher's: the checkpoints at its top, and a model that is never merged."""
+    """Any release's folder reads as one of today's. It is rewritten as one when a run claims it."""
 
-    heading = "# The recipe of this training folder. To change it, edit a copy.\n"
+    kind: Literal["swift", "mint"] = "swift"
 
-    def __init__(self, path: Path, flat: bool = False) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser().absolute()
-        self.flat = flat
-        self.settle: Callable[[Recipe], Recipe] = lambda stored: stored  # a back end's, for a recipe stored as typed
         self.recipe = path / RECIPE_FILE
         self.dataset = path / "dataset.jsonl"
         self.base = path / "base"
         self.sft = path / "sft"
         self.warm_start = path / "warm_start"
-        self.checkpoints = path if flat else path / CHECKPOINTS_FOLDER
         self.model = path / MODEL_FOLDER
         self.before = path / STAGES["before"]
         self.after = path / STAGES["after"]
@@ -74,20 +66,18 @@ class TrainingFolder:
         self.progress = self.logs / "progress.jsonl"
 
     @property
-    def defaults(self) -> int:
-        """Which generation of defaults this folder trains with. The first generation wrote no origin.json."""
-        if origin := Origin.read(self.path):
-            return origin.defaults
-        return 1 if self.is_ours() else DEFAULTS
+    def checkpoints(self) -> Path:
+        return migration.checkpoints_home(self.path)
 
     @property
-    def keeps_flags(self) -> bool:
-        """The first release passed ms-swift's flags on as they came. What has trained that way goes on that way."""
-        origin = Origin.read(self.path)
-        return origin.keeps_flags if origin else self.is_ours() and self.step() > 0
+    def origin(self) -> Origin | None:
+        return migration.read_origin(self.path)
+
+    def stored_recipe(self) -> Recipe:
+        return validate(Recipe, migration.read_recipe(self.path), str(self.recipe))
 
     def is_ours(self) -> bool:
-        return self.recipe.is_file() and self.recipe.read_bytes().startswith(self.heading.strip().encode())
+        return (origin := self.origin) is not None and origin.kind == self.kind
 
     def last_checkpoint(self) -> Path | None:
         return last_checkpoint(self.checkpoints)
@@ -111,59 +101,75 @@ class TrainingFolder:
         kept = read_best(checkpoint) if checkpoint else []
         return {str(self.checkpoints / f"checkpoint-{each.step}"): each for each in kept}
 
-    def stored_recipe(self) -> Recipe:
-        return self.settle(load_recipe(self.recipe))
-
     def step(self) -> int:
         checkpoint = self.last_checkpoint()
         return step_of(checkpoint) if checkpoint else 0
 
     def model_step(self) -> int:
         """The step that `model` is from. 0 if there is none, or if it is damaged."""
-        marker = self.model / MODEL_MARKER
-        if marker.exists():
+        if (marker := self.model / MODEL_MARKER).exists():
             return 0 if damage(marker) else read_json(marker)["step"]
-        if not self.model.is_dir() or damage(marker, required=False):
-            return 0
-        # A model with no marker is from the last step on record. `claimed` writes that down before the record moves.
-        saved = [*map(step_of, marked_checkpoints(self.checkpoints))]
-        return max([*saved, *(line["step"] for line in read_steps(self.metrics)[-1:])], default=0)
+        return migration.unmarked_model_step(self.path)
 
     def finished_steps(self) -> int:
         """Of the furthest weights that are whole, whether or not training could go on from them."""
         saved = self.last_weights()
         return max(self.step(), self.model_step(), step_of(saved) if saved else 0)
 
+    def has_results(self) -> bool:
+        results = (self.base, self.warm_start, self.before, self.model)
+        return bool(self.finished_steps() or last_checkpoint(self.sft) or any(map(Path.exists, results)))
+
+    def fixes(self) -> Callable[[str], bool]:
+        """A test of whether the results that are here depend on a key of the recipe."""
+        trained, measured, warming = self.finished_steps() > 0, self.before.exists(), bool(last_checkpoint(self.sft))
+        reaches = {Reach.RUN: True, Reach.GRPO: trained, Reach.EVALUATION: measured}
+        keys = {f"swift.{name}": True for name in ADAPTER_FLAGS if warming or is_adapter(self.warm_start)}
+        keys["deepspeed"] = warming or bool(self.last_checkpoint())  # only its own optimiser's state binds a run to it
+        return lambda key: keys.get(key, reaches.get(Recipe.reach(key), False))
+
+    def resumed(self, recipe: Recipe, typed: Collection[str]) -> Recipe:
+        """A command's recipe, with the folder's own values where no command has given any.
+
+        So a run goes on as it began, whatever the package's defaults have become.
+        """
+        if not (self.is_ours() and (origin := self.origin) and self.has_results()):
+            return recipe
+        stored, fixes, given = self.stored_recipe(), self.fixes(), [f"{key}." for key in (*origin.typed, *typed)]
+        if any(key.split(".")[0] in _NAME_A_RUN for key, _ in differences(_compared(stored), _compared(recipe))):
+            return recipe  # which `check` refuses
+
+        def stays(key: str) -> bool:
+            is_given = any(f"{key}.".startswith(each) or each.startswith(f"{key}.") for each in given)
+            return not is_given and (key == "steps" or (fixes(key) and key not in ("deepspeed", *_NAME_A_RUN)))
+
+        return validate(Recipe, _blend(stored.model_dump(), recipe.model_dump(), stays), str(self.recipe))
+
     def check(self, recipe: Recipe) -> None:
         """Refuse a recipe, or rows, that the results already here do not belong to."""
-        results, step = (self.base, self.warm_start, self.before, self.model), self.finished_steps()
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; name a folder to train in")
         if not self.is_ours():
-            ours = (self.recipe, self.dataset, self.sft, self.after, self.metrics, *results)
-            if found := next((path for path in ours if path.exists()), self.last_checkpoint()):
+            results = (self.base, self.sft, self.warm_start, self.before, self.model, self.after, self.metrics)
+            if found := next(filter(Path.exists, (self.recipe, self.dataset, *results)), self.last_checkpoint()):
                 raise InputError(f"{found} is not from a run of mindgames, and would be replaced; use another folder")
-        warming = last_checkpoint(self.sft)
-        if step or warming or any(path.exists() for path in results):
-            unused = (() if step else _GRPO_ONLY) + (() if self.before.exists() else ("evaluation",))
-            shaped = [f"swift.{name}" for name in ADAPTER_FLAGS if warming or is_adapter(self.warm_start)]
-            self._check_recipe(recipe, unused, used=[*shaped, *["deepspeed"] * bool(warming)])
+        if self.has_results():
+            self._check_recipe(recipe)
 
-    def _changes(self, recipe: Recipe, unused: Sequence[str] = (), used: Sequence[str] = ()) -> Iterator[str]:
-        """The keys under `unused` have shaped no result so far, apart from those in `used`."""
-        for key, difference in differences(_compared(self.stored_recipe()), _compared(recipe)):
-            if key in used or not any(fnmatchcase(f"{key}.", f"{free}.*") for free in (*_FREE, *unused)):
-                yield difference
+    def _changes(self, recipe: Recipe) -> dict[str, str]:
+        """A sentence on each key that differs from the stored recipe's."""
+        return dict(differences(_compared(self.stored_recipe()), _compared(recipe)))
 
-    def _check_recipe(self, recipe: Recipe, unused: Sequence[str], used: Sequence[str] = ()) -> None:
-        for difference in self._changes(recipe, unused, used):
-            raise InputError(f"{self.path} holds another run: {difference}. Restore that, or use another folder")
+    def _check_recipe(self, recipe: Recipe) -> None:
+        changes = self._changes(recipe)
+        for key in filter(self.fixes(), changes):
+            raise InputError(f"{self.path} holds another run: {changes[key]}. Restore that, or use another folder")
         if (step := self.finished_steps()) > recipe.steps and "num_train_epochs" not in recipe.swift:
             raise InputError(f"{self.path} has trained {step} steps; ask for at least that many, or use another folder")
         self._check_rows(recipe, data_sources(recipe))
 
     def _check_rows(self, recipe: Recipe, files: Mapping[str, Source]) -> None:
-        if not (origin := Origin.read(self.path)):
+        if not (origin := self.origin):
             return
         trained = self.step() > 0 or self.model.exists()
         warmed = self.warm_start.exists() or bool(last_checkpoint(self.sft))
@@ -198,24 +204,24 @@ class TrainingFolder:
             raise InputError(f"{checkpoint} is from {shards} trainer processes; resume with {shards}, not {ranks}")
 
     @contextmanager
-    def claimed(self, recipe: Recipe) -> Iterator[None]:
-        """Hold the folder against a second run, and record its origin and recipe."""
+    def claimed(self, recipe: Recipe, typed: Collection[str] = ()) -> Iterator[None]:
+        """Hold the folder against a second run, and record its recipe and the keys that a command has `typed`."""
         with locked(self.lock, f"another run is training in {self.path}; wait for it, or use another folder"):
             self.check(recipe)
+            migration.migrate(self.path)
             if self._begins_anew(recipe):
                 for file in (self.path / WANDB_FILE, self.metrics, self.path / ROLLOUTS_FOLDER / EPISODES_FILE):
                     file.unlink(missing_ok=True)
-            if (step := self.model_step()) and not (self.model / MODEL_MARKER).exists():
-                write_manifest(self.model / MODEL_MARKER, {"version": 1, "step": step})
-            # First, since a recipe with no origin beside it marks the first generation of defaults.
-            Origin.write(self.path, self.defaults, data_sources(recipe), self.keeps_flags)
-            write_whole(self.recipe, self.heading + recipe.to_yaml())
+            origin = self.origin if self.is_ours() else None
+            (origin or Origin(kind=self.kind)).with_run(typed, data_sources(recipe)).write(self.path)
+            write_whole(self.recipe, HEADING + recipe.to_yaml())
             yield
 
     def _begins_anew(self, recipe: Recipe) -> bool:
         """Steps that were never saved, under other settings, belong neither in this run's record nor in its W&B run."""
-        is_unsaved = self.metrics.exists() and not (self.finished_steps() or self.model.exists())
-        return is_unsaved and self.is_ours() and any(self._changes(recipe))
+        if not self.metrics.exists() or self.finished_steps() or self.model.exists():
+            return False
+        return any(Recipe.reach(key) not in (Reach.PACE, Reach.NOTHING) for key in self._changes(recipe))
 
     @contextmanager
     def new_model(self, step: int) -> Iterator[Path]:
@@ -242,10 +248,20 @@ def unfinished(evaluation: Path) -> Path:
     return evaluation.with_name(f"{evaluation.name}-unfinished")
 
 
+def _blend(stored: Mapping[str, Any], new: Mapping[str, Any], stays: Callable[[str], bool], prefix: str = "") -> Any:
+    """Each dotted key that `stays` has its stored value, or is left out if it has none."""
+    values = {}
+    for name in {**new, **stored}:
+        if isinstance(stored.get(name), dict) and isinstance(new.get(name), dict):
+            values[name] = _blend(stored[name], new[name], stays, f"{prefix}{name}.")
+        elif name in (source := stored if stays(prefix + name) else new):
+            values[name] = source[name]
+    return values
+
+
 def _compared(recipe: Recipe) -> dict[str, Any]:
-    """A game's option is the same whether it is left to its default or spelt out. Of `api`, only sampling counts."""
+    """A game's option is the same whether it is left to its default or spelt out."""
     values = recipe.model_dump(mode="json")
-    values["api"] = recipe.api.model_dump(mode="json", include={"sampling"})
     for played in (each for each in (values, *values["mix"]) if each["game"]):
         with suppress(InputError):  # its file was named from another folder
             options = make(played["game"], **played["options"]).options

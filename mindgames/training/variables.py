@@ -1,24 +1,19 @@
-"""From YAML, variables and flags to a recipe. Each source gives a layer of changes, and a later layer wins."""
+"""Variables and ms-swift's flags, as layers of changes to a recipe."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import reduce
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import ValidationError
 
 from mindgames.core import InputError
-from mindgames.core.errors import AnyCase, validate
-from mindgames.publishing.settings import DEFAULT_PROJECT
-from mindgames.rl.settings import TableVariables, TrainerVariables
+from mindgames.core.errors import AnyCase
+from mindgames.rl.settings import TableSettings, TrainerSettings
+from mindgames.runs.names import Layer, keys_by, nested
+from mindgames.runs.recipe import DEFAULT_GAME, Recipe
+from mindgames.runs.sections import DEFAULT_PROJECT
 from mindgames.runtime.environment import Listed, Variables, given, load_env_file
-from mindgames.runtime.layout import choose_layout
-from mindgames.training import recipe as recipes
-from mindgames.training.names import keys_by
-from mindgames.training.recipe import SMALL_MODEL, Recipe, is_file_name, load_recipe, merge, sets
-
-Layer = Mapping[str, Any]
+from mindgames.swift.settings import PluginSettings
 
 
 class ServiceVariables(Variables):
@@ -39,7 +34,7 @@ def from_variables(column: Literal["launcher", "rollout", "mint", "service"], va
     for name, key in keys_by(column).items():
         if name in values:
             try:
-                Recipe(game=recipes.DEFAULT_GAME, **nested({key: values[name]}))
+                Recipe(game=DEFAULT_GAME, **nested({key: values[name]}))
             except ValidationError as error:
                 problem = error.errors()[0]["msg"].removeprefix("Value error, ")
                 raise InputError(f"{name}={values[name][:80]}: {problem}") from None
@@ -47,9 +42,11 @@ def from_variables(column: Literal["launcher", "rollout", "mint", "service"], va
     return nested(changes)
 
 
-def from_trainer_variables() -> Layer:
-    trainer = TrainerVariables.read().model_dump(exclude_unset=True, exclude={"run_dir"})
-    return {"trainer": trainer, **TableVariables.read().model_dump(exclude_defaults=True)}
+def from_learner_variables() -> Layer:
+    """`MINDGAMES_*`, which every way in reads."""
+    values = PluginSettings.read().model_dump(exclude_unset=True)
+    trainer = {key: values[key] for key in TrainerSettings.model_fields if key in values}
+    return {"trainer": trainer} | {key: values[key] for key in TableSettings.model_fields if key in values}
 
 
 def read_services(**flags: Any) -> ServiceVariables:
@@ -62,7 +59,7 @@ def read_services(**flags: Any) -> ServiceVariables:
 
 
 def from_services(reporters: Sequence[str] = (), pushes: bool | None = False) -> Layer:
-    """W&B, the Hub and `MINDGAMES_*`, which every way in reads alike. With `pushes` None there is nothing to push."""
+    """W&B, the Hub and `MINDGAMES_*`, which every command reads alike. With `pushes` None there is nothing to push."""
     variables, named = read_services(), from_variables("service")
     wandb, hub = named.get("wandb", {}), named.get("hub", {})
     reporters = reporters or variables.REPORT_TO
@@ -78,45 +75,11 @@ def from_services(reporters: Sequence[str] = (), pushes: bool | None = False) ->
         if variables.HUB_STRATEGY != "end":
             raise InputError("the model is pushed once, after the trainer has exited; set HUB_STRATEGY=end")
         hub["repo"] = repo
-    return {**from_trainer_variables(), "wandb": wandb, "hub": hub}
+    return {**from_learner_variables(), "wandb": wandb, "hub": hub}
 
 
 def from_flags(words: Sequence[str]) -> Layer:
-    """ms-swift's flags. One that the recipe has a key for thereby reaches the other stages too."""
-    keys = keys_by("flag")
-    return nested({keys.get(name, f"swift.{name}"): value for name, value in read_flags(words).items()})
-
-
-def compose(*layers: Layer) -> Recipe:
-    """A recipe of nothing but layers."""
-    return validate(Recipe, merge(*layers), "recipe")
-
-
-def resolve(source: str | Path | None, *layers: Layer) -> Recipe:
-    """Layers over a file, or over that recipe of a game which fits the model and the hardware."""
-    changes = merge(*layers)
-    if is_file_name(source) or str(source).strip().lower().startswith("small-"):
-        recipe = load_recipe(source, **changes)
-        if "model" not in recipe.model_fields_set and choose_layout(recipe.gpus).cpu:
-            raise InputError(f"{source} names no model, and the default needs a GPU; give --model, or `model: small`")
-        # ms-swift's flags set their keys last, so those of the file must give way here to a layer that sets the key.
-        keys = keys_by("late_flag") | {"generation_batch_size": "groups_per_step"}
-        beaten = {flag for flag, key in keys.items() if sets(changes, key) and not sets(changes, f"swift.{flag}")}
-        return recipe.model_copy(update={"swift": {n: v for n, v in recipe.swift.items() if n not in beaten}})
-    model = changes.get("model")
-    on_cpu = choose_layout(Recipe.spell_gpus(changes.get("gpus", "auto"))).cpu
-    if model == SMALL_MODEL or not (on_cpu and model):
-        return load_recipe(source, small=on_cpu or model == SMALL_MODEL, **changes)
-    small = load_recipe(source, small=True)
-    # A pretrained model needs the rules, which a terse prompt leaves out.
-    played = {"game": small.game, "options": {key: value for key, value in small.options.items() if key != "style"}}
-    for_cpu = recipes.read_yaml(recipes.RECIPES / "cpu.yaml")
-    return compose({} if changes.keys() & {"dataset", "mix"} else played, for_cpu, changes)
-
-
-def nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
-    return merge(*(reduce(lambda v, part: {part: v}, key.split(".")[::-1], value) for key, value in values.items()))
+    return {"swift": read_flags(words)}
 
 
 def read_flags(words: Sequence[str]) -> dict[str, Any]:

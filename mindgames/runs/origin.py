@@ -5,18 +5,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from mindgames.core import Deal, InputError, each_kind
+from mindgames.core import Deal, each_kind
 from mindgames.core.errors import validate
 from mindgames.core.files import content_digest, write_whole
 from mindgames.datasets.files import read_deals
 from mindgames.games.qa.options import HUB, QAOptions
 from mindgames.games.qa.tables import hub_digest
-from mindgames.reports.sources import ORIGIN_FILE
-from mindgames.training.recipe import Recipe
-from mindgames.training.sections import EXPERT
+from mindgames.runs.recipe import Recipe
+from mindgames.runs.sections import EXPERT
 
+ORIGIN_FILE = "origin.json"
 FURTHER, ASKED, MEASURED = "further.", "questions.", "evaluation.questions."
 
 
@@ -36,26 +36,21 @@ class Source(NamedTuple):
 
 
 class Origin(BaseModel):
-    version: Literal[1] = 1
-    defaults: int
-    keeps_flags: bool = False
+    """The manifest of a training folder."""
+
+    version: Literal[2] = 2
+    kind: Literal["swift", "mint"]  # the back end
+    typed: list[str] = []  # the keys that its commands have given; the package's defaults gave the rest
     datasets: dict[str, str] = {}  # a digest of content for each key of `data_sources`
 
-    @staticmethod
-    def read(folder: Path) -> "Origin | None":
-        file = folder / ORIGIN_FILE
-        try:
-            return Origin.model_validate_json(file.read_text("utf-8-sig", "replace")) if file.exists() else None
-        except ValidationError:
-            raise InputError(f"{file} is not one that this release wrote; restore it, or use another folder") from None
-
-    @staticmethod
-    def write(folder: Path, defaults: int, sources: Mapping[str, Source], keeps_flags: bool = False) -> None:
+    def with_run(self, typed: Iterable[str], sources: Mapping[str, Source]) -> "Origin":
         """A recipe's file that is absent now keeps its digest, since it may come back changed."""
-        old = Origin.read(folder) or Origin(defaults=defaults, keeps_flags=keeps_flags)
-        kept = {key: digest for key, digest in old.datasets.items() if not key.startswith(FURTHER)}
-        new = old.model_copy(update={"datasets": kept | {key: each.digest() for key, each in sources.items()}})
-        write_whole(folder / ORIGIN_FILE, new.model_dump_json(indent=2) + "\n")
+        kept = {key: digest for key, digest in self.datasets.items() if not key.startswith(FURTHER)}
+        datasets = kept | {key: each.digest() for key, each in sources.items()}
+        return Origin(kind=self.kind, typed=sorted({*self.typed, *typed}), datasets=datasets)
+
+    def write(self, folder: Path) -> None:
+        write_whole(folder / ORIGIN_FILE, self.model_dump_json(indent=2) + "\n")
 
 
 def data_sources(recipe: Recipe) -> dict[str, Source]:

@@ -13,20 +13,20 @@ from mindgames.core import Deal, InputError
 from mindgames.core.deal import some_kinds
 from mindgames.core.scaffolds import first_prompt
 from mindgames.datasets.files import first_games
+from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from mindgames.swift.flags import arguments, meaning
 from mindgames.training.ms_swift import memory
 from mindgames.training.ms_swift.commands import MODEL_FLAGS, Command, count, engine_settings
 from mindgames.training.ms_swift.preflight import ModelFacts
-from mindgames.training.recipe import Recipe
 
 _ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
 _SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
 
 
 @dataclass(frozen=True)
-class Fit:
+class ModelCheck:
     """`spell` names a recipe's key as the user does. A dry run uses no network, and may be for another machine."""
 
     facts: ModelFacts

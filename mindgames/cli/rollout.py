@@ -1,0 +1,53 @@
+"""`mindgames rollout`."""
+
+from typing import Annotated
+
+import typer
+
+from mindgames.cli import train
+from mindgames.cli._shared import game_names
+
+Command = train.Command
+
+
+def command(
+    context: typer.Context,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[GAME, RECIPE.yaml or FOLDER] [-- MS-SWIFT FLAGS]",
+            help="The recipe whose model and adapter it is to hold; that of Tetris if left out",
+            show_default=False,
+            autocompletion=game_names,
+        ),
+    ] = None,
+    *,
+    model: Annotated[str | None, typer.Option(help="A Hub id or a folder")] = None,
+    count: Annotated[
+        int | None, typer.Option("--gpus", min=1, help="How many serve  [default: all, or the CPU]")
+    ] = None,
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="KEY=VALUE", help="A recipe key, such as server.port=8001; repeatable"),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the command")] = False,
+) -> None:
+    """Start a rollout server on port 8000, for a trainer in another terminal or on another machine."""
+    from mindgames.core import InputError
+    from mindgames.runs.names import merge
+    from mindgames.runs.recipe import SMALL_MODEL
+    from mindgames.runtime.layout import Layout, choose_layout, visible_gpus
+    from mindgames.training.ms_swift.rollout import serve
+    from mindgames.training.recipe import Sources, resolve
+    from mindgames.training.variables import read_services
+
+    read_services()
+    source, changes = train.request_of(context.params)
+    flags = changes.pop("swift", {})
+    devices = choose_layout(str(count)).train if count else visible_gpus()
+    layout = Layout("server", not devices, serve=devices or ("cpu",))
+    sources = Sources.of(source, merge(changes, {"server": {"swift": flags}}), small=False)
+    recipe = resolve(sources, offline=dry_run, layout=layout)
+    if recipe.model == SMALL_MODEL:
+        raise InputError("a run builds the small model as it goes; give --model its folder, such as FOLDER/warm_start")
+    serve(recipe.replace(server={"port": recipe.server.port or 8000}), layout, dry_run=dry_run)

@@ -1,0 +1,307 @@
+"""One typed description of a training run, and the YAML that it is written in.
+
+A recipe is a value: it holds all that decides a run, and does not remember where a value came from.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+from pydantic_core import to_jsonable_python
+
+from mindgames.core import Deal, InputError, Sampling, Seat, each_kind, game_class
+from mindgames.core.deal import seeded
+from mindgames.core.errors import AnyCase, unknown, validate
+from mindgames.core.reach import Adjustable, ForEvaluation, ForGrpo, Incidental, Reach, reach_of
+from mindgames.core.registry import canonical_name
+from mindgames.core.yaml_text import dump_yaml, parse_yaml
+from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_deals
+from mindgames.datasets.rows import with_system_prompt
+from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, of_each_kind
+from mindgames.rl.pool import pooled
+from mindgames.rl.schedule import with_levels
+from mindgames.rl.seen import Seen
+from mindgames.rl.settings import LearnerSettings, TableSettings
+from mindgames.runs.names import merge
+from mindgames.runs.sections import (
+    ALL,
+    EXPERT,
+    MAX_AT_ONCE,
+    MAX_STEPS,
+    Evaluation,
+    Hub,
+    Seats,
+    Server,
+    Share,
+    SmallModel,
+    Wandb,
+    WarmStart,
+)
+
+RECIPE_FILE = "recipe.yaml"
+HEADING = "# The recipe of this training folder. To change it, edit a copy.\n"
+DEFAULT_GAME = "tetris"
+SMALL_MODEL = "small"  # as `model`: built on the spot from the game's own text
+LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}  # an adapter starts at nothing, and needs the larger step
+REPLY_TOKENS, THINKING_TOKENS = 512, 8192
+MAX_RECIPE_BYTES = 1_000_000
+MAX_SYSTEM_CHARS = 20_000  # it reaches the trainer in a variable, and one holds 128 kB
+BATCH_FLAGS = ("per_device_train_batch_size", "steps_per_generation", "gradient_accumulation_steps")
+_SCALES = {"rloo": "none", "reinforce_plus_plus": "batch"}  # by estimator, as in ms-swift
+_GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
+# For these, null asks for the default. Stored recipes hold it, also under `run_dir`, which is no key.
+_MAY_BE_NULL = (
+    *("warm_start", "warmup_steps", "keep_best", "validation_episodes", "api.max_cost", "trainer.run_dir"),
+    *("trainer.overlap", "trainer.correct_sampler", "trainer.scale_rewards", "trainer.dynamic_sample"),
+    *("server.tensor_parallel", "server.gpu_memory_utilization"),
+    *("small_model.width", "small_model.layers", "small_model.words"),
+)
+# ms-swift's flags have no fields to say what they reach. Any other is for GRPO.
+_FLAG_REACH = {
+    "vllm_server_*": Reach.NOTHING,
+    **dict.fromkeys(("vllm_*", "use_vllm", "use_hf", "report_to", "num_train_epochs", *BATCH_FLAGS), Reach.PACE),
+}
+
+
+class Recipe(LearnerSettings):
+    version: Literal[1] = 1
+
+    game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")
+    options: dict[str, Any] = Field({}, description="That game's options")
+    seats: Seats = Field((), description="`model`, `pool` or a policy for each; all the model's if empty")
+    mix: tuple[Share, ...] = Field((), max_length=1000, description="Several games, in place of `game`")
+    dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
+    # A folder holds these to their rows, and not to their names.
+    further_datasets: Adjustable[tuple[str, ...]] = Field((), description="As ms-swift names them")
+    system_prompt: str | None = Field(None, max_length=MAX_SYSTEM_CHARS, description="That option, for all the games")
+
+    model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
+    small_model: SmallModel = SmallModel()
+    tuner: Annotated[Literal["lora", "full"], AnyCase] = Field("lora", description="`lora`, or `full` for all weights")
+    lora_rank: int = Field(8, ge=1, le=512, description="The size of the adapter")
+    merge: Incidental[bool] = Field(False, description="Merge the adapter into the model that the run ends with")
+    warm_start: WarmStart = WarmStart(steps=0)
+
+    steps: Adjustable[int] = Field(500, ge=1, le=MAX_STEPS, description="Optimiser steps; each plays one new batch")
+    learning_rate: ForGrpo[float] = Field(gt=0, description="The highest that GRPO reaches")
+    schedule: ForGrpo[Annotated[Literal["constant", "linear", "cosine"], AnyCase]] = Field(
+        "constant", description="Of the rate: `constant`, or falling to 0 as `linear` or `cosine`"
+    )
+    warmup_steps: ForGrpo[int | float] = Field(
+        0, ge=0, le=MAX_STEPS, description="Steps in which the rate rises from 0; below 1, a share of all the steps"
+    )
+    beta: ForGrpo[float] = Field(0.0, ge=0, description="The weight of the KL term; above 0 it costs one more pass")
+    max_length: int = Field(4096, ge=1, description="The longest prompt, in tokens; a longer one truncates its episode")
+    sampling: Sampling
+    evaluation: ForEvaluation[Evaluation] = Evaluation()
+
+    gpus: Adjustable[str] = Field(
+        "auto", description="`4+4`: serve + train; `2`: shared; `cpu`; `cpu:1+1`: processes, no GPU"
+    )
+    deepspeed: ForGrpo[str | None] = Field(None, description="`zero2`, another of ms-swift's names, or a JSON file")
+    server: Adjustable[Server] = Server()
+    save_every: Adjustable[int] = Field(25, ge=1, description="Steps between checkpoints")
+    keep_checkpoints: Adjustable[int] = Field(2, ge=1, le=10_000, description="How many of the latest to keep")
+    validation_episodes: Incidental[int] = Field(
+        128, ge=1, le=MAX_AT_ONCE, description="The deals that each checkpoint plays for `keep_best`"
+    )
+    stall_minutes: Incidental[float] = Field(60.0, gt=0, description="Stop when no turn or pass finishes for this long")
+    wandb: Incidental[Wandb] = Wandb()
+    hub: Incidental[Hub] = Hub()
+    swift: ForGrpo[dict[str, Any]] = Field({}, description="Further flags of `swift rlhf`")
+
+    @field_validator("gpus", mode="before")
+    @classmethod
+    def spell_gpus(cls, value: Any) -> str:
+        text = re.sub(r"\s", "", str(value)).lower()
+        if text == "0":
+            return "cpu"
+        if not _GPUS.fullmatch(text):
+            raise InputError("write gpus as SERVE+TRAIN (4+4), a count to share (1), cpu, cpu:1+1 or auto")
+        return text
+
+    @field_validator("game")
+    @classmethod
+    def _spell_game(cls, game: str | None) -> str | None:
+        return game and canonical_name(game)
+
+    @field_validator("sampling")
+    @classmethod
+    def _fill_sampling(cls, sampling: Sampling) -> Sampling:
+        # Left unset, the trainer and the evaluation would each take another default.
+        if sampling.temperature == 0:
+            raise ValueError("at temperature 0 the episodes of a group are all the same; use temperature 1")
+        if sampling.extra_body:
+            raise ValueError("extra_body is for APIs; pass ms-swift's flags under `swift`")
+        reply = THINKING_TOKENS if sampling.thinking else REPLY_TOKENS
+        defaults = Sampling(temperature=1, top_p=1, top_k=-1, max_tokens=reply, thinking=False)
+        return defaults.model_copy(update=sampling.model_dump(exclude_defaults=True))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Those that follow from another key."""
+        values = merge(values)
+        for section, _, name in (key.rpartition(".") for key in _MAY_BE_NULL):
+            if isinstance(keys := values.get(section) if section else values, dict) and keys.get(name, 0) is None:
+                del keys[name]
+        trainer = values["trainer"] if isinstance(values.get("trainer"), Mapping) else {}
+        tuner, estimator = (str(v).strip().lower() for v in (values.get("tuner"), trainer.get("advantage_estimator")))
+        defaults = {
+            "sampling": {},
+            "learning_rate": LEARNING_RATES.get(tuner, LEARNING_RATES["lora"]),
+            "trainer": {"scale_rewards": _SCALES.get(estimator, "group")},
+            "evaluation": {"episodes": ALL} if canonical_name(str(values.get("game"))) == "qa" else {},
+        }
+        return merge(defaults, values)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(map(bool, (self.game, self.mix, self.dataset))) != 1:
+            raise ValueError("give exactly one of `game`, `mix` and `dataset`")
+        if self.further_datasets and not self.dataset:
+            raise ValueError("`further_datasets` go with `dataset`")
+        if not self.game and (self.options or self.seats):
+            raise ValueError("`options` (--set) and `seats` go with `game`; a mix or a dataset names its own")
+        return self
+
+    @model_validator(mode="after")
+    def _counts_fit(self) -> Self:
+        if (episodes := self.group_size * self.groups_per_step) > MAX_AT_ONCE:
+            raise ValueError(
+                f"group_size {self.group_size:,} times groups_per_step {self.groups_per_step:,} makes a step of"
+                f" {episodes:,} episodes; the limit is {MAX_AT_ONCE:,}"
+            )
+        return self
+
+    @classmethod
+    def reach(cls, key: str) -> Reach:
+        flags = (reach for pattern, reach in _FLAG_REACH.items() if fnmatchcase(key, f"swift.{pattern}"))
+        return next(flags, reach_of(cls, key))
+
+    @property
+    def evaluation_sampling(self) -> Sampling:
+        return self.sampling.model_copy(update=self.evaluation.sampling.model_dump(exclude_defaults=True))
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        return self.swift | self.server.swift
+
+    @property
+    def max_tokens(self) -> int:
+        assert self.sampling.max_tokens
+        return self.sampling.max_tokens
+
+    @property
+    def measured_episodes(self) -> int | Literal["all"]:
+        """How many held-out deals the run plays: before and after GRPO, or else during it."""
+        return self.evaluation.episodes or (self.trainer.eval_episodes if self.trainer.eval_every else 0)
+
+    def deals(self) -> list[Deal]:
+        """What training draws its groups from. Empty for a dataset that is not of games, which needs a reward."""
+        deals = self._given_deals()
+        files = [deal.options for deal in each_kind(deals) if deal.game == "qa"]
+        tests = self._test_sets(deals) if files else []
+        if all(test in files for test in tests):
+            return deals
+        told = {"test_sets": to_jsonable_python(tests)}
+        return [replace(deal, options=told | deal.options) if deal.game == "qa" else deal for deal in deals]
+
+    def _test_sets(self, deals: list[Deal]) -> list[dict[str, Any]]:
+        """The options of each file of questions that the run is measured on."""
+        evaluation = self.evaluation
+        is_read = evaluation.dataset and (evaluation.episodes or self.trainer.eval_every)
+        own = _with_options(read_deals(Path(str(evaluation.dataset))) if is_read else deals, evaluation.options)
+        further = (Deal(each.game, options=each.options) for each in evaluation.games)
+        return [deal.options for deal in each_kind([*own, *further]) if deal.game == "qa"]
+
+    def seen(self, *further: Deal) -> Seen:
+        """All that training may ask, the warm start included."""
+        deals, warm = self.deals(), self.warm_start
+        drawn = [replace(deal, seed=None) for deal in each_kind(deals)] if warm.steps and warm.source == EXPERT else []
+        chats = Path(warm.source) if warm.steps and warm.source != EXPERT else None
+        return Seen([*with_levels(deals, self.trainer.curriculum), *drawn, *further], chats)
+
+    def _given_deals(self) -> list[Deal]:
+        if self.dataset:
+            files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
+            files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
+            rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
+            deals = [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
+            return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
+        shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
+        weighted = (share for share in shares for _ in range(share.weight))
+        deals = [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
+        return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
+
+    def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
+        """Those of the evaluations before and after."""
+        seats, options = self.evaluation.seats, self.evaluation.options
+        most = episodes or (None if self.evaluation.episodes == ALL else self.evaluation.episodes)
+        if self.evaluation.dataset:
+            rows = _with_options(read_deals(self.evaluation.dataset), options)
+            rows = list(seeded(with_system_prompt(rows, self.system_prompt)))[:most]
+            rows = of_each_kind(list(filter(self.seen().allows, rows)), rows)
+            table = self if seats or self.pool.members else TableSettings(rotate_seats=False)
+            return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
+        return held_out(_with_options(self._given_deals(), options), most, self, seats, self.seen())
+
+    def curve_deals(self) -> list[Deal]:
+        """Those of them that are played every `trainer.eval_every` steps."""
+        most = self.trainer.eval_episodes if self.trainer.eval_every else 0
+        return in_proportion(self.held_out_deals(None if self.evaluation.episodes else most), most) if most else []
+
+    def validation_deals(self) -> list[Deal]:
+        """Those that choose the best checkpoints. None of them is among the deals that the run reports."""
+        deals = self.deals()
+        # Where every row names its seed, a run may report any question that they leave, even one of validation's.
+        is_named = self.measured_episodes and any(deal.seed is not None for deal in deals)
+        reported = (self.held_out_deals() or self.curve_deals()) if is_named else []
+        seen = self.seen(*reported)
+        return for_validation(deals, self.validation_episodes, self, _if_they_fit(self.evaluation.seats, deals), seen)
+
+    def replace(self, **changes: Any) -> "Recipe":
+        """A copy with other values. Sections and `options` are merged key by key."""
+        return validate(Recipe, merge(self.model_dump(), changes), "recipe")
+
+    def to_yaml(self) -> str:
+        """What is played comes first."""
+        values = self.model_dump(mode="json")
+        return dump_yaml({key: values[key] for key in Recipe.__annotations__} | values)
+
+
+def _if_they_fit(seats: tuple[str, ...], deals: list[Deal]) -> tuple[str, ...]:
+    """An evaluation's seats may be for its own options or rows, such as a larger table than training has."""
+    try:
+        for deal in each_kind(deals) if seats else ():
+            check_seats(tuple(map(Seat, seats)), replace(deal, seed=None).make())
+    except InputError:
+        return ()
+    return seats
+
+
+def _with_options(deals: list[Deal], options: Mapping[str, Any]) -> list[Deal]:
+    """In a mix, each option goes to the games that have it."""
+    known = {game: game_class(game).options_class.model_fields for game in {deal.game for deal in deals if options}}
+    for name in (name for name in options if not any(name in fields for fields in known.values())):
+        raise InputError(f"evaluation.options: {unknown('option', name, set().union(*known.values()))}")
+    taken = {game: {name: options[name] for name in options if name in fields} for game, fields in known.items()}
+    return [replace(deal, options=deal.options | taken[deal.game]) for deal in deals] if options else deals
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise InputError(f"{path}: a recipe holds at most {MAX_RECIPE_BYTES:,} bytes")
+    content = path.read_bytes()
+    values = parse_yaml(content, path, Recipe)
+    if values is None and content.strip():  # every line is a comment
+        return {}
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: expected lines of `key: value`, such as `game: tetris`")
+    return {key.lower(): value for key, value in values.items()}

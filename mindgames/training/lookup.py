@@ -1,0 +1,57 @@
+"""A training folder on a command line: the one that is named, what its model plays, and the default."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from mindgames.core import InputError, make
+from mindgames.core.registry import canonical_name, game_file, game_names, library_of
+from mindgames.datasets.mixes import standard_mix
+from mindgames.policies.folders import CHECKPOINTS_FOLDER
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
+from mindgames.training.packaged import SMALL, variant_names
+
+
+def is_file_name(source: str) -> bool:
+    return source.lower().endswith((".yaml", ".yml"))
+
+
+def named_folder(name: str) -> TrainingFolder | None:
+    """If `name` is one. The name of a game or of a recipe stays that, even beside a folder of the same name."""
+    game, path = canonical_name(name).removeprefix(SMALL), Path(name).expanduser()
+    if game in game_names() or canonical_name(name) in variant_names() or library_of(game) or game_file(name)[0]:
+        return None
+    if not os.path.isdir(path):
+        if "/" in name and not (is_file_name(name) or ":" in name or name.endswith(".py")):
+            raise InputError(f"{name[:200]}: no such folder; name a game, a .yaml file or a training folder")
+        return None
+    folder = TrainingFolder(path)
+    if not (folder.origin or folder.recipe.is_file()):
+        raise InputError(f"{name} holds no {folder.recipe.name}, so it is not the folder of one training run")
+    return folder
+
+
+def recipe_behind(model: str) -> Recipe | None:
+    """That of the training folder which `model` is, or whose model or checkpoint it is."""
+    path = Path(os.path.abspath(os.path.expanduser(model)))
+    homes = [path, path.parent, *([path.parent.parent] if path.parent.name == CHECKPOINTS_FOLDER else [])]
+    return next((each.stored_recipe() for each in map(TrainingFolder, homes) if each.origin), None)
+
+
+def measured_options(recipe: Recipe, game: str) -> dict[str, Any]:
+    """With those spelt out that `mindgames eval` would vary, where training has their defaults."""
+    options = recipe.options | recipe.evaluation.options
+    options |= {"system_prompt": recipe.system_prompt} if recipe.system_prompt else {}
+    return make(game, **options).options.model_dump(mode="json", include=set(standard_mix(game, options)[0].options))
+
+
+def default_folder(source: str, recipe: Recipe, own_seed: Any, suffix: str = "") -> Path:
+    """The same for the same command, so that running it again resumes. Another seed than the source's gets its own."""
+    if is_file_name(source) or source in variant_names():
+        name = Path(source).stem
+    else:
+        game = (recipe.game or "mix").rpartition(":")[2]
+        name = re.sub(r"[^\w.-]+", "-", f"{game}-{Path(recipe.model).name}".lower())
+    return Path("output", name + suffix + ("" if str(recipe.seed) == str(own_seed or 0) else f"-seed{recipe.seed}"))

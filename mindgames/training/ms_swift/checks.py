@@ -1,0 +1,203 @@
+"""The checks of a planned run before any weights load, quickest first. A refusal names the setting to change."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from mindgames.core import InputError, each_kind
+from mindgames.core.errors import require
+from mindgames.policies.adapters import base_of, is_adapter
+from mindgames.policies.bot import bot_names
+from mindgames.policies.folders import marked_checkpoints
+from mindgames.publishing.publish import describe_services
+from mindgames.rl.pool import meets_past
+from mindgames.runs.names import as_variable
+from mindgames.runs.recipe import BATCH_FLAGS
+from mindgames.runs.sections import EXPERT
+from mindgames.runtime.layout import visible_gpus
+from mindgames.runtime.ports import check_free, check_port
+from mindgames.runtime.vllm_server import check_gpu_serving
+from mindgames.swift.flags import listed, meaning
+from mindgames.swift.limits import refuse_kl_in_reward
+from mindgames.training.ms_swift import commands, disk, flags, preflight
+from mindgames.training.ms_swift.commands import Command
+from mindgames.training.ms_swift.memory import Shape
+from mindgames.training.ms_swift.model_check import ModelCheck
+from mindgames.training.ms_swift.plan import Plan
+from mindgames.training.ms_swift.preflight import ModelFacts
+from mindgames.training.warm_rows import check_warm_rows
+
+_CHECKED_HERE = {*commands.SERVER_ADDRESS, *commands.MODE_FLAGS, "vllm_max_model_len", "vllm_server_timeout"}
+
+
+def _spelling(run: Plan) -> Callable[[str], str]:
+    return str if run.launcher is None else as_variable
+
+
+def check_flags(run: Plan) -> None:
+    recipe = run.recipe
+    flags.refuse_reserved(recipe.swift, {})
+    flags.refuse_reserved(recipe.server.swift, flags.SERVER_KEYS)
+    if recipe.evaluation.episodes or recipe.warm_start.steps or run.merges:
+        for name in recipe.swift.keys() & {"model_revision", "adapters"}:
+            raise InputError(f"--{name} would reach the trainer but not the evaluation; give --model its folder")
+    flags.refuse_misplaced(recipe, run.layout)
+    flags.refuse_everywhere(recipe.flags, run.deals)
+    flags.serve_flags(recipe.flags)
+    if run.deals:
+        refuse_kl_in_reward(recipe.swift | dict(recipe.trainer) | {"beta": recipe.beta})
+
+
+def check_plan(run: Plan, *, dry_run: bool) -> None:
+    recipe, layout, overlap = run.recipe, run.layout, _spelling(run)("trainer.overlap")
+    _check_warm_start(run)
+    _check_frozen_seats(run)
+    if recipe.trainer.overlap and layout.mode != "server":
+        raise InputError(f"{overlap} needs a rollout server (--gpus 1+1); or set it to false")
+    if recipe.trainer.overlap and run.deals and meaning(recipe.swift.get("num_iterations")) not in (None, 1):
+        raise InputError(f"{overlap} cannot go with --num_iterations; turn one of them off")
+    _check_resume(run)
+    preflight.check_deepspeed(recipe.deepspeed, dry_run)
+    if run.servers and not dry_run:  # a dry run may be meant for another machine
+        run.servers.look()
+    planned = run.grpo_commands()
+    for command in planned:
+        preflight.check_plugins(command)
+    _check_batch(run)
+    describe_services(recipe.wandb, recipe.hub, run.folder.path, run.display.say)
+    if not dry_run:
+        _check_machine(run, planned[-1])
+    facts = run.facts(offline=dry_run)  # first, since the commands depend on the files that this fetches
+    check_sampler(run)
+    check_warm_start_rows(run, facts, run.display.warn)
+    if not run.is_trained:
+        _check_model(run, facts, dry_run)
+
+
+def check_sampler(run: Plan) -> None:
+    """Of another command's servers, it knows those that have answered so far."""
+    recipe, layout, servers, facts, spell = run.recipe, run.layout, run.servers, run.facts(), _spelling(run)
+    if servers:
+        servers.check_against(recipe, layout, thinking_is_typed=bool({"sampling", "sampling.thinking"} & {*run.typed}))
+    takes_adapters = servers.take_adapters if servers else meaning(recipe.flags.get("vllm_enable_lora", True))
+    flags.refuse_unshared(recipe, layout, games=bool(run.deals), takes_adapters=takes_adapters)
+    if layout.mode != "transformers" and (recipe.evaluation.episodes or not servers):
+        size, gpus = recipe.server.tensor_parallel, len(layout.serve or layout.train)
+        preflight.check_tensor_parallel(facts, size, gpus, spell("server.tensor_parallel"))
+    longest = preflight.longest_prompt(facts, run.levels) if run.levels else None
+    asked = servers.context if servers else commands.count(recipe.flags, "vllm_max_model_len")
+    preflight.check_lengths(longest, recipe, asked or facts.context, spell)
+
+
+def _check_resume(run: Plan) -> None:
+    folder, checkpoint = run.folder, run.folder.last_checkpoint()
+    if run.is_finished:
+        return
+    # To begin again would replace all that. A run that had only got to its first checkpoint has little to lose.
+    has_got_far = folder.model_step() or folder.after.exists() or folder.finished_steps() > run.recipe.save_every
+    if run.deals and has_got_far and not (checkpoint or run.is_trained):
+        raise InputError(
+            f"{folder.path} holds a run that has trained, but no whole checkpoint in {folder.checkpoints} to go on"
+            " from; restore one with its optimiser, or train in another folder"
+        )
+    saved = folder.last_weights()
+    began_on = Path(base_of(saved)).name if saved and is_adapter(saved) else None
+    if run.start_adapter and began_on == folder.warm_start.name != Path(run.first_model).name:
+        raise InputError(f"{saved} is an adapter for the model that was in {folder.warm_start}; restore that")
+    if not run.is_trained:
+        folder.check_ranks(run.layout.ranks, folder.checkpoints)
+        flags.refuse_idle(run.recipe, run.layout)
+    if not folder.warm_start.exists():
+        folder.check_ranks(len(run.layout.devices), folder.sft)
+
+
+def _check_frozen_seats(run: Plan) -> None:
+    for seat in (seat for seat in run.guest_tables if seat.kind == "mint"):
+        raise InputError(f"{seat[:80]} is on a MinT server, so only --backend mint can seat it")
+    if run.frozen.copies and not run.layout.cpu:
+        run.display.warn(
+            f"up to {run.frozen.copies} frozen models will each be loaded whole beside the sampler, which the"
+            " estimate of memory leaves out; LoRA adapters of the model would share its copy (docs/pools.md)"
+        )
+
+
+def _check_warm_start(run: Plan) -> None:
+    warm = run.recipe.warm_start
+    if warm.steps and warm.source != EXPERT:
+        preflight.check_sft_rows(Path(warm.source))
+    elif warm.steps:
+        for deal in (deal for deal in each_kind(run.levels) if warm.bot not in bot_names(deal.make())):
+            raise InputError(f"{deal.game} has no `{warm.bot}` bot to learn from; set warm_start.steps=0")
+
+
+def check_warm_start_rows(run: Plan, facts: ModelFacts, warn: Callable[[str], None]) -> None:
+    """A folder that has its warm start goes on from it."""
+    if run.recipe.warm_start.steps and not run.folder.warm_start.exists():
+        check_warm_rows(run.recipe, run.deals, facts.tokenizer, warn)
+
+
+def _check_batch(run: Plan) -> None:
+    recipe, per_group = run.recipe, run.launcher is None
+    episodes = recipe.group_size * recipe.groups_per_step
+    setting = "groups_per_step" if per_group else "GENERATION_BATCH_SIZE"
+    preflight.check_batch(episodes, recipe.group_size, run.layout.ranks, setting, per_group)
+    flags.refuse_other_batches(recipe, run.layout.ranks, games=bool(run.deals))
+    if recipe.swift.keys() & BATCH_FLAGS:
+        run.display.say(f"By ms-swift's batch flags, a step plays {episodes} episodes")
+    more = f"{setting}={8 if per_group else 8 * recipe.group_size}"
+    for line in preflight.advice(recipe, episodes, more, _spelling(run)("sampling.max_tokens")) if run.deals else ():
+        run.display.say(line)
+
+
+def _check_machine(run: Plan, trainer: Command) -> None:
+    layout, server = run.layout, run.recipe.server
+    if not layout.cpu:
+        visible = len(visible_gpus())
+        fitting = f"{visible // 2}+{visible - visible // 2}" if visible > 1 else visible or "cpu"
+        setting, advice = f"gpus={run.recipe.gpus}", f"use --gpus {fitting}"
+        if 0 < visible < len(layout.devices):
+            raise InputError(f"{setting} needs {len(layout.devices)} GPUs and {visible} are visible; {advice}")
+        preflight.check_gpus(layout.devices, setting, advice)
+    require("swift", "train")
+    if layout.mode != "transformers":
+        require("vllm", "serve")
+    serves = layout.mode == "colocate" or (run.leads and (run.recipe.evaluation.episodes or layout.serve))
+    if serves and layout.mode != "transformers" and not layout.cpu:
+        check_gpu_serving(layout.devices)
+    if not run.leads:
+        return
+    check_free(int(trainer.variables["MASTER_PORT"]), "MASTER_PORT")
+    if run.servers:
+        run.servers.check_sync_ports()
+    elif layout.serve:
+        if server.port and server.port == server.sync_port:
+            raise InputError(f"server.port and server.sync_port are both {server.port}; leave one out")
+        check_port(server.port or 0, server.host, "server.port", run.display.say)
+        check_free(server.sync_port or 0, "server.sync_port")
+
+
+def _check_model(run: Plan, facts: ModelFacts, dry_run: bool) -> None:
+    recipe, planned, evaluates = run.recipe, run.grpo_commands(), bool(run.recipe.evaluation.episodes)
+    model = ModelCheck(facts, planned, _spelling(run), run.display.say, dry_run)
+    model.check_memory(recipe, run.layout if run.leads else replace(run.layout, serve=()), evaluates=evaluates)
+    if run.leads:
+        _check_disk(run, facts, planned[-1], dry_run)
+    model.check_family()
+    # The small model has no other template than its own, and another's server has checked its prompts.
+    prompted = run.deals if not run.small and (evaluates or not run.servers) else ()
+    added = recipe.flags.keys() - _CHECKED_HERE
+    if dry_run and run.launcher is not None:  # its variables may name what only another machine has
+        added -= {"reward_funcs", "reward_model", "external_plugins"}
+    if set(listed(recipe.swift.get("report_to"))) <= {"tensorboard", "none", "wandb"}:  # which `train` installs
+        added -= {"report_to"}
+    model.ask_swift(flags=bool(added), deals=prompted, rows=recipe.dataset, evaluates=evaluates)
+
+
+def _check_disk(run: Plan, facts: ModelFacts, trainer: Command, dry_run: bool) -> None:
+    if shape := Shape.read(facts.config):
+        recipe, folder, limit = run.recipe, run.folder, meaning(trainer.flags["save_total_limit"])
+        kept = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
+        past = recipe.pool.snapshots if run.deals and meets_past(run.deals, recipe.pool) else 0
+        saves = disk.Saves(recipe, kept, past, run.merges, folder.step(), len(marked_checkpoints(folder.checkpoints)))
+        is_certain = shape.exact and not any(name.startswith(disk.SAVE_ROOM) for name in recipe.swift)
+        disk.check_disk(shape, saves, folder, run.display.say, refuses=is_certain and not dry_run)
