@@ -1,11 +1,7 @@
-"""Three folders that commit 1877027 trained Kuhn poker in go on training.
-
-They lack their logs, ms-swift's arguments and the weights that a resume never reads.
-"""
+"""Folders that released commits trained Kuhn poker in go on training."""
 
 import json
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,18 +9,9 @@ import pytest
 from mindgames import read_episodes
 from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import read_summary
-from tests.training.running import CHECKOUT, MINDGAMES, metrics, run, script
+from tests.training.running import MINDGAMES, metrics, run, script
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def home(tmp_path):
-    shutil.copytree(Path(__file__).with_name("trained.v1"), tmp_path, dirs_exist_ok=True)
-    shutil.copy(CHECKOUT / "examples" / "kuhn_poker.py", tmp_path)
-    for file in (file for pattern in ("*.json*", "*.yaml") for file in tmp_path.rglob(pattern)):
-        file.write_text(file.read_text().replace("WORKING_FOLDER", str(tmp_path)))
-    return tmp_path
 
 
 def optimiser_steps(checkpoint):
@@ -60,9 +47,20 @@ def test_a_folder_of_the_trainer_launcher_resumes_and_can_be_evaluated(home):
     assert "--report_to tensorboard " in printed
     assert "W&B: project mindgames" in printed
     assert "paired change" in run([*script("train_grpo_msswift.sh"), "--epsilon", 0.3], home, **variables)
-    assert metrics(out)[:2] == earlier and optimiser_steps(out / "checkpoint-3") == {3}
-    trained, kept = (out / name / "adapter_model.safetensors" for name in ("checkpoint-3", "model"))
+    assert metrics(out)[:2] == earlier and optimiser_steps(out / "checkpoints/checkpoint-3") == {3}
+    trained, kept = (out / name / "adapter_model.safetensors" for name in ("checkpoints/checkpoint-3", "model"))
     assert trained.read_bytes() == kept.read_bytes()
+
+
+@pytest.mark.parametrize("home", ["d1c9b59"], indirect=True)
+def test_mindgames_train_goes_on_in_a_launchers_folder_with_its_pool(home):
+    out = home / "launched"
+    earlier = metrics(out)
+    run([*MINDGAMES, "train", "launched", "--steps", 3], home)
+    assert metrics(out)[:2] == earlier and optimiser_steps(out / "checkpoints/checkpoint-3") == {3}
+    state = json.loads((out / "checkpoints/checkpoint-3/mindgames_state.json").read_text())
+    assert state["pool"]["snapshots"] == {str(step): f"hf:{out}/checkpoints/pool/step-{step}" for step in (1, 2)}
+    assert (out / "model/adapter_config.json").exists() and not list(out.glob("checkpoint-*"))
 
 
 def test_a_folder_of_mint_resumes(home, monkeypatch):
