@@ -50,7 +50,7 @@ def test_the_command_that_began_a_run_resumes_its_stored_recipe(home):
 @EITHER_RELEASE
 def test_mindgames_train_takes_a_launchers_folder(home):
     command = train("launched --steps 3")
-    assert f"--resume_from_checkpoint {home}/launched/checkpoint-2 " in command and "--learning_rate 0.01 " in command
+    assert f"--resume_from_checkpoint {home}/launched/checkpoint-2" in command and "--learning_rate 0.01 " in command
     recipe = TrainingFolder(Path("launched")).stored_recipe()
     assert (recipe.merge, recipe.evaluation.episodes, recipe.groups_per_step) == (False, 0, 4)
 

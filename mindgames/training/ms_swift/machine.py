@@ -80,9 +80,9 @@ def _tensor_parallel(recipe: Recipe, layout: Layout, memory: float, offline: boo
 
 def defaults_of_run(recipe: Recipe) -> dict[str, Any]:
     """An adapter stays one if others can fetch its base. A run chooses a best checkpoint if that costs no money."""
-    has_games, validation = bool(recipe.deals()), []
+    has_games, keeps_best = bool(recipe.deals()), False
     is_local = recipe.model == SMALL_MODEL or os.path.isdir(os.path.expanduser(recipe.model))
     with suppress(InputError):
         validation = recipe.validation_deals() if has_games and recipe.measured_episodes else []
-    merges = recipe.tuner == "lora" and has_games and is_local
-    return {"merge": merges, "keep_best": int(bool(validation) and not costs_money(validation))}
+        keeps_best = bool(validation) and not costs_money(validation)
+    return {"merge": recipe.tuner == "lora" and has_games and is_local, "keep_best": int(keeps_best)}
