@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -36,7 +35,7 @@ class _Misfit:
     warned: float = 0.0
 
 
-def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | None, warn: Callable[[str], None]) -> None:
+def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Any, warn: Callable[[str], None]) -> None:
     """Without a tokenizer a word counts as a token, which finds only the replies that are far too long."""
     source = recipe.warm_start.source
     chats = list(_expert_chats(deals, recipe.warm_start.bot) if source == EXPERT else _file_chats(Path(source)))
@@ -52,17 +51,11 @@ def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | Non
 
 
 class _Judge:
-    def __init__(self, recipe: Recipe, deals: Sequence[Deal], tokenizer: Path | None) -> None:
+    def __init__(self, recipe: Recipe, deals: Sequence[Deal], tokenizer: Any) -> None:
         self._recipe, self._games = recipe, [deal.make() for deal in some_kinds(deals)]
         self._has_notes = any(Scaffolds.of(game.options).notes for game in self._games)
         self._longest_reply = self._longest_row = 0
-        self._tokenizer: Any = None
-        if tokenizer and find_spec("tokenizers"):
-            from tokenizers import Tokenizer
-
-            self._tokenizer = Tokenizer.from_file(str(tokenizer))
-            self._tokenizer.no_truncation()
-            self._tokenizer.no_padding()
+        self._tokenizer = tokenizer
 
     def faults(self, chat: list[Message]) -> Iterator[str]:
         recipe, (*prompt, reply) = self._recipe, (str(message.get("content") or "") for message in chat)

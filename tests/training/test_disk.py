@@ -66,6 +66,6 @@ def test_a_real_checkpoint_is_as_large_as_estimated(qwen, tmp_path, tuner):
 
     build(flags_for(qwen, tmp_path, [TETRIS], **AS_ON_A_GPU, tuner_type=tuner, lora_rank=32)).train()
     files = [*tmp_path.glob("checkpoint-1/*.safetensors"), tmp_path / "checkpoint-1/optimizer.pt"]
-    plan = disk.Plan(load_recipe("tetris", tuner=tuner, steps=1), 1, 0, 0, deepspeed=False, merges=False)
-    estimate = disk.needs(Shape.read(json.loads((qwen / "config.json").read_text())), plan)["checkpoints"]
+    run = SwiftBackend(load_recipe("tetris", tuner=tuner, steps=1), TrainingFolder(tmp_path / "unused"))
+    estimate = disk.needs(Shape.read(json.loads((qwen / "config.json").read_text())), run, run.recipe)["checkpoints"]
     assert sum(file.stat().st_size for file in files) == pytest.approx(estimate, rel=0.05)

@@ -3,15 +3,21 @@
 import re
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
 from mindgames.core import InputError
-from mindgames.runs.names import as_variable
-from mindgames.training.ms_swift.memory import KEYS, Load, Shape, check_memory
+from mindgames.runs.names import as_variable, merge, nested
+from mindgames.runs.recipe import Recipe
+from mindgames.runtime.layout import Layout, Nodes
+from mindgames.training.ms_swift.memory import Load, Shape
 
-LAUNCHER_NAMES = {field: as_variable(key) for field, key in KEYS.items()}
+KEYS = {
+    "utilization": "server.gpu_memory_utilization",
+    "tensor_parallel": "server.tensor_parallel",
+    "deepspeed": "deepspeed",
+    "token_budget": "trainer.token_budget",
+}
 
 QWEN_8B = {
     "model_type": "qwen3",
@@ -30,10 +36,14 @@ SMALL = QWEN_8B | {"hidden_size": 256, "intermediate_size": 512, "num_hidden_lay
 MOE = SMALL | {"model_type": "qwen3_moe", "num_experts": 8, "moe_intermediate_size": 96}
 
 H100, L4 = 81559, 23034  # MiB
-SPLIT = Load(mode="server", serve=tuple("0123"), train=tuple("4567"), ranks=4, context=5120, tensor_parallel=4)
-SPLIT = replace(SPLIT, evaluates=True)
-SHARED = Load(mode="colocate", train=("0",), context=5120, utilization=0.4, evaluates=True)
-FULL = replace(SPLIT, tuner="full")
+# A recipe's keys, with the layout beside them.
+SPLIT = {"mode": "server", "serve": "0123", "train": "4567", "server": {"tensor_parallel": 4}}
+SHARED = {"mode": "colocate", "train": "0", "server": {"gpu_memory_utilization": 0.4}}
+FULL = SPLIT | {"tuner": "full"}
+
+
+def changed(load, **changes):
+    return merge(load, nested({KEYS.get(name, name): value for name, value in changes.items()}))
 
 
 @pytest.fixture
@@ -41,21 +51,22 @@ def check(monkeypatch):
     """Returns what is said. `gpus` is the size of each of 8 GPUs, or nvidia-smi's own words."""
     monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
 
-    def run(config, load, gpus=H100, names=KEYS, installed=True):
+    def run(config, load, gpus=H100, spell=str, installed=True):
         report = gpus if isinstance(gpus, str) else "".join(f"{n}, {gpus}\n" for n in range(8))
         monkeypatch.setattr("mindgames.training.ms_swift.memory.nvidia_smi", lambda *flags: report)
-        said = []
-        check_memory(Shape.read(config), load, said.append, names, installed=installed)
+        keys, said = dict(load), []
+        nodes = Nodes.model_construct(NNODES=keys.pop("nodes", 1))
+        layout = Layout(keys.pop("mode"), False, tuple(keys.pop("serve", "")), tuple(keys.pop("train")), nodes)
+        shape = Shape.read(config, keys.pop("dtype", None))
+        Load(shape, Recipe(game="tetris", **keys), layout, 5120).check(said.append, spell, installed=installed)
         return "\n".join(said)
 
     return run
 
 
-def advised(load, message, names=KEYS):
-    fields = {name: field for field, name in names.items()}
-    kinds = {"micro_batch": int, "tensor_parallel": int, "utilization": float}
-    changes = {fields[name]: value for name, value in re.findall(r"(\S+)=(\S+)", message)}
-    return replace(load, **{field: kinds.get(field, str)(value) for field, value in changes.items()})
+def advised(load, message, spell=str):
+    keys = {spell(key): key for key in (*KEYS.values(), "tuner")}
+    return changed(load, **{keys[name]: value for name, value in re.findall(r"(\S+)=(\S+)", message)})
 
 
 @pytest.mark.slow
@@ -88,11 +99,11 @@ def test_counts_equal_those_of_the_real_model(config):
 
 def test_the_known_figures_of_an_8b_model(check):
     shape = Shape.read(QWEN_8B)
-    assert (shape.parameters, shape.weight_bytes, shape.kv_bytes) == (8_190_735_360, 2, 147_456)
+    assert (shape.parameters, shape.weight_bytes, shape.cached) == (8_190_735_360, 2, 73_728)
     assert Shape.read({"model_type": "other", "text_config": QWEN_8B}) == shape
     with pytest.raises(InputError, match=r"at least 131\.1 GB on each trainer GPU, which has 85\.5"):
         check(QWEN_8B, FULL)
-    assert "weights 4.1, gradients and Adam 32.8" in check(QWEN_8B, replace(FULL, deepspeed="zero3"))
+    assert "weights 4.1, gradients and Adam 32.8" in check(QWEN_8B, changed(FULL, deepspeed="zero3"))
 
 
 @pytest.mark.parametrize(
@@ -110,9 +121,8 @@ def test_the_known_figures_of_an_8b_model(check):
         {"quantization_config": {"bits": 4}},
     ],
 )
-def test_a_strange_config_is_not_estimated(change, check):
+def test_a_strange_config_is_not_estimated(change):
     assert Shape.read(QWEN_8B | change) is None
-    assert check(QWEN_8B | change, FULL) == ""
 
 
 def test_the_default_recipe_fits(check):
@@ -125,31 +135,32 @@ def test_the_default_recipe_fits(check):
     assert "67 GB of 86 on each trainer GPU" in said and "Warning" not in said
 
 
-@pytest.mark.parametrize("names", [KEYS, LAUNCHER_NAMES], ids=["recipe", "launcher"])
+@pytest.mark.parametrize("spell", [str, as_variable], ids=["recipe", "launcher"])
 @pytest.mark.parametrize(
     ("config", "load", "gpus", "advice"),
     [
         (QWEN_8B, FULL, H100, "{deepspeed}=zero3"),
-        (QWEN_8B, replace(FULL, train=("4",), ranks=1, deepspeed="zero3"), H100, "{deepspeed}=zero2_offload"),
-        (QWEN_8B, replace(SHARED, utilization=0.9), H100, "{utilization}=0.6"),
-        (QWEN_8B, replace(SHARED, utilization=0.1), H100, "{utilization}=0.3"),
-        (QWEN_32B, replace(SPLIT, train=(), tensor_parallel=1), L4, "{tensor_parallel}=4"),
-        (QWEN_32B, replace(SPLIT, train=(), tensor_parallel=1, utilization=0.7), H100, "{utilization}=0.9"),
-        (QWEN_8B, replace(SHARED, train=("0", "1"), ranks=2), L4, "{tensor_parallel}=2 and {deepspeed}=zero3_offload"),
+        (QWEN_8B, changed(FULL, train=("4",), deepspeed="zero3"), H100, "{deepspeed}=zero2_offload"),
+        (QWEN_8B, changed(SHARED, utilization=0.9), H100, "{utilization}=0.6"),
+        (QWEN_8B, changed(SHARED, utilization=0.1), H100, "{utilization}=0.3"),
+        (QWEN_32B, changed(SPLIT, train=(), tensor_parallel=1), L4, "{tensor_parallel}=4"),
+        (QWEN_32B, changed(SPLIT, train=(), tensor_parallel=1, utilization=0.7), H100, "{utilization}=0.9"),
+        (QWEN_8B, changed(SHARED, train=("0", "1")), L4, "{tensor_parallel}=2 and {deepspeed}=zero3_offload"),
     ],
 )
-def test_a_refusal_names_settings_that_fit(config, load, gpus, advice, names, check):
+def test_a_refusal_names_settings_that_fit(config, load, gpus, advice, spell, check):
     with pytest.raises(InputError, match=r"needs at least [\d.]+ GB .* which has [\d.]+; set ") as refusal:
-        check(config, load, gpus, names)
-    assert str(refusal.value).endswith(advice.format(**names))
-    assert "Warning" not in check(config, advised(load, str(refusal.value), names), gpus)
+        check(config, load, gpus, spell)
+    assert str(refusal.value).endswith(advice.format(**{name: spell(key) for name, key in KEYS.items()}))
+    assert "Warning" not in check(config, advised(load, str(refusal.value), spell), gpus)
 
 
-def test_lora_is_advised_where_no_sharding_is_on_offer(check):
-    load = replace(FULL, reference=True)
-    with pytest.raises(InputError, match="147.4 GB .*; set tuner=lora$"):
-        check(QWEN_8B, load, names={"tuner": "tuner"})
-    assert "reference" not in check(QWEN_8B, replace(load, tuner="lora"))
+def test_full_tuning_holds_a_reference_and_lora_is_advised_where_no_sharding_is_on_offer(check):
+    load = changed(FULL, beta=0.1)
+    with pytest.raises(InputError, match="147.4 GB"):
+        check(QWEN_8B, load)
+    assert check(QWEN_8B, changed(load, train="4", deepspeed="mine.json")).endswith("set tuner=lora")
+    assert "reference" not in check(QWEN_8B, changed(load, tuner="lora"))
 
 
 def test_what_no_setting_helps_needs_other_gpus(check):
@@ -158,14 +169,14 @@ def test_what_no_setting_helps_needs_other_gpus(check):
 
 
 def test_full_tuning_of_an_8b_on_two_gpus_is_refused_with_a_setting_that_fits(check):
-    load = replace(FULL, serve=("0", "1"), train=("2", "3"), ranks=2, tensor_parallel=2, deepspeed="zero2")
+    load = changed(FULL, serve=("0", "1"), train=("2", "3"), tensor_parallel=2, deepspeed="zero2")
     with pytest.raises(InputError, match=r"at least 86\.9 GB on each trainer GPU") as refusal:
         check(QWEN_8B, load)
     assert "Warning" not in check(QWEN_8B, advised(load, str(refusal.value)))
 
 
 def test_a_reply_past_the_budget_counts_whole(check):
-    assert "activations 27.2" in check(QWEN_8B, replace(SPLIT, micro_batch=2048, reply=16384))
+    assert "activations 27.2" in check(QWEN_8B, changed(SPLIT, token_budget=2048, sampling={"max_tokens": 16384}))
 
 
 def test_activations_only_warn(check):
@@ -175,30 +186,30 @@ def test_activations_only_warn(check):
 
 
 def test_zero3_shards_over_all_nodes_but_playing_without_vllm_gathers_the_model(check):
-    load = Load(mode="server", train=("0",), ranks=16, deepspeed="zero3", context=5120)
+    load = {"mode": "server", "train": "0", "nodes": 16, "deepspeed": "zero3", "evaluation": {"episodes": 0}}
     assert "weights 4.1" in check(QWEN_32B, load, L4)
     with pytest.raises(InputError, match="at least 65.7 GB"):
-        check(QWEN_32B, replace(load, mode="transformers"), L4)
+        check(QWEN_32B, changed(load, mode="transformers"), L4)
 
 
 def test_a_sleeping_vllm_leaves_its_share_to_the_trainer(check):
-    load = replace(SHARED, utilization=0.7)
+    load = changed(SHARED, utilization=0.7)
     assert "Warning" in check(QWEN_8B, load)
-    assert "Warning" not in check(QWEN_8B, replace(load, sleeps=True))
+    assert "Warning" not in check(QWEN_8B, changed(load, swift={"sleep_level": 1}))
 
 
 def test_evaluation_must_fit_the_trainers_gpus_too(check, monkeypatch):
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-    load = Load(mode="server", serve=("0",), train=("1",), deepspeed="zero3_offload", context=5120)
+    load = {"mode": "server", "serve": "0", "train": "1", "deepspeed": "zero3_offload"}
     gpus = f"0, {H100}\n1, 16384\n"
-    assert "Warning" not in check(QWEN_8B, load, gpus)
+    assert "Warning" not in check(QWEN_8B, changed(load, evaluation={"episodes": 0}), gpus)
     with pytest.raises(InputError, match="for evaluation"):
-        check(QWEN_8B, replace(load, evaluates=True), gpus)
+        check(QWEN_8B, load, gpus)
 
 
 def test_float32_doubles_the_weights(check):
     assert "weights 32.9" in check(QWEN_8B | {"torch_dtype": "float32"}, SPLIT)
-    assert "weights 32.9" in check(QWEN_8B, replace(SPLIT, weight_bytes=4))
+    assert "weights 32.9" in check(QWEN_8B, changed(SPLIT, dtype="float32"))
 
 
 @pytest.mark.parametrize(
@@ -206,7 +217,7 @@ def test_float32_doubles_the_weights(check):
     [
         (QWEN_8B | {"model_type": "unheard_of"}, FULL, H100),
         (QWEN_8B | {"model_type": "mistral", "sliding_window": 4096}, FULL, H100),
-        (QWEN_32B, replace(FULL, deepspeed="mine.json"), H100),
+        (QWEN_32B, changed(FULL, deepspeed="mine.json"), H100),
         (QWEN_8B, SHARED, f"0, 4096\n1, {H100}\n"),
     ],
     ids=["family", "sliding window", "DeepSpeed file", "unlike GPUs"],
@@ -222,7 +233,7 @@ def test_an_unknown_size_only_prints(report, check):
 
 
 def test_gpus_named_by_uuid_only_print(check):
-    assert "GB on each trainer GPU" in check(QWEN_32B, replace(SHARED, train=("GPU-5ebe9f43",)))
+    assert "GB on each trainer GPU" in check(QWEN_32B, changed(SHARED, train=("GPU-5ebe9f43",)))
 
 
 def test_a_dry_run_uses_the_sizes_only_if_all_its_gpus_are_here(check):

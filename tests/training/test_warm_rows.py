@@ -13,6 +13,7 @@ from mindgames.runs.folder import TrainingFolder
 from mindgames.runtime.supervisor import RunFailed
 from mindgames.training import pipeline
 from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.ms_swift.preflight import model_facts
 from mindgames.training.recipe import load_recipe
 from mindgames.training.warm_rows import check_warm_rows
 
@@ -105,7 +106,7 @@ def test_the_small_model_with_the_longest_replies_fits_its_own_recipe(tmp_path):
 
     recipe, warnings = load_recipe("small-chat"), []
     build_small_model(recipe.deals(), tmp_path, **recipe.small_model.model_dump(exclude_none=True))
-    check_warm_rows(recipe, recipe.deals(), tmp_path / "tokenizer.json", warnings.append)
+    check_warm_rows(recipe, recipe.deals(), model_facts(str(tmp_path)).tokenizer, warnings.append)
     assert not warnings
 
 

@@ -1,54 +1,48 @@
 """The most that a run will hold on disk at once, worked out from the model's config."""
 
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mindgames.core import InputError
-from mindgames.runs.folder import TrainingFolder
+from mindgames.policies.folders import marked_checkpoints
+from mindgames.rl.pool import meets_past
 from mindgames.runs.recipe import Recipe
+from mindgames.swift.flags import meaning
 from mindgames.training.ms_swift.memory import GB, Shape
+from mindgames.training.ms_swift.plan import Plan
 
-SAVE_ROOM = ("save_only_model", "freeze_", "optim", "target_", "use_galore")  # flags with which checkpoints are smaller
-
-
-@dataclass(frozen=True)
-class Saves:
-    recipe: Recipe
-    latest: int  # checkpoints that are kept
-    snapshots: int
-    merges: bool
-    first_step: int = 0
-    saved: int = 0  # checkpoints that are there already
+_SAVE_ROOM = ("save_only_model", "freeze_", "optim", "target_", "use_galore")  # with these, checkpoints are smaller
+_CURES: list[dict[str, object]] = [{"keep_checkpoints": 1}, {"keep_checkpoints": 1, "keep_best": 0}, {"tuner": "lora"}]
 
 
-def needs(shape: Shape, saves: Saves) -> dict[str, float]:
-    """Bytes at the peak. An old checkpoint goes only once a new one is whole, so for a while there is one more."""
-    recipe, whole = saves.recipe, shape.parameters * shape.weight_bytes
-    is_lora = recipe.tuner == "lora"
+def needs(shape: Shape, run: Plan, recipe: Recipe) -> dict[str, float]:
+    """Bytes at the peak, if the run had this recipe."""
+    whole, is_lora = shape.parameters * shape.weight_bytes, recipe.tuner == "lora"
     trained = shape.lora_per_rank * recipe.lora_rank if is_lora else shape.parameters
     weights = trained * (shape.weight_bytes if recipe.deepspeed else 4)
     # Adam has two moments. DeepSpeed also saves float32 weights, and the short ones a second time.
     checkpoint = weights + 8 * trained + (4 * trained + weights if recipe.deepspeed else 0)
     checkpoint += whole if recipe.beta and recipe.swift.get("sync_ref_model") and not is_lora else 0
-    to_come = -(-recipe.steps // recipe.save_every) - saves.first_step // recipe.save_every
+    kept = recipe.keep_checkpoints + recipe.keep_best + 1  # an old one goes only once a new one is whole
+    to_come = -(-recipe.steps // recipe.save_every) - run.folder.step() // recipe.save_every
     return {
-        "checkpoints": checkpoint * min(saves.latest + recipe.keep_best + 1, saves.saved + to_come),
-        "snapshots": weights * saves.snapshots,
+        "checkpoints": checkpoint * min(kept, len(marked_checkpoints(run.folder.checkpoints)) + to_come),
+        "snapshots": weights * recipe.pool.snapshots if run.deals and meets_past(run.deals, recipe.pool) else 0,
         "warm start": weights if recipe.warm_start.steps else 0,
-        "model": weights if is_lora and not saves.merges else whole,
+        "model": weights if is_lora and not run.merges else whole,
     }
 
 
-def check_disk(
-    shape: Shape, saves: Saves, folder: TrainingFolder, say: Callable[[str], None], *, refuses: bool
-) -> None:
+def check_disk(run: Plan, shape: Shape, *, dry_run: bool) -> None:
     """What the folder holds of those parts is room that the run has already."""
+    recipe, folder, say = run.recipe, run.folder, run.display.say
+    limit = meaning(recipe.swift.get("save_total_limit", recipe.keep_checkpoints))
+    latest = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
+    recipe = recipe.model_copy(update={"keep_checkpoints": latest})
     usage = shutil.disk_usage(next(each for each in (folder.path, *folder.path.parents) if each.is_dir()))
     places = [*folder.checkpoints.glob("checkpoint-*"), folder.checkpoints / "pool", folder.warm_start, folder.sft]
-    room, parts = usage.free + sum(map(_size, places)), needs(shape, saves)
+    room, parts = usage.free + sum(map(_size, places)), needs(shape, run, recipe)
     listed = ", ".join(f"{name} {size / GB:.1f}" for name, size in parts.items() if size >= GB / 20)
     if not listed:
         return
@@ -57,20 +51,19 @@ def check_disk(
     if total <= room or not usage.total:  # a mounted bucket has no size
         return
     shortage = f"this run needs {total / GB:.1f} GB in {folder.path}, which has room for {room / GB:.1f}"
-    if refuses:
-        raise InputError(f"{shortage}; {_advice(shape, saves, room)}")
-    say(f"Warning: {shortage}; {_advice(shape, saves, room)}")
+    advice = _advice(shape, run, recipe, room)
+    is_certain = shape.exact and not any(name.startswith(_SAVE_ROOM) for name in recipe.swift)
+    if is_certain and not dry_run:
+        raise InputError(f"{shortage}; {advice}")
+    say(f"Warning: {shortage}; {advice}")
 
 
-def _advice(shape: Shape, saves: Saves, room: float) -> str:
-    fewest = replace(saves, latest=1, recipe=saves.recipe.replace(keep_best=0))
-    choices = {
-        "keep_checkpoints=1": replace(saves, latest=1),
-        "keep_checkpoints=1 and keep_best=0": fewest,
-        "tuner=lora": replace(saves, recipe=saves.recipe.replace(tuner="lora")),
-    }
-    fitting = next((name for name, other in choices.items() if sum(needs(shape, other).values()) <= room), None)
-    return f"{f'set {fitting}, ' if fitting else ''}make room, or train in a folder on another disk"
+def _advice(shape: Shape, run: Plan, recipe: Recipe, room: float) -> str:
+    otherwise = "make room, or train in a folder on another disk"
+    for cure in _CURES:
+        if sum(needs(shape, run, recipe.model_copy(update=cure)).values()) <= room:
+            return f"set {' and '.join(f'{key}={value}' for key, value in cure.items())}, {otherwise}"
+    return otherwise
 
 
 def _size(folder: Path) -> int:

@@ -2,25 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any, Self
 
 from mindgames.core import InputError
-from mindgames.runtime.layout import Mode, nvidia_smi
+from mindgames.runs.names import nested
+from mindgames.runs.recipe import Recipe
+from mindgames.runtime.layout import Layout, nvidia_smi
+from mindgames.swift.flags import meaning
 
-# The recipe's key for each field of `Load` that advice may change.
-KEYS = {
-    "micro_batch": "trainer.token_budget",
-    "utilization": "server.gpu_memory_utilization",
-    "tensor_parallel": "server.tensor_parallel",
-    "deepspeed": "deepspeed",
-    "tuner": "tuner",
-}
 _FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
-_STAGES = {None: 0, "zero0": 0, "zero1": 1, "zero2": 2, "zero3": 3, "zero2_offload": 2, "zero3_offload": 3}
+ZERO_STAGES = {"zero0": 0, "zero1": 1, "zero2": 2, "zero3": 3, "zero2_offload": 2, "zero3_offload": 3}
 GB = 1e9
 _OVERHEAD = 2 * GB  # a process's CUDA context, buffers and fragments
 _LOGIT_BYTES = 9  # accelerate makes the logits float32, and their gradient is put together from pieces
@@ -42,9 +37,10 @@ class Shape:
     exact: bool  # other families are counted as if they were Llama, which is too rough to refuse on
 
     @classmethod
-    def read(cls, config: Mapping[str, Any]) -> Self | None:
+    def read(cls, config: Mapping[str, Any], dtype: object = None) -> Self | None:
+        """`dtype` is the type that a flag asks for, in the place of the model's own."""
         try:
-            text = {**config, **(config.get("text_config") or {})}
+            text = {**config, **(config.get("text_config") or {}), **({"dtype": dtype} if meaning(dtype) else {})}
             return None if text.get("quantization_config") else cls._count(text)
         except (TypeError, ValueError):
             return None
@@ -82,39 +78,9 @@ class Shape:
             hidden=hidden,
             vocabulary=vocabulary,
             recomputed=16 * hidden + 6 * inner,
-            weight_bytes=4 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 2,
+            weight_bytes=4 if meaning(config.get("dtype") or config.get("torch_dtype")) == "float32" else 2,
             exact=family in _FAMILIES and not windowed,
         )
-
-    @property
-    def kv_bytes(self) -> int:
-        return self.cached * self.weight_bytes
-
-
-@dataclass(frozen=True, kw_only=True)
-class Load:
-    """What a run puts on this machine's GPUs. A side with no devices is not checked."""
-
-    mode: Mode
-    train: tuple[str, ...] = ()
-    serve: tuple[str, ...] = ()
-    ranks: int = 1  # trainer processes on all nodes
-    tuner: str = "lora"
-    lora_rank: int = 8
-    deepspeed: str | None = None
-    reference: bool = False  # a second, frozen copy of the model
-    micro_batch: int = 8192
-    reply: int = 0  # the longest, which goes alone if it is past that budget
-    context: int
-    tensor_parallel: int = 1
-    utilization: float = 0.9
-    sleeps: bool = False  # colocated vLLM frees its memory while the trainer works
-    evaluates: bool = False  # `vllm serve` has all of these GPUs before and after
-    weight_bytes: int | None = None
-
-    @property
-    def vllm_devices(self) -> tuple[str, ...]:
-        return {"server": self.serve, "colocate": self.train}.get(self.mode, ())
 
 
 @dataclass(frozen=True)
@@ -144,13 +110,23 @@ def is_mixture(config: Mapping[str, Any]) -> bool:
     return any((config.get("text_config") or config).get(name) for name in _EXPERT_COUNTS)
 
 
-def suits_one_gpu(config: Mapping[str, Any], devices: Sequence[str], context: int | None, share: float) -> bool:
-    """Whether a dense model takes at most half of vLLM's `share` of each GPU, and leaves room for a request."""
-    shape, sizes = Shape.read(config), gpu_sizes()
-    if not (shape and devices) or is_mixture(config) or not sizes.keys() >= set(devices):
+def fits_each_gpu(recipe: Recipe, config: Mapping[str, Any], layout: Layout, context: int | None) -> bool:
+    """Whether each serving GPU can hold a copy of the model. Copies need no all-reduce after every layer.
+
+    The model must be dense, take at most half of vLLM's share, and leave room for a request.
+    """
+    shape, sizes = Shape.read(config, recipe.flags.get("torch_dtype")), {} if layout.cpu else gpu_sizes()
+    if not (shape and layout.serve) or is_mixture(config) or not sizes.keys() >= set(layout.serve):
         return False
-    room, weights = share * min(sizes[name] for name in devices), shape.parameters * shape.weight_bytes
-    return max(2 * weights, weights + _OVERHEAD + (context or 0) * shape.kv_bytes) <= room
+    room = recipe.server.gpu_memory_utilization * min(sizes[name] for name in layout.serve)
+    weights = shape.parameters * shape.weight_bytes
+    return max(2 * weights, weights + _OVERHEAD + (context or 0) * shape.cached * shape.weight_bytes) <= room
+
+
+def tensor_parallel_sizes(gpus: int, heads: int, kv_heads: int) -> list[int]:
+    """Those that vLLM takes. A count of heads that is not known is 0, which suits any."""
+    sizes = (size for size in range(1, gpus + 1) if gpus % size == heads % size == 0)
+    return [size for size in sizes if kv_heads % size == 0 or size % kv_heads == 0]
 
 
 def gpu_sizes() -> dict[str, int]:
@@ -158,112 +134,120 @@ def gpu_sizes() -> dict[str, int]:
     return {index: int(mib) * 2**20 for index, mib in re.findall(r"(?m)^ *(\d+), *([1-9]\d*) *$", report)}
 
 
-def check_memory(
-    shape: Shape | None, load: Load, say: Callable[[str], None], names: Mapping[str, str], *, installed: bool
-) -> None:
-    """`names` spells the settings that may be advised. Without `installed`, the GPUs may be another machine's."""
-    if shape is None:
-        return
-    shape = replace(shape, weight_bytes=load.weight_bytes or shape.weight_bytes)
-    sizes = gpu_sizes()
-    if not installed and not sizes.keys() >= {*load.train, *load.serve}:
-        sizes = {}
-    # CUDA numbers the fastest GPU first and nvidia-smi goes by the bus, so among unlike GPUs a name may be another's.
-    identified = len(set(sizes.values())) == 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    needs = list(_needs(shape, load, sizes))
-    for need in needs:
-        say(str(need))
-    if not (tight := [need for need in needs if need.tight]):
-        return
-    advice = _advice(shape, load, sizes, names)
-    for need in tight:
-        if shape.exact and identified and need.room and need.least > need.room:
-            amounts = f"at least {need.least / GB:.1f} GB {need.where}, which has {need.room / GB:.1f}"
-            raise InputError(f"this run needs {amounts}; {advice}")
-    say(f"Warning: memory may run out {tight[0].where}; if it does, {advice}")
+@dataclass(frozen=True)
+class Load:
+    """What a run puts on this machine's GPUs. A side with no devices is not checked."""
 
+    shape: Shape
+    recipe: Recipe
+    layout: Layout
+    context: int  # the tokens that vLLM keeps room for in each request
 
-def _needs(shape: Shape, load: Load, sizes: Mapping[str, int]) -> Iterator[_Need]:
-    def room(devices: tuple[str, ...], share: float = 1) -> float | None:
-        return min((sizes[name] * share for name in devices if name in sizes), default=None)
+    def check(self, say: Callable[[str], None], spell: Callable[[str], str], *, installed: bool) -> None:
+        """Without `installed`, the GPUs may be another machine's."""
+        sizes = gpu_sizes()
+        if not installed and not sizes.keys() >= set(self.layout.devices):
+            sizes = {}
+        # CUDA numbers the fastest GPU first and nvidia-smi goes by the bus, so among unlike GPUs a name is uncertain.
+        identified = len(set(sizes.values())) == 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+        needs = list(self._needs(sizes))
+        for need in needs:
+            say(str(need))
+        if not (tight := [need for need in needs if need.tight]):
+            return
+        advice = self._advice(sizes, spell)
+        for need in tight:
+            if self.shape.exact and identified and need.room and need.least > need.room:
+                amounts = f"at least {need.least / GB:.1f} GB {need.where}, which has {need.room / GB:.1f}"
+                raise InputError(f"this run needs {amounts}; {advice}")
+        say(f"Warning: memory may run out {tight[0].where}; if it does, {advice}")
 
-    vllm = _vllm(shape, load, "in vLLM's share of each GPU", room(load.vllm_devices, load.utilization))
-    if load.train:
-        yield _trainer(shape, load, room(load.train), vllm)
-    if load.vllm_devices:
-        yield vllm
-    if load.evaluates and load.mode != "transformers":
-        halved = replace(shape, weight_bytes=2)  # `vllm serve` casts float32 down
-        alone = _vllm(halved, load, "in vLLM's share for evaluation", room(load.serve + load.train, _SERVE_UTILIZATION))
-        if alone.tight and not vllm.tight:  # otherwise it tells nothing new
-            yield alone
+    @property
+    def _vllm_devices(self) -> tuple[str, ...]:
+        return {"server": self.layout.serve, "colocate": self.layout.train}.get(self.layout.mode, ())
 
+    def _needs(self, sizes: Mapping[str, int]) -> Iterator[_Need]:
+        def room(devices: tuple[str, ...], share: float = 1) -> float | None:
+            return min((sizes[name] * share for name in devices if name in sizes), default=None)
 
-def _vllm(shape: Shape, load: Load, where: str, room: float | None) -> _Need:
-    weights = shape.parameters * shape.weight_bytes / load.tensor_parallel
-    cache = load.context * shape.kv_bytes / min(load.tensor_parallel, shape.kv_heads)
-    return _Need(where, {"weights": weights, "one request": cache, "overhead": _OVERHEAD}, weights + cache, room)
+        layout, share = self.layout, self.recipe.server.gpu_memory_utilization
+        vllm = self._vllm("in vLLM's share of each GPU", self.shape.weight_bytes, room(self._vllm_devices, share))
+        if layout.train:
+            yield self._trainer(room(layout.train), vllm)
+        if self._vllm_devices:
+            yield vllm
+        if layout.train and self.recipe.evaluation.episodes and layout.mode != "transformers":
+            # `vllm serve` has all of the run's GPUs before and after, and casts float32 down.
+            alone = self._vllm("in vLLM's share for evaluation", 2, room(layout.devices, _SERVE_UTILIZATION))
+            if alone.tight and not vllm.tight:  # otherwise it tells nothing new
+                yield alone
 
+    def _vllm(self, where: str, weight_bytes: int, room: float | None) -> _Need:
+        shape, size = self.shape, self.recipe.server.tensor_parallel
+        weights = shape.parameters * weight_bytes / size
+        cache = self.context * shape.cached * weight_bytes / min(size, shape.kv_heads)
+        return _Need(where, {"weights": weights, "one request": cache, "overhead": _OVERHEAD}, weights + cache, room)
 
-def _trainer(shape: Shape, load: Load, room: float | None, vllm: _Need) -> _Need:
-    stage = _STAGES.get(load.deepspeed, 3)
-    offloads = load.deepspeed in ("zero2_offload", "zero3_offload")
+    def _trainer(self, room: float | None, vllm: _Need) -> _Need:
+        shape, recipe, mode, ranks = self.shape, self.recipe, self.layout.mode, self.layout.ranks
+        stage = ZERO_STAGES.get(recipe.deepspeed or "zero0", 3)
+        offloads = recipe.deepspeed in ("zero2_offload", "zero3_offload")
 
-    def kept(sharded_from: int) -> float:
-        return 1 if stage < sharded_from else 0 if offloads else 1 / load.ranks
+        def kept(sharded_from: int) -> float:
+            return 1 if stage < sharded_from else 0 if offloads else 1 / ranks
 
-    frozen = shape.parameters if load.tuner == "lora" else 0
-    trained = shape.lora_per_rank * load.lora_rank if frozen else shape.parameters
-    frozen_bytes, trained_bytes, adam_bytes = (2, 2, 12) if load.deepspeed else (shape.weight_bytes, 4, 8)
-    # Without vLLM, ZeRO-3 gathers the whole model to play.
-    weights = (frozen * frozen_bytes + trained * trained_bytes) * (1 if load.mode == "transformers" else kept(3))
-    # Passes are summed in float32: in shards from ZeRO-2 on, and below it beside each pass's own gradient.
-    # ZeRO-2 sums on the GPU even where it offloads.
-    gradient_bytes = 4 * (1 / load.ranks if stage == 2 else kept(2))
-    gradient_bytes += trained_bytes if stage < 2 and load.deepspeed else 0
-    parts = {
-        "weights": weights,
-        "gradients and Adam": trained * (gradient_bytes + adam_bytes * kept(1)),
-        "reference": shape.parameters * frozen_bytes * kept(3) if load.reference and not frozen else 0,
-    }
-    # To clip them, ZeRO-1 and 2 copy each gradient to float64. The embedding's is the largest.
-    clips = stage in (1, 2) and not (frozen or offloads)
-    clipping = 8 * min(shape.vocabulary * shape.hidden, trained / load.ranks) if clips else 0
-    least = sum(parts.values()) + clipping
-    # The budget only caps a micro-batch, so no activations are certain. Beside each layer's input lie first the
-    # logits, where every token may be a reply's, and then one layer that is run again.
-    at_once = max(shape.vocabulary * _LOGIT_BYTES, shape.recomputed * frozen_bytes)
-    for_a_token = shape.layers * shape.hidden * frozen_bytes + at_once
-    parts["activations"] = max(max(load.micro_batch, load.reply) * for_a_token, clipping)
-    parts["overhead"] = _OVERHEAD + (2 * shape.parameters * frozen_bytes / shape.layers if stage == 3 else 0)
-    if load.mode == "colocate":
-        share = vllm.room or vllm.total
-        if not load.sleeps:
-            parts["vLLM"] = share
-            # The trainer can reuse the part of vLLM's share that is scratch space, but vLLM starts only if all is free.
-            least = max(least + min(vllm.least, share), weights + share)
-        elif share > parts["activations"]:
-            parts |= {"activations": 0, "vLLM": share}
-    if load.deepspeed not in _STAGES:
-        return _Need("on each trainer GPU, taking the DeepSpeed file for ZeRO-3", parts, 0, room)
-    return _Need("on each trainer GPU", parts, least, room)
+        frozen = shape.parameters if recipe.tuner == "lora" else 0
+        trained = shape.lora_per_rank * recipe.lora_rank if frozen else shape.parameters
+        frozen_bytes, trained_bytes, adam_bytes = (2, 2, 12) if recipe.deepspeed else (shape.weight_bytes, 4, 8)
+        # Without vLLM, ZeRO-3 gathers the whole model to play.
+        weights = (frozen * frozen_bytes + trained * trained_bytes) * (1 if mode == "transformers" else kept(3))
+        # Passes are summed in float32: in shards from ZeRO-2 on, and below it beside each pass's own gradient.
+        # ZeRO-2 sums on the GPU even where it offloads.
+        gradient_bytes = 4 * (1 / ranks if stage == 2 else kept(2))
+        gradient_bytes += trained_bytes if stage < 2 and recipe.deepspeed else 0
+        parts = {
+            "weights": weights,
+            "gradients and Adam": trained * (gradient_bytes + adam_bytes * kept(1)),
+            "reference": shape.parameters * frozen_bytes * kept(3) if recipe.beta and not frozen else 0,
+        }
+        # To clip them, ZeRO-1 and 2 copy each gradient to float64. The embedding's is the largest.
+        clips = stage in (1, 2) and not (frozen or offloads)
+        clipping = 8 * min(shape.vocabulary * shape.hidden, trained / ranks) if clips else 0
+        least = sum(parts.values()) + clipping
+        # The budget only caps a micro-batch, so no activations are certain. Beside each layer's input lie first the
+        # logits, where every token may be a reply's, and then one layer that is run again.
+        at_once = max(shape.vocabulary * _LOGIT_BYTES, shape.recomputed * frozen_bytes)
+        for_a_token = shape.layers * shape.hidden * frozen_bytes + at_once
+        tokens = max(recipe.trainer.token_budget, recipe.max_tokens)  # a reply that is past the budget goes alone
+        parts["activations"] = max(tokens * for_a_token, clipping)
+        parts["overhead"] = _OVERHEAD + (2 * shape.parameters * frozen_bytes / shape.layers if stage == 3 else 0)
+        if mode == "colocate":
+            share = vllm.room or vllm.total
+            if not meaning(recipe.swift.get("sleep_level")):  # asleep, it frees its memory while the trainer works
+                parts["vLLM"] = share
+                # The trainer can reuse vLLM's scratch space, but vLLM starts only if all of its share is free.
+                least = max(least + min(vllm.least, share), weights + share)
+            elif share > parts["activations"]:
+                parts |= {"activations": 0, "vLLM": share}
+        if recipe.deepspeed not in (None, *ZERO_STAGES):
+            return _Need("on each trainer GPU, taking the DeepSpeed file for ZeRO-3", parts, 0, room)
+        return _Need("on each trainer GPU", parts, least, room)
 
-
-def _advice(shape: Shape, load: Load, sizes: Mapping[str, int], names: Mapping[str, str]) -> str:
-    """The fewest changes with which every side's whole estimate fits."""
-    gpus = len(load.vllm_devices)
-    splits = [n for n in range(1, gpus + 1) if gpus % n == shape.heads % n == 0]
-    choices: dict[str, list[Any]] = {  # the least disruptive first
-        "micro_batch": [tokens for tokens in (16384, 8192, 4096, 2048) if tokens < load.micro_batch],
-        "utilization": sorted((n / 10 for n in range(1, 10)), key=lambda share: abs(share - load.utilization)),
-        "tensor_parallel": [n for n in splits if shape.kv_heads % n == 0 or n % shape.kv_heads == 0],
-        "deepspeed": ["zero3", "zero2_offload", "zero3_offload"] if load.deepspeed in _STAGES else [],
-        "tuner": ["lora"],
-    }
-    for count in range(1, len(names) + 1):
-        for fields in combinations((field for field in choices if field in names), count):
-            for values in product(*(choices[field] for field in fields)):
-                changes = dict(zip(fields, values, strict=True))
-                if not any(need.tight for need in _needs(shape, replace(load, **changes), sizes)):
-                    return "set " + " and ".join(f"{names[field]}={value}" for field, value in changes.items())
-    return "use more GPUs or a smaller model"
+    def _advice(self, sizes: Mapping[str, int], spell: Callable[[str], str]) -> str:
+        """The fewest changes with which every side's whole estimate fits."""
+        recipe, shape, share = self.recipe, self.shape, self.recipe.server.gpu_memory_utilization
+        is_named = recipe.deepspeed in (None, *ZERO_STAGES)
+        choices: dict[str, list[Any]] = {  # the least disruptive first
+            "trainer.token_budget": [n for n in (16384, 8192, 4096, 2048) if n < recipe.trainer.token_budget],
+            "server.gpu_memory_utilization": sorted((n / 10 for n in range(1, 10)), key=lambda n: abs(n - share)),
+            "server.tensor_parallel": tensor_parallel_sizes(len(self._vllm_devices), shape.heads, shape.kv_heads),
+            "deepspeed": ["zero3", "zero2_offload", "zero3_offload"] if is_named else [],
+            "tuner": ["lora"],
+        }
+        for keys in (keys for count in range(len(choices)) for keys in combinations(choices, count + 1)):
+            for values in product(*(choices[key] for key in keys)):
+                changes = dict(zip(keys, values, strict=True))
+                other = replace(self, recipe=recipe.replace(**nested(changes)))
+                if not any(need.tight for need in other._needs(sizes)):
+                    return "set " + " and ".join(f"{spell(key)}={value}" for key, value in changes.items())
+        return "use more GPUs or a smaller model"

@@ -61,42 +61,21 @@ class ModelCheck:
         if trainer.get("tuner_type") == "lora" and not chosen:
             raise InputError(f"LoRA would reach none of this model's experts; to train so, add {_ATTENTION_ONLY}")
 
-    def check_memory(self, recipe: Recipe, layout: Layout, *, evaluates: bool = False) -> None:
-        trainer = self._flags("rlhf")
-        vllm = self._flags("rollout") or trainer
-        shape = memory.Shape.read(self.facts.config)
-        unusual = [name for name in trainer | vllm if name.startswith(_SAVE_MEMORY)]
-        if engine_settings(vllm).keys() == {"max_num_batched_tokens"}:  # vLLM takes that out of its own share
-            unusual.remove("vllm_engine_kwargs")
+    def check_memory(self, recipe: Recipe, layout: Layout) -> None:
         if layout.cpu:
             return
+        flags = self._flags("rlhf") | self._flags("rollout")
+        shape = memory.Shape.read(self.facts.config, flags.get("torch_dtype"))
+        unusual = [name for name in flags if name.startswith(_SAVE_MEMORY)]
+        if engine_settings(flags).keys() == {"max_num_batched_tokens"}:  # vLLM takes that out of its own share
+            unusual.remove("vllm_engine_kwargs")
         if not self.facts.config:
             self.say("Memory: not estimated, since the model's config.json is not on this machine yet")
-            return
-        if shape is None or unusual:
+        elif shape is None or unusual:
             self.say(f"Memory: not estimated {f'with --{unusual[0]}' if unusual else 'for a model of this kind'}")
-            return
-        dtype = meaning((trainer | vllm).get("torch_dtype"))
-        load = memory.Load(
-            mode=layout.mode,
-            train=layout.train,
-            serve=layout.serve,
-            ranks=layout.ranks or 1,
-            tuner=recipe.tuner,
-            lora_rank=recipe.lora_rank,
-            deepspeed=trainer.get("deepspeed"),
-            reference=recipe.tuner == "full" and recipe.beta > 0,
-            micro_batch=recipe.trainer.token_budget,
-            reply=recipe.max_tokens,
-            context=count(vllm, "vllm_max_model_len") or self.facts.context or 1,
-            tensor_parallel=count(vllm, "vllm_tensor_parallel_size") or 1,
-            utilization=float(vllm.get("vllm_gpu_memory_utilization") or 0.9),
-            sleeps=bool(meaning(trainer.get("sleep_level"))),
-            evaluates=evaluates,
-            weight_bytes=dtype and (4 if dtype == "float32" else 2),
-        )
-        names = {field: self.spell(key) for field, key in memory.KEYS.items()}
-        memory.check_memory(shape, load, self.say, names, installed=not self.dry_run)
+        else:
+            context = count(flags, "vllm_max_model_len") or self.facts.context or 1
+            memory.Load(shape, recipe, layout, context).check(self.say, self.spell, installed=not self.dry_run)
 
     def ask_swift(self, *, flags: bool, deals: Sequence[Deal], rows: Path | None, evaluates: bool) -> None:
         """Have ms-swift parse the commands, if users added `flags`, and write the first prompt of each kind of deal.

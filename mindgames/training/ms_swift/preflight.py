@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.metadata import requires
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,8 +23,8 @@ from mindgames.runs.recipe import THINKING_TOKENS, Recipe
 from mindgames.runtime.layout import driver_cuda, installed_gpus
 from mindgames.swift.flags import meaning
 from mindgames.training.ms_swift.commands import Command
+from mindgames.training.ms_swift.memory import ZERO_STAGES, tensor_parallel_sizes
 
-_DEEPSPEED = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 _GAMES_OF_A_KIND = 4
 _PROMPTS_COUNTED = 32
 _MARKUP_TOKENS = 6  # what a chat template puts around each message, and before the reply
@@ -38,37 +39,43 @@ class ModelFacts:
     heads: int | None = None
     kv_heads: int | None = None
     context: int | None = None
-    tokenizer: Path | None = None
+    tokenizer_file: Path | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     templated: str | None = None  # the model's name, if its chat template can be read
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """For counting tokens."""
+        if not (self.tokenizer_file and self.tokenizer_file.is_file() and find_spec("tokenizers")):
+            return None
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(str(self.tokenizer_file))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
 
 
 def model_facts(model: str, *, offline: bool = False, revision: str | None = None, uses_hf: bool = True) -> ModelFacts:
     """With `offline`, a Hub model is known only if it is in the cache. One from ModelScope is never known."""
     folder = Path(model).expanduser()
-    if folder.is_dir():
-        config_file, tokenizer = folder / "config.json", folder / "tokenizer.json"
-        if not config_file.is_file():
+    if is_local := folder.is_dir():
+        if not (folder / "config.json").is_file():
             raise InputError(f"{model} holds no config.json; name a whole model, and not an adapter or a run's folder")
-    elif not uses_hf:
-        return ModelFacts()
-    elif is_a_path(model):
-        if offline:  # a dry run may be meant for another machine
-            return ModelFacts()
+    elif uses_hf and is_a_path(model) and not offline:  # a dry run may be meant for another machine
         raise InputError(f"model {model}: no such folder")
-    elif snapshot := _snapshot(model, revision, offline):
-        config_file, tokenizer = snapshot / "config.json", snapshot / "tokenizer.json"
+    elif uses_hf and not is_a_path(model) and (snapshot := _snapshot(model, revision, offline)):
+        folder = snapshot
     else:
         return ModelFacts()
     try:
-        config = json.loads(config_file.read_bytes())
+        config = json.loads((folder / "config.json").read_bytes())
     except ValueError:
-        raise InputError(f"{config_file} is not JSON") from None
+        raise InputError(f"{folder / 'config.json'} is not JSON") from None
     text = config.get("text_config") or config
     heads, kv_heads, context = map(text.get, ("num_attention_heads", "num_key_value_heads", "max_position_embeddings"))
-    templated = not (offline or folder.is_dir()) or config_file.with_name("tokenizer_config.json").is_file()
-    known = tokenizer if tokenizer.is_file() else None
-    return ModelFacts(heads, kv_heads, context, known, config, model if templated else None)
+    templated = not (offline or is_local) or (folder / "tokenizer_config.json").is_file()
+    return ModelFacts(heads, kv_heads, context, folder / "tokenizer.json", config, model if templated else None)
 
 
 def _snapshot(model: str, revision: str | None, offline: bool) -> Path | None:
@@ -116,13 +123,10 @@ def check_batch(batch: int, group: int, ranks: int, setting: str, per_group: boo
 
 
 def check_tensor_parallel(facts: ModelFacts, size: int, gpus: int, setting: str) -> None:
-    def fits_heads(size: int) -> bool:
-        kv_heads = facts.kv_heads or size
-        return (facts.heads or size) % size == 0 and (kv_heads % size == 0 or size % kv_heads == 0)
-
-    if gpus % size == 0 and fits_heads(size):
+    sizes = tensor_parallel_sizes(gpus, facts.heads or 0, facts.kv_heads or 0)
+    if size in sizes:
         return
-    working = max(each for each in range(1, min(size, gpus) + 1) if gpus % each == 0 and fits_heads(each))
+    working = max(each for each in sizes if each < size)
     heads = f"the model's {facts.heads} attention heads and {facts.kv_heads or facts.heads} key-value heads"
     what = f"the {gpus} GPU{'s' * (gpus > 1)} that vLLM has" if gpus % size else heads
     raise InputError(f"tensor parallelism of {size} does not divide {what}; set {setting}={working}")
@@ -130,12 +134,8 @@ def check_tensor_parallel(facts: ModelFacts, size: int, gpus: int, setting: str)
 
 def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
     """The most tokens in a prompt of a few games played by bots, or None without a tokenizer."""
-    if facts.tokenizer is None or find_spec("tokenizers") is None:
+    if not (tokenizer := facts.tokenizer):
         return None
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(str(facts.tokenizer))
-    tokenizer.no_truncation()
 
     def tokens(messages: list[Message]) -> int:
         # The small model has one token for the rules with their markup, so the markup is spelt out where it is known.
@@ -193,8 +193,8 @@ def check_sft_rows(path: Path) -> None:
 
 
 def check_deepspeed(config: str | None, dry_run: bool) -> None:
-    if config and config not in _DEEPSPEED and not Path(config).is_file():
-        raise InputError(f"{unknown('DeepSpeed setting', config, _DEEPSPEED)} (or name a JSON file)")
+    if config and config not in ZERO_STAGES and not Path(config).is_file():
+        raise InputError(f"{unknown('DeepSpeed setting', config, ZERO_STAGES)} (or name a JSON file)")
     if config and not dry_run:
         require("deepspeed", "serve")
 
