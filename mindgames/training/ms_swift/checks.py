@@ -8,9 +8,7 @@ from mindgames.core import InputError, each_kind
 from mindgames.core.errors import require
 from mindgames.policies.adapters import base_of, is_adapter
 from mindgames.policies.bot import bot_names
-from mindgames.policies.folders import marked_checkpoints
 from mindgames.publishing.publish import describe_services
-from mindgames.rl.pool import meets_past
 from mindgames.runs.names import as_variable
 from mindgames.runs.recipe import BATCH_FLAGS
 from mindgames.runs.sections import EXPERT
@@ -179,9 +177,9 @@ def _check_machine(run: Plan, trainer: Command) -> None:
 def _check_model(run: Plan, facts: ModelFacts, dry_run: bool) -> None:
     recipe, planned, evaluates = run.recipe, run.grpo_commands(), bool(run.recipe.evaluation.episodes)
     model = ModelCheck(facts, planned, _spelling(run), run.display.say, dry_run)
-    model.check_memory(recipe, run.layout if run.leads else replace(run.layout, serve=()), evaluates=evaluates)
-    if run.leads:
-        _check_disk(run, facts, planned[-1], dry_run)
+    model.check_memory(recipe, run.layout if run.leads else replace(run.layout, serve=()))
+    if run.leads and (shape := Shape.read(facts.config)):
+        disk.check_disk(run, shape, dry_run=dry_run)
     model.check_family()
     # The small model has no other template than its own, and another's server has checked its prompts.
     prompted = run.deals if not run.small and (evaluates or not run.servers) else ()
@@ -191,13 +189,3 @@ def _check_model(run: Plan, facts: ModelFacts, dry_run: bool) -> None:
     if set(listed(recipe.swift.get("report_to"))) <= {"tensorboard", "none", "wandb"}:  # which `train` installs
         added -= {"report_to"}
     model.ask_swift(flags=bool(added), deals=prompted, rows=recipe.dataset, evaluates=evaluates)
-
-
-def _check_disk(run: Plan, facts: ModelFacts, trainer: Command, dry_run: bool) -> None:
-    if shape := Shape.read(facts.config):
-        recipe, folder, limit = run.recipe, run.folder, meaning(trainer.flags["save_total_limit"])
-        kept = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
-        past = recipe.pool.snapshots if run.deals and meets_past(run.deals, recipe.pool) else 0
-        saves = disk.Saves(recipe, kept, past, run.merges, folder.step(), len(marked_checkpoints(folder.checkpoints)))
-        is_certain = shape.exact and not any(name.startswith(disk.SAVE_ROOM) for name in recipe.swift)
-        disk.check_disk(shape, saves, folder, run.display.say, refuses=is_certain and not dry_run)

@@ -22,7 +22,7 @@ from mindgames.runtime.vllm_server import ENVIRONMENT, vllm_lora_rank
 from mindgames.swift import flags as swift_flags
 from mindgames.swift.flags import listed
 from mindgames.swift.settings import AS_FLAGS, MAX_ADAPTER_SLOTS, PREFIX, plugin_variables
-from mindgames.training.ms_swift.memory import suits_one_gpu
+from mindgames.training.ms_swift.memory import fits_each_gpu
 
 # The server must read prompts as the trainer does.
 MODEL_FLAGS = (
@@ -89,13 +89,6 @@ def engine_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
         return {**(json.loads(extra) if isinstance(extra, str) else extra)}
     except (TypeError, ValueError):
         raise InputError("--vllm_engine_kwargs takes a JSON object") from None
-
-
-def fits_each_gpu(recipe: Recipe, config: Mapping[str, Any], layout: Layout, context: int | None) -> bool:
-    """Whether each serving GPU can hold a copy of the model. Copies need no all-reduce after every layer."""
-    if dtype := swift_flags.meaning(recipe.flags.get("torch_dtype")):
-        config = {**config, "dtype": dtype}
-    return not layout.cpu and suits_one_gpu(config, layout.serve, context, recipe.server.gpu_memory_utilization)
 
 
 def adapter_slots(frozen: int) -> int:

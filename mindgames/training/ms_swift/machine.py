@@ -13,7 +13,7 @@ from mindgames.runtime.layout import Layout
 from mindgames.swift.flags import meaning
 from mindgames.training.guests import costs_money, guest_tables
 from mindgames.training.ms_swift import commands
-from mindgames.training.ms_swift.memory import gpu_sizes
+from mindgames.training.ms_swift.memory import fits_each_gpu, gpu_sizes
 from mindgames.training.ms_swift.preflight import ModelFacts, model_facts
 
 SERVER_MEMORY, MEMORY_BESIDE_COPIES, _COLOCATED_MEMORY = 0.9, 0.5, 0.4  # vLLM's share of a GPU
@@ -73,7 +73,7 @@ def _tensor_parallel(recipe: Recipe, layout: Layout, memory: float, offline: boo
             facts = facts_of(recipe, recipe.model, offline=offline)
             share = min(memory, recipe.server.gpu_memory_utilization)
             shared = recipe.replace(server={"gpu_memory_utilization": share})
-            if commands.fits_each_gpu(shared, facts.config, layout, commands.context(recipe, facts.context)):
+            if fits_each_gpu(shared, facts.config, layout, commands.context(recipe, facts.context)):
                 return 1
     return len(layout.serve)
 
