@@ -98,7 +98,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         untrained = build_small_model([TETRIS], folder / "untrained")
-        model = warm_start(untrained, [TETRIS], folder / "model", **RECIPE.warm_start.model_dump(exclude={"source"}))
+        model = warm_start(untrained, [TETRIS], folder / "model", RECIPE.warm_start)
         port, shared = free_port(), {"model": model, "use_hf": True}
         address = {"host": "127.0.0.1", "port": port, "vllm_max_model_len": 2048}
         server = start("rollout", rollout_flags(cpu=True) | shared | address, 0, folder / "server.log")

@@ -61,14 +61,15 @@ def qwen(tmp_path_factory):
 @pytest.fixture(scope="session")
 def player(tmp_path_factory):
     """A small model that half knows Tetris and Hanabi, so that its episodes differ in length and reward."""
+    from mindgames.runs.sections import WarmStart
     from mindgames.training.small.model import build_small_model
     from mindgames.training.small.warm_start import warm_start
     from tests.swift.harness import HANABI, TETRIS
 
     folder = tmp_path_factory.mktemp("player")
     untrained = build_small_model([TETRIS, HANABI], folder / "untrained", layers=2)
-    settings = {"episodes": 100, "steps": 80, "batch_size": 32, "learning_rate": 3e-3}
-    return warm_start(untrained, [TETRIS, HANABI], folder / "warm", **settings)
+    settings = WarmStart(episodes=100, steps=80, batch_size=32, learning_rate=3e-3)
+    return warm_start(untrained, [TETRIS, HANABI], folder / "warm", settings)
 
 
 @pytest.fixture(scope="session")

@@ -84,11 +84,12 @@ def test_a_width_that_vllm_could_not_serve_is_refused(tmp_path):
 
 @pytest.mark.parametrize("quick", [False, True])
 def test_the_warm_start_beats_blind_play(folder, tmp_path, quick):
+    from mindgames.runs.sections import WarmStart
     from mindgames.training.small.warm_start import warm_start
 
     steps = []
-    settings = {"episodes": 400, "steps": 200, "batch_size": 32, "learning_rate": 3e-3, "quick": quick}
-    warm_start(folder, [TETRIS], tmp_path, **settings, on_step=lambda step, loss: steps.append(step))
+    settings = WarmStart(episodes=400, steps=200, batch_size=32, learning_rate=3e-3)
+    warm_start(folder, [TETRIS], tmp_path, settings, quick=quick, on_step=lambda step, loss: steps.append(step))
     policy = make_policy(f"hf:{tmp_path}", Sampling(max_tokens=12))
 
     async def run():

@@ -10,7 +10,6 @@ import sys
 from contextlib import nullcontext
 from functools import cached_property, partial
 from pathlib import Path
-from time import monotonic
 from typing import Any, NoReturn
 
 from mindgames.core import Roster, Seat
@@ -37,7 +36,6 @@ _REPORT_EVERY = 0.25
 class Stages:
     def __init__(self, run: SwiftBackend) -> None:
         self.run, self.recipe, self.folder = run, run.recipe, run.folder
-        self._reported = ("", 0.0)
 
     def build(self) -> None:
         self._report("Small model", 0, 1)
@@ -53,14 +51,14 @@ class Stages:
     def imitate(self) -> None:
         from mindgames.training.small.warm_start import warm_start
 
-        settings = self.recipe.warm_start.model_dump(exclude={"source"})
-        settings["quick"] = self.recipe.small_model.quick_start
+        recipe, base, deals = self.recipe, self.folder.base, self.run.deals
+        quick = recipe.small_model.quick_start
 
         def on_step(step: int, loss: float) -> None:
-            self._report("Warm start", step, settings["steps"], f"loss {loss:.3f}")
+            self._report("Warm start", step, recipe.warm_start.steps, f"loss {loss:.3f}")
 
         with drafting(self.folder.warm_start) as draft:
-            warm_start(self.folder.base, self.run.deals, draft, seed=self.recipe.seed, on_step=on_step, **settings)
+            warm_start(base, deals, draft, recipe.warm_start, seed=recipe.seed, quick=quick, on_step=on_step)
 
     def before(self) -> None:
         self._evaluate("before", self.run.start_adapter or self.run.base_model)
@@ -146,9 +144,7 @@ class Stages:
         return VllmServer(base, self.folder.logs / "evaluation_server.log", flags=flags, timeout=timeout)
 
     def _report(self, label: str, done: int, total: int, note: str = "") -> None:
-        if done == total or label != self._reported[0] or monotonic() - self._reported[1] > _REPORT_EVERY:
-            self._reported = label, monotonic()
-            Log(self.folder.progress).append({"stage": label, "done": done, "total": total, "note": note})
+        Log(self.folder.progress).append({"stage": label, "done": done, "total": total, "note": note})
 
 
 def _label(stage: str, measure: Measure) -> str:

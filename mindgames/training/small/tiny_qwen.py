@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
 from trl.chat_template_utils import qwen3_chat_template
 
 from mindgames.core import Deal
+from mindgames.runs.sections import WarmStart
 from mindgames.training.small.model import HEAD_SIZE, build_small_model
 from mindgames.training.small.warm_start import warm_start
 
@@ -33,7 +34,7 @@ def build_tiny_qwen(deals: Sequence[Deal], parent: Path) -> Path:
             torch.manual_seed(0)
             Qwen3ForCausalLM(config).save_pretrained(untrained)
         warm = Path(scratch, "warm")
-        warm_start(untrained, deals, warm, episodes=100, steps=120, batch_size=32, learning_rate=5e-3)
+        warm_start(untrained, deals, warm, WarmStart(episodes=100, steps=120, batch_size=32, learning_rate=5e-3))
         Qwen3ForCausalLM.from_pretrained(warm, dtype=torch.bfloat16).save_pretrained(parent / NAME)
     tokenizer.chat_template = qwen3_chat_template
     tokenizer.save_pretrained(parent / NAME)

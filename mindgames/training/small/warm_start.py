@@ -19,6 +19,7 @@ from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.chat import read_reply, render
 from mindgames.policies.sampler import context_length, sample
+from mindgames.runs.sections import WarmStart
 from mindgames.training.small.model import endless_deals
 from mindgames.training.small.spelling import learning_letters
 
@@ -39,43 +40,39 @@ def warm_start(
     source: Path,
     deals: Sequence[Deal],
     folder: Path,
+    settings: WarmStart,
     *,
-    episodes: int,
-    steps: int,
-    batch_size: int,
-    learning_rate: float,
     seed: int = 0,
-    bot: str = "expert",
     quick: bool = False,
     on_step: Callable[[int, float], None] | None = None,
 ) -> Path:
     """Train the model in `source` on turns that the expert labels, and write it to `folder`.
 
-    The expert plays the first quarter of the `episodes` alone. In the rest the model makes half of the moves, so that
+    The expert plays the first quarter of the episodes alone. In the rest the model makes half of the moves, so that
     it also learns what to do after its own mistakes (DAgger, Ross et al. 2011). `on_step` is told each step and loss.
     `quick` learns words by their letters too, and trains the layers with Muon.
     """
     tokenizer = AutoTokenizer.from_pretrained(source)
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     rng = random.Random(seed)
-    lessons = _Lessons(model, tokenizer, rng, bot)
+    lessons = _Lessons(model, tokenizer, rng, settings.bot)
     fresh = endless_deals(deals, seed, IMITATION_STEP)
-    rounds = min(_ROUNDS, steps)
+    steps, rounds = settings.steps, min(_ROUNDS, settings.steps)
 
     def factor(step: int) -> float:
         return min((step + 1) / (_WARMUP * steps + 1), 1 - step / max(steps, 1))
 
     with ExitStack() as stack:
         letters = stack.enter_context(learning_letters(model, tokenizer)) if quick else []
-        optimizers = _optimizers(model, letters, learning_rate, muon=quick)
+        optimizers = _optimizers(model, letters, settings.learning_rate, muon=quick)
         schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, factor) for optimizer in optimizers]
         for number in range(rounds):
-            count = -(-episodes // rounds)
+            count = -(-settings.episodes // rounds)
             asyncio.run(lessons.play(list(islice(fresh, count)), _EXPERT_SHARE if number else 1.0))
             if not lessons.examples:
                 raise InputError(f"no prompt of these games fits the small model's {context_length(model)} tokens")
             for step in range(steps * number // rounds, steps * (number + 1) // rounds):
-                loss = _loss(model, rng.choices(lessons.examples, k=batch_size))
+                loss = _loss(model, rng.choices(lessons.examples, k=settings.batch_size))
                 loss.backward()
                 torch.nn.utils.clip_grad_norm_([*model.parameters(), *letters], 1.0, foreach=True)
                 for optimizer, schedule in zip(optimizers, schedules, strict=True):
