@@ -9,7 +9,7 @@ from mindgames.terminal import guard_streams
 
 def main(launcher: str, profile: str, *words: str) -> int:
     module = import_module(f"{__package__}.{launcher}")
-    if launcher != "evaluations" and {"-h", "--help"} & set(words):
+    if launcher not in ("evaluations", "arithmetic.experiment") and {"-h", "--help"} & set(words):
         print(module.__doc__)
         print("docs/settings.md lists its variables. Arguments go to ms-swift. DRY_RUN=1 only prints.")
         return 0

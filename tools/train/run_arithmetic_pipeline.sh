@@ -3,4 +3,4 @@
 set -euo pipefail
 # shellcheck source=tools/_python.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../_python.sh"
-exec "$PYTHON" -m mindgames.launchers.arithmetic.experiment "$@"
+exec "$PYTHON" -m mindgames.launchers arithmetic.experiment base "$@"

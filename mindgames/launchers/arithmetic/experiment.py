@@ -1,6 +1,6 @@
 """The arithmetic experiment: data, baseline, GRPO, evaluation, report, upload. `pipeline.train` does the middle."""
 
-import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ import typer
 
 from mindgames.cli import PLAIN
 from mindgames.core import InputError
-from mindgames.core.errors import MindgamesError, validate
+from mindgames.core.errors import validate
 from mindgames.games.arithmetic import ArithmeticOptions
 from mindgames.launchers.arithmetic.report import REPORT_FILE, write_report
 from mindgames.launchers.arithmetic.sets import Design, Sets
@@ -17,7 +17,6 @@ from mindgames.runs.folder import TrainingFolder
 from mindgames.runs.names import merge
 from mindgames.runs.recipe import SMALL_MODEL, Recipe, read_yaml
 from mindgames.runtime.layout import choose_layout
-from mindgames.terminal import guard_streams
 from mindgames.training import pipeline
 from mindgames.training.packaged import RECIPES
 from mindgames.training.recipe import load_recipe
@@ -89,17 +88,13 @@ def experiment(
 ) -> None:
     """Train on modular arithmetic with GRPO and report accuracy by difficulty. Running it again skips what is done."""
     typed = {"model": model, "gpus": gpus, "steps": steps, "hub": {"repo": model_repo} if model_repo else None}
-    try:
-        from_file = read_yaml(changes) if changes else {}
-        recipe = choose_recipe(merge(from_file, {key: value for key, value in typed.items() if value is not None}))
-        if recipe.game != "arithmetic":
-            raise InputError(f"{changes}: the experiment makes its own data; leave out `game`, `mix` and `dataset`")
-        design = Design(train_per_level, eval_per_level, _read_levels(eval_levels), recipe.options)
-        run_experiment(recipe, design, out, dataset_repo, dry_run=dry_run)
-    except (MindgamesError, OSError) as error:
-        sys.exit(f"error: {error}")
+    from_file = read_yaml(changes) if changes else {}
+    recipe = choose_recipe(merge(from_file, {key: value for key, value in typed.items() if value is not None}))
+    if recipe.game != "arithmetic":
+        raise InputError(f"{changes}: the experiment makes its own data; leave out `game`, `mix` and `dataset`")
+    design = Design(train_per_level, eval_per_level, _read_levels(eval_levels), recipe.options)
+    run_experiment(recipe, design, out, dataset_repo, dry_run=dry_run)
 
 
-if __name__ == "__main__":
-    guard_streams()
-    app(prog_name="run_arithmetic_pipeline.sh")
+def launch(profile: str, words: Sequence[str]) -> None:
+    app(words, prog_name="run_arithmetic_pipeline.sh")

@@ -3,8 +3,8 @@
 import csv
 import io
 from collections import defaultdict
-from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from mindgames.core import Episode, read_episodes
 from mindgames.core.files import write_whole
@@ -18,15 +18,11 @@ REPORT_FILE, CHART_FILE, TABLE_FILE = "report.md", "accuracy_by_difficulty.png",
 _ERRORS = ("parse_error", "modulo_sign_error", "arithmetic_error")
 
 
-@dataclass(frozen=True, slots=True)
-class _Level:
+class _Level(NamedTuple):
     """The episodes of one difficulty, or of all, in the same order before and after."""
 
     baseline: list[Episode]
     trained: list[Episode]
-
-    def stages(self) -> dict[str, list[Episode]]:
-        return {"baseline": self.baseline, "trained": self.trained}
 
     def gain(self) -> Interval:
         return rate_difference([b.success - a.success for a, b in zip(self.baseline, self.trained, strict=True)])
@@ -48,7 +44,7 @@ def write_report(folder: TrainingFolder, recipe: Recipe) -> str:
     plot_grouped_bars(bars, folder.path / CHART_FILE, xlabel="Difficulty", ylabel="Accuracy", percent=True)
 
     levels["macro"] = overall = _Level(before, after)  # the sets are of one size, so pooling them weighs each alike
-    figures = [_figures(name, stage, run) for name, level in levels.items() for stage, run in level.stages().items()]
+    figures = [_figures(name, stage, run) for name, level in levels.items() for stage, run in level._asdict().items()]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(figures[0]), lineterminator="\n")
     writer.writeheader()
@@ -95,7 +91,7 @@ def _accuracy_table(levels: dict[str, _Level]) -> str:
     rows = []
     for name, level in levels.items():
         zero, chance = _always_zero(level.baseline).mean, fmean(1 / each.state["modulus"] for each in level.baseline)
-        accuracies = (f"{_accuracy(episodes):.1%}" for episodes in level.stages().values())
+        accuracies = (f"{_accuracy(episodes):.1%}" for episodes in level)
         rows.append([name, *accuracies, f"{level.gain():+.1%}", f"{zero:.1%}", f"{chance:.1%}"])
     return table(["Difficulty", "Baseline", "Trained", "Gain", "Always 0", "Chance"], rows)
 
