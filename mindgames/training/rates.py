@@ -29,10 +29,9 @@ def changed_rate(recipe: Recipe, last: Mapping[str, Any]) -> str | None:
         return None
     if str(schedule).startswith("constant") or not isinstance(rate := last.get("learning_rate"), int | float):
         return None
-    said = f"The {schedule} schedule now runs over {recipe.steps} steps, not {last['max_steps']}."
-    if schedule not in _FACTORS or "lr_scheduler_kwargs" in recipe.swift:
-        return (
-            f"{said} The learning rate was {rate:.3g} at step {step}, and jumps to that schedule's at step {step + 1}"
-        )
-    coming = rate_at(recipe, step + 1)
-    return f"{said} The learning rate was {rate:.3g} at step {step}, and will be {coming:.3g} at step {step + 1}"
+    is_known = schedule in _FACTORS and "lr_scheduler_kwargs" not in recipe.swift
+    coming = f"will be {rate_at(recipe, step + 1):.3g}" if is_known else "jumps to that schedule's"
+    return (
+        f"The {schedule} schedule now runs over {recipe.steps} steps, not {last['max_steps']}."
+        f" The learning rate was {rate:.3g} at step {step}, and {coming} at step {step + 1}"
+    )

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -54,7 +54,8 @@ def cells(fixed: Mapping[str, Any], varied: Mapping[str, Sequence[Any]], seeds: 
     if (count := len(seeds) * math.prod(map(len, varied.values()))) > MAX_RUNS:
         raise InputError(f"these settings and seeds make {count:,} runs; the limit is {MAX_RUNS:,}")
     found = []
-    for seed, setting in product(seeds, _settings(varied)):
+    for seed, *chosen in product(seeds, *varied.values()):
+        setting = dict(zip(varied, chosen, strict=True))
         label = _label(setting)
         changes = merge(fixed, nested(setting), {"seed": seed})
         found.append(Cell(f"{label}-seed{seed}".lstrip("-"), label, changes))
@@ -80,10 +81,6 @@ def _check(key: str, values: Sequence[Any], fixed: Mapping[str, Any]) -> None:
         section = section.get(part) if isinstance(section, Mapping) else None
     if section is not None and not isinstance(section, Mapping):
         raise InputError(f"{key[:80]} is both varied and set to {str(section)[:80]}; leave one of them out")
-
-
-def _settings(varied: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(varied, values, strict=True)) for values in product(*varied.values()))
 
 
 def _label(setting: Mapping[str, Any]) -> str:

@@ -15,7 +15,7 @@ from mindgames.runtime.layout import gpu_variables, visible_gpus
 from mindgames.runtime.processes import Process
 from mindgames.training.backend import Backend
 from mindgames.training.ms_swift.backend import SwiftBackend
-from mindgames.training.sweep.warm_starts import can_lend, take_warm_start, warm_start_of
+from mindgames.training.sweep.warm_starts import take_warm_start, warm_start_of
 
 _LOOK_EVERY = 0.25
 _GRACE_SECONDS = 30.0  # a run ends its own processes first, and then its W&B run
@@ -111,7 +111,7 @@ class Sweep:
         self._say(f"[{run.name}] Run {len(self._runs) - len(self._waiting)} of {len(self._runs)}{where}")
         for other in (each for each in self._runs if run.warm_start and each.warm_start == run.warm_start):
             with suppress(MindgamesError):  # the run then makes its own, or says what is wrong with its folder
-                if not run.backend.folder.warm_start.exists() and can_lend(other.backend):
+                if other.backend.folder.warm_start.exists() and not run.backend.folder.warm_start.exists():
                     take_warm_start(run.backend, other.backend)
                     self._say(f"[{run.name}] Took the warm start of {other.name}")
         self._going.append(_Going(run, slot, self.log_of(run), stack, self._say))

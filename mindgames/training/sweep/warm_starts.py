@@ -31,15 +31,9 @@ def warm_start_of(run: Backend) -> str | None:
     return json.dumps({key: values.get(key) for key in keys}, sort_keys=True)
 
 
-def can_lend(run: Backend) -> bool:
-    """Raises `InputError` if the folder holds another run, whose warm start may be another."""
-    if not run.folder.warm_start.exists():
-        return False
-    run.folder.check(run.recipe)
-    return True
-
-
 def take_warm_start(run: Backend, lender: Backend) -> None:
+    """Raises `InputError` if the lender's folder holds another run, whose warm start may be another."""
+    lender.folder.check(lender.recipe)
     with run.folder.claimed(run.recipe, run.typed):
         for source, place in ((lender.folder.base, run.folder.base), (lender.folder.warm_start, run.folder.warm_start)):
             if source.exists() and not place.exists():
