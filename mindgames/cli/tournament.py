@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from mindgames.cli import eval as eval_command
-from mindgames.cli._shared import lend_options, print_notes
+from mindgames.cli._shared import lend_options
 
 _FOR_EVAL_ALONE = ("baselines", "tools", "export_rollouts", "rotate_seats")
 
@@ -36,25 +36,14 @@ def command(
     **of_eval: Any,
 ) -> None:
     """Play every pair of players on the same deals in every seating, and rate them."""
-    from mindgames.evaluation.display import standings_lines
-    from mindgames.evaluation.progress import Progress
-    from mindgames.evaluation.tournament.play import Tournament, UnfinishedTournament
+    from mindgames.cli._jobs import job_of, play_and_print
+    from mindgames.evaluation.tournament.play import Tournament
 
-    tournament = Tournament(eval_command.job_of(context), rate_by.value if rate_by else None)
+    tournament = Tournament(job_of(context), rate_by.value if rate_by else None)
     if of_eval["dry_run"]:
         print(tournament.describe())
-        return
-    progress = Progress(shows_score=False)
-    try:
-        with eval_command.shown(progress) as say:
-            standings = tournament.play(progress, say)
-    except UnfinishedTournament as unfinished:
-        print_notes(unfinished.standings.notes)
-        if unfinished.standings.pairs:
-            print(standings_lines(unfinished.standings), end="\n\n", flush=True)
-        raise
-    print_notes(standings.notes)
-    print(f"{standings_lines(standings)}\n\nThe games and tournament.json are in {out}")
+    else:
+        play_and_print(tournament.play, f"The games and tournament.json are in {out}", live=True, shows_score=False)
 
 
 lend_options(eval_command.command, command, but=_FOR_EVAL_ALONE)

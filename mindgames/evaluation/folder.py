@@ -30,6 +30,14 @@ class Key(NamedTuple):
     repeat: int
 
 
+class Terms(NamedTuple):
+    """What the episodes that a folder holds must have been played under."""
+
+    settings: Mapping[str, Any]
+    default_options: Mapping[str, Any]  # the game's
+    files: Mapping[str, str]  # the digests of local ones
+
+
 class _Optional(BaseModel):
     """What `run.json` may hold beside the settings."""
 
@@ -65,13 +73,11 @@ class EvaluationFolder:
         self._record: dict[str, Any] = {}
 
     @contextmanager
-    def claimed(
-        self, settings: Mapping[str, Any], default_options: Mapping[str, Any], files: Mapping[str, str] | None = None
-    ) -> Iterator[None]:
-        """Hold the folder for this process, provided that what it holds was played with the same settings and files."""
+    def claimed(self, terms: Terms) -> Iterator[None]:
+        """Hold the folder for this process, provided that what it holds was played under these terms."""
         with held(self.path) if self._lock else nullcontext():
             try:
-                if (record := self._agreed(settings, default_options, files or {})) != self._record:
+                if (record := self._agreed(terms)) != self._record:
                     self._write(record)
                 with writing(self.path):
                     self._journals.mkdir(exist_ok=True)
@@ -81,13 +87,11 @@ class EvaluationFolder:
                 if self._journals.is_dir() and not self.journals():
                     self._journals.rmdir()
 
-    def checked(
-        self, settings: Mapping[str, Any], default_options: Mapping[str, Any], files: Mapping[str, str]
-    ) -> Iterator[Episode]:
+    def checked(self, terms: Terms) -> Iterator[Episode]:
         """Raise what `claimed` would, and return the finished episodes. Nothing is written or mended."""
         if self._lock:
             check_free(self.path)
-        self._agreed(settings, default_options, files)
+        self._agreed(terms)
         log = Log(self.path / EPISODES_FILE)  # it stops at a torn line
         return (Episode.from_dict(record, log.where) for record in log.records())
 
@@ -127,11 +131,9 @@ class EvaluationFolder:
         names = (re.fullmatch(r"([0-9a-f]{16})-([0-9]+)", path.stem) for path in self.journals())
         return [Key(int(name[1], 16), int(name[2])) for name in names if name]
 
-    def _agreed(
-        self, settings: Mapping[str, Any], default_options: Mapping[str, Any], files: Mapping[str, str]
-    ) -> dict[str, Any]:
+    def _agreed(self, terms: Terms) -> dict[str, Any]:
         """What `run.json` is to hold."""
-        settings = json.loads(json.dumps(_without_secrets(settings)))
+        settings, files = json.loads(json.dumps(_without_secrets(terms.settings))), terms.files
         file, episodes = self.path / RUN_FILE, self.path / EPISODES_FILE
         # A folder that holds no play takes any settings, so that a mistyped model name can simply be corrected.
         if not (self.journals() or (episodes.exists() and episodes.stat().st_size)):
@@ -141,7 +143,7 @@ class EvaluationFolder:
         check_version(record := read_json(file), str(file))
         # An option that the game has gained since is at its default in what was played.
         both = record.get("settings", {}), settings
-        old, new = (each | {"options": {**default_options, **each.get("options", {})}} for each in both)
+        old, new = (each | {"options": {**terms.default_options, **each.get("options", {})}} for each in both)
         with stored(file):
             known = _Optional.model_validate(record).files
         changed = [f"{name} has changed" for name, digest in files.items() if known.get(name, digest) != digest]

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, cycle, islice, repeat
@@ -13,7 +13,7 @@ from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Samplin
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings
 from mindgames.core.identity import same_file
-from mindgames.core.registry import canonical_name, game_file, make_policy
+from mindgames.core.registry import canonical_name, game_file
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import deals_left, standard_deals
 from mindgames.evaluation.baselines import baselines
@@ -22,7 +22,7 @@ from mindgames.evaluation.plan import dealt, options_of
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.summary import Summary
-from mindgames.policies.folders import checked_model
+from mindgames.policies.local import LocalModel
 from mindgames.policies.openai_endpoint import Endpoint, Pacer
 from mindgames.runtime.vllm_server import VllmServer
 
@@ -44,8 +44,14 @@ class Job(Settings, JobOptions):
         return list(map(Seat, self.policy))
 
     @property
-    def kinds(self) -> set[str]:
-        return {seat.kind for seat in self.seats}
+    def has_human(self) -> bool:
+        return any(seat.kind == "human" for seat in self.seats)
+
+    @property
+    def guests(self) -> list[Seat]:
+        """The further models that the rows seat. The options apply to each as to one more `--policy`."""
+        rows = self.rows if len(self.policy) == 1 else []
+        return list(dict.fromkeys(guest for row in rows for guest in row.guests if guest not in self.seats))
 
     @cached_property
     def rows(self) -> list[Deal]:
@@ -78,28 +84,6 @@ class Job(Settings, JobOptions):
             raise InputError(f"{count:,} deals of {self.repeats} repeats pass the limit of {MAX_EPISODES:,} episodes")
         return iter(rows) if rows else self._standard_deals(count)
 
-    def with_guests(self) -> "Job":
-        """As if each model that the rows seat were one more `--policy`, since the same options apply to it."""
-        rows = self.rows if len(self.policy) == 1 else []
-        guests = dict.fromkeys(guest for row in rows for guest in row.guests if guest not in self.seats)
-        return self.model_copy(update={"policy": [*self.policy, *guests]})
-
-    def server(self, say: Callable[[str], None] = print) -> VllmServer | None:
-        """The server for the first `openai:` policy, not yet started."""
-        if not self.serve:
-            if unused := sorted(self.model_fields_set & {"vllm_flags", "vllm_log", "host", "port", "restarts"}):
-                raise InputError(f"--{unused[0].replace('_', '-')} is for the server that --serve starts; add --serve")
-            return None
-        model = next((seat.name for seat in self.seats if seat.kind == "openai"), None)
-        if model is None:
-            raise InputError("--serve needs the model to serve, as in --policy openai:Qwen/Qwen3-8B")
-        try:
-            flags = shlex.split(self.vllm_flags)
-        except ValueError as error:
-            raise InputError(f"--vllm-flags: {error}") from None
-        log, key = self.vllm_log or self.out / "vllm.log", os.environ.get("VLLM_API_KEY", "")
-        return VllmServer(model, log, flags, self.host, self.port or 0, key, self.restarts, say=say)
-
     def _standard_deals(self, count: int) -> Iterator[Deal]:
         if self.game is None:
             raise InputError("name a game, as in `mindgames eval hanabi`, or give --dataset FILE")
@@ -116,103 +100,71 @@ class Job(Settings, JobOptions):
         return [replace(deal, options=deal.options | self.options) for deal in seeded(chosen, self.seed)]
 
 
-class _DryRoster(Roster):
-    """Loads no weights and takes no terminal. A bot goes by the name of such a policy, which a folder must match."""
+class Lineup:
+    """Who plays a job, and where the requests of each go. Nothing is started, and a dry run needs no key."""
 
-    def policy(self, spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:
-        seat, stand_in = Seat(spec), make_policy("bot:random")
-        if seat.kind == "hf" and seat.name:
-            checked_model(seat.name)
-            stand_in.name = seat
-        elif seat.kind == "human":
-            stand_in.name = "human"
-        else:
-            return super().policy(spec, sampling, **settings)
-        return stand_in
+    def __init__(self, job: Job, seats: list[Seat], say: Callable[[str], None] = print, dry_run: bool = False) -> None:
+        self._job, self.seats = job, seats
+        self.server = self._server(say)
+        self._endpoints = self._find_endpoints(key="unused" if dry_run else None)
 
+    def policies(self, roster: Roster, progress: Progress, load: bool) -> list[Policy]:
+        """One for each seat. Unless told to `load`, a model's weights stay on the disk."""
+        job = self._job
+        pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
+        shared = job.model_dump(include={"timeout", "attempts", "price", "optional", "seed_turns"}, exclude_none=True)
+        shared |= {"pacer": pacer, "on_retry": progress.retry}
 
-def describe(job: Job) -> str:
-    """What `run_job` would do, or its refusal. This needs no key, writes nothing, and asks no model or endpoint."""
-    deals, everyone = list(job.deals()), job.with_guests()
-    if not any(map(dealt, deals)):
-        deals[0].make()
-    total = asyncio.run(_evaluate(job, iter(deals), Progress(), print, dry_run=True)).unplayed
-    games, server = ", ".join(sorted({deal.game for deal in deals})), everyone.server()
-    lines = [f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
-    lines += [f"The rows also seat {guest}" for guest in everyone.policy[len(job.policy) :]]
-    return "\n".join(lines + job.remarks + requests_lines(server, endpoints_of(everyone, server, key="unused")))
+        def policy(seat: Seat, at: Endpoint | None) -> Policy:
+            if seat.kind == "hf" and seat.name and not load:
+                return LocalModel(seat, job.sampling)
+            return roster.policy(seat, job.sampling, **{"base_url": at.url, "api_key": at.key, **shared} if at else {})
 
+        return list(map(policy, self.seats, self._endpoints))
 
-def requests_lines(server: VllmServer | None, endpoints: list[Endpoint | None]) -> list[str]:
-    lines = [f"Would start: {shlex.join(server.command)}"] if server else []
-    return lines + [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(endpoints) if endpoint]
+    def settings(self, first: Deal, table: Sequence[int]) -> dict[str, Any]:
+        """What a table's folder must match. Deals are checked one by one; the first lets a refusal name an option."""
+        options = options_of(first, dealt(first)).model_dump(mode="json", exclude_none=True)
+        settings: dict[str, Any] = {"game": canonical_name(first.game), "seed": first.seed, "options": options}
+        if any(self.seats[player].kind not in ("bot", "human") for player in table):
+            identities = [at and at.identity for at in (self._endpoints[player] for player in table)]
+            settings |= self._job.sampling.model_dump(mode="json") | {"endpoints": identities}
+        return settings
 
+    def requests_lines(self) -> list[str]:
+        lines = [f"Would start: {shlex.join(self.server.command)}"] if self.server else []
+        return lines + [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(self._endpoints) if endpoint]
 
-def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
-    """Evaluate, then add the baselines to the summary. Raises `Unfinished` as `evaluate` does."""
-    deals = job.deals()
-    for remark in job.remarks:
-        say(remark)
-    opening = list(islice(deals, BASELINE_DEALS))
-    try:
-        summary = asyncio.run(_evaluate(job, chain(opening, deals), progress, say))
-    except Unfinished as unfinished:
-        unfinished.summary = _with_baselines(job, opening, unfinished.summary)
-        raise
-    return _with_baselines(job, opening, summary)
+    def _server(self, say: Callable[[str], None]) -> VllmServer | None:
+        """That of the first `openai:` policy."""
+        job = self._job
+        if not job.serve:
+            if unused := sorted(job.model_fields_set & {"vllm_flags", "vllm_log", "host", "port", "restarts"}):
+                raise InputError(f"--{unused[0].replace('_', '-')} is for the server that --serve starts; add --serve")
+            return None
+        model = next((seat.name for seat in self.seats if seat.kind == "openai"), None)
+        if model is None:
+            raise InputError("--serve needs the model to serve, as in --policy openai:Qwen/Qwen3-8B")
+        try:
+            flags = shlex.split(job.vllm_flags)
+        except ValueError as error:
+            raise InputError(f"--vllm-flags: {error}") from None
+        log, key = job.vllm_log or job.out / "vllm.log", os.environ.get("VLLM_API_KEY", "")
+        return VllmServer(model, log, flags, job.host, job.port or 0, key, job.restarts, say=say)
 
-
-async def _evaluate(
-    job: Job, deals: Iterator[Deal], progress: Progress, say: Callable[[str], None], dry_run: bool = False
-) -> Summary:
-    everyone, count = job.with_guests(), len(job.policy)
-    server = everyone.server(say)
-    endpoints, deal = endpoints_of(everyone, server, key="unused" if dry_run else None), next(deals)
-    guests = {"guests": everyone.policy[count:]} if everyone.policy[count:] else {}
-    async with _DryRoster() if dry_run else Roster() as roster:
-        policies = policies_of(everyone, endpoints, progress, roster)
-        # A seat that names one of the job's policies gets it as the job made it: its sampling, endpoint and price.
-        roster.host = dict(zip(everyone.seats, policies, strict=True)).get
-        return await evaluate(
-            chain([deal], deals),
-            policies[:count],
-            job.out,
-            workers=1 if "human" in job.kinds else job.workers,
-            repeats=job.repeats,
-            settings=guests | settings_of(everyone, deal, endpoints),
-            system_prompt=job.system_prompt,
-            max_cost=job.max_cost,
-            price=job.price,
-            progress=progress,
-            server=server,
-            roster=roster,
-            rotate_seats=job.rotate_seats,
-            dry_run=dry_run,
-        )
-
-
-def settings_of(job: Job, first: Deal, endpoints: list[Endpoint | None]) -> dict[str, Any]:
-    """What a folder must match. Deals are checked one by one; the first is here so a refusal can name an option."""
-    options = options_of(first, dealt(first)).model_dump(mode="json", exclude_none=True)
-    settings: dict[str, Any] = {"game": canonical_name(first.game), "seed": first.seed, "options": options}
-    if job.kinds - {"bot", "human"}:
-        settings |= job.sampling.model_dump(mode="json") | {"endpoints": [e and e.identity for e in endpoints]}
-    return settings
-
-
-def endpoints_of(job: Job, server: VllmServer | None, key: str | None = None) -> list[Endpoint | None]:
-    """For each policy. The two flags are given once, or once for each `openai:` policy that is not served here."""
-    names = {index: seat.name for index, seat in enumerate(job.seats) if seat.kind == "openai"}
-    remote = [index for index, name in names.items() if not (server and name == server.model)]
-    urls = _one_each(job.base_url, len(remote), "--base-url")
-    variables = _one_each(job.api_key_env, len(remote), "--api-key-env")
-    found = {index: Endpoint(server.base_url, server.api_key) for index in names} if server else {}
-    for index, url, variable in zip(remote, urls, variables, strict=True):
-        if variable and not os.environ.get(variable):
-            # The text is not repeated: the likeliest mistake is to give the key itself.
-            raise InputError("--api-key-env takes the name of a variable that is set, such as OPENAI_API_KEY")
-        found[index] = Endpoint.find(url, os.environ[variable] if variable else key)
-    return [found.get(index) for index in range(len(job.policy))]
+    def _find_endpoints(self, key: str | None) -> list[Endpoint | None]:
+        """For each seat. The two flags are given once, or once for each `openai:` policy that is not served here."""
+        server, names = self.server, {i: seat.name for i, seat in enumerate(self.seats) if seat.kind == "openai"}
+        remote = [index for index, name in names.items() if not (server and name == server.model)]
+        urls = _one_each(self._job.base_url, len(remote), "--base-url")
+        variables = _one_each(self._job.api_key_env, len(remote), "--api-key-env")
+        found = {index: Endpoint(server.base_url, server.api_key) for index in names} if server else {}
+        for index, url, variable in zip(remote, urls, variables, strict=True):
+            if variable and not os.environ.get(variable):
+                # The text is not repeated: the likeliest mistake is to give the key itself.
+                raise InputError("--api-key-env takes the name of a variable that is set, such as OPENAI_API_KEY")
+            found[index] = Endpoint.find(url, os.environ[variable] if variable else key)
+        return [found.get(index) for index in range(len(self.seats))]
 
 
 def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
@@ -221,14 +173,57 @@ def _one_each(values: list[str], count: int, flag: str) -> list[str | None]:
     return [*values] if len(values) > 1 else [values[0] if values else None] * count
 
 
-def policies_of(job: Job, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
-    pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
-    shared = job.model_dump(include={"timeout", "attempts", "price", "optional", "seed_turns"}, exclude_none=True)
-    shared |= {"pacer": pacer, "on_retry": progress.retry}
-    return [
-        roster.policy(spec, job.sampling, **({"base_url": at.url, "api_key": at.key, **shared} if at else {}))
-        for spec, at in zip(job.policy, endpoints, strict=True)
-    ]
+def describe(job: Job) -> str:
+    """What `run_job` would do, or its refusal. This needs no key, writes nothing, and asks no model or endpoint."""
+    deals = list(job.deals())
+    if not any(map(dealt, deals)):
+        deals[0].make()
+    lineup = Lineup(job, job.seats + job.guests, dry_run=True)
+    total = asyncio.run(_evaluate(job, lineup, iter(deals), Progress(), dry_run=True)).unplayed
+    games = ", ".join(sorted({deal.game for deal in deals}))
+    lines = [f"Would play {total:,} episodes of {games} with {' + '.join(job.policy)} into {job.out}"]
+    lines += [f"The rows also seat {guest}" for guest in job.guests]
+    return "\n".join(lines + job.remarks + lineup.requests_lines())
+
+
+def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary:
+    """Evaluate, then add the baselines to the summary. Raises `Unfinished` as `evaluate` does."""
+    deals = job.deals()
+    for remark in job.remarks:
+        say(remark)
+    opening, lineup = list(islice(deals, BASELINE_DEALS)), Lineup(job, job.seats + job.guests, say)
+    try:
+        summary = asyncio.run(_evaluate(job, lineup, chain(opening, deals), progress))
+    except Unfinished as unfinished:
+        unfinished.result = _with_baselines(job, opening, unfinished.result)
+        raise
+    return _with_baselines(job, opening, summary)
+
+
+async def _evaluate(
+    job: Job, lineup: Lineup, deals: Iterator[Deal], progress: Progress, dry_run: bool = False
+) -> Summary:
+    first, guests = next(deals), {"guests": job.guests} if job.guests else {}
+    async with Roster() as roster:
+        policies = lineup.policies(roster, progress, load=not dry_run)
+        # A seat that names one of the job's policies gets it as the job made it: its sampling, endpoint and price.
+        roster.host = dict(zip(lineup.seats, policies, strict=True)).get
+        return await evaluate(
+            chain([first], deals),
+            policies[: len(job.policy)],
+            job.out,
+            workers=1 if job.has_human else job.workers,
+            repeats=job.repeats,
+            settings=guests | lineup.settings(first, range(len(policies))),
+            system_prompt=job.system_prompt,
+            max_cost=job.max_cost,
+            price=job.price,
+            progress=progress,
+            server=lineup.server,
+            roster=roster,
+            rotate_seats=job.rotate_seats,
+            dry_run=dry_run,
+        )
 
 
 def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:

@@ -15,7 +15,7 @@ from mindgames.core.deal import rotated
 from mindgames.core.errors import GameError, MindgamesError
 from mindgames.core.scaffolds import prefaced
 from mindgames.evaluation.fingerprints import fingerprints
-from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, Key
+from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, Key, Terms
 from mindgames.evaluation.journal import Journal, migrate_journals
 from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
@@ -31,11 +31,11 @@ from mindgames.runtime.vllm_server import VllmServer
 
 
 class Unfinished(MindgamesError):
-    """Some episodes failed or were never played. `summary` covers the rest, and the same call resumes."""
+    """Some episodes failed or were never played. The same call resumes."""
 
-    def __init__(self, reason: str, summary: Summary) -> None:
-        super().__init__(reason)
-        self.summary = summary
+    def __init__(self, progress: Progress, result: Any) -> None:
+        super().__init__(progress.shortfall())
+        self.result = result  # the `Summary` or the `Standings` of the rest
 
 
 async def evaluate(
@@ -74,11 +74,13 @@ async def evaluate(
     progress, roster = progress or Progress(), roster or Roster()
     progress.budget = Budget(cap=max_cost, price=price)
     folder, plan = EvaluationFolder(Path(out)), Plan(deals, repeats, policies, rotate_seats)
-    evaluation = Evaluation(folder, plan, policies, progress, system_prompt, roster, baselines or {}, training_budget)
     specs = [*(policy.name for policy in policies), *(seat for deal in plan.kinds for seat in deal.seats)]
     files = fingerprints({deal.game for deal in plan.kinds}, local_models(specs, server))
+    evaluation = Evaluation(
+        folder, plan, policies, progress, settings or {}, files, system_prompt, roster, baselines or {}, training_budget
+    )
     if dry_run:
-        evaluation.check(settings or {}, files)
+        evaluation.check()
         return evaluation.summary()
 
     async def play_all() -> None:
@@ -86,19 +88,18 @@ async def evaluate(
         async with roster:
             await work_through(evaluation.attempts(), workers, progress)
 
-    with evaluation.opened(settings or {}, files):
+    with evaluation.opened():
         if progress.left:
             await (server.serve(play_all) if server else play_all())
     if progress.left:
-        raise Unfinished(progress.shortfall(), evaluation.summary())
+        raise Unfinished(progress, evaluation.summary())
     return evaluation.summary()
 
 
 def local_models(specs: Iterable[str], server: VllmServer | None) -> set[str]:
     """The models whose weights may lie on this machine."""
-    return {spec.removeprefix("hf:") for spec in specs if spec.startswith("hf:")} | (
-        {server.model} if server else set()
-    )
+    served = {server.model} if server else set()
+    return served | {spec.removeprefix("hf:") for spec in specs if spec.startswith("hf:")}
 
 
 def recall(folder: EvaluationFolder, budget: Budget, progress: Progress) -> Iterator[Episode]:
@@ -130,6 +131,8 @@ class Evaluation:
     plan: Plan
     policies: Sequence[Policy]
     progress: Progress
+    settings: Mapping[str, Any]
+    files: Mapping[str, str]  # their fingerprints
     system_prompt: str | None = None
     roster: Roster = field(default_factory=Roster)
     baselines: Mapping[str, Summary] = field(default_factory=dict)
@@ -138,18 +141,21 @@ class Evaluation:
 
     def __post_init__(self) -> None:
         self.budget = Budget(self.folder.path, part_of=self.progress.budget)
+        own = {"policies": [policy.name for policy in self.policies], "system_prompt": self.system_prompt}
+        rotation = {"rotate_seats": True} if self.plan.rotates else {}
+        self._terms = Terms({**own, **rotation, **self.settings}, self.plan.default_options, self.files)
         self._tally = Tally()
         self._failed = 0
 
-    def check(self, settings: Mapping[str, Any], files: Mapping[str, str]) -> None:
+    def check(self) -> None:
         """Raise what `opened` would, and write nothing."""
-        for episode in self.folder.checked(self._recorded(settings), self.plan.default_options, files):
+        for episode in self.folder.checked(self._terms):
             self._mark_done(episode)
 
     @contextmanager
-    def opened(self, settings: Mapping[str, Any], files: Mapping[str, str]) -> Iterator[None]:
+    def opened(self) -> Iterator[None]:
         """Claim the folder and count what it holds. Its summary is written as the block ends."""
-        with self.folder.claimed(self._recorded(settings), self.plan.default_options, files):
+        with self.folder.claimed(self._terms):
             self.progress.total += self.plan.total
             migrate_journals(self.folder, self.plan)
             self.folder.sync()
@@ -192,10 +198,6 @@ class Evaluation:
             reply = await self._buy(policy, request, journal)
         self.progress.turns += 1
         return reply
-
-    def _recorded(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        own = {"policies": [policy.name for policy in self.policies], "system_prompt": self.system_prompt}
-        return {**own, **({"rotate_seats": True} if self.plan.rotates else {}), **settings}
 
     def _mark_done(self, episode: Episode) -> Key:
         key = self.plan.key(episode)

@@ -79,7 +79,7 @@ def test_a_game_of_a_mix_has_the_options_that_its_shares_agree_on(asked):
 
 def test_a_tournament_and_exploitability_follow_the_run_too(asked, monkeypatch):
     pytest.importorskip("pyspiel")
-    monkeypatch.setattr("mindgames.evaluation.tournament.players.LocalModel.prepare", lambda self: None)
+    monkeypatch.setattr("mindgames.policies.local.LocalModel.prepare", lambda self: None)
     trained("openspiel:kuhn_poker", system_prompt="Win.")
     for command in ("tournament --policy bot:random --episodes 1 --out out", "exploitability --samples 1"):
         asked.clear()

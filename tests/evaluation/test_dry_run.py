@@ -74,6 +74,12 @@ def test_a_dry_run_makes_no_folder_mends_no_file_and_sees_a_run_in_progress(line
         assert_refused_alike(line, "another process")
 
 
+def test_a_dry_run_accepts_the_folder_of_a_named_person():
+    line = EVAL.replace("bot:zero", "human:ann")
+    assert CliRunner().invoke(build_app(), shlex.split(line), input="1\n" * 100).exit_code == 0
+    assert "Would play" in mindgames(f"{line} --episodes 4 --dry-run").stdout
+
+
 def test_a_launchers_dry_run_is_refused_too(monkeypatch, capsys):
     monkeypatch.setattr("mindgames.cli.guard_streams", lambda: None)
     mindgames(EVAL)

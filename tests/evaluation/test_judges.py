@@ -14,7 +14,6 @@ from mindgames.core import Deal, Sampling
 from mindgames.evaluation.check import Checker
 from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.summary import read_summary
-from mindgames.evaluation.tournament.play import UnfinishedTournament
 from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.rl.api_seat import Api
 from mindgames.rl.budget import Budget, SeatLost
@@ -91,7 +90,7 @@ def test_a_paid_game_that_tells_no_cost_passes_no_cap_unless_it_is_free():
 
 def test_a_tournament_prices_a_games_requests_and_no_game_turns_the_cap_into_a_score(judge):
     judge.answer = verdict()
-    with pytest.raises(UnfinishedTournament, match="reached the cap"):
+    with pytest.raises(Unfinished, match="reached the cap"):
         tournament("expert zero", "--episodes 9 --workers 1 --max-cost 11 --price 1 0", game=CARELESS)
     assert (len(judge.bodies), read_standings(OUT).spent, read_standings(OUT).episodes) == (11, 11, 1)
 

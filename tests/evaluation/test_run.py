@@ -8,7 +8,7 @@ from mindgames.core import ContextFull, Deal, InputError, Policy, PolicyError, R
 from mindgames.core.identity import literal_deal, recorded_options
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.compare import compare
-from mindgames.evaluation.folder import EvaluationFolder
+from mindgames.evaluation.folder import EvaluationFolder, Terms
 from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
@@ -76,7 +76,7 @@ def test_a_failed_episode_has_no_score_and_continues_from_its_last_paid_turn(tmp
     error = RequestFailed("down", Usage(cost=0.25))
     with pytest.raises(Unfinished, match="2 of 3 episodes are finished; 1 failed.*down") as unfinished:
         run(deals(3), Model(raising(error, lambda r: (r.game.seed, r.turn) == (1, 2))), tmp_path)
-    summary = unfinished.value.summary
+    summary = unfinished.value.result
     assert (summary.episodes, summary.failed, summary.score.mean, summary.cost, summary.spent) == (2, 1, 3, 6, 8.25)
     summary = run(deals(3), model := Model(), tmp_path)
     assert model.paid == [(1, 2)]
@@ -158,7 +158,7 @@ def test_a_later_format_is_refused(tmp_path):
 
 
 def test_a_second_evaluation_of_a_folder_is_refused(tmp_path):
-    with EvaluationFolder(tmp_path).claimed({}, {}), pytest.raises(InputError, match="another process"):
+    with EvaluationFolder(tmp_path).claimed(Terms({}, {}, {})), pytest.raises(InputError, match="another process"):
         run(deals(1), Model(), tmp_path)
 
 
@@ -192,7 +192,7 @@ def test_a_cap_that_cannot_hold_stops_the_run(tmp_path):
 def test_a_fault_in_every_episode_stops_the_run(tmp_path):
     with pytest.raises(Unfinished, match="20 in a row failed") as unfinished:
         run(deals(500), Model(raising(PolicyError("no"), lambda r: True)), tmp_path)
-    assert unfinished.value.summary.unplayed > 470
+    assert unfinished.value.result.unplayed > 470
 
 
 def test_invalid_cut_off_and_truncated_are_counted_apart(tmp_path):

@@ -11,8 +11,7 @@ import pytest
 from mindgames.core import Deal, InputError, read_episodes
 from mindgames.core.registry import make_policy
 from mindgames.evaluation.folder import held
-from mindgames.evaluation.run import evaluate
-from mindgames.evaluation.tournament.play import UnfinishedTournament
+from mindgames.evaluation.run import Unfinished, evaluate
 from mindgames.evaluation.tournament.players import players_of, short_labels
 from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.policies.folders import CHECKPOINT_MARKER
@@ -150,7 +149,7 @@ def test_one_cap_holds_over_all_seatings_and_no_turn_is_paid_for_twice():
     with Endpoint(own_name) as endpoint:
         players, line = "openai:1 openai:2 openai:3", f"--episodes 4 --base-url {endpoint.url}"
         for _ in range(2):
-            with pytest.raises(UnfinishedTournament, match="7 of 24 episodes are finished; the spend has reached"):
+            with pytest.raises(Unfinished, match="7 of 24 episodes are finished; the spend has reached"):
                 tournament(players, f"{line} --workers 1 --max-cost {15 * COST}")
             assert len(endpoint.bodies) == 15
         stopped = read_standings(OUT)
@@ -185,7 +184,7 @@ def test_players_come_and_go_and_what_was_paid_stays_counted():
         tournament("openai:3 one", line)
         tournament("two one openai:3", line)
         assert len(endpoint.bodies) == 8
-        with pytest.raises(UnfinishedTournament, match="cap"):
+        with pytest.raises(Unfinished, match="cap"):
             tournament("two one openai:4", f"{line} --max-cost {8 * COST}")
         assert len(endpoint.bodies) == 8
         assert [player.games for player in read_standings(OUT).players] == [4, 4, 0]
@@ -197,7 +196,7 @@ def test_players_come_and_go_and_what_was_paid_stays_counted():
 def test_an_outage_is_no_loss():
     with Endpoint(own_name, [lambda request: error(400)]) as endpoint:
         line = f"--episodes 3 --base-url {endpoint.url}"
-        with pytest.raises(UnfinishedTournament, match="5 of 6 episodes are finished; 1 failed"):
+        with pytest.raises(Unfinished, match="5 of 6 episodes are finished; 1 failed"):
             tournament("openai:3 one", line)
         assert (read_standings(OUT).failed, pair(0, 1).wins, pair(0, 1).losses) == (1, 4, 0)
         tournament("openai:3 one", line)
@@ -327,7 +326,7 @@ def test_a_stopped_game_resumes_with_its_notes_and_system_prompt():
 
     with Endpoint(noting) as endpoint:
         line = f"--episodes 1 --set players=2 --set notes=50 --system-prompt Hush --base-url {endpoint.url} --workers 1"
-        with pytest.raises(UnfinishedTournament):
+        with pytest.raises(Unfinished):
             tournament("openai:a openai:b", f"{line} --max-cost {8 * COST}", game=RACE)
         tournament("openai:a openai:b", line, game=RACE)
     assert len(endpoint.bodies) == 12

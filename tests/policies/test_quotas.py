@@ -7,7 +7,6 @@ from aiohttp import web
 
 from mindgames.core import PolicyError
 from mindgames.evaluation.run import Unfinished
-from mindgames.evaluation.tournament.play import UnfinishedTournament
 from mindgames.policies.openai_errors import OutOfCredit, Temporary
 from mindgames.policies.openai_replies import accept, parse
 from mindgames.rl.budget import SeatLost
@@ -114,7 +113,7 @@ def test_every_kind_of_run_stops_at_the_first_refusal(tmp_path):
         line = f"--base-url {endpoint.url} --episodes 9 --workers 1"
         with pytest.raises(Unfinished, match="daily quota"):
             evaluate(f"--policy openai:m {line}")
-        with pytest.raises(UnfinishedTournament, match="daily quota"):
+        with pytest.raises(Unfinished, match="daily quota"):
             tournament("openai:m one", line, out="tournament")
         with pytest.raises(SeatLost, match="daily quota"):
             play(tmp_path, endpoint, episodes=9)

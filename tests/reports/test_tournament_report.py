@@ -5,7 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mindgames.core import InputError
-from mindgames.evaluation.tournament.play import UnfinishedTournament
+from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.reports.document import write_report
 from mindgames.reports.viewer import write_page
@@ -40,7 +40,7 @@ def test_cross_play_is_drawn_beside_an_evaluation(tmp_path, drawn):  # noqa: F81
 
 
 def test_a_stopped_tournament_says_so_and_a_name_stays_text(tmp_path):
-    with Endpoint(lambda request: completion("3")) as endpoint, pytest.raises(UnfinishedTournament):
+    with Endpoint(lambda request: completion("3")) as endpoint, pytest.raises(Unfinished):
         line = f"--base-url {endpoint.url} --max-cost {3 * COST} --workers 1"
         tournament("one two", line, f"--policy=openai:../\x1b[31m{MARKUP}", out=tmp_path / "cup")
     page = MarkdownIt("gfm-like", {"linkify": False}).render(write_report([tmp_path / "cup"], tmp_path).read_text())

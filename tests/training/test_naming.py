@@ -97,7 +97,7 @@ def test_an_evaluation_is_offered_the_runs_game_as_it_was_measured(machine):
 def test_an_evaluation_gets_the_runs_own_tables_and_mix(machine, monkeypatch, changes):
     jobs, recipe = [], load_recipe("hanabi", small=True, **changes)
     begun("run", recipe, 1)
-    monkeypatch.setattr("mindgames.cli.eval._run", jobs.append)
+    monkeypatch.setattr("mindgames.cli._jobs.play_and_print", lambda play, *_, **__: jobs.extend(play.args))
     mindgames("eval --policy hf:run --episodes 6 --out out")
     assert list(jobs[0].deals()) == recipe.held_out_deals(6) and len({deal.kind for deal in jobs[0].deals()}) == 2
 

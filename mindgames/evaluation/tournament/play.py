@@ -1,48 +1,37 @@
 """Playing a tournament. Each seating is an evaluation in a folder of its own, and the same workers play them all."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from mindgames.core import InputError, Policy, Roster, each_kind
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
-from mindgames.core.errors import MindgamesError
 from mindgames.core.identity import short_name
 from mindgames.core.registry import canonical_name
 from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, check_free, held
-from mindgames.evaluation.job import MAX_EPISODES, Job, endpoints_of, policies_of, requests_lines, settings_of
+from mindgames.evaluation.job import MAX_EPISODES, Job, Lineup
 from mindgames.evaluation.plan import Plan, dealt
 from mindgames.evaluation.progress import Progress
-from mindgames.evaluation.run import Evaluation, local_models, recall
-from mindgames.evaluation.tournament.players import LocalModel, players_of
+from mindgames.evaluation.run import Evaluation, Unfinished, local_models, recall
+from mindgames.evaluation.tournament.players import players_of
 from mindgames.evaluation.tournament.schedule import GAMES_FOLDER, Seating, folder_name, in_turn, seatings, stages
 from mindgames.evaluation.tournament.scorebook import Scorebook
 from mindgames.evaluation.tournament.standings import RateBy, Standings, Table, read_standings
 from mindgames.evaluation.workers import work_through
 from mindgames.policies.bot import check_table
-from mindgames.policies.openai_endpoint import Endpoint
+from mindgames.policies.local import LocalModel
 from mindgames.rl.budget import Budget
 from mindgames.runtime.vllm_server import VllmServer
-
-
-class UnfinishedTournament(MindgamesError):
-    """Some games failed or were never played. `standings` covers the rest, and the same call resumes."""
-
-    def __init__(self, reason: str, standings: Standings) -> None:
-        super().__init__(reason)
-        self.standings = standings
 
 
 class Tournament:
     """The job's policies are the players. Making one checks them and the deals, but writes and loads nothing."""
 
     def __init__(self, job: Job, rate_by: RateBy | None = None) -> None:
-        self._names = players_of(job.policy)
-        self._job, self._rate_by = job.model_copy(update={"policy": self._names}), rate_by
+        self._job, self._rate_by, self._names = job, rate_by, players_of(job.policy)
         self._deals = [replace(deal, seats=()) for deal in job.deals()]
         kinds = each_kind(self._deals)
         self._game = next(filter(None, map(dealt, self._deals)), None) or self._deals[0].make()
@@ -70,33 +59,32 @@ class Tournament:
                 raise InputError(f"{job.out} holds a tournament of {found}; use another folder")
 
     def describe(self) -> str:
-        server = self._job.server()
-        endpoints = endpoints_of(self._job, server, key="unused")
-        players = self._players(endpoints, progress := Progress(), Roster())
+        lineup, progress = Lineup(self._job, self._names, dry_run=True), Progress()
+        runs = self._evaluations(lineup, lineup.policies(Roster(), progress, load=False), progress)
         check_free(self._job.out)
-        for table, settings, files in self._records(endpoints, server):
-            self._evaluation(table, players, progress).check(settings, files)
+        for run in runs.values():
+            run.check()
         size = f"{self._total:,} episodes of {self._game.name} in {len(self._tables):,} seatings"
         lines = [f"Would play {size} into {self._job.out}, among:", *(f"  {name}" for name in self._names)]
-        return "\n".join(lines + self._job.remarks + requests_lines(server, endpoints))
+        return "\n".join(lines + self._job.remarks + lineup.requests_lines())
 
     def play(self, progress: Progress, say: Callable[[str], None] = print) -> Standings:
-        """Write and return the standings. Raises `UnfinishedTournament` unless every game has finished."""
+        """Write and return the standings. Raises `Unfinished` unless every game has finished."""
         for remark in self._job.remarks:
             say(remark)
         progress.budget = Budget(cap=self._job.max_cost, price=self._job.price)
-        return asyncio.run(self._play(progress, self._job.server(say)))
+        return asyncio.run(self._play(Lineup(self._job, self._names, say), progress))
 
-    async def _play(self, progress: Progress, server: VllmServer | None) -> Standings:
-        job, endpoints = self._job, endpoints_of(self._job, server)
+    async def _play(self, lineup: Lineup, progress: Progress) -> Standings:
+        job, server = self._job, lineup.server
         book = Scorebook(self._names, self._tables, self._game.competitive, self._rate_by)
         async with Roster() as roster:
-            players = self._players(endpoints, progress, roster)
-            runs = {table: self._evaluation(table, players, progress) for table in self._tables}
+            players = lineup.policies(roster, progress, load=False)
+            runs = self._evaluations(lineup, players, progress)
             with held(job.out), ExitStack() as stack:
-                for table, settings, files in self._records(endpoints, server):
-                    runs[table].on_episode = partial(book.add, table)
-                    stack.enter_context(runs[table].opened(settings, files))
+                for table, run in runs.items():
+                    run.on_episode = partial(book.add, table)
+                    stack.enter_context(run.opened())
                 self._count_former_players(runs, progress)
                 standings = self._write(runs, progress, book)
                 if progress.left:
@@ -109,33 +97,20 @@ class Tournament:
                     finally:
                         standings = self._write(runs, progress, book)
         if progress.left:
-            raise UnfinishedTournament(progress.shortfall(), standings)
+            raise Unfinished(progress, standings)
         return standings
 
-    def _players(self, endpoints: list[Endpoint | None], progress: Progress, roster: Roster) -> list[Policy]:
-        job = self._job
-        light = [index for index, name in enumerate(self._names) if name.kind != "hf"]
-        without_weights = job.model_copy(update={"policy": [self._names[index] for index in light]})
-        made = iter(policies_of(without_weights, [endpoints[index] for index in light], progress, roster))
-        players = [LocalModel(name, job.sampling) if name.kind == "hf" else next(made) for name in self._names]
+    def _evaluations(self, lineup: Lineup, players: Sequence[Policy], progress: Progress) -> dict[Seating, Evaluation]:
         for player in players:
             check_table(self._game, [player])
-        return players
-
-    def _evaluation(self, table: Seating, players: Sequence[Policy], progress: Progress) -> Evaluation:
-        job, seated = self._job, [players[player] for player in table]
-        folder = EvaluationFolder(job.out / GAMES_FOLDER / folder_name([player.name for player in seated]), lock=False)
-        return Evaluation(folder, Plan(self._deals, job.repeats, seated), seated, progress, job.system_prompt)
-
-    def _records(
-        self, endpoints: list[Endpoint | None], server: VllmServer | None
-    ) -> Iterator[tuple[Seating, dict[str, Any], dict[str, str]]]:
-        """Each seating, with the settings and the digests of files that its folder must match."""
-        files = [self._files(name, server) for name in self._names]
+        job, files, runs = self._job, [self._files(name, lineup.server) for name in self._names], {}
         for table in self._tables:
-            seated = self._job.model_copy(update={"policy": [self._names[player] for player in table]})
-            settings = settings_of(seated, self._deals[0], [endpoints[player] for player in table])
-            yield table, settings, {name: digest for player in table for name, digest in files[player].items()}
+            seated = [players[player] for player in table]
+            folder = EvaluationFolder(job.out / GAMES_FOLDER / folder_name([each.name for each in seated]), lock=False)
+            plan, settings = Plan(self._deals, job.repeats, seated), lineup.settings(self._deals[0], table)
+            digests = {name: digest for player in table for name, digest in files[player].items()}
+            runs[table] = Evaluation(folder, plan, seated, progress, settings, digests, job.system_prompt)
+        return runs
 
     def _files(self, name: str, server: VllmServer | None) -> dict[str, str]:
         served = server if server and name == f"openai:{server.model}" else None

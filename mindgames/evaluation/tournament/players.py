@@ -1,13 +1,10 @@
-"""Who plays: the names that `--policy` stands for, and local models that are in memory only while they play."""
+"""Who plays: the names that `--policy` stands for."""
 
-import gc
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from mindgames.core import InputError, Policy, Reply, Request, Sampling, Seat
-from mindgames.core.errors import require
-from mindgames.core.registry import make_policy
+from mindgames.core import InputError, Seat
 from mindgames.policies.folders import CHECKPOINTS_FOLDER, checkpoints, is_a_path, is_model
 
 MAX_PLAYERS = 64
@@ -55,37 +52,3 @@ def _standing_for(spec: str) -> list[Seat]:
         if harm:
             raise InputError(f"{checkpoint} is damaged: {harm}; restore it, or move it out of the folder")
     return [Seat(f"hf:{Path(name) / each.relative_to(folder)}") for each in found]
-
-
-class LocalModel(Policy):
-    """An `hf:` policy that answers between `load` and `unload`."""
-
-    def __init__(self, spec: str, sampling: Sampling) -> None:
-        self.name, self._sampling = str(spec), sampling
-        self._loaded: Policy | None = None
-
-    def prepare(self) -> None:
-        """Quieten its loads, and refuse a model that is seen to be wrong without reading its weights."""
-        require("transformers", "train")
-        from transformers.utils import logging
-
-        from mindgames.policies.hf import find_model
-
-        # A bar for every load would bury the tournament's own. Those of downloads stay.
-        logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
-        find_model(Seat(self.name).name)
-
-    def load(self) -> None:
-        self._loaded = self._loaded or make_policy(self.name, self._sampling)
-
-    def unload(self) -> None:
-        if self._loaded:
-            import torch
-
-            self._loaded = None
-            gc.collect()  # the policy refers to itself
-            torch.cuda.empty_cache()  # the next model is placed by the memory that is free
-
-    async def reply(self, request: Request) -> Reply:
-        assert self._loaded
-        return await self._loaded.reply(request)
