@@ -1,5 +1,6 @@
 """`mindgames push`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -17,19 +18,18 @@ def command(
     ] = None,
 ) -> None:
     """Publish a trained model, or datasets, on the Hugging Face Hub."""
-    import os
-
     from mindgames.core.errors import InputError
-    from mindgames.publishing import card, hub
+    from mindgames.publishing import hub
+    from mindgames.runs.folder import TrainingFolder
 
-    trained = [path for path in paths if (path / card.RECIPE_FILE).is_file() or (path / card.MODEL_FOLDER).is_dir()]
+    trained = [each for each in map(TrainingFolder, paths) if each.recipe.is_file() or each.model.is_dir()]
     if trained and len(paths) > 1:
-        raise InputError(f"{trained[0]} is a training folder; push it alone")
-    last_repo, was_private = hub.last_destination(trained[0]) if trained else (None, True)
-    repo = repo or last_repo or (os.environ.get("HF_REPO_ID") if trained else None)
+        raise InputError(f"{trained[0].path} is a training folder; push it alone")
+    last = hub.last_destination(trained[0]) if trained else None
+    repo = repo or (last and (last.repo or os.environ.get("HF_REPO_ID")))
     if not repo:
         raise InputError("name the repository with --repo USER/NAME")
     if private is None:
-        private = was_private or repo != last_repo
-    address = hub.push_model(trained[0], repo, private) if trained else hub.push_dataset(paths, repo, private)
+        private = not last or last.private or repo != last.repo
+    address = hub.push_model(paths[0], repo, private) if trained else hub.push_dataset(paths, repo, private)
     print(f"Pushed to {address}")

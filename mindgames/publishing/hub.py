@@ -8,13 +8,13 @@ from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING
 
-from mindgames.core.episode import METRICS_FILE
 from mindgames.core.errors import InputError, MindgamesError, require
 from mindgames.core.files import read_json, write_whole
 from mindgames.policies.adapters import ADAPTER_CONFIG, BASE_KEY
-from mindgames.policies.folders import MODEL_FOLDER
 from mindgames.publishing import card
+from mindgames.runs.folder import TrainingFolder
 from mindgames.runs.recipe import RECIPE_FILE
+from mindgames.runs.sections import Hub
 from mindgames.runtime.waiting import in_thread, retried
 
 if TYPE_CHECKING:
@@ -61,22 +61,23 @@ def _open_repo(api: "HfApi", repo: str, private: bool, kind: str) -> str:
     return repo
 
 
-def push_model(folder: Path, repo: str, private: bool = True) -> str:
+def push_model(path: Path, repo: str, private: bool = True) -> str:
     """Publish a training folder's model with its card, recipe and figures in one commit, and return the address."""
-    files: dict[str, Path | bytes] = {file.name: file for file in card.model_files(folder)}
-    write_whole(folder / DESTINATION_FILE, json.dumps({"version": 1, "repo": repo, "private": private}) + "\n")
-    if ADAPTER_CONFIG in files and (base := card.base_model(folder)):
+    folder = TrainingFolder(path)
+    files: dict[str, Path | bytes] = {file.name: file for file in card.model_files(folder.model)}
+    write_whole(path / DESTINATION_FILE, json.dumps({"version": 1, "repo": repo, "private": private}) + "\n")
+    if ADAPTER_CONFIG in files and (base := card.base_model(card.public_recipe(folder))):
         # The trainer records the base model's path in this machine's cache, which nobody else has.
-        config = read_json(folder / MODEL_FOLDER / ADAPTER_CONFIG)
+        config = read_json(folder.model / ADAPTER_CONFIG)
         files[ADAPTER_CONFIG] = json.dumps(config | {BASE_KEY: base}, indent=2).encode()
     if recipe := card.recipe_text(folder):
         files[RECIPE_FILE] = recipe.encode()
-    if (folder / METRICS_FILE).is_file():
-        files[METRICS_FILE] = folder / METRICS_FILE
+    if folder.metrics.is_file():
+        files[folder.metrics.name] = folder.metrics
     try:
-        return _push(files, lambda name: card.model_card(folder, name), repo, private, "model")
+        return _push(files, lambda name: card.model_card(path, name), repo, private, "model")
     except MindgamesError as error:
-        raise type(error)(f"{error}\nThe model is safe; retry with `mindgames push {quote(str(folder))}`") from None
+        raise type(error)(f"{error}\nThe model is safe; retry with `mindgames push {quote(str(path))}`") from None
 
 
 def fetch_recipe(repo: str) -> Path:
@@ -91,11 +92,11 @@ def fetch_recipe(repo: str) -> Path:
         raise InputError(f"{cause}; check the name, the network and HF_TOKEN") from None
 
 
-def last_destination(folder: Path) -> tuple[str | None, bool]:
-    """Where the folder was last pushed, or else where its recipe would push it, and whether that is private."""
-    file = folder / DESTINATION_FILE
-    stored = read_json(file) if file.is_file() else card.recipe_values(folder).get("hub") or {}
-    return stored.get("repo"), stored.get("private", True)
+def last_destination(folder: TrainingFolder) -> Hub:
+    """Where the folder was last pushed, or else where its recipe would push it."""
+    if (file := folder.path / DESTINATION_FILE).is_file():
+        return Hub(repo=(stored := read_json(file)).get("repo"), private=stored.get("private", True))
+    return folder.stored_recipe().hub if folder.recipe.is_file() else Hub()
 
 
 def push_dataset(paths: Sequence[Path], repo: str, private: bool = True) -> str:

@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import Episode, read_episodes
-from mindgames.core.errors import validate
 from mindgames.core.files import read_json
 from mindgames.datasets.mixes import varied_options
 from mindgames.evaluation.folder import RUN_FILE
 from mindgames.evaluation.summary import SUMMARY_FILE, read_summary
 from mindgames.rl.api_seat import Api
+from mindgames.runs.recipe import Recipe
 
 # vLLM takes these from a model's generation_config.json where a request leaves them out. Training never does.
 _AS_IN_TRAINING = json.dumps({"repetition_penalty": 1, "min_p": 0})
 _HOW_IT_IS_SERVED = {"torch_dtype": "--dtype", "vllm_quantization": "--quantization"}
 
 
-def eval_command(recipe: Mapping[str, Any], after: Path, model: str, recipe_name: str) -> str:
+def eval_command(recipe: Recipe, after: Path, model: str, recipe_name: str) -> str:
     """`model` and `recipe_name` say where the reader finds those. With no evaluation it plays as one would have."""
-    evaluation = recipe.get("evaluation") or {}
     first = next(read_episodes(after), None) if (after / SUMMARY_FILE).is_file() else None
     words = ["mindgames", "eval", *(_own_game(recipe, first) or ["--recipe", recipe_name])]
     if first and first.policies[first.own_seats[0]].startswith("openai:"):
@@ -31,28 +30,24 @@ def eval_command(recipe: Mapping[str, Any], after: Path, model: str, recipe_name
         words += ["--policy", f"hf:{model}"]
     if first:
         # A mix shares out what was asked for, though a game with few deals then plays fewer.
-        asked = evaluation.get("episodes") if "--recipe" in words else None
+        asked = recipe.evaluation.episodes if "--recipe" in words else None
         episodes = asked if isinstance(asked, int) else read_summary(after).episodes
-        words += ["--episodes", str(episodes), "--workers", str(evaluation.get("workers", 256)), *_api_flags(recipe)]
+        words += ["--episodes", str(episodes), "--workers", str(recipe.evaluation.workers), *_api_flags(recipe.api)]
     played = read_json(after / RUN_FILE)["settings"].get("sampling") if (after / RUN_FILE).is_file() else None
-    changes = {key: value for key, value in (evaluation.get("sampling") or {}).items() if value not in (None, [])}
-    return shlex.join(
-        [*words, *_sampling_flags(played or (recipe.get("sampling") or {}) | changes), "--out", "runs/check"]
-    )
+    words += _sampling_flags(played or recipe.evaluation_sampling.model_dump())
+    return shlex.join([*words, "--out", "runs/check"])
 
 
-def _own_game(recipe: Mapping[str, Any], first: Episode | None) -> list[str]:
+def _own_game(recipe: Recipe, first: Episode | None) -> list[str]:
     """Nothing unless a game and its options say all: for a mix, rows or other seats, it takes the recipe."""
-    evaluation, game = recipe.get("evaluation") or {}, recipe.get("game")
-    has_table = (
-        recipe.get("seats") or (recipe.get("pool") or {}).get("members") or (first and len(set(first.policies)) > 1)
-    )
-    if not game or has_table or evaluation.get("seats") or evaluation.get("dataset"):
+    evaluation, game = recipe.evaluation, recipe.game
+    has_table = recipe.seats or recipe.pool.members or evaluation.seats or (first and len(set(first.policies)) > 1)
+    if not game or has_table or evaluation.dataset:
         return []
     # `eval` would vary these from deal to deal, where training has their defaults.
     options = {name: first.options[name] for name in varied_options(game) if name in first.options} if first else {}
-    options |= (recipe.get("options") or {}) | (evaluation.get("options") or {})
-    options |= {"system_prompt": recipe["system_prompt"]} if recipe.get("system_prompt") else {}
+    options |= recipe.options | evaluation.options
+    options |= {"system_prompt": recipe.system_prompt} if recipe.system_prompt else {}
     return [game, *(word for name, value in options.items() for word in ("--set", f"{name}={_typed(value)}"))]
 
 
@@ -75,9 +70,8 @@ def _sampling_flags(sampling: Mapping[str, Any]) -> Iterator[str]:
         yield "--thinking" if sampling["thinking"] else "--no-thinking"
 
 
-def _api_flags(recipe: Mapping[str, Any]) -> Iterator[str]:
+def _api_flags(api: Api) -> Iterator[str]:
     """These stand in the command, for its reader to see where requests and a key will go. `--recipe` ignores them."""
-    api = validate(Api, recipe.get("api") or {}, "api")
     for name in (name for name in ("base_url", "api_key_env") if getattr(api, name)):
         yield f"--{name.replace('_', '-')}={getattr(api, name)}"
     if api.has_given_cap:  # any cap stops an evaluation of a served model, which reports no cost
@@ -85,7 +79,6 @@ def _api_flags(recipe: Mapping[str, Any]) -> Iterator[str]:
     yield from ("--price", *map(str, api.price)) if api.price else ()
 
 
-def _vllm_flags(recipe: Mapping[str, Any]) -> list[str]:
-    given = {**(recipe.get("swift") or {}), **((recipe.get("server") or {}).get("swift") or {})}
-    flags = [f"{flag}={given[name]}" for name, flag in _HOW_IT_IS_SERVED.items() if given.get(name)]
+def _vllm_flags(recipe: Recipe) -> list[str]:
+    flags = [f"{flag}={recipe.flags[name]}" for name, flag in _HOW_IT_IS_SERVED.items() if recipe.flags.get(name)]
     return [f"--vllm-flags={shlex.join(flags)}"] if flags else []

@@ -24,7 +24,7 @@ from mindgames.publishing import card
 from mindgames.publishing.tracking import ABORT_SECONDS, artifact_name
 from mindgames.publishing.wandb_run import start_run
 from mindgames.reports.sources import stage_summaries
-from mindgames.runs.folder import WANDB_FILE
+from mindgames.runs.folder import WANDB_FILE, TrainingFolder
 from mindgames.runs.sections import Wandb
 from mindgames.runtime.log import Log
 
@@ -72,7 +72,8 @@ class Uploader:
 
     def connect(self) -> Any:
         run = start_run(self.folder, "train", id=self.state["id"], resume="allow", allow_val_change=True)
-        run.config.update(card.recipe_values(self.folder), allow_val_change=True)
+        if recipe := card.public_recipe(TrainingFolder(self.folder)):
+            run.config.update(recipe.model_dump(mode="json"), allow_val_change=True)
         run.define_metric("*", step_metric=STEP)
         return run
 
@@ -100,11 +101,12 @@ class Uploader:
         evaluations = ("eval/**/summary.json", f"eval/**/{EPISODES_FILE}")
         records = (METRICS_FILE, f"{ROLLOUTS_FOLDER}/{EPISODES_FILE}", *evaluations)
         files = [file for pattern in (*records, "*.png") for file in self.folder.glob(pattern)]
-        for file in [*(card.model_files(self.folder) if has_weights else ()), *files]:
+        training = TrainingFolder(self.folder)
+        for file in [*(card.model_files(training.model) if has_weights else ()), *files]:
             # Not staged or cached: either would copy the weights to the home folder, which is small on rented boxes.
             artifact.add_file(str(file), file.relative_to(self.folder).as_posix(), skip_cache=True, policy="immutable")
-        with artifact.new_file(card.RECIPE_FILE, "w", encoding="utf-8") as recipe:
-            recipe.write(card.recipe_text(self.folder))
+        with artifact.new_file(training.recipe.name, "w", encoding="utf-8") as recipe:
+            recipe.write(card.recipe_text(training))
         return artifact
 
 

@@ -89,4 +89,4 @@ def test_a_report_its_plots_and_a_model_card_hold_none(tmp_path, drawn):  # noqa
     folder = finished_run(tmp_path / "run")
     (folder / "recipe.yaml").write_text(f"game: {json.dumps(CODES)}\noptions: {{day: 2025-02-30}}")
     card = model_card(folder, "me/model")
-    assert f"eval '{SHOWN}' --set day=2025-02-30" in card and not ANY_CODE.search(card)
+    assert f"eval '{SHOWN.lower()}' --set day=2025-02-30" in card and not ANY_CODE.search(card)

@@ -93,7 +93,7 @@ def test_only_the_model_and_its_figures_go_up(hub, tmp_path):
 
 def test_an_adapter_on_a_local_model_claims_no_base(hub, tmp_path):
     folder = finished_run(tmp_path / "run")
-    (folder / "recipe.yaml").write_text(f"model: {tmp_path}")
+    (folder / "recipe.yaml").write_text(f"model: {tmp_path}\nmix: [{{game: hanabi}}]")
     push_model(folder, "m")
     card = hub.repos["models/tester/m"].files["README.md"].decode()
     assert "not in this repository" in card
@@ -170,7 +170,7 @@ torch.manual_seed(0)
 config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=64)
 base = transformers.AutoModelForCausalLM.from_pretrained(full / "model")
 peft.get_peft_model(base, config).save_pretrained(lora / "model")
-(lora / "recipe.yaml").write_text("model: tester/full")
+(lora / "recipe.yaml").write_text("{game: tetris, model: tester/full}")
 push_model(lora, "tester/lora")
 
 def replies(*sources):

@@ -31,7 +31,7 @@ def rollout_line(step):
 def finished_run(folder, steps=3):
     append(
         folder / "recipe.yaml",
-        f"game: hanabi\noptions: {{players: 3}}\nmodel: Qwen/Qwen3-8B\nswift: [--hub_token, {SECRET}]\n",
+        f"game: hanabi\noptions: {{players: 3}}\nmodel: Qwen/Qwen3-8B\nswift: {{hub_token: {SECRET}}}\n",
     )
     append(
         folder / "model/adapter_config.json", json.dumps({"base_model_name_or_path": "/cache/snapshots/abc", "r": 8})
