@@ -12,7 +12,7 @@ from mindgames.core.errors import AnyCase, Settings
 from mindgames.core.reach import Adjustable, Incidental
 from mindgames.core.registry import canonical_name
 from mindgames.core.yaml_text import split_list
-from mindgames.evaluation.job import MAX_EPISODES
+from mindgames.evaluation.options import MAX_EPISODES
 from mindgames.runtime.environment import Port
 
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
