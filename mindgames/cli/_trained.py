@@ -13,7 +13,9 @@ from mindgames.core.deal import some_kinds
 from mindgames.core.errors import validate
 from mindgames.core.identity import same_file
 from mindgames.core.registry import canonical_name
+from mindgames.datasets.mixes import deals_left
 from mindgames.evaluation.options import EPISODES, MAX_EPISODES
+from mindgames.rl.seen import asks
 
 if TYPE_CHECKING:
     from mindgames.runs.recipe import Recipe
@@ -91,8 +93,6 @@ def _whole_run(recipe: "Recipe", given: Given, seats_others: bool) -> tuple[Give
 def _one_game(
     recipe: "Recipe", game: str, options: dict[str, Any], given: Given, seats_others: bool
 ) -> tuple[Given, list[str]]:
-    from mindgames.rl.seen import asks
-
     kind, given = Deal(game, given.get("seed", 0), options | given["options"]), _sampling(recipe) | given
     pairs = (word for name, value in kind.options.items() for word in ("--set", f"{name}={as_typed(value)}"))
     notes = [f"playing the training run's game, with its sampling: {shlex.join([game, *pairs])}"]
@@ -104,7 +104,6 @@ def _one_game(
 
 def _if_some_are_seen(recipe: "Recipe", kind: Deal, given: Given) -> list[Deal] | None:
     """The deals to play in place of the game's own, if the run may have trained on any of those."""
-    from mindgames.datasets.mixes import deals_left
     from mindgames.rl.held_out import of_each_kind
 
     first, seen = kind.seed or 0, recipe.seen()

@@ -26,7 +26,8 @@ def command(
     if trained and len(paths) > 1:
         raise InputError(f"{trained[0].path} is a training folder; push it alone")
     last = hub.last_destination(trained[0]) if trained else None
-    repo = repo or (last and (last.repo or os.environ.get("HF_REPO_ID")))
+    if last:
+        repo = repo or last.repo or os.environ.get("HF_REPO_ID")
     if not repo:
         raise InputError("name the repository with --repo USER/NAME")
     if private is None:
