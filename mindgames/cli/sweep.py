@@ -92,13 +92,16 @@ def _varied(pairs: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def _runs(source: str | None, grid: Sequence["Cell"], out: Path, kind: str | None) -> list["SweepRun"]:
+    from mindgames.core.errors import InputError
     from mindgames.training.display import Display
     from mindgames.training.sweep.grid import published_apart
     from mindgames.training.sweep.running import SweepRun
 
-    runs, quiet = [], Display(show=False)
+    runs, quiet, names = [], Display(show=False), dict[str, str]()
     for cell in grid:
         backend = train.backend_of(source, cell.changes, out / cell.name, kind, quiet, True)
+        if (alike := names.setdefault(backend.recipe.to_yaml(), cell.name)) != cell.name:
+            raise InputError(f"{alike} and {cell.name} would train alike; leave out the flag that sets what is varied")
         if (changes := published_apart(cell, backend.recipe)) != cell.changes:
             backend = train.backend_of(source, changes, out / cell.name, kind, quiet, True)
         words = [*filter(None, [source, kind and f"--backend={kind}"]), f"--out={out / cell.name}"]

@@ -90,7 +90,7 @@ def request_of(given: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
     typed = {name: given.get(name) for name in ("model", "gpus", "steps", "seed")}
     typed["options"] = parse_options(given.get("options")) or None
     typed["api"] = None if given.get("max_cost") is None else {"max_cost": given["max_cost"]}
-    with_keys = nested(parse_keys(given["keys"]))
+    with_keys = as_keys(nested(parse_keys(given["keys"])))
     return source, merge(with_keys, {k: v for k, v in typed.items() if v is not None}, as_keys(from_flags(flags)))
 
 

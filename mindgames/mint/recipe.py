@@ -8,7 +8,7 @@ from mindgames.core import InputError
 from mindgames.core.registry import canonical_name
 from mindgames.datasets.files import is_jsonl
 from mindgames.mint.settings import read_variables
-from mindgames.runs.names import Layer, merge
+from mindgames.runs.names import Layer, dotted, merge
 from mindgames.runs.recipe import REPLY_TOKENS, SMALL_MODEL, Recipe
 from mindgames.training.packaged import packaged
 from mindgames.training.recipe import Sources
@@ -46,7 +46,7 @@ def mint_sources(source: str | Path | None, changes: Layer) -> Sources:
     if sources.folder or own.get("model") == SMALL_MODEL:
         return sources
     # Tokens are paid for, so thinking does not raise their limit.
-    limit = {"sampling": {"max_tokens": (own.get("sampling") or {}).get("max_tokens", REPLY_TOKENS)}}
+    limit = {"sampling": {"max_tokens": dict(dotted(own)).get("sampling.max_tokens", REPLY_TOKENS)}}
     demo = {} if changes.keys() & {"dataset", "mix"} else _DEMOS.get(canonical_name(str(own.get("game"))), {})
     return replace(sources, defaults=merge(limit, _DEFAULTS, demo))
 

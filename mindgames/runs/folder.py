@@ -141,7 +141,7 @@ class TrainingFolder:
 
         def stays(key: str) -> bool:
             is_given = any(f"{key}.".startswith(each) or each.startswith(f"{key}.") for each in given)
-            return not is_given and (key == "steps" or (fixes(key) and key not in ("deepspeed", *_NAME_A_RUN)))
+            return not is_given and (key == "steps" or (fixes(key) and key not in _NAME_A_RUN))
 
         return validate(Recipe, _blend(stored.model_dump(), recipe.model_dump(), stays), str(self.recipe))
 

@@ -19,6 +19,7 @@ from mindgames.rl.record import read_steps
 from mindgames.runs.names import FOR_GAMES, as_keys, merge
 from mindgames.runs.origin import ORIGIN_FILE, Origin
 from mindgames.runs.recipe import BATCH_FLAGS, HEADING, RECIPE_FILE, read_yaml
+from mindgames.swift.flags import meaning
 from mindgames.swift.limits import unsupported
 
 MINT_FILE = "mint.json"
@@ -68,11 +69,16 @@ def read_recipe(folder: Path) -> dict[str, Any]:
     if not _is_old(folder):
         return as_keys(read_yaml(folder / RECIPE_FILE))
     if (folder / MINT_FILE).is_file():
-        return read_json(folder / MINT_FILE).get("recipe", {})
+        # Its `recipe` may lack the keys that a resume can change.
+        state, file = read_json(folder / MINT_FILE), folder / RECIPE_FILE
+        return merge(
+            {"steps": state.get("step") or 1}, read_yaml(file) if file.is_file() else {}, state.get("recipe", {})
+        )
     manifest, values = _manifest(folder), merge({"swift": {}}, read_yaml(folder / RECIPE_FILE))
     flags, home, has_games = values["swift"], checkpoints_home(folder), (folder / METRICS_FILE).exists()
     if episodes := flags.pop("generation_batch_size", None):
         values["groups_per_step"] = max(int(episodes) // values["group_size"], 1)
+    flags.pop("warmup_steps" if meaning(flags.get("warmup_ratio")) else "warmup_ratio", None)  # a ratio overwrote steps
     if has_games and manifest.get("keeps_flags", not manifest):  # these were passed on as typed, and did nothing
         for name in (*unsupported(flags), *FOR_GAMES, *BATCH_FLAGS):
             flags.pop(name, None)

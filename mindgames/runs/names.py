@@ -89,16 +89,28 @@ def as_variable(key: str) -> str:
 def as_keys(layer: Layer, but: Collection[str] = _DEPENDING) -> dict[str, Any]:
     """The layer with ms-swift's flags turned into the keys that they spell. A flag beats a key of its own layer."""
     values, keys = merge(layer), dict[str, Any]()
-    for section, spelt in ((values, ("",)), (values.get("server"), ("server.", "sampling."))):
-        flags = section.get("swift") if isinstance(section, dict) else None
-        for name in list(flags) if isinstance(flags, dict) else ():
-            key, value = FLAG_KEYS.get(name), flags[name]  # type: ignore[index]
+    for name in ("options", "wandb"):
+        _section(values, name)
+    for section, spelt in ((values, ("",)), (_section(values, "server"), ("server.", "sampling.thinking"))):
+        flags = _section(section, "swift")
+        for name, value in list(flags.items()):
+            key = FLAG_KEYS.get(name)
             is_unknown_schedule = key == "schedule" and meaning(value) not in SCHEDULES
-            if key and key.startswith(spelt) and name not in but and not is_unknown_schedule:
-                if keys.setdefault(key, _as_value(key, value)) != _as_value(key, value):
-                    raise InputError(f"--{name} and another flag both set `{key}`; give one of them")
-                del flags[name]  # type: ignore[union-attr]
+            if not key or not key.startswith(spelt) or name in but or is_unknown_schedule:
+                continue
+            if name == "warmup_ratio" and isinstance(ratio := meaning(value), float) and ratio >= 1:
+                raise InputError("--warmup_ratio is a share of the steps, below 1")
+            if keys.setdefault(key, _as_value(key, value)) != _as_value(key, value):
+                raise InputError(f"--{name} and another flag both set `{key}`; give one of them")
+            del flags[name]
     return merge(values, nested(keys))
+
+
+def _section(values: Layer, name: str) -> dict[str, Any]:
+    """Checked here, since it is read before the recipe is made, and a later layer would hide what is wrong with it."""
+    if not isinstance(section := values.get(name) or {}, dict):
+        raise InputError(f"{name}={str(section)[:80]}: expected keys with their values, as in {name}: {{KEY: VALUE}}")
+    return section
 
 
 def _as_value(key: str, value: Any) -> Any:

@@ -26,7 +26,7 @@ from mindgames.rl.pool import pooled
 from mindgames.rl.schedule import with_levels
 from mindgames.rl.seen import Seen
 from mindgames.rl.settings import LearnerSettings, TableSettings
-from mindgames.runs.names import merge
+from mindgames.runs.names import as_keys, merge
 from mindgames.runs.sections import (
     ALL,
     EXPERT,
@@ -266,7 +266,7 @@ class Recipe(LearnerSettings):
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with other values. Sections and `options` are merged key by key."""
-        return validate(Recipe, merge(self.model_dump(), changes), "recipe")
+        return validate(Recipe, merge(self.model_dump(), as_keys(changes)), "recipe")
 
     def to_yaml(self) -> str:
         """What is played comes first."""

@@ -1,6 +1,7 @@
 """What a rollout server says of itself, so that a trainer that does not fit it is refused before any weights load."""
 
 import os
+import socket
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -25,6 +26,7 @@ class Nccl(Variables):
 
 class AboutServer(BaseModel):
     model: str
+    machine: str
     gpus: list[str]
     nccl: dict[str, str]
     lora_rank: int | None  # the largest that it takes; None if it takes no adapters
@@ -37,6 +39,7 @@ class AboutServer(BaseModel):
         """`args` is what ms-swift has made of the server's command line."""
         return cls(
             model=args.model,
+            machine=socket.gethostname(),
             gpus=list(device_list(os.environ.get("CUDA_VISIBLE_DEVICES", ""))),
             nccl=Nccl.read().variables(default=False),
             lora_rank=args.vllm_max_lora_rank if args.vllm_enable_lora else None,

@@ -15,6 +15,7 @@ from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.upgrade import upgraded_summary
 from mindgames.games.libraries.exploitability import measured_deal
+from mindgames.rl.budget import Budget
 from mindgames.rl.guests import Guests
 from mindgames.rl.record import read_steps
 from mindgames.rl.schedule import checked_levels
@@ -125,6 +126,7 @@ class Backend(ABC):
             self.display.say(remark)
 
     def try_guests(self) -> None:
+        Budget(self.folder.path).recall()  # before a new bill can run into a line that a kill has torn
         if not self.is_trained:
             try_paid_play(self.guest_tables, [*self._all_deals, *self.levels], self.recipe.api, self.folder.path)
 

@@ -60,7 +60,7 @@ def prepare(
     own = sources.folder.path if sources.folder else None
     seed = (sources.stored or {}).get("seed")
     folder = kind.folder_class(out or own or default_folder(sources.name, asked, seed, kind.folder_suffix))
-    recipe = asked if sources.folder else folder.resumed(asked, sources.typed)
+    recipe = folder.resumed(asked, sources.typed) if own in (None, folder.path) else asked
     values, defaults = (dict(dotted(each.model_dump(mode="json"))) for each in (recipe, asked))
     if kept := [f"{key}={values.get(key)}" for key in values | defaults if values.get(key) != defaults.get(key)]:
         display.say(f"The run in {folder.path} keeps the values that it began with: {', '.join(kept)}")

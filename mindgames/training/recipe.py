@@ -58,6 +58,8 @@ class Sources:
         layers = [{} if self.folder else self.stored or {}, *self.layers]
         given = {key: value for layer in layers for key, value in dotted(as_keys(layer, but=()))}
         keys = {key for key, value in given.items() if (key, value) != ("gpus", "auto")}
+        if self.folder and self.stored and self.stored.get("gpus", "auto") != "auto":  # so a sweep cannot divide them
+            keys.add("gpus")
         if keys & {f"swift.{name}" for name in ("generation_batch_size", *BATCH_FLAGS)}:
             keys.add("groups_per_step")
         return keys | ({"options"} if self.name in variant_names() else set())
@@ -77,15 +79,15 @@ def resolve(sources: Sources, *, offline: bool = False, layout: Layout | None = 
     `offline` knows a model of the Hub only if it is in the cache. `layout` stands in for that of `gpus`.
     """
     where = sources.name if sources.stored is not None else f"the recipe for {sources.name}"
-    given = [as_keys(layer) for layer in (sources.stored or {}, *sources.layers)]
+    stored, *given = (as_keys(layer) for layer in (sources.stored or {}, *sources.layers))
+    if stored.keys() >= Recipe.model_fields.keys() and layout is not HOSTED:
+        stored = _revised(stored, merge(*given), sources.folder, has_other_gpus=layout is not None)
     package = packaged(sources.name, merge(*given), sources.small) if sources.stored is None else {}
-    layers = [merge(package, sources.defaults), *given]
+    layers = [merge(package, sources.defaults), stored, *given]
     draft = validate(Recipe, merge(*layers), where)
     devices = layout or layout_of(draft)
     if sources.small is None and devices.cpu and not (package or layout or merge(*layers).get("model")):
         raise InputError(f"{where} names no model, and the default needs a GPU; give --model, or `model: small`")
-    if not layout and Recipe.spell_gpus(own := layers[1].get("gpus") or draft.gpus) != draft.gpus:
-        layers[1] = _for_other_gpus(layers[1], draft.model_copy(update={"gpus": Recipe.spell_gpus(own)}))
 
     values = merge(*placed(layers, draft, devices, sources.spell))
     values = _filled(values, {"validation_episodes": _validation_episodes(validate(Recipe, values, where))})
@@ -102,10 +104,20 @@ def _filled(values: Layer, defaults: Layer) -> dict[str, Any]:
     return merge(values, nested({key: value for key, value in defaults.items() if given.get(key) is None}))
 
 
-def _for_other_gpus(stored: Layer, recipe: Recipe) -> dict[str, Any]:
-    """A saved recipe less the values that followed from its own `gpus`, so that they follow from the new ones."""
-    values, followed = dict(dotted(stored)), defaults_of_gpus(recipe, layout_of(recipe), offline=True)
-    return merge(stored, nested({key: None for key in followed if key in values and values[key] == followed[key]}))
+def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, has_other_gpus: bool) -> dict[str, Any]:
+    """A run's own recipe, less the values that followed from those that `changes` replace."""
+    values, recipe = merge(stored), validate(Recipe, stored, "the stored recipe")
+    if "steps" in changes:
+        values["swift"].pop("num_train_epochs", None)
+    if not (has_other_gpus or Recipe.spell_gpus(changes.get("gpus") or recipe.gpus) != recipe.gpus):
+        return values
+    if recipe.swift.get("vllm_mode") == "colocate":
+        del values["swift"]["vllm_mode"]
+    own, typed = dict(dotted(stored)), origin.typed if folder and (origin := folder.origin) else []
+    followed = defaults_of_gpus(recipe, layout_of(recipe), offline=True)
+    return merge(
+        values, nested({key: None for key in followed.keys() - typed if key in own and own[key] == followed[key]})
+    )
 
 
 def _validation_episodes(recipe: Recipe) -> int:

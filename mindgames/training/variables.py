@@ -75,6 +75,8 @@ def from_services(reporters: Sequence[str] = (), pushes: bool | None = False) ->
         if variables.HUB_STRATEGY != "end":
             raise InputError("the model is pushed once, after the trainer has exited; set HUB_STRATEGY=end")
         hub["repo"] = repo
+    elif variables.PUSH_TO_HUB is False:
+        hub["repo"] = None
     return {**from_learner_variables(), "wandb": wandb, "hub": hub}
 
 

@@ -112,3 +112,14 @@ def test_a_run_of_addition_on_mint_keeps_the_chat_template_that_it_began_with():
     Path("old/mint.json").write_text(json.dumps(state))
     assert "style=raw" not in train("addition --backend mint --out old --steps 99") + train("old --steps 99")
     assert "style=raw" in train("addition --backend mint --out new")
+
+
+def test_a_run_on_mint_keeps_the_steps_that_only_its_recipe_file_holds(home):
+    assert "steps    2, each" in train("hosted")
+
+
+@pytest.mark.parametrize(("flags", "warmup"), [((0.1, 0), 0.1), ((0, 5), 5)])
+def test_a_run_that_was_given_both_warmup_flags_opens(home, flags, warmup):
+    text = Path("launched/recipe.yaml").read_text()
+    Path("launched/recipe.yaml").write_text(f"{text}  warmup_ratio: {flags[0]}\n  warmup_steps: {flags[1]}\n")
+    assert TrainingFolder(Path("launched")).stored_recipe().warmup_steps == warmup

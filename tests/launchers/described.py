@@ -1,5 +1,6 @@
 """A stand-in on loopback for a rollout server on GPUs, which only says what it is."""
 
+import socket
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,7 +12,7 @@ USUAL = {"model": "model", "gpus": list("0123"), "lora_rank": 8, "context": 4096
 
 @contextmanager
 def described(**changes):
-    about = AboutServer(**USUAL | {"nccl": {}} | changes).model_dump_json().encode()
+    about = AboutServer(**USUAL | {"nccl": {}, "machine": socket.gethostname()} | changes).model_dump_json().encode()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -96,6 +96,8 @@ def test_flags_count_as_the_variables_of_their_names(launch):
     assert "vllm_max_model_len" not in trainer and "W&B: project mindgames" in launch.said
     (trainer,) = launch(TRAIN, "--per_device_train_batch_size", "4", "--gradient_accumulation_steps", "8")
     assert trainer["generation_batch_size"] == "32"
+    (trainer,) = launch(WANDB, "--per_device_train_batch_size", "4", GENERATION_BATCH_SIZE="128")
+    assert trainer["generation_batch_size"] == "128"
     (server,) = launch(ROLLOUT, "--vllm_data_parallel_size", "2")
     assert (server["vllm_tensor_parallel_size"], server["vllm_data_parallel_size"]) == ("2", "2")
 

@@ -19,6 +19,7 @@ from mindgames.publishing.tracking import Tracker, artifact_name, check_wandb
 from mindgames.publishing.wandb_run import check_variables, start_run
 from mindgames.runs.recipe import Recipe
 from mindgames.runs.sections import Hub, Wandb
+from tests.mint.running import mint_recipe
 from tests.mint.running import train as train_on_mint
 from tests.training.finished_run import SECRET, append, finished_run, metrics_line, rollout_line
 from tests.training.wandb_offline import environment, read_runs
@@ -276,11 +277,10 @@ def test_settings_that_never_reach_the_client_are_not_checked(monkeypatch):
 
 def test_mint_and_reports_check_the_same_names(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    settings = {"game": "hanabi", "model": "Qwen/Qwen3-0.6B"}
-    train_on_mint(Recipe(**settings, wandb=WANDB), tmp_path / "run", dry_run=True)
+    train_on_mint(mint_recipe("hanabi", wandb=dict(WANDB)), tmp_path / "run", dry_run=True)
     assert "project games, run run, offline; no artifact" in capsys.readouterr().out
     with pytest.raises(InputError, match="wandb.project"):
-        train_on_mint(Recipe(**settings, wandb={"project": "a/b"}), tmp_path / "run", dry_run=True)
+        train_on_mint(mint_recipe("hanabi", wandb={"project": "a/b"}), tmp_path / "run", dry_run=True)
     monkeypatch.setenv("WANDB_PROJECT", "a/b")
     with pytest.raises(InputError, match="WANDB_PROJECT"):
         start_run(tmp_path, "report")

@@ -169,6 +169,50 @@ def test_what_followed_from_a_saved_recipes_gpus_follows_from_other_gpus():
     assert on_gpus(load_recipe(file, gpus="8+8")) == (False, 2, 0.9)
 
 
+def test_what_was_written_or_typed_stays_on_other_gpus(command):
+    Path("mine.yaml").write_text("game: tetris\ngpus: 1\ntrainer: {overlap: false}")
+    assert not command("mine.yaml --gpus 4+4").recipe.trainer.overlap
+    begin(command("tetris --gpus 1 --out typed --with trainer.overlap=false"))
+    assert not command("typed --gpus 4+4").recipe.trainer.overlap
+    begin(command("tetris --gpus 4+4 --out served -- --vllm_enforce_eager true"))
+    assert command("served --gpus 2").plan()[-1].flags["vllm_enforce_eager"] == "true"
+
+
+def test_a_checkpoint_that_deepspeed_did_not_write_goes_on_without_it_on_a_gpu(command):
+    begin(command("tetris --model a/b --gpus cpu --out out --with tuner=full"))
+    assert command("out --gpus 1").plan()[-1].flags["deepspeed"] is None
+
+
+def test_a_folder_obeys_new_steps_and_a_refusal_to_push(command):
+    Path("rows.jsonl").write_text('{"env_config": {"name": "tetris"}}')
+    begin(command("tetris --gpus 1 --out out --with dataset=rows.jsonl --with hub.repo=a/b -- --num_train_epochs 2"))
+    os.environ["PUSH_TO_HUB"] = "false"
+    backend = command("out --steps 60")
+    assert (backend.plan()[-1].flags["max_steps"], backend.recipe.hub.repo) == (60, None)
+
+
+def test_a_bill_that_a_kill_has_torn_is_dropped_before_anyone_is_paid(command):
+    backend = begin(command("small-tetris"))
+    (bills := backend.folder.path / "bills.jsonl").write_text('{"seat": "a", "cost": 1}\n{"seat": "a", "co')
+    backend.try_guests()
+    assert bills.read_text() == '{"seat": "a", "cost": 1}\n'
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--with swift=3", "swift=3: expected keys"),
+        ("--with options=3", "options=3: expected keys"),
+        ("--with server.swift=[1]", "swift=.1.: expected keys"),
+        ("-- --warmup_ratio 1", "below 1"),
+        ("-- --vllm_server_host a --vllm_server_timeout 30m", "vllm_server_timeout.*30m"),
+    ],
+)
+def test_a_value_that_would_be_lost_or_fail_late_is_refused(command, words, cause):
+    with pytest.raises(InputError, match=cause):
+        command(f"tetris --gpus 1 {words}")
+
+
 def test_a_run_keeps_the_defaults_that_it_began_with_and_nothing_that_was_typed(command):
     line = "tetris --out out --gpus 1 --with beta=0.1"
     began = command(line)

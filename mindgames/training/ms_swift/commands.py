@@ -269,7 +269,7 @@ class Commands:
 
 def allows_hf(recipe: Recipe) -> bool:
     """ms-swift's `USE_HF` beats its `--use_hf`, so the variable has to follow the flag."""
-    return bool(swift_flags.meaning(recipe.swift.get("use_hf", True)))
+    return bool(swift_flags.meaning(recipe.flags.get("use_hf", True)))
 
 
 def device_variables(recipe: Recipe, layout: Layout, devices: tuple[str, ...]) -> dict[str, str]:

@@ -33,6 +33,7 @@ _RESERVED = {
     "api_key": "a firewall, since ms-swift's trainer sends no key",
 }
 SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}  # for those flags of a server
+_OF_A_SERVER_ALONE = ("vllm_data_parallel_size", "vllm_max_lora_rank", "vllm_use_async_engine")
 _OF_OTHER_ALGORITHMS = """
     num_ppo_epochs whiten_rewards kl_coef cliprange vf_coef cliprange_value gamma lam num_mini_batches
     local_rollout_forward_batch_size num_sample_generations missing_eos_penalty label_smoothing rpo_alpha ld_alpha
@@ -111,6 +112,10 @@ def placed(layers: Sequence[Layer], draft: Recipe, layout: Layout, spell: Callab
         stay.update(filter(ENGINE.fullmatch, FLAG_KEYS))
     if not (draft.swift.get("system") and takes_system_prompt(deals or [])) or "system" in draft.server.swift:
         stay.add("system")
+    # Per-device flags size a step only where nobody has said how large it is. The first layer is the defaults.
+    is_sized = any(
+        "groups_per_step" in each or "generation_batch_size" in (each.get("swift") or {}) for each in layers[1:]
+    )
     for layer in layers:
         values = merge(layer, {"swift": {}, "server": {"swift": {}}, "wandb": {}})
         flags = values["swift"]
@@ -121,11 +126,20 @@ def placed(layers: Sequence[Layer], draft: Recipe, layout: Layout, spell: Callab
         if layout.serve:
             engine = {name: flags.pop(name) for name in list(flags) if ENGINE.fullmatch(name)}
             values["server"]["swift"] = engine | values["server"]["swift"]
+        elif layout.mode == "colocate":
+            served = values["server"]["swift"]
+            moved = [name for name in served if ENGINE.fullmatch(name) and name not in _OF_A_SERVER_ALONE]
+            values["swift"] = flags = {name: served.pop(name) for name in moved} | flags
         # The games' figures reach W&B from a process of our own, so that an outage cannot stop the trainer.
         if "wandb" in (reporters := listed(flags.get("report_to"))):
             values["wandb"]["project"] = draft.wandb.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT
             flags["report_to"] = [name for name in reporters if name != "wandb" or not games] or ["none"]
-        if episodes := _step_episodes(values, draft, layout.ranks):
+        episodes = count(flags, "generation_batch_size")
+        flags.pop("generation_batch_size", None)
+        if not is_sized and flags.keys() & BATCH_FLAGS:
+            at_once, passes, accumulated = (count(draft.swift, name) for name in BATCH_FLAGS)
+            episodes = (at_once or 1) * layout.ranks * (passes or accumulated or 1)
+        if episodes:
             setting = spell("swift.generation_batch_size").replace("swift.", "--")
             check_batch(episodes, draft.group_size, layout.ranks, setting, per_group=False)
             values["groups_per_step"] = episodes // draft.group_size
@@ -138,16 +152,6 @@ def _addresses(base_urls: Any) -> dict[str, Any]:
     except ValidationError:
         raise InputError("--vllm_server_base_url takes addresses such as http://127.0.0.1:8000") from None
     return {"vllm_server_host": [str(url.host).strip("[]") for url in urls], "vllm_server_port": [u.port for u in urls]}
-
-
-def _step_episodes(values: dict[str, Any], draft: Recipe, ranks: int) -> int | None:
-    """The episodes of a step as ms-swift counts them from a layer's batch flags. It takes the total's flag out."""
-    flags = values["swift"]
-    episodes = count({"generation_batch_size": flags.pop("generation_batch_size", None)}, "generation_batch_size")
-    if episodes or "groups_per_step" in values or not flags.keys() & BATCH_FLAGS:
-        return episodes
-    at_once, passes, accumulated = (count(draft.swift, name) for name in BATCH_FLAGS)
-    return (at_once or 1) * ranks * (passes or accumulated or 1)
 
 
 def refuse_other_batches(recipe: Recipe, ranks: int, *, games: bool) -> None:

@@ -22,16 +22,18 @@ _LOOK_EVERY = 2.0
 _ANSWER_SECONDS = 15.0
 
 
-class _Ports(Settings):
+class _Flags(Settings):
     vllm_server_port: list[Port]
     vllm_server_group_port: list[Port]
+    vllm_server_timeout: int | float
 
 
 class Servers:
     def __init__(self, flags: dict[str, Any], say: Callable[[str], None]) -> None:
-        self._say, self._timeout = say, flags.get("vllm_server_timeout", _START_SECONDS)
+        self._say, timeout = say, {"vllm_server_timeout": flags.get("vllm_server_timeout", _START_SECONDS)}
         hosts = [reachable(str(host)) for host in listed(flags.get("vllm_server_host"))] or ["127.0.0.1"]
-        given = validate(_Ports, {name: listed(flags.get(name)) for name in _Ports.model_fields}, "the flags")
+        given = validate(_Flags, {name: listed(flags.get(name)) for name in _Flags.model_fields} | timeout, "the flags")
+        self._timeout = given.vllm_server_timeout
         ports, self._sync_ports = given.vllm_server_port or [8000], given.vllm_server_group_port
         count = max(len(hosts), len(ports))
         if {len(hosts), len(ports)} - {1, count} or len(self._sync_ports) not in (0, count):
@@ -63,7 +65,7 @@ class Servers:
                 self._about[host, port] = AboutServer.model_validate_json(answer)
 
     def wait(self) -> None:
-        deadline = monotonic() + float(self._timeout)
+        deadline = monotonic() + self._timeout
         for host, port in (address for address in self._addresses if not answers(*address)):
             self._say(f"No rollout server answers at {host}:{port} yet; the trainer waits for one")
             while not answers(host, port):
@@ -84,11 +86,11 @@ class Servers:
 
     def nccl(self) -> dict[str, str]:
         """The values of a server on this machine, which replace a launcher's defaults."""
-        return next((about.nccl for (host, _), about in self._about.items() if is_loopback(host)), {})
+        return next((about.nccl for about in self._about.values() if about.machine == socket.gethostname()), {})
 
     def check_against(self, recipe: Recipe, layout: Layout, *, thinking_is_typed: bool) -> None:
-        for (host, _), about in self._about.items():
-            if is_loopback(host):
+        for about in self._about.values():
+            if about.machine == socket.gethostname():
                 _check_neighbour(about, layout)
             if recipe.tuner == "lora" and about.lora_rank and recipe.lora_rank > about.lora_rank:
                 raise InputError(

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 from mindgames.core import InputError
-from mindgames.runs.names import merge, nested
+from mindgames.runs.names import FLAG_KEYS, dotted, merge, nested
 from mindgames.runs.recipe import Recipe
 
 MAX_RUNS = 1000
@@ -76,11 +76,9 @@ def _check(key: str, values: Sequence[Any], fixed: Mapping[str, Any]) -> None:
         raise InputError(f"--vary {key[:80]}: list its values, as in {key[:80]}=A,B")
     if len({_label({key: value}) for value in values}) < len(values):
         raise InputError(f"--vary {key[:80]}: a value is given twice")
-    section: Any = fixed
-    for part in key.split("."):
-        section = section.get(part) if isinstance(section, Mapping) else None
-    if section is not None and not isinstance(section, Mapping):
-        raise InputError(f"{key[:80]} is both varied and set to {str(section)[:80]}; leave one of them out")
+    given = dict(dotted(fixed))
+    if (value := given.get(key, given.get(FLAG_KEYS.get(key.removeprefix("swift."), "")))) is not None:
+        raise InputError(f"{key[:80]} is both varied and set to {str(value)[:80]}; leave one of them out")
 
 
 def _label(setting: Mapping[str, Any]) -> str:
