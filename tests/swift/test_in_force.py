@@ -12,7 +12,8 @@ from mindgames import InputError
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.runs.folder import TrainingFolder
-from mindgames.runs.names import merge
+from mindgames.runs.names import as_keys, merge
+from mindgames.runs.origin import Origin
 from mindgames.runs.recipe import Recipe, read_yaml
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.packaged import RECIPES
@@ -33,7 +34,7 @@ def trained(player, out, **changes):
     usual = {"game": "tetris", "options": SHORT_GAMES, "model": str(player), "gpus": "cpu", "tuner": "full"}
     usual |= {"steps": 3, "group_size": 4, "groups_per_step": 3, "learning_rate": 1e-3, "swift": MODEL_FLAGS}
     usual |= {"sampling": {"max_tokens": 8, "temperature": 1.5}, "evaluation": {"episodes": 0}}
-    run, weights = SwiftBackend(Recipe(**merge(usual, changes)), TrainingFolder(out)), []
+    run, weights = SwiftBackend(Recipe(**as_keys(merge(usual, changes))), TrainingFolder(out)), []
     write_rows(run.folder.dataset, map(row_from_deal, run.deals))
     (command,) = run.grpo_commands()
 
@@ -82,7 +83,7 @@ def test_the_rate_that_moves_the_weights_is_the_one_asked_for_and_logged(player,
 )
 def test_a_packaged_recipe_warms_up(player, tmp_path, file):
     packaged = read_yaml(file)
-    own = {"schedule": packaged.get("schedule", "constant"), "swift": packaged["swift"] | SGD}
+    own = {"schedule": packaged.get("schedule", "constant"), "warmup_steps": packaged["warmup_steps"], "swift": SGD}
     _, weights = trained(player, tmp_path, steps=2, learning_rate=0.1, **own)
     assert rates_used(tmp_path, weights) == pytest.approx([0, 0.01], rel=0.01)
 
@@ -91,8 +92,8 @@ def test_more_steps_go_on_at_the_rate_that_is_announced_and_save_as_asked(player
     settings = {"learning_rate": 0.01, "schedule": "linear", "swift": SGD, "keep_checkpoints": 9}
     recipe, _ = trained(player, tmp_path / "run", steps=2, **settings)
     folder = TrainingFolder(tmp_path / "run")
-    folder.recipe.write_text(folder.heading + recipe.to_yaml())
-    (folder.path / "origin.json").write_text('{"defaults": 6}')
+    folder.recipe.write_text(recipe.to_yaml())
+    Origin(kind="swift").write(folder.path)
     with mock.patch("mindgames.training.ms_swift.model_check._ask"):
         SwiftBackend(recipe.replace(steps=5), folder).check(dry_run=True)
     assert "was 0.005 at step 2, and will be 0.006 at step 3" in capsys.readouterr().err
@@ -180,7 +181,7 @@ def test_the_comparison_would_have_found_the_lost_warmup(player, tmp_path, monke
         build(flags_for(player, tmp_path, [TETRIS], warmup_steps=10)).train()
 
 
-def test_what_a_checkpoint_overrides_is_found_too_unless_the_run_is_older_than_the_comparison(player, tmp_path):
+def test_what_a_checkpoint_overrides_is_found_too(player, tmp_path):
     flags = flags_for(player, tmp_path, [TETRIS], tuner_type="lora")
     build(flags).train()
 
@@ -190,13 +191,6 @@ def test_what_a_checkpoint_overrides_is_found_too_unless_the_run_is_older_than_t
 
     with pytest.raises(InputError, match="--learning_rate 0.5 was given, but 0.001 .*--lora_alpha 4.0 was given"):
         resume(1, learning_rate=0.5, lora_alpha=4)
-    marker = tmp_path / "checkpoint-1" / "mindgames_state.json"
-    marker.write_text(
-        json.dumps({key: value for key, value in json.loads(marker.read_text()).items() if key != "files"})
-    )
-    resume(1, sleep_level=1)
-    resume(2, sleep_level=1)
-    assert len(metrics(tmp_path)) == 3
 
 
 def test_the_kl_term_of_a_warm_adapter_pulls_toward_the_warm_start(player, tmp_path):
