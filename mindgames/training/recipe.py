@@ -80,7 +80,7 @@ def resolve(sources: Sources, *, offline: bool = False, layout: Layout | None = 
     """
     where = sources.name if sources.stored is not None else f"the recipe for {sources.name}"
     stored, *given = (as_keys(layer) for layer in (sources.stored or {}, *sources.layers))
-    if stored.keys() >= Recipe.model_fields.keys() and layout is not HOSTED:
+    if (sources.folder or stored.keys() >= Recipe.model_fields.keys()) and layout is not HOSTED:
         stored = _revised(stored, merge(*given), sources.folder, has_other_gpus=layout is not None)
     package = packaged(sources.name, merge(*given), sources.small) if sources.stored is None else {}
     layers = [merge(package, sources.defaults), stored, *given]
@@ -106,7 +106,7 @@ def _filled(values: Layer, defaults: Layer) -> dict[str, Any]:
 
 def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, has_other_gpus: bool) -> dict[str, Any]:
     """A run's own recipe, less the values that followed from those that `changes` replace."""
-    values, recipe = merge(stored), validate(Recipe, stored, "the stored recipe")
+    values, recipe = merge({"swift": {}}, stored), validate(Recipe, stored, "the stored recipe")
     if "steps" in changes:
         values["swift"].pop("num_train_epochs", None)
     if not (has_other_gpus or Recipe.spell_gpus(changes.get("gpus") or recipe.gpus) != recipe.gpus):
@@ -115,9 +115,8 @@ def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, ha
         del values["swift"]["vllm_mode"]
     own, typed = dict(dotted(stored)), origin.typed if folder and (origin := folder.origin) else []
     followed = defaults_of_gpus(recipe, layout_of(recipe), offline=True)
-    return merge(
-        values, nested({key: None for key in followed.keys() - typed if key in own and own[key] == followed[key]})
-    )
+    untouched = [key for key in followed.keys() & own.keys() if own[key] == followed[key] and key not in typed]
+    return merge(values, nested(dict.fromkeys(untouched)))
 
 
 def _validation_episodes(recipe: Recipe) -> int:

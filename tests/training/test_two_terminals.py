@@ -91,7 +91,10 @@ def train_and_publish(variables, tmp_path):
 
     repo = hub.repos["models/tester/hanabi"]
     assert repo.private
-    assert repo.files["adapter_model.safetensors"] == (out / "checkpoint-3" / "adapter_model.safetensors").read_bytes()
+    assert (
+        repo.files["adapter_model.safetensors"]
+        == (out / "checkpoints/checkpoint-3/adapter_model.safetensors").read_bytes()
+    )
     (logged,) = wandb_offline.read_runs(out)
     assert logged.exit_code == 0
     assert [artifact.type for artifact in logged.artifacts].count("model") == 1
@@ -117,7 +120,7 @@ def overlap_on_two_nodes_with_a_bot_and_a_game_past_the_context(variables, tmp_p
         run(train, tmp_path, NODE_RANK=0, **variables)
         second.finish()
     out = variables["OUTPUT_DIR"]
-    assert len(list(out.glob("checkpoint-4/global_step4/*optim_states.pt"))) == 2  # a shard from each node
+    assert len(list(out.glob("checkpoints/checkpoint-4/global_step4/*optim_states.pt"))) == 2  # a shard from each node
     assert [line["logprob_gap"] < GAP for line in metrics(out)] == [True] * 4
     assert [line["weight_versions"] for line in metrics(out)] == [1] * 4
     assert ["eval_score" in line for line in metrics(out)] == [False, True, False, True]
@@ -131,7 +134,7 @@ def test_ranks_that_stop_sharing_gradients_stop_the_run(variables, tmp_path):
     output = run(TRAIN, tmp_path, 1, **variables | drifting)
     assert "\nerror: the trainer's ranks hold different weights after step 1" in output
     assert [line["weight_versions"] for line in metrics(variables["OUTPUT_DIR"])] == [2]
-    assert not list(variables["OUTPUT_DIR"].glob("checkpoint-*"))
+    assert not list(variables["OUTPUT_DIR"].glob("checkpoints/checkpoint-*"))
 
 
 @pytest.mark.parametrize("overlap", [True, *in_matrix(False)])
