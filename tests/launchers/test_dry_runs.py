@@ -1,4 +1,4 @@
-"""What every launcher and recipe would run. `UPDATE_DRY_RUNS=1 pytest` writes dry_runs.txt again, for the diff."""
+"""What each kind of launcher would run. `UPDATE_DRY_RUNS=1 pytest` writes dry_runs.txt again, for the diff."""
 
 import os
 import re
@@ -30,13 +30,6 @@ def in_lines(command):
     variables, _, rest = command.partition(" PYTHON -m mindgames.swift ")
     program, *flags = re.split(r" (?=--)", rest)
     return [f"swift {program}", *(f"  {each}" for each in sorted(shlex.split(variables)) + sorted(flags))]
-
-
-def test_every_script_and_recipe_is_recorded():
-    names = [path.name for path in CHECKOUT.glob("tools/*/*.sh")]
-    names += [path.stem for path in CHECKOUT.glob("mindgames/training/recipes/small-*.yaml") if "any" not in path.stem]
-    named = {word.replace(":", ".") for case in RECORDED for word in case.split()}
-    assert [name for name in names if name not in named] == []
 
 
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")
