@@ -64,10 +64,10 @@ def free_port() -> int:
 
 @contextmanager
 def reserved(port: int, setting: str) -> Iterator[None]:
-    """For a server that binds its port only after minutes of loading. It holds the UDP port, as `free_port` does."""
-    with socket.socket(type=socket.SOCK_DGRAM) as claim:
+    """For a server that binds its port only after minutes of loading. Linux frees the name when its holder dies."""
+    with socket.socket(socket.AF_UNIX) as claim:
         try:
-            claim.bind(("127.0.0.1", port))
+            claim.bind(f"\0mindgames-port-{port}")
         except OSError:
             raise InputError(f"another process is starting a server on port {port}; set {setting}={port + 1}") from None
         yield

@@ -36,6 +36,7 @@ def test_a_folder_of_mindgames_train_resumes_and_then_reports_the_models_seat(ho
     assert (last["eval_score"], last["eval_success"]) == pytest.approx((after.score.mean, after.success.mean))
 
 
+@pytest.mark.matrix
 def test_a_folder_of_the_trainer_launcher_resumes_and_can_be_evaluated(home):
     out = home / "launched"
     earlier = metrics(out)

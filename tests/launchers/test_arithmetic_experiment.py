@@ -96,6 +96,7 @@ def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.matrix
 def test_the_experiment_runs_to_its_end_and_then_only_uploads(tmp_path):
     (tmp_path / "quick.yaml").write_text("warm_start: {episodes: 100, steps: 40}\ngroups_per_step: 4\n")
     sizes = ["--train-per-level", "4", "--eval-per-level", "10", "--eval-levels", "1,2", "--steps", "3"]

@@ -19,7 +19,9 @@ from tests.launchers.described import described
 from tests.training.running import CHECKOUT, MINDGAMES, run, script
 
 SCRIPTS = sorted(
-    p.name for p in CHECKOUT.glob("tools/*/*.sh") if re.search(r"launchers (?!eval)", p.read_text().splitlines()[-1])
+    p.name
+    for p in CHECKOUT.glob("tools/*/*.sh")
+    if re.search(r"launchers (?!eval|arith)", p.read_text().splitlines()[-1])
 )
 ROLLOUT, TRAIN, WANDB = "rollout_hanabi_gym.sh", "train_grpo_msswift.sh", "train_grpo_hanabi_server_wandb.sh"
 LAUNCHERS = ("gpu_check", "rollout", "sft", "split", "trainer")

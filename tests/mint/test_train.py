@@ -365,6 +365,7 @@ def test_a_context_too_short_for_the_first_prompt_is_refused(server):
     assert not server.bodies("asample")
 
 
+@pytest.mark.matrix
 def test_the_documented_demos_run(server):
     demos = re.findall(r"^mindgames train (\w+) --backend mint$", (ROOT / "docs/mint.md").read_text(), re.MULTILINE)
     assert demos == ["addition", "chat", "code"]

@@ -47,7 +47,7 @@ def test_three_tries_end_an_episode_that_has_no_verdict():
     episode = played("????")
     assert (len(episode.turns), episode.judged, episode.truncated) == (3, False, False)
     assert episode.why_ended == "it is smudged"
-    assert record_of(episode, None).entry.items() >= {"outcome": "not judged", "score": None}.items()
+    assert record_of(episode, None)[0].items() >= {"outcome": "not judged", "score": None}.items()
 
 
 def test_a_bad_start_is_not_wiped_out_by_replies_that_cannot_be_judged():

@@ -19,6 +19,7 @@ cpp_extension.load("op", [sys.argv[1] + "/op.cpp"], build_directory=sys.argv[1])
 """
 
 
+@pytest.mark.matrix
 def test_a_build_waits_for_one_that_runs_and_not_for_one_that_was_stopped(tmp_path):
     (tmp_path / "op.cpp").touch()
     (tmp_path / "lock").touch()  # as a build under torch's own lock leaves it

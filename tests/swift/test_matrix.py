@@ -1,6 +1,6 @@
 """Every way of training, in bfloat16 on two ranks through real vLLM: `bash tools/test.sh -m matrix`.
 
-The suite leaves it out for its length, but for the case `IN_SUITE`.
+The suite leaves it out for its length, but for one short run of colocated vLLM.
 """
 
 import itertools
@@ -22,7 +22,6 @@ CASES = [
     *itertools.product(ZEROS, ("lora", "full"), ("server", "colocate"), ("games", "questions")),
     *itertools.product(ZEROS, ("merged",), ("colocate",), ("games",)),
 ]
-IN_SUITE = ("zero3", "lora", "colocate", "games")
 
 
 def settings(qwen, folder, tuner, data, mode, **more):
@@ -103,10 +102,15 @@ def one_rank(qwen, games, tmp_path_factory):
     return update
 
 
-@pytest.mark.parametrize(
-    ("zero", "tuner", "mode", "data"),
-    [case if case == IN_SUITE else pytest.param(*case, marks=pytest.mark.matrix) for case in CASES],
-)
+def test_a_colocated_vllm_follows_the_adapter(qwen, tmp_path):
+    flags = {**harness.AS_ON_A_GPU, "tuner_type": "lora", "vllm_enable_lora": True, "vllm_max_model_len": CONTEXT}
+    launch(flags_for(qwen, tmp_path, [TETRIS], "colocate", **flags, max_steps=3, learning_rate=0.02, temperature=1))
+    assert all(step["grad_norm"] > 0 and step["logprob_gap"] < 0.05 for step in metrics(tmp_path)[:2])
+    print([step["logprob_gap"] for step in metrics(tmp_path)])
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(("zero", "tuner", "mode", "data"), CASES)
 def test_two_ranks_train_one_model_and_resume(qwen, games, one_rank, request, tmp_path, zero, tuner, mode, data):
     import torch
 

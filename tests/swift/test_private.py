@@ -18,7 +18,7 @@ DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 LOOK_LIKE_PATCHES = {  # these set objects of our own
     "Tetris.by_tools",
     "guests.host",
-    "runs[table].on_episode",
+    "run.on_episode",
     "setattr(node, field)",
     "vars(module)['__builtins__']",
 }

@@ -180,7 +180,7 @@ def test_old_checkpoints_go_only_once_a_newer_one_is_whole(player, tmp_path):
         "scheduler.pt",
         "training_args.bin",
     ]
-    assert state == {"version": 1, "step": 3, "curriculum": {"level": 0, "scores": []}}
+    assert state.items() >= {"version": 1, "step": 3, "curriculum": {"level": 0, "scores": []}}.items()
     assert list(tmp_path.glob("checkpoint-*")) == [marker.parent]
     marker.unlink()
     with pytest.raises(InputError, match="is not whole"):

@@ -53,7 +53,7 @@ def test_one_recipe_gives_both_back_ends_the_same_samples(player, tmp_path, monk
     }
     recipe = Recipe(mix=mix, model=str(player), sampling={"top_k": 1, "max_tokens": 6}, **sizes, **curve)
     batches, credit = [], Learner.credit
-    monkeypatch.setattr(Learner, "credit", lambda *args: batches.append(credit(*args)) or batches[-1])
+    monkeypatch.setattr(Learner, "credit", lambda *args, **more: batches.append(credit(*args, **more)) or batches[-1])
 
     train_here(recipe, tmp_path / "swift")
     server = StandIn(player)

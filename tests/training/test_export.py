@@ -8,9 +8,9 @@ import pytest
 
 from mindgames.policies.manifest import write_manifest
 from mindgames.runs.folder import TrainingFolder
-from mindgames.runs.recipe import Recipe
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.export import rounded
+from mindgames.training.recipe import load_recipe
 from tests.training.running import MINDGAMES
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def share_kept(start, learnt, shipped):
 
 
 def exported(model, base, out, tuner, **saving):
-    run = SwiftBackend(Recipe(game="tetris", model=str(base), gpus="cpu", tuner=tuner), TrainingFolder(out))
+    run = SwiftBackend(load_recipe("tetris", model=str(base), gpus="cpu", tuner=tuner), TrainingFolder(out))
     model.save_pretrained(checkpoint := run.folder.checkpoints / "checkpoint-1", **saving)
     write_manifest(checkpoint / "mindgames_state.json", {})
     run.write_model()

@@ -111,6 +111,7 @@ def test_a_damaged_model_is_made_again_from_a_checkpoint_that_has_no_optimiser(u
         go_on(out, steps=8)
 
 
+@pytest.mark.matrix
 def test_a_warm_start_by_swift_sft_goes_on_where_it_was_stopped(player, tmp_path):
     played = {
         "game": "tetris",

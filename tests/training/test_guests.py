@@ -97,7 +97,8 @@ def test_a_resumed_run_may_raise_its_cap_and_not_change_its_pool(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(PATIENCE)
-@pytest.mark.parametrize("gpus", ["cpu", pytest.param("cpu:1+2", marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("gpus", ["cpu", "cpu:1+2"])
+@pytest.mark.matrix
 def test_a_run_stops_at_its_cap_and_ends_once_it_is_raised(qwen, tmp_path, gpus):
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM

@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 
 CLAIM = """
 from pathlib import Path
-from mindgames.training.folder import TrainingFolder
-from mindgames.training.recipe import Recipe
+from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import Recipe
 
 folder = TrainingFolder(Path("run"))
 with folder.claimed(Recipe(game="qa", options={"file": "hf:tester/sums"})):

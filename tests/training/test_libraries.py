@@ -19,7 +19,8 @@ def write_questions(file, numbers):
     file.write_text("\n".join(map(json.dumps, rows)))
 
 
-@pytest.mark.parametrize("gpus", ["cpu", pytest.param("cpu:1+1", marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("gpus", ["cpu", "cpu:1+1"])
+@pytest.mark.matrix
 def test_a_mix_of_them_trains_and_is_measured(tmp_path, gpus):
     write_questions(tmp_path / "train.jsonl", [(1, 2), (1, 3), (2, 3)])
     write_questions(tmp_path / "test.jsonl", [(2, 3), (0, 3)])

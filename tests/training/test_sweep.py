@@ -200,6 +200,7 @@ def home(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.timeout(PATIENCE)
+@pytest.mark.matrix
 def test_a_stopped_sweep_resumes_shares_a_warm_start_and_goes_past_a_failure(home):
     first, second, third, fourth = (home / "out" / name for name in NAMES)
     trained = (first / "logs/trainer.log").read_bytes()

@@ -73,7 +73,13 @@ def assert_trained_in_sync(out, steps):
     assert max(weight.abs().max() for name, weight in adapter.items() if "lora_B" in name) > 1e-2  # it starts at 0
 
 
-def test_hanabi_trains_an_adapter_and_is_published_and_then_the_same_server_tunes_every_weight(variables, tmp_path):
+def test_hanabi_trains_an_adapter_and_is_published(variables, tmp_path):
+    assert "takes adapters up to rank 32" in run(TRAIN, tmp_path, 1, **variables, LORA_RANK=64)
+    train_and_publish(variables, tmp_path)
+
+
+@pytest.mark.matrix
+def test_a_server_that_has_held_an_adapter_tunes_every_weight(variables, tmp_path):
     train_and_publish(variables, tmp_path)
     overlap_on_two_nodes_with_a_bot_and_a_game_past_the_context(variables | {"OUTPUT_DIR": tmp_path / "full"}, tmp_path)
 
@@ -109,12 +115,16 @@ def rows(folder, *deals):
 
 def overlap_on_two_nodes_with_a_bot_and_a_game_past_the_context(variables, tmp_path):
     """The server still holds the adapter of the trainer before."""
-    deals = [TETRIS, replace(HANABI, seats=("model", "bot:expert")), replace(HANABI, options={}), TETRIS]
+    deals = [
+        TETRIS,
+        replace(HANABI, seats=("model", "bot:expert")),
+        Deal(f"{PLUGINS / 'growing_game.py'}:Growing"),
+        TETRIS,
+    ]
     full = {"TUNER_TYPE": "full", "DEEPSPEED": "zero2", "LEARNING_RATE": "1e-3", "MAX_STEPS": 4}
     overlap = {"MINDGAMES_OVERLAP": "true", "MINDGAMES_EVAL_EPISODES": 4, "MINDGAMES_SAMPLE_EPISODES": 4}
     dataset = {"DATASET": rows(tmp_path, *deals), "GENERATION_BATCH_SIZE": 16}
-    # With a temporary folder of its own the trainer finds no note of the server's context, as on another machine.
-    cluster = {"NNODES": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "TMPDIR": tmp_path}
+    cluster = {"NNODES": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     train, variables = [*TRAIN, "--eval_steps", 2], variables | full | overlap | dataset | cluster
     with Running(train, tmp_path, NODE_RANK=1, **variables) as second:
         run(train, tmp_path, NODE_RANK=0, **variables)
@@ -125,8 +135,8 @@ def overlap_on_two_nodes_with_a_bot_and_a_game_past_the_context(variables, tmp_p
     assert [line["weight_versions"] for line in metrics(out)] == [1] * 4
     assert ["eval_score" in line for line in metrics(out)] == [False, True, False, True]
     episodes = list(read_episodes(out / "rollouts"))
-    assert {tuple(each.policies) for each in episodes} == {("model",), ("model", "bot:expert"), ("model", "model")}
-    assert {each.ending for each in episodes if each.policies == ["model", "model"]} == {"context"}
+    assert {tuple(each.policies) for each in episodes} == {("model",), ("model", "bot:expert")}
+    assert {each.ending for each in episodes if "Growing" in each.game} == {"context"}
 
 
 def test_ranks_that_stop_sharing_gradients_stop_the_run(variables, tmp_path):

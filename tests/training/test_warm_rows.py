@@ -105,7 +105,7 @@ def test_the_small_model_with_the_longest_replies_fits_its_own_recipe(tmp_path):
     from mindgames.training.small.model import build_small_model
 
     recipe, warnings = load_recipe("small-chat"), []
-    build_small_model(recipe.deals(), tmp_path, **recipe.small_model.model_dump(exclude_none=True))
+    build_small_model(recipe.deals(), tmp_path, **recipe.small_model.model_dump(exclude={"quick_start"}))
     check_warm_rows(recipe, recipe.deals(), model_facts(str(tmp_path)).tokenizer, warnings.append)
     assert not warnings
 

@@ -181,6 +181,8 @@ def _check_model(run: Plan, facts: ModelFacts, dry_run: bool) -> None:
     if run.leads and (shape := Shape.read(facts.config)):
         disk.check_disk(run, shape, dry_run=dry_run)
     model.check_family()
+    if run.folder.step() and run.folder.stored_recipe().replace(steps=recipe.steps) == recipe:
+        return  # ms-swift has already trained by these flags and prompts, and asking it takes seconds
     # The small model has no other template than its own, and another's server has checked its prompts.
     prompted = run.deals if not run.small and (evaluates or not run.servers) else ()
     added = recipe.flags.keys() - _CHECKED_HERE

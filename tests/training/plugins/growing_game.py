@@ -1,0 +1,18 @@
+"""A game whose second prompt is past any test's context. It lists no moves, so no check can play that far."""
+
+from mindgames import Game
+
+
+class Growing(Game):
+    moves = 0
+
+    def prompt(self):
+        return [{"role": "user", "content": "play " * (1 + 1000 * self.moves)}]
+
+    def parse(self, reply):
+        return "go"
+
+    def step(self, move):
+        self.moves += 1
+        self.done = self.moves == 2
+        return 0.0
