@@ -105,8 +105,8 @@ def one_rank(qwen, games, tmp_path_factory):
 def test_a_colocated_vllm_follows_the_adapter(qwen, tmp_path):
     flags = {**harness.AS_ON_A_GPU, "tuner_type": "lora", "vllm_enable_lora": True, "vllm_max_model_len": CONTEXT}
     launch(flags_for(qwen, tmp_path, [TETRIS], "colocate", **flags, max_steps=3, learning_rate=0.02, temperature=1))
-    assert all(step["grad_norm"] > 0 and step["logprob_gap"] < 0.05 for step in metrics(tmp_path)[:2])
-    print([step["logprob_gap"] for step in metrics(tmp_path)])
+    assert [step["logprob_gap"] < 0.05 for step in metrics(tmp_path)] == [True] * 3
+    assert metrics(tmp_path)[0]["grad_norm"] > 0
 
 
 @pytest.mark.matrix

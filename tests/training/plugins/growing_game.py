@@ -4,7 +4,8 @@ from mindgames import Game
 
 
 class Growing(Game):
-    moves = 0
+    moves = score = 0
+    success = False
 
     def prompt(self):
         return [{"role": "user", "content": "play " * (1 + 1000 * self.moves)}]
@@ -16,3 +17,9 @@ class Growing(Game):
         self.moves += 1
         self.done = self.moves == 2
         return 0.0
+
+    def forfeit(self):
+        return self.step("go")
+
+    def state(self):
+        return {"moves": self.moves}
