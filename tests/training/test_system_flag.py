@@ -72,7 +72,9 @@ def test_a_games_own_option_is_not_set_by_the_flag(machine):
 def test_a_real_run_plays_under_it_and_with_notes_from_first_to_last(machine):
     quick = {"steps": 1, "groups_per_step": 2, "warm_start": {"steps": 4, "episodes": 8}, "evaluation": {"episodes": 2}}
     Path("advice.txt").write_text("Be brief.\n")
-    recipe = resolve("small-addition", quick, {"options": {"notes": 20}}, from_flags(["--system", "advice.txt"]))
+    recipe = resolve(
+        Sources.of("small-addition", quick, {"options": {"notes": 20}}, from_flags(["--system", "advice.txt"]))
+    )
     pipeline.train(recipe, "out", show=False)
     stages = [list(read_episodes(f"out/{stage}")) for stage in ("eval/before", "rollouts", "eval/after")]
     (opening,) = {episode.turns[0].messages[0]["content"] for episodes in stages for episode in episodes}
