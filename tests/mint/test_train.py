@@ -76,6 +76,15 @@ def assert_no_key(printed):
     assert not [file for file in OUT.rglob("*") if file.is_file() and b"stand-in-0123" in file.read_bytes()]
 
 
+def test_tied_groups_are_replaced_and_the_rate_warms_up(server, seeded):
+    sizes = {"steps": 1, "group_size": 2, "groups_per_step": 8}
+    train(recipe(**sizes), Path("plain"))
+    train(recipe(**sizes, warmup_steps=2, trainer={"dynamic_sample": True, "max_resample_times": 20}), OUT)
+    (plain,), (replaced,) = metrics(Path("plain")), metrics()
+    assert replaced["tied_groups_left"] < replaced["tied_groups"] and replaced["datums"] > plain["datums"]
+    assert (plain["learning_rate"], replaced["learning_rate"]) == (3e-3, 0)
+
+
 def test_reward_rises_in_a_game_of_several_turns(server, seeded, capsys):
     own_turn = {"credit": "turn", "discount": 0.1}
     # The server's batches depend on timing, so runs drift apart. This seed settles early; others can dip at the end.
