@@ -4,11 +4,13 @@ Each folder becomes a package, and `sys.path` is left alone. On that path, two g
 and a library that looks for an optional module could find one of the user's files.
 """
 
+import ast
 import builtins
 import hashlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -31,6 +33,26 @@ def load_file(path: Path) -> ModuleType:
     module = sys.modules[name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def neighbours(path: Path) -> list[Path]:
+    """The files in its folder that a file imports, or that those do. An import inside a method may not have run yet."""
+    found, waiting = {path}, [path]
+    while waiting:
+        for name in set(_imported_names(waiting.pop())) - {"mindgames"}:
+            files = {path.with_name(f"{name}.py"), *path.with_name(name).rglob("*.py")}
+            waiting += (new := set(filter(Path.is_file, files)) - found)
+            found |= new
+    return sorted(found - {path})
+
+
+def _imported_names(path: Path) -> Iterator[str]:
+    with suppress(SyntaxError):  # importing the file will say so
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module:
+                yield node.module.partition(".")[0]
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                yield from (alias.name.partition(".")[0] for alias in node.names if alias.name != "*")
 
 
 @cache

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from mindgames.core.game_files import neighbours
 from mindgames.core.identity import short_name
 from mindgames.core.registry import game_file
 from mindgames.policies.adapters import base_of, is_adapter
@@ -20,14 +21,20 @@ def fingerprints(games: Iterable[str], models: Iterable[str]) -> dict[str, str]:
     found = {}
     for game in sorted(games):
         if file := game_file(game)[0]:
-            source = file.read_bytes().replace(b"\r\n", b"\n")
-            found[f"the game's file {short_name(game).rpartition(':')[0]}"] = hashlib.sha256(source).hexdigest()
+            name, file = short_name(game).rpartition(":")[0], file.resolve()
+            found[f"the game's file {name}"] = _source_digest(file)
+            for each in neighbours(file):
+                found[f"the file {each.relative_to(file.parent)} beside {name}"] = _source_digest(each)
     for model in models:
         own = model_in(model)
         for name in [own, base_of(Path(own).expanduser())] if is_adapter(own) else [own]:
             if digest := _model_digest(os.path.expanduser(name)):
                 found[f"the model in {model}" if name == own else f"the base model of {model}"] = digest
     return found
+
+
+def _source_digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
 def _model_digest(name: str) -> str | None:

@@ -108,3 +108,19 @@ def test_one_small_tensor_among_gigabytes_tells():
         os.pwrite(file.fileno(), b"1", 8 + len(header) + start)
         assert fingerprints([], ["."]) != before
         file.truncate(0)
+
+
+def test_a_resume_is_refused_once_a_file_that_the_game_imports_has_changed():
+    Path("boards").mkdir()
+    late = "\n\ndef later():\n    from boards import small\n"
+    files = {"game.py": SOURCE + "import rules\n", "rules.py": late, "boards/small.py": "SIZE = 1\n", "other.py": ""}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    evaluate("--policy bot:expert --episodes 2", game="game.py:Race")
+    Path("other.py").write_text("UNUSED = 1\n")
+    evaluate("--policy bot:expert --episodes 3", game="game.py:Race")
+    for name in ("rules.py", "boards/small.py"):
+        Path(name).write_text(files[name] + "CHANGED = 1\n")
+        with pytest.raises(InputError, match=f"{name} beside game.py"):
+            evaluate("--policy bot:expert --episodes 4", game="game.py:Race")
+        Path(name).write_text(files[name])
