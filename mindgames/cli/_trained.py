@@ -53,13 +53,15 @@ def as_trained(given: Given, seats_others: bool = False) -> tuple[Given, list[st
 
 
 def _named_recipe(name: str) -> "Recipe":
+    from mindgames.runs.names import as_keys
     from mindgames.runs.recipe import Recipe, read_yaml
 
-    if not name.startswith("hf:"):
-        return validate(Recipe, read_yaml(Path(name).expanduser()), name)
-    from mindgames.publishing.hub import fetch_recipe
+    file = Path(name).expanduser()
+    if name.startswith("hf:"):
+        from mindgames.publishing.hub import fetch_recipe
 
-    return validate(Recipe, read_yaml(fetch_recipe(name.removeprefix("hf:"))), name)
+        file = fetch_recipe(name.removeprefix("hf:"))
+    return validate(Recipe, as_keys(read_yaml(file)), name)
 
 
 def _options(recipe: "Recipe", game: str) -> dict[str, Any] | None:

@@ -85,3 +85,10 @@ def test_a_tournament_and_exploitability_follow_the_run_too(asked, monkeypatch):
         asked.clear()
         mindgames(f"{command} openspiel:kuhn_poker --policy hf:run")
         assert {(options.system_prompt, sampling.max_tokens) for options, sampling in asked} == {("Win.", 7)}
+
+
+def test_a_named_recipe_may_spell_its_sampling_as_ms_swifts_flags(asked):
+    trained()
+    Path("mine.yaml").write_text("game: hanabi\noptions: {variant: mini}\nswift: {max_completion_length: 9}")
+    mindgames("eval --recipe mine.yaml --policy hf:run --episodes 1 --out out")
+    assert {sampling.max_tokens for _, sampling in asked} == {9}
