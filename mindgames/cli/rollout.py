@@ -5,22 +5,14 @@ from typing import Annotated
 import typer
 
 from mindgames.cli import train
-from mindgames.cli._shared import game_names
 
 Command = train.Command
+_SOURCE_HELP = "The recipe whose model and adapter it is to hold; that of Tetris if left out"
 
 
 def command(
     context: typer.Context,
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[GAME, RECIPE.yaml or FOLDER] [-- MS-SWIFT FLAGS]",
-            help="The recipe whose model and adapter it is to hold; that of Tetris if left out",
-            show_default=False,
-            autocompletion=game_names,
-        ),
-    ] = None,
+    words: Annotated[list[str] | None, train.source_argument(_SOURCE_HELP)] = None,
     *,
     model: Annotated[str | None, typer.Option(help="A Hub id or a folder")] = None,
     count: Annotated[

@@ -50,7 +50,9 @@ def command(
     varied = _varied(vary or [])
     if seeds is None:
         first = merge(fixed, nested({key: values[0] for key, values in varied.items() if values}))
-        seeds = str(train.backend_of(source, first, out, of_train["backend"], Display(show=False), True).recipe.seed)
+        seeds = str(
+            train.backend_of(source, first, out, of_train["backend"], Display(show=False), offline=True).recipe.seed
+        )
     elif "seed" in fixed:
         raise InputError(f"the seed is set to {fixed['seed']}, and --seeds lists others; leave one of them out")
     grid = cells(fixed, varied, seeds_of(seeds))
@@ -99,11 +101,11 @@ def _runs(source: str | None, grid: Sequence["Cell"], out: Path, kind: str | Non
 
     runs, quiet, names = [], Display(show=False), dict[str, str]()
     for cell in grid:
-        backend = train.backend_of(source, cell.changes, out / cell.name, kind, quiet, True)
+        backend = train.backend_of(source, cell.changes, out / cell.name, kind, quiet, offline=True)
         if (alike := names.setdefault(backend.recipe.to_yaml(), cell.name)) != cell.name:
             raise InputError(f"{alike} and {cell.name} would train alike; leave out the flag that sets what is varied")
         if (changes := published_apart(cell, backend.recipe)) != cell.changes:
-            backend = train.backend_of(source, changes, out / cell.name, kind, quiet, True)
+            backend = train.backend_of(source, changes, out / cell.name, kind, quiet, offline=True)
         words = [*filter(None, [source, kind and f"--backend={kind}"]), f"--out={out / cell.name}"]
         words += [f"--with={key}={json.dumps(value)}" for key, value in changes.items()]
         runs.append(SweepRun(cell.name, backend, [sys.executable, "-m", "mindgames", "train", *words]))

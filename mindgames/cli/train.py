@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mindgames.training.backend import Backend
     from mindgames.training.display import Display
 
+_SOURCE_HELP = "Tetris if left out. A training folder goes on with its own recipe"
 _GPUS_HELP = "4+4: serve + train; 1: shared with vLLM; cpu; cpu:1+1: a vLLM server without a GPU  [default: all]"
 
 
@@ -30,17 +31,15 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def source_argument(about: str) -> Any:
+    """The words that `request_of` reads."""
+    metavar = "[GAME, RECIPE.yaml or FOLDER] [-- MS-SWIFT FLAGS]"
+    return typer.Argument(metavar=metavar, help=about, show_default=False, autocompletion=game_names)
+
+
 def command(
     context: typer.Context,
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[GAME, RECIPE.yaml or FOLDER] [-- MS-SWIFT FLAGS]",
-            help="Tetris if left out. A training folder goes on with its own recipe",
-            show_default=False,
-            autocompletion=game_names,
-        ),
-    ] = None,
+    words: Annotated[list[str] | None, source_argument(_SOURCE_HELP)] = None,
     *,
     model: Annotated[str | None, typer.Option(help="A Hub id, a folder, or `small` (the default with no GPU)")] = None,
     gpus: Annotated[str | None, typer.Option(help=_GPUS_HELP)] = None,
@@ -68,9 +67,8 @@ def command(
     from mindgames.training.display import Display
 
     try:
-        trainer = backend_of(
-            *request_of(context.params), out, backend, Display(aside=dry_run or list_keys), dry_run or list_keys
-        )
+        only_prints = dry_run or list_keys
+        trainer = backend_of(*request_of(context.params), out, backend, Display(aside=only_prints), offline=only_prints)
         if list_keys:
             print(*key_lines(trainer.recipe), sep="\n")
         else:
@@ -107,6 +105,7 @@ def backend_of(
     out: Path | None,
     kind: str | None,
     display: "Display",
+    *,
     offline: bool,
 ) -> "Backend":
     from mindgames.core.errors import InputError, require, unknown

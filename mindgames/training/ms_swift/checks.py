@@ -19,6 +19,7 @@ from mindgames.swift.flags import listed, meaning
 from mindgames.swift.limits import refuse_kl_in_reward
 from mindgames.training.ms_swift import commands, disk, flags, preflight
 from mindgames.training.ms_swift.commands import Command
+from mindgames.training.ms_swift.machine import repeats_batches
 from mindgames.training.ms_swift.memory import Shape
 from mindgames.training.ms_swift.model_check import ModelCheck
 from mindgames.training.ms_swift.plan import Plan
@@ -52,7 +53,7 @@ def check_plan(run: Plan, *, dry_run: bool) -> None:
     _check_frozen_seats(run)
     if recipe.trainer.overlap and layout.mode != "server":
         raise InputError(f"{overlap} needs a rollout server (--gpus 1+1); or set it to false")
-    if recipe.trainer.overlap and run.deals and meaning(recipe.swift.get("num_iterations")) not in (None, 1):
+    if recipe.trainer.overlap and run.deals and repeats_batches(recipe):
         raise InputError(f"{overlap} cannot go with --num_iterations; turn one of them off")
     _check_resume(run)
     preflight.check_deepspeed(recipe.deepspeed, dry_run)

@@ -42,6 +42,10 @@ def facts_of(recipe: Recipe, model: str, *, offline: bool) -> ModelFacts:
     return model_facts(model, offline=offline, revision=revision, uses_hf=commands.allows_hf(recipe))
 
 
+def repeats_batches(recipe: Recipe) -> bool:
+    return meaning(recipe.swift.get("num_iterations")) not in (None, 1)
+
+
 def usual_deepspeed(recipe: Recipe, layout: Layout) -> str | None:
     """Full tuning takes 16 bytes a weight, most of which ZeRO-2 shares out. An install for a CPU has no DeepSpeed."""
     return "zero2" if recipe.tuner == "full" and not layout.cpu else None
@@ -53,11 +57,10 @@ def defaults_of_gpus(recipe: Recipe, layout: Layout, offline: bool) -> dict[str,
         seats = {*guest_tables(deals, recipe.pool.named), *map(Seat, recipe.evaluation.seats)}
         if frozen_models(recipe, deals, seats, os.path.expanduser(recipe.model)).copies:
             memory = MEMORY_BESIDE_COPIES
-    repeats_batches = meaning(recipe.swift.get("num_iterations")) not in (None, 1)
-    overlaps = bool(deals) and layout.mode == "server" and recipe.trainer.correct_sampler and not repeats_batches
+    can_overlap = bool(deals) and layout.mode == "server" and not repeats_batches(recipe)
     defaults = {
         "deepspeed": usual_deepspeed(recipe, layout),
-        "trainer.overlap": overlaps,
+        "trainer.overlap": can_overlap and recipe.trainer.correct_sampler,
         "server.gpu_memory_utilization": _COLOCATED_MEMORY if layout.mode == "colocate" else memory,
         "server.tensor_parallel": _tensor_parallel(recipe, layout, memory, offline) or 1,
     }
