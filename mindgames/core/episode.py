@@ -44,6 +44,7 @@ class Tokens:
     prompt: list[int]
     reply: list[int]
     logprobs: list[float]
+    earlier: int = 0  # unless 0, `prompt` holds only what follows so many ids: all that the seat's last turn ended with
 
     def __post_init__(self) -> None:
         if len(self.reply) != len(self.logprobs):
