@@ -18,6 +18,7 @@ from mindgames.publishing.tracking import describe_wandb
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import episodes_or_raise
 from mindgames.rl.learner import Learner, LearnerState, StepDeals
+from mindgames.rl.samples import with_spans
 from mindgames.rl.schedule import Match
 from mindgames.runtime.waiting import all_or_none, guarded
 from mindgames.training.backend import Backend
@@ -163,7 +164,7 @@ class MintBackend(Backend):
             return self._play(more.matches, f"{step}.{next(draws)}"), []
 
         batch = learner.credit(dealt, self._play(dealt.matches, str(step)), play_more=play_more)
-        played, useful = time.monotonic(), [sample for sample in batch.samples if sample.advantage]
+        played, useful = time.monotonic(), with_spans(batch.samples, lambda span: span.advantage)
         rate = rate_at(recipe, step)
         measured = {"max_steps": recipe.steps, "datums": len(useful), "learning_rate": rate}
         if useful:

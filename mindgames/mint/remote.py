@@ -9,7 +9,6 @@ import time
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import chain
 from statistics import fmean
 from typing import Any, NoReturn, TypeVar
 
@@ -18,7 +17,7 @@ import mint
 
 from mindgames.core import InputError, PolicyError, Sampling, Tokens
 from mindgames.mint.settings import Account
-from mindgames.rl.samples import Sample
+from mindgames.rl.samples import Sample, spans_of
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.waiting import in_thread, retried
 
@@ -42,17 +41,14 @@ class OldSdk(RemoteError):
 
 
 def datum(sample: Sample, *, weights: bool) -> Any:
-    """Position i reads token i and is scored on token i + 1, so the reply's scores start at the prompt's last token."""
-    prompt, reply = sample.tokens.prompt, sample.tokens.reply
-    unscored = [0.0] * (len(prompt) - 1)
-    inputs = {
-        "target_tokens": prompt[1:] + reply,
-        "logprobs": unscored + sample.tokens.logprobs,
-        "advantages": unscored + [sample.advantage] * len(reply),
-    }
-    if weights:
-        inputs["weights"] = unscored + [1.0] * len(reply)
-    return mint.Datum(mint.ModelInput.from_ints(prompt + reply[:-1]), inputs)
+    """Position i reads token i and is scored on token i + 1. Context has 0 for its advantage and its weight."""
+    ids = sample.ids.tolist()
+    logprobs, advantages, trained = ([0.0] * (len(ids) - 1) for _ in range(3))
+    for span in sample.spans:
+        scored, size = slice(span.start - 1, span.end - 1), len(span.logprobs)
+        logprobs[scored], advantages[scored], trained[scored] = span.logprobs, [span.advantage] * size, [1.0] * size
+    inputs = {"target_tokens": ids[1:], "logprobs": logprobs, "advantages": advantages}
+    return mint.Datum(mint.ModelInput.from_ints(ids[:-1]), inputs | ({"weights": trained} if weights else {}))
 
 
 class Remote:
@@ -162,7 +158,7 @@ class Remote:
         adam = mint.AdamParams(learning_rate=learning_rate)
         stepped = await self._ask("the optimiser step", self._trainer.optim_step(adam))
         # MinT reports the mean over the tokens that `weights` keeps, and Tinker's API the sum.
-        total, tokens = backward.metrics.get("loss:sum"), sum(len(sample.tokens.reply) for sample in samples)
+        total, tokens = backward.metrics.get("loss:sum"), sum(len(span.logprobs) for span in spans_of(samples))
         norms = [value for name, value in (stepped.metrics or {}).items() if "grad_norm" in name or "grad_l2" in name]
         figures = {
             "loss": backward.metrics.get("loss:mean") if total is None else total / tokens,
@@ -217,9 +213,12 @@ def _logprob_gap(samples: Sequence[Sample], outputs: Sequence[Any]) -> float | N
     """The mean distance between the sampler's log-prob of a reply's token and the trainer's."""
     if len(outputs) != len(samples) or not all("logprobs" in output for output in outputs):
         return None
-    sampled = [sample.tokens.logprobs for sample in samples]
-    trained = [output["logprobs"].tolist()[-len(reply) :] for reply, output in zip(sampled, outputs, strict=True)]
-    return fmean(abs(one - other) for one, other in zip(chain(*sampled), chain(*trained), strict=False))
+    rows = [output["logprobs"].tolist() for output in outputs]
+    if any(len(row) < sample.length - 1 for row, sample in zip(rows, samples, strict=True)):
+        return None
+    trained = (row[at + 1 - each.length] for row, each in zip(rows, samples, strict=True) for at in each.scored)
+    sampled = (logprob for span in spans_of(samples) for logprob in span.logprobs)
+    return fmean(abs(one - other) for one, other in zip(sampled, trained, strict=True))
 
 
 def _printable(account: Account, text: str) -> str:

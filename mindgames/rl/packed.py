@@ -12,14 +12,14 @@ _NUMBER_BYTES = 4
 _UNSAID = Reply("")
 
 
-def packed(prompt: Sequence[int], reply: Sequence[int], logprobs: Sequence[float]) -> Tokens:
+def packed(prompt: Sequence[int], reply: Sequence[int], logprobs: Sequence[float], earlier: int = 0) -> Tokens:
     """Arrays are sliced and added as lists are, in a ninth of the memory. A sampler's log-probs are float32 already."""
-    return Tokens(*cast(Any, (array("i", prompt), array("i", reply), array("f", logprobs))))
+    return Tokens(*cast(Any, (array("i", prompt), array("i", reply), array("f", logprobs), earlier)))
 
 
 def unpacked(episode: Episode) -> Episode:
     """With lists, for JSON and for users' own code."""
-    return _with_tokens(episode, lambda tokens: Tokens(list(tokens.prompt), list(tokens.reply), list(tokens.logprobs)))
+    return _with_tokens(episode, lambda each: Tokens([*each.prompt], [*each.reply], [*each.logprobs], each.earlier))
 
 
 def without_tokens(episode: Episode) -> Episode:
@@ -35,7 +35,7 @@ def outline(episode: Episode) -> Episode:
 def to_bytes(episode: Episode) -> bytes:
     """Two lines of JSON, the episode and its turns' lengths, and then the arrays of its `packed` tokens."""
     turns = [turn.reply.tokens for turn in episode.turns]
-    lengths = [tokens and (len(tokens.prompt), len(tokens.reply)) for tokens in turns]
+    lengths = [tokens and (len(tokens.prompt), len(tokens.reply), tokens.earlier) for tokens in turns]
     arrays: list[Any] = [each for tokens in turns if tokens for each in (tokens.prompt, tokens.reply, tokens.logprobs)]
     return b"".join([f"{without_tokens(episode).to_json()}\n{json.dumps(lengths)}\n".encode(), *arrays])
 
@@ -43,9 +43,10 @@ def to_bytes(episode: Episode) -> bytes:
 def read_packed(stream: BinaryIO) -> Iterator[Episode]:
     """The episodes of `to_bytes`, laid end to end."""
 
-    def read_tokens(prompt: int, reply: int) -> Tokens:
+    def read_tokens(prompt: int, reply: int, earlier: int) -> Tokens:
         counts = zip("iif", (prompt, reply, reply), strict=True)
-        return Tokens(*cast(Any, (array(kind, _read(stream, count * _NUMBER_BYTES)) for kind, count in counts)))
+        arrays = [array(kind, _read(stream, count * _NUMBER_BYTES)) for kind, count in counts]
+        return Tokens(*cast(Any, (*arrays, earlier)))
 
     while line := stream.readline():
         if not (counts := stream.readline()).endswith(b"\n"):

@@ -1,48 +1,98 @@
-"""What a back end learns from: one sample for each turn of a learning seat."""
+"""What a back end learns from. A learning seat's turns make one sample for as long as each extends the last."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
 
-from mindgames.core import Episode, Tokens
+from mindgames.core import Episode
+from mindgames.core.errors import MindgamesError
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """One reply within a sample."""
+
+    start: int
+    logprobs: Sequence[float]  # the sampler's, one for each token
+    advantage: float
+    cut_off: bool = False  # the reply ran out of tokens
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.logprobs)
 
 
 @dataclass(frozen=True)
 class Sample:
-    tokens: Tokens
-    advantage: float
-    cut_off: bool = False  # the reply ran out of tokens
+    """Token ids, and the spans among them that are trained on. The rest is context, and ends with the last span."""
+
+    pieces: Sequence[Sequence[int]]  # the turns' own prompts and replies, since a copy would double a step's ids
+    spans: Sequence[Span]
     opening: str = ""  # samples with the same opening go together, so that a micro-batch reads it once
 
     @property
     def ids(self) -> np.ndarray:
-        return np.concatenate([self.tokens.prompt, self.tokens.reply], dtype=np.int32)
+        return np.concatenate(self.pieces, dtype=np.int32)[: self.length]
 
     @property
     def length(self) -> int:
-        return len(self.tokens.prompt) + len(self.tokens.reply)
+        return self.spans[-1].end
+
+    @property
+    def scored(self) -> np.ndarray:
+        """The positions whose logits give the spans' tokens: each token is predicted at the one before it."""
+        return np.concatenate([np.arange(span.start - 1, span.end - 1) for span in self.spans])
 
     @cached_property
-    def key(self) -> tuple[int, bytes]:
+    def key(self) -> tuple[tuple[tuple[int, int], ...], bytes]:
         """Equal for samples that the model needs to read only once."""
-        return len(self.tokens.prompt), blake2b(self.ids.data, digest_size=16).digest()
+        return tuple((span.start, span.end) for span in self.spans), blake2b(self.ids.data, digest_size=16).digest()
 
-    def shortened(self, reply_tokens: int) -> "Sample":
-        tokens = self.tokens
-        return replace(self, tokens=Tokens(tokens.prompt, tokens.reply[:reply_tokens], tokens.logprobs[:reply_tokens]))
+    def shortened(self, tokens: int) -> "Sample":
+        """The sample up to its first so many sampled tokens."""
+        spans = []
+        for span in self.spans:
+            if tokens > 0:
+                spans.append(replace(span, logprobs=span.logprobs[:tokens]))
+            tokens -= len(span.logprobs)
+        return replace(self, spans=spans)
+
+
+def spans_of(samples: Iterable[Sample]) -> list[Span]:
+    return [span for sample in samples for span in sample.spans]
+
+
+def with_spans(samples: Iterable[Sample], wanted: Callable[[Span], object]) -> list[Sample]:
+    """The samples that have a `wanted` span. Their other spans become context."""
+    return [replace(sample, spans=spans) for sample in samples if (spans := list(filter(wanted, sample.spans)))]
 
 
 def episode_samples(episode: Episode, advantages: Sequence[float]) -> list[Sample]:
-    """A seat that does not learn gives none, whatever its replies hold. Nor does a turn that was not judged."""
-    return [
-        Sample(turn.reply.tokens, advantage, turn.reply.finish_reason == "length", _opening(turn.messages))
-        for turn, advantage in zip(episode.turns, advantages, strict=True)
-        if turn.seat in episode.own_seats and turn.reply.tokens and turn.reply.tokens.reply and not turn.unjudged
-    ]
+    """A seat that does not learn gives none, whatever its replies hold. A turn that was not judged is only context."""
+    samples, own_seats = [], episode.own_seats
+    latest: dict[int, tuple[list[Sequence[int]], list[Span], int]] = {}  # by seat: its sample's pieces, spans and ids
+    for number, (turn, advantage) in enumerate(zip(episode.turns, advantages, strict=True)):
+        pieces, spans, length = latest.pop(turn.seat, ([], [], 0))
+        if turn.seat not in own_seats or not (tokens := turn.reply.tokens):
+            continue
+        if not tokens.earlier:
+            pieces, spans = [], []
+            samples.append(Sample(pieces, spans, _opening(turn.messages)))
+        elif tokens.earlier != length:
+            raise MindgamesError(
+                f"turn {number + 1} of {episode.game} (seed {episode.seed}) cannot be trained on: the sampler says that"
+                f" it continues {tokens.earlier} token ids, but that seat's last turn ended with {length}"
+            )
+        start = tokens.earlier + len(tokens.prompt)
+        pieces += filter(None, (tokens.prompt, tokens.reply))
+        if tokens.reply and not turn.unjudged:
+            spans.append(Span(start, tokens.logprobs, advantage, turn.reply.finish_reason == "length"))
+        latest[turn.seat] = pieces, spans, start + len(tokens.reply)
+    return [sample for sample in samples if sample.spans]
 
 
 def _opening(messages: Sequence[dict]) -> str:

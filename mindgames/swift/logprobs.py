@@ -6,6 +6,7 @@ told who sees what. That is still one call of the model with no cache, which gra
 """
 
 import inspect
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
-from mindgames.rl.samples import Sample
+from mindgames.rl.samples import Sample, spans_of
 from mindgames.swift.activations import PassSize
 
 _FAMILIES = {"llama", "qwen2", "qwen3"}
@@ -63,25 +64,23 @@ class LogprobReader:
             self._config._attn_implementation = before
 
     def read(self, model: Any, samples: Sequence[Sample], device: torch.device, entropy: bool = False) -> torch.Tensor:
-        """Float32, a line for each sample and a column for each token of the longest reply; 0 past a reply's end.
+        """Float32, a row for each span and a column for each token of the longest; 0 past a span's end.
 
         With `entropy` there are two such tables: the log-probs, and the entropies of the model's distributions.
         """
         distinct = list({sample.key: sample for sample in samples}.values())
         logits = (self._shared_logits if self.shares else self._plain_logits)(model, distinct, device)
-        targets = _joined([sample.tokens.reply for sample in distinct], device)
+        targets = _joined([sample.ids[sample.scored + 1] for sample in distinct], device)
         pieces = zip(logits.split(_LOGIT_TOKENS), targets.split(_LOGIT_TOKENS), strict=True)
         flat = torch.cat([checkpoint(self._logprobs, *piece, use_reentrant=False) for piece in pieces])
         mask = reply_mask(distinct, device)
-        line = {sample.key: number for number, sample in enumerate(distinct)}
-
-        def table(values: torch.Tensor) -> torch.Tensor:
-            return values.new_zeros(mask.shape).masked_scatter(mask, values)[[line[sample.key] for sample in samples]]
-
+        numbers = itertools.count()
+        rows = {sample.key: [next(numbers) for _ in sample.spans] for sample in distinct}
+        order = [row for sample in samples for row in rows[sample.key]]
         if not entropy:
-            return table(flat)
+            return in_rows(flat, mask)[order]
         entropies = torch.cat([self._entropies(piece) for piece in logits.detach().split(_LOGIT_TOKENS)])
-        return torch.stack([table(flat), table(entropies)])
+        return torch.stack([in_rows(each, mask)[order] for each in (flat, entropies)])
 
     def _logprobs(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return -cross_entropy(logits.float() / self._temperature, targets, reduction="none")
@@ -94,7 +93,7 @@ class LogprobReader:
         shared = _opening(samples)
         lengths = np.array([len(line) - shared for line in lines])
         ends, columns = lengths.cumsum(), np.arange(lengths.max())
-        wanted = (np.arange(end - len(sample.tokens.reply), end) for sample, end in zip(samples, ends, strict=True))
+        wanted = [sample.scored + start for sample, start in zip(samples, ends - lengths, strict=True)]
         layout = _Layout(shared, len(lines), None, None)
         if lengths.min() < lengths.max():  # a short line repeats its last token, which no earlier one sees
             spread = np.minimum((ends - lengths)[:, None] + columns, ends[:, None] - 1)
@@ -103,7 +102,7 @@ class LogprobReader:
         return model(
             input_ids=_joined([lines[0][:shared], *(line[shared:] for line in lines)], device)[None],
             position_ids=_joined([np.arange(shared), *(shared + columns[:length] for length in lengths)], device)[None],
-            logits_to_keep=shared + _joined(list(wanted), device),
+            logits_to_keep=_joined(wanted, device),
             use_cache=False,
             shared_opening=layout,
         ).logits[0]
@@ -111,32 +110,27 @@ class LogprobReader:
     def _plain_logits(self, model: Any, samples: Sequence[Sample], device: torch.device) -> torch.Tensor:
         ids = padded([sample.ids[:-1] for sample in samples], torch.long, device)
         mask = padded([np.ones(sample.length - 1) for sample in samples], torch.long, device)
-        first = min(len(sample.tokens.prompt) for sample in samples) - 1 if self._trims_logits else 0
-        trim = {"logits_to_keep": ids.shape[1] - first} if self._trims_logits else {}
+        scored = [sample.scored for sample in samples]
+        columns = np.unique(np.concatenate(scored)) if self._trims_logits else np.arange(ids.shape[1])
+        trim = {"logits_to_keep": _joined([columns], device)} if self._trims_logits else {}
         logits = model(input_ids=ids, attention_mask=mask, use_cache=False, **trim).logits
-        width = logits.shape[1]
-        wanted = [n * width + place - first for n, sample in enumerate(samples) for place in _reply_places(sample)]
-        return logits.flatten(0, 1)[wanted]
+        wanted = [line * len(columns) + columns.searchsorted(own) for line, own in enumerate(scored)]
+        return logits.flatten(0, 1)[_joined(wanted, device)]
 
 
 def pass_size(samples: Sequence[Sample]) -> PassSize:
     """As a model reads them that shares their opening."""
     distinct = list({sample.key: sample for sample in samples}.values())
     shared, lengths = _opening(distinct), [sample.length - 1 for sample in distinct]
-    replies = sum(len(sample.tokens.reply) for sample in distinct)
+    replies = sum(len(span.logprobs) for span in spans_of(distinct))
     return PassSize(sum(lengths) - shared * (len(lengths) - 1), len(lengths) * max(lengths), replies)
 
 
 def _opening(samples: Sequence[Sample]) -> int:
-    """The tokens that all share. Each keeps its prompt's last, whose logits give the reply's first."""
-    most = min(len(sample.tokens.prompt) for sample in samples) - 1
+    """The tokens that all share. Each keeps the one before its first span, whose logits give that span's first token."""
+    most = min(sample.spans[0].start for sample in samples) - 1
     starts = np.stack([sample.ids[:most] for sample in samples])
     return int(np.append((starts != starts[0]).any(0), True).argmax())
-
-
-def _reply_places(sample: Sample) -> range:
-    """The positions whose logits give the reply."""
-    return range(len(sample.tokens.prompt) - 1, sample.length - 1)
 
 
 def padded(lines: Sequence[Any], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -148,8 +142,13 @@ def _joined(lines: Sequence[Any], device: torch.device) -> torch.Tensor:
 
 
 def reply_mask(samples: Sequence[Sample], device: torch.device) -> torch.Tensor:
-    lengths = [len(sample.tokens.reply) for sample in samples]
+    lengths = [len(span.logprobs) for span in spans_of(samples)]
     return torch.arange(max(lengths), device=device) < torch.tensor(lengths, device=device)[:, None]
+
+
+def in_rows(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Values that lie end to end, in the places of the mask, with 0 elsewhere."""
+    return values.new_zeros(mask.shape).masked_scatter(mask, values)
 
 
 def _shared_opening_attention(

@@ -1,4 +1,7 @@
-"""The forward and backward passes of one optimiser step, a micro-batch at a time, with ms-swift's own loss."""
+"""The forward and backward passes of one optimiser step, a micro-batch at a time, with ms-swift's own loss.
+
+The model reads each sample once. The loss gets a row for each span, so it is the same whether turns merge or not.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -9,13 +12,13 @@ from peft.helpers import disable_input_dtype_casting
 from swift.rl_core.data import GRPOBatch
 from transformers.integrations import is_deepspeed_zero3_enabled
 
-from mindgames.rl.samples import Sample
+from mindgames.rl.samples import Sample, Span, spans_of, with_spans
 from mindgames.swift.activations import free_bytes, is_plain, keeping, layers_with_room
 from mindgames.swift.batches import MicroBatch, divide
-from mindgames.swift.logprobs import LogprobReader, padded, pass_size, reply_mask
+from mindgames.swift.logprobs import LogprobReader, in_rows, padded, pass_size, reply_mask
 from mindgames.swift.ranks import from_first, to_first
 
-_MEAN_OVER_SAMPLES = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
+_MEAN_OVER_SPANS = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
 _PROBE = -1  # in place of a pass's number
 _PROBE_SAMPLES = 8
 _PROBE_TOKENS = 32
@@ -57,18 +60,21 @@ class Update:
     def __init__(self, trainer: Optimiser, samples: Sequence[Sample], budget: int, spare_memory: float = 0.0) -> None:
         """`spare_memory` is the share of free memory that may hold activations."""
         self._trainer, self._budget, self._spare_memory = trainer, budget, spare_memory
-        self._by_samples = trainer.loss_type in _MEAN_OVER_SAMPLES
+        self._by_spans = trainer.loss_type in _MEAN_OVER_SPANS
         self.passes, self._total = from_first(lambda ranks: self._plan(samples, ranks))
-        self._fixed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}  # by pass: old and reference log-probs
+        self._fixed: dict[int, list[torch.Tensor | None]] = {}  # by pass: old and reference log-probs, unpadded
         self._sums: dict[Any, torch.Tensor] = {}  # by weight: the gradient so far, where DeepSpeed's would be 16 bits
-        self._entropies: dict[int, torch.Tensor] = {}  # by pass: each sample's mean
+        self._entropies: dict[int, torch.Tensor] = {}  # by pass: each span's mean
 
     def _plan(self, samples: Sequence[Sample], ranks: int) -> list[tuple[list[MicroBatch], int]]:
-        trainer, total = self._trainer, self._size(samples)
-        # A sample with no advantage has no gradient unless it pays a KL penalty, yet it still counts in the mean.
-        useful = [sample for sample in samples if sample.advantage or trainer.beta or trainer.compute_entropy]
-        useful = [sample for sample in useful if not (sample.cut_off and trainer.overlong_filter)]
+        useful, total = with_spans(samples, self._teaches), self._size(samples)
         return [(share, total) for share in divide(useful, self._budget, ranks, samples[0].shortened(_PROBE_TOKENS))]
+
+    def _teaches(self, span: Span) -> bool:
+        """A span with no advantage has no gradient unless it pays a KL penalty, yet it still counts in the mean."""
+        trainer = self._trainer
+        is_filtered = span.cut_off and trainer.overlong_filter
+        return not is_filtered and bool(span.advantage or trainer.beta or trainer.compute_entropy)
 
     def run(self, model: Any, closes_step: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
         """Accumulate the gradient. Returns the loss, and the sum and count of this rank's log-prob gaps."""
@@ -131,13 +137,16 @@ class Update:
                 weight.grad = None
 
     def _size(self, samples: Sequence[Sample]) -> int:
-        return len(samples) if self._by_samples else sum(len(sample.tokens.reply) for sample in samples)
+        spans = spans_of(samples)
+        return len(spans) if self._by_spans else sum(len(span.logprobs) for span in spans)
 
     def _pass(self, model: Any, batch: MicroBatch, number: int, last: bool) -> tuple[torch.Tensor, torch.Tensor]:
         trainer, accelerator = self._trainer, self._trainer.accelerator
         inputs = self._collate(batch.samples)
+        mask = inputs.completion_mask
         if number in self._fixed:
-            inputs.old_per_token_logps, inputs.ref_per_token_logps = self._fixed[number]
+            tables = (None if each is None else in_rows(each, mask) for each in self._fixed[number])
+            inputs.old_per_token_logps, inputs.ref_per_token_logps = tables
         elif number == _PROBE:
             inputs.ref_per_token_logps = inputs.rollout_per_token_logps  # any will do, and the server is waiting
         elif trainer.beta:
@@ -158,20 +167,21 @@ class Update:
             if entropies is not None:
                 self._entropies[number] = entropies.sum(1) / inputs.seq_lengths
         # On policy the old log-probs are these, so they need no pass of their own, now or in a later iteration.
-        self._fixed.setdefault(number, (logprobs.detach(), inputs.ref_per_token_logps))
+        fixed = logprobs.detach(), inputs.ref_per_token_logps
+        self._fixed.setdefault(number, [None if each is None else each[mask] for each in fixed])
         gaps = (logprobs.detach() - inputs.rollout_per_token_logps).abs()
-        return loss.detach() * weight, torch.stack([gaps.sum(), inputs.completion_mask.sum()])
+        return loss.detach() * weight, torch.stack([gaps.sum(), mask.sum()])
 
     def _collate(self, samples: Sequence[Sample]) -> Any:
         accelerator = self._trainer.accelerator
-        mask = reply_mask(samples, accelerator.device)
-        advantages = torch.tensor([sample.advantage for sample in samples], dtype=torch.float32, device=mask.device)
+        spans, mask = spans_of(samples), reply_mask(samples, accelerator.device)
+        advantages = torch.tensor([span.advantage for span in spans], dtype=torch.float32, device=mask.device)
         return GRPOBatch(
             completion_mask=mask,
-            truncated_mask=torch.zeros(len(samples), dtype=torch.bool),  # samples to be masked have been dropped
+            truncated_mask=torch.zeros(len(spans), dtype=torch.bool),  # spans to be masked have been dropped
             seq_lengths=mask.sum(1),
             advantages=advantages[:, None].expand(mask.shape),
-            rollout_per_token_logps=padded([sample.tokens.logprobs for sample in samples], torch.float32, mask.device),
+            rollout_per_token_logps=padded([span.logprobs for span in spans], torch.float32, mask.device),
             num_items_in_batch=mask.sum() * accelerator.num_processes,  # makes every token loss a mean of this batch
         )
 

@@ -111,7 +111,7 @@ def test_tied_groups_give_way_to_new_deals_and_the_figures_stay_those_of_the_fir
     dealt = learner.deal(0)
     batch = learner.credit(dealt, *play_more(dealt), play_more=play_more)
     assert [batch.figures[name] for name in ("reward", "tied_groups", "tied_groups_left")] == [3, 1, left]
-    assert {round(sample.advantage) for sample in batch.samples} == advantages
+    assert {round(span.advantage) for sample in batch.samples for span in sample.spans} == advantages
     seeds += [match.deal.seed for match in learner.deal(1).matches[::2]]
     assert len(set(seeds)) == len(seeds) == 2 * (2 + min(redraws, 2))
 

@@ -9,7 +9,7 @@ import mindgames
 from mindgames.core import Tokens
 from mindgames.rl.packed import outline, packed, read_packed, to_bytes, unpacked
 
-LISTS = [151_935, 0, 7], [2**31 - 1, 3], [-0.5, -17.25]
+LISTS = [151_935, 0, 7], [2**31 - 1, 3], [-0.5, -17.25], 70_000
 
 
 def played(make, seed=0):

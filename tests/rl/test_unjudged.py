@@ -72,8 +72,8 @@ def test_a_group_learns_as_if_those_replies_had_not_been_made(credit, scale):
         return learner.credit(learner.deal(0), [played(each) for each in group])
 
     mixed, plain = batch("?1", "???", "0", "??0"), batch("1", "0", "0")
-    assert [(s.tokens, s.advantage) for s in mixed.samples] == [(s.tokens, s.advantage) for s in plain.samples]
-    assert mixed.samples[0].advantage > 0
+    assert mixed.samples == plain.samples
+    assert mixed.samples[0].spans[0].advantage > 0
     expected = {"score": 1 / 3, "reward": 1 / 3, "unjudged_episodes": 1, "unjudged_rate": 6 / 9, "invalid_rate": 0}
     assert mixed.figures.items() >= expected.items()
     with pytest.raises(MindgamesError, match="could be judged: it is smudged"):

@@ -2,8 +2,7 @@ from itertools import accumulate
 
 import pytest
 
-from mindgames.core import Tokens
-from mindgames.rl.samples import Sample
+from tests.rl.chains import sample_of
 from tests.swift.harness import AS_ON_A_GPU, PLAIN_SGD, TETRIS, build, flags_for
 
 pytestmark = pytest.mark.slow
@@ -50,7 +49,7 @@ def test_the_estimate_of_a_layer_is_above_what_it_holds_and_not_far(family, lora
 
     shape = {"hidden_size": 256, "intermediate_size": inner, "head_dim": 64}
     shape |= {"num_attention_heads": heads, "num_key_value_heads": kv_heads}
-    samples = [Sample(Tokens([9] * opening + [n] * own, [1], [0.0]), 1.0) for n, own in enumerate([21, 20, 12, 20])]
+    samples = [sample_of(([9] * opening + [n] * own, [1])) for n, own in enumerate([21, 20, 12, 20])]
     config, held = held_by_a_layer(family, lora, shape, samples)
     assert held < layer_bytes(config, pass_size(samples)) < 2 * held
 
@@ -85,7 +84,7 @@ def test_the_estimates_of_the_logits_are_what_a_pass_of_long_replies_peaks_at():
     tiny |= dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), 1)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen3", **tiny), dtype=torch.bfloat16)
     reader, model.forward = LogprobReader(model, 1.0), convert_outputs_to_fp32(model.forward)
-    samples = [Sample(Tokens([n], [1] * 1000, [0.0] * 1000), 1.0) for n in range(8)]
+    samples = [sample_of(([n], [1] * 1000)) for n in range(8)]
     with torch.profiler.profile(profile_memory=True) as profile, reader.active():
         reader.read(model, samples, torch.device("cpu")).sum().backward()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())

@@ -4,13 +4,12 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mindgames.core import Tokens
-from mindgames.rl.samples import Sample
+from mindgames.rl.samples import Sample, Span
 from mindgames.swift.batches import divide
 
 
 def sample(length, token=0, opening=""):
-    return Sample(Tokens([token] * (length - 1), [1], [0.0]), 1.0, opening=opening)
+    return Sample([[token] * length], [Span(length - 1, [0.0], 1.0)], opening)
 
 
 FILLER = sample(2)

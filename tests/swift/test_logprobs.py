@@ -1,11 +1,10 @@
-"""The fast paths against the plainest reading: one sample at a time, all logits."""
+"""The fast paths against the plainest reading: one turn at a time, all logits."""
 
 import random
 
 import pytest
 
-from mindgames.core import Tokens
-from mindgames.rl.samples import Sample
+from tests.rl.chains import sample_of
 
 pytestmark = pytest.mark.slow
 
@@ -23,13 +22,16 @@ MODELS = {
 
 def make_samples(opening):
     rng = random.Random(0)
-    rules = rng.choices(range(50), k=opening)
-    lengths = [(1, 3), (7, 1), (4, 6), (9, 2)]
+
+    def ids(count):
+        return rng.choices(range(50), k=count)
+
+    rules = ids(opening)
     samples = [
-        Sample(
-            Tokens(rules + [n] + rng.choices(range(50), k=view - 1), rng.choices(range(50), k=reply), [0] * reply), 1
-        )
-        for n, (view, reply) in enumerate(lengths)
+        sample_of((rules + [0], ids(3))),
+        sample_of((rules + [1, *ids(1)], ids(2)), (ids(3), ids(1))),
+        sample_of((rules + [2, *ids(3)], ids(6))),
+        sample_of((rules + [3, *ids(2)], ids(1)), (ids(2), ids(2)), (ids(1), ids(2))),
     ]
     return [*samples, samples[1]]
 
@@ -62,8 +64,10 @@ def one_by_one(model, samples, temperature):
 
     lines = []
     for sample in samples:
-        logits = model(torch.tensor([sample.ids.tolist()])).logits[0, len(sample.tokens.prompt) - 1 : -1]
-        lines.append((logits / temperature).log_softmax(-1)[range(len(logits)), sample.tokens.reply])
+        for span in sample.spans:
+            ids = sample.ids[: span.end].tolist()
+            logits = model(torch.tensor([ids])).logits[0, span.start - 1 : -1]
+            lines.append((logits / temperature).log_softmax(-1)[range(len(logits)), ids[span.start :]])
     return torch.nn.utils.rnn.pad_sequence(lines, batch_first=True)
 
 
@@ -71,7 +75,7 @@ def one_by_one(model, samples, temperature):
 @pytest.mark.parametrize(
     ("opening", "lora", "checkpointing"), [(12, False, None), (0, False, "plain"), (12, True, "reentrant")]
 )
-def test_values_and_gradients_are_those_of_reading_each_sample_alone(name, opening, lora, checkpointing):
+def test_values_and_gradients_are_those_of_reading_each_turn_alone(name, opening, lora, checkpointing):
     import torch
 
     from mindgames.swift.logprobs import LogprobReader
@@ -111,4 +115,4 @@ def test_every_tensor_is_made_on_the_models_device():
     reader = LogprobReader(base.to("meta"), 1.0)
     with reader.active():
         found = reader.read(model, make_samples(12), torch.device("meta"))
-    assert (found.device.type, found.shape) == ("meta", (5, 6))
+    assert (found.device.type, found.shape) == ("meta", (9, 6))

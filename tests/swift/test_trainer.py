@@ -12,6 +12,8 @@ from mindgames import InputError, read_episodes
 from mindgames.core import Ending, is_training_seed
 from mindgames.core.errors import DiskFull, MindgamesError
 from mindgames.datasets.rows import row_from_deal
+from mindgames.rl.samples import spans_of
+from tests.rl.chains import separate
 from tests.swift import harness
 from tests.swift.harness import AS_ON_A_GPU, HANABI, PLAIN_SGD, build, change, flags_for, metrics, plugins
 
@@ -29,7 +31,7 @@ def policy_gradient(player, recorded, by_rows):
     for number, episode in enumerate(episodes):
         rewards = [each.reward for each in episodes[number // 4 * 4 :][:4]]
         advantage = (episode.reward - fmean(rewards)) / (stdev(rewards) + 1e-4)
-        for tokens in (turn.reply.tokens for turn in episode.turns):
+        for tokens in (turn.reply.tokens for turn in separate(episode).turns):
             logits = model(torch.tensor([tokens.prompt + tokens.reply])).logits[0, len(tokens.prompt) - 1 : -1]
             terms.append(advantage * (logits / 1.5).log_softmax(-1)[range(len(logits)), tokens.reply])
     (torch.stack([term.mean() for term in terms]) if by_rows else torch.cat(terms)).mean().backward()
@@ -61,8 +63,9 @@ def test_the_gradient_does_not_depend_on_how_turns_are_split(player, recorded, t
 def test_the_trained_ids_are_the_sampled_ids(player, tmp_path, template):
     trainer = build(flags_for(player, tmp_path, [HANABI], template=template, temperature=5, beta=0.1))
     trainer.train()
-    turns = [turn for group in trainer._batch.groups for episode in group for turn in episode.turns]
-    trained = sorted(tuple(row.ids) for batch in trainer._update.passes for row in batch.samples)
+    turns = [turn for group in trainer._batch.groups for episode in group for turn in separate(episode).turns]
+    samples = [sample for batch in trainer._update.passes for sample in batch.samples]
+    trained = sorted(tuple(sample.ids[: span.end]) for sample in samples for span in sample.spans)
     assert trained == sorted((*turn.reply.tokens.prompt, *turn.reply.tokens.reply) for turn in turns)
     assert metrics(tmp_path)[0]["logprob_gap"] < 1e-4
     tokenizer = trainer.template.tokenizer
@@ -79,7 +82,8 @@ def test_only_the_models_seat_is_trained(player, tmp_path):
     trainer.train()
     episodes = [episode for group in trainer._batch.groups for episode in group]
     assert {tuple(episode.policies) for episode in episodes} == {("bot:expert", "model")}
-    assert len(trainer._batch.samples) == sum(turn.seat == 1 for episode in episodes for turn in episode.turns) > 0
+    spans = spans_of(trainer._batch.samples)
+    assert len(spans) == sum(turn.seat == 1 for episode in episodes for turn in episode.turns) > 0
 
 
 def test_a_prompt_past_the_context_ends_its_episode_and_not_the_run(player, tmp_path):
@@ -117,7 +121,7 @@ def test_a_users_reward_function_counts_with_its_weight(player, tmp_path):
         totals = [2 * 3 * len(episode.turns) + 0.5 * episode.reward for episode in group]
         expected += [total - fmean(totals) for total, each in zip(totals, group, strict=True) for _ in each.turns]
     assert any(expected)
-    assert [row.advantage for row in trainer._batch.samples] == pytest.approx(expected, abs=1e-4)
+    assert [span.advantage for span in spans_of(trainer._batch.samples)] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_dataset_that_is_not_ours_gets_the_stock_trainer(player, tmp_path):
