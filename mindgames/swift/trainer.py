@@ -53,6 +53,7 @@ class GameTrainer(BaseTrainer):
         deals = _deals(kwargs["train_dataset"])
         learner = _learner(deals, _system_prompt(parsed.system, deals, settings), args, settings)
         super().__init__(**kwargs)
+        self._has_teacher = False  # ms-swift 4.6 counts the model as its own teacher, and then refuses `fipo`
         self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
         self._fetched = [name for name in parsed.dataset if not os.path.exists(name.partition("#")[0])]
         self._rows = _digest(deals) if self._fetched else None  # a training folder watches its local files

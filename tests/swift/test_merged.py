@@ -1,0 +1,106 @@
+"""Turns that merge into one sample teach what they teach as samples of their own, under the real trainer's loss."""
+
+import random
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+
+from mindgames.rl.samples import episode_samples
+from tests.rl.chains import chain, episode_of, separate
+from tests.swift.harness import TETRIS, build, flags_for
+
+pytestmark = pytest.mark.slow
+
+BUDGET = 150  # two or three conversations
+
+
+def conversations():
+    """Episodes and their advantages. Two are equal, and turns are unjudged, cut off or without advantage anywhere."""
+    rng, played = random.Random(0), []
+
+    def ids(most):
+        return rng.choices(range(10, 60), k=rng.randint(1, most))
+
+    rules = ids(30)
+    for length in (1, 2, 4, 5, 7, 7):
+        turns = chain((rules + ids(5), ids(6)), *((ids(6), ids(9)) for _ in range(length - 1)))
+        turns[1::4] = [replace(turn, reply=replace(turn.reply, finish_reason="length")) for turn in turns[1::4]]
+        turns[3::3] = [replace(turn, unjudged="smudged") for turn in turns[3::3]]
+        played.append((episode_of(turns), [rng.choice([0, -1.5, 0.5, 1]) for _ in turns]))
+    return [*played, (played[3][0], [2 * each for each in played[3][1]])]
+
+
+@pytest.fixture(scope="module")
+def trainer(player, tmp_path_factory):
+    """One for all cases, which set what the flags would. Its weights have left the reference, so KL has a gradient."""
+    import torch
+
+    trainer = build(flags_for(player, tmp_path_factory.mktemp("merged"), [TETRIS], beta=0.1))
+    torch.manual_seed(0)
+    for weight in trainer.model.train().parameters():
+        weight.data += 0.01 * torch.randn_like(weight)
+    return trainer
+
+
+def learn(trainer, samples):
+    """Two iterations on one batch. The second is at other weights, so that its ratios are not 1."""
+    import torch
+
+    from mindgames.swift.update import Update
+
+    update, model, gradients = Update(trainer, samples, BUDGET), trainer.model, []
+    for temperature in (1.5, 1.2):  # moves every log-prob, as a step of the optimiser would
+        model.zero_grad()
+        with mock.patch.object(trainer.reader, "_temperature", temperature):
+            _, gaps = update.run(model)
+        gradients.append(torch.cat([weight.grad.flatten() for weight in model.parameters()]))
+    return update, gradients, gaps
+
+
+@pytest.mark.parametrize("shares", [True, False], ids=["shared opening", "plain"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"loss_type": name} for name in ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "fipo")),
+        {"beta": 0.1},
+        {"beta": 0.1, "loss_type": "grpo", "overlong_filter": True},
+        {"importance_sampling_level": "sequence", "loss_type": "grpo"},
+        {"rollout_importance_sampling_mode": "sequence_truncate"},
+        {"off_policy_sequence_mask_delta": 0.5},
+        {"compute_entropy": True},
+    ],
+    ids=lambda settings: " ".join(f"{name}={value}" for name, value in settings.items()),
+)
+def test_the_gradient_of_merged_turns_is_that_of_separate_ones(trainer, monkeypatch, settings, shares):
+    import torch
+
+    for name, value in ({"beta": 0, "loss_type": "dapo"} | settings).items():
+        monkeypatch.setattr(trainer, name, value)
+    monkeypatch.setattr(trainer.reader, "shares", shares)
+    played = conversations()
+    merged = [sample for episode, credit in played for sample in episode_samples(episode, credit)]
+    apart = [sample for episode, credit in played for sample in episode_samples(separate(episode), credit)]
+    assert len(merged) == len(played) < len(apart) / 3
+    (update, found, gaps), (other, expected, expected_gaps) = learn(trainer, merged), learn(trainer, apart)
+    assert 1 < len(update.passes) < len(other.passes)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours - theirs).norm() < 1e-5 * theirs.norm()
+    torch.testing.assert_close(gaps, expected_gaps)
+    assert update.entropy_figures() == pytest.approx(other.entropy_figures(), abs=1e-5)
+
+
+def test_the_probe_measures_the_gap_of_later_turns_too(trainer):
+    import torch
+
+    from mindgames.swift.update import Update
+
+    episode, credit = conversations()[2]
+    (sample,) = episode_samples(episode, credit)
+    with torch.no_grad():
+        ids = torch.tensor(sample.ids.tolist())
+        true = (trainer.model(ids[None]).logits[0, :-1] / 1.5).log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+    spans = [replace(span, logprobs=true[span.start - 1 : span.end - 1].tolist()) for span in sample.spans]
+    spans[1] = replace(spans[1], logprobs=[each - 1 for each in spans[1].logprobs])
+    total, count = Update(trainer, [sample], BUDGET).close_with_probe(trainer.model, [replace(sample, spans=spans)])
+    assert (total.item(), count) == (pytest.approx(len(spans[1].logprobs), abs=1e-3), len(sample.scored))
