@@ -24,6 +24,7 @@ from mindgames.swift.activations import PassSize
 
 _FAMILIES = {"llama", "qwen2", "qwen3"}
 _ATTENTION = "mindgames_shared_opening"
+_LONG_LINE = 3  # times the opening
 _LOGIT_TOKENS = 1024  # at a time in float32; a Qwen vocabulary makes that 0.6 GB
 
 
@@ -127,7 +128,7 @@ def pass_size(samples: Sequence[Sample]) -> PassSize:
 
 
 def _opening(samples: Sequence[Sample]) -> int:
-    """The tokens that all share. Each keeps the one before its first span, whose logits give that span's first token."""
+    """The tokens that all share. Each keeps the one before its first span, whose logits give the span's first."""
     most = min(sample.spans[0].start for sample in samples) - 1
     starts = np.stack([sample.ids[:most] for sample in samples])
     return int(np.append((starts != starts[0]).any(0), True).argmax())
@@ -181,10 +182,11 @@ def _shared_opening_attention(
 
     (opening_query, sample_query), keys, values = split(query), split(key), split(value)
     width = sample_query.shape[2]
-    samples = scaled_dot_product_attention(
-        sample_query, behind(*keys), behind(*values), causal_lower_right(width, shared + width), dropout, scale=scaling
-    )
-    output = samples.transpose(1, 2).flatten(0, 1)
+    # Long lines take the opening's queries too. That costs little, and spares a mask that a CPU would write out whole.
+    queries = behind(opening_query, sample_query) if width > _LONG_LINE * shared else sample_query
+    mask = causal_lower_right(queries.shape[2], shared + width)
+    samples = scaled_dot_product_attention(queries, behind(*keys), behind(*values), mask, dropout, scale=scaling)
+    output = samples[:, :, -width:].transpose(1, 2).flatten(0, 1)
     output = (output if real is None else output.index_select(0, real))[None]
     if shared:
         opening = scaled_dot_product_attention(opening_query, keys[0], values[0], None, dropout, True, scale=scaling)

@@ -19,7 +19,7 @@ def held_by_a_layer(family, lora, shape, samples):
 
     from mindgames.swift.logprobs import LogprobReader, pass_size
 
-    totals = []
+    totals, real = [], pass_size(samples).real
     for layers in (2, 3):
         config = AutoConfig.for_model(family, vocab_size=50, num_hidden_layers=layers, **shape)
         base = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
@@ -27,7 +27,7 @@ def held_by_a_layer(family, lora, shape, samples):
         held, reader = {}, LogprobReader(base, 1.0)
 
         def keep(tensor, held=held):
-            if pass_size(samples).real in tensor.shape or tensor.dim() > 2:  # and so is no weight
+            if real in tensor.shape or tensor.dim() > 2:  # and so is no weight
                 held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor
 
@@ -54,6 +54,18 @@ def test_the_estimate_of_a_layer_is_above_what_it_holds_and_not_far(family, lora
     assert held < layer_bytes(config, pass_size(samples)) < 2 * held
 
 
+@pytest.mark.parametrize("turns", [[40], [20, 9, 2, 1]], ids=str)
+def test_the_estimate_of_a_layer_holds_for_conversations_of_any_lengths(turns):
+    from mindgames.swift.activations import layer_bytes
+    from mindgames.swift.logprobs import pass_size
+
+    shape = {"hidden_size": 256, "intermediate_size": 768, "head_dim": 64}
+    shape |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+    samples = [sample_of(([9] * 90 + [n], [1]), *[([2] * 30, [1] * 100)] * count) for n, count in enumerate(turns)]
+    config, held = held_by_a_layer("qwen3", True, shape, samples)
+    assert held < layer_bytes(config, pass_size(samples)) < 2 * held
+
+
 def test_an_8b_model_keeps_more_layers_with_more_memory_or_fewer_tokens():
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -71,7 +83,14 @@ def test_an_8b_model_keeps_more_layers_with_more_memory_or_fewer_tokens():
     assert layers_with_room(model, [PassSize(3500, 8000, 50)], 66e9, 0.7) >= 33
 
 
-def test_the_estimates_of_the_logits_are_what_a_pass_of_long_replies_peaks_at():
+LONG_REPLIES = [sample_of(([n], [1] * 1000)) for n in range(8)]
+UNEVEN_TURNS = [sample_of(([2], [1] * 4000), *[([2], [1] * 39)] * 100)]  # each turn's row is padded to the longest
+
+
+@pytest.mark.parametrize(
+    ("samples", "shares"), [(LONG_REPLIES, True), (UNEVEN_TURNS, True), (UNEVEN_TURNS, False)], ids=range(3)
+)
+def test_the_estimates_of_the_logits_are_what_a_pass_of_sampled_tokens_peaks_at(samples, shares):
     import torch
     from accelerate.utils import convert_outputs_to_fp32
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -84,7 +103,7 @@ def test_the_estimates_of_the_logits_are_what_a_pass_of_long_replies_peaks_at():
     tiny |= dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), 1)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen3", **tiny), dtype=torch.bfloat16)
     reader, model.forward = LogprobReader(model, 1.0), convert_outputs_to_fp32(model.forward)
-    samples = [sample_of(([n], [1] * 1000)) for n in range(8)]
+    reader.shares = shares
     with torch.profiler.profile(profile_memory=True) as profile, reader.active():
         reader.read(model, samples, torch.device("cpu")).sum().backward()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())

@@ -73,7 +73,8 @@ def one_by_one(model, samples, temperature):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
-    ("opening", "lora", "checkpointing"), [(12, False, None), (0, False, "plain"), (12, True, "reentrant")]
+    ("opening", "lora", "checkpointing"),
+    [(12, False, None), (0, False, "plain"), (2, False, None), (12, True, "reentrant")],
 )
 def test_values_and_gradients_are_those_of_reading_each_turn_alone(name, opening, lora, checkpointing):
     import torch

@@ -58,14 +58,15 @@ def check(monkeypatch):
         nodes = Nodes.model_construct(NNODES=keys.pop("nodes", 1))
         layout = Layout(keys.pop("mode"), False, tuple(keys.pop("serve", "")), tuple(keys.pop("train")), nodes)
         shape = Shape.read(config, keys.pop("dtype", None))
-        Load(shape, Recipe(game="tetris", **keys), layout, 5120).check(said.append, spell, installed=installed)
+        context = keys.pop("context", 5120)
+        Load(shape, Recipe(game="tetris", **keys), layout, context).check(said.append, spell, installed=installed)
         return "\n".join(said)
 
     return run
 
 
 def advised(load, message, spell=str):
-    keys = {spell(key): key for key in (*KEYS.values(), "tuner")}
+    keys = {spell(key): key for key in (*KEYS.values(), "tuner", "max_length")}
     return changed(load, **{keys[name]: value for name, value in re.findall(r"(\S+)=(\S+)", message)})
 
 
@@ -175,14 +176,24 @@ def test_full_tuning_of_an_8b_on_two_gpus_is_refused_with_a_setting_that_fits(ch
     assert "Warning" not in check(QWEN_8B, advised(load, str(refusal.value)))
 
 
-def test_a_reply_past_the_budget_counts_whole(check):
-    assert "activations 27.2" in check(QWEN_8B, changed(SPLIT, token_budget=2048, sampling={"max_tokens": 16384}))
+@pytest.mark.parametrize(
+    ("max_length", "max_tokens", "context"), [(384, 16000, 40960), (16000, 384, 40960), (32768, 1024, 16384)]
+)
+def test_a_reply_or_a_conversation_past_the_budget_counts_whole(check, max_length, max_tokens, context):
+    lengths = {"max_length": max_length, "sampling": {"max_tokens": max_tokens}, "context": context}
+    assert "activations 27.2" in check(QWEN_8B, changed(SPLIT, token_budget=2048, **lengths))
+
+
+def test_conversations_that_may_outgrow_the_memory_are_told_a_length_that_fits(check):
+    load = changed(SPLIT, max_length=65536, context=131072)
+    assert (said := check(QWEN_8B, load)).endswith("if it does, set max_length=32768")
+    assert "Warning" not in check(QWEN_8B, advised(load, said))
 
 
 def test_activations_only_warn(check):
-    said = check(QWEN_8B, SPLIT, L4)
+    said = check(QWEN_8B, short := changed(SPLIT, max_length=1024), L4)
     assert said.endswith("Warning: memory may run out on each trainer GPU; if it does, set trainer.token_budget=2048")
-    assert "Warning" not in check(QWEN_8B, advised(SPLIT, said), L4)
+    assert "Warning" not in check(QWEN_8B, advised(short, said), L4)
 
 
 def test_zero3_shards_over_all_nodes_but_playing_without_vllm_gathers_the_model(check):

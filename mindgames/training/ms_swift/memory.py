@@ -218,7 +218,8 @@ class Load:
         # logits, where every token may be a reply's, and then one layer that is run again.
         at_once = max(shape.vocabulary * _LOGIT_BYTES, shape.recomputed * frozen_bytes)
         for_a_token = shape.layers * shape.hidden * frozen_bytes + at_once
-        tokens = max(recipe.trainer.token_budget, recipe.max_tokens)  # a reply that is past the budget goes alone
+        # A sample that is past the budget goes alone, and a conversation may be replies from end to end.
+        tokens = max(recipe.trainer.token_budget, min(recipe.max_length + recipe.max_tokens, self.context))
         parts["activations"] = max(tokens * for_a_token, clipping)
         parts["overhead"] = _OVERHEAD + (2 * shape.parameters * frozen_bytes / shape.layers if stage == 3 else 0)
         if mode == "colocate":
@@ -243,6 +244,7 @@ class Load:
             "server.tensor_parallel": tensor_parallel_sizes(len(self._vllm_devices), shape.heads, shape.kv_heads),
             "deepspeed": ["zero3", "zero2_offload", "zero3_offload"] if is_named else [],
             "tuner": ["lora"],
+            "max_length": [2**n for n in range(17, 9, -1) if 2**n < recipe.max_length],
         }
         for keys in (keys for count in range(len(choices)) for keys in combinations(choices, count + 1)):
             for values in product(*(choices[key] for key in keys)):
