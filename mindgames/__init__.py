@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: F405
     "CannotJudge",
     "ContextFull",
+    "Conversation",
+    "ConversationOptions",
     "Episode",
     "Game",
     "GameError",
@@ -20,6 +22,7 @@ __all__ = [  # noqa: F405
     "PolicyError",
     "Reply",
     "Request",
+    "Response",
     "Sampling",
     "Task",
     "TaskOptions",
@@ -28,6 +31,8 @@ __all__ = [  # noqa: F405
     "make_policy",
     "play",
     "read_episodes",
+    "tool",
+    "tool_call",
     "without_thinking",
 ]
 

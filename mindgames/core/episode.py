@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
+from mindgames.core.calls import Message, assistant_message
 from mindgames.core.errors import InputError, stored
 from mindgames.core.files import read_jsonl
 
@@ -21,9 +22,6 @@ EPISODES_FILE = "episodes.jsonl"
 METRICS_FILE = "metrics.jsonl"  # of a training run, whose sample episodes are in ROLLOUTS_FOLDER
 ROLLOUTS_FOLDER = "rollouts"
 MAX_EPISODE_CHARS = 512_000_000
-
-Message = dict[str, Any]
-"""A chat message: `role` and `content`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +75,16 @@ class Turn:
     error: str | None = None  # why the reply was invalid
     note: str | None = None  # what the seat wrote down for its own next turn
     unjudged: str | None = None  # why the game could not judge the move, which is then neither right nor wrong
+    answers: list[Message] | None = None  # in a conversation: the results of the reply's calls, or the game's words
+    continues: bool | None = None  # `messages` begins with the `conversation` of the seat's last turn
+
+    def said(self, has_tools: bool) -> Message:
+        """The reply as a message."""
+        return assistant_message(self.reply.text, len(self.messages), has_tools, self.reply.echo)
+
+    def conversation(self, has_tools: bool) -> list[Message]:
+        """The prompt, the reply and its answers."""
+        return [*self.messages, self.said(has_tools), *(self.answers or ())]
 
 
 class Ending(StrEnum):
@@ -129,6 +137,7 @@ class Episode:
     why_ended: str | None = None  # in the game's own words
     metrics: dict[str, float] = field(default_factory=dict)
     state: dict[str, Any]  # the referee's view at the end
+    tools: list[dict[str, Any]] | None = None  # the schemas that were offered
     turns: list[Turn]
 
     @property
@@ -164,12 +173,23 @@ class Episode:
             return Payoff(self.score, self.success, self.reward)
         return Payoff(*(fmean(each[seat] for seat in seats) for each in (self.scores, self.successes, self.rewards)))
 
+    @property
+    def conversations(self) -> list[list[Turn]]:
+        """The turns, in runs that each continue one conversation. A turn that stands alone is a run of one."""
+        runs, latest = [], dict[int, list[Turn]]()
+        for turn in self.turns:
+            if not (turn.continues and turn.seat in latest):
+                runs.append(list[Turn]())
+                latest[turn.seat] = runs[-1]
+            latest[turn.seat].append(turn)
+        return runs
+
     def to_dict(self) -> dict[str, Any]:
-        return _adapter().dump_python(self, mode="json", exclude_none=True)
+        return _adapter().dump_python(_folded(self), mode="json", exclude_none=True)
 
     def to_json(self) -> str:
         """One line of ASCII, so that no character of a model's can break the line or its encoding."""
-        return json.dumps(_adapter().dump_python(self, exclude_none=True), separators=(",", ":"))
+        return json.dumps(_adapter().dump_python(_folded(self), exclude_none=True), separators=(",", ":"))
 
     @staticmethod
     def from_dict(data: Mapping[str, Any], where: str = "episode") -> "Episode":
@@ -178,10 +198,33 @@ class Episode:
             return upgrade(data)
 
 
+def _folded(episode: Episode) -> Episode:
+    """As it is stored: a turn that continues another holds only the messages that are new."""
+    if not any(turn.continues for turn in episode.turns):
+        return episode
+    turns, latest = [], dict[int, list[Message]]()
+    for turn in episode.turns:
+        known, latest[turn.seat] = latest.get(turn.seat, []), turn.conversation(bool(episode.tools))
+        continues = turn.continues and known and turn.messages[: len(known)] == known
+        turns.append(
+            replace(turn, messages=turn.messages[len(known) :]) if continues else replace(turn, continues=None)
+        )
+    return replace(episode, turns=turns)
+
+
+def _unfolded(episode: Episode) -> Episode:
+    latest: dict[int, Turn] = {}
+    for number, turn in enumerate(episode.turns):
+        if turn.continues and turn.seat in latest:
+            turn = replace(turn, messages=latest[turn.seat].conversation(bool(episode.tools)) + turn.messages)
+        episode.turns[number] = latest[turn.seat] = turn
+    return episode
+
+
 def upgrade(record: Mapping[str, Any]) -> Episode:
     """The episode that a record holds. What an earlier release did not store is worked out from the rest."""
     given = {name: value for name, value in record.items() if value is not None}
-    episode, found = _adapter().validate_python(given), dict[str, Any]()
+    episode, found = _unfolded(_adapter().validate_python(given)), dict[str, Any]()
     seats, paid_apart = len(episode.policies), len(set(episode.rewards)) > 1
     if "setup" not in given:  # a game's defaults cannot be known without running its file, so every option counts
         found["setup"] = episode.options

@@ -17,7 +17,7 @@ Bot = Callable[[Any, random.Random], str]
 Reward = float | Sequence[float]
 """The mover's reward, or one for each seat."""
 
-SCAFFOLDS = ("system_prompt", "notes")
+SCAFFOLDS = ("system_prompt", "notes", "conversation")
 """The options that the play loop reads, and that no game has to."""
 
 NOTE_CHARS, MAX_NOTE_CHARS = 500, 20_000
@@ -42,6 +42,9 @@ class Options(Settings):
     )
     notes: Annotated[Annotated[int, Field(ge=1, le=MAX_NOTE_CHARS)] | None, BeforeValidator(_note_chars)] = Field(
         None, description=f"A seat may leave itself a note of this many characters; `true` is {NOTE_CHARS}"
+    )
+    conversation: Annotated[bool | None, AfterValidator(lambda on: on or None)] = Field(
+        None, description="Each seat keeps its own earlier prompts and replies"
     )
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -85,7 +88,10 @@ class Game(ABC):
 
     @abstractmethod
     def step(self, move: str) -> Reward:
-        """Make a move and return its reward, or raise `IllegalMove` or `CannotJudge` and change nothing."""
+        """Make a move and return its reward, or raise `IllegalMove` or `CannotJudge` and change nothing.
+
+        It may be `async`, and so may `forfeit`.
+        """
 
     @abstractmethod
     def forfeit(self) -> Reward:
@@ -104,6 +110,12 @@ class Game(ABC):
     @abstractmethod
     def success(self) -> bool | Sequence[bool]:
         """Whether the game has been won, likewise."""
+
+    async def start(self) -> None:  # noqa: B027
+        """Open what the episode needs. A game is often made only to be looked at, so its constructor opens nothing."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release it, whatever ended the episode."""
 
     def legal_moves(self) -> list[str]:
         """The canonical moves open to the seat; empty where they are not finite."""

@@ -9,10 +9,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager, contextmanager, suppress
-from types import FrameType
+from types import FrameType, coroutine
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -38,6 +38,69 @@ def guarding(game: Game) -> AbstractContextManager[None]:
     if limit and threading.current_thread() is threading.main_thread():
         return _ALARM.over(game, limit)
     return blaming(name_of(game), game.seed)
+
+
+async def guarded(game: Game, work: Coroutine[Any, Any, T]) -> T:
+    """`guarding`, for code that may await. Time in which a sampler holds the event loop does not count against it."""
+    if not (limit := _time_limit(game)):
+        return await _in_slices(game, work)
+    loop, hung = asyncio.get_running_loop(), list[GameError]()
+
+    def look(left: float) -> None:
+        nonlocal timer
+        if left > _LOOK_EVERY:
+            timer = loop.call_later(_LOOK_EVERY, look, left - _LOOK_EVERY)
+        else:
+            hung.append(_hung(game, _waiting_at(work)))
+            deadline.reschedule(0)
+
+    timer = loop.call_later(_LOOK_EVERY, look, limit)
+    try:
+        async with asyncio.timeout(None) as deadline:
+            return await _in_slices(game, work)
+    finally:
+        timer.cancel()
+        if hung:  # even if the game caught its cancellation, and went on to pay a reward
+            raise hung[0] from None
+
+
+@coroutine
+def _in_slices(game: Game, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
+    """Await `work`, guarding each stretch between its own awaits. Other episodes run only between the stretches."""
+    thrown: BaseException | None = None
+    while True:
+        with guarding(game):
+            try:
+                waited = work.throw(thrown) if thrown else work.send(None)
+            except StopIteration as end:
+                return end.value
+            except asyncio.CancelledError as cancelled:
+                if not ((task := asyncio.current_task()) and task.cancelling()):
+                    raise  # the game's own doing
+                thrown = cancelled
+                break
+        try:
+            thrown = yield waited
+        except BaseException as error:
+            thrown = error
+    raise thrown
+
+
+def _waiting_at(work: Any) -> FrameType | None:
+    frame = work.cr_frame
+    while getattr(work := work.cr_await, "cr_frame", None):
+        frame = frame if work.cr_frame.f_globals.get("__package__") == "asyncio" else work.cr_frame
+    return frame
+
+
+def finished(work: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that never waits. With this, one piece of code serves plain games and async ones."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return end.value
+    work.close()
+    raise TypeError("a method that waits must be declared with `async def`, and be awaited")
 
 
 async def in_a_thread(game: Game, work: Callable[[], T]) -> T:

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext, suppress
+from inspect import isawaitable
 from typing import Any
 
+from mindgames.core.dialogue import Dialogue, Exchange, grows, tools_of, waits
 from mindgames.core.episode import Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
-from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError, PolicyError
+from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError
 from mindgames.core.game import Game, Reward
-from mindgames.core.guard import guarding, in_a_thread, name_of, storable
+from mindgames.core.guard import finished, guarded, guarding, in_a_thread, name_of, storable
 from mindgames.core.identity import recorded_options, setup_of
+from mindgames.core.lifetime import started
 from mindgames.core.notes import Noted, split_note
 from mindgames.core.policy import Policy, Request
+from mindgames.core.reading import MAX_REPLY_CHARS, read_move
 from mindgames.core.scaffolds import Scaffolds, appended
 from mindgames.core.splits import Asks, asked
-from mindgames.core.text import without_thinking
+from mindgames.core.transcript import Transcript
 
-MAX_REPLY_CHARS = 4_000_000
-BROKEN_OFF = ("abort", "error", "content_filter", "insufficient_system_resource")  # finish reasons, never played
 MAX_WHY_CHARS = 300
 MAX_TURNS = 10_000  # ends a game that has no step limit of its own and never finishes
 MAX_PENALTIES = 20  # of one seat in a row, or a long game that it cannot play would swamp every mean
@@ -35,19 +37,28 @@ async def play(
         table *= game.seats
     if len(table) != game.seats:
         raise InputError(f"{game.name} has {game.seats} seats here; give 1 policy or {game.seats}, not {len(table)}")
-    referee = Referee(game, around_turn)
-    while not referee.done:
-        if game.seat in referee.out:
-            await referee.rule([], None)
-            continue
-        request = Request(referee.prompt(), game, len(referee.turns), repeat)
-        try:
-            reply = await table[game.seat].reply(request)
-        except ContextFull:
-            referee.drop_out()
-        else:
-            await referee.rule(request.messages, reply)
-    return referee.episode([policy.name for policy in table], repeat)
+    async with started(game):
+        referee = Referee(game, around_turn)
+        while not referee.done:
+            if game.seat in referee.out:
+                await referee.rule([], None)
+                continue
+            request = referee.request(repeat)
+            try:
+                reply = await table[game.seat].reply(request)
+            except ContextFull:
+                referee.drop_out()
+            else:
+                await referee.rule(request.messages, reply)
+        return referee.episode([policy.name for policy in table], repeat)
+
+
+async def _reward(given: Any) -> Reward:
+    return await given if isawaitable(given) else given
+
+
+def _brief(fault: object) -> str:
+    return str(fault)[:200].rstrip(".")
 
 
 def _why_ended(game: Game) -> str | None:
@@ -68,6 +79,9 @@ class Referee:
         self.out: set[int] = set()  # the seats that have run out of context
         self._scaffolds = Scaffolds.of(game.options)
         self._notes: dict[int, str | None] = {}  # by seat. No game can reach them
+        self._tools, self._game_answers = tools_of(game), grows(game)
+        keeps = self._game_answers or self._scaffolds.conversation
+        self._transcripts = {seat: Transcript(bool(self._tools)) for seat in range(game.seats) if keeps}
         self._replies = self._failures = self._unjudged = 0  # in all, and of two kinds at this turn
         self._slips = [0] * game.seats  # invalid replies since the seat's last move
         self._apart = game.competitive  # each seat has rewards of its own
@@ -84,16 +98,30 @@ class Referee:
     def gave_no_verdict(self) -> bool:
         return self._unjudged == self._replies == MAX_UNJUDGED
 
+    def request(self, repeat: int = 0) -> Request:
+        transcript = self._transcripts.get(self.game.seat)
+        return Request(self.prompt(), self.game, len(self.turns), repeat, tuple(transcript.turns) if transcript else ())
+
     def prompt(self) -> list[Message]:
-        with guarding(self.game):
-            messages = storable(self.game, "prompt()", self.game.prompt())
-            messages = self._scaffolds.around(messages, self._notes.get(self.game.seat))
-        if not (self._failures or self._unjudged):
-            return messages
+        game, retry, transcript = self.game, self._retry(), self._transcripts.get(self.game.seat)
+        if transcript and transcript.turns and (self._game_answers or retry):
+            return list(transcript.messages)
+        with guarding(game):
+            messages = storable(game, "prompt()", game.prompt())
+            # In a conversation a note is still there, in the reply that it came with.
+            messages = self._scaffolds.around(messages, None if transcript else self._notes.get(game.seat))
+            if transcript and transcript.turns:
+                return transcript.then(messages)
         # The reply itself stays out, so that a retry is as short as any other turn.
-        last = self.turns[-1]
+        return appended(messages, retry) if retry else messages
+
+    def _retry(self, last: Turn | None = None) -> str | None:
+        """The words that ask for another reply, if one is due."""
+        if not (self._failures or self._unjudged):
+            return None
+        last = last or self.turns[-1]
         what = f"was invalid: {last.error}" if last.unjudged is None else f"could not be judged: {last.unjudged}"
-        return appended(messages, f"Your last reply {what}. Try again.")
+        return f"Your last reply {what}. Try again."
 
     def drop_out(self) -> None:
         """The seat to move has run out of context. That must not pay, so its every later turn is an invalid reply.
@@ -107,27 +135,28 @@ class Referee:
 
     async def rule(self, messages: list[Message], reply: Reply | None) -> Turn:
         """`judge`, without holding up other episodes."""
-        if self.game.blocking:
+        if self.game.blocking and not waits(self.game):
             return await in_a_thread(self.game, lambda: self.judge(messages, reply))
-        return self.judge(messages, reply)
+        with self._around_turn():
+            return await guarded(self.game, self._judge(messages, reply))
 
     def judge(self, messages: list[Message], reply: Reply | None) -> Turn:
         """A seat that is out has no reply and leaves no turn. What that costs is added to the last turn."""
         with self._around_turn(), guarding(self.game):
-            return self._judge(messages, reply)
+            return finished(self._judge(messages, reply))
 
-    def _judge(self, messages: list[Message], reply: Reply | None) -> Turn:
+    async def _judge(self, messages: list[Message], reply: Reply | None) -> Turn:
         game = self.game
         seat, state = game.seat, storable(game, "state()", game.state())
         move = error = unjudged = None
         reward: Reward = 0.0
         penalty, noted = 0.0, self._noted(reply.text if reply else "")
         try:
-            move = storable(game, "a move", self._read(reply, noted))
-            reward = game.step(move)
+            move = storable(game, "a move", read_move(game, reply, noted))
+            reward = await _reward(game.step(move))
             self._failures = self._unjudged = self._slips[seat] = 0
         except IllegalMove as illegal:
-            error = str(illegal)[:200].rstrip(".")
+            error = _brief(illegal)
             penalty = game.penalize() if self._slips[seat] < MAX_PENALTIES else 0.0
             self._failures += 1
             self._slips[seat] += 1
@@ -137,23 +166,28 @@ class Referee:
         self._replies += 1
         # Once a reply has been judged the episode counts, or a seat could wipe out a bad start.
         if (self._failures > game.options.retries or self._unjudged == MAX_UNJUDGED) and not self.done:
-            reward = game.forfeit()
+            reward = await _reward(game.forfeit())
             self._failures = self._unjudged = 0
+        answers, fault = (game.take_exchange() if isinstance(game, Dialogue) else None) or Exchange([])
+        if fault:
+            error, penalty = _brief(fault), game.penalize()
         if noted.note or error is None:  # an invalid reply does not cost the seat the note that it had
             self._notes[seat] = noted.note
         turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error, noted.note, unjudged)
+        if reply and seat in self._transcripts:
+            turn = self._transcripts[seat].add(turn, answers, self._retry(turn), self.done)
         if reply:
             self.turns.append(turn)
         rewards = self.turns[-1].rewards if self.turns else self._before_any_turn
         self._pay(rewards, seat, reward, penalty)
         if self._replies == MAX_TURNS and not (game.done or self.out):
-            self._end_stall(rewards)
+            await self._end_stall(rewards)
         return turn
 
-    def _end_stall(self, rewards: list[float]) -> None:
+    async def _end_stall(self, rewards: list[float]) -> None:
         """The seat to move forfeits. Any seat may be the one that stalled, so all end level with the last."""
         game, before = self.game, self._payoffs()
-        self._pay(rewards, game.seat, game.forfeit(), 0.0)
+        self._pay(rewards, game.seat, await _reward(game.forfeit()), 0.0)
         worst = Payoff(*map(min, zip(*before, *self._payoffs(), strict=True)))
         self._at_most = dict.fromkeys(range(game.seats), worst)
         self._pay(rewards, game.seat, 0.0, 0.0)
@@ -179,6 +213,7 @@ class Referee:
             reward=totals[0],
             rewards=totals,
             ending=Ending.CONTEXT if self.out else ending,
+            tools=self._tools or None,
             turns=self.turns,
             **standing,
         )
@@ -238,30 +273,3 @@ class Referee:
     def _noted(self, text: str) -> Noted:
         limit = self._scaffolds.notes
         return split_note(text, limit) if limit and len(text) <= MAX_REPLY_CHARS else Noted(text)
-
-    def _read(self, reply: Reply | None, noted: Noted) -> str:
-        if reply is None:
-            raise IllegalMove("the prompt does not fit the context")
-        if reply.finish_reason in BROKEN_OFF:
-            raise PolicyError(f"the reply was broken off ({reply.finish_reason})")
-        if len(reply.text) > MAX_REPLY_CHARS:
-            raise IllegalMove(f"it is longer than {MAX_REPLY_CHARS:,} characters")
-        has_note, cut_off = noted.rest != reply.text, reply.finish_reason == "length"
-        text = without_thinking(noted.rest)
-        if cut_off:
-            text = self.game.closed(text)
-        unanswered = not text.strip() and (cut_off or reply.reasoning or reply.text.strip())
-        if text != noted.rest and not cut_off and self._asks_for_thought():
-            text = noted.rest
-        move = None if unanswered else self.game.parse(text.strip() if has_note else text)
-        if noted.left_open and move is not None and move == self.game.parse(""):
-            move = None  # naming none is a move in this game, and the note may have swallowed the real one
-        if move is None:
-            unread = "it names no move outside its note" if has_note else "it names no move"
-            raise IllegalMove("it ran out of tokens before naming a move" if cut_off else unread)
-        return move
-
-    def _asks_for_thought(self) -> bool:
-        """A game whose prompt names the markers may pay for their use, so it gets them and drops them itself."""
-        contents = [str(message.get("content")) for message in self.game.prompt()]
-        return any(without_thinking(content) != content for content in contents)

@@ -4,11 +4,9 @@ import re
 from heapq import merge
 from typing import NamedTuple
 
-from mindgames.core.text import THOUGHT_MARKER, ends_thought
+from mindgames.core.text import THOUGHT_MARKER, ends_thought, inert
 
 _TAG = re.compile(r"<\s{0,3}(?P<close>/)?\s{0,3}notes?(?:\s[^<>]{0,100})?(?<!/)>", re.IGNORECASE)
-# A note goes back into a prompt, where a tokenizer would take these for the template's own.
-_CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|\w{1,20}_of_\w{1,20}>|(?:bos|eos|image|video|audio)>)|\[(?=/?INST\])")
 
 
 class Noted(NamedTuple):
@@ -50,5 +48,4 @@ def split_note(reply: str, limit: int) -> Noted:
 
 
 def _bounded(note: str, limit: int) -> str | None:
-    text = note.strip()[:limit].encode(errors="replace").decode()
-    return _CONTROL_TOKEN.sub(r"\g<0> ", text)[:limit].rstrip() or None
+    return inert(note.strip()[:limit])[:limit].rstrip() or None

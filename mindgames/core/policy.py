@@ -1,14 +1,17 @@
 """Things that answer a prompt."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
 
-from mindgames.core.episode import Message, Reply
+from mindgames.core.dialogue import tools_of
+from mindgames.core.episode import Message, Reply, Turn
 from mindgames.core.errors import Settings
 from mindgames.core.game import Game
+from mindgames.core.tools import Schema
 
 
 class Sampling(Settings):
@@ -31,6 +34,12 @@ class Request:
     game: Game
     turn: int = 0  # how many turns the episode has had
     repeat: int = 0
+    earlier: Sequence[Turn] = ()  # the seat's turns that `messages` continues
+
+    @property
+    def tools(self) -> list[Schema]:
+        """What the reply may call, as `mindgames.tool_call` spells it."""
+        return tools_of(self.game)
 
 
 class Policy(ABC):

@@ -6,6 +6,8 @@ from inspect import get_annotations
 
 from mindgames.core.episode import Message
 from mindgames.core.game import SCAFFOLDS, Game, Options
+from mindgames.core.guard import guarding
+from mindgames.core.lifetime import has_resources, run_alone, started
 
 _NOTE_RULES = (
     "With your move you may write yourself a note, as <note>...</note>, of up to {limit} characters. You will see it on"
@@ -52,6 +54,7 @@ def with_note(messages: list[Message], note: str | None) -> list[Message]:
 class Scaffolds:
     system_prompt: str | None = None
     notes: int | None = None  # the most characters in one
+    conversation: bool | None = None
 
     @staticmethod
     def of(options: Options) -> "Scaffolds":
@@ -72,5 +75,14 @@ def invites_notes(messages: list[Message]) -> bool:
 
 
 def first_prompt(game: Game) -> list[Message]:
-    """What a model is sent as the game begins."""
-    return Scaffolds.of(game.options).around(game.prompt())
+    """What a model is sent as the game begins. A game with resources is started for it, and then closed."""
+
+    def prompt() -> list[Message]:
+        with guarding(game):
+            return Scaffolds.of(game.options).around(game.prompt())
+
+    async def once_started() -> list[Message]:
+        async with started(game):
+            return prompt()
+
+    return run_alone(once_started()) if has_resources(game) else prompt()

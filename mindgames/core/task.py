@@ -1,14 +1,15 @@
-"""A game of one turn: a question and a verifier."""
+"""A question and a verifier, and any tools with which to find the answer."""
 
 import random
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 from pydantic import Field
 
-from mindgames.core.episode import Message
+from mindgames.core.calls import Message, read_calls
+from mindgames.core.dialogue import MAX_CALLS_OPTION, Dialogue, opening_of
 from mindgames.core.errors import GameError, IllegalMove
 from mindgames.core.game import Options
 from mindgames.core.splits import Asks, SampledSplit, Split
@@ -20,10 +21,17 @@ class TaskOptions(Options):
 
     retries: int = Field(0, ge=0, le=10, description=Options.model_fields["retries"].description)
     invalid_penalty: float = Field(0.0, ge=0, description=Options.model_fields["invalid_penalty"].description)
+    max_calls: int | None = MAX_CALLS_OPTION
 
 
-def _random_word(question: str, rng: random.Random) -> str:
-    return rng.choice(question.split())
+class Question(str):
+    """What the bots of a task with tools are given: its text, and the `results` of the calls so far."""
+
+    results: list[str]
+
+
+def random_word(text: str, rng: random.Random) -> str:
+    return rng.choice(text.split() or ["?"])
 
 
 def graded(submitted: str | None, score: float, success: bool, key: object = None) -> str:
@@ -51,18 +59,20 @@ def _sampled(setting: _Setting) -> Split:
     return SampledSplit(lambda seed: setting.kind(seed, setting.options))
 
 
-class Task(Asks):
+class Task(Asks, Dialogue):
     """Write `question` and `verify`. The verdict is the reward and the score, and 1 is a success.
 
+    With methods marked `@tool`, a reply with calls gets their results, and a reply with none is the answer.
     Bots are given the question's text. Unless a task has its own, `random` answers with a word of the question.
     """
 
     options_class: ClassVar[type[Options]] = TaskOptions
     instructions: str = ""  # the system message, if there is one
+    _turn_code = "verify"
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.bots = {"random": _random_word, **cls.bots}
+        cls.bots = {"random": random_word, **cls.bots}
 
     def __init__(self, seed: int, options: Any) -> None:
         super().__init__(seed, options)
@@ -76,28 +86,41 @@ class Task(Asks):
 
     @abstractmethod
     def verify(self, answer: str) -> float:
-        """Grade an answer from 0 to 1; a bool will do. Raise `IllegalMove` if it is no answer at all."""
+        """Grade an answer from 0 to 1; a bool will do. Raise `IllegalMove` if it is no answer at all.
+
+        It may be `async`.
+        """
 
     def question_key(self) -> str:
-        return " ".join(str(message["content"]) for message in self.prompt())
+        return " ".join(str(message["content"]) for message in opening_of(self))
 
     def question_split(self) -> Split:
         return _sampled(_Setting(type(self), self.options.model_dump_json(), self.options))
 
     def prompt(self) -> list[Message]:
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        return [*system, {"role": "user", "content": self._question}]
+        return [*system, {"role": "user", "content": self._question}, *self._later]
 
     def view(self) -> Any:
-        return self._question
+        if not self.offered_tools():
+            return self._question
+        question = Question(self._question)
+        question.results = [message["content"] for message in self._later if message["role"] == "tool"]
+        return question
 
     def parse(self, reply: str) -> str | None:
         return without_thinking(reply).strip() or None
 
-    def step(self, move: str) -> float:
+    def step(self, move: str) -> Any:
+        return self._as_written(self._take(move))
+
+    async def _take(self, move: str) -> float:
         if self.done:
             raise IllegalMove("the question has been answered")
-        verdict = self.verify(move)
+        if self.offered_tools() and (calls := read_calls(move)):
+            await self._make_calls(move, calls)
+            return 0.0
+        verdict = await self._run(partial(self.verify, move))
         if verdict is None or not 0 <= verdict <= 1:
             reason = f"{type(self).__name__}.verify returned {verdict!r}; return a bool or a number in 0..1"
             raise GameError(self.name, self.seed, reason)
@@ -112,7 +135,7 @@ class Task(Asks):
         return {"question": self._question, "submitted": self.submitted}
 
     def why_ended(self) -> str | None:
-        return graded(self.submitted, self.score, self.success)
+        return "the tool calls ran out" if self.truncated else graded(self.submitted, self.score, self.success)
 
     @property
     def score(self) -> float:

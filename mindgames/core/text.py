@@ -24,6 +24,8 @@ _CLOSED_ANSWER = re.compile(
     re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
 
+_CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|\w{1,20}_of_\w{1,20}>|(?:bos|eos|image|video|audio)>)|\[(?=/?INST\])")
+
 _NEARBY = 200
 
 
@@ -67,6 +69,11 @@ def ends_thought(opener: re.Match[str], closer: re.Match[str]) -> bool:
 
 def _family(marker: re.Match[str]) -> str:
     return next((word.lower() for word in marker.groups()[1:-1] if word), "")
+
+
+def inert(text: str) -> str:
+    """Text that is to go into a prompt, with a space in whatever a tokenizer would take for the template's own."""
+    return _CONTROL_TOKEN.sub(r"\g<0> ", text.encode(errors="replace").decode())
 
 
 def closed_answers(reply: str) -> str:

@@ -11,7 +11,7 @@ from mindgames.core import Message, Reply, Request
 from mindgames.core.errors import InputError
 from mindgames.core.files import sync
 from mindgames.core.identity import literal_deal, recorded_options
-from mindgames.core.loop import BROKEN_OFF
+from mindgames.core.reading import BROKEN_OFF
 from mindgames.evaluation.folder import EvaluationFolder, Key, append_record, read_records
 from mindgames.evaluation.plan import Plan, dealt
 

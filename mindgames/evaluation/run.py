@@ -21,7 +21,6 @@ from mindgames.evaluation.plan import Plan
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.summary import Summary, Tally
 from mindgames.evaluation.workers import Attempt, work_through
-from mindgames.policies import tool_turns
 from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.openai_errors import RequestFailed
@@ -192,7 +191,6 @@ class Evaluation:
         if isinstance(policy, BotPolicy):
             reply = await policy.reply(request)
         elif recalled := journal.recall(request):
-            tool_turns.remember(request, recalled)
             return recalled
         else:
             reply = await self._buy(policy, request, journal)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence, Sized
 
 from mindgames.core import Game, Policy, Reply, Request
+from mindgames.core.dialogue import waits
 
 Answer = Callable[[list[Request]], Sequence[Reply | Exception]]
 """A reply for each request, or the exception that this request alone should raise."""
@@ -24,7 +25,7 @@ class BatchPolicy(Policy):
         self.name = name
         self._answer = answer
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
-        self._in_threads: list[tuple[Game, int]] = []  # answered games that step in a thread, and the seat answered
+        self._in_threads: list[tuple[Game, int]] = []  # answered games whose step waits, and the seat answered
         self._gathering: asyncio.Task[None] | None = None
 
     async def reply(self, request: Request) -> Reply:
@@ -53,7 +54,7 @@ class BatchPolicy(Policy):
                 future.set_exception(result)
                 continue
             future.set_result(result)
-            if request.game.blocking:
+            if request.game.blocking or waits(request.game):
                 self._in_threads.append((request.game, request.game.seat))
 
     def _stepping(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from mindgames.core import Deal, Game, InputError, Policy, Reply, Request, Sampling, each_kind
 from mindgames.core.errors import unknown
 from mindgames.core.guard import guarding
+from mindgames.core.reading import spell_move
 
 
 def bot_names(game: Game | type[Game]) -> list[str]:
@@ -30,7 +31,7 @@ class BotPolicy(Policy):
 
     async def reply(self, request: Request) -> Reply:
         with guarding(request.game):
-            return Reply(request.game.spell(self.move(request.game, request.turn, request.repeat)))
+            return Reply(spell_move(request.game, self.move(request.game, request.turn, request.repeat)))
 
 
 def baseline_bots(deals: Iterable[Deal]) -> list[str]:

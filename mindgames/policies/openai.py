@@ -15,7 +15,6 @@ import aiohttp
 
 from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Sampling, Usage
 from mindgames.policies import openai_replies as replies
-from mindgames.policies import tool_turns
 from mindgames.policies.account import Account, open_account
 from mindgames.policies.batch import turn_seed
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
@@ -87,7 +86,6 @@ class OpenAIPolicy(Policy):
         self._thinks_in_text |= bool(answer.reasoning) and not answer.thought_apart
         if self._thinks_in_text and answer.finish_reason == "length" and not answer.may_have_thought:
             reply = replace(reply, text="", reasoning=answer.text or None)  # a template opened it, so it has no marker
-        tool_turns.remember(request, reply)
         return reply
 
     async def close(self) -> None:
@@ -98,8 +96,7 @@ class OpenAIPolicy(Policy):
         self, request: Request, account: Account, bills: list[Usage]
     ) -> tuple[replies.Answer, str | None]:
         """Only a temporary failure uses up an attempt. Every other cause for a new request changes it, for good."""
-        tools = getattr(request.game, "tools", None) or None
-        turn: dict[str, Any] = {"model": self.model, "messages": tool_turns.restored(request), "tools": tools}
+        turn: dict[str, Any] = {"model": self.model, "messages": request.messages, "tools": request.tools or None}
         dropped: dict[str, None] = {}
         failures = 0
         while True:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 
 from mindgames.core import Usage
-from mindgames.core.loop import BROKEN_OFF
+from mindgames.core.reading import BROKEN_OFF
 from mindgames.core.text import split_thinking
 from mindgames.policies.openai_errors import LENIENT, ApiError, Temporary, classify
 

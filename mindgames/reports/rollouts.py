@@ -5,16 +5,15 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from mindgames.core import Deal, Episode, InputError, Turn, read_episodes
+from mindgames.core import Deal, Episode, InputError, Turn, read_episodes, without_thinking
 from mindgames.core.episode import EPISODES_FILE
 from mindgames.core.files import write_whole
 from mindgames.core.identity import episode_deal
-from mindgames.core.loop import Referee
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.nemo_gym import RESPONSES_STEP_TOOL, deal_columns
 from mindgames.datasets.rollouts import ROLLOUTS_FILE
 from mindgames.evaluation.summary import Summary, read_summary
-from mindgames.games.tetris.tools import ToolTetris, split_reply
+from mindgames.games.tetris.tools import ToolTetris
 from mindgames.reports.markdown import code, table
 
 Item = dict[str, Any]
@@ -65,7 +64,7 @@ def rollout_row(episode: Episode, task: int) -> dict[str, Any]:
     params: Item = {"input": episode.turns[0].messages if episode.turns else game.prompt()}
     if isinstance(game, ToolTetris):
         params["tools"] = [RESPONSES_STEP_TOOL]
-        output = list(_tool_items(episode, game))
+        output = list(_tool_items(episode))
         outcome: Item = {"reward": episode.score, "success": episode.success}
     else:
         output = list(_gymnasium_items(episode))
@@ -94,18 +93,15 @@ def _gymnasium_items(episode: Episode) -> Iterator[Item]:
         yield from _said(turn, turn.reply.text, number)
 
 
-def _tool_items(episode: Episode, game: ToolTetris) -> Iterator[Item]:
-    """No prompt holds the tool's last answer, so the game is played again."""
-    referee = Referee(game)
+def _tool_items(episode: Episode) -> Iterator[Item]:
     for number, turn in enumerate(episode.turns):
-        exchanges = len(game.exchanges)
-        referee.judge([], turn.reply)
-        yield from _said(turn, turn.reply.text if turn.error else split_reply(turn.reply.text)[0], number)
-        for reply, answers in game.exchanges[exchanges:]:
-            for call in reply["tool_calls"]:
-                yield {"type": "function_call", "call_id": call["id"], **call["function"]}
-            for answer in answers:
-                yield {"type": "function_call_output", "call_id": answer["tool_call_id"], "output": answer["content"]}
+        said = turn.said(has_tools=True)
+        yield from _said(turn, turn.reply.text if turn.error else without_thinking(said["content"]).strip(), number)
+        made = [] if turn.error else list(zip(said.get("tool_calls", ()), turn.answers or (), strict=False))
+        for call, _ in made:
+            yield {"type": "function_call", "call_id": call["id"], **call["function"]}
+        for call, answer in made:
+            yield {"type": "function_call_output", "call_id": call["id"], "output": answer["content"]}
 
 
 def _said(turn: Turn, text: str, number: int) -> Iterator[Item]:

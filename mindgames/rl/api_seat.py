@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from mindgames.core import ContextFull, InputError, Policy, Reply, Request, Sampling, Seat, Usage
 from mindgames.core.errors import Settings
-from mindgames.core.loop import BROKEN_OFF
 from mindgames.core.reach import ForRun
+from mindgames.core.reading import BROKEN_OFF
 from mindgames.core.registry import make_policy
 from mindgames.core.yaml_text import split_list
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint

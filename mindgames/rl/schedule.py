@@ -35,8 +35,6 @@ def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None, members
         game = deal.make()
         for table in (deal, *(seated(deal, member) for member in members)):
             check_seats(table.seats, game)
-        if getattr(game, "tools", None):
-            raise InputError(f"{deal.game} cannot be trained by tool calls, only evaluated; leave out tool_calls")
     return levels
 
 

@@ -4,12 +4,14 @@ import json
 from typing import Any
 
 from mindgames.core import IllegalMove, Message
-from mindgames.core.text import without_thinking
+from mindgames.core.calls import Call, read_calls, tool_call
+from mindgames.core.dialogue import Dialogue
+from mindgames.core.tools import Schema
 from mindgames.games.tetris.game import Tetris, TetrisOptions
 from mindgames.games.tetris.replies import read_action, split_move
 from mindgames.games.tetris.rules import ACTIONS, published_reward
 from mindgames.games.tetris.story import NEXT_CALL
-from mindgames.games.tetris.view import RULES, describe_box
+from mindgames.games.tetris.view import RULES, describe_box, terse_prompt
 
 MAX_CALLS = 10
 STEP_TOOL = {
@@ -66,20 +68,9 @@ def step_result(game: Tetris, since: int) -> dict[str, Any]:
     }
 
 
-def split_reply(reply: str) -> tuple[str, list[str]]:
-    """A reply's words, and the inside of each `<tool_call>` block that follows them."""
-    words, *calls = without_thinking(reply).split("<tool_call>")
-    return words.strip(), [call.partition("</tool_call>")[0] for call in calls]
-
-
-def _read_call(call: str) -> str | None:
-    try:
-        function = json.loads(call)
-        arguments = function["arguments"]
-        names = (json.loads(arguments) if isinstance(arguments, str) else arguments)["actions"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return None
-    if function.get("name") != STEP_TOOL["name"] or not isinstance(names, list):
+def _read_call(call: Call) -> str | None:
+    names = call.arguments.get("actions")
+    if call.name != STEP_TOOL["name"] or not isinstance(names, list):
         return None
     actions = [action for name in names if (action := read_action(name))]
     return (" ".join(actions) or _LOOK) if len(actions) == len(names) else None
@@ -89,30 +80,30 @@ def _arguments(call: str) -> dict[str, list[str]]:
     return {"actions": [] if call == _LOOK else call.title().split()}
 
 
-class ToolTetris(Tetris):
+class ToolTetris(Tetris, Dialogue):
     """A move is a reply's calls, as in `look; left down`, or `stop` for a reply with none, which ends the game."""
-
-    tools = [{"type": "function", "function": STEP_TOOL}]
 
     def __init__(self, seed: int, options: TetrisOptions) -> None:
         super().__init__(seed, options)
+        self._opening = terse_prompt(self.view()) if options.style == "terse" else opening(options)
         self.calls = 0
-        self.exchanges: list[tuple[Message, list[Message]]] = []  # each valid reply, and the tool's answers to it
         self._stopped = self._abandoned = False
 
+    def tool_schemas(self) -> list[Schema]:
+        return [{"type": "function", "function": STEP_TOOL}]
+
     def prompt(self) -> list[Message]:
-        return opening(self.options) + [message for reply, answers in self.exchanges for message in (reply, *answers)]
+        return self._opening + self._later
 
     def parse(self, reply: str) -> str | None:
-        blocks = split_reply(reply)[1]
-        calls = [call for block in blocks if (call := _read_call(block))]
-        return (NEXT_CALL.join(calls) or _STOP) if len(calls) == len(blocks) else None
+        made = read_calls(reply)
+        calls = [call for each in made if (call := _read_call(each))]
+        return (NEXT_CALL.join(calls) or _STOP) if len(calls) == len(made) else None
 
     def spell(self, move: str) -> str:
         if move == _STOP:
             return "I stop here."
-        functions = ({"name": STEP_TOOL["name"], "arguments": _arguments(call)} for call in move.split(NEXT_CALL))
-        return "".join(f"<tool_call>{json.dumps(function)}</tool_call>" for function in functions)
+        return "".join(tool_call("step", **_arguments(call)) for call in move.split(NEXT_CALL))
 
     def step(self, move: str) -> float:
         if self.done:
@@ -121,20 +112,20 @@ class ToolTetris(Tetris):
             self._stopped = True
             return self._abandon()
         calls = [call if call == _LOOK else " ".join(split_move(call)) for call in str(move).split(NEXT_CALL)]
-        reply: Message = {"role": "assistant", "content": "", "tool_calls": []}
-        answers: list[Message] = []
-        self.exchanges.append((reply, answers))
-        reward = 0.0
+        reward, answers = 0.0, []
         for call in calls:
-            since, call_id = len(self.history), f"call{self.calls:05}"
+            since = len(self.history)
             reward += 0.0 if call == _LOOK else super().step(call)
-            function = {"name": STEP_TOOL["name"], "arguments": json.dumps(_arguments(call))}
-            reply["tool_calls"].append({"id": call_id, "type": "function", "function": function})
-            answers.append({"role": "tool", "tool_call_id": call_id, "content": json.dumps(step_result(self, since))})
+            answers.append({"role": "tool", "content": self._show(since)})
             reward += self._count_call()
             if self.done:
                 break
+        self._answer(self.spell(NEXT_CALL.join(calls)), answers)
         return round(reward, 6)
+
+    def _show(self, since: int) -> str:
+        is_terse = self.options.style == "terse"
+        return terse_prompt(self.view())[-1]["content"] if is_terse else json.dumps(step_result(self, since))
 
     def penalize(self) -> float:
         return super().penalize() + self._count_call()

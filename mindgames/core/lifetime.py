@@ -1,0 +1,60 @@
+"""A game's `start` and `close`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any, TypeVar
+
+from mindgames.core.dialogue import grows
+from mindgames.core.errors import MindgamesError
+from mindgames.core.game import Game
+from mindgames.core.guard import guarded
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def started(game: Game) -> AsyncIterator[Game]:
+    """The game is closed whatever ends the block, even a `start` that failed halfway. The first fault is told."""
+    try:
+        await _run(game, "start")
+        yield game
+    except BaseException:
+        with suppress(MindgamesError):
+            await _run(game, "close")
+        raise
+    await _run(game, "close")
+
+
+def has_resources(game: Game) -> bool:
+    return bool(_hook(game, "start") or _hook(game, "close"))
+
+
+def run_alone(work: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, for plain code that an event loop may have called."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)
+
+
+async def _run(game: Game, name: str) -> None:
+    async def run(hook: Callable[[], Any]) -> None:
+        if isawaitable(result := hook()):
+            await result
+
+    if hook := _hook(game, name):
+        await guarded(game, run(hook))
+
+
+def _hook(game: Game, name: str) -> Callable[[], Any] | None:
+    """A board game may well have a `start` or a `close` that means something else, and is then not async."""
+    hook = getattr(type(game), name)
+    is_hook = hook is not getattr(Game, name) and (iscoroutinefunction(hook) or (callable(hook) and grows(game)))
+    return hook.__get__(game) if is_hook else None
