@@ -50,7 +50,7 @@ class Conversation(Dialogue):
 
     def __init__(self, seed: int, options: Any) -> None:
         super().__init__(seed, options)
-        self._steps, self._earned = 0, 0.0
+        self.__steps, self.__earned = 0, 0.0
 
     @abstractmethod
     def opening(self) -> Messages:
@@ -61,11 +61,11 @@ class Conversation(Dialogue):
         """Answer a reply, which comes without its reasoning. Raise `IllegalMove` to have it tried again."""
 
     @cached_property
-    def _opening(self) -> list[Message]:
-        return self._checked("opening", self.opening(), is_last=False)
+    def _first_messages(self) -> list[Message]:
+        return self.__checked("opening", self.opening(), is_last=False)
 
     def prompt(self) -> list[Message]:
-        return self._opening + self._later
+        return self._first_messages + self._after_opening
 
     def prompt_grows(self) -> bool:
         return True
@@ -74,42 +74,42 @@ class Conversation(Dialogue):
         return without_thinking(reply).strip() or None
 
     def step(self, move: str) -> Any:
-        return self._as_written(self._step(move))
+        return self._as_written(self.__step(move))
 
     def forfeit(self) -> Any:
         """An empty reply is answered like any other, so that giving up costs what the game charges for nonsense."""
-        return self._as_written(self._forfeit())
+        return self._as_written(self.__forfeit())
 
-    async def _forfeit(self) -> float:
+    async def __forfeit(self) -> float:
         with suppress(IllegalMove, CannotJudge):
-            return await self._step("")
+            return await self.__step("")
         self.done = True
         return 0.0
 
-    async def _step(self, move: str) -> float:
+    async def __step(self, move: str) -> float:
         if self.done:
             raise IllegalMove("the conversation is over")
         self.prompt()  # the deal is drawn, even if no one has asked to see it
         if self.offered_tools() and (calls := read_calls(move)):
             await self._make_calls(move, calls)
             return 0.0
-        given = await self._run(partial(self.respond, move))
+        given = await self._run_own_code(partial(self.respond, move))
         if not (isinstance(given, tuple) and len(given) == 3 and isinstance(given[1], Real)):
-            raise self._misuse("respond", given, "mindgames.Response(messages, reward, done)")
+            raise self.__misuse("respond", given, "mindgames.Response(messages, reward, done)")
         messages, reward, done = given
-        self._answer(move, self._checked("respond", messages, is_last=done))
-        self._steps, self._earned = self._steps + 1, self._earned + float(reward)
-        self.truncated = not done and self._steps == getattr(self.options, "max_steps", None)
+        self._record_exchange(move, self.__checked("respond", messages, is_last=done))
+        self.__steps, self.__earned = self.__steps + 1, self.__earned + float(reward)
+        self.truncated = not done and self.__steps == getattr(self.options, "max_steps", None)
         self.done = bool(done) or self.truncated
         return float(reward)
 
-    def _checked(self, source: str, given: Any, is_last: bool) -> list[Message]:
+    def __checked(self, source: str, given: Any, is_last: bool) -> list[Message]:
         if is_last and not given:
             return []
         listed = [{"role": "user", "content": given}] if isinstance(given, str) else given
         messages = list(listed) if isinstance(listed, list | tuple) else [listed]
         if not (messages and all(map(_is_message, messages)) and (is_last or messages[-1]["role"] in ("user", "tool"))):
-            raise self._misuse(source, given, 'a text, or {"role", "content"} messages that end with the user\'s')
+            raise self.__misuse(source, given, 'a text, or {"role", "content"} messages that end with the user\'s')
         return [
             each | {"content": result_text(each["content"], self.max_result_chars)}
             if each["role"] == "tool"
@@ -117,16 +117,16 @@ class Conversation(Dialogue):
             for each in storable(self, f"{source}()", messages)
         ]
 
-    def _misuse(self, source: str, given: Any, wanted: str) -> GameError:
+    def __misuse(self, source: str, given: Any, wanted: str) -> GameError:
         reason = f"{type(self).__name__}.{source} gave {repr(given)[:80]}; give {wanted}"
         return GameError(name_of(self), self.seed, reason)
 
     def state(self) -> dict[str, Any]:
-        return {"steps": self._steps, "earned": self._earned}
+        return {"steps": self.__steps, "earned": self.__earned}
 
     @property
     def score(self) -> float:
-        return round(self._earned, 9)
+        return round(self.__earned, 9)
 
     @property
     def success(self) -> bool:

@@ -28,7 +28,10 @@ class Exchange(NamedTuple):
 
 
 class Dialogue(Game):
-    """Its own `prompt()` has only the moves. The play loop shows a model its replies as it wrote them."""
+    """Its own `prompt()` has only the moves. The play loop shows a model its replies as it wrote them.
+
+    Users' tasks inherit from it, so its private names are ones that they would not choose.
+    """
 
     max_result_chars: ClassVar[int] = 10_000
     _turn_code: ClassVar[str] = "step"  # the method that a subclass writes
@@ -43,9 +46,9 @@ class Dialogue(Game):
 
     def __init__(self, seed: int, options: Any) -> None:
         super().__init__(seed, options)
-        self._later: list[Message] = []  # all that follows the opening
-        self._exchange: Exchange | None = None
-        self._calls = self._refusals = 0
+        self._after_opening: list[Message] = []  # all that follows the opening
+        self.__exchange: Exchange | None = None
+        self.__calls = self.__refusals = 0
 
     def offered_tools(self) -> Mapping[str, Tool]:
         return marked_tools(type(self))
@@ -58,60 +61,60 @@ class Dialogue(Game):
 
     def take_exchange(self) -> Exchange | None:
         """The answer to the last move, once."""
-        exchange, self._exchange = self._exchange, None
+        exchange, self.__exchange = self.__exchange, None
         return exchange
 
     def metrics(self) -> dict[str, float]:
-        return {"tool_calls": self._calls} if self.offered_tools() else {}
+        return {"tool_calls": self.__calls} if self.offered_tools() else {}
 
-    def _answer(self, reply: str, answers: list[Message], fault: str | None = None) -> None:
-        said = assistant_message(reply, len(self._later), bool(self.tool_schemas()))
-        self._later += [said, *answering(said, answers, NOT_MADE)]
-        self._exchange = Exchange(answers, fault)
+    def _record_exchange(self, reply: str, answers: list[Message], fault: str | None = None) -> None:
+        said = assistant_message(reply, len(self._after_opening), bool(self.tool_schemas()))
+        self._after_opening += [said, *answering(said, answers, NOT_MADE)]
+        self.__exchange = Exchange(answers, fault)
 
     async def _make_calls(self, move: str, calls: Sequence[Call]) -> None:
         """In order, since one may depend on another. A model that is told it has no calls left gets one more turn."""
         most, answers, faults = getattr(self.options, "max_calls", None) or MAX_CALLS, [], []
-        if self._refusals:
+        if self.__refusals:
             self.done = self.truncated = True
             return
         for call in calls:
             try:
-                if self._calls == most:
-                    self._refusals += 1
+                if self.__calls == most:
+                    self.__refusals += 1
                     raise IllegalMove(f"all {most} calls have been used, so answer without one")
-                self._calls += 1
-                result = await self._result(call)
+                self.__calls += 1
+                result = await self.__result(call)
             except IllegalMove as illegal:
                 faults.append(str(illegal) or "the tool refused the call")
                 result = f"Error: {faults[-1]}"
             answers.append({"role": "tool", "content": result_text(result, self.max_result_chars)})
-        self._answer(move, answers, faults[0] if faults else None)
+        self._record_exchange(move, answers, faults[0] if faults else None)
 
-    async def _result(self, call: Call) -> Any:
+    async def __result(self, call: Call) -> Any:
         tools = self.offered_tools()
         if fault := call_fault(call, tools):
             raise IllegalMove(fault)
         tool = tools[call.name]
         try:
-            return await self._run(partial(getattr(self, tool.method), **tool.read(call.arguments)))
+            return await self._run_own_code(partial(getattr(self, tool.method), **tool.read(call.arguments)))
         except CannotJudge as cause:  # the calls before it cannot be taken back
             raise GameError(name_of(self), self.seed, f"the tool {call.name} failed: {cause}") from cause
 
     @cached_property
-    def _waits(self) -> bool:
+    def _has_async_turns(self) -> bool:
         methods = [self._turn_code, *(tool.method for tool in self.offered_tools().values())]
         return any(iscoroutinefunction(getattr(self, name)) for name in methods)
 
-    async def _run(self, work: Callable[[], Any]) -> Any:
+    async def _run_own_code(self, work: Callable[[], Any]) -> Any:
         """A blocking game's turn is in a thread already, unless a part of it is async."""
-        if self.blocking and self._waits and not iscoroutinefunction(work):
+        if self.blocking and self._has_async_turns and not iscoroutinefunction(work):
             return await in_a_thread(self, partial(copy_context().run, work))
         return await result if isawaitable(result := work()) else result
 
     def _as_written(self, turn: Coroutine[Any, Any, float]) -> Any:
         """The turn's reward, or if the game's own code is async, the coroutine that gives it."""
-        return turn if self._waits else finished(turn)
+        return turn if self._has_async_turns else finished(turn)
 
 
 def call_fault(call: Call, names: Collection[str]) -> str | None:
@@ -124,7 +127,7 @@ def grows(game: Game) -> bool:
 
 def waits(game: Game) -> bool:
     """Whether its turns are coroutines."""
-    return iscoroutinefunction(game.step) or (isinstance(game, Dialogue) and game._waits)
+    return iscoroutinefunction(game.step) or (isinstance(game, Dialogue) and game._has_async_turns)
 
 
 def tools_of(game: Game) -> list[Schema]:
@@ -142,5 +145,5 @@ def runs_calls(game: Game) -> bool:
 
 def opening_of(game: Game) -> list[Message]:
     """Its prompt, less what its moves have added."""
-    later = game._later if isinstance(game, Dialogue) else None
+    later = game._after_opening if isinstance(game, Dialogue) else None
     return list(takewhile(lambda message: message is not later[0], game.prompt())) if later else game.prompt()

@@ -45,6 +45,7 @@ async def guarded(game: Game, work: Coroutine[Any, Any, T]) -> T:
     if not (limit := _time_limit(game)):
         return await _in_slices(game, work)
     loop, hung = asyncio.get_running_loop(), list[GameError]()
+    timer: asyncio.TimerHandle
 
     def look(left: float) -> None:
         nonlocal timer

@@ -175,7 +175,7 @@ class Referee:
             self._notes[seat] = noted.note
         turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error, noted.note, unjudged)
         if reply and seat in self._transcripts:
-            turn = self._transcripts[seat].add(turn, answers, self._retry(turn), self.done)
+            turn = self._transcripts[seat].add(turn, noted.rest, answers, self._retry(turn), self.done)
         if reply:
             self.turns.append(turn)
         rewards = self.turns[-1].rewards if self.turns else self._before_any_turn

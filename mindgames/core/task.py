@@ -99,28 +99,28 @@ class Task(Asks, Dialogue):
 
     def prompt(self) -> list[Message]:
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        return [*system, {"role": "user", "content": self._question}, *self._later]
+        return [*system, {"role": "user", "content": self._question}, *self._after_opening]
 
     def view(self) -> Any:
         if not self.offered_tools():
             return self._question
         question = Question(self._question)
-        question.results = [message["content"] for message in self._later if message["role"] == "tool"]
+        question.results = [message["content"] for message in self._after_opening if message["role"] == "tool"]
         return question
 
     def parse(self, reply: str) -> str | None:
         return without_thinking(reply).strip() or None
 
     def step(self, move: str) -> Any:
-        return self._as_written(self._take(move))
+        return self._as_written(self.__take(move))
 
-    async def _take(self, move: str) -> float:
+    async def __take(self, move: str) -> float:
         if self.done:
             raise IllegalMove("the question has been answered")
         if self.offered_tools() and (calls := read_calls(move)):
             await self._make_calls(move, calls)
             return 0.0
-        verdict = await self._run(partial(self.verify, move))
+        verdict = await self._run_own_code(partial(self.verify, move))
         if verdict is None or not 0 <= verdict <= 1:
             reason = f"{type(self).__name__}.verify returned {verdict!r}; return a bool or a number in 0..1"
             raise GameError(self.name, self.seed, reason)

@@ -24,6 +24,7 @@ _CLOSED_ANSWER = re.compile(
     re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
 
+_WHOLE_CALL = re.compile(r'<tool_call>\s*+\{(?:"(?:[^"\\]|\\.)*+"|[^"<\\])*+</tool_call>')
 _CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|\w{1,20}_of_\w{1,20}>|(?:bos|eos|image|video|audio)>)|\[(?=/?INST\])")
 
 _NEARBY = 200
@@ -38,7 +39,8 @@ def split_thinking(reply: str) -> tuple[str, str]:
     if not _MAY_HAVE_A_MARKER.search(reply):
         return "", reply
     start, opener, last = 0, None, len(reply.rstrip())
-    for marker in THOUGHT_MARKER.finditer(reply):
+    outside_calls = _WHOLE_CALL.sub(lambda call: "-" * len(call[0]), reply)  # an argument may hold any text
+    for marker in THOUGHT_MARKER.finditer(outside_calls):
         if not marker["close"]:
             opener = opener if opener and not opener["words"] else marker
         elif not opener or (ends_thought(opener, marker) and marker.end() < last):

@@ -3,11 +3,11 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
@@ -49,18 +49,20 @@ def tool(method: Any = None, /, *, name: str | None = None) -> Any:
     """Offer a method of a `Task` or a `Conversation` to the model. Its signature and docstring are its schema."""
     if method is None:
         return partial(tool, name=name)
-    parameters = (
-        list(inspect.signature(method, eval_str=True).parameters.values()) if inspect.isfunction(method) else []
-    )
-    if not parameters or any(each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in parameters):
+    parameters = [*inspect.signature(method, eval_str=True).parameters.values()] if inspect.isfunction(method) else []
+    is_named = all(each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in parameters)
+    if not (is_named and parameters and parameters[0].name == "self"):
         raise InputError(f"the tool {getattr(method, '__name__', method)} must be a method of self and named arguments")
     if not TOOL_NAME.fullmatch(name := name or method.__name__):
         raise InputError(f"the tool {name!r} needs a name of at most 64 ASCII letters, digits, _ and -")
     description, described = _read_docstring(inspect.getdoc(method) or "")
     # Under aliases, since pydantic keeps names such as `schema` and `json` for itself.
     fields: dict[str, Any] = {f"given_{each.name}": _field(each, described) for each in parameters[1:]}
-    arguments = create_model(name, __config__=_ARGUMENTS, **fields)
-    schema = arguments.model_json_schema(schema_generator=_Untitled)
+    try:
+        arguments = create_model(name, __config__=_ARGUMENTS, **fields)
+        schema = arguments.model_json_schema(schema_generator=_Untitled)
+    except PydanticUserError as error:
+        raise InputError(f"the tool {name} takes what JSON cannot hold: {error.message.split('. ')[0]}") from None
     function = {"name": name, "description": description, "parameters": {k: schema[k] for k in schema if k != "title"}}
     setattr(method, _MARK, Tool({"type": "function", "function": function}, method.__name__, arguments))
     return method
@@ -90,14 +92,17 @@ class _Untitled(GenerateJsonSchema):
 @cache
 def marked_tools(kind: type) -> dict[str, Tool]:
     """By name, in the order of their definitions."""
-    members = (
-        member for base in reversed(kind.__mro__) for member in vars(base).values() if inspect.isfunction(member)
+    marks = (
+        replace(getattr(member, _MARK), method=method)
+        for base in reversed(kind.__mro__)
+        for method, member in vars(base).items()
+        if isinstance(getattr(member, _MARK, None), Tool)
     )
-    return {each.schema["function"]["name"]: each for member in members if (each := getattr(member, _MARK, None))}
+    return {each.schema["function"]["name"]: each for each in marks}
 
 
 def result_text(result: Any, limit: int) -> str:
     """A result as the model reads it. The markers that templates put around turns and results are broken by a space."""
-    text = result if isinstance(result, str) else to_json(result, fallback=str).decode()
+    text = result if isinstance(result, str) else to_json(result).decode()
     rest = f"\n[{len(text) - limit:,} more characters were cut]" if len(text) > limit else ""
     return _TAG.sub(r"\g<0> ", inert(text[:limit])) + rest

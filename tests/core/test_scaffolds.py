@@ -168,6 +168,7 @@ def test_a_game_by_tool_calls_takes_notes_and_replays_exactly():
     ]
     episode = played(make("tetris", **options), *replies)
     assert [turn.move for turn in episode.turns] == ["left", None, "look", "stop"]
-    assert episode.turns[1].messages[-1]["role"] == "tool" and views(episode)[1].endswith(episode.turns[0].note)
+    assert [answer["content"][:15] for answer in episode.turns[0].answers] == ["This call was n", '{"observation":']
+    assert "<note>go" in episode.turns[1].messages[2]["content"]
     again = played(make(episode.game, episode.seed, **episode.options), *(turn.reply for turn in episode.turns))
     assert again == episode

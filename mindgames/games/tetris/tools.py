@@ -93,7 +93,7 @@ class ToolTetris(Tetris, Dialogue):
         return [{"type": "function", "function": STEP_TOOL}]
 
     def prompt(self) -> list[Message]:
-        return self._opening + self._later
+        return self._opening + self._after_opening
 
     def parse(self, reply: str) -> str | None:
         made = read_calls(reply)
@@ -120,7 +120,7 @@ class ToolTetris(Tetris, Dialogue):
             reward += self._count_call()
             if self.done:
                 break
-        self._answer(self.spell(NEXT_CALL.join(calls)), answers)
+        self._record_exchange(self.spell(NEXT_CALL.join(calls)), answers)
         return round(reward, 6)
 
     def _show(self, since: int) -> str:
