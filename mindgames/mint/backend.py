@@ -1,4 +1,4 @@
-"""The MinT back end: play here, and send one datum for each turn that has something to teach."""
+"""The MinT back end: play here, and send one datum for each sample that has something to teach."""
 
 import asyncio
 import time
@@ -8,9 +8,10 @@ from itertools import count
 from typing import Any, TypeVar
 
 from mindgames.core import Episode, InputError, Sampling, Seat, each_kind
+from mindgames.core.dialogue import tools_of
 from mindgames.core.scaffolds import first_prompt
 from mindgames.mint.folder import MintFolder
-from mindgames.mint.policy import MintPolicy, prompt_ids
+from mindgames.mint.policy import MintPolicy, renderer_for
 from mindgames.mint.recipe import refuse_unsupported
 from mindgames.mint.remote import Remote, RemoteError
 from mindgames.mint.settings import read_account
@@ -203,8 +204,9 @@ class MintBackend(Backend):
         """A run whose first prompts do not fit would end every episode at once, and learn nothing."""
         sampling, limit = self.recipe.sampling, self.recipe.max_length
         further = [deal for measure in self.measures[1:] for deal in measure.deals]
-        prompts = [first_prompt(deal.make()) for deal in each_kind([*self.levels, *further])]
-        longest = max(len(prompt_ids(self._remote, prompt, sampling)) for prompt in prompts)
+        games = [deal.make() for deal in each_kind([*self.levels, *further])]
+        renderer = renderer_for(self._remote, sampling.thinking, sampling.stop)
+        longest = max(len(renderer.start(first_prompt(game), tools_of(game))) for game in games)
         if longest > limit:
             raise InputError(f"max_length={limit}: a first prompt takes {longest} tokens; use that or more")
 

@@ -1,18 +1,21 @@
 """The weights on the server, as a policy."""
 
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from mindgames.core import ContextFull, Message, Policy, Reply, Request, Sampling
+from mindgames.core import Policy, Reply, Request, Sampling
 from mindgames.mint.remote import Remote
 from mindgames.policies.batch import turn_seed
-from mindgames.policies.chat import read_reply, render
+from mindgames.policies.renderer import Renderer
+from mindgames.policies.template import Template
 
 
-def prompt_ids(remote: Remote, messages: list[Message], sampling: Sampling) -> list[int]:
-    text = render(remote.tokenizer, messages, sampling.thinking)
-    return remote.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+@lru_cache(maxsize=4)  # every episode has a policy of its own
+def renderer_for(remote: Remote, thinking: bool | None, stops: tuple[str, ...]) -> Renderer:
+    tokenizer = remote.tokenizer
+    return Renderer(Template(tokenizer, thinking), [tokenizer.eos_token_id], stops, remote.recipe.max_length)
 
 
 @dataclass
@@ -28,13 +31,8 @@ class MintPolicy(Policy):
         self.name = f"mint:{self.remote.recipe.model}"
 
     async def reply(self, request: Request) -> Reply:
-        tokenizer, limit = self.remote.tokenizer, self.remote.recipe.max_length
-        prompt = prompt_ids(self.remote, request.messages, self.sampling)
-        if len(prompt) > limit:
-            raise ContextFull(f"the prompt has {len(prompt)} tokens and at most {limit} fit")
+        renderer = renderer_for(self.remote, self.sampling.thinking, self.sampling.stop)
+        prompt = renderer.prompt(request)
         seed = random.Random(f"{self.salt}:{turn_seed(request)}").getrandbits(31)
-        tokens, stop_reason = await self.remote.sample(self.sampler, prompt, self.sampling, seed)
-        # A model may end on any of several special tokens, and its tokenizer names only one as `eos`.
-        ends = tokenizer.all_special_ids if stop_reason == "stop" else ()
-        reply = read_reply(tokenizer, tokens, ends, self.sampling.stop)
-        return replace(reply, finish_reason=stop_reason, tokens=tokens)
+        tokens, stop_reason = await self.remote.sample(self.sampler, prompt.ids, self.sampling, seed)
+        return renderer.parse(prompt, tokens.reply, tokens.logprobs, stopped=stop_reason == "stop")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from transformers.utils import cached_file, find_adapter_config_file
 from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
 from mindgames.policies.adapters import VOCABULARIES, base_of, chat_template, has_tokenizer
 from mindgames.policies.batch import BatchPolicy, turn_seed
-from mindgames.policies.chat import read_reply, render
 from mindgames.policies.folders import checked_model
+from mindgames.policies.renderer import Prompt, Renderer
 from mindgames.policies.sampler import context_length, sample
+from mindgames.policies.template import Template
 
 
 class HfPolicy(BatchPolicy):
@@ -30,21 +32,22 @@ class HfPolicy(BatchPolicy):
         self.sampling = sampling or Sampling()
         self.model, self.tokenizer = _load(name, device)
         ends = self.model.generation_config.eos_token_id
-        self._stop_ids = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        stop_ids = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        template = Template(self.tokenizer, self.sampling.thinking)
+        self._renderer = Renderer(template, stop_ids, self.sampling.stop, context_length(self.model) - 1)
 
     def _reply_to_all(self, requests: list[Request]) -> list[Reply | Exception]:
-        texts = [render(self.tokenizer, request.messages, self.sampling.thinking) for request in requests]
-        prompts = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-        context = context_length(self.model)
-        fitting = {index: prompt for index, prompt in enumerate(prompts) if len(prompt) < context}
-        seeds, decode, stops = [turn_seed(requests[index]) for index in fitting], self.tokenizer.decode, self._stop_ids
-        sampled = sample(self.model, list(fitting.values()), self.sampling, stops, seeds=seeds, decode=decode)
-        read = (read_reply(self.tokenizer, tokens, stops, self.sampling.stop) for tokens in sampled)
-        replies = dict(zip(fitting, read, strict=True))
-        return [
-            replies.get(index) or ContextFull(f"a prompt of {len(prompt)} tokens fills a context of {context}")
-            for index, prompt in enumerate(prompts)
-        ]
+        renderer, prompts, replies = self._renderer, dict[int, Prompt](), dict[int, Reply | Exception]()
+        for index, request in enumerate(requests):
+            try:
+                prompts[index] = renderer.prompt(request)
+            except ContextFull as full:
+                replies[index] = full
+        ids, seeds = [prompt.ids for prompt in prompts.values()], [turn_seed(requests[index]) for index in prompts]
+        sampled = sample(self.model, ids, self.sampling, renderer.stop_ids, seeds=seeds, decode=self.tokenizer.decode)
+        for (index, prompt), tokens in zip(prompts.items(), sampled, strict=True):
+            replies[index] = replace(renderer.parse(prompt, tokens.reply, tokens.logprobs), tokens=None)
+        return [replies[index] for index in range(len(requests))]
 
 
 def find_model(name: str) -> tuple[str, str | None, Any]:

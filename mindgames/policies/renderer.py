@@ -25,6 +25,7 @@ class Renderer:
         """A reply ends at any of `stop_ids` or `stops`. A prompt may have `most` tokens."""
         self.template, self.tokenizer = template, template.tokenizer
         self.stop_ids, self._stops, self._most = frozenset(stop_ids), stops, most
+        self._special_ids = frozenset(self.tokenizer.all_special_ids)
         self._encode = lru_cache(maxsize=256)(self._encode_once)  # the games of a group often ask the same
 
     def prompt(self, request: Request) -> Prompt:
@@ -50,23 +51,26 @@ class Renderer:
         for tokens in run:
             ids += tokens.prompt
             ids += tokens.reply
-        closer, *added = self._encode(text)
-        if self.tokenizer.decode([closer]).strip() != self.template.end:
+        (closer, *added), decode = self._encode(text), self.tokenizer.decode
+        if decode([closer]).strip() != self.template.end:
             return None
         # A reply that was cut off is closed here. That token is context, since the model did not choose it.
-        is_closed = ids[-1] == closer or ids[-1] in self.stop_ids
+        is_closed = ids[-1] == closer or (ids[-1] in self.stop_ids and self.template.ends_turn(decode(ids[-1:])))
         return Prompt(ids + added if is_closed else [*ids, closer, *added], len(ids), bool(tools))
 
-    def parse(self, prompt: Prompt, reply: Sequence[int], logprobs: Sequence[float]) -> Reply:
-        """What was sampled, without its stop id and cut at the first stop string. Its calls take the plain form."""
-        ended = bool(reply) and reply[-1] in self.stop_ids
+    def parse(self, prompt: Prompt, reply: Sequence[int], logprobs: Sequence[float], stopped: bool = False) -> Reply:
+        """What was sampled, without its stop id and cut at the first stop string. Its calls take the plain form.
+
+        A sampler says that it has `stopped` if it knows ends of its own, as a model's generation config may name.
+        """
+        ended = bool(reply) and (reply[-1] in self.stop_ids or (stopped and reply[-1] in self._special_ids))
         whole = text = self.tokenizer.decode(list(reply[:-1] if ended else reply))
         for stop in self._stops:
             text = text.partition(stop)[0]
-        finish_reason = "stop" if ended or text != whole else "length"
+        finish_reason = "stop" if stopped or ended or text != whole else "length"
         # A reply to a prompt that ends inside a thought begins inside it.
         opener = opened_thought(self.tokenizer.decode(prompt.ids[-_OPENER_TOKENS:]))
-        text = text if text.lstrip().startswith(opener.strip()) else opener + text
+        text = (self.template.prefix or ("" if text.lstrip().startswith(opener.strip()) else opener)) + text
         return Reply(
             self.template.with_plain_calls(text) if prompt.has_tools else text,
             finish_reason=finish_reason,

@@ -28,10 +28,12 @@ class _ToolForm(NamedTuple):
 
 
 class Template:
+    prefix = ""  # the start of every reply, where a prompt already ends with it
+
     def __init__(self, tokenizer: Any, thinking: bool | None = None) -> None:
         self.tokenizer = tokenizer
         self._switches = {} if thinking is None else {"enable_thinking": thinking}
-        source = str(tokenizer.chat_template)
+        source = self._source = str(tokenizer.chat_template)
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = _any_of(special)
         self._markup = _any_of(special | set(re.findall(r"</?\w+>|\[/?[A-Z_]{3,}\]", source)))
@@ -72,6 +74,10 @@ class Template:
         if not (is_kept and self.end and self.end in after) or any(_SAID in message["content"] for message in new):
             return None
         return after[after.index(self.end) :]
+
+    def ends_turn(self, token: str) -> bool:
+        """Llama 3 has a second token for that, with which it ends a call."""
+        return token == self.end or (token in self._source and bool(self._special.fullmatch(token)))
 
     def with_plain_calls(self, reply: str) -> str:
         form = self.tool_form

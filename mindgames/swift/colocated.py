@@ -73,14 +73,14 @@ class Decoder:
         engine, replies = self._engine, dict[int, Reply]()
         for number, (prompt, chance, frozen) in asks.items():
             own_seed = chance if frozen else None if seed is None else seed + number
-            params = sampling_params(engine, *self._decodings.of(frozen), prompt, own_seed)
+            params = sampling_params(engine, self._decodings.of(frozen).config, prompt, own_seed)
             adapter = self._adapters.request(frozen) if frozen else self._learners
-            engine._add_request({"input_ids": prompt}, params, str(number), adapter)
+            engine._add_request({"input_ids": prompt.ids}, params, str(number), adapter)
         self._open |= asks
         while not replies or (self._in_rounds and self._open):
             if not engine.engine.has_unfinished_requests():
                 raise RuntimeError(f"vLLM has dropped {len(self._open)} turns")
             for output in filter(lambda output: output.finished, engine.engine.step()):
                 ask = self._open.pop(number := int(output.request_id))
-                replies[number] = read_output(self._decodings.of(ask.frozen).codec, ask.prompt, output)
+                replies[number] = read_output(self._decodings.of(ask.frozen).renderer, ask.prompt, output)
         return replies

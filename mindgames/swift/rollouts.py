@@ -21,10 +21,11 @@ from mindgames.rl.guests import episodes_or_raise
 from mindgames.rl.learner import Learner
 from mindgames.rl.packed import outline
 from mindgames.rl.schedule import Match
+from mindgames.runtime import pulse
 from mindgames.swift.adapters import can_swap_in, swapped_adapter
-from mindgames.swift.codec import engine_codec
 from mindgames.swift.guests import GuestSettings, load_alone, sampling_of
 from mindgames.swift.ranks import from_first, to_first
+from mindgames.swift.rendering import context_of, engine_renderer
 from mindgames.swift.settings import PluginSettings
 from mindgames.swift.turns import Decoding, Decodings, TokenRequest, in_batches, play_share
 
@@ -125,7 +126,7 @@ class LocalRollouts(Rollouts):
 
     def _decoding(self, held_out: Sampling | None) -> Decoding:
         config, thinking = self._config(held_out), held_out.thinking if held_out else None
-        return Decoding(engine_codec(self._trainer.engine, self._max_prompt, config.stop, thinking), config)
+        return Decoding(engine_renderer(self._trainer.engine, self._max_prompt, config.stop, thinking), config)
 
     @abstractmethod
     def _play_share(self, matches: Sequence[Match], decodings: Decodings, held_out: bool) -> Attempts: ...
@@ -165,12 +166,9 @@ class TransformersRollouts(LocalRollouts):
             yield model
 
     def _sample(self, model: Any, decoding: Decoding, asks: list[TokenRequest], seeded: bool) -> list[Reply]:
-        codec, sampling, decode = decoding.codec, sampling_of(decoding.config), self._trainer.template.tokenizer.decode
-
-        def ending(reply: list[int]) -> str:
-            stopped = reply[-1] in codec.stop_ids or any(word in decode(reply) for word in sampling.stop)
-            return "stop" if stopped else "length"
-
-        prompts, seeds = [ask.prompt for ask in asks], [ask.chance for ask in asks] if seeded else None
-        drawn = sample(model, prompts, sampling, codec.stop_ids, seeds=seeds, decode=decode, context=codec.context)
-        return [codec.reply(tokens, ending(tokens.reply)) for tokens in drawn]
+        renderer, sampling, context = decoding.renderer, sampling_of(decoding.config), context_of(self._trainer.engine)
+        prompts, seeds = [ask.prompt.ids for ask in asks], [ask.chance for ask in asks] if seeded else None
+        decode = renderer.tokenizer.decode
+        drawn = sample(model, prompts, sampling, renderer.stop_ids, seeds=seeds, decode=decode, context=context)
+        pulse.beat()
+        return [renderer.parse(ask.prompt, each.reply, each.logprobs) for ask, each in zip(asks, drawn, strict=True)]

@@ -1,8 +1,10 @@
 """The rollout server's side: each request is one whole episode."""
 
+import asyncio
 import secrets
 import traceback
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -15,36 +17,38 @@ from mindgames.core import MODEL_SEAT, InputError, Policy, Reply, Request, Roste
 from mindgames.core.deal import POOL_SEAT
 from mindgames.datasets.rows import deal_from_row
 from mindgames.policies.batch import turn_seed
+from mindgames.policies.renderer import Renderer
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
 from mindgames.rl.packed import to_bytes, unpacked
 from mindgames.runtime import pulse
 from mindgames.swift.adapters import FrozenAdapters
-from mindgames.swift.codec import Codec, engine_codec
 from mindgames.swift.guests import GuestSettings
 from mindgames.swift.limits import refuse_flags
+from mindgames.swift.rendering import engine_renderer
 
 logger = get_logger()
+_BESIDE = ThreadPoolExecutor(max_workers=1)  # the tokenizer lets the event loop run while it works in another thread
 
 
 class ServerPolicy(Policy):
     """A frozen seat's chance comes from its turn, so it plays a deal the same way at every step."""
 
-    def __init__(self, engine: Any, codec: Codec, request_config: Any, adapter: Any, name: str = MODEL_SEAT) -> None:
-        self._engine, self._codec, self._config, self._adapter = engine, codec, request_config, adapter
+    def __init__(self, engine: Any, renderer: Renderer, config: Any, adapter: Any, name: str = MODEL_SEAT) -> None:
+        self._engine, self._renderer, self._config, self._adapter = engine, renderer, config, adapter
         self.name = name
 
     async def reply(self, request: Request) -> Reply:
         from mindgames.swift.vllm_turns import read_output, sampling_params  # a trainer loads this file without vLLM
 
-        prompt = await self._codec.prompt_ids_beside(request.messages)
+        prompt = await asyncio.get_running_loop().run_in_executor(_BESIDE, self._renderer.prompt, request)
         # Data-parallel copies start from one seed, and would give a group's episodes the same replies.
         has_copies = self._engine.engine.vllm_config.parallel_config.data_parallel_size > 1
         seed = turn_seed(request) if self.name != MODEL_SEAT else secrets.randbits(48) if has_copies else None
-        params = sampling_params(self._engine, self._codec, self._config, prompt, seed)
-        stream = self._engine._add_request({"input_ids": prompt}, params, uuid.uuid4().hex, self._adapter)
+        params = sampling_params(self._engine, self._config, prompt, seed)
+        stream = self._engine._add_request({"input_ids": prompt.ids}, params, uuid.uuid4().hex, self._adapter)
         outputs = [output async for output in stream]
-        return read_output(self._codec, prompt, outputs[-1])
+        return read_output(self._renderer, prompt, outputs[-1])
 
 
 class GameScheduler(MultiTurnScheduler):
@@ -56,7 +60,7 @@ class GameScheduler(MultiTurnScheduler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._codec = lru_cache(maxsize=4)(partial(engine_codec, self.infer_engine))
+        self._renderer = lru_cache(maxsize=4)(partial(engine_renderer, self.infer_engine))
         self._hosted: tuple[str, Guests, FrozenAdapters] | None = None
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
@@ -82,9 +86,9 @@ class GameScheduler(MultiTurnScheduler):
         refuse_flags({"max_turns": self.max_turns})
         if deal.seed is None:
             deal = replace(deal, seed=training_seed(secrets.randbits(48), 0, 0))
-        codec = self._codec(row.get("max_prompt_tokens"), tuple(request_config.stop or ()), row.get("thinking"))
+        renderer = self._renderer(row.get("max_prompt_tokens"), tuple(request_config.stop or ()), row.get("thinking"))
         adapter = await self.infer_engine._get_grpo_lora_request_async()
-        policy = ServerPolicy(self.infer_engine, codec, request_config, adapter)
+        policy = ServerPolicy(self.infer_engine, renderer, request_config, adapter)
         if "guests" in row or deal.guests or POOL_SEAT in deal.seats or deal.make().paid:
             episode = await (await self._guests(row, request_config)).attempt(deal, policy, row.get("repeat", 0))
         else:
@@ -105,12 +109,12 @@ class GameScheduler(MultiTurnScheduler):
         if not self._hosted or self._hosted[0] != settings.run:
             self._hosted = settings.run, settings.roster(), FrozenAdapters(settings.run)
         _, guests, adapters = self._hosted
-        codec = self._codec(row.get("max_prompt_tokens"), settings.sampling.stop, None)
+        renderer = self._renderer(row.get("max_prompt_tokens"), settings.sampling.stop, None)
 
         def host(seat: Seat) -> Policy | None:
             if not (engine.enable_lora and settings.shares(seat, engine.max_lora_rank)):
                 return None
-            return ServerPolicy(engine, codec, settings.config(request_config), adapters.request(seat.name), seat)
+            return ServerPolicy(engine, renderer, settings.config(request_config), adapters.request(seat.name), seat)
 
         guests.host, unused = host, adapters.release(guests.keep_past(settings.past))
         if earlier and earlier[1] is not guests:

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from mindgames.core import MODEL_SEAT, Episode, Policy, Reply, Request, Seat
 from mindgames.policies.batch import BatchPolicy, settle, turn_seed
+from mindgames.policies.renderer import Prompt, Renderer
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import Match
-from mindgames.swift.codec import Codec
 
 
 class Decoding(NamedTuple):
     """How a seat's prompts are written, and ms-swift's `RequestConfig` for its replies."""
 
-    codec: Codec
+    renderer: Renderer
     config: Any
 
 
@@ -30,7 +30,7 @@ class Decodings(NamedTuple):
 
 
 class TokenRequest(NamedTuple):
-    prompt: list[int]
+    prompt: Prompt
     chance: str  # the turn's own seed
     frozen: str | None  # the model or adapter that answers, unless the learner does
 
@@ -40,7 +40,7 @@ Respond = Callable[[str | None, Request], Awaitable[Reply]]
 
 
 def _encoded(decodings: Decodings, frozen: str | None, request: Request) -> TokenRequest:
-    return TokenRequest(decodings.of(frozen).codec.prompt_ids(request.messages), turn_seed(request), frozen)
+    return TokenRequest(decodings.of(frozen).renderer.prompt(request), turn_seed(request), frozen)
 
 
 def in_batches(decodings: Decodings, complete: Callable[[list[TokenRequest]], list[Reply]]) -> Respond:

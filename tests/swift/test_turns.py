@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 def play(advance, games=2):
     from mindgames.swift.turns import Decoding, Decodings, Stream
 
-    decoding = Decoding(SimpleNamespace(prompt_ids=lambda messages: [0]), None)
+    decoding = Decoding(SimpleNamespace(prompt=lambda request: None), None)
     stream = Stream(Decodings(decoding, decoding), advance)
 
     class Streamed(mindgames.Policy):
