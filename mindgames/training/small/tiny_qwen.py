@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
+from transformers import Qwen3Config, Qwen3ForCausalLM
 from trl.chat_template_utils import qwen3_chat_template
 
 from mindgames.core import Deal
+from mindgames.core.deal import BEFORE_TRAINING
 from mindgames.runs.sections import WarmStart
-from mindgames.training.small.model import HEAD_SIZE, build_small_model
+from mindgames.training.small.model import HEAD_SIZE, WORDS, endless_deals
+from mindgames.training.small.tokenizer import fit_tokenizer
 from mindgames.training.small.warm_start import warm_start
 
 NAME = "Qwen3-0.6B"  # ms-swift picks a model's template by its folder's name
@@ -24,7 +26,7 @@ def build_tiny_qwen(deals: Sequence[Deal], parent: Path) -> Path:
     """Write one that half knows these games, so that the episodes of a group differ, and return its folder."""
     with tempfile.TemporaryDirectory() as scratch:
         untrained = Path(scratch, "untrained")
-        tokenizer = AutoTokenizer.from_pretrained(build_small_model(deals, Path(scratch, "words"), layers=1))
+        tokenizer = fit_tokenizer(endless_deals(deals, 0, BEFORE_TRAINING), 0, WORDS, qwen3_chat_template)
         tokenizer.add_tokens(["<think>", "</think>"])
         tokenizer.chat_template = _WITHOUT_THINKING + qwen3_chat_template
         tokenizer.save_pretrained(untrained)

@@ -14,11 +14,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mindgames.core import ContextFull, Deal, InputError, Reply, Request, Sampling, play
 from mindgames.core.deal import IMITATION_STEP
+from mindgames.core.reading import spell_move
 from mindgames.core.scaffolds import first_prompt
 from mindgames.policies.batch import BatchPolicy
 from mindgames.policies.bot import BotPolicy
-from mindgames.policies.chat import read_reply, render
+from mindgames.policies.renderer import Prompt, Renderer
 from mindgames.policies.sampler import context_length, sample
+from mindgames.policies.template import Template
 from mindgames.runs.sections import WarmStart
 from mindgames.training.small.model import endless_deals
 from mindgames.training.small.spelling import learning_letters
@@ -32,8 +34,8 @@ _MUON_RATE = 10 / 3  # times Adam's
 
 
 class _Example(NamedTuple):
-    prompt: list[int]
-    reply: list[int]
+    ids: list[int]
+    taught: list[bool]  # for each id, whether it is in one of the expert's replies
 
 
 def warm_start(
@@ -98,8 +100,10 @@ class _Lessons:
 
     def __init__(self, model: Any, tokenizer: Any, rng: random.Random, bot: str) -> None:
         self.model, self.tokenizer, self.rng = model, tokenizer, rng
+        self.renderer = Renderer(Template(tokenizer), {tokenizer.eos_token_id})
         self.expert = BotPolicy(bot)
         self.examples: list[_Example] = []
+        self._latest: dict[tuple[int, int], int] = {}  # by deal and seat: the place of its last example
 
     async def play(self, deals: list[Deal], expert_share: float) -> None:
         policy = BatchPolicy("warm start", lambda requests: self._answer(requests, expert_share))
@@ -110,43 +114,52 @@ class _Lessons:
             await asyncio.gather(*(play(game, policy) for game in games if not game.paid))
 
     def _answer(self, requests: list[Request], expert_share: float) -> list[Reply | Exception]:
-        end, context = self.tokenizer.eos_token_id, context_length(self.model)
-        texts = [request.game.spell(self.expert.move(request.game, request.turn)) for request in requests]
-        prompts = self._encode([render(self.tokenizer, request.messages) for request in requests])
-        examples = [_Example(prompt, [*reply, end]) for prompt, reply in zip(prompts, self._encode(texts), strict=True)]
-        fitting = [index for index, example in enumerate(examples) if _length(example) <= context]
-        self.examples += [examples[index] for index in fitting]
-        replies = {index: Reply(texts[index]) for index in fitting}
-        own = [index for index in fitting if self.rng.random() >= expert_share]
-        sampling = Sampling(max_tokens=max(len(example.reply) for example in examples) + 1)
+        prompts, labels = list(map(self.renderer.prompt, requests)), list(map(self._label, requests))
+        context = context_length(self.model)
+        replies = {index: label for index, label in enumerate(labels) if len(prompts[index].ids + label) <= context}
+        for index, label in replies.items():
+            self._keep(requests[index], prompts[index], label)
+        own = [index for index in replies if self.rng.random() >= expert_share]
+        sampling = Sampling(max_tokens=max(map(len, labels)) + 1)
         seeds = [self.rng.getrandbits(64) for _ in own]
-        sampled = sample(self.model, [prompts[index] for index in own], sampling, {end}, seeds=seeds)
-        for index, tokens in zip(own, sampled, strict=True):
-            replies[index] = read_reply(self.tokenizer, tokens, {end})
-        return [replies.get(index) or ContextFull() for index in range(len(requests))]
+        stop_ids = self.renderer.stop_ids
+        sampled = sample(self.model, [prompts[index].ids for index in own], sampling, stop_ids, seeds=seeds)
+        replies |= {index: tokens.reply for index, tokens in zip(own, sampled, strict=True)}
+        return [
+            self.renderer.parse(prompt, replies[index], [0.0] * len(replies[index]))
+            if index in replies
+            else ContextFull()
+            for index, prompt in enumerate(prompts)
+        ]
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self.tokenizer.backend_tokenizer.encode_batch_fast(texts)]
+    def _label(self, request: Request) -> list[int]:
+        text = spell_move(request.game, self.expert.move(request.game, request.turn))
+        return [*self.tokenizer.backend_tokenizer.encode(text).ids, self.tokenizer.eos_token_id]
 
-
-def _length(example: _Example) -> int:
-    return len(example.prompt) + len(example.reply)
+    def _keep(self, request: Request, prompt: Prompt, label: list[int]) -> None:
+        """An example grows while the expert's replies are played. After any other, a new one has them as context."""
+        seat = request.game.seed, request.game.seat
+        if prompt.earlier and self.examples[self._latest[seat]].ids == prompt.ids[: prompt.earlier]:
+            taught = self.examples[self._latest[seat]].taught
+        else:
+            self._latest[seat], taught = len(self.examples), []
+            self.examples.append(_Example([], []))
+        taught = taught + [False] * (len(prompt.ids) - len(taught)) + [True] * len(label)
+        self.examples[self._latest[seat]] = _Example(prompt.ids + label, taught)
 
 
 def _loss(model: Any, batch: list[_Example]) -> torch.Tensor:
     """The mean over reply tokens. Examples are read in bands of length, so that one long one does not pad the rest."""
     bands = defaultdict(list)
     for example in batch:
-        bands[(_length(example) // _SHORT).bit_length()].append(example)
+        bands[(len(example.ids) // _SHORT).bit_length()].append(example)
     return torch.cat([_token_losses(model, band) for band in bands.values()]).mean()
 
 
 def _token_losses(model: Any, batch: list[_Example]) -> torch.Tensor:
     # Padding goes on the right, where a causal model never looks, so no mask is needed.
-    width = max(map(_length, batch))
-    ids = torch.tensor([[*prompt, *reply] + [0] * (width - len(prompt) - len(reply)) for prompt, reply in batch])
-    starts = torch.tensor([[len(example.prompt)] for example in batch])
-    ends = torch.tensor([[_length(example)] for example in batch])
-    taught = (starts <= torch.arange(1, width)) & (torch.arange(1, width) < ends)
+    width = max(len(example.ids) for example in batch)
+    ids = torch.tensor([example.ids + [0] * (width - len(example.ids)) for example in batch])
+    taught = torch.tensor([example.taught[1:] + [False] * (width - len(example.ids)) for example in batch])
     hidden = model.model(input_ids=ids[:, :-1], use_cache=False).last_hidden_state
     return torch.nn.functional.cross_entropy(model.lm_head(hidden[taught]), ids[:, 1:][taught], reduction="none")
