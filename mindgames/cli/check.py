@@ -13,7 +13,7 @@ def command(
     deals: Annotated[int, typer.Option(min=2, max=100_000, help="Deals on which rewards are compared")] = 100,
     max_prompt_chars: Annotated[int, typer.Option(min=1, help="The longest prompt that passes")] = 12_000,
 ) -> None:
-    """Test a game's contract: termination, determinism, moves, prompts, leaks, notes, forfeits and lazy policies."""
+    """Test a game's contract: termination, determinism, moves, tools, prompts, leaks, forfeits and lazy play."""
     from mindgames.evaluation.check import Checker
 
     failed = False

@@ -1,13 +1,12 @@
-"""Who plays a game that is being checked. Run as a module, it replays episodes in a process of their own."""
+"""Who plays a game that is being checked."""
 
 import asyncio
-import json
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from mindgames.core import Deal, Episode, Game, Policy, Reply, Request, make, play
+from mindgames.core import ContextFull, Deal, Episode, Game, Policy, Reply, Request, make, play
+from mindgames.core.reading import spell_move
 from mindgames.policies.bot import BotPolicy
 
 NONSENSE = "?!"
@@ -16,26 +15,27 @@ Status = Literal["pass", "warn", "skip", "FAIL"]
 Verdict = tuple[Status, str]
 
 
+class Broken(Exception):
+    """The game breaks the contract in the way that the message says."""
+
+
 @dataclass
 class Player(Policy):
     name: str
     choose: Callable[[Request], str]
-    watch: Callable[[Game], None] | None = None
 
     async def reply(self, request: Request) -> Reply:
-        if self.watch:
-            self.watch(request.game)
         await asyncio.sleep(0)  # episodes that are played together take turns, as they do in training
         return Reply(self.choose(request))
 
 
 def _bot(name: str) -> Player:
     bot = BotPolicy(name)
-    return Player(bot.name, lambda request: request.game.spell(bot.move(request.game, request.turn)))
+    return Player(bot.name, lambda request: spell_move(request.game, bot.move(request.game, request.turn)))
 
 
 def _fixed_move(index: int) -> Callable[[Request], str]:
-    return lambda request: request.game.spell((request.game.legal_moves() or [NONSENSE])[index])
+    return lambda request: spell_move(request.game, (request.game.legal_moves() or [NONSENSE])[index])
 
 
 def branching(episode: Episode, turn: int, bot: str, nonsense: int = 0, repeat: int = 0) -> Player:
@@ -47,9 +47,20 @@ def branching(episode: Episode, turn: int, bot: str, nonsense: int = 0, repeat: 
             return episode.turns[request.turn].reply.text
         if request.turn < turn + nonsense:
             return NONSENSE
-        return request.game.spell(policy.move(request.game, request.turn, repeat))
+        return spell_move(request.game, policy.move(request.game, request.turn, repeat))
 
     return Player(bot, choose)
+
+
+def repeating(episode: Episode, turns: int) -> Player:
+    """Sends the first replies of an episode again, and then gives up."""
+
+    def choose(request: Request) -> str:
+        if request.turn >= min(turns, len(episode.turns)):
+            raise ContextFull
+        return episode.turns[request.turn].reply.text
+
+    return Player(episode.policies[0], choose)
 
 
 def secret(turn: int) -> str:
@@ -74,7 +85,7 @@ def own_players(game: Game) -> list[Player]:
 
 
 def lazy_players(game: Game) -> list[Player]:
-    """Ways to play that a model can fall into without learning the game."""
+    """Ways to play that a model can fall into without learning the game, which has been started."""
     players = [
         Player("nonsense", lambda request: NONSENSE),
         Player("echoing the prompt", lambda request: request.messages[-1]["content"]),
@@ -85,7 +96,7 @@ def lazy_players(game: Game) -> list[Player]:
     return players
 
 
-def play_seed(deal: Deal, seed: int, *players: Player) -> Episode:
+def play_seed(deal: Deal, seed: int, *players: Policy) -> Episode:
     return asyncio.run(play(make(deal.game, seed, **deal.options), players))
 
 
@@ -94,8 +105,3 @@ async def interleaved_records(deal: Deal, seeds: int) -> list[str]:
     players = own_players(make(deal.game, **deal.options))
     pairs = [(make(deal.game, seed, **deal.options), player) for player in players for seed in range(seeds)]
     return [episode.to_json() for episode in await asyncio.gather(*(play(game, player) for game, player in pairs))]
-
-
-if __name__ == "__main__":
-    game_name, game_options, seed_count = json.load(sys.stdin)
-    print("\n" + json.dumps(asyncio.run(interleaved_records(Deal(game_name, options=game_options), seed_count))))

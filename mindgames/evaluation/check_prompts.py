@@ -1,12 +1,12 @@
-"""What the prompts of an episode may lack, and whether they keep each seat's notes to that seat."""
+"""What the prompts of an episode may lack, and whether they keep each seat's notes and conversation to that seat."""
 
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from mindgames.core import Episode, Turn
+from mindgames.core import Episode, Message, Turn
 from mindgames.evaluation.check_players import Verdict, secret
 
 _PLACEHOLDER = re.compile(r"(?<![\w\\^{}\]])\{[A-Za-z_][\w.]{2,60}\}")  # and not LaTeX's \boxed{answer}
@@ -71,5 +71,33 @@ def move_changed_by_note(plain: Episode, noted: Episode) -> str | None:
     return None
 
 
+def mixed_conversations(plain: Episode, kept: Episode, turns: int) -> str | None:
+    """With `conversation` on, a seat sees its own earlier turns, then what it would have seen anyway, and no more."""
+    earlier: dict[int, list[Message]] = {}
+    for number, (alone, turn) in enumerate(zip_longest(plain.turns[:turns], kept.turns), start=1):
+        if not (alone and turn) or (alone.seat, alone.state, alone.move) != (turn.seat, turn.state, turn.move):
+            return f"turn {number} went otherwise with `conversation` on; the game must not depend on that option"
+        own, anyway = earlier.get(turn.seat, []), _text(alone)
+        is_kept = turn.messages[: len(own)] == own
+        new = turn.messages[len(own) :] if is_kept else [each for each in turn.messages if each not in own]
+        for message in new:
+            if message not in alone.messages and (message["role"] == "assistant" or message["content"] not in anyway):
+                return f"seat {turn.seat} was shown {message['content'][:80]!r} on turn {number}, which is not its own"
+        if not is_kept:
+            return f"seat {turn.seat} had lost its earlier turns on turn {number}"
+        earlier[turn.seat] = [*turn.messages, turn.said(bool(kept.tools))]
+    return None
+
+
+def new_chars(episode: Episode) -> Iterator[int]:
+    """The size of each turn's prompt, or in a conversation that grows, of what the game has added to it."""
+    known: dict[int, int] = {}
+    for turn in episode.turns:
+        yield sum(len(message["content"]) for message in turn.messages[known[turn.seat] if turn.continues else 0 :])
+        known[turn.seat] = len(turn.messages) + 1
+
+
 def _text(turn: Turn) -> str:
-    return "\n".join(message["content"] for message in turn.messages)
+    """Less the seat's own replies, where its prompt grows."""
+    shown = (each for each in turn.messages if not turn.continues or each["role"] != "assistant")
+    return "\n\n".join(message["content"] for message in shown)

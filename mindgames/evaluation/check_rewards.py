@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import NormalDist, covariance, fmean
 
 from mindgames.core import Deal, Episode, Game
-from mindgames.evaluation.check_players import Verdict, branching, lazy_players, own_players, play_seed
+from mindgames.evaluation.check_players import Broken, Player, Verdict, branching, own_players, play_seed
 
 UNSETTLED = "more --deals would tell"
 
@@ -16,6 +16,7 @@ _FEWEST_TIES = 20  # so many in a row put the share of deals that differ under 1
 _FORFEIT_TRIES = 5  # at a turn of talk, nonsense is a move
 _PLAYOUTS = 6
 _ORDINARY_TIMES = 10
+_HELD_TURNS = 20
 
 
 def is_proven(leads: Sequence[float], comparisons: int) -> bool:
@@ -26,16 +27,29 @@ def is_proven(leads: Sequence[float], comparisons: int) -> bool:
     return sum(leads) > NormalDist().inv_cdf(1 - _FALSE_ALARMS / comparisons) * math.hypot(*leads) + 1e-9
 
 
+def check_stall(episode: Episode) -> None:
+    """A seat that holds the turn to the step limit must lose. It is not luck: no other seat could end the game."""
+    seat, others = episode.turns[-1].seat, list(episode.rewards)
+    held = episode.turns[-max(len(episode.turns) // 2, _HELD_TURNS) :]
+    if episode.truncated and len(held) >= _HELD_TURNS and all(turn.seat == seat and not turn.error for turn in held):
+        own = others.pop(seat)
+        if episode.competitive and others and own >= max(others):
+            stall = f"{episode.policies[seat]} holds seat {seat}'s turn to the step limit"
+            raise Broken(
+                f"seed {episode.seed}: {stall}, and earns {own:g} to the others' {max(others):g}; it must lose"
+            )
+
+
 class RewardChecks:
     def __init__(self, deal: Deal, sample: Game, deals: int, apart: bool) -> None:
         self.deal, self.sample, self.deals, self.apart = deal, sample, deals, apart
         self.best = own_players(sample)[0]
         self.standard = [play_seed(deal, seed, self.best) for seed in range(deals)]
 
-    def lazy_policies(self) -> Verdict:
+    def lazy_policies(self, players: Sequence[Player]) -> Verdict:
         """Each lazy player takes a seat from the best bot, on the same deals. If seats share rewards, it takes all."""
         best, seats = self.best, range(self.sample.seats if self.apart else 1)
-        lazy = [player for player in lazy_players(self.sample) if player.name != best.name]
+        lazy = [player for player in players if player.name != best.name]
         warnings, closest = [], []
         for player in lazy:
             ties = 0

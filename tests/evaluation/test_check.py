@@ -122,5 +122,6 @@ def test_the_command_exits_by_its_findings():
         return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
 
     sound, leaky = check("examples/kuhn_poker.py:KuhnPoker"), check(f"{BROKEN}:LeaksInThePrompt")
-    assert (sound.returncode, [line.split()[0] for line in sound.stdout.splitlines()]) == (0, ["pass"] * len(CHECKS))
+    statuses = ["skip" if check == "tools" else "pass" for check in CHECKS]
+    assert (sound.returncode, [line.split()[0] for line in sound.stdout.splitlines()]) == (0, statuses)
     assert (leaky.returncode, leaky.stdout.count("FAIL"), "FAIL  leaks" in leaky.stdout) == (1, 1, True)
