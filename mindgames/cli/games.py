@@ -18,9 +18,11 @@ _BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "to", "exc
 def command(
     game: Annotated[str | None, typer.Argument(help="Show this game's options, or this library's games")] = None,
 ) -> None:
-    """List the games and their bots, or the options of one game."""
+    """List the games and their bots, or the tools and options of one game."""
     from mindgames.core import game_class, game_names
+    from mindgames.core.dialogue import MAX_CALLS_OPTION
     from mindgames.core.registry import LIBRARIES, adapter, canonical_name
+    from mindgames.core.tools import marked_tools
     from mindgames.games.libraries import ABOUT
 
     if game is None:
@@ -33,11 +35,17 @@ def command(
         _print_table(("Game", "About"), ((f"{library}:{name}", about) for name, about in adapter(library).catalogue()))
         return
     kind = game_class(game)
-    print(f"{game}: {_about(kind)}\n\nBots, for --policy bot:NAME: {_bots(kind)}\n\nOptions, for --set KEY=VALUE:\n")
+    print(f"{game}: {_about(kind)}\n\nBots, for --policy bot:NAME: {_bots(kind)}\n")
+    if tools := marked_tools(kind):
+        print("Tools, where its options offer them:\n" if _chooses_tools(kind) else "Tools:\n")
+        _print_table(("Tool", "Arguments", "About"), (_tool_row(each.schema["function"]) for each in tools.values()))
+        print()
+    print("Options, for --set KEY=VALUE:\n")
     schema = kind.options_class.model_json_schema()
     rows = [
         (name, _default(field), _values(field, schema), field.get("description", ""))
         for name, field in schema["properties"].items()
+        if tools or _chooses_tools(kind) or field.get("description") != MAX_CALLS_OPTION.description
     ]
     _print_table(("Option", "Default", "Values", "Meaning"), rows)
 
@@ -50,6 +58,18 @@ def _game_row(name: str) -> tuple[str, str, str]:
     except Exception as error:  # another package's broken game must not hide the rest
         return name, f"Cannot be loaded: {error}", ""
     return name, _about(kind), _bots(kind)
+
+
+def _chooses_tools(kind: "type[Game]") -> bool:
+    from mindgames.core.dialogue import Dialogue
+
+    return issubclass(kind, Dialogue) and kind.offered_tools is not Dialogue.offered_tools
+
+
+def _tool_row(function: dict[str, Any]) -> tuple[str, str, str]:
+    schema = function["parameters"]
+    arguments = ", ".join(f"{name}: {_values(field, schema)}" for name, field in schema["properties"].items())
+    return function["name"], arguments, function["description"].partition("\n")[0]
 
 
 def _about(kind: "type[Game]") -> str:
@@ -72,6 +92,8 @@ def _values(field: dict[str, Any], schema: dict[str, Any]) -> str:
         return _values(schema["$defs"][field["$ref"].rpartition("/")[2]], schema)
     if "anyOf" in field:
         return " or ".join(_values(each, schema) for each in field["anyOf"] if each.get("type") != "null")
+    if "const" in field:
+        return as_typed(field["const"])
     if "enum" in field:
         return ", ".join(map(as_typed, field["enum"]))
     bounds = [f"{word} {field[key]:,}" for key, word in _BOUNDS.items() if key in field]

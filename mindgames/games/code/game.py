@@ -15,9 +15,8 @@ from mindgames.games.code import gaps, list_problems, number_problems, sandbox, 
 from mindgames.games.code.problem import Case, Problem
 from mindgames.games.code.reading import read_program
 from mindgames.games.code.rewrite import rewritten
-from mindgames.games.code.sandbox import Outcome
+from mindgames.games.code.sandbox import MAX_PROGRAM_CHARS, Outcome
 
-MAX_PROGRAM_CHARS = 20_000
 PROBLEMS = {
     problem.name: problem
     for module in (number_problems, list_problems, text_problems)

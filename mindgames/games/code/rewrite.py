@@ -39,11 +39,13 @@ def prelude_source() -> str:
     return f"def _prelude_({held}):\n{body}\n{names} = _prelude_()"
 
 
-def rewritten(program: str) -> str:
+def rewritten(program: str, prints_last_value: bool = False) -> str:
     """The program as Monty should run it. One that does not parse is left for the sandbox to refuse."""
     try:
         with _PARSING:
             tree = _Unannotated().visit(ast.parse(program, _FILE))
+            if prints_last_value and tree.body and isinstance(last := tree.body[-1], ast.Expr):
+                last.value = _call("lambda value: value is None or print(repr(value))", last.value)
             return ast.unparse(ast.fix_missing_locations(_Rewriter(tree).visit(tree)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return program

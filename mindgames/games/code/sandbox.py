@@ -7,17 +7,21 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from functools import cache
 from typing import Any
 
 from mindgames.core import PolicyError
 from mindgames.games.code.gaps import is_gap
-from mindgames.games.code.rewrite import prelude_source
+from mindgames.games.code.rewrite import prelude_source, rewritten
 
 MAX_SECONDS = 10
+MAX_PROGRAM_CHARS = 20_000
+_MAX_PRINTED = 1_000_000  # bytes
+_CLOCK = datetime(2025, 1, 1)
 _WORKERS = 32  # far more than the cores, so that programs which spin do not make quick ones queue
 _WALL_SECONDS = 600  # only ends a worker that is frozen; the limit that programs meet is on CPU time
 _STARTING = threading.Lock()
@@ -62,11 +66,47 @@ class Execution:
 
 def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: float, megabytes: int) -> Execution:
     """Define the rewritten `code`, and call its function `name` with each tuple. Blocks without holding the GIL."""
+
+    def test(session: Any) -> Execution:
+        session.feed_run(f"{code}\n\nNone", inputs={"__name__": "solution"}, print_callback=_discard)
+        rows = session.feed_run(_CALLS.format(name=name), inputs={"_calls": list(calls)}, print_callback=_discard)
+        return _finished(rows, len(calls), code)
+
+    return _in_a_session(test, code, seconds, megabytes)
+
+
+def output(program: str, *, seconds: float, megabytes: int) -> str:
+    """What a program prints, then the value of its last line or why it stopped. Its values stay in the sandbox."""
+    import pydantic_monty as monty
+
+    if len(program) > MAX_PROGRAM_CHARS:
+        return f"Error: the program is longer than {MAX_PROGRAM_CHARS:,} characters"
+    code, printed = rewritten(program, prints_last_value=True), monty.CollectString()
+
+    def show(session: Any) -> Execution:
+        nonlocal printed
+        printed = monty.CollectString(_MAX_PRINTED)
+        session.feed_run(f"{code}\n\nNone", inputs={"__name__": "__main__"}, print_callback=printed)
+        return Execution()
+
+    ended = _in_a_session(show, code, seconds, megabytes)
+    if ended.failure is None:
+        return printed.output.removesuffix("\n") or "The program printed nothing."
+    if ended.failure is Outcome.UNSUPPORTED:
+        return f"{printed.output}Error: the sandbox lacks a part of Python that the program uses ({ended.message})"
+    if ended.failure is Outcome.ERROR:
+        return f"{printed.output}Error: {ended.message}"
+    # How far it had come by then depends on the machine.
+    return f"Error: {ended.message}{', or printed too much' if ended.failure is Outcome.MEMORY else ''}"
+
+
+def _in_a_session(work: Callable[[Any], Execution], code: str, seconds: float, megabytes: int) -> Execution:
+    """Whatever stops the program is its own doing. A sandbox that cannot start is not."""
     import pydantic_monty as monty
 
     limits = monty.ResourceLimits(max_feed_duration_secs=seconds, max_memory=megabytes * 2**20)
-    # A fixed seed keeps the verdict on a program that uses `random` the same each time.
-    os_policy = monty.OSPolicy(sleep="zero", random_start={"seed": 0})
+    # With these fixed, a program that uses `random` or the time does the same whenever it is run.
+    os_policy = monty.OSPolicy(sleep="zero", random_start={"seed": 0}, datetime=_CLOCK)
     crash = None
     for _ in range(2):  # a worker that dies once may have been killed from outside; twice, the program did it
         try:
@@ -75,10 +115,7 @@ def run(code: str, name: str, calls: Sequence[tuple[Any, ...]], *, seconds: floa
             with pool.checkout(limits=limits, os_policy=os_policy) as session:
                 session.feed_run(prelude_source())
                 try:
-                    session.feed_run(f"{code}\n\nNone", inputs={"__name__": "solution"}, print_callback=_discard)
-                    script = _CALLS.format(name=name)
-                    rows = session.feed_run(script, inputs={"_calls": list(calls)}, print_callback=_discard)
-                    return _finished(rows, len(calls), code)
+                    return work(session)
                 except monty.MontyCrashedError as error:
                     if error.timed_out:
                         return _failed(TimeoutError(), code)

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +10,15 @@ from mindgames.core import IllegalMove, InputError, Task
 from mindgames.core.errors import require
 from mindgames.core.splits import Part, Split
 from mindgames.core.task import graded
+from mindgames.core.tools import Tool, tool
+from mindgames.games.code import sandbox
 from mindgames.games.qa import choices, maths
 from mindgames.games.qa.apart import row_key, split_of
 from mindgames.games.qa.bank import bank_of
 from mindgames.games.qa.options import QAOptions
 from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, read_choice, spelling, unwrapped
 
+_MEGABYTES = 128  # for one call of `python`
 _INSTRUCTIONS = {
     "math": "Answer the question. End your reply with the final answer, and nothing else, in one \\boxed{}.",
     "text": "Answer the question. End your reply with the exact answer, and nothing else, in <answer></answer>.",
@@ -54,6 +58,8 @@ class QA(Task):
             raise InputError(f"{options.file} has changed: it held {options.contents}, and now {bank.contents}")
         if bank.compare == "math":
             require("math_verify", "qa")
+        if options.tools:
+            require("pydantic_monty", "code")
         self._source = options  # the bank itself is not kept, since games are copied
         self.held_out_deals = count = len(bank.rows)
         if (part := Part.of(seed)) is Part.HELD_OUT:
@@ -78,6 +84,17 @@ class QA(Task):
 
     def kept_apart(self) -> "QA":
         return self  # and an evaluation is spared dividing the file
+
+    def offered_tools(self) -> Mapping[str, Tool]:
+        return {name: each for name, each in super().offered_tools().items() if name != "python" or self.options.tools}
+
+    @tool
+    def python(self, code: str) -> str:
+        """Run a Python program, and get what it prints and the value of its last line. Each call starts afresh.
+
+        There are no files, input or network. Import only math, re, itertools, collections and functools.
+        """
+        return sandbox.output(code, seconds=self.options.time_limit, megabytes=_MEGABYTES)
 
     def view(self) -> View:
         return View(self.row.question, tuple(self.legal_moves()), self.row.answer)
@@ -109,10 +126,12 @@ class QA(Task):
     def state(self) -> dict[str, Any]:
         return super().state() | {"row": self.index, "answer": self.row.answer}
 
-    def why_ended(self) -> str:
+    def why_ended(self) -> str | None:
+        if self.truncated:
+            return super().why_ended()
         if self.timed_out:
             return f"comparing the answer with {self.row.answer} ran out of time"
         return graded(self.submitted, self.score, self.success, self.row.answer)
 
     def metrics(self) -> dict[str, float]:
-        return {"timed_out": float(self.timed_out)} if self.options.compare == "math" else {}
+        return super().metrics() | ({"timed_out": float(self.timed_out)} if self.options.compare == "math" else {})

@@ -19,7 +19,7 @@ LAYOUT = ("subset", "split", *_COLUMNS, "answer_form", "answer_list", "shuffle_c
 class QAOptions(TaskOptions):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a split or a column may be called 2024
     # `contents` stands for all that says where the rows are, so a deal is the same wherever they are kept.
-    display_options = ("file", *LAYOUT, "style", "time_limit", "test_sets")
+    display_options = ("file", *LAYOUT, "style", "time_limit", "test_sets", "tools", "max_calls")
 
     file: Path = Field(description=f"Required: a .jsonl, .csv, .tsv or .parquet file, or {HUB}OWNER/NAME on the Hub")
     subset: str | None = Field(None, description="The Hub dataset's subset (configuration), if it has several")
@@ -45,7 +45,10 @@ class QAOptions(TaskOptions):
     compare: Annotated[Comparison | None, AnyCase] = Field(
         None, description="Unless set: `choice` if the rows have choices, or else `math`"
     )
-    time_limit: float = Field(5.0, ge=0.1, le=60, description="CPU seconds that comparing one answer may take")
+    time_limit: float = Field(5.0, ge=0.1, le=60, description="CPU seconds for comparing an answer, or for one call")
+    tools: Annotated[Literal["python"] | None, AnyCase] = Field(
+        None, description="`python`: the model may run code in a sandbox before it answers"
+    )
     style: Annotated[Literal["full", "terse"], AnyCase] = Field(
         "full", description="`terse`: the bare question, with no word on how to mark the answer"
     )
