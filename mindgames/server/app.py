@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import socket
+from collections.abc import Callable
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
@@ -11,7 +12,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.types import Message, Receive, Scope, Send
 
-from mindgames.core import InputError, PolicyError
+from mindgames.core import Game, InputError, PolicyError
 from mindgames.core.errors import GameError
 from mindgames.core.loop import Referee
 from mindgames.server import protocols
@@ -44,13 +45,16 @@ class _App(FastAPI):
 
 def build_app(settings: ServerSettings) -> FastAPI:
     protocols.deal_game({}, settings)  # a wrong game or option fails now, not at the first request
-    app = _App(title="mindgames", docs_url=None, redoc_url=None, openapi_url=None)
-    sessions = Sessions(settings.max_sessions, settings.session_seconds)
     limit = int(settings.max_body_mb * 2**20)
+    sessions = Sessions(settings.max_sessions, settings.session_seconds, room=limit)
+    app = _App(
+        title="mindgames", docs_url=None, redoc_url=None, openapi_url=None, lifespan=lambda _: sessions.serving()
+    )
 
-    def opened(referee: Referee, body: Body) -> Response:
+    async def opened(game: Game, greeting: Callable[[Referee], Body]) -> Response:
+        key, body = await sessions.open(game, greeting)
         response = _json(body)
-        response.headers["set-cookie"] = _cookie(sessions.open(referee))
+        response.headers["set-cookie"] = _cookie(key)
         return response
 
     @app.exception_handler(InputError)
@@ -83,19 +87,19 @@ def build_app(settings: ServerSettings) -> FastAPI:
         row = await _read(request, limit)
         game = protocols.with_tool(protocols.deal_game(row, settings))
         protocols.check_scaffolds(game, row)
-        return opened(Referee(game), {"observation": game.state()["board"]})
+        return await opened(game, lambda _: {"observation": game.state()["board"]})
 
     @app.post("/reset")
     async def reset(request: Request) -> Response:
         row = await _read(request, limit)
-        referee = Referee(protocols.deal_game(row, settings))
-        return opened(referee, protocols.reset(referee, row))
+        return await opened(protocols.deal_game(row, settings), lambda referee: protocols.reset(referee, row))
 
     @app.post("/step")
     async def step(request: Request) -> Response:
         body = await _read(request, limit)
-        session = sessions.get(_key(request))
-        async with session.lock:
+        async with sessions.using(_key(request)) as session:
+            if session is None:
+                raise InputError("no such session: it has ended or expired; call /seed_session or /reset first")
             if "response" in body:
                 result = await protocols.gymnasium_step(session, body["response"], settings)
                 if session.referee.done:
@@ -106,11 +110,13 @@ def build_app(settings: ServerSettings) -> FastAPI:
     @app.post("/verify")
     async def verify(request: Request) -> Response:
         row = await _read(request, limit)
-        return _json(row | await protocols.verify(sessions.close(_key(request)), row, settings))
+        async with sessions.using(_key(request)) as session:
+            sessions.close(_key(request))
+            return _json(row | await protocols.verify(session, row, settings))
 
     @app.post("/close")
     async def close(request: Request) -> Response:
-        return _json({"closed": sessions.close(_key(request)) is not None})
+        return _json({"closed": sessions.close(_key(request))})
 
     @app.post("/aggregate_metrics")
     async def aggregate_metrics(request: Request) -> Response:

@@ -8,10 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from mindgames.core import Game, InputError, PolicyError, Reply, make, training_seed
+from mindgames.core import Game, InputError, PolicyError, Reply, game_class, make, training_seed
+from mindgames.core.dialogue import tools_of
 from mindgames.core.errors import validate
 from mindgames.core.loop import Referee
-from mindgames.core.scaffolds import Scaffolds
+from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.datasets.nemo_gym import refuse_notes
 from mindgames.datasets.rows import deal_from_row, env_config, read_seed
 from mindgames.games.tetris import Tetris
@@ -38,9 +39,14 @@ def deal_game(row: Body, settings: ServerSettings) -> Game:
     options = deal.options | settings.options
     if deal.game == "tetris":
         options.pop("tool_calls", None)  # here the agent holds the conversation and counts the calls
+    if "conversation" in scaffold_options(game_class(deal.game).options_class):
+        options.pop("conversation", None)  # likewise
     game = make(deal.game, seed, **options)
     if game.seats != 1:
         raise InputError(f"NeMo Gym plays one seat, but {deal.game} has {game.seats}")
+    if tools_of(game):
+        advice = "play it with `mindgames eval` or `mindgames train`"
+        raise InputError(f"{deal.game} has tools, and this server gives NeMo Gym only that of tetris; {advice}")
     return game
 
 
@@ -199,6 +205,8 @@ async def _play(session: Session, response: _Response) -> tuple[float, str | Non
 
 
 def _observation(referee: Referee) -> str:
+    if referee.turns and (answers := referee.turns[-1].answers):  # a conversation's
+        return "\n\n".join(message["content"] for message in answers)
     view, game = referee.prompt()[-1]["content"], referee.game
     return f"{view}\n\n{_REMINDER}" if isinstance(game, Tetris) and game.options.style == "full" else view
 
