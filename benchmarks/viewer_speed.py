@@ -1,4 +1,4 @@
-"""Time and memory of `mindgames report` and `mindgames view` on full Hanabi games, and the page's speed in Chromium."""
+"""Time and memory of `mindgames report` and `mindgames view` on Hanabi and on a task with a tool, and in Chromium."""
 
 import argparse
 import asyncio
@@ -13,7 +13,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from mindgames.core import make, make_policy, play
+from mindgames import Task, TaskOptions, make, make_policy, play, tool, tool_call
+from mindgames.reports.viewer import write_page
 
 DISTINCT_GAMES = 20  # each episode is read and compressed on its own, so a copy costs what a new game would
 
@@ -23,6 +24,29 @@ def write_run(folder: Path, episodes: int) -> None:
     games = [asyncio.run(play(make("hanabi", seed), expert)) for seed in range(DISTINCT_GAMES)]
     with (folder / "episodes.jsonl").open("w") as file:
         file.writelines(replace(games[seed % len(games)], seed=seed).to_json() + "\n" for seed in range(episodes))
+
+
+class Rows(Task):
+    bots = {"reader": lambda question, rng: tool_call("read", row=rng.randrange(1000))}
+
+    def question(self) -> str:
+        return "Read the table."
+
+    def verify(self, answer: str) -> bool:
+        return False
+
+    @tool
+    def read(self, row: int) -> str:
+        return self.rng.randbytes(100).hex()
+
+
+def measure_conversations(folder: Path, calls: int, episodes: int = 200) -> str:
+    episode = asyncio.run(play(Rows(0, TaskOptions(max_calls=calls)), make_policy("bot:reader")))
+    (folder / "episodes.jsonl").write_text((episode.to_json() + "\n") * episodes)
+    start = time.process_time()
+    write_page([folder], folder / "view.html")
+    seconds, size = time.process_time() - start, (folder / "view.html").stat().st_size
+    return f"{episodes} episodes of {calls} calls of a tool: {seconds:.2f} CPU s, {size / 1e6:.2f} MB"
 
 
 def measure_command(*words: str) -> str:
@@ -65,6 +89,9 @@ def main() -> None:
             print(f"  page: {(folder / 'view.html').stat().st_size / 1e6:.1f} MB")
             for action, seconds in measure_page(folder / "view.html").items():
                 print(f"  {action}: {seconds:.2f} s")
+    for calls in (10, 100):
+        with tempfile.TemporaryDirectory() as name:
+            print(measure_conversations(Path(name), calls))
 
 
 if __name__ == "__main__":

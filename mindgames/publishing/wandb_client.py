@@ -17,6 +17,7 @@ from typing import Any
 
 import wandb
 
+from mindgames.core.dialogue import NOT_MADE
 from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER, Episode
 from mindgames.core.errors import InputError
 from mindgames.core.files import read_json, write_whole
@@ -24,6 +25,7 @@ from mindgames.publishing import card
 from mindgames.publishing.tracking import ABORT_SECONDS, artifact_name
 from mindgames.publishing.wandb_run import start_run
 from mindgames.reports.sources import stage_summaries
+from mindgames.reports.transcripts import answers_of, call_line, new_messages
 from mindgames.runs.folder import WANDB_FILE, TrainingFolder
 from mindgames.runs.sections import Wandb
 from mindgames.runtime.log import Log
@@ -32,7 +34,7 @@ STEP = "train/global_step"
 POLL_SECONDS = 2.0
 RECONNECT_SECONDS = 30.0
 MAX_CELL_CHARS = 20_000
-_TEXTS = ("prompt", "reasoning", "reply", "move", "error")
+_TEXTS = ("prompt", "reasoning", "reply", "answers", "move", "error")
 COLUMNS = ["step", "episode", "seed", "score", "turn", "seat", *_TEXTS, "reward"]
 
 
@@ -120,11 +122,14 @@ def _named(record: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _turn_rows(episode: Episode, index: int) -> Iterator[list[Any]]:
-    for number, turn in enumerate(episode.turns):
+    for number, (turn, (_, new)) in enumerate(zip(episode.turns, new_messages(episode), strict=True)):
         # The rules open every prompt, so only the first turn shows them.
-        shown = [message for message in turn.messages if number == 0 or message["role"] != "system"]
+        shown = [message for message in new if number == 0 or message["role"] != "system"]
         prompt = "\n\n".join(str(message.get("content") or "") for message in shown)
-        texts = (prompt, turn.reply.reasoning, turn.reply.text, turn.move, turn.error)
+        calls, rest = answers_of(episode, turn)
+        answers = [f"{call_line(call)}\n→ {NOT_MADE if result is None else result}" for call, result, _ in calls]
+        answers += [message["content"] for message in rest]
+        texts = (prompt, turn.reply.reasoning, turn.reply.text, "\n\n".join(answers), turn.move, turn.error)
         place = [episode.step, index, str(episode.seed), episode.own.score, number, turn.seat]
         yield [*place, *(_clip(text or "") for text in texts), turn.rewards[turn.seat]]
 

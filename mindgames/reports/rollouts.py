@@ -5,16 +5,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from mindgames.core import Deal, Episode, InputError, Turn, read_episodes, without_thinking
+from mindgames.core import Deal, Episode, InputError, Message, Turn, read_episodes
 from mindgames.core.episode import EPISODES_FILE
 from mindgames.core.files import write_whole
 from mindgames.core.identity import episode_deal
 from mindgames.datasets.files import write_rows
-from mindgames.datasets.nemo_gym import RESPONSES_STEP_TOOL, deal_columns
+from mindgames.datasets.nemo_gym import deal_columns
 from mindgames.datasets.rollouts import ROLLOUTS_FILE
 from mindgames.evaluation.summary import Summary, read_summary
-from mindgames.games.tetris.tools import ToolTetris
 from mindgames.reports.markdown import code, table
+from mindgames.reports.transcripts import answers_of, new_messages, with_results
 
 Item = dict[str, Any]
 
@@ -59,25 +59,22 @@ def rollout_row(episode: Episode, task: int) -> dict[str, Any]:
     """The reward is what `mindgames serve` would pay under the same protocol."""
     if len(episode.rewards) != 1:
         raise InputError(f"NeMo Gym's rows hold one seat, but {episode.game} has {len(episode.rewards)}")
-    deal = Deal(episode.game, episode.seed, episode.options)
-    game = deal.make()
-    params: Item = {"input": episode.turns[0].messages if episode.turns else game.prompt()}
-    if isinstance(game, ToolTetris):
-        params["tools"] = [RESPONSES_STEP_TOOL]
-        output = list(_tool_items(episode))
+    deal, episode = Deal(episode.game, episode.seed, episode.options), with_results(episode)
+    params: Item = {"input": episode.turns[0].messages if episode.turns else []}
+    if episode.tools:
+        params["tools"] = [{"type": "function", "strict": False, **schema["function"]} for schema in episode.tools]
         outcome: Item = {"reward": episode.score, "success": episode.success}
     else:
-        output = list(_gymnasium_items(episode))
         info = {"total_reward": episode.reward, "score": episode.score, "success": episode.success}
         ending = {"terminated": not episode.truncated, "truncated": episode.truncated}
         outcome = {"reward": episode.reward, **ending, "info": info}
-        outcome |= {} if episode.judged else {"mask_sample": True}
+    outcome |= {} if episode.judged else {"mask_sample": True}
     response = {
         "id": f"resp_{task}_{episode.repeat}",
         "object": "response",
         "created_at": 0,  # an episode records no time
         "model": episode.policies[0].partition(":")[2] or episode.policies[0],
-        "output": output,
+        "output": list(_items(episode)),
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": params.get("tools", []),
@@ -86,22 +83,28 @@ def rollout_row(episode: Episode, task: int) -> dict[str, Any]:
     return {**deal_columns(deal), **indices, "responses_create_params": params, "response": response, **outcome}
 
 
-def _gymnasium_items(episode: Episode) -> Iterator[Item]:
-    for number, turn in enumerate(episode.turns):
-        if number:
-            yield {"type": "message", "role": "user", "content": turn.messages[-1]["content"]}
-        yield from _said(turn, turn.reply.text, number)
+def _items(episode: Episode) -> Iterator[Item]:
+    for number, (turn, (_, new)) in enumerate(zip(episode.turns, new_messages(episode), strict=True)):
+        if number and not episode.tools:
+            yield from map(_observation, new[-1:])
+        (calls, rest), said = answers_of(episode, turn), turn.said(bool(episode.tools))
+        # The form has no call without an output, so a reply whose calls all went unanswered stays text.
+        made = [
+            (each, sent)
+            for each, sent in zip(calls, said.get("tool_calls", ()), strict=True)
+            if each.result is not None
+        ]
+        yield from _said(turn, said["content"].strip() if made else turn.reply.text, number)
+        for each, sent in made:
+            as_written = {"arguments": each.call.text} if each.call.fault else {}
+            yield {"type": "function_call", "call_id": sent["id"], **sent["function"], **as_written}
+        for each, sent in made:
+            yield {"type": "function_call_output", "call_id": sent["id"], "output": each.result}
+        yield from map(_observation, rest)
 
 
-def _tool_items(episode: Episode) -> Iterator[Item]:
-    for number, turn in enumerate(episode.turns):
-        said = turn.said(has_tools=True)
-        yield from _said(turn, turn.reply.text if turn.error else without_thinking(said["content"]).strip(), number)
-        made = [] if turn.error else list(zip(said.get("tool_calls", ()), turn.answers or (), strict=False))
-        for call, _ in made:
-            yield {"type": "function_call", "call_id": call["id"], **call["function"]}
-        for call, answer in made:
-            yield {"type": "function_call_output", "call_id": call["id"], "output": answer["content"]}
+def _observation(message: Message) -> Item:
+    return {"type": "message", "role": "user", "content": message["content"]}
 
 
 def _said(turn: Turn, text: str, number: int) -> Iterator[Item]:

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from mindgames.runs.recipe import Recipe
 from mindgames.runs.sections import Hub, Wandb
 from tests.mint.running import mint_recipe
 from tests.mint.running import train as train_on_mint
+from tests.reports.scripted import Script, played
+from tests.reports.talking import CALLS, GUESS, SUMS
 from tests.training.finished_run import SECRET, append, finished_run, metrics_line, rollout_line
 from tests.training.wandb_offline import environment, read_runs
 
@@ -125,6 +128,23 @@ def test_a_run_is_logged_and_resumes_as_the_same_run(tmp_path):
         file for root in (folder / "wandb", tmp_path / "wandb-home") for file in root.rglob("*") if file.is_file()
     ]
     assert not [file for file in written if SECRET.encode() in file.read_bytes()]
+
+
+@pytest.mark.slow
+def test_the_table_has_calls_with_their_results_and_each_message_once(tmp_path):
+    folder = finished_run(tmp_path / "run", steps=1)
+    tetris = played("tetris", 1, Script("left", "down " * 60), conversation=True)
+    episodes = played(SUMS, 0, Script(*CALLS)), played(GUESS, 0, Script("1", "4")), tetris
+    (folder / "rollouts/episodes.jsonl").write_text("".join(replace(e, step=1).to_json() + "\n" for e in episodes))
+    with Tracker(folder, Wandb(artifact=False)) as tracker:
+        assert tracker.finish() is None
+    (run,) = read_runs(folder)
+    rows = run.table(next(row for row in run.history if "episodes.path" in row), "episodes")
+    assert [row["prompt"] for row in rows[:6]] == ["What is 2 and 3?", "", "", "", "Guess my number.", ""]
+    assert rows[0]["answers"].endswith('add {"numbers": [2, 3]}\n→ 5')
+    assert 'lookup {"key": "locked"}\n→ Error: that row is locked\n\n{oops\n→ Error: ' in rows[1]["answers"]
+    assert [row["answers"] for row in rows[3:6]] == ["", "Not 1.\n\nOnce more.", "Right."]
+    assert rows[7]["prompt"] == tetris.turns[1].messages[-1]["content"]
 
 
 @pytest.mark.slow

@@ -20,7 +20,8 @@ from mindgames.reports.viewer.records import record_of
 from mindgames.terminal import plain
 
 MAX_PAGE_BYTES = 256_000_000  # shared equally among the runs; a browser holds the whole page in memory
-_SCRIPTS = ("elements.js", "drawings.js", "filter.js", "list.js", "side.js", "replay.js", "page.js")  # one module
+# They make one module.
+_SCRIPTS = ("elements.js", "drawings.js", "filter.js", "list.js", "messages.js", "side.js", "replay.js", "page.js")
 _STYLES = ("page.css", "replay.css", "drawings.css")
 _BEYOND_JAVASCRIPT = re.compile(r"[:,\[]-?(NaN|Infinity|\d{16})")
 _UNUSUAL_CHARACTER = re.compile(r"\\[bfru]")

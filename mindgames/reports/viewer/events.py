@@ -13,6 +13,7 @@ from mindgames.games.code.game import last_attempt
 from mindgames.games.hanabi import story as hanabi
 from mindgames.games.hanabi.options import HanabiOptions
 from mindgames.games.tetris.story import actions_made
+from mindgames.reports.transcripts import answers_of
 
 Remarks = dict[str, Any]
 
@@ -22,6 +23,7 @@ class Step(NamedTuple):
     after: dict[str, Any]
     spent: bool  # the reply was invalid, and the seat had no try left
     last: bool
+    bad_call: bool  # it was answered as such, and used up no try
 
 
 def describe(episode: Episode) -> tuple[str, list[Remarks]]:
@@ -37,11 +39,12 @@ def _steps(episode: Episode) -> Iterator[Step]:
     failures, retries = 0, episode.options.get("retries", 0)
     for turn, following in pairwise([*episode.turns, None]):
         assert turn
+        bad_call = turn.error is not None and any(each.is_bad for each in answers_of(episode, turn)[0])
         if not turn.unjudged:
-            failures = failures + 1 if turn.error is not None else 0
+            failures = failures + 1 if turn.error is not None and not bad_call else 0
         if spent := failures > retries:
             failures = 0
-        yield Step(turn, following.state if following else episode.state, spent, following is None)
+        yield Step(turn, following.state if following else episode.state, spent, following is None, bad_call)
 
 
 def _any(step: Step) -> Remarks:
@@ -49,6 +52,8 @@ def _any(step: Step) -> Remarks:
         return {"event": f"Could not be judged: {step.turn.unjudged}.", "mishap": "not judged"}
     if step.turn.error is None:
         return {}
+    if step.bad_call:
+        return {"event": "The call's result tells the model so.", "mishap": "bad call"}
     if step.spent:
         ends = ", and the game ends" if step.last else ""
         return {"event": f"No try is left: the seat forfeits{ends}.", "mishap": "forfeit"}

@@ -7,10 +7,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from mindgames.core import Episode, Message, Turn
+from mindgames.core.calls import read_calls
 from mindgames.core.identity import deal_id, episode_deal
 from mindgames.datasets.rollouts import Rollout
 from mindgames.evaluation.tournament.scorebook import forfeiting_seats
 from mindgames.reports.sources import Matchup
+from mindgames.reports.transcripts import Answered, answers_of, call_line, new_messages, with_results
 from mindgames.reports.viewer.events import describe
 from mindgames.reports.viewer.outcome import outcome, reason
 
@@ -43,7 +45,7 @@ def _episode(episode: Episode, seating: Matchup | None) -> Record:
         entry["winner"] = ", ".join(dict.fromkeys(won)) if 0 < len(won) < len(seating.labels) else "draw"
         if not episode.truncated and forfeiting_seats(episode):
             entry["outcome"] = "forfeit"
-    return _entry(episode) | entry, _replay(episode)
+    return _entry(episode) | entry, _replay(with_results(episode))
 
 
 def _entry(episode: Episode) -> dict[str, Any]:
@@ -62,25 +64,46 @@ def _entry(episode: Episode) -> dict[str, Any]:
 
 
 def _replay(episode: Episode) -> dict[str, Any]:
-    """Turns refer to messages by number, since most prompts repeat the rules or the conversation so far."""
+    """Turns refer to messages by number, since most prompts repeat the rules, and to the turn that they continue."""
     numbers: dict[str, int] = {}
+
+    def numbered(messages: list[Message]) -> list[int]:
+        return [numbers.setdefault(json.dumps(message), len(numbers)) for message in messages]
+
     drawing, (*remarks, end) = describe(episode)
-    turns = [
-        _turn(turn, [numbers.setdefault(json.dumps(message), len(numbers)) for message in turn.messages]) | remark
-        for turn, remark in zip(episode.turns, remarks, strict=True)
-    ]
-    kept = {name: getattr(episode, name) for name in ("options", "policies", "rewards", "scores", "state")}
+    turns: list[dict[str, Any]] = []
+    for turn, (earlier, new), remark in zip(episode.turns, new_messages(episode), remarks, strict=True):
+        turns.append(_turn(episode, turn, numbered(turn.answers or [])) | remark | {"messages": numbered(new)})
+        if earlier is not None:
+            before = episode.turns[earlier]
+            between = numbered([before.said(bool(episode.tools)), *(before.answers or ())])
+            turns[-1] |= {"continues": earlier, "messages": between + turns[-1]["messages"]}
+    kept = {name: getattr(episode, name) for name in ("options", "policies", "rewards", "scores", "state", "tools")}
     return {**kept, **end, "drawing": drawing, "turns": turns, "messages": list(map(json.loads, numbers))}
 
 
-def _turn(turn: Turn, messages: list[int]) -> dict[str, Any]:
-    reply = turn.reply
+def _turn(episode: Episode, turn: Turn, answers: list[int]) -> dict[str, Any]:
+    """The first of `answers` are the results of its calls."""
+    reply, calls = turn.reply, answers_of(episode, turn)[0]
+    in_the_move = read_calls(turn.move) if calls and turn.move else []
     return {
-        **{name: getattr(turn, name) for name in ("seat", "state", "move", "error", "rewards", "note")},
+        **{name: getattr(turn, name) for name in ("seat", "state", "error", "rewards", "note")},
         **{name: getattr(reply, name) for name in ("text", "reasoning", "finish_reason", "provider")},
+        "move": "; ".join(map(call_line, in_the_move)) or turn.move,
         "usage": asdict(reply.usage) if reply.usage else {},
-        "messages": messages,
+        **({"toolCalls": list(map(_call, calls)), "answers": answers} if calls or answers else {}),
     }
+
+
+def _call(answered: Answered) -> dict[str, Any]:
+    """An argument that is a text, such as a program, keeps its line breaks."""
+    call = answered.call
+    arguments = [
+        [name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
+        for name, value in call.arguments.items()
+    ]
+    shown = {"malformed": call.text} if call.fault else {"name": call.name, "arguments": arguments}
+    return {**shown, "bad": answered.is_bad}
 
 
 def _rollout(rollout: Rollout) -> Record:

@@ -1,7 +1,7 @@
 // One episode at one turn: its caption, its position and its texts. A replay shows one such side, or two.
 
 const LONG_TEXT = 2000; // characters of reasoning or reply, beyond which the prompt gives up its room
-const reading = { rulesOpen: false, grown: null }; // kept from turn to turn
+const reading = { open: new Set(), grown: null }; // kept from turn to turn
 
 class Side {
   constructor(row, episode) {
@@ -10,7 +10,8 @@ class Side {
     this.caption.setAttribute("aria-live", "polite");
     this.seats = h("div", "seats");
     this.drawing = h("div", "drawing");
-    this.position = h("div", "position", this.seats, this.drawing);
+    this.answers = h("div", "answers");
+    this.position = h("div", "position", this.seats, this.drawing, this.answers);
     this.text = h("div", "text");
     this.element = h("article", "side", this.caption, this.position, this.text);
   }
@@ -32,6 +33,7 @@ class Side {
     fill(this.seats, (row.seats ?? []).map((name, seat) => seatChip(name, seat, frame)));
     fill(this.drawing, picture(frame), !turn && h("div", `stamp ${OUTCOMES[row.outcome] ?? "muted"}`, "Game over"));
     this.drawing.classList.toggle("over", !turn);
+    fill(this.answers, turn && answers(episode, turn));
     fill(this.text, turn ? exchange(episode, turn) : ending(row, episode));
     this.text.classList.toggle("long", (turn?.reasoning ?? "").length + (turn?.text ?? "").length > LONG_TEXT);
     if (overflows(this.position)) this.drawing.querySelector(".moving")?.scrollIntoView({ block: "nearest" });
@@ -75,15 +77,6 @@ function endCaption(row) {
   ];
 }
 
-function message({ role, content, ...rest }) {
-  const texts = [content ?? "", ...(Object.keys(rest).length ? [rest] : [])];
-  const blocks = texts.map((text) => h("pre", "", typeof text === "string" ? text : JSON.stringify(text, null, 2)));
-  const element = h("details", "message", h("summary", "", role), blocks);
-  element.open = role !== "system" || reading.rulesOpen;
-  if (role === "system") element.firstChild.onclick = () => (reading.rulesOpen = !element.open);
-  return element;
-}
-
 /** Its heading gives it the whole column. Clicked or scrolled, it has the focus, and so takes Home and End. */
 function panel(name, title, detail, ...content) {
   const body = h("div", "content", content);
@@ -100,13 +93,12 @@ function panel(name, title, detail, ...content) {
 
 function exchange(episode, turn) {
   const { usage } = turn;
-  const prompt = turn.messages?.map((index) => episode.messages[index]) ?? episode.messages.slice(0, turn.seen);
   const amount = (value, unit) => (typeof value === "number" ? `${Number(value.toPrecision(6))} ${unit}` : "");
   const seconds = usage.seconds && Number(usage.seconds.toPrecision(3));
   const details = [amount(usage.completion_tokens, "tokens"), amount(seconds, "s"), amount(usage.cost, "credits")];
   const ended = turn.finish_reason === "length" ? "cut off" : turn.finish_reason;
   return [
-    panel("prompt", "Prompt", amount(usage.prompt_tokens, "tokens"), prompt.map(message)),
+    panel("prompt", "Prompt", amount(usage.prompt_tokens, "tokens"), promptParts(episode, turn)),
     turn.reasoning && panel("reasoning", "Reasoning", amount(usage.reasoning_tokens, "tokens"), h("pre", "", turn.reasoning)),
     panel("reply", "Reply", [...details, turn.provider, ended].filter(Boolean).join(" · "), h("pre", "", turn.text)),
     turn.note && panel("note", "Note", `only seat ${turn.seat} reads it, on its next turn`, h("pre", "", turn.note)),
