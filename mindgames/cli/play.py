@@ -36,7 +36,7 @@ def command(
     from mindgames.cli._trained import as_trained
     from mindgames.core import Deal, InputError, Sampling, make
     from mindgames.games.libraries import without_rules
-    from mindgames.policies.human import InputEnded
+    from mindgames.policies.human import InputEnded, show
     from mindgames.runtime.environment import load_env_file
 
     with suppress(ImportError):  # gives `input` line editing, where the platform has it
@@ -56,6 +56,8 @@ def command(
     except (InputEnded, KeyboardInterrupt) as stop:
         print(f"\nLeft before the end. --seed {dealt.seed} deals this game again.")
         raise typer.Exit(0 if isinstance(stop, InputEnded) else 130) from None
+    if episode.turns and episode.policies[episode.turns[-1].seat].startswith("human"):
+        show(episode.turns[-1].answers or [])  # no later prompt has shown them
     print(f"\n{_result(episode, seat)}")
 
 

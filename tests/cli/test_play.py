@@ -4,6 +4,7 @@ from typer.testing import CliRunner
 from mindgames import InputError
 from mindgames.cli import play as play_command
 from tests.cli.commands import alone
+from tests.reports.talking import GUESS, SUMS
 
 MINI = ["hanabi", "--set", "variant=mini", "--set", "deck=R1,R2,Y2,Y1,R1,R1,Y1,Y1", "--seed", "0"]
 
@@ -19,6 +20,18 @@ def test_a_whole_game_beside_a_bot_with_slips():
     assert "invalid: your slots are 0 to 2" in result.output
     assert "You are player 1" not in result.output
     assert "Game over. Score 3, your reward 1.8, kept score 3, misplays 1" in result.output
+
+
+def test_a_task_shows_its_tools_and_each_result_once():
+    shown = play(SUMS, typed='lookup {"key": "x"}\nadd [2, 3]\nlokup {"key": "x"}\nadd {oops\n5\n').output
+    once = ["What is 2 and 3?", "lookup: Read the table.", "key (string) The row.", "→ Row x", "→ 5", "a success"]
+    once += ["→ Error: unknown tool", "→ Error: the call is not valid JSON"]
+    assert [shown.count(text) for text in once] == [1] * len(once)
+
+
+def test_a_conversation_shows_each_message_once_to_the_last():
+    shown = play(GUESS, typed="1\n2\n4\n").output
+    assert [shown.count(text) for text in ("Guess my", "Not 1.", "Not 2.", "Once more.", "Right.")] == [1, 1, 1, 2, 1]
 
 
 def test_the_second_seat():
