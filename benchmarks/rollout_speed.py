@@ -13,20 +13,21 @@ import torch
 from transformers import GenerationConfig
 
 from mindgames import Sampling, make, make_policy, play
-from mindgames.policies.chat import render
+from mindgames.policies.renderer import Renderer
 from mindgames.policies.sampler import sample
+from mindgames.policies.template import Template
 
 
 def record_rounds(tokenizer, groups, group_size, turns):
     """For each round of a rollout, the prompts of all its games."""
-    bot = make_policy("bot:random")
+    bot, renderer = make_policy("bot:random"), Renderer(Template(tokenizer))
     games = [
         asyncio.run(play(make("hanabi", seed), bot, repeat=repeat)).turns
         for seed in range(groups)
         for repeat in range(group_size)
     ]
     return [
-        [tokenizer.encode(render(tokenizer, game[turn].messages)) for game in games if turn < len(game)]
+        [renderer.start(game[turn].messages) for game in games if turn < len(game)]
         for turn in range(min(turns, max(map(len, games))))
     ]
 

@@ -56,7 +56,7 @@ class Addition(Task):
         return "{} + {}".format(*self.operands)
 
     def prompt(self) -> list[Message]:
-        # `name` is the one spare field of a message that chat APIs take. `policies.chat.raw_text` reads it.
+        # `name` is the one spare field of a message that chat APIs take. `policies.template` reads it.
         mark = {"name": "raw_text"} if self.options.style == "raw" else {}
         return [message | mark for message in super().prompt()]
 

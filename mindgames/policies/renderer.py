@@ -25,7 +25,7 @@ class Renderer:
         """A reply ends at any of `stop_ids` or `stops`. A prompt may have `most` tokens."""
         self.template, self.tokenizer = template, template.tokenizer
         self.stop_ids, self._stops, self._most = frozenset(stop_ids), stops, most
-        self._special_ids = frozenset(self.tokenizer.all_special_ids)
+        self._special_ids = {number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special}
         self._encode = lru_cache(maxsize=256)(self._encode_once)  # the games of a group often ask the same
 
     def prompt(self, request: Request) -> Prompt:

@@ -1,11 +1,12 @@
 """How a model is shown tools and results, and how its calls are read."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
-from mindgames.core import Message, tool_call, without_thinking
+from mindgames.core import Message, tool_call
 from mindgames.core.calls import CLOSER, OPENER
 from mindgames.core.scaffolds import appended, prefaced
 from mindgames.core.tools import Schema
@@ -15,23 +16,14 @@ _OFFER = (
     'To call one, write <tool_call>{{"name": NAME, "arguments": {{...}}}}</tool_call> and end your reply.'
     " Its result comes back in <tool_response> tags."
 )
-_CALL = r'\{\s*"(?:name|type)"'
-# Llama 3 writes bare JSON. The split cannot fall inside a call: in a string, the quotes would be escaped.
-BARE_JSON: dict[str, Any] = {
-    "type": "object",
-    "x-regex": (
-        rf'^\s*(?:(?P<content>.*?)<\|python_tag\|>\s*(?=\S)|(?={_CALL}.*"(?:parameters|arguments)"))(?P<tool_calls>.*)'
-    ),
-    "properties": {
-        "content": {"type": "string"},
-        "tool_calls": {
-            "type": "array",
-            "x-regex-iterator": rf"(\S.*?)(?:(?<=\}})\s*+;?\s*+(?={_CALL}|\Z)|\Z)",
-            "items": {"type": "string"},
-        },
-    },
-}
-"""A response schema, for the parser of transformers. Calls stay text, so that a malformed one is not lost."""
+_BARE_CALL = re.compile(
+    r"<\|python_tag\|>\s*+|(?=\{\s*+(?:['\"]?(?:name|type)\b[^{}]{0,200}?(?:parameters|arguments)['\"]?\s*+:"
+    r'|"parameters":\s*+\{))'
+)
+_DECODER = json.JSONDecoder()
+
+Reader = Callable[[str], str]
+"""Rewrites the calls of an answer from a family's form into the one that games read. A malformed call stays a call."""
 
 
 def in_plain_form(messages: list[Message], tools: Sequence[Schema]) -> list[Message]:
@@ -73,15 +65,29 @@ def _with_object(call: dict[str, Any]) -> dict[str, Any]:
     return call | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
 
 
-def with_plain_calls(tokenizer: Any, reply: str, schema: dict[str, Any]) -> str:
-    """A reply in its family's form, with its calls rewritten in the form that games read."""
-    answer = without_thinking(reply)
+def read_bare_json(answer: str) -> str:
+    """Llama 3 writes a call as a JSON object with no tags."""
+    pieces, place = list[str](), 0
+    while place < len(answer) and (start := _BARE_CALL.search(answer, place)):
+        if OPENER in (words := answer[place : start.start()]):
+            break
+        try:
+            place = _DECODER.raw_decode(answer, start.end())[1]
+        except (ValueError, RecursionError):
+            place = len(answer)
+        pieces += [words.removeprefix(";"), OPENER, answer[start.end() : place], CLOSER]
+    return "".join(pieces) + answer[place:]
+
+
+def read_by_schema(tokenizer: Any, opener: str, answer: str) -> str:
+    """By the tokenizer's `response_schema`. Its family begins a call with `opener`."""
+    if opener not in answer:
+        return answer
     try:
-        parsed = tokenizer.parse_response(answer, schema) or {}
-    except ValueError:  # the family's parser found a call, and could not read it
-        parsed = {"tool_calls": [answer]}
-    if not (calls := parsed.get("tool_calls")):
-        return reply
-    texts = (call if isinstance(call, str) else json.dumps(call.get("function", call)) for call in calls)
-    thought = reply[: max(reply.rfind(answer), 0)]
-    return thought + (parsed.get("content") or "") + "".join(OPENER + text + CLOSER for text in texts)
+        parsed = tokenizer.parse_response(answer) or {}
+    except (ValueError, TypeError, RecursionError):
+        parsed = {}
+    words, *written = answer.split(opener)
+    calls = [json.dumps(call.get("function", call), ensure_ascii=False) for call in parsed.get("tool_calls") or ()]
+    # The parser passes over what it does not recognise, and the model must hear of that.
+    return words + "".join(OPENER + text + CLOSER for text in (calls if len(calls) >= len(written) else written))

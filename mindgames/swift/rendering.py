@@ -1,6 +1,5 @@
 """The renderer for one of ms-swift's engines. It uses the model's own chat template, unless flags ask for another."""
 
-import sys
 from collections.abc import Sequence
 from copy import copy
 from typing import Any
@@ -11,7 +10,7 @@ from mindgames.policies.renderer import Renderer
 from mindgames.policies.template import Template
 from mindgames.swift.flags import PROMPT_FLAGS
 
-_PROBE = [{"role": "system", "content": "Rules."}, {"role": "user", "content": "View."}]
+PROBE = [{"role": "system", "content": "Rules."}, {"role": "user", "content": "View."}]
 
 
 class SwiftTemplate(Template):
@@ -33,12 +32,12 @@ class SwiftTemplate(Template):
 
 
 def engine_renderer(
-    engine: Any, max_prompt: int | None, stop: Sequence[str] | None, thinking: bool | None = None
+    engine: Any, argv: Sequence[str], max_prompt: int | None, stop: Sequence[str] | None, thinking: bool | None = None
 ) -> Renderer:
     template, room = engine.template, context_of(engine) - 1
     stop_words = [*(stop or []), *template.template_meta.stop_words]
     stop_ids = [*engine._get_stop_token_ids(stop_words), template.tokenizer.eos_token_id]
-    chosen = choose_template(template, template.enable_thinking if thinking is None else thinking, sys.argv)
+    chosen = choose_template(template, template.enable_thinking if thinking is None else thinking, argv)
     return Renderer(chosen, stop_ids, tuple(stop or ()), min(max_prompt or room, room))
 
 
@@ -54,7 +53,7 @@ def choose_template(template: Any, thinking: bool, argv: Sequence[str]) -> Templ
     own, theirs = Template(template.tokenizer, thinking), SwiftTemplate(template, thinking)
     if not template.tokenizer.chat_template:
         return theirs
-    return own if asks_for_own or not template_flags(argv) or writes_alike(own, theirs) else theirs
+    return own if asks_for_own or not template_flags(argv) or _writes_alike(own, theirs) else theirs
 
 
 def template_flags(argv: Sequence[str]) -> list[str]:
@@ -63,5 +62,5 @@ def template_flags(argv: Sequence[str]) -> list[str]:
     return [flag for name in PROMPT_FLAGS if (flag := f"--{name}") in typed]
 
 
-def writes_alike(own: Template, theirs: Template) -> bool:
-    return all(Renderer(own).start(chat) == Renderer(theirs).start(chat) for chat in (_PROBE, _PROBE[1:]))
+def _writes_alike(own: Template, theirs: Template) -> bool:
+    return all(Renderer(own).start(chat) == Renderer(theirs).start(chat) for chat in (PROBE, PROBE[1:]))

@@ -1,6 +1,7 @@
 """The trainer's side of play: what every sampler has in common, and play on the trainer's own model."""
 
 import pickle
+import sys
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -110,6 +111,7 @@ class LocalRollouts(Rollouts):
 
     def __init__(self, trainer: Player) -> None:
         super().__init__(trainer)
+        self._renderer = partial(engine_renderer, trainer.engine, sys.argv, self._max_prompt)
         self._guests = self._guest_settings.roster(partial(load_alone, device=trainer.accelerator.device))
 
     def start(self, matches: Sequence[Match], held_out: Sampling | None = None) -> Callable[[], Played]:
@@ -126,7 +128,7 @@ class LocalRollouts(Rollouts):
 
     def _decoding(self, held_out: Sampling | None) -> Decoding:
         config, thinking = self._config(held_out), held_out.thinking if held_out else None
-        return Decoding(engine_renderer(self._trainer.engine, self._max_prompt, config.stop, thinking), config)
+        return Decoding(self._renderer(config.stop, thinking), config)
 
     @abstractmethod
     def _play_share(self, matches: Sequence[Match], decodings: Decodings, held_out: bool) -> Attempts: ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import sys
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -60,7 +61,7 @@ class GameScheduler(MultiTurnScheduler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._renderer = lru_cache(maxsize=4)(partial(engine_renderer, self.infer_engine))
+        self._renderer = lru_cache(maxsize=4)(partial(engine_renderer, self.infer_engine, sys.argv))
         self._hosted: tuple[str, Guests, FrozenAdapters] | None = None
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,6 @@
 import asyncio
+import json
+import shutil
 
 import pytest
 
@@ -41,30 +43,15 @@ def test_an_adapter_plays_as_its_merged_model(folder, tmp_path):
     assert replies(make_policy(f"hf:{tmp_path}", SAMPLING), range(4)) == replies(base, range(4)) != untouched
 
 
-def test_a_prompt_past_the_context_ends_only_its_own_episode(folder):
-    policy = make_policy(f"hf:{folder}", SAMPLING)
-    policy.model.config.max_position_embeddings = 200
+def test_a_prompt_past_the_context_ends_only_its_own_episode(folder, tmp_path):
+    short = shutil.copytree(folder, tmp_path / "short") / "config.json"
+    short.write_text(json.dumps(json.loads(short.read_text()) | {"max_position_embeddings": 200}))
+    policy = make_policy(f"hf:{short.parent}", SAMPLING)
 
     async def run():
         return await asyncio.gather(play(make("hanabi"), policy), play(make("tetris", **OPTIONS), policy))
 
     assert [episode.ending for episode in asyncio.run(run())] == [Ending.CONTEXT, Ending.STEP_LIMIT]
-
-
-def test_a_reply_is_cut_at_its_stop_id_or_string(folder):
-    from mindgames.core import Tokens
-    from mindgames.policies.chat import read_reply
-
-    tokenizer = make_policy(f"hf:{folder}").tokenizer
-
-    def read(text, stops=()):
-        ids = tokenizer.encode(text)
-        reply = read_reply(tokenizer, Tokens([], ids, [0.0] * len(ids)), {tokenizer.eos_token_id}, stops)
-        return reply.text, reply.finish_reason
-
-    assert read("left down<|im_end|>") == ("left down", "stop")
-    assert read("left down", ["down"]) == ("left ", "stop")
-    assert read("left down") == ("left down", "length")
 
 
 def test_a_wrong_folder_is_named(tmp_path):
@@ -84,12 +71,12 @@ def with_template(folder, opening="", ending=""):
     "way", ["{{ raise_exception('System role not supported') }}", "{% set messages = messages[1:] %}"]
 )
 def test_the_user_says_the_rules_where_a_template_has_no_system_role(folder, way):
-    from mindgames.policies.chat import render
+    from mindgames.policies.template import Template
 
     policy = with_template(folder, opening="{% if messages[0]['role'] == 'system' %}" + way + "{% endif %}")
     for game in ("hanabi", "tetris", "arithmetic"):
         rules, view = messages = make(game).prompt()
-        assert f"user\n{rules['content']}\n\n{view['content']}" in render(policy.tokenizer, messages)
+        assert f"user\n{rules['content']}\n\n{view['content']}" in Template(policy.tokenizer).text(messages)
     assert replies(policy, [0])[0]
 
 

@@ -45,9 +45,13 @@ def test_a_qwen3_fine_tune_keeps_its_thinking_switch(flags):
     assert flags(TURNS + REPLY + NO_THOUGHT, **QWEN3) == ["--model_type", "qwen3", "--template", "qwen3"]
 
 
-def test_a_template_that_ms_swift_cannot_match_is_refused(flags):
-    with pytest.raises(InputError, match="--template"):
-        flags("{% for m in messages %}{{ m.content }} ~~ {% endfor %}")
+def test_a_template_that_ms_swift_cannot_match_is_used_itself(flags):
+    assert flags("{% for m in messages %}{{ m.content }} ~~ {% endfor %}")[-2:] == ["--template_backend", "jinja"]
+
+
+def test_a_model_with_no_chat_template_is_asked_for_one(flags):
+    with pytest.raises(InputError, match="has no chat template; name one of ms-swift's with --template"):
+        flags("")
 
 
 def test_a_template_that_was_named_stands(flags):

@@ -101,12 +101,12 @@ def test_rounding_is_right_on_average_and_leaves_what_needs_none(dtype):
 @pytest.mark.parametrize("brings", ["tokenizer", "jinja", "config", "named"])
 def test_an_adapter_is_played_with_its_own_chat_template(qwen, tuned, tmp_path, brings):
     from mindgames.policies.adapters import lies_on
-    from mindgames.policies.chat import render
     from mindgames.policies.hf import find_model
+    from mindgames.policies.template import Template
     from mindgames.runtime.vllm_server import VllmServer
 
     def prompt():
-        return render(find_model(str(tmp_path))[2], [{"role": "user", "content": "left"}])
+        return Template(find_model(str(tmp_path))[2]).text([{"role": "user", "content": "left"}])
 
     tuned.save_pretrained(tmp_path)
     assert prompt().startswith("<|im_start|>") and lies_on(str(tmp_path), str(qwen), 8)

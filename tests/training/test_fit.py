@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mindgames.core import Deal, InputError
+from mindgames.core import InputError
 from mindgames.launchers import rollout
 from mindgames.training import pipeline
 from mindgames.training.ms_swift import model_check
@@ -150,17 +150,18 @@ def always_thinking(template):
 
 
 def check(model, thinking=False, evaluates=True, **flags):
+    from mindgames.swift.flags import arguments
     from mindgames.swift.prompts import check_prompts
 
-    words = {name: [f"--{name}", value] for name, value in (flags | {"use_hf": "true"}).items()}
-    check_prompts(str(model), words, thinking, [Deal("hanabi").make().prompt()], evaluates, "sampling.thinking")
+    flags |= {"model": model, "enable_thinking": thinking, "use_hf": True}
+    check_prompts(arguments(flags), evaluates, "sampling.thinking")
 
 
 @pytest.mark.slow
 def test_a_model_that_always_thinks_is_refused_before_any_work(qwen, tmp_path):
     model = with_template(qwen, tmp_path / "Qwen3-4B-Thinking-2507", always_thinking)
     recipe = load_recipe("small-tetris", model=str(model), gpus="cpu")
-    with pytest.raises(InputError, match=r"in place of '.*<think>\\n'; set sampling.thinking=true$"):
+    with pytest.raises(InputError, match="always thinks.*; set sampling.thinking=true$"):
         pipeline.train(recipe, tmp_path / "out", show=False)
     assert not (tmp_path / "out").exists()
     check(model, thinking=True)
@@ -169,9 +170,9 @@ def test_a_model_that_always_thinks_is_refused_before_any_work(qwen, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_template_with_no_thinking_switch_matters_only_to_evaluations(qwen, tmp_path):
-    model = with_template(qwen, tmp_path / "Qwen3-8B", lambda text: text.replace("enable_thinking is defined", "false"))
-    with pytest.raises(InputError, match="would not give the model the tokens"):
+def test_a_model_with_no_chat_template_trains_only_without_evaluations(qwen, tmp_path):
+    model = with_template(qwen, tmp_path / "Qwen3-8B", lambda text: "")
+    with pytest.raises(InputError, match="it has none; set evaluation.episodes=0"):
         check(model)
     check(model, evaluates=False)
 
@@ -186,6 +187,9 @@ def test_prompts_that_evaluation_would_write_otherwise_are_refused(qwen, tmp_pat
     with pytest.raises(InputError, match="nosuch"):
         check(qwen, template="nosuch")
     dated = with_template(qwen, tmp_path / "Qwen3-4B", lambda template: "Today is Monday. " + template)
-    with pytest.raises(InputError, match="add --template_backend jinja$"):
-        check(dated)
-    check(dated, template_backend="jinja")
+    check(dated), check(dated, template="qwen3", template_backend="jinja")
+    for name, value in (("template", "qwen3"), ("template_backend", "swift")):
+        with pytest.raises(InputError, match=f"leave out --{name}, or"):
+            check(dated, **{name: value})
+    with pytest.raises(InputError, match="--response_prefix has no effect with --template_backend jinja"):
+        check(qwen, evaluates=False, response_prefix="Move:", template_backend="jinja")

@@ -9,9 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError
-from mindgames.core.deal import some_kinds
-from mindgames.core.scaffolds import first_prompt
+from mindgames.core import InputError
 from mindgames.datasets.files import first_games
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout
@@ -77,8 +75,8 @@ class ModelCheck:
             context = count(flags, "vllm_max_model_len") or self.facts.context or 1
             memory.Load(shape, recipe, layout, context).check(self.say, self.spell, installed=not self.dry_run)
 
-    def ask_swift(self, *, flags: bool, deals: Sequence[Deal], rows: Path | None, evaluates: bool) -> None:
-        """Have ms-swift parse the commands, if users added `flags`, and write the first prompt of each kind of deal.
+    def ask_swift(self, *, flags: bool, prompts: bool, rows: Path | None, evaluates: bool) -> None:
+        """Have ms-swift parse the commands, if users added `flags`, and read the model, if it gets `prompts`.
 
         `rows` is the dataset, if there is one, whose columns reward functions may ask for.
         """
@@ -88,15 +86,14 @@ class ModelCheck:
             # ms-swift renames the columns of a dataset that is not of games.
             columns = sorted({name for row in first_games(rows) for name in row}) or None if rows else ["env_config"]
             question["flags"] = {"commands": lines, "columns": columns, "installed": not self.dry_run}
-        if deals and self.facts.templated:
+        if prompts and self.facts.templated:
             writer = self._flags("rollout") or self._flags("rlhf")
             # A plugin may register the template that a flag names.
             names = [*MODEL_FLAGS, *["external_plugins"] * bool(writer.keys() & {"template", "model_type"})]
+            chosen = {name: writer[name] for name in names if writer.get(name) is not None}
+            chosen |= {"model": self.facts.templated, "enable_thinking": bool(meaning(writer.get("enable_thinking")))}
             question["prompts"] = {
-                "model": self.facts.templated,
-                "flags": {n: arguments({n: writer[n]}) for n in names if writer.get(n) is not None},
-                "thinking": bool(meaning(writer.get("enable_thinking"))),
-                "prompts": [first_prompt(deal.make()) for deal in some_kinds(deals)],
+                "words": arguments(chosen),
                 "evaluates": evaluates,
                 "thinking_name": self.spell("sampling.thinking"),
             }

@@ -49,7 +49,7 @@ def serve(
     model.check_family()
     model.check_memory(recipe, layout)
     added = server.swift.keys() - {"vllm_max_model_len", "vllm_enforce_eager", "vllm_data_parallel_size"}
-    model.ask_swift(flags=bool(added), deals=deals, rows=None, evaluates=False)
+    model.ask_swift(flags=bool(added), prompts=bool(deals), rows=None, evaluates=False)
     if dry_run:
         print(command)
         return
