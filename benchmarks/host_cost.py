@@ -14,6 +14,7 @@ import pickle
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -28,13 +29,14 @@ from swift.rlhf_trainers.vllm_client import VLLMInferClient
 
 import mindgames
 from mindgames.core import Deal, Episode, Tokens
+from mindgames.policies.renderer import Renderer
+from mindgames.policies.template import Template
 from mindgames.rl.learner import Learner
 from mindgames.rl.packed import packed, to_bytes
 from mindgames.rl.settings import LearnerSettings, TrainerSettings
 from mindgames.runtime.ports import free_port
 from mindgames.swift import server
 from mindgames.swift.batches import divide
-from mindgames.swift.codec import Codec
 from mindgames.swift.logprobs import LogprobReader
 from mindgames.swift.rollouts import shared_out
 from mindgames.swift.served import play_on
@@ -61,14 +63,15 @@ def loop_seconds(work):
 
 def encode_prompts(games, model):
     template = BaseArguments(model=model, model_type="llama", template="chatml", use_hf=True).get_template()
-    ours = Codec(template, 8192, None, [])
+    ours, thread = Renderer(Template(template.tokenizer)), ThreadPoolExecutor(1)
     template.set_mode("vllm")
 
     async def in_loop(game):
         return [template.encode({"messages": turn.messages})["input_ids"] for turn in game.turns]
 
     async def beside(game):
-        return [await ours.prompt_ids_beside(turn.messages) for turn in game.turns]
+        loop = asyncio.get_running_loop()
+        return [await loop.run_in_executor(thread, ours.start, turn.messages) for turn in game.turns]
 
     async def play_all(encode):
         return await asyncio.gather(*map(encode, games))

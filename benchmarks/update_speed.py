@@ -32,16 +32,21 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import mindgames
 from mindgames.core import Tokens
+from mindgames.policies.renderer import Renderer
+from mindgames.policies.template import Template
 from mindgames.rl.credit import advantages
 from mindgames.rl.samples import episode_samples
 from mindgames.rl.settings import TrainerSettings
 from mindgames.swift import logprobs
-from mindgames.swift.codec import engine_codec
 from mindgames.swift.flags import arguments, trainer_flags
 from mindgames.swift.update import Update
 
 BUDGET, SPARE_MEMORY = TrainerSettings().token_budget, TrainerSettings().spare_memory
 CLOCK = time.perf_counter if torch.cuda.is_available() else time.process_time  # the latter ignores other programs
+CHATML = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 class Careless(mindgames.Policy):
@@ -69,11 +74,11 @@ def record_groups(count, size):
     return groups
 
 
-def build_model(folder, groups, width, layers):
+def build_model(folder, texts, width, layers):
     bpe = ByteLevelBPETokenizer()
-    texts = [message["content"] for episode in groups[0] for turn in episode.turns for message in turn.messages]
     bpe.train_from_iterator(texts, 1024, show_progress=False, special_tokens=["<|im_start|>", "<|im_end|>"])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, eos_token="<|im_end|>", pad_token="<|im_end|>")
+    tokenizer.chat_template = CHATML
     shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": layers}
     config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=width // 64, **shape)
     LlamaForCausalLM(config).save_pretrained(folder)
@@ -101,13 +106,13 @@ def build_trainer(folder, row, **flags):
 
 def turn_samples(trainer, groups):
     """Each turn with the row that our trainer would make of it, had the model sampled the recorded reply."""
-    codec, tokenizer = engine_codec(trainer.engine, None, None), trainer.template.tokenizer
-    turns, samples = [], []
+    tokenizer = trainer.template.tokenizer
+    renderer, turns, samples = Renderer(Template(tokenizer)), [], []
     for group in groups:
         for episode, credit in zip(group, advantages(group), strict=True):
             for turn in episode.turns:
                 reply = [*tokenizer.encode(turn.reply.text), tokenizer.eos_token_id]
-                tokens = Tokens(codec.prompt_ids(turn.messages), reply, [0.0] * len(reply))
+                tokens = Tokens(renderer.start(turn.messages), reply, [0.0] * len(reply))
                 turns.append(replace(turn, reply=replace(turn.reply, tokens=tokens)))
             samples += episode_samples(replace(episode, turns=turns[-len(credit) :]), credit)
     return turns, samples
@@ -118,7 +123,10 @@ def our_update(trainer, samples, spare_memory=SPARE_MEMORY):
 
 
 def stock_update(trainer, turns, samples):
-    """What stock ms-swift does between the rewards and the optimiser, in micro-batches of the same budget."""
+    """What stock ms-swift does between the rewards and the optimiser, in micro-batches of the same budget.
+
+    `turns` holds the last turn of each sample. Replies go in as ids with a loss mask, as a scheduler gives them.
+    """
     per_batch = BUDGET // max(sample.length for sample in samples)
     steps = trainer.args.steps_per_generation = trainer.current_gradient_accumulation_steps = -(
         -len(samples) // per_batch
@@ -126,8 +134,9 @@ def stock_update(trainer, turns, samples):
     completions = [
         GRPOSample(
             messages=[*turn.messages, {"role": "assistant", "content": turn.reply.text}],
-            response_token_ids=[sample.tokens.reply],
-            advantages=torch.tensor(sample.advantage),
+            response_token_ids=[sample.ids[span.start : span.end].tolist() for span in sample.spans],
+            response_loss_mask=[[1] * len(span.logprobs) for span in sample.spans],
+            advantages=torch.tensor(sample.spans[0].advantage),
         )
         for turn, sample in zip(turns, samples, strict=True)
     ]
@@ -184,21 +193,21 @@ def with_long_replies(samples, length, vocabulary):
     rng = random.Random(0)
     replies = (rng.choices(range(vocabulary), k=rng.randint(length // 2, 3 * length // 2)) for _ in samples)
     return [
-        replace(sample, tokens=Tokens(sample.tokens.prompt, reply, [0.0] * len(reply)))
+        replace(sample, pieces=[sample.pieces[0], reply], spans=[replace(sample.spans[0], logprobs=[0.0] * len(reply))])
         for sample, reply in zip(samples, replies, strict=True)
     ]
 
 
 def least_flops(model, samples):
     """Each token once, the common opening once in all, causal attention, and no gradient for a frozen weight."""
-    config, opening = model.config, len(commonprefix([sample.tokens.prompt[:-1] for sample in samples]))
+    config, opening = model.config, len(commonprefix([sample.pieces[0][:-1] for sample in samples]))
     matrices = [weight for name, weight in model.named_parameters() if "layers" in name and weight.ndim == 2]
     per_token = sum((6 if weight.requires_grad else 4) * weight.numel() for weight in matrices)
     lengths = [sample.length - 1 for sample in samples]
     tokens = opening + sum(length - opening for length in lengths)
     pairs = opening**2 / 2 + sum((length**2 - opening**2) / 2 for length in lengths)
     per_pair = 12 * config.hidden_size * config.num_hidden_layers  # two products forward, and four backward
-    replies = sum(len(sample.tokens.reply) for sample in samples)
+    replies = sum(len(sample.scored) for sample in samples)
     return tokens * per_token + pairs * per_pair + replies * 4 * config.hidden_size * config.vocab_size
 
 
@@ -247,7 +256,8 @@ def main():
     groups = record_groups(args.groups, args.group_size)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        build_model(folder, groups, args.width, args.layers)
+        texts = [message["content"] for episode in groups[0] for turn in episode.turns for message in turn.messages]
+        build_model(folder, texts, args.width, args.layers)
         if args.flops:
             compare_flops(folder, groups, args.reply)
             return

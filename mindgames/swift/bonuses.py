@@ -41,9 +41,11 @@ def score_bonuses(trainer: Rewarder, episodes: Sequence[Episode], rows: Sequence
 
 
 def _completion(episode: Episode, row: dict[str, Any], number: int, group: int) -> Any:
-    """The model's turns, one after another, so that a reward function's `completions` are the last replies."""
-    turns = episode.own_turns
-    messages = [message for turn in turns for message in (*turn.messages, _said(turn.reply.text))]
+    """The model's conversations, each once, in the order of their ends. So `completions` are the last replies."""
+    places = {id(turn): place for place, turn in enumerate(episode.own_turns)}
+    runs = sorted((run for run in episode.conversations if id(run[-1]) in places), key=lambda run: places[id(run[-1])])
+    turns = [turn for run in runs for turn in run]
+    messages = [message for *_, last in runs for message in (*last.messages, _said(last.reply.text))]
     sample = GRPOSample.from_row({**row, "messages": messages or [_said("")]})
     sample.prompt_id, sample.request_id = f"prompt_{group}", f"episode_{number}"
     sample.response_token_ids = [turn.reply.tokens.reply for turn in turns if turn.reply.tokens] or [[]]

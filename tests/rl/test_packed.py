@@ -37,9 +37,19 @@ def test_a_stream_that_ends_early_is_an_error_wherever_it_is_cut():
             list(read_packed(io.BytesIO(whole[:size])))
 
 
+def test_a_conversation_travels_with_each_message_once_and_comes_back_whole():
+    game = mindgames.make("hanabi", conversation=True, max_steps=30)
+    episode = asyncio.run(mindgames.play(game, mindgames.make_policy("bot:expert")))
+    sent, first = to_bytes(episode), json.dumps(episode.turns[0].messages[-1]["content"])
+    assert len(episode.turns[-1].messages) == 30 and sent.count(first.encode()) == 1
+    assert list(read_packed(io.BytesIO(sent))) == [episode]
+
+
 def test_an_outline_keeps_the_results_and_none_of_the_bulk():
     episode = played(packed)
+    episode.turns[0] = replace(episode.turns[0], answers=[{"role": "tool", "content": "a long result"}])
     short = outline(episode)
+    assert short.turns[0].answers is None
     assert (short.own, short.invalid) == (episode.own, episode.invalid)
     assert [(turn.seat, turn.move, turn.rewards) for turn in short.turns] == [
         (turn.seat, turn.move, turn.rewards) for turn in episode.turns

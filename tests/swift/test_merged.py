@@ -1,14 +1,16 @@
 """Turns that merge into one sample teach what they teach as samples of their own, under the real trainer's loss."""
 
+import asyncio
 import random
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 
+import mindgames
 from mindgames.rl.samples import episode_samples
 from tests.rl.chains import chain, episode_of, separate
-from tests.swift.harness import TETRIS, build, flags_for
+from tests.swift.harness import TETRIS, build, flags_for, plugins
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +38,8 @@ def trainer(player, tmp_path_factory):
     """One for all cases, which set what the flags would. Its weights have left the reference, so KL has a gradient."""
     import torch
 
-    trainer = build(flags_for(player, tmp_path_factory.mktemp("merged"), [TETRIS], beta=0.1))
+    flags = {"beta": 0.1, "reward_funcs": "brevity", "external_plugins": plugins("user_rewards")}
+    trainer = build(flags_for(player, tmp_path_factory.mktemp("merged"), [TETRIS], **flags))
     torch.manual_seed(0)
     for weight in trainer.model.train().parameters():
         weight.data += 0.01 * torch.randn_like(weight)
@@ -104,3 +107,23 @@ def test_the_probe_measures_the_gap_of_later_turns_too(trainer):
     spans[1] = replace(spans[1], logprobs=[each - 1 for each in spans[1].logprobs])
     total, count = Update(trainer, [sample], BUDGET).close_with_probe(trainer.model, [replace(sample, spans=spans)])
     assert (total.item(), count) == (pytest.approx(len(spans[1].logprobs), abs=1e-3), len(sample.scored))
+
+
+@pytest.mark.parametrize("seats", [[0, 1], [0]])
+def test_a_reward_function_gets_each_conversation_once_and_the_last_reply_last(trainer, monkeypatch, seats):
+    from mindgames.swift.bonuses import score_bonuses
+
+    def reward(completions, messages, **columns):
+        given.extend([*completions, *messages])
+        return [0.0]
+
+    game = mindgames.make("hanabi", variant="mini", conversation=True, max_steps=5)
+    episode = replace(asyncio.run(mindgames.play(game, mindgames.make_policy("bot:expert"))), model_seats=seats)
+    given, turns = [], episode.turns
+    monkeypatch.setattr(trainer, "reward_funcs", [reward])
+    score_bonuses(trainer, [episode], [0])
+    completion, messages = given
+    replies = [turn.reply.text for turn in [*(turns[1::2] if 1 in seats else ()), *turns[::2]]]
+    assert (len(turns), completion) == (5, turns[-1].reply.text)
+    assert [message["content"] for message in messages if message["role"] == "assistant"] == replies
+    assert len(messages) == len(seats) + 2 * len(replies)
