@@ -80,7 +80,9 @@ class Turn:
 
     def said(self, has_tools: bool) -> Message:
         """The reply as a message."""
-        return assistant_message(self.reply.text, len(self.messages), has_tools, self.reply.echo)
+        # A system message is not counted, since an evaluation may add one to a finished record.
+        place = len(self.messages) - sum(message.get("role") == "system" for message in self.messages[:1])
+        return assistant_message(self.reply.text, place, has_tools, self.reply.echo)
 
     def conversation(self, has_tools: bool) -> list[Message]:
         """The prompt, the reply and its answers."""

@@ -121,7 +121,7 @@ class Referee:
             return None
         last = last or self.turns[-1]
         what = f"was invalid: {last.error}" if last.unjudged is None else f"could not be judged: {last.unjudged}"
-        return f"Your last reply {what}. Try again."
+        return f"Your last reply {what}{'' if what.endswith('?') else '.'} Try again."
 
     def drop_out(self) -> None:
         """The seat to move has run out of context. That must not pay, so its every later turn is an invalid reply.
