@@ -144,13 +144,16 @@ class EvaluationFolder:
         # An option that the game has gained since is at its default in what was played.
         both = record.get("settings", {}), settings
         old, new = (each | {"options": {**terms.default_options, **each.get("options", {})}} for each in both)
-        with stored(file):
-            known = _Optional.model_validate(record).files
-        changed = [f"{name} has changed" for name, digest in files.items() if known.get(name, digest) != digest]
-        for difference in [sentence for _, sentence in differences(old, new)] + changed:
+        for difference in [sentence for _, sentence in differences(old, new)] + self.changes(files):
             raise InputError(f"{self.path} holds another evaluation: {difference}. Restore that, or use another folder")
         self._record = record
-        return record | {"files": {**known, **files}} if files else record
+        return record | {"files": record.get("files", {}) | dict(files)} if files else record
+
+    def changes(self, files: Mapping[str, str]) -> list[str]:
+        """A sentence on each of these digests that differs from the one that its episodes were played under."""
+        with stored(file := self.path / RUN_FILE):
+            known = _Optional.model_validate(read_json(file)).files if file.exists() else {}
+        return [f"{name} has changed" for name, digest in files.items() if known.get(name, digest) != digest]
 
     def _write(self, record: dict[str, Any]) -> None:
         write_whole(self.path / RUN_FILE, json.dumps(record, indent=2) + "\n")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from mindgames.core import Episode, InputError, Sampling, Seat, each_kind
 from mindgames.core.dialogue import tools_of
+from mindgames.core.files import aside_of
 from mindgames.core.scaffolds import first_prompt
 from mindgames.mint.folder import MintFolder
 from mindgames.mint.policy import MintPolicy, renderer_for
@@ -69,11 +70,13 @@ class MintBackend(Backend):
                 raise type(error)(f"{error}{resuming}") from None
 
     def evaluate(self, stage: str) -> None:
-        for measure in self.measures if stage == "after" or not self._state.checkpoint else ():
+        is_late = stage == "before" and self._state.checkpoint  # and so played only in place of one that is set aside
+        for measure in (each for each in self.measures if not is_late or aside_of(each.before).exists()):
             which = f" of {measure.name}" if measure.name else ""
             self.display.say(f"Evaluating {stage} training on {len(measure.deals)} held-out deals{which}")
             settings = {"sampling": measure.sampling.model_dump(), "max_length": self.recipe.max_length}
-            playing, policy = self.evaluation(measure, stage, settings), self._policy(held_out=measure.sampling)
+            base = self._wait(self._remote.base_sampler()) if is_late else None
+            playing, policy = self.evaluation(measure, stage, settings), self._policy(None, measure.sampling, base)
             self._wait(playing([policy], measure.folder(stage), roster=self._guests))
 
     def train(self) -> None:
@@ -191,11 +194,11 @@ class MintBackend(Backend):
 
         return episodes_or_raise(self._wait(play_all()))
 
-    def _policy(self, salt: str | None = None, held_out: Sampling | None = None) -> MintPolicy:
-        if self._sampler is None:
+    def _policy(self, salt: str | None = None, held_out: Sampling | None = None, sampler: Any = None) -> MintPolicy:
+        if sampler is None and self._sampler is None:
             self._sampler = self._wait(self._remote.sampler())
         sampling = self.recipe.sampling if salt else held_out or self.recipe.evaluation_sampling
-        return MintPolicy(self._remote, self._sampler, sampling, salt or "held-out")
+        return MintPolicy(self._remote, sampler or self._sampler, sampling, salt or "held-out")
 
     def _wait(self, work: Awaitable[T]) -> T:
         return self._runner.run(guarded(work, self._remote.watch()))

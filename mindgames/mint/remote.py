@@ -125,6 +125,11 @@ class Remote:
         opening = in_thread(lambda: self._service.create_sampling_client(model_path=path))
         return await self._ask(f"opening {path}", opening)
 
+    async def base_sampler(self) -> Any:
+        """For the model with no adapter, which is where every run begins."""
+        opening = in_thread(lambda: self._service.create_sampling_client(base_model=self.recipe.model))
+        return await self._ask(f"opening {self.recipe.model}", opening)
+
     async def sample(self, sampler: Any, prompt: list[int], sampling: Sampling, seed: int) -> tuple[Tokens, str]:
         """One reply, and why it stopped."""
         eos = self.tokenizer.eos_token

@@ -239,7 +239,7 @@ class TrainingFolder:
     def drop_replaced(self) -> None:
         """Once the run is finished."""
         for home in (self.after.parent, *self.further.glob("*")):
-            for path in home.glob(aside_of(home / "after*").name):
+            for path in (path for stage in STAGES for path in home.glob(aside_of(home / f"{stage}*").name)):
                 shutil.rmtree(path)
 
 

@@ -10,8 +10,11 @@ from typing import Any
 
 from mindgames.core import Deal, Seat, each_kind
 from mindgames.core.errors import InputError
+from mindgames.core.files import set_aside
 from mindgames.datasets.files import check_seats
 from mindgames.evaluation.baselines import baselines
+from mindgames.evaluation.fingerprints import fingerprints
+from mindgames.evaluation.folder import EvaluationFolder
 from mindgames.evaluation.run import evaluate
 from mindgames.evaluation.upgrade import upgraded_summary
 from mindgames.games.libraries.exploitability import measured_deal
@@ -19,7 +22,7 @@ from mindgames.rl.budget import Budget
 from mindgames.rl.guests import Guests
 from mindgames.rl.record import read_steps
 from mindgames.rl.schedule import checked_levels
-from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.folder import TrainingFolder, unfinished
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout
 from mindgames.swift.limits import refuse_flags
@@ -80,6 +83,11 @@ class Backend(ABC):
     def is_trained(self) -> bool:
         return self.folder.finished_steps() >= self.recipe.steps
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the folder shows that no stage is left. A back end may instead find that out in each stage."""
+        return False
+
     def check(self, *, dry_run: bool) -> None:
         """Quickest first. A dry run leaves out what depends on this machine or on a network."""
         if self.levels:
@@ -129,6 +137,15 @@ class Backend(ABC):
         Budget(self.folder.path).recall()  # before a new bill can run into a line that a kill has torn
         if not self.is_trained:
             try_paid_play(self.guest_tables, [*self._all_deals, *self.levels], self.recipe.api, self.folder.path)
+
+    def set_stale_evaluations_aside(self) -> None:
+        """A game may be mended in mid-run. Its scores before and after GRPO must still be those of one game."""
+        for measure in () if self.is_finished else self.measures:
+            files = fingerprints({deal.game for deal in measure.deals}, ())
+            for path in (measure.before, measure.after, unfinished(measure.before), unfinished(measure.after)):
+                if files and (changes := EvaluationFolder(path).changes(files)):
+                    self.display.warn(f"{changes[0]} since {path} was played, so that is played again")
+                    set_aside(path)
 
     def evaluation(self, measure: Measure, stage: str, settings: dict[str, Any]) -> partial[Any]:
         """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""

@@ -95,6 +95,7 @@ def run(backend: Backend, *, dry_run: bool = False) -> Result:
 def _stages(backend: Backend) -> None:
     evaluates = backend.recipe.evaluation.episodes
     backend.try_guests()
+    backend.set_stale_evaluations_aside()
     backend.warm_start()
     if evaluates:
         backend.evaluate("before")

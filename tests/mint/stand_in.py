@@ -201,6 +201,9 @@ class StandIn(ThreadingHTTPServer):
             del self.models.saved[f"tinker://{model_id}/{name}"]
             self.models.frozen.pop(f"tinker://{model_id}/{name}", None)
             return 200, {}
+        if route == "create_sampling_session" and body.get("base_model"):
+            self.models.frozen["base"] = self.models.base
+            return 200, {"sampling_session_id": "base"}
         if route == "create_sampling_session":
             known = body["model_path"] in self.models.frozen
             return (200, {"sampling_session_id": body["model_path"]}) if known else (404, {"detail": "No such weights"})
