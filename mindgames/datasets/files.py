@@ -1,13 +1,14 @@
 """Dataset files: one JSON object a line."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import MODEL_SEAT, Deal, Game, InputError, Seat, game_names
+from mindgames.core import MODEL_SEAT, Deal, Game, InputError, Message, Seat, game_names
+from mindgames.core.calls import CLOSER, OPENER, assistant_message, read_calls
 from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import GameError, unknown
 from mindgames.core.files import drafting, read_jsonl
@@ -15,6 +16,7 @@ from mindgames.datasets.rows import deal_from_row, env_config
 from mindgames.policies.bot import bot_names
 
 MAX_ROW_CHARS = 1_000_000
+_ROLES = ("system", "user", "assistant", "tool")
 
 
 def read_deals(path: Path | str) -> list[Deal]:
@@ -48,6 +50,34 @@ def first_games(path: Path) -> list[dict[str, Any]]:
             raise
         return []
     return rows if any(map(deal_from_row, rows)) else []
+
+
+def read_sft_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """Chats in OpenAI's form, with every content and every call's arguments as text."""
+    for number, row in read_jsonl(path, MAX_ROW_CHARS):
+        try:
+            tools = json.loads(row["tools"]) if isinstance(row.get("tools"), str) else row.get("tools") or []
+            tools = [tool if "function" in tool else {"type": "function", "function": {**tool}} for tool in tools]
+            messages = list(map(_as_text, row["messages"]))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            wanted = f"text in OpenAI's form, with the roles {', '.join(_ROLES)}"
+            raise InputError(f"{path}, line {number}: a warm start takes chats of {wanted}") from None
+        yield {"messages": messages} | ({"tools": tools} if tools else {})
+
+
+def _as_text(message: Message) -> Message:
+    """HF `datasets` adds None for other messages' keys."""
+    content, plain = message.get("content") or "", {key: value for key, value in message.items() if value is not None}
+    plain["content"] = content if isinstance(content, str) else "".join(part["text"] for part in content)
+    if message["role"] not in _ROLES:
+        raise ValueError
+    if calls := plain.pop("tool_calls", None):
+        blocks = "".join(f"{OPENER}{json.dumps(call['function'])}{CLOSER}" for call in calls)
+        ids = [{"id": call["id"]} if call.get("id") else {} for call in calls]
+        if any(call.fault for call in read_calls(blocks)):
+            raise ValueError
+        plain["tool_calls"] = assistant_message(blocks, 0, True, {"tool_calls": ids})["tool_calls"]
+    return plain
 
 
 def is_jsonl(name: str) -> bool:

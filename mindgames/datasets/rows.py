@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mindgames.core import Deal, InputError, Seat, game_class, game_names
+from mindgames.core import Deal, Game, InputError, Seat, game_class, game_names
+from mindgames.core.dialogue import grows
 from mindgames.core.registry import canonical_name, game_file, library_of
-from mindgames.core.scaffolds import scaffold_options
+from mindgames.core.scaffolds import Scaffolds, scaffold_options
 
 _OLD_HANABI_NAME = "hanabi_env"
 _OLD_HANABI_ID = re.compile(r"hanabi(standard)?-v0(-train|-raw)?", re.IGNORECASE)
@@ -45,6 +46,11 @@ def takes_system_prompt(deals: Sequence[Deal]) -> bool:
     """Whether these are games, and none has an option of that name for another purpose."""
     kinds = [game_class(game).options_class for game in {deal.game for deal in deals}]
     return bool(kinds) and all("system_prompt" in scaffold_options(kind) for kind in kinds)
+
+
+def is_conversation(game: Game) -> bool:
+    """Whether a seat's prompts hold its earlier replies."""
+    return grows(game) or bool(Scaffolds.of(game.options).conversation)
 
 
 def with_system_prompt(deals: list[Deal], text: str | None) -> list[Deal]:

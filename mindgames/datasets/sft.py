@@ -7,8 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Episode, InputError, Reply, Turn, each_kind, read_episodes
+from mindgames.core import Deal, Episode, Game, InputError, Message, Reply, Turn, each_kind, play, read_episodes
+from mindgames.core.calls import answering, assistant_message
+from mindgames.core.dialogue import NOT_MADE
 from mindgames.core.identity import same_file
+from mindgames.core.lifetime import run_alone, started
 from mindgames.core.loop import Referee
 from mindgames.core.notes import split_note
 from mindgames.core.registry import canonical_name, game_class
@@ -18,20 +21,23 @@ from mindgames.policies.bot import BotPolicy
 
 
 def expert_episodes(deals: Iterable[Deal], bot: str = "expert") -> Iterator[Episode]:
-    """The expert in every seat. It needs no event loop, so it can be called from inside one.
-
-    Where a move costs money none is made, so the episode holds only the first reply.
-    """
-    expert = BotPolicy(bot)
+    """The expert in every seat. Where a move costs money none is made, so the episode holds only the first reply."""
     for deal in deals:
-        referee = Referee(game := deal.make())
-        while not referee.done:
-            messages, reply = referee.prompt(), Reply(game.spell(expert.move(game, len(referee.turns))))
-            if game.paid:
-                referee.turns.append(Turn(game.seat, game.state(), messages, reply, [0.0] * game.seats))
-                break
-            referee.judge(messages, reply)
-        yield referee.episode([expert.name] * game.seats)
+        game = deal.make()
+        yield first_reply(game, bot) if game.paid else run_alone(play(game, BotPolicy(bot)))
+
+
+def first_reply(game: Game, bot: str) -> Episode:
+    """An episode of one turn, whose move is not made."""
+
+    async def ask() -> Episode:
+        async with started(game):
+            referee, policy = Referee(game), BotPolicy(bot)
+            reply = await policy.reply(request := referee.request())
+            referee.turns.append(Turn(game.seat, game.state(), request.messages, reply, [0.0] * game.seats))
+            return referee.episode([policy.name] * game.seats)
+
+    return run_alone(ask())
 
 
 def best_episodes(source: Path, game: str, share: float) -> Iterator[Episode]:
@@ -72,18 +78,41 @@ def as_prompted(rows: Iterable[dict[str, Any]], deals: Sequence[Deal]) -> Iterat
     texts = {Scaffolds.of(deal.make().options).system_prompt for deal in each_kind(deals)}
     text = texts.pop() if len(texts) == 1 else None
     for row in rows:
-        is_text = isinstance(row["messages"][0].get("content"), str)
-        yield row | {"messages": prefaced(unprefaced(row["messages"], text), text)} if is_text else row
+        yield row | {"messages": prefaced(unprefaced(row["messages"], text), text)}
 
 
 def sft_rows(episodes: Iterable[Episode], *, winners: bool = False) -> Iterator[dict[str, Any]]:
-    """A row for each valid turn: its prompt, then its reply. `winners` leaves out a seat that another beat."""
+    """A row for each conversation, up to its last valid reply. `winners` leaves out a seat that another beat."""
     for episode in episodes:
-        for turn in episode.turns:
-            beaten = winners and episode.rewards[turn.seat] < max(episode.rewards)
-            if turn.error is None and not (turn.unjudged or beaten):
-                yield {"messages": [*turn.messages, {"role": "assistant", "content": _with_reasoning(turn.reply)}]}
+        for turns in episode.conversations:
+            while turns and not _is_valid(turns[-1]):
+                turns.pop()
+            if turns and not (winners and episode.rewards[turns[0].seat] < max(episode.rewards)):
+                tools = {"tools": episode.tools} if episode.tools else {}
+                yield {"messages": _messages(turns, bool(tools)), **tools}
 
 
-def _with_reasoning(reply: Reply) -> str:
-    return f"<think>\n{reply.reasoning.strip()}\n</think>\n\n{reply.text.lstrip()}" if reply.reasoning else reply.text
+def is_taught(message: Message) -> bool:
+    return message["role"] == "assistant" and message.get("loss") is not False
+
+
+def _is_valid(turn: Turn) -> bool:
+    return turn.error is None and not turn.unjudged
+
+
+def _messages(turns: list[Turn], has_tools: bool) -> list[Message]:
+    """Written from the replies, so they hold each one's reasoning and nothing that a provider attached."""
+    messages, taught = list[Message](), set[int]()
+    for turn in turns:
+        messages += turn.messages[len(messages) :]
+        if _is_valid(turn):
+            taught.add(len(messages))
+        said = assistant_message(turn.reply.text, sum(each["role"] != "system" for each in messages), has_tools)
+        if thought := turn.reply.reasoning:
+            said["content"] = f"<think>\n{thought.strip()}\n</think>\n\n{said['content'].lstrip()}"
+        messages += [said, *(() if turn is turns[-1] else answering(said, turn.answers or [], NOT_MADE))]
+    replies = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+    # `loss` is ms-swift's mark. Every reply has it, since `datasets` takes a file's keys from its first rows.
+    for place in replies if replies[1:] else ():
+        messages[place] = messages[place] | {"loss": place in taught}
+    return messages

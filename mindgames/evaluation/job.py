@@ -9,13 +9,14 @@ from functools import cached_property
 from itertools import chain, cycle, islice, repeat
 from typing import Any, Literal
 
-from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Sampling, Seat
+from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Sampling, Seat, each_kind
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings
 from mindgames.core.identity import same_file
 from mindgames.core.registry import canonical_name, game_file
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import deals_left, standard_deals
+from mindgames.datasets.rows import is_conversation
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.options import EPISODES, MAX_EPISODES, JobOptions
 from mindgames.evaluation.plan import dealt, options_of
@@ -118,9 +119,20 @@ class Lineup:
         def policy(seat: Seat, at: Endpoint | None) -> Policy:
             if seat.kind == "hf" and seat.name and not load:
                 return LocalModel(seat, job.sampling)
-            return roster.policy(seat, job.sampling, **{"base_url": at.url, "api_key": at.key, **shared} if at else {})
+            if not at:
+                return roster.policy(seat, job.sampling)
+            by_ids = bool(self.server and seat.name == self.server.model and self._serves_by_ids)
+            return roster.policy(seat, job.sampling, base_url=at.url, api_key=at.key, by_ids=by_ids, **shared)
 
         return list(map(policy, self.seats, self._endpoints))
+
+    @cached_property
+    def _serves_by_ids(self) -> bool:
+        """vLLM would lose the tools of some models and the reasoning in a conversation, which `hf:` shows."""
+        if not self.server or self.server.has_own_chat:
+            return False
+        games = map(dealt, each_kind(islice(self._job.deals(), _DEALS_AT_ONCE)))
+        return any(game and is_conversation(game) for game in games)
 
     def settings(self, first: Deal, table: Sequence[int]) -> dict[str, Any]:
         """What a table's folder must match. Deals are checked one by one; the first lets a refusal name an option."""
@@ -133,6 +145,8 @@ class Lineup:
 
     def requests_lines(self) -> list[str]:
         lines = [f"Would start: {shlex.join(self.server.command)}"] if self.server else []
+        if self._serves_by_ids:
+            lines.append("The served model gets its prompts as `hf:` writes them")
         return lines + [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(self._endpoints) if endpoint]
 
     def _server(self, say: Callable[[str], None]) -> VllmServer | None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -21,6 +22,7 @@ class _Entry:
     turn: int
     prompt: str  # a digest: a reply is replayed only to the prompt that it answered
     reply: Reply
+    continues: bool | None = None  # the prompt held the seat's earlier replies, as they were written
 
 
 _ENTRY = TypeAdapter(_Entry)
@@ -35,18 +37,25 @@ class Journal:
             cause = error if isinstance(error, InputError) else f"{path}: not a journal of replies"
             raise InputError(f"{cause}; delete that file to play its episode from the start") from None
         self.unused = [entry.reply for entry in entries]  # those that were there at the start, until they are recalled
-        whole = (entry for entry in entries if entry.reply.finish_reason not in BROKEN_OFF)
+        whole = [entry for entry in entries if entry.reply.finish_reason not in BROKEN_OFF]
         self._replies = {(entry.turn, entry.prompt): entry.reply for entry in whole}
+        # Release d1c9b59 wrote Tetris's calls otherwise in a prompt, so such a reply is known by the one before it.
+        self._after = {entry.turn: (last.reply, entry.prompt) for last, entry in pairwise(whole) if not entry.continues}
 
     def recall(self, request: Request) -> Reply | None:
-        reply = self._replies.pop((request.turn, _digest(request.messages)), None) if self._replies else None
-        if reply:
+        if not self._replies:
+            return None
+        last, prompt = self._after.get(request.turn, (None, ""))
+        if not (request.tools and request.earlier and request.earlier[-1].reply == last):
+            prompt = _digest(request.messages)
+        if reply := self._replies.pop((request.turn, prompt), None):
             self.unused.remove(reply)
         return reply
 
     def record(self, request: Request, reply: Reply) -> Reply:
         """Store a reply, less the token ids that only training needs."""
-        entry = _Entry(request.turn, _digest(request.messages), replace(reply, tokens=None))
+        continues = bool(request.earlier) or None
+        entry = _Entry(request.turn, _digest(request.messages), replace(reply, tokens=None), continues)
         append_record(self._path, _ENTRY.dump_python(entry, exclude_none=True))
         return entry.reply
 

@@ -7,7 +7,8 @@ from pydantic import PositiveFloat, PositiveInt
 
 from mindgames.core import InputError
 from mindgames.core.errors import require, validate
-from mindgames.datasets.files import is_jsonl
+from mindgames.core.files import read_jsonl
+from mindgames.datasets.files import MAX_ROW_CHARS, is_jsonl
 from mindgames.launchers.shared import LauncherVariables, in_checkout, say
 from mindgames.runs.names import as_variable
 from mindgames.runs.recipe import Recipe
@@ -36,6 +37,8 @@ def launch(profile: str, words: Sequence[str]) -> None:
         raise InputError("set DATASET to a file of SFT rows (`mindgames data --sft` writes one) or a Hub id")
     for name in filter(is_jsonl, datasets):
         preflight.check_sft_rows(Path(name))
+        if next(read_jsonl(Path(name), MAX_ROW_CHARS))[1].get("tools"):
+            say("warning: ms-swift writes tools in its own way; for a game, name these rows in warm_start.source")
     devices, out = variables.gpus("0"), (variables.OUTPUT_DIR or Path("output/qwen3-8b-sft")).expanduser().absolute()
     values = {**from_variables("launcher"), "dataset": datasets[0], "swift": variables.flags("USE_HF")}
     recipe = validate(Recipe, values, "the settings")
@@ -53,7 +56,7 @@ def launch(profile: str, words: Sequence[str]) -> None:
     command = command.updated(own | extra, Nccl.read().variables())
     facts = machine.facts_of(recipe, recipe.model, offline=variables.DRY_RUN)
     model = ModelCheck(facts, [command], as_variable, say, variables.DRY_RUN)
-    model.ask_swift(flags=bool(extra), deals=(), rows=None, evaluates=False)
+    model.ask_swift(flags=bool(extra), prompts=False, rows=None, evaluates=False)
     if variables.DRY_RUN:
         print(command)
         return

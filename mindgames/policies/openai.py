@@ -9,18 +9,22 @@ import random
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
-from mindgames.core import InputError, Policy, PolicyError, Reply, Request, Sampling, Usage
+from mindgames.core import InputError, Message, Policy, PolicyError, Reply, Request, Sampling, Usage
 from mindgames.policies import openai_replies as replies
 from mindgames.policies.account import Account, open_account
 from mindgames.policies.batch import turn_seed
 from mindgames.policies.openai_endpoint import ATTEMPTS, TIMEOUT, Endpoint, Pacer
-from mindgames.policies.openai_errors import BadRequest, NoRoomForBudget, RequestFailed, Temporary
+from mindgames.policies.openai_errors import OWN_SERVER, BadRequest, NoRoomForBudget, RequestFailed, Temporary
 from mindgames.policies.openai_fields import Fields
 from mindgames.policies.providers import provider_at
+
+if TYPE_CHECKING:
+    from mindgames.policies.renderer import Renderer
 
 _MAX_BACKOFF = 60.0
 _CONNECT_SECONDS = 30.0
@@ -32,14 +36,21 @@ class _Ignored(Exception):
     """The endpoint ignored the switch for thinking, and there is another to try."""
 
 
+def _not_empty(message: Message) -> Message:
+    """Several APIs refuse a conversation that holds an empty reply, such as one that was cut off in its thought."""
+    is_empty = message["role"] == "assistant" and not (str(message["content"]).strip() or message.get("tool_calls"))
+    return message | {"content": "(no reply)"} if is_empty else message
+
+
 class OpenAIPolicy(Policy):
     """Retries what is temporary, and never plays a partial reply.
 
     A bad key, model or address raises `InputError`, and an empty account `OutOfCredit`: neither is one episode's fault.
     Each event loop that uses the policy gets its own connections, and awaits `close()` to release them.
-    A game that has `tools` is offered them, and reads each call as a `<tool_call>` block in the reply's text.
+    A game's tools are offered as the API's own, and it reads each call as a `<tool_call>` block in the reply's text.
     `optional` names the settings that are only defaults. One that the endpoint refuses is left out, with a note.
     With `seed_turns` each request has a seed that follows from its deal, repeat and turn.
+    With `by_ids` the endpoint is a vLLM whose model is at hand. It gets the ids that `hf:` would read, and gives ids.
     """
 
     def __init__(
@@ -57,6 +68,7 @@ class OpenAIPolicy(Policy):
         on_retry: Callable[[str], None] | None = None,
         optional: Collection[str] = (),
         seed_turns: bool = False,
+        by_ids: bool = False,
     ) -> None:
         self.model, self.name = name, f"openai:{name}"
         self.sampling = sampling or Sampling()
@@ -64,17 +76,27 @@ class OpenAIPolicy(Policy):
         self._timeout, self._attempts, self._backoff = timeout, attempts, backoff
         self._price, self._pacer, self._on_retry = price, pacer, on_retry
         self._clients: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
-        self._url = self.endpoint.completions_url
-        self._fields = Fields(self.sampling, provider_at(f"{self.endpoint}/"), optional)
-        self._seeds_turns, self._reached = seed_turns, False
+        self._url = self.endpoint.address("completions" if by_ids else "chat/completions")
+        sent = self.sampling.model_copy(update={"thinking": None}) if by_ids else self.sampling
+        self._fields = Fields(sent, provider_at(f"{self.endpoint}/"), optional)
+        self._seeds_turns, self._by_ids = seed_turns, by_ids
+        self._reached = self._sees_tools = False
         self._thinks_in_text = bool(self.sampling.thinking)
 
     async def reply(self, request: Request) -> Reply:
         started, account = time.monotonic(), open_account()
         bills: list[Usage] = []
         self._fields.recall(account.left_out)
+        prompt = self._renderer.prompt(request) if self._by_ids else None
+        if prompt:  # vLLM stops after 16 tokens unless it is told that there is no limit
+            asked: dict[str, Any] = {"prompt": prompt.ids, "return_token_ids": True, "max_tokens": None}
+        else:
+            asked = {"messages": list(map(_not_empty, request.messages))}
+            asked |= {"tools": request.tools} if request.tools else {}
         try:
-            answer, provider = await self._persist(request, account, bills)
+            answer, completion = await self._persist(request, asked, account, bills)
+            if "tools" in asked and completion.is_from_vllm and not self._sees_tools:
+                await self._check_tools_shown(request, asked["messages"], account, bills)
         except (Temporary, PolicyError) as error:
             tries = f" on attempt {self._attempts}" if isinstance(error, Temporary) else ""
             usage = replies.total(bills, time.monotonic() - started)
@@ -82,7 +104,11 @@ class OpenAIPolicy(Policy):
         except InputError as error:
             raise InputError(f"{self.name} at {self.endpoint}: {error}") from None
         usage = replies.total(bills, time.monotonic() - started)
-        reply = Reply(answer.text, answer.reasoning, answer.finish_reason, provider, usage, echo=answer.echo)
+        if prompt and completion.choices:
+            ids = completion.choices[0].token_ids or []
+            read = self._renderer.parse(prompt, ids, [0.0] * len(ids), stopped=answer.finish_reason != "length")
+            return replace(read, usage=usage, tokens=None)
+        reply = Reply(answer.text, answer.reasoning, answer.finish_reason, completion.provider, usage, echo=answer.echo)
         self._thinks_in_text |= bool(answer.reasoning) and not answer.thought_apart
         if self._thinks_in_text and answer.finish_reason == "length" and not answer.may_have_thought:
             reply = replace(reply, text="", reasoning=answer.text or None)  # a template opened it, so it has no marker
@@ -92,11 +118,30 @@ class OpenAIPolicy(Policy):
         if client := self._clients.pop(asyncio.get_running_loop(), None):
             await client.close()
 
+    @cached_property
+    def _renderer(self) -> "Renderer":
+        from mindgames.policies.hf import find_model
+        from mindgames.policies.renderer import Renderer
+        from mindgames.policies.template import Template
+
+        *_, tokenizer = find_model(self.model)
+        return Renderer(Template(tokenizer, self.sampling.thinking), {tokenizer.eos_token_id}, self.sampling.stop)
+
+    async def _check_tools_shown(
+        self, request: Request, messages: list[Message], account: Account, bills: list[Usage]
+    ) -> None:
+        """vLLM takes tools that its chat template has no place for. The prompt is then as long without them."""
+        with_tools = bills[-1].prompt_tokens
+        await self._persist(request, {"messages": messages, "max_completion_tokens": 1}, account, bills)
+        if with_tools and bills[-1].prompt_tokens == with_tools:
+            raise InputError(f"its chat template does not show the model this game's tools; {OWN_SERVER}")
+        self._sees_tools = True
+
     async def _persist(
-        self, request: Request, account: Account, bills: list[Usage]
-    ) -> tuple[replies.Answer, str | None]:
+        self, request: Request, asked: dict[str, Any], account: Account, bills: list[Usage]
+    ) -> tuple[replies.Answer, replies.Completion]:
         """Only a temporary failure uses up an attempt. Every other cause for a new request changes it, for good."""
-        turn: dict[str, Any] = {"model": self.model, "messages": request.messages, "tools": request.tools or None}
+        turn: dict[str, Any] = {"model": self.model}
         dropped: dict[str, None] = {}
         failures = 0
         while True:
@@ -108,7 +153,7 @@ class OpenAIPolicy(Policy):
             )
             body = {name: value for name, value in (turn | fields | dropped).items() if value is not None}
             try:
-                return await self._attempt(body, fields, account, bills)
+                return await self._attempt(asked | body, fields, account, bills)
             except _Ignored:
                 pass
             except BadRequest as refusal:
@@ -125,7 +170,7 @@ class OpenAIPolicy(Policy):
 
     async def _attempt(
         self, body: dict[str, Any], fields: dict[str, Any], account: Account, bills: list[Usage]
-    ) -> tuple[replies.Answer, str | None]:
+    ) -> tuple[replies.Answer, replies.Completion]:
         try:
             async with self._client().post(self._url, json=body) as response:
                 text = self.endpoint.redact(await response.text("utf-8", errors="replace"))
@@ -137,14 +182,14 @@ class OpenAIPolicy(Policy):
         bills.append(completion.bill(self._price or account.price))
         try:
             answer = replies.accept(completion, response.status, response.headers, text)
-            if not self._fields.heeded(fields, body["messages"], answer, account):
+            if not self._fields.heeded(fields, body.get("messages", []), answer, account):
                 raise _Ignored
         except Exception:
             if bills[-1] != Usage():
                 account.billed(self.name, bills[-1].cost, may_be_free=self.endpoint.is_local, wasted=True)
             raise
         account.billed(self.name, bills[-1].cost, may_be_free=self.endpoint.is_local)
-        return answer, completion.provider
+        return answer, completion
 
     def _describe(self, error: Exception) -> str:
         if not isinstance(error, aiohttp.ClientError):

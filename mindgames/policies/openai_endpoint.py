@@ -36,10 +36,9 @@ class Endpoint:
             raise InputError("the API key holds a character that no key has; copy it again")
         return Endpoint(url.removesuffix("/chat/completions"), key)
 
-    @property
-    def completions_url(self) -> str:
+    def address(self, route: str) -> str:
         parts = urlsplit(self.url)
-        return parts._replace(path=f"{parts.path.rstrip('/')}/chat/completions").geturl()
+        return parts._replace(path=f"{parts.path.rstrip('/')}/{route}").geturl()
 
     @property
     def headers(self) -> dict[str, str]:

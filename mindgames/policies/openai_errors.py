@@ -13,6 +13,7 @@ from mindgames.core import ContextFull, InputError, PolicyError, Usage
 from mindgames.core.errors import MindgamesError
 
 MAX_RETRY_AFTER = 3600.0
+OWN_SERVER = "use `hf:`, or --serve with no --tool-call-parser, which offer tools to any model"
 _NO_CREDIT = "the account is out of credit, or its quota or budget is spent"
 _NO_QUOTA = "the account's daily quota is spent, or a longer one, or it has none for this model"
 # Few providers give these a code, so they are told by their words. Each is matched in lower case.
@@ -157,6 +158,8 @@ def classify(error: ApiError, status: int, headers: Mapping[str, str]) -> Except
         return InputError(f"the endpoint refused the API key ({reason})")
     if status == 404 or (status == 400 and _BAD_MODEL.search(words)):
         return InputError(f"the endpoint does not serve this model; check its name and the base URL ({reason})")
+    if status == 400 and "--tool-call-parser" in words:
+        return InputError(f"start vLLM with --enable-auto-tool-choice and a --tool-call-parser; or {OWN_SERVER}")
     return BadRequest(reason, message, error.param) if status in (400, 422) else PolicyError(reason)
 
 

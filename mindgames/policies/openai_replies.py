@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 
 from mindgames.core import Usage
+from mindgames.core.calls import CLOSER, OPENER, read_calls, spell_calls, split_calls
 from mindgames.core.reading import BROKEN_OFF
 from mindgames.core.text import split_thinking
 from mindgames.policies.openai_errors import LENIENT, ApiError, Temporary, classify
@@ -91,6 +92,7 @@ class _Choice(BaseModel):
     finish_reason: str | None = None
     native_finish_reason: _Text = None  # the provider's own, which OpenRouter may pass on as `stop`
     error: _Error = None
+    token_ids: Annotated[list[int] | None, LENIENT] = None  # vLLM's, where they were asked for
 
 
 class _TokenDetails(BaseModel):
@@ -117,6 +119,10 @@ class Completion(BaseModel):
     usage: Annotated[_Billed | None, LENIENT] = None
     provider: _Text = None
     error: _Error = None
+
+    @property
+    def is_from_vllm(self) -> bool:
+        return any("token_ids" in choice.model_fields_set for choice in self.choices or ())
 
     def bill(self, price: tuple[float, float] | None = None) -> Usage:
         """`price`, per million tokens in and out, stands in where no cost is reported."""
@@ -177,7 +183,7 @@ def accept(completion: Completion, status: int, headers: Mapping[str, str], body
         raise Temporary(f"the reply was broken off ({(native if ending in _COMPLETE else ending)[:80]!r})")
     cut_off = ending in _OUT_OF_TOKENS or native in _OUT_OF_TOKENS
     answer = _answer(message, "length" if cut_off else choice.finish_reason, completion.bill())
-    if not (answer.text.strip() or answer.reasoning or cut_off):
+    if not (answer.text.strip() or answer.reasoning or cut_off or choice.token_ids):
         raise Temporary(f"an empty reply (finish reason {choice.finish_reason})")
     return answer
 
@@ -194,7 +200,9 @@ def total(bills: Iterable[Usage], seconds: float) -> Usage:
 
 def _answer(message: _Message, finish_reason: str | None, bill: Usage) -> Answer:
     inline, text = split_thinking(message.text or message.refusal or "")
-    text += "".join(f"<tool_call>{json.dumps(dict(call.function))}</tool_call>" for call in message.tool_calls or [])
+    if message.tool_calls:  # any that the text holds too are the same ones, or were not made
+        blocks = "".join(OPENER + json.dumps(dict(call.function)) + CLOSER for call in message.tool_calls)
+        text = split_calls(text)[0] + spell_calls(read_calls(blocks))
     shown = message.thoughts if message.thoughts.strip() else None
     counted = (bill.reasoning_tokens or 0) > _EMPTY_THOUGHT
     # A reply of hidden reasoning alone must not pass for an empty one, which a game may read as a move.

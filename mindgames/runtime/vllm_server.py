@@ -36,6 +36,7 @@ T = TypeVar("T")
 START_SECONDS = 1800.0  # a first start downloads the weights
 _LOOK_EVERY = 0.5
 _EXCEPTION = re.compile(r"\b\w*(Error|Exception|error): .*")
+_CHAT_FLAG = re.compile(r"--(tool.call.parser|(default.)?chat.template|tokenizer|config)")
 ENVIRONMENT = {
     # FlashInfer compiles its sampler as the server warms up, and dies on a machine with no nvcc (vllm#49497).
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
@@ -128,6 +129,11 @@ class VllmServer:
     def base_url(self) -> str:
         host = reachable(self.host)
         return f"http://{f'[{host}]' if ':' in host else host}:{self.port}/v1"
+
+    @property
+    def has_own_chat(self) -> bool:
+        """Whether flags choose how it writes prompts or reads calls."""
+        return any(_CHAT_FLAG.match(flag) for flag in self.flags)
 
     @property
     def command(self) -> list[str]:

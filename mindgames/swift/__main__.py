@@ -30,6 +30,7 @@ def main() -> None:
     from swift.trainers import TrainerFactory
 
     from mindgames.core.errors import MindgamesError
+    from mindgames.swift.flags import WARM_START
     from mindgames.swift.identify import model_flags
     from mindgames.swift.mends import mend_process
 
@@ -37,7 +38,12 @@ def main() -> None:
     if program == "sft":
         TrainerFactory.TRAINER_MAPPING["causal_lm"] = "mindgames.swift.mends.make_sft_trainer"
     try:
-        getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
+        if program == "sft" and os.environ.get(WARM_START):
+            from mindgames.swift.sft import WarmStart
+
+            WarmStart(flags + model_flags(flags)).main()
+        else:
+            getattr(pipelines, f"{program}_main")(flags + model_flags(flags))
     except MindgamesError as error:
         print(f"\n{error.traceback}mindgames: {error}", file=sys.stderr, flush=True)
         # A rollout in flight, or a rank left in a collective, would keep an orderly exit waiting for ever.

@@ -10,6 +10,7 @@ from mindgames.runtime import vllm_server
 from mindgames.runtime.layout import Mode
 
 SCHEDULER = "mindgames"
+WARM_START = "MINDGAMES_WARM_START"  # is set for the `swift sft` that a run of games starts
 PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"
 
 # The flags that change how a prompt is written.

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from mindgames.core import Deal, InputError, Request, Sampling, Seat, each_kind
+from mindgames.core import Deal, InputError, Sampling, Seat, each_kind
 from mindgames.core.errors import require
+from mindgames.core.lifetime import started
 from mindgames.core.loop import Referee
 from mindgames.policies.bot import BotPolicy
 from mindgames.rl.api_seat import Api
@@ -54,14 +55,15 @@ def try_paid_play(tables: dict[Seat, Deal], deals: Sequence[Deal], api: Api, fol
     guests = Guests(api, Sampling(), folder)
 
     async def ask(seat: Seat, deal: Deal) -> None:
-        async with guests:
-            await guests.seat(seat).reply(Request(Referee(game := deal.make()).prompt(), game))
+        async with guests, started(deal.make()) as game:
+            await guests.seat(seat).reply(Referee(game).request())
 
     async def move(deal: Deal) -> None:
-        game = deal.make()
-        if "random" in game.bots or game.legal_moves():
-            referee = Referee(game, GameMeter(game, guests.budget).turn)
-            await referee.rule(referee.prompt(), await BotPolicy("random").reply(Request([], game)))
+        async with started(deal.make()) as game:
+            if "random" in game.bots or game.legal_moves():
+                referee = Referee(game, GameMeter(game, guests.budget).turn)
+                request = referee.request()
+                await referee.rule(request.messages, await BotPolicy("random").reply(request))
 
     async def prove(trial: Callable[[], Awaitable[None]]) -> None:
         for _ in range(2):  # a provider may leave one cost out

@@ -1,5 +1,6 @@
 """Whether a warm start would teach replies that the recipe lets the model give."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -8,19 +9,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, InputError, Message, training_seed
+from mindgames.core import Deal, Episode, InputError, training_seed
 from mindgames.core.deal import BEFORE_TRAINING, some_kinds
 from mindgames.core.errors import GameError
-from mindgames.core.files import read_jsonl
 from mindgames.core.guard import guarding
 from mindgames.core.notes import Noted, split_note
-from mindgames.core.scaffolds import Scaffolds, first_prompt, invites_notes
+from mindgames.core.reading import parse_move
+from mindgames.core.scaffolds import Scaffolds, invites_notes
 from mindgames.core.text import closed_answers, split_thinking, without_thinking
-from mindgames.datasets.files import MAX_ROW_CHARS
-from mindgames.datasets.sft import expert_episodes, sft_rows
-from mindgames.policies.bot import BotPolicy
+from mindgames.datasets.files import read_sft_rows
+from mindgames.datasets.sft import expert_episodes, first_reply, is_taught, sft_rows
+from mindgames.policies.tool_forms import in_plain_form
 from mindgames.runs.recipe import SMALL_MODEL, Recipe
 from mindgames.runs.sections import EXPERT
+
+Row = dict[str, Any]
 
 _MOST_ROWS = 1000  # spread over the file
 _GAMES_PLAYED = 32
@@ -38,13 +41,17 @@ class _Misfit:
 def check_warm_rows(recipe: Recipe, deals: Sequence[Deal], tokenizer: Any, warn: Callable[[str], None]) -> None:
     """Without a tokenizer a word counts as a token, which finds only the replies that are far too long."""
     source = recipe.warm_start.source
-    chats = list(_expert_chats(deals, recipe.warm_start.bot) if source == EXPERT else _file_chats(Path(source)))
+    of_expert = source == EXPERT
+    rows = sft_rows(_expert_episodes(deals, recipe.warm_start.bot)) if of_expert else _file_rows(Path(source))
     judge = _Judge(recipe, deals, tokenizer)
-    found = Counter(fault for chat in chats for fault in judge.faults(chat))
+    replies = [list(faults) for row in rows for faults in judge.replies(row)]
+    name = "the expert's turns" if of_expert else f"the rows of {source}"
+    if not replies:
+        raise InputError(f"the warm start has no valid reply to teach in {name}")
+    found = Counter(fault for faults in replies for fault in faults)
     for fault, misfit in judge.misfits().items():
-        rows = "the expert's turns" if source == EXPERT else f"the rows of {source}"
-        if (share := found[fault] / len(chats)) > misfit.warned:
-            account = f"{max(share, 0.01):.0%} of {rows} {misfit.what}"
+        if (share := found[fault] / len(replies)) > misfit.warned:
+            account = f"{max(share, 0.01):.0%} of {name} {misfit.what}"
             if share > misfit.refused:
                 raise InputError(f"the warm start does not fit the recipe: {account}; {misfit.cure}")
             warn(f"in the warm start, {account}")
@@ -57,20 +64,33 @@ class _Judge:
         self._longest_reply = self._longest_row = 0
         self._tokenizer = tokenizer
 
-    def faults(self, chat: list[Message]) -> Iterator[str]:
-        recipe, (*prompt, reply) = self._recipe, (str(message.get("content") or "") for message in chat)
-        noted = split_note(reply, 1) if invites_notes(chat) else Noted(reply)
-        thought, answer = split_thinking(noted.rest)
-        # A game may ask for a thought in the open, which a model with no thinking mode of its own can give.
-        asked = any(without_thinking(text) != text for text in prompt)
+    def replies(self, row: Row) -> Iterator[Iterator[str]]:
+        """The faults of each reply that the row teaches."""
+        messages, tools = row["messages"], row.get("tools")
+        has_notes, asked = invites_notes(messages), False
+        # The small model has one token for all of the rules, and for all of the tools.
+        is_small = self._recipe.model == SMALL_MODEL
+        before = self._tokens(json.dumps(tools)) if tools and not is_small else 0
+        for message in messages:
+            text = in_plain_form([message], ())[0]["content"]
+            if is_taught(message):
+                yield self._faults(split_note(text, 1) if has_notes else Noted(text), text, before, asked)
+            if message["role"] == "assistant":
+                before += self._tokens(without_thinking(text))  # a template may drop the thought
+            else:
+                # A game may ask for a thought in the open, which a model with no thinking mode of its own can give.
+                asked |= without_thinking(text) != text
+                before += 0 if is_small and message["role"] == "system" else self._tokens(text)
+
+    def _faults(self, noted: Noted, reply: str, before: int, asked: bool) -> Iterator[str]:
+        recipe, (thought, answer) = self._recipe, split_thinking(noted.rest)
         has_mode = self._tokenizer and self._tokenizer.token_to_id("<think>") is not None
         if thought and not recipe.sampling.thinking and (has_mode or not asked):
             yield "thinks"
         if not thought and recipe.sampling.thinking:
             yield "does not think"
         tokens = self._tokens(reply) + (not closed_answers(answer))  # a bare answer needs room for the end token too
-        # The small model has one token for all of the rules.
-        row = tokens + sum(map(self._tokens, prompt[-1:] if recipe.model == SMALL_MODEL else prompt))
+        row = before + tokens
         self._longest_reply, self._longest_row = max(self._longest_reply, tokens), max(self._longest_row, row)
         if tokens > recipe.max_tokens:
             yield "long reply"
@@ -112,24 +132,19 @@ class _Judge:
     def _is_a_move(self, reply: str) -> bool:
         for game in self._games:
             with suppress(GameError), guarding(game):
-                if game.parse(reply) is not None:
+                if parse_move(game, reply) is not None:
                     return True
         return False
 
 
-def _file_chats(path: Path) -> Iterator[list[Message]]:
-    stride = -(-sum(1 for _ in read_jsonl(path, MAX_ROW_CHARS)) // _MOST_ROWS)
-    return (row["messages"] for _, row in islice(read_jsonl(path, MAX_ROW_CHARS), 0, None, stride))
+def _file_rows(path: Path) -> Iterator[Row]:
+    stride = -(-sum(1 for _ in read_sft_rows(path)) // _MOST_ROWS)
+    return islice(read_sft_rows(path), 0, None, stride)
 
 
-def _expert_chats(deals: Sequence[Deal], bot: str) -> Iterator[list[Message]]:
+def _expert_episodes(deals: Sequence[Deal], bot: str) -> Iterator[Episode]:
     kinds = some_kinds(deals)
     for number in range(_GAMES_PLAYED):  # on training's seeds, since a game may hold other questions out
         deal = replace(kinds[number % len(kinds)], seed=training_seed(0, BEFORE_TRAINING, number))
         game = deal.make()
-        if game.blocking or game.paid:  # a move would take time or money, so only the first reply is read
-            with guarding(game):
-                reply = game.spell(BotPolicy(bot).move(game))
-            yield [*first_prompt(game), {"role": "assistant", "content": reply}]
-        else:
-            yield from (row["messages"] for row in sft_rows(expert_episodes([deal], bot)))
+        yield from [first_reply(game, bot)] if game.blocking else expert_episodes([deal], bot)  # a move takes time

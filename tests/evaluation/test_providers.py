@@ -84,7 +84,8 @@ def test_a_tool_turn_sends_back_what_the_provider_attached(beside, within, resum
         return lambda request: completion(None, "tool_calls", **said(*call))
 
     outage = [lambda request: error(403)] * resumed
-    script = [calling(1), calling(2, '["Rotate"]'), calling(3), *outage]
+    calls = [(1,), (2, '["Rotate"]'), (3,)]
+    script = [*(calling(*call) for call in calls), *outage]
     with Endpoint(lambda request: completion("Done."), script) as endpoint:
         if resumed:
             with pytest.raises(Unfinished):
@@ -93,8 +94,8 @@ def test_a_tool_turn_sends_back_what_the_provider_attached(beside, within, resum
     assert [turn.move for turn in episode.turns] == ["look", None, "look", "stop"]
     assert len(endpoint.bodies) == 4 + resumed
     history = endpoint.bodies[-1]["messages"][2:]
-    assert history[::2] == [{"role": "assistant", "content": "", **said(number)} for number in (1, 3)]
-    assert [message["tool_call_id"] for message in history[1::2]] == ["c1", "c3"]
+    assert history[::2] == [{"role": "assistant", "content": "", **said(*call)} for call in calls]
+    assert [message["tool_call_id"] for message in history[1::2]] == ["c1", "c2", "c3"]
     assert endpoint.bodies[1]["messages"][2:] == history[:2]
 
 

@@ -1,5 +1,4 @@
 import asyncio
-import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -7,7 +6,7 @@ from email.utils import format_datetime
 import pytest
 from aiohttp import web
 
-from mindgames.core import ContextFull, InputError, PolicyError, Request, Sampling, make
+from mindgames.core import ContextFull, InputError, PolicyError, Request, Sampling, make, tool_call
 from mindgames.policies.openai import OpenAIPolicy
 from mindgames.policies.openai_endpoint import Endpoint as Address
 from mindgames.policies.openai_endpoint import Pacer
@@ -240,8 +239,8 @@ def test_tool_calls_become_text():
     call = {"name": "step", "arguments": '{"actions": ["Down"]}'}
     with Endpoint(lambda request: completion(None, "tool_calls", tool_calls=[{"function": call}])) as endpoint:
         reply = ask(endpoint.url, request=Request(game.prompt(), game))
-    assert endpoint.bodies[0]["tools"] == game.tools
-    assert reply.text == f"<tool_call>{json.dumps(call)}</tool_call>"
+    assert endpoint.bodies[0]["tools"] == game.tool_schemas()
+    assert reply.text == tool_call("step", actions=["Down"])
 
 
 def test_the_rate_cap_counts_retries():

@@ -16,6 +16,28 @@ from mindgames.training import pipeline
 from mindgames.training.recipe import load_recipe
 from tests.training import wandb_offline
 
+GAME_FILE = """
+import mindgames
+
+class Long(mindgames.Conversation):
+    bots = {"expert": lambda messages, rng: "Done." if messages[1:] else mindgames.tool_call("look")}
+
+    async def start(self):
+        self.words = "Look."
+
+    def opening(self):
+        return self.words
+
+    def look(self):
+        return self.words
+
+    look.__doc__ = "word " * 500
+    look = mindgames.tool(look)
+
+    async def respond(self, reply):
+        return mindgames.Response(done=True)
+"""
+
 
 @pytest.fixture
 def refusal(machine, tmp_path):
@@ -65,6 +87,21 @@ def refusal(machine, tmp_path):
 )
 def test_a_setting_that_cannot_work_is_refused(refusal, changes, advice):
     assert advice in refusal(**changes)
+
+
+def test_the_tools_count_and_a_game_is_started_to_be_prompted(refusal, tmp_path):
+    Path("game.py").write_text(GAME_FILE)
+    recipe = load_recipe("game.py:Long", model=str(tmp_path / "model"), gpus="2+2", max_length=512)
+    with pytest.raises(InputError, match=r"a prompt has 6\d\d tokens"):
+        pipeline.dry_run(recipe, "out")
+    warm = recipe.replace(max_length=1024, warm_start={"steps": 1}, sampling={"max_tokens": 64})
+    assert pipeline.dry_run(warm, "out")
+
+
+def test_a_conversation_that_cannot_fit_is_refused_even_with_no_tokenizer(machine):
+    recipe = load_recipe("hanabi", model="nobody/absent", gpus="4+4", options={"conversation": True})
+    with pytest.raises(InputError, match=r"a prompt has \d+ tokens.*set max_length=16384"):
+        pipeline.dry_run(recipe, "out")
 
 
 def test_the_advice_on_lengths_works(refusal, tmp_path):

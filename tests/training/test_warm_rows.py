@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mindgames.core import Deal, InputError
+from mindgames.core import Deal, InputError, tool_call
 from mindgames.datasets.files import write_rows
 from mindgames.datasets.sft import as_prompted, expert_episodes, sft_rows
 from mindgames.runs.folder import TrainingFolder
@@ -16,6 +16,7 @@ from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.preflight import model_facts
 from mindgames.training.recipe import load_recipe
 from mindgames.training.warm_rows import check_warm_rows
+from tests.datasets.test_sft_rows import desk
 
 MOVE = "<answer>left</answer>"  # 7 tokens
 THOUGHT = f"<think>Hmm.</think>{MOVE}"
@@ -80,6 +81,13 @@ def test_rows_that_fit_pass_and_a_few_that_do_not_draw_a_warning(recipe, capsys,
     pipeline.dry_run(recipe(*replies, **changes), "out")
     warned = re.findall("warning: in the warm start.*", capsys.readouterr().err)
     assert [warning in line for line in warned] == [True] * bool(warning)
+
+
+def test_every_reply_of_a_conversation_counts_with_its_calls(recipe):
+    write_rows("calls.jsonl", sft_rows([desk(tool_call("echo", text="word " * 30), "bye")]))
+    asked = recipe(sampling={"max_tokens": 30}).replace(warm_start={"source": "calls.jsonl"})
+    with pytest.raises(InputError, match="50% of the rows of calls.jsonl have replies longer"):
+        pipeline.dry_run(asked, "out")
 
 
 def test_a_folder_that_has_its_warm_start_goes_on(recipe):

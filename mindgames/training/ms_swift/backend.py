@@ -16,8 +16,8 @@ from typing import Any
 
 from mindgames.core import training_seed
 from mindgames.core.deal import SFT_STEP
-from mindgames.core.files import drafting, read_jsonl, write_whole
-from mindgames.datasets.files import MAX_ROW_CHARS, write_rows
+from mindgames.core.files import drafting, write_whole
+from mindgames.datasets.files import read_sft_rows, write_rows
 from mindgames.datasets.rows import row_from_deal
 from mindgames.datasets.sft import as_prompted, expert_episodes, sft_rows
 from mindgames.policies.adapters import is_adapter, name_base
@@ -225,7 +225,7 @@ class SwiftBackend(Plan):
     def _sft_rows(self) -> Iterator[Mapping[str, Any]]:
         warm = self.recipe.warm_start
         if warm.source != EXPERT:
-            return as_prompted((row for _, row in read_jsonl(Path(warm.source), MAX_ROW_CHARS)), self.deals)
+            return as_prompted(read_sft_rows(Path(warm.source)), self.deals)
         numbered = enumerate(islice(cycle(self.deals), warm.episodes))
         deals = (replace(deal, seed=training_seed(self.recipe.seed, SFT_STEP, n)) for n, deal in numbered)
         return sft_rows(expert_episodes(deals, warm.bot))

@@ -83,7 +83,7 @@ def check_sampler(run: Plan) -> None:
     if layout.mode != "transformers" and (recipe.evaluation.episodes or not servers):
         size, gpus = recipe.server.tensor_parallel, len(layout.serve or layout.train)
         preflight.check_tensor_parallel(facts, size, gpus, spell("server.tensor_parallel"))
-    longest = preflight.longest_prompt(facts, run.levels) if run.levels else None
+    longest = None if run.small and not facts.tokenizer else preflight.longest_prompt(facts, run.levels)
     asked = servers.context if servers else commands.count(recipe.flags, "vllm_max_model_len")
     preflight.check_lengths(longest, recipe, asked or facts.context, spell)
 
@@ -185,10 +185,10 @@ def _check_model(run: Plan, facts: ModelFacts, dry_run: bool) -> None:
     if run.folder.step() and run.folder.stored_recipe().replace(steps=recipe.steps) == recipe:
         return  # ms-swift has already trained by these flags and prompts, and asking it takes seconds
     # The small model has no other template than its own, and another's server has checked its prompts.
-    prompted = run.deals if not run.small and (evaluates or not run.servers) else ()
+    prompted = bool(run.deals) and not run.small and (evaluates or not run.servers)
     added = recipe.flags.keys() - _CHECKED_HERE
     if dry_run and run.launcher is not None:  # its variables may name what only another machine has
         added -= {"reward_funcs", "reward_model", "external_plugins"}
     if set(listed(recipe.swift.get("report_to"))) <= {"tensorboard", "none", "wandb"}:  # which `train` installs
         added -= {"report_to"}
-    model.ask_swift(flags=bool(added), deals=prompted, rows=recipe.dataset, evaluates=evaluates)
+    model.ask_swift(flags=bool(added), prompts=prompted, rows=recipe.dataset, evaluates=evaluates)

@@ -20,7 +20,7 @@ from mindgames.runtime.layout import Layout, gpu_variables
 from mindgames.runtime.ports import free_port, reachable
 from mindgames.runtime.vllm_server import ENVIRONMENT, vllm_lora_rank
 from mindgames.swift import flags as swift_flags
-from mindgames.swift.flags import listed
+from mindgames.swift.flags import WARM_START, listed
 from mindgames.swift.settings import AS_FLAGS, MAX_ADAPTER_SLOTS, PREFIX, plugin_variables
 from mindgames.training.ms_swift.memory import fits_each_gpu
 
@@ -207,7 +207,7 @@ class Commands:
         return Command("sft", flags | self._model_flags(), self._rank_variables())
 
     def warm_start(self, dataset: Path, checkpoints: Path) -> Command:
-        """`sft` that resumes, and that makes the adapter which GRPO is to go on with."""
+        """`sft` that resumes, writes prompts as the samplers do, and makes the adapter that GRPO goes on with."""
         recipe = self.recipe
         flags = {
             "save_steps": min(recipe.save_every, -(-recipe.warm_start.steps // _WARM_START_SAVES)),
@@ -218,7 +218,7 @@ class Commands:
         if recipe.tuner == "lora":
             flags["lora_dropout"] = 0
             flags |= {name: recipe.swift[name] for name in swift_flags.ADAPTER_FLAGS if name in recipe.swift}
-        return self.sft(dataset, checkpoints).updated(flags)
+        return self.sft(dataset, checkpoints).updated(flags | self._named("enable_thinking"), {WARM_START: "1"})
 
     def _named(self, *names: str) -> dict[str, Any]:
         return {name: attrgetter(FLAG_KEYS[name])(self.recipe) for name in names}

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import HttpUrl, TypeAdapter, ValidationError
 
 from mindgames.core import Deal, InputError, each_kind
+from mindgames.core.scaffolds import first_prompt
 from mindgames.datasets.rows import takes_system_prompt
 from mindgames.runs.names import FLAG_KEYS, FOR_GAMES, Layer, as_keys, merge
 from mindgames.runs.recipe import BATCH_FLAGS, MAX_RECIPE_BYTES, SMALL_MODEL, Recipe
@@ -80,7 +81,7 @@ def refuse_everywhere(flags: Mapping[str, Any], deals: Sequence[Deal]) -> None:
         if len(listed(flags.get("reward_weights"))) not in (0, rewards):
             raise InputError(f"--reward_weights takes {rewards} here: one for each reward function, then the game's")
     # The trainer's has become a key of the recipe, unless a game has a `system_prompt` of its own.
-    if flags.get("system") and any(deal.make().prompt()[0]["role"] == "system" for deal in each_kind(deals)):
+    if flags.get("system") and any(first_prompt(deal.make())[0]["role"] == "system" for deal in each_kind(deals)):
         cure = "give it to the trainer alone" if takes_system_prompt(deals) else "use the game's own system_prompt"
         raise InputError(f"--system would not reach the model here, as a game's rules are its system message; {cure}")
 

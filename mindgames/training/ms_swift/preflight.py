@@ -1,7 +1,7 @@
 """What can be checked before any weights load. A refusal names the setting as its user spells it, and a value."""
 
-import asyncio
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,12 +13,16 @@ from typing import Any
 
 from mindgames.core import Deal, Game, InputError, Message, each_kind, play
 from mindgames.core.deal import some_kinds
+from mindgames.core.dialogue import tools_of
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import read_jsonl
+from mindgames.core.lifetime import has_resources, run_alone
 from mindgames.core.scaffolds import Scaffolds, first_prompt, with_note
 from mindgames.datasets.files import MAX_ROW_CHARS
+from mindgames.datasets.rows import is_conversation
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.folders import is_a_path
+from mindgames.policies.tool_forms import in_plain_form
 from mindgames.runs.recipe import THINKING_TOKENS, Recipe
 from mindgames.runtime.layout import driver_cuda, installed_gpus
 from mindgames.swift.flags import meaning
@@ -28,6 +32,7 @@ from mindgames.training.ms_swift.memory import ZERO_STAGES, tensor_parallel_size
 _GAMES_OF_A_KIND = 4
 _PROMPTS_COUNTED = 32
 _MARKUP_TOKENS = 6  # what a chat template puts around each message, and before the reply
+_WORD = re.compile(r"[^\w\s]?[^\W\d]+|\d{1,3}|[^\w\s]+")  # tokenizers cut text at least here
 _SHORTEST_THOUGHT = 2048
 _SOME_NOTE = "Slot 2 is not a 5; keep slot 4. "
 
@@ -133,36 +138,43 @@ def check_tensor_parallel(facts: ModelFacts, size: int, gpus: int, setting: str)
 
 
 def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
-    """The most tokens in a prompt of a few games played by bots, or None without a tokenizer."""
-    if not (tokenizer := facts.tokenizer):
-        return None
+    """The most tokens in a prompt of a few games played by bots.
+
+    Without a tokenizer only conversations are counted, since they can outgrow any default, and a word is a token.
+    """
+    tokenizer = facts.tokenizer
+    kinds = [deal for deal in each_kind(deals) if tokenizer or is_conversation(deal.make())]
 
     def tokens(messages: list[Message]) -> int:
+        if not tokenizer:
+            return sum(len(_WORD.findall(message["content"])) for message in messages)
         # The small model has one token for the rules with their markup, so the markup is spelt out where it is known.
         if tokenizer.token_to_id("<|im_start|>") is None:
             return sum(len(tokenizer.encode(m["content"])) + _MARKUP_TOKENS for m in messages) + _MARKUP_TOKENS
         chat = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
         return len(tokenizer.encode(f"{chat}<|im_start|>assistant\n"))
 
-    prompts = sorted(asyncio.run(_prompts(deals)), key=lambda messages: sum(len(m["content"]) for m in messages))
-    return max(map(tokens, prompts[-_PROMPTS_COUNTED:]))
+    prompts = sorted(_prompts(kinds), key=lambda messages: sum(len(m["content"]) for m in messages))
+    return max(map(tokens, prompts[-_PROMPTS_COUNTED:]), default=None)
 
 
-async def _prompts(deals: Sequence[Deal]) -> list[list[Message]]:
-    kinds = each_kind(deals)
-    prompts = [_with_a_full_note(first_prompt(game := deal.make()), game) for deal in kinds]
-    for deal in some_kinds(kinds):
+def _prompts(kinds: Sequence[Deal]) -> Iterator[list[Message]]:
+    for deal in kinds:
+        yield _as_counted(first_prompt(game := deal.make()), game)
+    for deal in some_kinds(kinds) if kinds else ():
         for seed in range(_GAMES_OF_A_KIND):
             game = replace(deal, seed=seed).make()
-            bot = "expert" if "expert" in game.bots else "random" if game.legal_moves() else None
+            has_moves = not has_resources(game) and game.legal_moves()  # or it may know them only once it has started
+            bot = "expert" if "expert" in game.bots else "random" if has_moves else None
             if bot and not (game.blocking or game.paid):
-                prompts += [_with_a_full_note(turn.messages, game) for turn in (await play(game, BotPolicy(bot))).turns]
-    return prompts
+                episode = run_alone(play(game, BotPolicy(bot)))
+                yield from (_as_counted(turns[-1].messages, game) for turns in episode.conversations)
 
 
-def _with_a_full_note(messages: list[Message], game: Game) -> list[Message]:
-    """A bot writes none, but a model's must fit too."""
-    limit = Scaffolds.of(game.options).notes
+def _as_counted(messages: list[Message], game: Game) -> list[Message]:
+    """With the tools and calls as text, and a full note: a bot writes none, but a model's must fit too."""
+    limit, tools = Scaffolds.of(game.options).notes, tools_of(game)
+    messages = in_plain_form(messages, tools) if tools else messages
     return with_note(messages, (_SOME_NOTE * limit)[:limit]) if limit else messages
 
 

@@ -91,9 +91,8 @@ class Stages:
     async def _play(
         self, playing: partial[Any], label: str, measure: Measure, model: str, server: VllmServer | None
     ) -> None:
-        # A model that thinks whatever its template is told does so in training too, and is measured as it is.
         # Each turn has a seed, as under `hf:`, so that the card's command repeats the score.
-        asking = {"optional": ["thinking"], "seed_turns": True}
+        asking = {"by_ids": True, "seed_turns": True}
         address = {"base_url": server.base_url, "api_key": server.api_key, **asking} if server else {}
         progress, total = Progress(), len(measure.deals)
 
