@@ -24,6 +24,8 @@ from mindgames.runs.folder import TrainingFolder
 TARGETS = {
     "small-tetris": ("success", 0.9, 0.15),
     "small-tetris-large": ("success", 0.5, 0),
+    "small-tetris-tools": ("success", 0, 0.1),
+    "examples/shopping.yaml": ("success", 0, 0.1),
     "small-hanabi": ("score", 3.0, 0),
     "small-hanabi-small": ("score", 5.0, 0),
     "small-hanabi-full": ("score", 18.0, 2),
@@ -73,7 +75,8 @@ def draw(runs, png):
         (legend["held out"],) = axes.plot([0, len(values)], held_out, "o", color="black", markersize=3)
         bots = {name: getattr(bot, measure).mean for name, bot in summaries[1].baselines.items()}
         legend["expert"] = axes.axhline(bots.pop("expert"), color="grey", linestyle="--", linewidth=1)
-        legend["target"] = axes.axhline(target, color="#009e73", linewidth=1)
+        if target:
+            legend["target"] = axes.axhline(target, color="#009e73", linewidth=1)
         legend["best blind or random play"] = axes.axhline(max(bots.values()), color="grey", linestyle=":", linewidth=1)
         axes.set(title=recipe, xlabel="GRPO step", ylabel=measure)
         if measure == "success":
@@ -94,7 +97,7 @@ def main():
     runs = {}
     for recipe in args.recipes:
         for seed in args.seeds:
-            folder = TrainingFolder(args.out / f"{recipe}-{seed}")
+            folder = TrainingFolder(args.out / f"{Path(recipe).stem}-{seed}")
             if not args.report_only:
                 train(recipe, seed, folder)
             if folder.after.exists():

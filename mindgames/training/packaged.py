@@ -14,6 +14,7 @@ from mindgames.runtime.layout import choose_layout
 
 RECIPES = Path(__file__).with_name("recipes")
 SMALL = "small-"
+_TETRIS_BY_TOOLS = 16_384  # tokens. Each result repeats all of the game's actions, as NeMo Gym's does
 _LOADER_FLAGS = {"quant_bits", "use_hf", "rope_scaling", "new_special_tokens"}  # which the merge of a warm start lacks
 
 
@@ -48,6 +49,8 @@ def _of_game(name: str, changes: Layer, *, small: bool) -> dict[str, Any]:
     own = RECIPES / f"{prefix}{name.replace(':', '.')}.yaml"
     values = read_yaml(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml")
     values["game"] = name
+    if name == "tetris" and not small and (changes.get("options") or {}).get("tool_calls"):
+        values["max_length"] = _TETRIS_BY_TOOLS
     if EXPERT not in played.bots and small and library_of(name):
         values = merge(values, {"warm_start": {"bot": "random"}})
     elif EXPERT not in played.bots and "warm_start" not in changes:

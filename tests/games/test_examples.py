@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import zlib
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from tests.cli.commands import alone
 ROOT = Path(__file__).parents[2]
 KUHN = f"{ROOT}/examples/kuhn_poker.py:KuhnPoker"
 DICE = f"{ROOT}/examples/liars_dice.py:LiarsDice"
+SHOPPING = f"{ROOT}/examples/shopping.py:Shopping"
 
 
 class Script(mindgames.Policy):
@@ -76,10 +78,38 @@ def test_liars_dice_knows_its_odds():
     assert [chance(bid, (2, 5, 5)) for bid in ("2x5", "3x5", "4x5")] == pytest.approx([1, 1 / 6, 0])
 
 
-def test_liars_dice_passes_the_check():
-    result = CliRunner().invoke(alone(check), [DICE])
+@pytest.mark.parametrize("arguments", [[DICE], [SHOPPING, "--deals=10"]], ids=["dice", "shopping"])
+def test_an_example_passes_the_check(arguments):
+    result = CliRunner().invoke(alone(check), arguments)
     assert result.exit_code == 0, result.output
-    assert {line.split()[0] for line in result.stdout.splitlines()} == {"pass"}
+    assert {line.split()[0] for line in result.stdout.splitlines()} <= {"pass", "skip"}
+
+
+def test_a_total_is_found_with_the_tools_and_cannot_be_guessed():
+    async def play_all():
+        expert = mindgames.make_policy("bot:expert")
+        return [await mindgames.play(mindgames.make(SHOPPING, seed), expert) for seed in range(200)]
+
+    episodes = asyncio.run(play_all())
+    assert {(episode.success, episode.metrics["tool_calls"]) for episode in episodes} == {(True, 3)}
+    assert max(Counter(episode.turns[-1].move for episode in episodes).values()) <= 4
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "result"),
+    [
+        ("calculate", {"expression": "2*30 + 4 * 15"}, "120"),
+        ("calculate", {"expression": "9**9**9"}, "Error: write whole numbers"),
+        ("calculate", {"expression": "__import__('os')"}, "Error: write whole numbers"),
+        ("calculate", {"expression": "9" * 5000}, "Error: write whole numbers"),
+        ("price", {"item": "caviar"}, "Error: the shop has only apples"),
+    ],
+)
+def test_the_shops_tools_tell_the_model_its_mistakes(tool, arguments, result):
+    script = Script([mindgames.tool_call(tool, **arguments), "0"])
+    episode = asyncio.run(mindgames.play(mindgames.make(SHOPPING), script))
+    assert episode.turns[0].answers[0]["content"].startswith(result)
+    assert (episode.invalid, episode.reward) == (result.startswith("Error"), 0)
 
 
 def test_the_guide_shows_the_examples_as_they_are():

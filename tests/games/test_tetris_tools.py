@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from mindgames.core import Ending, Policy, Reply, make, play
+from mindgames.core import ContextFull, Ending, Policy, Reply, make, play
 from mindgames.policies.bot import BotPolicy
 
 
@@ -18,7 +18,10 @@ class Script(Policy):
         self.replies = replies
 
     async def reply(self, request):
-        return Reply(self.replies[min(request.turn, len(self.replies) - 1)])
+        reply = self.replies[min(request.turn, len(self.replies) - 1)]
+        if isinstance(reply, Exception):
+            raise reply
+        return reply if isinstance(reply, Reply) else Reply(reply)
 
 
 def played(policy, seed=0):
@@ -75,6 +78,30 @@ def test_giving_up_scores_and_earns_less_than_a_loss(reply):
     lost, lazy = played(Script(call(*["Down"] * 50))), played(Script(reply))
     assert not lost.success and lost.reward == lost.score < 0
     assert lazy.reward <= lazy.score == -12.8 < lost.score < lazy.metrics["nemo_gym_reward"] == 0
+
+
+@pytest.mark.parametrize("calls", [0, 1, 9])
+@pytest.mark.parametrize(
+    "way",
+    [
+        "No.",
+        "",
+        call(),
+        call("Left") * 64,
+        call(*["Left"] * 200),
+        call("Rotate"),
+        Reply(call("Down")[:-20], finish_reason="length"),
+        Reply("<think>Hmm", finish_reason="length"),
+        ContextFull(),
+    ],
+    ids=lambda way: repr(way)[:24],
+)
+def test_no_way_of_giving_up_earns_as_much_as_playing_on(way, calls):
+    before = [call("Right")] * calls
+    for seed in range(5):
+        quitter, player = played(Script(*before, way), seed), played(Script(*before, call(*["Down"] * 50)), seed)
+        assert quitter.reward <= quitter.score == -12.8 < player.reward
+        assert sum(turn.rewards[0] for turn in quitter.turns) == pytest.approx(quitter.reward) or not quitter.turns
 
 
 def test_the_expert_plays_the_same_game_through_the_tool():

@@ -8,6 +8,7 @@ from mindgames import InputError
 from mindgames.runs.folder import TrainingFolder
 from mindgames.training import pipeline
 from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.ms_swift.preflight import ModelFacts, longest_prompt
 from mindgames.training.packaged import RECIPES
 from mindgames.training.recipe import load_recipe
 from tests.mint.running import mint_recipe
@@ -87,3 +88,10 @@ def test_a_warmup_ratio_replaces_the_packages_warmup(machine, name):
     assert (warmup(), warmup(warmup_ratio=0.1)) == ({"warmup_steps": 10}, {"warmup_ratio": 0.1})
     with pytest.raises(InputError, match="both set `warmup_steps`"):
         warmup(warmup_ratio=0.1, warmup_steps=10)
+
+
+def test_tetris_by_tool_calls_has_room_for_the_experts_conversations(machine):
+    recipe = load_recipe("tetris", gpus="4+4", options={"tool_calls": 10, "dim_board": [6, 6]})
+    assert (
+        load_recipe("tetris", gpus="4+4").max_length < longest_prompt(ModelFacts(), recipe.deals()) < recipe.max_length
+    )

@@ -114,6 +114,7 @@ def test_the_models_own_reply_is_context_and_never_a_label(shopper):
         assert expected in reply
 
 
+@pytest.mark.matrix
 def test_a_tiny_qwen_half_knows_a_game_with_tools(tmp_path):
     from mindgames.training.small.tiny_qwen import build_tiny_qwen
 
