@@ -1,4 +1,4 @@
-"""ms-swift's GRPO trainer, with whole episodes for completions and one sample for each turn.
+"""ms-swift's GRPO trainer, with whole episodes for completions and a sample for each turn or conversation.
 
 One batch of groups makes one optimiser step. ms-swift keeps the loss, the optimiser, DeepSpeed, checkpoints and the
 weight sync; its batch flags only decide how many episodes a batch has.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from mindgames import InputError, Policy, Reply
+from mindgames import Policy, Reply
 from mindgames.core import Deal, Roster, Tokens
 from mindgames.core.errors import GameError
 from mindgames.games.tetris import Tetris
@@ -89,11 +89,6 @@ def test_a_paid_game_is_not_played_for_a_warning(tmp_path, monkeypatch, paid):
     for number in range(1, WINDOW + 1):
         step(learner, number)
     assert bool(moves) != paid
-
-
-def test_tool_calls_are_refused_since_no_sampler_offers_the_tool():
-    with pytest.raises(InputError, match="leave out tool_calls"):
-        learner_of(Deal("tetris", options={"tool_calls": 10}))
 
 
 @pytest.mark.parametrize(("redraws", "left", "advantages"), [(1, 0.5, {0, 1, -1}), (5, 0, {1, -1})])

@@ -64,7 +64,7 @@ def test_one_recipe_gives_both_back_ends_the_same_samples(player, tmp_path, monk
     finally:
         server.close()
 
-    samples = [[(each.key, each.advantage, each.cut_off) for each in batch.samples] for batch in batches]
+    samples = [[(s.key, span.advantage, span.cut_off) for s in batch.samples for span in s.spans] for batch in batches]
     assert samples[:2] == samples[2:]
     assert sum(advantage != 0 for _, advantage, _ in samples[0]) > 10
     for swift, mint, batch in zip(metrics(tmp_path / "swift"), metrics(tmp_path / "mint"), batches[2:], strict=True):
