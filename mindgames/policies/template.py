@@ -56,7 +56,7 @@ class Template:
         elif tools or any(message["role"] == "tool" for message in messages):
             messages = in_plain_form(messages, tools)
         try:
-            return self._write(self._with_rules(messages), tools if form else ())
+            return self.write(self._with_rules(messages), tools if form else ())
         except TemplateError as error:
             raise InputError(f"the model's chat template refuses this game's messages: {error}") from None
 
@@ -119,7 +119,7 @@ class Template:
         said = assistant_message(reply, 0, has_tools=True)
         messages = [*_OPENING, said, *(answering(said, [], _RESULT) or _OPENING[1:])]
         with suppress(TemplateError, TypeError):
-            return self._write(self._with_rules(for_templates(messages, one_call_each=False)), _TOOLS)
+            return self.write(self._with_rules(for_templates(messages, one_call_each=False)), _TOOLS)
         return ""
 
     def _with_rules(self, messages: list[Message]) -> list[Message]:
@@ -133,10 +133,11 @@ class Template:
     def _has_system_role(self) -> bool:
         """Some templates refuse a system message, and others drop it without a word."""
         with suppress(TemplateError):
-            return _RULES in self._write(_OPENING, ())
+            return _RULES in self.write(_OPENING, ())
         return False
 
-    def _write(self, messages: list[Message], tools: Sequence[Schema]) -> str:
+    def write(self, messages: list[Message], tools: Sequence[Schema]) -> str:
+        """The template itself, on messages that `text` has made fit for it."""
         settings = {"tools": list(tools) or None, "tokenize": False, "add_generation_prompt": True}
         return self.tokenizer.apply_chat_template(messages, **settings, **self._switches)
 

@@ -26,7 +26,7 @@ class SwiftTemplate(Template):
         self._template.enable_thinking = thinking
         self._template.set_mode("vllm")
 
-    def _write(self, messages: list[Message], tools: Sequence[Schema]) -> str:
+    def write(self, messages: list[Message], tools: Sequence[Schema]) -> str:
         chat = [{"role": message["role"], "content": message["content"]} for message in messages]
         return self.tokenizer.decode(self._template.encode({"messages": chat})["input_ids"])
 

@@ -19,6 +19,7 @@ LOOK_LIKE_PATCHES = {  # these set objects of our own
     "Tetris.by_tools",
     "guests.host",
     "run.on_episode",
+    "setattr(method, _MARK)",
     "setattr(node, field)",
     "vars(module)['__builtins__']",
 }

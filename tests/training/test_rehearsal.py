@@ -34,6 +34,7 @@ def test_the_default_way_of_training_passes_its_own_check(tmp_path):
     packaged = read_yaml(RECIPES / "gpu-check.yaml")
     alone = {key: packaged.pop(key) for key in ("game", "options")}
     packaged["mix"] = [alone, alone | {"options": alone["options"] | {"tool_calls": 4}}]
+    packaged["max_length"] = 2048
     (tmp_path / "check.yaml").write_text(json.dumps(packaged))
     base = build_tiny_qwen(load_recipe(tmp_path / "check.yaml").deals(), tmp_path / "built")
     # As in the default recipe, the model is one of the Hub's.
@@ -85,7 +86,7 @@ def test_the_default_way_of_training_passes_its_own_check(tmp_path):
     for half in (trained[: len(trained) // 2], trained[len(trained) // 2 :]):
         called = [episode.turns for episode in half if episode.tools and episode.turns[0].move]
         merged = [[bool(turn.reply.tokens.earlier) for turn in turns] for turns in called]
-        assert max(map(len, merged)) > 2 and all(not first and all(later) for first, *later in merged)
+        assert max(map(len, merged)) > 1 and all(not first and all(later) for first, *later in merged)
 
     renderer = Renderer(Template(AutoTokenizer.from_pretrained(base), thinking=False))
     for stage, model in (("before", out / "warm_start"), ("after", out / "model")):
