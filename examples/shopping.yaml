@@ -3,11 +3,11 @@ game: examples/shopping.py:Shopping
 options: {max_calls: 5}
 model: small
 tuner: full
-warm_start: {episodes: 2000, steps: 190, learning_rate: 3e-3}
-steps: 120
+warm_start: {episodes: 2000, steps: 170, learning_rate: 3e-3}
+steps: 160
 group_size: 8
 groups_per_step: 16
-learning_rate: 3e-4
+learning_rate: 5e-4
 schedule: linear
 warmup_steps: 10
 save_every: 50
