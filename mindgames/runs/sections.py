@@ -47,7 +47,7 @@ class WarmStart(Settings):
     bot: Annotated[str, AnyCase] = Field(EXPERT, description="Another bot to stand for the expert, as `random`")
     episodes: int = Field(1000, ge=1, le=MAX_EPISODES, description="How many of the expert's games to learn from")
     steps: int = Field(400, ge=0, le=MAX_STEPS, description="Optimiser steps; 0 for no warm start")
-    batch_size: int = Field(64, ge=1, le=MAX_AT_ONCE, description="Turns in each step")
+    batch_size: int = Field(64, ge=1, le=MAX_AT_ONCE, description="Turns in each step; a conversation counts as one")
     learning_rate: float = Field(1e-4, gt=0, description="The highest that the warm start reaches")
 
 

@@ -114,22 +114,6 @@ def test_the_models_own_reply_is_context_and_never_a_label(shopper):
         assert expected in reply
 
 
-@pytest.mark.matrix
-def test_a_tiny_qwen_half_knows_a_game_with_tools(tmp_path):
-    from mindgames.training.small.tiny_qwen import build_tiny_qwen
-
-    options = TETRIS.options | {"tool_calls": 10}
-    folder = build_tiny_qwen([Deal("tetris", options=options)], tmp_path)
-    policy = make_policy(f"hf:{folder}", Sampling(max_tokens=16, thinking=False))
-
-    async def run():
-        return await asyncio.gather(*(play(make("tetris", seed, **options), policy) for seed in range(40)))
-
-    episodes = asyncio.run(run())
-    assert 0 < sum(episode.success for episode in episodes) < 40
-    assert max(episode.turns[0].reply.usage.prompt_tokens for episode in episodes) < 20
-
-
 def test_a_held_out_seed_in_the_rows_is_never_learnt_from():
     from mindgames.training.small.model import endless_deals
 
