@@ -193,3 +193,9 @@ def test_prompts_that_evaluation_would_write_otherwise_are_refused(qwen, tmp_pat
             check(dated, **{name: value})
     with pytest.raises(InputError, match="--response_prefix has no effect with --template_backend jinja"):
         check(qwen, evaluates=False, response_prefix="Move:", template_backend="jinja")
+
+
+@pytest.mark.parametrize("conversation", [False, True])
+def test_only_a_conversation_may_fill_max_length_with_replies(dry_run, capsys, conversation):
+    dry_run(QWEN3_8B, options={"conversation": conversation, "variant": "mini"}, max_length=32768)
+    assert ("set max_length=" in capsys.readouterr().err) == conversation

@@ -58,8 +58,8 @@ def check(monkeypatch):
         nodes = Nodes.model_construct(NNODES=keys.pop("nodes", 1))
         layout = Layout(keys.pop("mode"), False, tuple(keys.pop("serve", "")), tuple(keys.pop("train")), nodes)
         shape = Shape.read(config, keys.pop("dtype", None))
-        context = keys.pop("context", 5120)
-        Load(shape, Recipe(game="tetris", **keys), layout, context).check(said.append, spell, installed=installed)
+        sizes = keys.pop("context", 5120), keys.pop("has_conversations", False)
+        Load(shape, Recipe(game="tetris", **keys), layout, *sizes).check(said.append, spell, installed=installed)
         return "\n".join(said)
 
     return run
@@ -181,19 +181,20 @@ def test_full_tuning_of_an_8b_on_two_gpus_is_refused_with_a_setting_that_fits(ch
 )
 def test_a_reply_or_a_conversation_past_the_budget_counts_whole(check, max_length, max_tokens, context):
     lengths = {"max_length": max_length, "sampling": {"max_tokens": max_tokens}, "context": context}
-    assert "activations 27.2" in check(QWEN_8B, changed(SPLIT, token_budget=2048, **lengths))
+    assert "activations 27.2" in check(QWEN_8B, changed(SPLIT, token_budget=2048, has_conversations=True, **lengths))
 
 
 def test_conversations_that_may_outgrow_the_memory_are_told_a_length_that_fits(check):
-    load = changed(SPLIT, max_length=65536, context=131072)
+    assert "Warning" not in check(QWEN_8B, changed(SPLIT, max_length=65536, context=131072))
+    load = changed(SPLIT, max_length=65536, context=131072, has_conversations=True)
     assert (said := check(QWEN_8B, load)).endswith("if it does, set max_length=32768")
     assert "Warning" not in check(QWEN_8B, advised(load, said))
 
 
 def test_activations_only_warn(check):
-    said = check(QWEN_8B, short := changed(SPLIT, max_length=1024), L4)
+    said = check(QWEN_8B, SPLIT, L4)
     assert said.endswith("Warning: memory may run out on each trainer GPU; if it does, set trainer.token_budget=2048")
-    assert "Warning" not in check(QWEN_8B, advised(short, said), L4)
+    assert "Warning" not in check(QWEN_8B, advised(SPLIT, said), L4)
 
 
 def test_zero3_shards_over_all_nodes_but_playing_without_vllm_gathers_the_model(check):

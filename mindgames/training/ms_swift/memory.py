@@ -142,6 +142,7 @@ class Load:
     recipe: Recipe
     layout: Layout
     context: int  # the tokens that vLLM keeps room for in each request
+    has_conversations: bool = False
 
     def check(self, say: Callable[[str], None], spell: Callable[[str], str], *, installed: bool) -> None:
         """Without `installed`, the GPUs may be another machine's."""
@@ -219,7 +220,8 @@ class Load:
         at_once = max(shape.vocabulary * _LOGIT_BYTES, shape.recomputed * frozen_bytes)
         for_a_token = shape.layers * shape.hidden * frozen_bytes + at_once
         # A sample that is past the budget goes alone, and a conversation may be replies from end to end.
-        tokens = max(recipe.trainer.token_budget, min(recipe.max_length + recipe.max_tokens, self.context))
+        replies = min(recipe.max_length + recipe.max_tokens, self.context) if self.has_conversations else 0
+        tokens = max(recipe.trainer.token_budget, recipe.max_tokens, replies)
         parts["activations"] = max(tokens * for_a_token, clipping)
         parts["overhead"] = _OVERHEAD + (2 * shape.parameters * frozen_bytes / shape.layers if stage == 3 else 0)
         if mode == "colocate":
@@ -244,7 +246,7 @@ class Load:
             "server.tensor_parallel": tensor_parallel_sizes(len(self._vllm_devices), shape.heads, shape.kv_heads),
             "deepspeed": ["zero3", "zero2_offload", "zero3_offload"] if is_named else [],
             "tuner": ["lora"],
-            "max_length": [2**n for n in range(17, 9, -1) if 2**n < recipe.max_length],
+            "max_length": [2**n for n in range(17, 9, -1) if 2**n < recipe.max_length and self.has_conversations],
         }
         for keys in (keys for count in range(len(choices)) for keys in combinations(choices, count + 1)):
             for values in product(*(choices[key] for key in keys)):

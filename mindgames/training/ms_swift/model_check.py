@@ -9,8 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import InputError
+from mindgames.core import InputError, each_kind
 from mindgames.datasets.files import first_games
+from mindgames.datasets.rows import is_conversation
+from mindgames.rl.schedule import with_levels
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
@@ -73,7 +75,9 @@ class ModelCheck:
             self.say(f"Memory: not estimated {f'with --{unusual[0]}' if unusual else 'for a model of this kind'}")
         else:
             context = count(flags, "vllm_max_model_len") or self.facts.context or 1
-            memory.Load(shape, recipe, layout, context).check(self.say, self.spell, installed=not self.dry_run)
+            levels = with_levels(each_kind(recipe.deals()), recipe.trainer.curriculum) if layout.train else []
+            load = memory.Load(shape, recipe, layout, context, any(is_conversation(deal.make()) for deal in levels))
+            load.check(self.say, self.spell, installed=not self.dry_run)
 
     def ask_swift(self, *, flags: bool, prompts: bool, rows: Path | None, evaluates: bool) -> None:
         """Have ms-swift parse the commands, if users added `flags`, and read the model, if it gets `prompts`.
