@@ -35,6 +35,7 @@ def examples(row: Mapping[str, Any], renderer: Renderer, most: int) -> Iterator[
     """One for as long as each prompt extends the last. A conversation ends at a reply that would pass `most` ids."""
     messages, tools, turns, example = row["messages"], row.get("tools") or [], list[Turn](), Example([], [])
     for place, said in enumerate(messages):
+        # Replies before the first that is taught may be the opening's own examples, so the template writes them.
         if not (place and said["role"] == "assistant" and (turns or is_taught(said))):
             continue
         prompt = renderer.prompt(cast(Request, _Asked(messages[:place], tools, turns)))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
-from mindgames.core import InputError, Message, Policy, PolicyError, Reply, Request, Sampling, Usage
+from mindgames.core import ContextFull, InputError, Message, Policy, PolicyError, Reply, Request, Sampling, Usage
 from mindgames.policies import openai_replies as replies
 from mindgames.policies.account import Account, open_account
 from mindgames.policies.batch import turn_seed
@@ -79,7 +79,7 @@ class OpenAIPolicy(Policy):
         self._url = self.endpoint.address("completions" if by_ids else "chat/completions")
         sent = self.sampling.model_copy(update={"thinking": None}) if by_ids else self.sampling
         self._fields = Fields(sent, provider_at(f"{self.endpoint}/"), optional)
-        self._seeds_turns, self._by_ids = seed_turns, by_ids
+        self._seeds_turns, self._by_ids, self._context = seed_turns, by_ids, 0
         self._reached = self._sees_tools = False
         self._thinks_in_text = bool(self.sampling.thinking)
 
@@ -88,8 +88,8 @@ class OpenAIPolicy(Policy):
         bills: list[Usage] = []
         self._fields.recall(account.left_out)
         prompt = self._renderer.prompt(request) if self._by_ids else None
-        if prompt:  # vLLM stops after 16 tokens unless it is told that there is no limit
-            asked: dict[str, Any] = {"prompt": prompt.ids, "return_token_ids": True, "max_tokens": None}
+        if prompt:
+            asked: dict[str, Any] = {"prompt": prompt.ids, "return_token_ids": True}
         else:
             asked = {"messages": list(map(_not_empty, request.messages))}
             asked |= {"tools": request.tools} if request.tools else {}
@@ -172,6 +172,7 @@ class OpenAIPolicy(Policy):
         self, body: dict[str, Any], fields: dict[str, Any], account: Account, bills: list[Usage]
     ) -> tuple[replies.Answer, replies.Completion]:
         try:
+            body = await self._within_context(body) if self._by_ids else body
             async with self._client().post(self._url, json=body) as response:
                 text = self.endpoint.redact(await response.text("utf-8", errors="replace"))
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -190,6 +191,15 @@ class OpenAIPolicy(Policy):
             raise
         account.billed(self.name, bills[-1].cost, may_be_free=self.endpoint.is_local)
         return answer, completion
+
+    async def _within_context(self, body: dict[str, Any]) -> dict[str, Any]:
+        """vLLM continues ids only up to a limit that is given, and that fits."""
+        if not self._context:
+            async with self._client().get(self.endpoint.address("models"), raise_for_status=True) as response:
+                self._context = max(model["max_model_len"] or 0 for model in (await response.json())["data"])
+        if (room := self._context - len(body["prompt"])) < 1:
+            raise ContextFull(f"a prompt of {len(body['prompt'])} tokens fills a context of {self._context}")
+        return body | {"max_tokens": min(body.get("max_tokens", room), room)}
 
     def _describe(self, error: Exception) -> str:
         if not isinstance(error, aiohttp.ClientError):

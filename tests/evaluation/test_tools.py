@@ -164,7 +164,7 @@ def test_a_real_vllm_shows_each_family_what_hf_does_and_its_calls_are_read():
     models_of(families := ("smollm2", "qwen3", "llama3_1"))
     flags = ["--dtype=float32", "--enable-auto-tool-choice", "--tool-call-parser=hermes", "--served-model-name"]
     server = VllmServer("smollm2", Path("vllm.log"), [*flags, *families])
-    address = {"base_url": server.base_url, "api_key": server.api_key}
+    address = {"base_url": server.base_url, "api_key": server.api_key, "attempts": 1}
 
     async def episode(spec, by_ids=True, system_prompt=None, **sampling):
         settings = address | {"by_ids": by_ids} if spec.startswith("openai:") else {}

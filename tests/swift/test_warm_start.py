@@ -33,7 +33,7 @@ def trained_on(qwen, tmp_path):
         warm_start = {"source": str(tmp_path / "rows.jsonl"), "steps": 1}
         recipe = load_recipe("tetris", model=str(qwen), gpus="cpu", max_length=2048, warm_start=warm_start)
         run = SwiftBackend(recipe, TrainingFolder(tmp_path / "out"))
-        episode = desk(tool_call("echo", wrong="invalid"), tool_call("echo", text="right"), "bye")
+        episode = desk(tool_call("echo", text="right"), tool_call("echo", wrong="invalid"), "bye")
         write_rows(run.sft_rows, rows := list(sft_rows([episode])))
         command = run.sft_command()
         assert command.variables[WARM_START]
