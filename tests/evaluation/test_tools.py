@@ -178,7 +178,7 @@ def test_a_real_vllm_shows_each_family_what_hf_does_and_its_calls_are_read():
         for family in families:
             served, local = [await episode(f"{kind}:{family}", max_tokens=24) for kind in ("openai", "hf")]
             assert served.turns[0].reply.text == local.turns[0].reply.text
-            forced = {"structured_outputs": {"choice": [call(family, text="a")]}}
+            forced = {"structured_outputs": {"grammar": f"root ::= {json.dumps(call(family, text='a'))}"}}
             turns = (await episode(f"openai:{family}", extra_body=forced)).turns
             assert read_calls(turns[1].reply.text)[0][:3] == ("echo", {"text": "a"}, None)
             assert turns[1].answers[0]["content"] == "a"
