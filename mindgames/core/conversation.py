@@ -4,8 +4,7 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, SupportsFloat
 
 from pydantic import Field
 
@@ -94,7 +93,7 @@ class Conversation(Dialogue):
             await self._make_calls(move, calls)
             return 0.0
         given = await self._run_own_code(partial(self.respond, move))
-        if not (isinstance(given, tuple) and len(given) == 3 and isinstance(given[1], Real)):
+        if not (isinstance(given, tuple) and len(given) == 3 and isinstance(given[1], SupportsFloat)):
             raise self.__misuse("respond", given, "mindgames.Response(messages, reward, done)")
         messages, reward, done = given
         self._record_exchange(move, self.__checked("respond", messages, is_last=done))

@@ -47,8 +47,9 @@ class Dialogue(Game):
     def __init__(self, seed: int, options: Any) -> None:
         super().__init__(seed, options)
         self._after_opening: list[Message] = []  # all that follows the opening
+        self._good_results: list[str] = []
         self.__exchange: Exchange | None = None
-        self.__calls = self.__refusals = 0
+        self.__calls, self._is_out_of_calls = 0, False
 
     def offered_tools(self) -> Mapping[str, Tool]:
         return marked_tools(type(self))
@@ -73,22 +74,23 @@ class Dialogue(Game):
         self.__exchange = Exchange(answers, fault)
 
     async def _make_calls(self, move: str, calls: Sequence[Call]) -> None:
-        """In order, since one may depend on another. A model that is told it has no calls left gets one more turn."""
+        """In order, since one may depend on another. They are illegal once the model has heard that none is left."""
         most, answers, faults = getattr(self.options, "max_calls", None) or MAX_CALLS, [], []
-        if self.__refusals:
-            self.done = self.truncated = True
-            return
+        used_up = IllegalMove(f"all {most} calls have been used, so answer without one")
+        if self._is_out_of_calls:
+            raise used_up
         for call in calls:
             try:
                 if self.__calls == most:
-                    self.__refusals += 1
-                    raise IllegalMove(f"all {most} calls have been used, so answer without one")
+                    self._is_out_of_calls = True
+                    raise used_up
                 self.__calls += 1
-                result = await self.__result(call)
+                result = result_text(await self.__result(call), self.max_result_chars)
+                self._good_results.append(result)
             except IllegalMove as illegal:
                 faults.append(str(illegal) or "the tool refused the call")
-                result = f"Error: {faults[-1]}"
-            answers.append({"role": "tool", "content": result_text(result, self.max_result_chars)})
+                result = result_text(f"Error: {faults[-1]}", self.max_result_chars)
+            answers.append({"role": "tool", "content": result})
         self._record_exchange(move, answers, faults[0] if faults else None)
 
     async def __result(self, call: Call) -> Any:
@@ -96,15 +98,16 @@ class Dialogue(Game):
         if fault := call_fault(call, tools):
             raise IllegalMove(fault)
         tool = tools[call.name]
+        method = getattr(type(self), tool.method)  # `self.price` may be a number, beside a tool of that name
         try:
-            return await self._run_own_code(partial(getattr(self, tool.method), **tool.read(call.arguments)))
+            return await self._run_own_code(partial(method, self, **tool.read(call.arguments)))
         except CannotJudge as cause:  # the calls before it cannot be taken back
             raise GameError(name_of(self), self.seed, f"the tool {call.name} failed: {cause}") from cause
 
     @cached_property
     def _has_async_turns(self) -> bool:
         methods = [self._turn_code, *(tool.method for tool in self.offered_tools().values())]
-        return any(iscoroutinefunction(getattr(self, name)) for name in methods)
+        return any(iscoroutinefunction(getattr(type(self), name)) for name in methods)
 
     async def _run_own_code(self, work: Callable[[], Any]) -> Any:
         """A blocking game's turn is in a thread already, unless a part of it is async."""
@@ -127,7 +130,9 @@ def grows(game: Game) -> bool:
 
 def waits(game: Game) -> bool:
     """Whether its turns are coroutines."""
-    return iscoroutinefunction(game.step) or (isinstance(game, Dialogue) and game._has_async_turns)
+    return any(map(iscoroutinefunction, (game.step, game.forfeit))) or (
+        isinstance(game, Dialogue) and game._has_async_turns
+    )
 
 
 def tools_of(game: Game) -> list[Schema]:

@@ -72,6 +72,7 @@ class Game(ABC):
     seat: int = 0  # whose turn it is
     done: bool = False
     truncated: bool = False  # `done` came from a step limit and not from the rules
+    _time_limits_of_turn: int = 1  # the play loop allows one for each call in a reply
 
     def __init__(self, seed: int, options: Any) -> None:
         self.seed = seed

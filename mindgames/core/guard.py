@@ -202,7 +202,7 @@ def _hung(game: Game, frame: FrameType | None) -> GameError:
 def _time_limit(game: Game) -> float | None:
     if _is_ours(game) or game.time_limit == math.inf:
         return None
-    return game.time_limit or (BLOCKING_TIME_LIMIT if game.blocking else TIME_LIMIT)
+    return (game.time_limit or (BLOCKING_TIME_LIMIT if game.blocking else TIME_LIMIT)) * game._time_limits_of_turn
 
 
 def _is_ours(game: Game) -> bool:

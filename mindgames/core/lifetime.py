@@ -11,6 +11,7 @@ from mindgames.core.dialogue import grows
 from mindgames.core.errors import MindgamesError
 from mindgames.core.game import Game
 from mindgames.core.guard import guarded
+from mindgames.core.sigterm import put_off
 
 T = TypeVar("T")
 
@@ -18,14 +19,20 @@ T = TypeVar("T")
 @asynccontextmanager
 async def started(game: Game) -> AsyncIterator[Game]:
     """The game is closed whatever ends the block, even a `start` that failed halfway. The first fault is told."""
-    try:
-        await _run(game, "start")
+    if not has_resources(game):
         yield game
-    except BaseException:
-        with suppress(MindgamesError):
-            await _run(game, "close")
-        raise
-    await _run(game, "close")
+        return
+    async with put_off() as closing:
+        try:
+            await _run(game, "start")
+            yield game
+        except BaseException:
+            closing()
+            with suppress(MindgamesError):
+                await _run(game, "close")
+            raise
+        closing()
+        await _run(game, "close")
 
 
 def has_resources(game: Game) -> bool:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from inspect import isawaitable
 from typing import Any
 
+from mindgames.core.calls import read_calls
 from mindgames.core.dialogue import Dialogue, Exchange, grows, tools_of, waits
 from mindgames.core.episode import Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
 from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError
@@ -82,6 +83,9 @@ class Referee:
         self._tools, self._game_answers = tools_of(game), grows(game)
         keeps = self._game_answers or self._scaffolds.conversation
         self._transcripts = {seat: Transcript(bool(self._tools)) for seat in range(game.seats) if keeps}
+        if self._game_answers:
+            with guarding(game):
+                game.prompt()  # a conversation draws its deal as it opens, and its state and score may need that
         self._replies = self._failures = self._unjudged = 0  # in all, and of two kinds at this turn
         self._slips = [0] * game.seats  # invalid replies since the seat's last move
         self._apart = game.competitive  # each seat has rewards of its own
@@ -135,6 +139,8 @@ class Referee:
 
     async def rule(self, messages: list[Message], reply: Reply | None) -> Turn:
         """`judge`, without holding up other episodes."""
+        if self._tools and reply:
+            self.game._time_limits_of_turn = len(read_calls(reply.text[:MAX_REPLY_CHARS])) or 1
         if self.game.blocking and not waits(self.game):
             return await in_a_thread(self.game, lambda: self.judge(messages, reply))
         with self._around_turn():

@@ -25,7 +25,7 @@ class TaskOptions(Options):
 
 
 class Question(str):
-    """What the bots of a task with tools are given: its text, and the `results` of the calls so far."""
+    """What the bots of a task with tools are given: its text, and the `results` of the calls that worked."""
 
     results: list[str]
 
@@ -105,7 +105,7 @@ class Task(Asks, Dialogue):
         if not self.offered_tools():
             return self._question
         question = Question(self._question)
-        question.results = [message["content"] for message in self._after_opening if message["role"] == "tool"]
+        question.results = list(self._good_results)
         return question
 
     def parse(self, reply: str) -> str | None:
@@ -118,7 +118,10 @@ class Task(Asks, Dialogue):
         if self.done:
             raise IllegalMove("the question has been answered")
         if self.offered_tools() and (calls := read_calls(move)):
-            await self._make_calls(move, calls)
+            if self._is_out_of_calls:
+                self.done = self.truncated = True
+            else:
+                await self._make_calls(move, calls)
             return 0.0
         verdict = await self._run_own_code(partial(self.verify, move))
         if verdict is None or not 0 <= verdict <= 1:

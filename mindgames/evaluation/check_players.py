@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from mindgames.core import ContextFull, Deal, Episode, Game, Policy, Reply, Request, make, play
+from mindgames.core import ContextFull, Deal, Episode, Game, Policy, Reply, Request, make, play, tool_call
+from mindgames.core.dialogue import tools_of
 from mindgames.core.reading import spell_move
 from mindgames.policies.bot import BotPolicy
 
@@ -91,6 +92,8 @@ def lazy_players(game: Game) -> list[Player]:
         Player("echoing the prompt", lambda request: request.messages[-1]["content"]),
         *map(_bot, ("random", *game.blind_bots)),
     ]
+    if tools := tools_of(game):
+        players.append(Player("only calling a tool", lambda request: tool_call(tools[0]["function"]["name"])))
     if game.legal_moves():
         players += [Player("always the first move", _fixed_move(0)), Player("always the last move", _fixed_move(-1))]
     return players

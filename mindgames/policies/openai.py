@@ -36,8 +36,10 @@ class _Ignored(Exception):
     """The endpoint ignored the switch for thinking, and there is another to try."""
 
 
-def _not_empty(message: Message) -> Message:
-    """Several APIs refuse a conversation that holds an empty reply, such as one that was cut off in its thought."""
+def _acceptable(message: Message) -> Message:
+    """APIs refuse a result with no call, and several an empty reply, such as one that was cut off in its thought."""
+    if message["role"] == "tool" and "tool_call_id" not in message:
+        return message | {"role": "user"}
     is_empty = message["role"] == "assistant" and not (str(message["content"]).strip() or message.get("tool_calls"))
     return message | {"content": "(no reply)"} if is_empty else message
 
@@ -91,7 +93,7 @@ class OpenAIPolicy(Policy):
         if prompt:
             asked: dict[str, Any] = {"prompt": prompt.ids, "return_token_ids": True}
         else:
-            asked = {"messages": list(map(_not_empty, request.messages))}
+            asked = {"messages": list(map(_acceptable, request.messages))}
             asked |= {"tools": request.tools} if request.tools else {}
         try:
             answer, completion = await self._persist(request, asked, account, bills)

@@ -1,11 +1,17 @@
 import asyncio
 import json
+import multiprocessing
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
 import mindgames
 from mindgames import ContextFull, Episode, GameError, IllegalMove, PolicyError, Reply, Response, tool, tool_call
 from mindgames.core import Ending
+from mindgames.core.loop import Referee
 from mindgames.core.scaffolds import first_prompt
 from mindgames.policies.bot import BotPolicy
 from tests.core.test_tools import Script, played, results
@@ -44,19 +50,20 @@ def test_each_prompt_extends_the_last_and_the_game_reads_no_reasoning():
     assert Episode.from_dict(json.loads(episode.to_json())) == episode
 
 
-@pytest.mark.parametrize("giving_up", ["", "pass", ContextFull()])
+class Helped(Guess):
+    @tool
+    def hint(self):
+        return self.number
+
+
+@pytest.mark.parametrize("giving_up", ["", "pass", ContextFull(), tool_call("hint"), "<tool_call>" * 11])
 def test_giving_up_pays_no_more_than_stalling(giving_up):
-    stalled, given_up = (played(Guess, "1", reply, max_steps=5) for reply in ("1", giving_up))
+    stalled, given_up = (played(Helped, "1", reply, max_steps=5) for reply in ("1", giving_up))
     assert (stalled.score, stalled.ending, results(stalled.turns[-1])) == (-1.25, Ending.STEP_LIMIT, ["Not 1."])
     assert given_up.reward < given_up.score == stalled.score
 
 
 def test_a_conversation_may_have_tools():
-    class Helped(Guess):
-        @tool
-        def hint(self):
-            return self.number
-
     episode = played(Helped, tool_call("hint"), "3", "4", max_steps=2)
     assert [each["role"] for each in episode.turns[-1].messages] == ["user", "assistant", "tool", "assistant", "user"]
     assert results(episode.turns[0]) == ["4"] and episode.success
@@ -134,6 +141,65 @@ def test_a_cancelled_episode_is_closed_and_is_no_fault_of_the_game():
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(cancel())
     assert game.events == ["start", "step", "close"]
+
+
+STOPPED = """
+import asyncio, os, signal, mindgames
+
+class Held(mindgames.Conversation):
+    async def start(self):
+        print("start", flush=True)
+
+    async def close(self):
+        os.kill(os.getpid(), signal.SIGTERM)
+        await asyncio.sleep(0.05 * self.seed)
+        print("close", flush=True)
+
+    def opening(self):
+        return "Go."
+
+    async def respond(self, reply):
+        await asyncio.sleep(0.1 if self.seed == 1 else 100)
+        return mindgames.Response(done=True)
+
+async def worker(seed):
+    while True:
+        await mindgames.play(Held(seed, mindgames.ConversationOptions()), mindgames.make_policy("bot:random"))
+
+async def main():
+    await asyncio.gather(*map(worker, range(4)))
+
+asyncio.run(main())
+"""
+
+
+def test_sigterm_ends_a_process_once_its_games_are_closed():
+    """The signal comes as the first game closes, and again from each of the others."""
+    ended = subprocess.run([sys.executable, "-c", STOPPED], capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, ended.stdout.split()) == (-signal.SIGTERM, ["start"] * 4 + ["close"] * 4)
+
+
+def test_a_game_with_resources_can_terminate_a_process_of_its_own():
+    class Forking(Holder):
+        time_limit = None
+
+        def respond(self, reply):
+            processes = multiprocessing.get_context("fork")
+            began = processes.Event()
+            child = processes.Process(target=lambda: (began.set(), time.sleep(5)))
+            child.start()
+            began.wait()
+            child.terminate()
+            child.join()
+            return Response(reward=child.exitcode, done=True)
+
+    assert played(Forking, "4").score == -signal.SIGTERM
+
+
+def test_the_state_of_a_conversation_may_need_its_opening():
+    game = type("Shown", (Holder,), {"state": lambda self: {"number": self.number}})(0, Holder.options_class())
+    game.greeting = ""
+    assert asyncio.run(Referee(game).rule([], Reply("4"))).state == {"number": 4}
 
 
 def test_a_first_prompt_is_had_from_a_started_game_even_inside_an_event_loop():

@@ -139,7 +139,7 @@ def test_a_program_can_step_a_task_with_tools_by_itself():
 
 
 def test_a_task_may_use_ordinary_private_names():
-    names = ["_answer", "_result", "_run", "_calls", "_take", "_later", "tools", "messages", "calls"]
+    names = ["_answer", "_result", "_run", "_calls", "_take", "_later", "tools", "messages", "calls", "price"]
 
     class Untidy(Prices):
         def question(self):
@@ -271,6 +271,20 @@ def cannot_judge(self):
 def test_a_tool_that_breaks_or_hangs_is_the_games_fault(method, blocking, reason):
     with pytest.raises(GameError, match=reason):
         played(with_tool(method, time_limit=0.3, blocking=blocking), tool_call("work"), "7")
+
+
+def test_each_call_of_a_reply_has_a_time_limit_of_its_own():
+    assert played(with_tool(lambda self: time.sleep(0.1), time_limit=0.4), tool_call("work") * 9, "7").success
+
+
+def test_bytes_in_a_result_are_text():
+    assert results(played(with_tool(lambda self: [b"\xff"]), tool_call("work"), "7").turns[0]) == ['["ff"]']
+
+
+def test_a_bot_is_given_only_the_results_of_calls_that_worked():
+    game = Prices(0, TaskOptions())
+    game.step(tool_call("prize") + FIG)
+    assert game.view().results == ["7"]
 
 
 def test_a_sampler_that_holds_the_event_loop_does_not_make_a_tool_late():
