@@ -81,3 +81,23 @@ def test_a_mint_run_of_version_1_resumes(sample):
     stored = json.loads((folder / "mint.json").read_text())
     MintFolder(folder).check(Recipe(**stored["recipe"]))
     assert MintFolder(folder).state().model_dump(mode="json").items() >= stored.items()
+
+
+def test_a_conversation_that_was_stored_once_reads_back_as_it_was_shown():
+    def call(id, name, arguments):
+        return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+    [episode] = mindgames.read_episodes(Path(__file__).with_name("conversation.v1.jsonl"))
+    _, _, first, price, fault, second, refusal = episode.turns[-1].messages
+    assert first == {
+        "role": "assistant",
+        "content": "<think>Hm.</think>\nFirst:",
+        "tool_calls": [call("call00001", "price", '{"item": "leeks"}'), call("call00002", "unreadable", "{}")],
+    }
+    assert second == {
+        "role": "assistant",
+        "content": "",
+        "reasoning_content": "",
+        "tool_calls": [call("theirs", "price", '{"item": "é"}')],
+    }
+    assert [each["tool_call_id"] for each in (price, fault, refusal)] == ["call00001", "call00002", "theirs"]
