@@ -20,11 +20,17 @@ def expert(question, rng):
     return prices[-1]
 
 
+def hasty(question, rng):
+    """The expert, but one time in three it guesses the total instead of calling the calculator."""
+    move = expert(question, rng)
+    return str(rng.randint(100, 999)) if "calculate" in move and rng.random() < 1 / 3 else move
+
+
 class Shopping(mindgames.Task):
     """Total an order. Every deal has its own prices, which only a tool can tell."""
 
     instructions = "Use the tools to find the total in cents. Then reply with that number alone."
-    bots = {"expert": expert}
+    bots = {"expert": expert, "hasty": hasty}
 
     def question(self):
         self.prices = {item: self.rng.randint(10, 99) for item in GOODS}
