@@ -72,7 +72,8 @@ def test_each_fault_fails_its_check_with_the_cause(game, check, cause):
     ],
 )
 def test_a_fault_fails_no_check_but_its_own(game, check, cause, monkeypatch):
-    monkeypatch.delitem(CHECKS, "determinism")  # it starts a process
+    in_one_process = {title: check for title, check in CHECKS.items() if title != "determinism"}
+    monkeypatch.setattr("mindgames.evaluation.check.CHECKS", in_one_process)
     failed = {each.check: each.detail for each in checker(f"{BROKEN}:{game}", 40).findings() if each.status == "FAIL"}
     assert list(failed) == [check] * bool(check)
     assert re.search(cause, failed.get(check, ""))
