@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextvars import copy_context
 from functools import cached_property, partial
-from inspect import isawaitable, iscoroutinefunction
+from inspect import iscoroutinefunction
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +12,7 @@ from pydantic import Field
 from mindgames.core.calls import Call, Message, answering, assistant_message
 from mindgames.core.errors import CannotJudge, GameError, IllegalMove, InputError, unknown
 from mindgames.core.game import Game
-from mindgames.core.guard import finished, in_a_thread, name_of
+from mindgames.core.guard import finished, in_a_thread, name_of, resolved
 from mindgames.core.tools import Schema, Tool, marked_tools, result_text
 
 MAX_CALLS = 10
@@ -113,7 +113,7 @@ class Dialogue(Game):
         """A blocking game's turn is in a thread already, unless a part of it is async."""
         if self.blocking and self._has_async_turns and not iscoroutinefunction(work):
             return await in_a_thread(self, partial(copy_context().run, work))
-        return await result if isawaitable(result := work()) else result
+        return await resolved(work())
 
     def _as_written(self, turn: Coroutine[Any, Any, float]) -> Any:
         """The turn's reward, or if the game's own code is async, the coroutine that gives it."""

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager, contextmanager, suppress
+from inspect import isawaitable
 from types import FrameType, coroutine
 from typing import Any, TypeVar
 
@@ -92,6 +93,11 @@ def _waiting_at(work: Any) -> FrameType | None:
     while getattr(work := work.cr_await, "cr_frame", None):
         frame = frame if work.cr_frame.f_globals.get("__package__") == "asyncio" else work.cr_frame
     return frame
+
+
+async def resolved(given: Any) -> Any:
+    """What a game's method gave, whether it is plain or async."""
+    return await given if isawaitable(given) else given
 
 
 def finished(work: Coroutine[Any, Any, T]) -> T:

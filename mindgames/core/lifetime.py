@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from inspect import isawaitable, iscoroutinefunction
+from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 from mindgames.core.dialogue import grows
 from mindgames.core.errors import MindgamesError
 from mindgames.core.game import Game
-from mindgames.core.guard import guarded
+from mindgames.core.guard import guarded, resolved
 from mindgames.core.sigterm import put_off
 
 T = TypeVar("T")
@@ -53,8 +53,7 @@ def run_alone(work: Coroutine[Any, Any, T]) -> T:
 
 async def _run(game: Game, name: str) -> None:
     async def run(hook: Callable[[], Any]) -> None:
-        if isawaitable(result := hook()):
-            await result
+        await resolved(hook())
 
     if hook := _hook(game, name):
         await guarded(game, run(hook))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext, suppress
-from inspect import isawaitable
 from typing import Any
 
 from mindgames.core.calls import read_calls
@@ -10,7 +9,7 @@ from mindgames.core.dialogue import Dialogue, Exchange, grows, tools_of, waits
 from mindgames.core.episode import Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
 from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError
 from mindgames.core.game import Game, Reward
-from mindgames.core.guard import finished, guarded, guarding, in_a_thread, name_of, storable
+from mindgames.core.guard import finished, guarded, guarding, in_a_thread, name_of, resolved, storable
 from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.lifetime import started
 from mindgames.core.notes import Noted, split_note
@@ -52,10 +51,6 @@ async def play(
             else:
                 await referee.rule(request.messages, reply)
         return referee.episode([policy.name for policy in table], repeat)
-
-
-async def _reward(given: Any) -> Reward:
-    return await given if isawaitable(given) else given
 
 
 def _brief(fault: object) -> str:
@@ -159,7 +154,7 @@ class Referee:
         penalty, noted = 0.0, self._noted(reply.text if reply else "")
         try:
             move = storable(game, "a move", read_move(game, reply, noted))
-            reward = await _reward(game.step(move))
+            reward = await resolved(game.step(move))
             self._failures = self._unjudged = self._slips[seat] = 0
         except IllegalMove as illegal:
             error = _brief(illegal)
@@ -172,7 +167,7 @@ class Referee:
         self._replies += 1
         # Once a reply has been judged the episode counts, or a seat could wipe out a bad start.
         if (self._failures > game.options.retries or self._unjudged == MAX_UNJUDGED) and not self.done:
-            reward = await _reward(game.forfeit())
+            reward = await resolved(game.forfeit())
             self._failures = self._unjudged = 0
         answers, fault = (game.take_exchange() if isinstance(game, Dialogue) else None) or Exchange([])
         if fault:
@@ -193,7 +188,7 @@ class Referee:
     async def _end_stall(self, rewards: list[float]) -> None:
         """The seat to move forfeits. Any seat may be the one that stalled, so all end level with the last."""
         game, before = self.game, self._payoffs()
-        self._pay(rewards, game.seat, await _reward(game.forfeit()), 0.0)
+        self._pay(rewards, game.seat, await resolved(game.forfeit()), 0.0)
         worst = Payoff(*map(min, zip(*before, *self._payoffs(), strict=True)))
         self._at_most = dict.fromkeys(range(game.seats), worst)
         self._pay(rewards, game.seat, 0.0, 0.0)

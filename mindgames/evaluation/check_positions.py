@@ -6,13 +6,12 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from inspect import isawaitable
 from typing import Any
 
 from mindgames.core import Deal, Game, IllegalMove, Policy, Reply, Request
 from mindgames.core.calls import read_calls
 from mindgames.core.dialogue import call_fault, grows, runs_calls, tools_of, waits
-from mindgames.core.guard import guarded, in_a_thread
+from mindgames.core.guard import guarded, in_a_thread, resolved
 from mindgames.core.lifetime import has_resources, started
 from mindgames.core.loop import Referee
 from mindgames.evaluation.check_players import NONSENSE, Broken, Player, Verdict
@@ -144,9 +143,7 @@ def _snapshot(game: Game) -> str:
 
 async def _run(game: Game, turn: Callable[[], Any]) -> None:
     """A step or a forfeit, where the play loop would run it."""
-    given = await in_a_thread(game, turn) if game.blocking and not waits(game) else turn()
-    if isawaitable(given):
-        await given
+    await resolved(await in_a_thread(game, turn) if game.blocking and not waits(game) else turn())
 
 
 async def _refusal(game: Game, move: str) -> IllegalMove | None:
