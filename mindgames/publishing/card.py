@@ -39,6 +39,8 @@ _BESIDE_WEIGHTS = (
 )
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _TOKEN = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|wandb_v1_\w{20,})")
+_ADDRESS = re.compile(r"""(?:[:,-] |\[)['"]?https?://\S+""", re.IGNORECASE)  # as a value, and not within a text
+_IN_AN_ADDRESS = re.compile(r"""(?<=://)[^/]+(?=@)|(?<==)(?<![?&]api-version=)[^&]+?(?=&|['"]?[,\]}]*$)""")
 _MAX_LINE_CHARS = 64_000_000
 
 
@@ -65,7 +67,8 @@ def public_recipe(folder: TrainingFolder) -> Recipe | None:
 
 
 def _without_secrets(text: str) -> str:
-    """Strike out anything that looks like a key, or equals one in the environment."""
+    """Strike out an address's password and query, and anything that looks like a key or equals one in a variable."""
+    text = _ADDRESS.sub(lambda address: _IN_AN_ADDRESS.sub("REDACTED", address[0]), text)
     for name, value in os.environ.items():
         if _SECRET_VARIABLE.search(name) and len(value) >= 16:
             text = text.replace(value, "REDACTED")

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from mindgames.cli import build_app
 from mindgames.core import make_policy, read_episodes
 from mindgames.evaluation.run import evaluate
-from mindgames.publishing.card import model_card
+from mindgames.publishing.card import model_card, public_recipe, recipe_text
 from mindgames.runs.folder import TrainingFolder
 from mindgames.runs.recipe import Recipe
 from tests.evaluation.endpoint import Endpoint, completion
@@ -65,3 +65,23 @@ def test_a_card_says_where_its_scores_or_its_recipe_are_not_those_of_the_weights
     (folder / "eval/after/run.json").write_text('{"settings": {"policies": ["openai:/run/checkpoints/checkpoint-3"]}}')
     (folder / "model/mindgames_model.json").write_text('{"step": 3}')
     assert "adapter that was merged" in (card := model_card(folder)) and "are from step 3" in card
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("lab.test/v1?code=hunter2", "lab.test/v1?code=REDACTED"),
+        ("lab.test/v1?k=a,hunter2==&api-version=2025-01-01", "lab.test/v1?k=REDACTED&api-version=2025-01-01"),
+        ("me:hunter2@lab.test/v1", "REDACTED@lab.test/v1"),
+        ("lab.test:8000/v1", "lab.test:8000/v1"),
+    ],
+)
+def test_an_address_is_published_without_its_password_and_query(tmp_path, given, shown):
+    folder, words = TrainingFolder(finished_run(tmp_path / "run")), "See https://lab.test/rules?page=2 first."
+    flags = {"dataset": [f"https://{given}", f"https://{given}"]}
+    recipe = Recipe(game="hanabi", system_prompt=words, api={"base_url": f"https://{given}"}, swift=flags)
+    folder.recipe.write_text(recipe.to_yaml())
+    assert "hunter2" not in model_card(folder.path, "me/model") + recipe_text(folder)
+    public = public_recipe(folder)
+    assert (public.api.base_url, public.system_prompt) == (f"https://{shown}", words)
+    assert public.swift["dataset"] == [f"https://{shown}"] * 2
