@@ -138,7 +138,8 @@ class Task(Asks, Dialogue):
         return {"question": self._question, "submitted": self.submitted}
 
     def why_ended(self) -> str | None:
-        return "the tool calls ran out" if self.truncated else graded(self.submitted, self.score, self.success)
+        ran_out = self.truncated and self._is_out_of_calls
+        return "the tool calls ran out" if ran_out else graded(self.submitted, self.score, self.success)
 
     @property
     def score(self) -> float:

@@ -184,6 +184,15 @@ def test_a_bad_call_does_not_stop_the_others_of_its_reply():
     assert results(played(Prices, tool_call("nothing") + FIG, "7").turns[0])[1] == "7"
 
 
+def test_a_task_that_truncates_itself_is_not_said_to_be_out_of_calls():
+    class Hurried(Prices):
+        def verify(self, answer):
+            self.truncated = True
+            return False
+
+    assert played(Hurried, "8").why_ended == "the answer is wrong"
+
+
 def test_a_model_is_told_once_that_its_calls_are_used_up():
     answered, stubborn = (played(Prices, FIG, FIG * 2, last, max_calls=2) for last in ("7", FIG))
     assert results(answered.turns[1]) == ["7", "Error: all 2 calls have been used, so answer without one"]
