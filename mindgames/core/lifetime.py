@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from mindgames.core.dialogue import grows
 from mindgames.core.errors import MindgamesError
 from mindgames.core.game import Game
-from mindgames.core.guard import guarded, resolved
+from mindgames.core.guard import guarded, guarding, resolved
 from mindgames.core.sigterm import put_off
 
 T = TypeVar("T")
@@ -33,6 +33,20 @@ async def started(game: Game) -> AsyncIterator[Game]:
             raise
         closing()
         await _run(game, "close")
+
+
+def at_the_start(game: Game, look: Callable[[Game], T]) -> T:
+    """What a game says of itself may need its resources. It is then started for the look, and closed."""
+
+    def guarded_look() -> T:
+        with guarding(game):
+            return look(game)
+
+    async def once_started() -> T:
+        async with started(game):
+            return guarded_look()
+
+    return run_alone(once_started()) if has_resources(game) else guarded_look()
 
 
 def has_resources(game: Game) -> bool:

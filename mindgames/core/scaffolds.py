@@ -6,8 +6,7 @@ from inspect import get_annotations
 
 from mindgames.core.episode import Message
 from mindgames.core.game import SCAFFOLDS, Game, Options
-from mindgames.core.guard import guarding
-from mindgames.core.lifetime import has_resources, run_alone, started
+from mindgames.core.lifetime import at_the_start
 
 _NOTE_RULES = (
     "With your move you may write yourself a note, as <note>...</note>, of up to {limit} characters. You will see it on"
@@ -75,14 +74,5 @@ def invites_notes(messages: list[Message]) -> bool:
 
 
 def first_prompt(game: Game) -> list[Message]:
-    """What a model is sent as the game begins. A game with resources is started for it, and then closed."""
-
-    def prompt() -> list[Message]:
-        with guarding(game):
-            return Scaffolds.of(game.options).around(game.prompt())
-
-    async def once_started() -> list[Message]:
-        async with started(game):
-            return prompt()
-
-    return run_alone(once_started()) if has_resources(game) else prompt()
+    """What a model is sent as the game begins."""
+    return at_the_start(game, lambda game: Scaffolds.of(game.options).around(game.prompt()))

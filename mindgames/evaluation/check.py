@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from mindgames.core import Deal, Episode, Game, InputError, PolicyError, game_class, make
 from mindgames.core.dialogue import grows, tools_of
-from mindgames.core.lifetime import started
+from mindgames.core.lifetime import at_the_start
 from mindgames.core.loop import MAX_TURNS
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.evaluation import check_positions, check_tools
@@ -42,8 +42,6 @@ from mindgames.evaluation.check_prompts import (
     placeholders,
 )
 from mindgames.evaluation.check_rewards import RewardChecks, check_stall
-
-T = TypeVar("T")
 
 _WATCHED_DEALS = 10
 _SCAFFOLDED_DEALS = 3  # played again with notes, and as conversations
@@ -103,18 +101,9 @@ class Checker:
     def _deal_with(self, **changes: Any) -> Deal:
         return Deal(self.sample.name, options=self.options | changes)
 
-    def _at_the_start(self, look: Callable[[Game], T]) -> T:
-        """What a game says of itself may need its resources."""
-
-        async def once_started() -> T:
-            async with started(self.deal.make()) as game:
-                return look(game)
-
-        return asyncio.run(once_started())
-
     @cached_property
     def lazy(self) -> list[Player]:
-        return self._at_the_start(lazy_players)
+        return at_the_start(self.deal.make(), lazy_players)
 
     @cached_property
     def episodes(self) -> list[Episode]:
@@ -157,7 +146,7 @@ class Checker:
     def _look_for_a_dead_end(self) -> None:
         """Few deals may lead to one, so a short game is dealt more often here."""
         player, turns, deadline = own_players(self.sample)[-1], 0, time.monotonic() + _SCANNED_SECONDS
-        may_have_one = self._at_the_start(lambda game: game.seats > 1 or game.legal_moves())
+        may_have_one = at_the_start(self.deal.make(), lambda game: game.seats > 1 or game.legal_moves())
         for seed in range(_SCANNED_DEALS if may_have_one else 0):
             # To list the moves at every turn is slow, so a game's own bot is watched only once it has been refused.
             episode = play_seed(self.deal, seed, player) if "random" in self.sample.bots else None
@@ -186,7 +175,7 @@ class Checker:
         return asyncio.run(check_positions.moves(self.positions))
 
     def tools(self) -> Verdict:
-        if not (schemas := self._at_the_start(tools_of)):
+        if not (schemas := at_the_start(self.deal.make(), tools_of)):
             return "skip", "the game offers none"
         return check_tools.tools(self.deal, schemas, self.episodes)
 
