@@ -24,12 +24,17 @@ def recorded(player, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(qwen, tmp_path_factory):
+def thinking():
+    return False
+
+
+@pytest.fixture(scope="module")
+def server(qwen, thinking, tmp_path_factory):
     """One for all of a file's cases, so those that tune every weight follow trainers that left an adapter on it."""
     port, log = harness.free_port(), tmp_path_factory.mktemp("server") / "server.log"
     flags = {"model": qwen, "host": "127.0.0.1", "port": port, "vllm_max_model_len": CONTEXT, "vllm_enable_lora": True}
     flags |= {"vllm_engine_kwargs": '{"max_num_batched_tokens": 256}'}  # so that prompts are read in pieces
-    start = command("rollout", rollout_flags(cpu=True) | flags | {"use_hf": True, "enable_thinking": False})
+    start = command("rollout", rollout_flags(cpu=True) | flags | {"use_hf": True, "enable_thinking": thinking})
     variables = harness.environment(MINDGAMES_ADAPTER_SLOTS="3")
     with log.open("w") as file:
         process = subprocess.Popen(start, env=variables, stdout=file, stderr=file, start_new_session=True)

@@ -23,6 +23,11 @@ def qwen(tmp_path_factory):
     return build_talker(tmp_path_factory.mktemp("talker"))
 
 
+@pytest.fixture(scope="module")
+def thinking():
+    return True
+
+
 def trained_in_one_process(model, folder, rows, **flags):
     """The trainer after a step, and each prompt and reply as the sampler had them."""
     from mindgames.swift import rollouts
@@ -75,10 +80,10 @@ def test_a_model_with_no_chat_template_takes_that_of_ms_swift(tmp_path):
 
 @pytest.mark.matrix
 @pytest.mark.parametrize("mode", ["colocate", "server"])
-def test_vllm_samples_from_the_ids_that_are_trained_on(qwen, request, tmp_path, mode):
+def test_vllm_samples_from_the_ids_that_are_trained_on(qwen, thinking, request, tmp_path, mode):
     log, kept = tmp_path / "lifetimes.log", tmp_path / "kept.jsonl"
     flags = FLAGS | {"external_plugins": plugins("keep_episodes"), "reward_funcs": "keep", "max_steps": 2}
-    flags |= {"tuner_type": "lora", "enable_thinking": mode == "colocate"}
+    flags |= {"tuner_type": "lora", "enable_thinking": thinking}
     if mode == "server":
         flags |= request.getfixturevalue("server") | {"vllm_server_group_port": harness.free_port()}
     else:
