@@ -18,6 +18,7 @@ __all__ = [  # noqa: F405
     "InputError",
     "Message",
     "Options",
+    "Outage",
     "Policy",
     "PolicyError",
     "Reply",

@@ -7,5 +7,5 @@ source "$(dirname "$0")/_uv.sh"
 cd "$checkout"
 # --exact removes the GPU build of vLLM, which has the same files as the tests' CPU build.
 install=(--exact --extra train --extra agents --extra code --extra gym --extra mint --group cpu-vllm)
-install+=(--extra openspiel --extra qa --extra textarena)
+install+=(--extra mcp --extra openspiel --extra qa --extra textarena)
 exec "$UV" run --python "$python_request" --locked "${install[@]}" pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder "$@"

@@ -4,7 +4,7 @@ from mindgames.core.calls import tool_call
 from mindgames.core.conversation import Conversation, ConversationOptions, Response
 from mindgames.core.deal import MODEL_SEAT, Deal, Seat, each_kind, is_training_seed, training_seed
 from mindgames.core.episode import Ending, Episode, Message, Reply, Tokens, Turn, Usage, read_episodes
-from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError, PolicyError
+from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError, Outage, PolicyError
 from mindgames.core.game import Bot, Game, Options
 from mindgames.core.loop import play
 from mindgames.core.policy import Policy, Request, Sampling

@@ -41,6 +41,8 @@ class Conversation(Dialogue):
     """
 
     options_class: ClassVar[type[Options]] = ConversationOptions
+    verbatim: bool = False  # `respond` gets every reply as it was written: with its reasoning, empty, or cut off
+    cut_off: bool = False  # with `verbatim`: the reply that is being answered ran out of tokens
     _turn_code = "respond"
 
     def __init_subclass__(cls) -> None:
@@ -70,7 +72,7 @@ class Conversation(Dialogue):
         return True
 
     def parse(self, reply: str) -> str | None:
-        return without_thinking(reply).strip() or None
+        return reply if self.verbatim else without_thinking(reply).strip() or None
 
     def step(self, move: str) -> Any:
         return self._as_written(self.__step(move))
@@ -98,7 +100,7 @@ class Conversation(Dialogue):
         messages, reward, done = given
         self._record_exchange(move, self.__checked("respond", messages, is_last=done))
         self.__steps, self.__earned = self.__steps + 1, self.__earned + float(reward)
-        self.truncated = not done and self.__steps == getattr(self.options, "max_steps", None)
+        self.truncated |= not done and self.__steps == getattr(self.options, "max_steps", None)
         self.done = bool(done) or self.truncated
         return float(reward)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+REPLAYS = 3
 ModelT = TypeVar("ModelT", bound=BaseModel)
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -44,6 +45,17 @@ class GameError(InputError):
 
 class PolicyError(MindgamesError):
     """A policy could not answer. The episode has failed and has no score."""
+
+
+class Outage(PolicyError):
+    """What a game depends on cannot be reached, or has lost the episode. That is never a reward.
+
+    The episode is played again from its start, `replays` times at most, and then it has failed.
+    """
+
+    def __init__(self, cause: str, replays: int = REPLAYS) -> None:
+        super().__init__(cause)
+        self.replays = replays
 
 
 class DiskFull(MindgamesError, OSError):
@@ -117,6 +129,8 @@ def _problem(model: type[BaseModel], detail: Mapping[str, Any]) -> str:
     message = detail["msg"].removeprefix("Value error, ")
     if detail["type"] == "missing":
         return f"{name} is required"
+    if message.startswith(f"{name} "):  # it may leave the value out on purpose, as when that is a key
+        return message
     return f"{name}={str(detail['input'])[:80]}: {message}" if name else message
 
 

@@ -33,6 +33,7 @@ class Options(Settings):
     """A game's typed settings. Each game subclasses this and adds its own."""
 
     display_options: ClassVar[tuple[str, ...]] = ()  # those that change how the game is shown, and so not its deal
+    typed_only: ClassVar[tuple[str, ...]] = ()  # those that run a program or send a key, which no dataset's row may set
 
     retries: int = Field(1, ge=0, le=10, description="Further tries after an invalid reply, before the seat forfeits")
     invalid_penalty: float = Field(0.1, ge=0, description="Taken from the reward for each invalid reply")

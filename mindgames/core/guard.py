@@ -9,9 +9,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from inspect import isawaitable
 from types import FrameType, coroutine
 from typing import Any, TypeVar
@@ -42,10 +43,22 @@ def guarding(game: Game) -> AbstractContextManager[None]:
 
 
 async def guarded(game: Game, work: Coroutine[Any, Any, T]) -> T:
-    """`guarding`, for code that may await. Time in which a sampler holds the event loop does not count against it."""
+    """`guarding`, for code that may await."""
+    guard, hung = partial(guarding, game), list[GameError]()
     if not (limit := _time_limit(game)):
-        return await _in_slices(game, work)
-    loop, hung = asyncio.get_running_loop(), list[GameError]()
+        return await in_slices(work, guard)
+    try:
+        async with patiently(limit, lambda: hung.append(_hung(game, _waiting_at(work)))):
+            return await in_slices(work, guard)
+    finally:
+        if hung:  # even if the game caught its cancellation, and went on to pay a reward
+            raise hung[0] from None
+
+
+@asynccontextmanager
+async def patiently(seconds: float, at_the_end: Callable[[], object] = lambda: None) -> AsyncIterator[None]:
+    """`asyncio.timeout`, but time in which a sampler holds the event loop does not count."""
+    loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
     def look(left: float) -> None:
@@ -53,25 +66,27 @@ async def guarded(game: Game, work: Coroutine[Any, Any, T]) -> T:
         if left > _LOOK_EVERY:
             timer = loop.call_later(_LOOK_EVERY, look, left - _LOOK_EVERY)
         else:
-            hung.append(_hung(game, _waiting_at(work)))
+            at_the_end()
             deadline.reschedule(0)
 
-    timer = loop.call_later(_LOOK_EVERY, look, limit)
+    timer = loop.call_later(_LOOK_EVERY, look, seconds)
     try:
         async with asyncio.timeout(None) as deadline:
-            return await _in_slices(game, work)
+            yield
+        if deadline.expired():  # the block caught its cancellation
+            raise TimeoutError
     finally:
         timer.cancel()
-        if hung:  # even if the game caught its cancellation, and went on to pay a reward
-            raise hung[0] from None
 
 
 @coroutine
-def _in_slices(game: Game, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
-    """Await `work`, guarding each stretch between its own awaits. Other episodes run only between the stretches."""
+def in_slices(
+    work: Coroutine[Any, Any, T], around: Callable[[], AbstractContextManager[object]]
+) -> Generator[Any, None, T]:
+    """Await `work`, with `around` entered for each stretch between its awaits. Other episodes run between those."""
     thrown: BaseException | None = None
     while True:
-        with guarding(game):
+        with around():
             try:
                 waited = work.throw(thrown) if thrown else work.send(None)
             except StopIteration as end:

@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from mindgames.core.episode import Episode
 from mindgames.core.game import Options
+from mindgames.core.reach import Reach, reach_of
 from mindgames.core.registry import canonical_name, game_class, game_file, game_names
 from mindgames.core.scaffolds import scaffold_options
 
@@ -25,9 +26,16 @@ def default_options(kind: type[Options]) -> dict[str, Any]:
     return to_jsonable_python({name: field.get_default(call_default_factory=True) for name, field in fields.items()})
 
 
+@cache
+def adjustable(kind: type[Options]) -> set[str]:
+    """The options that say how a game is reached and not what it is, so that a resume may change them."""
+    return {name for name in kind.model_fields if reach_of(kind, name) is Reach.PACE}
+
+
 def recorded_options(options: Options) -> dict[str, Any]:
-    """As an episode keeps them: all but those that are unset by default, and still are."""
-    defaults, values = default_options(type(options)), options.model_dump(mode="json")
+    """As an episode keeps them: all but the adjustable ones, and those that are unset by default and still are."""
+    defaults = default_options(type(options))
+    values = options.model_dump(mode="json", exclude=adjustable(type(options)) or None)
     return {name: value for name, value in values.items() if value is not None or defaults.get(name) is not None}
 
 

@@ -1,5 +1,6 @@
 """The one play loop."""
 
+import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from mindgames.core.calls import read_calls
 from mindgames.core.dialogue import Dialogue, Exchange, grows, tools_of, waits
 from mindgames.core.episode import Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
-from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError
+from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError, Outage
 from mindgames.core.game import Game, Reward
 from mindgames.core.guard import finished, guarded, guarding, in_a_thread, name_of, resolved, storable
 from mindgames.core.identity import recorded_options, setup_of
@@ -15,6 +16,7 @@ from mindgames.core.lifetime import started
 from mindgames.core.notes import Noted, split_note
 from mindgames.core.policy import Policy, Request
 from mindgames.core.reading import MAX_REPLY_CHARS, read_move
+from mindgames.core.registry import made_again
 from mindgames.core.scaffolds import Scaffolds, appended
 from mindgames.core.splits import Asks, asked
 from mindgames.core.transcript import Transcript
@@ -23,6 +25,7 @@ MAX_WHY_CHARS = 300
 MAX_TURNS = 10_000  # ends a game that has no step limit of its own and never finishes
 MAX_PENALTIES = 20  # of one seat in a row, or a long game that it cannot play would swamp every mean
 MAX_UNJUDGED = 3  # tries at one turn
+REPLAY_WAITS = (1.0, 4.0, 15.0, 60.0)  # seconds before each replay, and the last before every later one
 
 Around = Callable[[], AbstractContextManager[object]]
 """Is entered around the game's code at each turn, in the thread that runs it. A run meters a paid game with it."""
@@ -31,12 +34,28 @@ Around = Callable[[], AbstractContextManager[object]]
 async def play(
     game: Game, policies: Policy | Sequence[Policy], *, repeat: int = 0, around_turn: Around = nullcontext
 ) -> Episode:
-    """Play a game to its end, with one policy in every seat or one for each."""
+    """Play a game to its end, with one policy in every seat or one for each. After an `Outage` it is dealt again."""
     table = [policies] if isinstance(policies, Policy) else list(policies)
     if len(table) == 1:
         table *= game.seats
     if len(table) != game.seats:
         raise InputError(f"{game.name} has {game.seats} seats here; give 1 policy or {game.seats}, not {len(table)}")
+    given, replays = game, 0
+    while True:
+        try:
+            return await _play_once(game, table, repeat, around_turn)
+        except Outage as outage:
+            game.done = True  # or a batch would wait for its next turn
+            if replays >= outage.replays:
+                raise Outage(f"{outage} (tried {replays + 1} times)" if replays else str(outage), 0) from None
+        finally:
+            if game is not given:
+                given.spent += game.spent
+        await asyncio.sleep(REPLAY_WAITS[min(replays, len(REPLAY_WAITS) - 1)])
+        game, replays = made_again(given), replays + 1
+
+
+async def _play_once(game: Game, table: Sequence[Policy], repeat: int, around_turn: Around) -> Episode:
     async with started(game):
         referee = Referee(game, around_turn)
         while not referee.done:

@@ -1,6 +1,7 @@
 """Between a reply and the move that it makes."""
 
 from mindgames.core.calls import read_calls, spell_calls
+from mindgames.core.conversation import Conversation
 from mindgames.core.dialogue import call_fault, opening_of, runs_calls, tools_of
 from mindgames.core.episode import Reply
 from mindgames.core.errors import IllegalMove, PolicyError
@@ -29,6 +30,9 @@ def read_move(game: Game, reply: Reply | None, noted: Noted) -> str:
     if len(reply.text) > MAX_REPLY_CHARS:
         raise IllegalMove(f"it is longer than {MAX_REPLY_CHARS:,} characters")
     has_note, cut_off = noted.rest != reply.text, reply.finish_reason == "length"
+    if isinstance(game, Conversation) and game.verbatim is True:
+        game.cut_off = cut_off
+        return noted.rest
     text = without_thinking(noted.rest)
     if cut_off and not (runs_calls(game) and read_calls(text)):  # a call that was cut is answered as malformed
         text = game.closed(text)

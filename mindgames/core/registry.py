@@ -1,6 +1,7 @@
 """Games and policies by name. Each is imported when first asked for."""
 
 import pkgutil
+import re
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -23,8 +24,16 @@ _GAMES = {
     "qa": "mindgames.games.qa:QA",
     "tetris": "mindgames.games.tetris:Tetris",
 }
-# Other libraries, whose games are named LIBRARY:NAME, with the module that each one's extra installs.
-LIBRARIES = {"openspiel": "pyspiel", "textarena": "textarena"}
+# Other libraries, whose games are named LIBRARY:NAME: each one's adapter, a module that it needs, and that one's extra.
+SERVERS = {
+    "nemo": ("mindgames.environments.nemo", "aiohttp", "agents"),
+    "openenv": ("mindgames.environments.openenv", "aiohttp", "agents"),
+}
+ENVIRONMENTS = SERVERS | {"swift": ("mindgames.swift.env", "swift", "train")}
+LIBRARIES = ENVIRONMENTS | {
+    "openspiel": ("mindgames.games.libraries.openspiel", "pyspiel", "openspiel"),
+    "textarena": ("mindgames.games.libraries.textarena", "textarena", "textarena"),
+}
 _POLICIES = {
     "bot": "mindgames.policies.bot:BotPolicy",
     "hf": "mindgames.policies.hf:HfPolicy",
@@ -47,6 +56,9 @@ def game_names() -> list[str]:
 def canonical_name(name: str) -> str:
     """A file and a class keep their case, and so does a name of a library's own."""
     first, colon, rest = name.strip().partition(":")
+    if first.lower() in SERVERS and (address := rest.strip().rstrip("/")):
+        address = re.sub("(?i)^ws(s?://.*?)(/ws)?$", r"http\1", address)
+        rest = address if "://" in address else f"http://{address}"
     return f"{first.lower()}{colon}{rest.strip()}" if not colon or first.lower() in LIBRARIES else name.strip()
 
 
@@ -56,9 +68,10 @@ def library_of(name: str) -> str | None:
 
 
 def adapter(library: str) -> ModuleType:
-    """The module with that library's `game_class(name)`, and its `catalogue()` of names with a remark on each."""
-    require(LIBRARIES[library], library)
-    return import_module(f"mindgames.games.libraries.{library}")
+    """The module with that library's `game_class(name)`, and unless that is a server's, its `catalogue()`."""
+    module, *needs = LIBRARIES[library]
+    require(*needs)
+    return import_module(module)
 
 
 def game_file(name: str) -> tuple[Path | None, str]:
@@ -71,6 +84,8 @@ def game_class(name: str) -> type[Game]:
     """Find a game by its name, as `LIBRARY:NAME`, or as `FILE.py:CLASS`."""
     name = canonical_name(name)
     file, attribute = game_file(name)
+    if name.removesuffix(":") in SERVERS:
+        raise InputError(f"name its server too, as {name.removesuffix(':')}:http://127.0.0.1:8000")
     if file:
         found = _class_in(file, attribute)
     elif library := library_of(name):
@@ -92,11 +107,16 @@ def _is_game(found: object) -> TypeGuard[type[Game]]:
     return isinstance(found, type) and issubclass(found, Game)
 
 
+def _is_swifts(found: object) -> bool:
+    return isinstance(found, type) and any(base.__module__.startswith("swift.rollout.") for base in found.__mro__)
+
+
 def _class_in(file: Path, name: str) -> object:
     module = load_file(file.resolve())
     if hasattr(module, name):
-        return getattr(module, name)
-    games = [each for each, value in vars(module).items() if _is_game(value) and value.__module__ == module.__name__]
+        return adapter("swift").adapted(found) if _is_swifts(found := getattr(module, name)) else found
+    own = {each: value for each, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__}
+    games = [each for each, value in own.items() if _is_game(value) or _is_swifts(value)]
     raise InputError(f"{file} has no class {name[:80]!r}; it defines {', '.join(games) or 'no game'}")
 
 
@@ -111,6 +131,14 @@ def make(name: str, /, seed: int = 0, **options: Any) -> Game:
         game = game.kept_apart()
     game.name = canonical_name(name)
     return game
+
+
+def made_again(game: Game) -> Game:
+    """The same deal, from its start."""
+    again = type(game)(game.seed, game.options)
+    again = again.kept_apart() if isinstance(again, Asks) and game.name else again
+    again.name = game.name
+    return again
 
 
 def make_policy(spec: str, sampling: Sampling | None = None, **settings: Any) -> Policy:

@@ -12,23 +12,29 @@ from mindgames.core.calls import CLOSER, OPENER, assistant_message, read_calls
 from mindgames.core.deal import POOL_SEAT
 from mindgames.core.errors import GameError, unknown
 from mindgames.core.files import drafting, read_jsonl
-from mindgames.datasets.rows import deal_from_row, env_config
+from mindgames.datasets.rows import deal_from_row, with_typed_only
+from mindgames.environments.rows import env_config
 from mindgames.policies.bot import bot_names
 
 MAX_ROW_CHARS = 1_000_000
 _ROLES = ("system", "user", "assistant", "tool")
 
 
-def read_deals(path: Path | str) -> list[Deal]:
-    """The deal of every row. Each game is dealt once here, so that a wrong option fails before any work."""
+def read_deals(path: Path | str, given: Deal | None = None, *, is_ours: bool = False) -> list[Deal]:
+    """The deal of every row. Each game is dealt once here, so that a wrong option fails before any work.
+
+    `given` is the game and the options that were typed beside the file. A file that a run wrote itself `is_ours`.
+    """
     path = Path(path)
     deals = []
     checked = set()
     for number, row in read_jsonl(path, MAX_ROW_CHARS):
         try:
-            deal = deal_from_row(row)
+            deal = deal_from_row(row, given)
             if deal is None:
                 raise InputError(_why_foreign(row))
+            if not is_ours:
+                deal = with_typed_only(deal, given.options if given else {})
             if deal.kind not in checked:
                 with suppress(GameError):  # one bad seed fails its own episode
                     check_seats(deal.seats, deal.make())
@@ -100,7 +106,7 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]]) -> int:
 def _why_foreign(row: Mapping[str, Any]) -> str:
     if name := env_config(row).get("name"):
         return unknown("game", str(name), game_names())
-    return 'the row names no game; give it a key such as "env_config": {"name": "tetris"}'
+    return 'the row names no game; give it a key such as "env_config": {"name": "tetris"}, or name its environment'
 
 
 def check_seats(seats: tuple[Seat, ...], game: Game) -> None:

@@ -11,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, FiniteFloat
 
 from mindgames.core import InputError, Message
 from mindgames.core.errors import stored
-from mindgames.datasets.rows import deal_from_row, read_seed
+from mindgames.datasets.rows import deal_from_row
+from mindgames.environments.rows import read_seed
 
 ROLLOUTS_FILE = "rollouts.jsonl"
 _REQUEST = "responses_create_params"

@@ -10,6 +10,7 @@ from mindgames.core import Deal, Game, InputError, Seat, game_class, game_names
 from mindgames.core.dialogue import grows
 from mindgames.core.registry import canonical_name, game_file, library_of
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
+from mindgames.environments.rows import env_config, environment_class, read_seed
 
 _OLD_HANABI_NAME = "hanabi_env"
 _OLD_HANABI_ID = re.compile(r"hanabi(standard)?-v0(-train|-raw)?", re.IGNORECASE)
@@ -17,8 +18,13 @@ _OLD_HANABI_KEYS = {"num_players": "players", "info_tokens": "max_info_tokens", 
 NEMO_TETRIS_KEYS = ("dim_board", "box_type")
 
 
-def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
-    """The row's deal, or None for a row that is not ours. No game is loaded, so the options are not checked yet."""
+def deal_from_row(row: Mapping[str, Any], given: Deal | None = None) -> Deal | None:
+    """The row's deal, or None for a row that is not ours. Its options are not checked yet.
+
+    Where an environment is `given`, with its options, a row may be in that environment's own format.
+    """
+    if given and (kind := environment_class(given.game)) and (deal := kind.deal_of(row, given)):
+        return deal
     config = env_config(row)
     name = canonical_name(str(config.pop("name", "")))
     if name == _OLD_HANABI_NAME or (not name and _OLD_HANABI_ID.fullmatch(str(config.get("env_id")))):
@@ -32,6 +38,14 @@ def deal_from_row(row: Mapping[str, Any]) -> Deal | None:
     return Deal(name, seed, config, seats)
 
 
+def with_typed_only(deal: Deal, typed: Mapping[str, Any]) -> Deal:
+    """A row may be a stranger's, so only what its user typed says what is run, and which key is sent."""
+    names = game_class(deal.game).options_class.typed_only
+    for name in (name for name in names if deal.options.get(name) and name not in typed):
+        raise InputError(f"a row may not set {name}, which runs a program or sends a key; give it with --set {name}=")
+    return replace(deal, options=deal.options | {name: typed[name] for name in names if name in typed})
+
+
 def row_from_deal(deal: Deal) -> dict[str, Any]:
     config = {"name": deal.game, **deal.options}
     if deal.seed is not None:
@@ -39,7 +53,10 @@ def row_from_deal(deal: Deal) -> dict[str, Any]:
     if deal.seats:
         config["seats"] = list(deal.seats)
     # ms-swift wants messages and tells rows apart by them. No model reads these: the game writes every prompt.
-    return {"messages": [{"role": "user", "content": json.dumps(config)}], "env_config": config}
+    messages = [{"role": "user", "content": json.dumps({key: config[key] for key in config if key != "row"})}]
+    # HF `datasets` would give every object the keys of all the others, and refuse a key that has two types.
+    is_free_form = isinstance(config.get("row") or config.get("config"), dict)
+    return {"messages": messages, "env_config": json.dumps(config) if is_free_form else config}
 
 
 def takes_system_prompt(deals: Sequence[Deal]) -> bool:
@@ -58,28 +75,6 @@ def with_system_prompt(deals: list[Deal], text: str | None) -> list[Deal]:
     if text and not takes_system_prompt(deals):
         raise InputError("system_prompt is for games, and for none that declares its own option of that name")
     return [replace(deal, options=deal.options | {"system_prompt": text}) for deal in deals] if text else deals
-
-
-def env_config(row: Mapping[str, Any]) -> dict[str, Any]:
-    """A row's `env_config` as it was written: HF `datasets` adds None for other rows' keys, or makes it JSON text."""
-    config = row.get("env_config")
-    if isinstance(config, str):
-        try:
-            config = json.loads(config)
-        except (ValueError, RecursionError):
-            return {}
-    if not isinstance(config, Mapping):
-        return {}
-    return {key.lower(): value for key, value in config.items() if value is not None}
-
-
-def read_seed(seed: Any) -> int | None:
-    if seed is None:
-        return None
-    digits = str(seed).strip().removesuffix(".0")  # pandas turns a column of integers with gaps into floats
-    if not (digits.isdecimal() and len(digits) <= 20):
-        raise InputError(f"seed must be a whole number from 0 up, of at most 20 digits, not {str(seed)[:80]!r}")
-    return int(digits)
 
 
 def _read_seats(seats: Any) -> tuple[Seat, ...]:

@@ -12,11 +12,12 @@ from typing import Any, Literal
 from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Sampling, Seat, each_kind
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings
-from mindgames.core.identity import same_file
+from mindgames.core.identity import adjustable, same_file
 from mindgames.core.registry import canonical_name, game_file
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import deals_left, standard_deals
 from mindgames.datasets.rows import is_conversation
+from mindgames.environments.rows import are_questions
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.options import EPISODES, MAX_EPISODES, JobOptions
 from mindgames.evaluation.plan import dealt, options_of
@@ -57,9 +58,10 @@ class Job(Settings, JobOptions):
     @cached_property
     def rows(self) -> list[Deal]:
         """Read once, since the dataset may be a pipe."""
-        rows = read_deals(self.dataset) if self.dataset else self.held_out
+        given = Deal(canonical_name(self.game or ""), options=self.options)
+        rows = read_deals(self.dataset, given) if self.dataset else self.held_out
         if self.dataset and self.game is not None:
-            rows = [row for row in rows if same_file(row.game, canonical_name(self.game))]
+            rows = [row for row in rows if same_file(row.game, given.game)]
             if not rows:
                 raise InputError(f"{self.dataset} has no row of the game {self.game!r}")
         return rows
@@ -96,7 +98,7 @@ class Job(Settings, JobOptions):
 
     def _dataset_deals(self, rows: list[Deal]) -> list[Deal]:
         # Rows with no seed stand for any number of deals, as they do in training.
-        endless = self.episodes and all(row.seed is None for row in rows)
+        endless = self.episodes and all(row.seed is None for row in rows) and not are_questions(rows)
         chosen = islice(cycle(rows) if endless else rows, self.episodes)
         return [replace(deal, options=deal.options | self.options) for deal in seeded(chosen, self.seed)]
 
@@ -136,7 +138,8 @@ class Lineup:
 
     def settings(self, first: Deal, table: Sequence[int]) -> dict[str, Any]:
         """What a table's folder must match. Deals are checked one by one; the first lets a refusal name an option."""
-        options = options_of(first, dealt(first)).model_dump(mode="json", exclude_none=True)
+        given = options_of(first, dealt(first))
+        options = given.model_dump(mode="json", exclude_none=True, exclude=adjustable(type(given)))
         settings: dict[str, Any] = {"game": canonical_name(first.game), "seed": first.seed, "options": options}
         if any(self.seats[player].kind not in ("bot", "human") for player in table):
             identities = [at and at.identity for at in (self._endpoints[player] for player in table)]

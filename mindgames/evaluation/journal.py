@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from mindgames.core import Message, Reply, Request
+from mindgames.core import Game, Message, Reply, Request
 from mindgames.core.errors import InputError
 from mindgames.core.files import sync
 from mindgames.core.identity import literal_deal, recorded_options
@@ -31,6 +31,11 @@ _ENTRY = TypeAdapter(_Entry)
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._game: Game | None = None
+        self._read()
+
+    def _read(self) -> None:
+        path = self._path
         try:
             entries = [_ENTRY.validate_python(record) for record in read_records(path)]
         except ValueError as error:
@@ -43,6 +48,9 @@ class Journal:
         self._after = {entry.turn: (last.reply, entry.prompt) for last, entry in pairwise(whole) if not entry.continues}
 
     def recall(self, request: Request) -> Reply | None:
+        if self._game is not None and self._game is not request.game:  # an outage has started the episode again
+            self._read()
+        self._game = request.game
         if not self._replies:
             return None
         last, prompt = self._after.get(request.turn, (None, ""))

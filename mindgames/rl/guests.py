@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from mindgames.core import ContextFull, Deal, Episode, Policy, Reply, Request, Roster, Sampling, Seat
+from mindgames.core import ContextFull, Deal, Episode, Outage, Policy, Reply, Request, Roster, Sampling, Seat
 from mindgames.core.errors import MindgamesError
 from mindgames.core.registry import make_policy
 from mindgames.policies.openai_errors import OutOfCredit, RequestFailed
@@ -63,7 +63,7 @@ class Guests(Roster):
                 return await self.play(deal, model, repeat)
             except RequestFailed:
                 return await self.play(deal, model, repeat)
-        except (RequestFailed, OutOfCredit) as error:
+        except (RequestFailed, OutOfCredit, Outage) as error:
             return self.budget.stop(str(error))
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from mindgames.core import Episode, Game, InputError, Policy, PolicyError, Usage, play
+from mindgames.core import Episode, Game, InputError, Outage, Policy, PolicyError, Usage, play
 from mindgames.core.errors import GameError, MindgamesError
 from mindgames.core.guard import name_of
 from mindgames.policies.account import Account, open_account
@@ -80,7 +80,7 @@ class GameMeter(Meter):
         try:
             with self.opened():
                 yield
-        except GameError:
+        except (GameError, Outage):
             raise
         except InputError as error:
             raise OutOfCredit(str(error)) from None

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from mindgames.core import Deal, each_kind
 from mindgames.core.errors import validate
 from mindgames.core.files import content_digest, write_whole
-from mindgames.datasets.files import read_deals
 from mindgames.games.qa.options import HUB, QAOptions
 from mindgames.games.qa.tables import hub_digest
 from mindgames.runs.recipe import Recipe
@@ -66,7 +65,7 @@ def data_sources(recipe: Recipe) -> dict[str, Source]:
     }
     curriculum, evaluation = recipe.trainer.curriculum, recipe.evaluation
     trained = _asking(recipe.deals())
-    rows = _asking(read_deals(evaluation.dataset)) if evaluation.dataset and evaluation.episodes else trained
+    rows = _asking(recipe.evaluation_rows()) if evaluation.dataset and evaluation.episodes else trained
     measured = [each | evaluation.options for each in rows]
     measured += _asking(Deal(each.game, options=each.options) for each in evaluation.games)
     levels = curriculum.levels if curriculum and curriculum.teaches("qa") else ()

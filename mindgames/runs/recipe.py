@@ -18,9 +18,11 @@ from mindgames.core.deal import seeded
 from mindgames.core.errors import AnyCase, unknown, validate
 from mindgames.core.reach import Adjustable, ForEvaluation, ForGrpo, Incidental, Reach, reach_of
 from mindgames.core.registry import canonical_name
+from mindgames.core.splits import FIRST_VALIDATION_SEED, Part
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_deals
 from mindgames.datasets.rows import with_system_prompt
+from mindgames.environments.rows import are_questions, environment_class, parts_of
 from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, of_each_kind
 from mindgames.rl.pool import pooled
 from mindgames.rl.schedule import with_levels
@@ -74,7 +76,7 @@ class Recipe(LearnerSettings):
     options: dict[str, Any] = Field({}, description="That game's options")
     seats: Seats = Field((), description="`model`, `pool` or a policy for each; all the model's if empty")
     mix: tuple[Share, ...] = Field((), max_length=1000, description="Several games, in place of `game`")
-    dataset: Path | None = Field(None, description="A JSONL file of rows, in place of `game`")
+    dataset: Path | None = Field(None, description="A JSONL file of rows: in place of `game`, or an environment's")
     # A folder holds these to their rows, and not to their names.
     further_datasets: Adjustable[tuple[str, ...]] = Field((), description="As ms-swift names them")
     system_prompt: str | None = Field(None, max_length=MAX_SYSTEM_CHARS, description="That option, for all the games")
@@ -161,8 +163,8 @@ class Recipe(LearnerSettings):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(map(bool, (self.game, self.mix, self.dataset))) != 1:
-            raise ValueError("give exactly one of `game`, `mix` and `dataset`")
+        if sum(map(bool, (self.game and not self.environment_rows, self.mix, self.dataset))) != 1:
+            raise ValueError("give exactly one of `game`, `mix` and `dataset`, or an environment and its `dataset`")
         if self.further_datasets and not self.dataset:
             raise ValueError("`further_datasets` go with `dataset`")
         if not self.game and (self.options or self.seats):
@@ -192,6 +194,16 @@ class Recipe(LearnerSettings):
         return self.swift | self.server.swift
 
     @property
+    def environment_rows(self) -> bool:
+        """Whether `dataset` holds the rows of the environment that `game` names."""
+        return bool(self.game and self.dataset and environment_class(self.game))
+
+    @property
+    def passes_dataset(self) -> bool:
+        """Whether the trainer reads the user's own files. Otherwise the run writes its deals for it."""
+        return bool(self.dataset) and not (self.game or self._apart(Part.TRAINING))
+
+    @property
     def max_tokens(self) -> int:
         assert self.sampling.max_tokens
         return self.sampling.max_tokens
@@ -203,7 +215,7 @@ class Recipe(LearnerSettings):
 
     def deals(self) -> list[Deal]:
         """What training draws its groups from. Empty for a dataset that is not of games, which needs a reward."""
-        deals = self._given_deals()
+        deals = self._apart(Part.TRAINING) or self._given_deals()
         files = [deal.options for deal in each_kind(deals) if deal.game == "qa"]
         tests = self._test_sets(deals) if files else []
         if all(test in files for test in tests):
@@ -215,7 +227,7 @@ class Recipe(LearnerSettings):
         """The options of each file of questions that the run is measured on."""
         evaluation = self.evaluation
         is_read = evaluation.dataset and (evaluation.episodes or self.trainer.eval_every)
-        own = _with_options(read_deals(Path(str(evaluation.dataset))) if is_read else deals, evaluation.options)
+        own = _with_options(self.evaluation_rows() if is_read else deals, evaluation.options)
         further = (Deal(each.game, options=each.options) for each in evaluation.games)
         return [deal.options for deal in each_kind([*own, *further]) if deal.game == "qa"]
 
@@ -231,23 +243,41 @@ class Recipe(LearnerSettings):
             files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
             files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
             rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
-            deals = [deal for file in files if not rewarded or first_games(file) for deal in read_deals(file)]
+            files = [file for file in files if self.game or not rewarded or first_games(file)]
+            deals = [deal for file in files for deal in read_deals(file, self._typed)]
             return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
         weighted = (share for share in shares for _ in range(share.weight))
         deals = [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
         return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
 
+    @property
+    def _typed(self) -> Deal | None:
+        return Deal(self.game, options=self.options) if self.game else None
+
+    def evaluation_rows(self) -> list[Deal]:
+        return read_deals(self.evaluation.dataset, self._typed) if self.evaluation.dataset else []
+
+    def _apart(self, part: Part) -> list[Deal]:
+        """Where an environment's rows are questions, those of a part. Training gets all that no measure needs."""
+        is_measured = self.evaluation.episodes or self.trainer.eval_every
+        if not (self.dataset and are_questions(deals := self._given_deals())):
+            return []
+        reported = self.evaluation_rows() if is_measured and self.evaluation.dataset else None if is_measured else []
+        return parts_of(deals, reported, validates=bool(self.keep_best))[part]
+
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""
         seats, options = self.evaluation.seats, self.evaluation.options
         most = episodes or (None if self.evaluation.episodes == ALL else self.evaluation.episodes)
         if self.evaluation.dataset:
-            rows = _with_options(read_deals(self.evaluation.dataset), options)
+            rows = _with_options(self.evaluation_rows(), options)
             rows = list(seeded(with_system_prompt(rows, self.system_prompt)))[:most]
             rows = of_each_kind(list(filter(self.seen().allows, rows)), rows)
             table = self if seats or self.pool.members else TableSettings(rotate_seats=False)
             return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
+        if rows := self._apart(Part.HELD_OUT):
+            return list(seeded(_with_options(rows, options)))[:most]
         return held_out(_with_options(self._given_deals(), options), most, self, seats, self.seen())
 
     def curve_deals(self) -> list[Deal]:
@@ -257,6 +287,8 @@ class Recipe(LearnerSettings):
 
     def validation_deals(self) -> list[Deal]:
         """Those that choose the best checkpoints. None of them is among the deals that the run reports."""
+        if rows := self._apart(Part.VALIDATION):
+            return list(seeded(rows, FIRST_VALIDATION_SEED))[: self.validation_episodes]
         deals = self.deals()
         # Where every row names its seed, a run may report any question that they leave, even one of validation's.
         is_named = self.measured_episodes and any(deal.seed is not None for deal in deals)

@@ -14,7 +14,8 @@ from mindgames.core.errors import validate
 from mindgames.core.loop import Referee
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.datasets.nemo_gym import refuse_notes
-from mindgames.datasets.rows import deal_from_row, env_config, read_seed
+from mindgames.datasets.rows import deal_from_row
+from mindgames.environments.rows import env_config, read_seed
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.replies import read_action
 from mindgames.games.tetris.tools import step_result

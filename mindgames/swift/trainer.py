@@ -258,6 +258,10 @@ def _system_prompt(flag: str | None, deals: Sequence[Deal], settings: PluginSett
     return flag if flag not in SUPPLIED_SYSTEMS and takes_system_prompt(deals) else None
 
 
+def _written(file: Path | None, system: str | None) -> list[Deal]:
+    return with_system_prompt(read_deals(file, is_ours=True), system) if file else []
+
+
 def _learner(deals: list[Deal], system: str | None, args: Any, settings: PluginSettings) -> Learner:
     trainer = {key: getattr(args if key in AS_FLAGS else settings, key) for key in TrainerSettings.model_fields}
     learning = LearnerSettings(
@@ -269,8 +273,8 @@ def _learner(deals: list[Deal], system: str | None, args: Any, settings: PluginS
     return Learner(
         with_system_prompt(deals, system),
         learning,
-        held_out_deals=with_system_prompt(read_deals(settings.held_out), system) if settings.held_out else (),
-        validation_deals=with_system_prompt(read_deals(settings.validation), system) if settings.validation else (),
+        held_out_deals=_written(settings.held_out, system),
+        validation_deals=_written(settings.validation, system),
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,

@@ -7,6 +7,7 @@ from typing import Any
 from mindgames.core import Deal, game_class
 from mindgames.core.errors import validate
 from mindgames.core.registry import canonical_name, game_file, library_of
+from mindgames.environments.rows import environment_class
 from mindgames.runs.names import Layer, merge
 from mindgames.runs.recipe import SMALL_MODEL, Recipe, read_yaml
 from mindgames.runs.sections import EXPERT
@@ -55,7 +56,7 @@ def _of_game(name: str, changes: Layer, *, small: bool) -> dict[str, Any]:
         values = merge(values, {"warm_start": {"bot": "random"}})
     elif EXPERT not in played.bots and "warm_start" not in changes:
         values = merge(values, {"warm_start": {"steps": 0}})
-    if "dataset" in changes or "mix" in changes:
+    if "mix" in changes or ("dataset" in changes and not environment_class(name)):
         values = {key: value for key, value in values.items() if key not in ("game", "options", "seats")}
     if not small:
         recipe = validate(Recipe, merge(values, changes), f"the recipe for {name}")

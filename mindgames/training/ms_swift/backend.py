@@ -117,7 +117,7 @@ class SwiftBackend(Plan):
         if servers:
             servers.wait()
             checks.check_sampler(self)
-        if not recipe.dataset:
+        if not recipe.passes_dataset:
             write_rows(folder.dataset, map(row_from_deal, self.deals))
         if self.deals and recipe.trainer.eval_every:
             write_rows(folder.held_out, map(row_from_deal, recipe.curve_deals()))

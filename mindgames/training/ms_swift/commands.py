@@ -134,7 +134,7 @@ class Commands:
     def trainer(self, folder: TrainingFolder, server: Command | None, deals: int, validates: bool = False) -> Command:
         """A dataset that is not of games has no `deals`."""
         recipe, layout, trainer = self.recipe, self.layout, self.recipe.trainer
-        datasets = [recipe.dataset or folder.dataset, *recipe.further_datasets]
+        datasets = [recipe.dataset, *recipe.further_datasets] if recipe.passes_dataset else [folder.dataset]
         advantages = trainer.model_dump(include=set(AS_FLAGS), exclude_defaults=True)
         if "advantage_estimator" in advantages:  # with which ms-swift has another default
             advantages["scale_rewards"] = trainer.scale_rewards

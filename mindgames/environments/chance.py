@@ -1,0 +1,50 @@
+"""Global random generators that belong to one episode, for code that has no generator of its own."""
+
+import random
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mindgames.core.guard import in_slices
+
+T = TypeVar("T")
+
+
+class _Global(NamedTuple):
+    read: Callable[[], Any]
+    write: Callable[[Any], Any]
+    state: Any
+
+
+class Chance:
+    """Those of `random`, NumPy and torch on the CPU. A thread or a task that the code starts has the process's own."""
+
+    def __init__(self, seed: int) -> None:
+        numbers = np.random.RandomState(seed % 2**32)
+        self._globals = [
+            _Global(random.getstate, random.setstate, random.Random(seed).getstate()),
+            _Global(np.random.get_state, np.random.set_state, numbers.get_state()),
+        ]
+        if torch := sys.modules.get("torch"):
+            state = torch.Generator().manual_seed(seed % 2**63).get_state()
+            self._globals.append(_Global(torch.default_generator.get_state, torch.default_generator.set_state, state))
+
+    async def around(self, work: Coroutine[Any, Any, T]) -> T:
+        """They are in place between the work's awaits, and so never while another episode or a sampler runs."""
+        return await in_slices(work, self._in_place)
+
+    @contextmanager
+    def _in_place(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        for place, (read, write, state) in enumerate(self._globals):
+            self._globals[place] = _Global(read, write, read())
+            write(state)

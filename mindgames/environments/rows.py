@@ -1,0 +1,80 @@
+"""Which rows of an environment's dataset are for training, which for validation, and which are held out."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mindgames.core import Deal, InputError, game_class
+from mindgames.core.episode import question_id
+from mindgames.core.registry import ENVIRONMENTS, game_file, library_of
+from mindgames.core.splits import FIRST_TRAINING_SEED, Part, divided
+from mindgames.environments.base import Environment
+
+_MOST_SETTINGS = 20
+
+
+def environment_class(game: str) -> type[Environment] | None:
+    kind = game_class(game) if library_of(game) in ENVIRONMENTS or game_file(game)[0] else None
+    return kind if kind and issubclass(kind, Environment) else None
+
+
+def env_config(row: Mapping[str, Any], keep_case: bool = False) -> dict[str, Any]:
+    """A row's `env_config` as it was written: HF `datasets` adds None for other rows' keys, or makes it JSON text."""
+    config = row.get("env_config")
+    if isinstance(config, str):
+        try:
+            config = json.loads(config)
+        except (ValueError, RecursionError):
+            return {}
+    if not isinstance(config, Mapping):
+        return {}
+    return {key if keep_case else key.lower(): value for key, value in config.items() if value is not None}
+
+
+def read_seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    digits = str(seed).strip().removesuffix(".0")  # pandas turns a column of integers with gaps into floats
+    if not (digits.isdecimal() and len(digits) <= 20):
+        raise InputError(f"seed must be a whole number from 0 up, of at most 20 digits, not {str(seed)[:80]!r}")
+    return int(digits)
+
+
+def row_deal(given: Deal, seed: Any, **options: Any) -> Deal:
+    """The deal of a row that names these. The environment gets the row's own seed unchanged."""
+    options = {name: value for name, value in options.items() if value} | given.options
+    if seed is not None and seed >= FIRST_TRAINING_SEED:
+        options["whole_seed"] = True
+    return replace(given, seed=seed, options=options)
+
+
+def row_id(deal: Deal) -> str:
+    """The same for rows that differ only in their seeds."""
+    return question_id(json.dumps([deal.game, deal.options.get("row"), deal.options.get("config")], sort_keys=True))
+
+
+def are_questions(deals: Sequence[Deal]) -> bool:
+    """Whether each row is a problem of its own, so that another seed would not make it a new one.
+
+    Otherwise the rows are settings: there is one, or there are a few that each come several times.
+    """
+    has_rows = bool(deals) and all(map(environment_class, {deal.game for deal in deals}))
+    different = len(set(map(row_id, deals))) if has_rows else 0
+    return different > 1 and (different > _MOST_SETTINGS or 2 * different > len(deals))
+
+
+def parts_of(deals: Sequence[Deal], reported: Sequence[Deal] | None, validates: bool) -> dict[Part, list[Deal]]:
+    """Questions are divided as those of `qa` are, unless the `reported` ones are given. Only training repeats any."""
+    ids, found = list(map(row_id, deals)), {part: list[Deal]() for part in Part}
+    parts, taken = divided(ids, None if reported is None else set(map(row_id, reported))), set[str]()
+    for deal, each in zip(deals, ids, strict=True):
+        part = Part.TRAINING if parts[each] is Part.VALIDATION and not validates else parts[each]
+        if part is Part.TRAINING or each not in taken:
+            found[part].append(deal)
+        taken.add(each)
+    if not found[Part.TRAINING]:
+        raise InputError("every row of the dataset is in evaluation.dataset too, so none is left to train on")
+    if validates and not found[Part.VALIDATION]:
+        raise InputError("the dataset has too few rows to keep one for validation; leave keep_best out")
+    return found
