@@ -83,7 +83,7 @@ def _sampling(recipe: "Recipe") -> Given:
 def _whole_run(recipe: "Recipe", given: Given, seats_others: bool) -> tuple[Given, list[str]]:
     if seats_others and len(given["policy"]) == 1 and recipe.deals():
         deals = recipe.held_out_deals(min(max(given.get("episodes", EPISODES), 1), MAX_EPISODES))
-        if not recipe.game or recipe.evaluation.dataset or any(deal.seats for deal in deals):
+        if not recipe.game or recipe.dataset or recipe.evaluation.dataset or any(deal.seats for deal in deals):
             moved = [replace(deal, seed=(deal.seed or 0) + given.get("seed", 0)) for deal in deals]
             unseen = {"held_out": list(filter(recipe.seen().allows, moved))}
             return _sampling(recipe) | given | unseen, ["playing the training run's held-out deals, at its tables"]

@@ -21,7 +21,7 @@ def command(
     """List the games and their bots, or the tools and options of one game."""
     from mindgames.core import game_class, game_names
     from mindgames.core.dialogue import MAX_CALLS_OPTION
-    from mindgames.core.registry import LIBRARIES, adapter, canonical_name
+    from mindgames.core.registry import LIBRARIES, SERVERS, adapter, canonical_name
     from mindgames.core.tools import marked_tools
     from mindgames.games.libraries import ABOUT
 
@@ -30,11 +30,12 @@ def command(
         print("\n`mindgames games GAME` lists a game's options.")
         for library, about in ABOUT.items():
             print(f"`mindgames games {library}` lists that library's games, each named {library}:NAME. {about}")
+        print("Your own environment is FILE.py:CLASS or swift:NAME (ms-swift's), openenv:URL or nemo:URL.")
         return
-    if (library := canonical_name(game).removesuffix(":")) in LIBRARIES:
+    if (library := canonical_name(game).removesuffix(":")) in LIBRARIES.keys() - SERVERS:
         _print_table(("Game", "About"), ((f"{library}:{name}", about) for name, about in adapter(library).catalogue()))
         return
-    kind = game_class(game)
+    kind = game_class(f"{library}:localhost" if library in SERVERS else game)  # every server has the same options
     print(f"{game}: {_about(kind)}\n\nBots, for --policy bot:NAME: {_bots(kind)}\n")
     if tools := marked_tools(kind):
         print("Tools, where its options offer them:\n" if _chooses_tools(kind) else "Tools:\n")

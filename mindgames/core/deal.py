@@ -99,7 +99,7 @@ def each_kind(deals: Iterable[Deal]) -> list[Deal]:
 def some_kinds(deals: Iterable[Deal]) -> list[Deal]:
     """A few, spread over all, for a check that would take too long on each."""
     kinds = each_kind(deals)
-    return kinds[:: -(-len(kinds) // _KINDS_CHECKED)]
+    return kinds[:: -(-len(kinds) // _KINDS_CHECKED) or 1]
 
 
 def training_seed(run_seed: int, step: int, group: int) -> int:

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mindgames.core import Deal, Game, InputError, Seat, game_class, game_names
+from mindgames.core import Deal, Game, InputError, Seat, each_kind, game_class, game_names
+from mindgames.core.deal import some_kinds
 from mindgames.core.dialogue import grows
+from mindgames.core.lifetime import has_resources
 from mindgames.core.registry import canonical_name, game_file, library_of
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.environments.rows import env_config, environment_class, read_seed
@@ -63,6 +65,14 @@ def takes_system_prompt(deals: Sequence[Deal]) -> bool:
     """Whether these are games, and none has an option of that name for another purpose."""
     kinds = [game_class(game).options_class for game in {deal.game for deal in deals}]
     return bool(kinds) and all("system_prompt" in scaffold_options(kind) for kind in kinds)
+
+
+def kinds_to_start(deals: Sequence[Deal]) -> list[Deal]:
+    """For a look at first prompts: each kind, but only a few where each takes a session."""
+    kinds = each_kind(deals)
+    with_sessions = {game for game, deal in {deal.game: deal for deal in kinds}.items() if has_resources(deal.make())}
+    costly = [deal for deal in kinds if deal.game in with_sessions]
+    return [deal for deal in kinds if deal.game not in with_sessions] + some_kinds(costly)
 
 
 def is_conversation(game: Game) -> bool:

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from mindgames.core.deal import Deal, some_kinds
 from mindgames.core.game_files import neighbours
 from mindgames.core.identity import short_name
-from mindgames.core.registry import game_file
+from mindgames.core.registry import game_file, library_of
 from mindgames.policies.adapters import base_of, is_adapter
 from mindgames.policies.folders import model_in
 from mindgames.policies.manifest import add_to_digest
@@ -16,10 +17,11 @@ from mindgames.policies.manifest import add_to_digest
 _MODEL_FILES = ("*.safetensors", "*model*.bin", "*.gguf", "*config.json", "tokenizer*", "*.jinja")
 
 
-def fingerprints(games: Iterable[str], models: Iterable[str]) -> dict[str, str]:
+def fingerprints(deals: Sequence[Deal], models: Iterable[str]) -> dict[str, str]:
     """The digests, each under the name that a refusal gives it. A built-in game and a model on the Hub have none."""
     found = {}
-    for game in sorted(games):
+    plugins = {f"{file}:" for deal in some_kinds(deals) for file in _plugins(deal)}
+    for game in sorted({deal.game for deal in deals} | plugins):
         if file := game_file(game)[0]:
             name, file = short_name(game).rpartition(":")[0], file.resolve()
             found[f"the game's file {name}"] = _source_digest(file)
@@ -31,6 +33,11 @@ def fingerprints(games: Iterable[str], models: Iterable[str]) -> dict[str, str]:
             if digest := _model_digest(os.path.expanduser(name)):
                 found[f"the model in {model}" if name == own else f"the base model of {model}"] = digest
     return found
+
+
+def _plugins(deal: Deal) -> Sequence[str]:
+    """The files that register an environment of ms-swift's."""
+    return deal.make().options.plugin if library_of(deal.game) == "swift" else ()
 
 
 def _source_digest(file: Path) -> str:

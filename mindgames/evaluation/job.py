@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain, cycle, islice, repeat
 from typing import Any, Literal
 
-from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Roster, Sampling, Seat, each_kind
+from mindgames.core import MODEL_SEAT, Deal, InputError, Outage, Policy, Roster, Sampling, Seat, each_kind
 from mindgames.core.deal import seeded
 from mindgames.core.errors import Settings
 from mindgames.core.identity import adjustable, same_file
@@ -251,6 +251,9 @@ def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
         seats = [seat if seat.kind == "bot" else Seat(MODEL_SEAT) for seat in job.seats]
         table = tuple(seats if MODEL_SEAT in seats else [Seat(MODEL_SEAT), *seats[1:]])
         deals = [replace(deal, seats=table) for deal in deals]
-    summary = summary.model_copy(update={"baselines": baselines(deals, job.rotate_seats)})
+    try:
+        summary = summary.model_copy(update={"baselines": baselines(deals, job.rotate_seats)})
+    except Outage as outage:
+        summary = summary.model_copy(update={"notes": [*summary.notes, f"no baselines were played: {outage}"]})
     summary.write(job.out)
     return summary

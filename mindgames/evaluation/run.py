@@ -74,7 +74,7 @@ async def evaluate(
     progress.budget = Budget(cap=max_cost, price=price)
     folder, plan = EvaluationFolder(Path(out)), Plan(deals, repeats, policies, rotate_seats)
     specs = [*(policy.name for policy in policies), *(seat for deal in plan.kinds for seat in deal.seats)]
-    files = fingerprints({deal.game for deal in plan.kinds}, local_models(specs, server))
+    files = fingerprints(plan.kinds, local_models(specs, server))
     evaluation = Evaluation(
         folder, plan, policies, progress, settings or {}, files, system_prompt, roster, baselines or {}, training_budget
     )

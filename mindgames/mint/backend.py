@@ -7,10 +7,11 @@ from contextlib import closing, contextmanager
 from itertools import count
 from typing import Any, TypeVar
 
-from mindgames.core import Episode, InputError, Sampling, Seat, each_kind
+from mindgames.core import Episode, InputError, Sampling, Seat
 from mindgames.core.dialogue import tools_of
 from mindgames.core.files import aside_of
 from mindgames.core.scaffolds import first_prompt
+from mindgames.datasets.rows import kinds_to_start
 from mindgames.mint.folder import MintFolder
 from mindgames.mint.policy import MintPolicy, renderer_for
 from mindgames.mint.recipe import refuse_unsupported
@@ -207,7 +208,7 @@ class MintBackend(Backend):
         """A run whose first prompts do not fit would end every episode at once, and learn nothing."""
         sampling, limit = self.recipe.sampling, self.recipe.max_length
         further = [deal for measure in self.measures[1:] for deal in measure.deals]
-        games = [deal.make() for deal in each_kind([*self.levels, *further])]
+        games = [deal.make() for deal in kinds_to_start([*self.levels, *further])]
         renderer = renderer_for(self._remote, sampling.thinking, sampling.stop)
         longest = max(len(renderer.start(first_prompt(game), tools_of(game))) for game in games)
         if longest > limit:

@@ -42,7 +42,7 @@ def _own_game(recipe: Recipe, first: Episode | None) -> list[str]:
     """Nothing unless a game and its options say all: for a mix, rows or other seats, it takes the recipe."""
     evaluation, game = recipe.evaluation, recipe.game
     has_table = recipe.seats or recipe.pool.members or evaluation.seats or (first and len(set(first.policies)) > 1)
-    if not game or has_table or evaluation.dataset:
+    if not game or has_table or recipe.dataset or evaluation.dataset:
         return []
     # `eval` would vary these from deal to deal, where training has their defaults.
     options = {name: first.options[name] for name in varied_options(game) if name in first.options} if first else {}

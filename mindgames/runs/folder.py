@@ -12,6 +12,7 @@ from mindgames.core.errors import validate
 from mindgames.core.files import aside_of, drafting, locked, read_json, set_aside, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
 from mindgames.core.reach import Reach
+from mindgames.core.splits import Part
 from mindgames.policies.adapters import is_adapter
 from mindgames.policies.folders import (
     CHECKPOINT_MARKER,
@@ -167,6 +168,11 @@ class TrainingFolder:
         if (step := self.finished_steps()) > recipe.steps and "num_train_epochs" not in recipe.swift:
             raise InputError(f"{self.path} has trained {step} steps; ask for at least that many, or use another folder")
         self._check_rows(recipe, data_sources(recipe))
+        if step and _kept_back(self.stored_recipe()) != _kept_back(recipe) and recipe.rows_of(Part.TRAINING):
+            raise InputError(
+                f"the run in {self.path} divided its rows for the measures that it began with, and may have trained"
+                " on those that another needs; keep evaluation, trainer.eval_every and keep_best as they were"
+            )
 
     def _check_rows(self, recipe: Recipe, files: Mapping[str, Source]) -> None:
         if not (origin := self.origin):
@@ -257,6 +263,12 @@ def _blend(stored: Mapping[str, Any], new: Mapping[str, Any], stays: Callable[[s
         elif name in (source := stored if stays(prefix + name) else new):
             values[name] = source[name]
     return values
+
+
+def _kept_back(recipe: Recipe) -> tuple[bool, ...]:
+    """What decides which of an environment's rows training gets."""
+    is_measured = bool(recipe.measured_episodes)
+    return is_measured, is_measured and bool(recipe.evaluation.dataset), bool(recipe.keep_best)
 
 
 def _compared(recipe: Recipe) -> dict[str, Any]:

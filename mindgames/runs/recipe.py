@@ -201,7 +201,7 @@ class Recipe(LearnerSettings):
     @property
     def passes_dataset(self) -> bool:
         """Whether the trainer reads the user's own files. Otherwise the run writes its deals for it."""
-        return bool(self.dataset) and not (self.game or self._apart(Part.TRAINING))
+        return bool(self.dataset) and not (self.game or self.rows_of(Part.TRAINING))
 
     @property
     def max_tokens(self) -> int:
@@ -215,7 +215,7 @@ class Recipe(LearnerSettings):
 
     def deals(self) -> list[Deal]:
         """What training draws its groups from. Empty for a dataset that is not of games, which needs a reward."""
-        deals = self._apart(Part.TRAINING) or self._given_deals()
+        deals = self.rows_of(Part.TRAINING) or self._given_deals()
         files = [deal.options for deal in each_kind(deals) if deal.game == "qa"]
         tests = self._test_sets(deals) if files else []
         if all(test in files for test in tests):
@@ -258,12 +258,11 @@ class Recipe(LearnerSettings):
     def evaluation_rows(self) -> list[Deal]:
         return read_deals(self.evaluation.dataset, self._typed) if self.evaluation.dataset else []
 
-    def _apart(self, part: Part) -> list[Deal]:
+    def rows_of(self, part: Part) -> list[Deal]:
         """Where an environment's rows are questions, those of a part. Training gets all that no measure needs."""
-        is_measured = self.evaluation.episodes or self.trainer.eval_every
         if not (self.dataset and are_questions(deals := self._given_deals())):
             return []
-        reported = self.evaluation_rows() if is_measured and self.evaluation.dataset else None if is_measured else []
+        reported = (self.evaluation_rows() or None) if self.measured_episodes else []
         return parts_of(deals, reported, validates=bool(self.keep_best))[part]
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
@@ -276,7 +275,7 @@ class Recipe(LearnerSettings):
             rows = of_each_kind(list(filter(self.seen().allows, rows)), rows)
             table = self if seats or self.pool.members else TableSettings(rotate_seats=False)
             return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
-        if rows := self._apart(Part.HELD_OUT):
+        if rows := self.rows_of(Part.HELD_OUT):
             return list(seeded(_with_options(rows, options)))[:most]
         return held_out(_with_options(self._given_deals(), options), most, self, seats, self.seen())
 
@@ -287,7 +286,7 @@ class Recipe(LearnerSettings):
 
     def validation_deals(self) -> list[Deal]:
         """Those that choose the best checkpoints. None of them is among the deals that the run reports."""
-        if rows := self._apart(Part.VALIDATION):
+        if rows := self.rows_of(Part.VALIDATION):
             return list(seeded(rows, FIRST_VALIDATION_SEED))[: self.validation_episodes]
         deals = self.deals()
         # Where every row names its seed, a run may report any question that they leave, even one of validation's.

@@ -141,7 +141,7 @@ class Backend(ABC):
     def set_stale_evaluations_aside(self) -> None:
         """A game may be mended in mid-run. Its scores before and after GRPO must still be those of one game."""
         for measure in () if self.is_finished else self.measures:
-            files = fingerprints({deal.game for deal in measure.deals}, ())
+            files = fingerprints(measure.deals, ())
             for path in (measure.before, measure.after, unfinished(measure.before), unfinished(measure.after)):
                 if files and (changes := EvaluationFolder(path).changes(files)):
                     self.display.warn(f"{changes[0]} since {path} was played, so that is played again")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mindgames.core import InputError, make
-from mindgames.core.registry import canonical_name, game_file, game_names, library_of
+from mindgames.core.registry import SERVERS, canonical_name, game_file, game_names, library_of
 from mindgames.datasets.mixes import standard_mix
 from mindgames.policies.folders import CHECKPOINTS_FOLDER
 from mindgames.runs.folder import TrainingFolder
@@ -52,6 +52,7 @@ def default_folder(source: str, recipe: Recipe, own_seed: Any, suffix: str = "")
     if is_file_name(source) or source in variant_names():
         name = Path(source).stem
     else:
-        game = (recipe.game or "mix").rpartition(":")[2]
+        game = recipe.game or "mix"
+        game = re.sub(":https?:", "", game) if library_of(game) in SERVERS else game.rpartition(":")[2]
         name = re.sub(r"[^\w.-]+", "-", f"{game}-{Path(recipe.model).name}".lower())
     return Path("output", name + suffix + ("" if str(recipe.seed) == str(own_seed or 0) else f"-seed{recipe.seed}"))

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from mindgames.core import Deal, InputError, Sampling, each_kind
+from mindgames.core.splits import Part
 from mindgames.datasets.mixes import deals_left, standard_deals
 from mindgames.datasets.rows import with_system_prompt
 from mindgames.games.libraries.exploitability import measured_deal, probes
@@ -74,6 +75,9 @@ def _deals_of(further: FurtherGame, recipe: Recipe) -> list[Deal]:
 
 def left_out(recipe: Recipe, measured: Sequence[Measure]) -> Iterator[str]:
     """A remark on each list of questions that is not asked whole, since its score is then not that of the list."""
+    if held_out := [] if recipe.evaluation.dataset else recipe.rows_of(Part.HELD_OUT):
+        trained = len(recipe.rows_of(Part.TRAINING))
+        yield f"{len(held_out):,} rows of {recipe.dataset} are held out, and training draws from {trained:,} others."
     seen = recipe.seen()
     for kind in each_kind(replace(deal, seats=()) for each in measured for deal in each.deals if asks(deal)):
         total = deals_left(kind.game, 0, kind.options)

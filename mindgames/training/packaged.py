@@ -6,7 +6,7 @@ from typing import Any
 
 from mindgames.core import Deal, game_class
 from mindgames.core.errors import validate
-from mindgames.core.registry import canonical_name, game_file, library_of
+from mindgames.core.registry import SERVERS, canonical_name, game_file, library_of
 from mindgames.environments.rows import environment_class
 from mindgames.runs.names import Layer, merge
 from mindgames.runs.recipe import SMALL_MODEL, Recipe, read_yaml
@@ -16,6 +16,7 @@ from mindgames.runtime.layout import choose_layout
 RECIPES = Path(__file__).with_name("recipes")
 SMALL = "small-"
 _TETRIS_BY_TOOLS = 16_384  # tokens. Each result repeats all of the game's actions, as NeMo Gym's does
+_FREE_TEXT = ("nemo", "swift")  # libraries whose moves have no form that random play could teach
 _LOADER_FLAGS = {"quant_bits", "use_hf", "rope_scaling", "new_special_tokens"}  # which the merge of a warm start lacks
 
 
@@ -47,12 +48,12 @@ def _of_game(name: str, changes: Layer, *, small: bool) -> dict[str, Any]:
     # In another library's game, the options decide whether there is an expert.
     played = Deal(name, options=changes.get("options") or {}).make() if library_of(name) else game_class(name)
     prefix = SMALL if small else ""
-    own = RECIPES / f"{prefix}{name.replace(':', '.')}.yaml"
+    own = RECIPES / f"{prefix}{library_of(name) if library_of(name) in SERVERS else name.replace(':', '.')}.yaml"
     values = read_yaml(own if not game_file(name)[0] and own.exists() else RECIPES / f"{prefix}any.yaml")
     values["game"] = name
     if name == "tetris" and not small and (changes.get("options") or {}).get("tool_calls"):
         values["max_length"] = _TETRIS_BY_TOOLS
-    if EXPERT not in played.bots and small and library_of(name):
+    if EXPERT not in played.bots and small and library_of(name) not in (None, *_FREE_TEXT):
         values = merge(values, {"warm_start": {"bot": "random"}})
     elif EXPERT not in played.bots and "warm_start" not in changes:
         values = merge(values, {"warm_start": {"steps": 0}})

@@ -114,7 +114,7 @@ class Tournament:
 
     def _files(self, name: str, server: VllmServer | None) -> dict[str, str]:
         served = server if server and name == f"openai:{server.model}" else None
-        return fingerprints([self._deals[0].game], local_models([name], served))
+        return fingerprints(self._deals[:1], local_models([name], served))
 
     def _count_former_players(self, runs: dict[Seating, Evaluation], progress: Progress) -> None:
         """Their games are in no figure, but the cap is on all that the folder has cost."""

@@ -83,7 +83,7 @@ def check_sampler(run: Plan) -> None:
     if layout.mode != "transformers" and (recipe.evaluation.episodes or not servers):
         size, gpus = recipe.server.tensor_parallel, len(layout.serve or layout.train)
         preflight.check_tensor_parallel(facts, size, gpus, spell("server.tensor_parallel"))
-    longest = None if run.small and not facts.tokenizer else preflight.longest_prompt(facts, run.levels)
+    longest = None if run.small and not facts.tokenizer else preflight.longest_prompt(facts, run.levels, dry_run)
     asked = servers.context if servers else commands.count(recipe.flags, "vllm_max_model_len")
     preflight.check_lengths(longest, recipe, asked or facts.context, spell)
 

@@ -11,15 +11,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Game, InputError, Message, each_kind, play
+from mindgames.core import Deal, Game, InputError, Message, play
 from mindgames.core.deal import some_kinds
 from mindgames.core.dialogue import tools_of
 from mindgames.core.errors import require, unknown
 from mindgames.core.files import read_jsonl
 from mindgames.core.lifetime import has_resources, run_alone
+from mindgames.core.registry import SERVERS, library_of
 from mindgames.core.scaffolds import Scaffolds, first_prompt, with_note
 from mindgames.datasets.files import MAX_ROW_CHARS
-from mindgames.datasets.rows import is_conversation
+from mindgames.datasets.rows import is_conversation, kinds_to_start
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.folders import is_a_path
 from mindgames.policies.tool_forms import in_plain_form
@@ -137,13 +138,15 @@ def check_tensor_parallel(facts: ModelFacts, size: int, gpus: int, setting: str)
     raise InputError(f"tensor parallelism of {size} does not divide {what}; set {setting}={working}")
 
 
-def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
+def longest_prompt(facts: ModelFacts, deals: Sequence[Deal], offline: bool = False) -> int | None:
     """The most tokens in a prompt of a few games played by bots.
 
     Without a tokenizer only conversations are counted, since they can outgrow any default, and a word is a token.
+    `offline` leaves out the games on a server.
     """
     tokenizer = facts.tokenizer
-    kinds = [deal for deal in each_kind(deals) if tokenizer or is_conversation(deal.make())]
+    here = [deal for deal in deals if not (offline and library_of(deal.game) in SERVERS)]
+    kinds = [deal for deal in kinds_to_start(here) if tokenizer or is_conversation(deal.make())]
 
     def tokens(messages: list[Message]) -> int:
         if not tokenizer:
@@ -161,7 +164,7 @@ def longest_prompt(facts: ModelFacts, deals: Sequence[Deal]) -> int | None:
 def _prompts(kinds: Sequence[Deal]) -> Iterator[list[Message]]:
     for deal in kinds:
         yield _as_counted(first_prompt(game := deal.make()), game)
-    for deal in some_kinds(kinds) if kinds else ():
+    for deal in some_kinds(kinds):
         for seed in range(_GAMES_OF_A_KIND):
             game = replace(deal, seed=seed).make()
             has_moves = not has_resources(game) and game.legal_moves()  # or it may know them only once it has started

@@ -13,6 +13,7 @@ from transformers import PreTrainedTokenizerFast
 from mindgames.core import Deal, Policy, Reply, Request, play
 from mindgames.core.calls import CLOSER, OPENER
 from mindgames.core.scaffolds import first_prompt
+from mindgames.environments.base import Environment
 from mindgames.policies.bot import BotPolicy
 from mindgames.policies.template import Template
 
@@ -82,7 +83,7 @@ class _Corpus(Policy):
         for deal in deals:
             game = deal.make()
             await (self.reply(Request(first_prompt(game), game)) if game.paid else play(game, self))
-            if self.turns >= _FITTING_TURNS // (100 if game.blocking else 1):
+            if self.turns >= _FITTING_TURNS // (100 if game.blocking else 10 if isinstance(game, Environment) else 1):
                 break
 
     async def reply(self, request: Request) -> Reply:
