@@ -1,0 +1,1 @@
+from tests.environments.openenv_process import openenv  # noqa: F401
