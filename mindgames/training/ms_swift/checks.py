@@ -67,13 +67,13 @@ def check_plan(run: Plan, *, dry_run: bool) -> None:
     if not dry_run:
         _check_machine(run, planned[-1])
     facts = run.facts(offline=dry_run)  # first, since the commands depend on the files that this fetches
-    check_sampler(run)
+    check_sampler(run, dry_run)
     check_warm_start_rows(run, facts, run.display.warn)
     if not run.is_trained:
         _check_model(run, facts, dry_run)
 
 
-def check_sampler(run: Plan) -> None:
+def check_sampler(run: Plan, dry_run: bool = False) -> None:
     """Of another command's servers, it knows those that have answered so far."""
     recipe, layout, servers, facts, spell = run.recipe, run.layout, run.servers, run.facts(), _spelling(run)
     if servers:
