@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from mindgames.environments.rows import env_config
 from mindgames.policies.bot import bot_names
 
 MAX_ROW_CHARS = 1_000_000
+_read: dict[Path, tuple[object, list[Deal]]] = {}
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -35,16 +37,26 @@ def read_deals(path: Path | str, given: Deal | None = None, *, is_ours: bool = F
                 raise InputError(_why_foreign(row))
             if not is_ours:
                 deal = with_typed_only(deal, given.options if given else {})
-            if deal.kind not in checked:
+            kind = replace(deal, options=deal.options | {"row": None}).kind if given else deal.kind
+            if kind not in checked:
                 with suppress(GameError):  # one bad seed fails its own episode
                     check_seats(deal.seats, deal.make())
-                    checked.add(deal.kind)
+                    checked.add(kind)
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
         deals.append(deal)
     if not deals:
         raise InputError(f"{path}: no rows; `mindgames data GAME` writes some")
     return deals
+
+
+def read_again(path: Path, given: Deal | None) -> list[Deal]:
+    """`read_deals`, for a file that a run consults many times. It is read anew only once it has changed."""
+    stat = path.stat() if path.is_file() else None
+    key = stat and (stat.st_ino, stat.st_ctime_ns, stat.st_size, given and given.kind)
+    if not key or _read.get(path, (None,))[0] != key:
+        _read[path] = key, read_deals(path, given)
+    return _read[path][1]
 
 
 def first_games(path: Path) -> list[dict[str, Any]]:

@@ -43,6 +43,8 @@ def read_seed(seed: Any) -> int | None:
 
 def row_deal(given: Deal, seed: Any, **options: Any) -> Deal:
     """The deal of a row that names these. The environment gets the row's own seed unchanged."""
+    if options.get("config") and given.options.get("config"):
+        raise InputError("the option config would replace the row's own; give its keys in the rows, or in no row")
     options = {name: value for name, value in options.items() if value} | given.options
     if seed is not None and seed >= FIRST_TRAINING_SEED:
         options["whole_seed"] = True
@@ -50,8 +52,8 @@ def row_deal(given: Deal, seed: Any, **options: Any) -> Deal:
 
 
 def row_id(deal: Deal) -> str:
-    """The same for rows that differ only in their seeds."""
-    return question_id(json.dumps([deal.game, deal.options.get("row"), deal.options.get("config")], sort_keys=True))
+    """The same for rows that differ only in their seeds, wherever their server or their game's file is."""
+    return question_id(json.dumps([deal.options.get("row"), deal.options.get("config")], sort_keys=True))
 
 
 def are_questions(deals: Sequence[Deal]) -> bool:
@@ -59,13 +61,19 @@ def are_questions(deals: Sequence[Deal]) -> bool:
 
     Otherwise the rows are settings: there is one, or there are a few that each come several times.
     """
-    has_rows = bool(deals) and all(map(environment_class, {deal.game for deal in deals}))
-    different = len(set(map(row_id, deals))) if has_rows else 0
-    return different > 1 and (different > _MOST_SETTINGS or 2 * different > len(deals))
+    environments, different = set(filter(environment_class, {deal.game for deal in deals})), set[str]()
+    rows = [deal for deal in deals if deal.game in environments]
+    for deal in rows:
+        different.add(row_id(deal))
+        if len(different) > _MOST_SETTINGS:
+            return True
+    return len(different) > 1 and 2 * len(different) > len(rows)
 
 
 def parts_of(deals: Sequence[Deal], reported: Sequence[Deal] | None, validates: bool) -> dict[Part, list[Deal]]:
     """Questions are divided as those of `qa` are, unless the `reported` ones are given. Only training repeats any."""
+    if reported is None and not all(map(environment_class, {deal.game for deal in deals})):
+        raise InputError("the dataset mixes an environment's questions with games; measure it on evaluation.dataset")
     ids, found = list(map(row_id, deals)), {part: list[Deal]() for part in Part}
     parts, taken = divided(ids, None if reported is None else set(map(row_id, reported))), set[str]()
     for deal, each in zip(deals, ids, strict=True):
@@ -75,6 +83,4 @@ def parts_of(deals: Sequence[Deal], reported: Sequence[Deal] | None, validates: 
         taken.add(each)
     if not found[Part.TRAINING]:
         raise InputError("every row of the dataset is in evaluation.dataset too, so none is left to train on")
-    if validates and not found[Part.VALIDATION]:
-        raise InputError("the dataset has too few rows to keep one for validation; leave keep_best out")
     return found

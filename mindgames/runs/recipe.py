@@ -20,7 +20,7 @@ from mindgames.core.reach import Adjustable, ForEvaluation, ForGrpo, Incidental,
 from mindgames.core.registry import canonical_name
 from mindgames.core.splits import FIRST_VALIDATION_SEED, Part
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
-from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_deals
+from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_again
 from mindgames.datasets.rows import with_system_prompt
 from mindgames.environments.rows import are_questions, environment_class, parts_of
 from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, of_each_kind
@@ -244,26 +244,25 @@ class Recipe(LearnerSettings):
             files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
             rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
             files = [file for file in files if self.game or not rewarded or first_games(file)]
-            deals = [deal for file in files for deal in read_deals(file, self._typed)]
+            deals = [deal for file in files for deal in self._read(file)]
             return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
         weighted = (share for share in shares for _ in range(share.weight))
         deals = [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
         return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
 
-    @property
-    def _typed(self) -> Deal | None:
-        return Deal(self.game, options=self.options) if self.game else None
+    def _read(self, file: Path) -> list[Deal]:
+        return read_again(file, Deal(self.game, options=self.options) if self.game else None)
 
     def evaluation_rows(self) -> list[Deal]:
-        return read_deals(self.evaluation.dataset, self._typed) if self.evaluation.dataset else []
+        return self._read(self.evaluation.dataset) if self.evaluation.dataset else []
 
     def rows_of(self, part: Part) -> list[Deal]:
         """Where an environment's rows are questions, those of a part. Training gets all that no measure needs."""
         if not (self.dataset and are_questions(deals := self._given_deals())):
             return []
         reported = (self.evaluation_rows() or None) if self.measured_episodes else []
-        return parts_of(deals, reported, validates=bool(self.keep_best))[part]
+        return parts_of(deals, reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""
@@ -286,7 +285,9 @@ class Recipe(LearnerSettings):
 
     def validation_deals(self) -> list[Deal]:
         """Those that choose the best checkpoints. None of them is among the deals that the run reports."""
-        if rows := self.rows_of(Part.VALIDATION):
+        if self.rows_of(Part.TRAINING):
+            if not (rows := self.rows_of(Part.VALIDATION)):
+                raise InputError(f"{self.dataset} has too few rows to keep one for validation; set keep_best=0")
             return list(seeded(rows, FIRST_VALIDATION_SEED))[: self.validation_episodes]
         deals = self.deals()
         # Where every row names its seed, a run may report any question that they leave, even one of validation's.
