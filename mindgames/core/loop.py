@@ -45,11 +45,12 @@ async def play(
         try:
             return await _play_once(game, table, repeat, around_turn)
         except Outage as outage:
-            game.done = True  # or a batch would wait for its next turn
+            with suppress(AttributeError):  # it may be a property
+                game.done = True  # or a batch would wait for its next turn
             if replays >= outage.replays:
                 raise Outage(f"{outage} (tried {replays + 1} times)" if replays else str(outage), 0) from None
         finally:
-            if game is not given:
+            if game is not given and game.spent:
                 given.spent += game.spent
         await asyncio.sleep(REPLAY_WAITS[min(replays, len(REPLAY_WAITS) - 1)])
         game, replays = made_again(given), replays + 1
