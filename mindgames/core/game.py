@@ -74,6 +74,7 @@ class Game(ABC):
     done: bool = False
     truncated: bool = False  # `done` came from a step limit and not from the rules
     _time_limits_of_turn: int = 1  # the play loop allows one for each call in a reply
+    _idle_hooks: tuple[object, ...] = ()  # its `start` and `close`, under options that leave them nothing to do
 
     def __init__(self, seed: int, options: Any) -> None:
         self.seed = seed

@@ -76,5 +76,6 @@ async def _run(game: Game, name: str) -> None:
 def _hook(game: Game, name: str) -> Callable[[], Any] | None:
     """A board game may well have a `start` or a `close` that means something else, and is then not async."""
     hook = getattr(type(game), name)
-    is_hook = hook is not getattr(Game, name) and (iscoroutinefunction(hook) or (callable(hook) and grows(game)))
-    return hook.__get__(game) if is_hook else None
+    if hook is getattr(Game, name) or (callable(hook) and hook in game._idle_hooks):
+        return None
+    return hook.__get__(game) if iscoroutinefunction(hook) or (callable(hook) and grows(game)) else None

@@ -29,10 +29,12 @@ _TAG = re.compile(r"<(?=/?(?:tool_\w+|tools|think)>)|\[(?=/?[A-Z]*_?TOOL)")
 class Tool:
     schema: Schema
     method: str  # its name in the game, where a subclass may replace it
-    arguments: type[BaseModel]
+    arguments: type[BaseModel] | None = None  # None for a server's tool, whose method passes on any call
 
     def read(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The method's keyword arguments. Raises `IllegalMove` with what the model got wrong."""
+        if self.arguments is None:
+            return {"name": self.schema["function"]["name"], "arguments": dict(given)}
         try:
             values = self.arguments.model_validate(given)
         except ValidationError as error:

@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mindgames.core import IllegalMove, InputError, Task
 from mindgames.core.errors import require
@@ -17,6 +17,9 @@ from mindgames.games.qa.apart import row_key, split_of
 from mindgames.games.qa.bank import bank_of
 from mindgames.games.qa.options import QAOptions
 from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, read_choice, spelling, unwrapped
+
+if TYPE_CHECKING:
+    from mindgames.environments.mcp import McpSession
 
 _MEGABYTES = 128  # for one call of `python`
 _INSTRUCTIONS = {
@@ -60,6 +63,13 @@ class QA(Task):
             require("math_verify", "qa")
         if options.tools:
             require("pydantic_monty", "code")
+        if options.mcp:
+            require("mcp", "mcp")
+            self._has_async_turns = True
+        else:
+            self._idle_hooks = QA.start, QA.close
+        self._session: McpSession | None = None
+        self._served: dict[str, Tool] = {}  # from `start` on
         self._source = options  # the bank itself is not kept, since games are copied
         self.held_out_deals = count = len(bank.rows)
         if (part := Part.of(seed)) is Part.HELD_OUT:
@@ -85,8 +95,28 @@ class QA(Task):
     def kept_apart(self) -> "QA":
         return self  # and an evaluation is spared dividing the file
 
+    async def start(self) -> None:
+        if self.options.mcp:
+            from mindgames.environments.mcp import McpSession
+
+            self._session = McpSession(self.options, taken=self.offered_tools().keys() - self._served.keys())
+            await self._session.start()
+            self._served = {name: Tool(each.schema, "_call_server") for name, each in self._session.tools.items()}
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def prompt_grows(self) -> bool:
+        return bool(self.options.mcp) or super().prompt_grows()
+
     def offered_tools(self) -> Mapping[str, Tool]:
-        return {name: each for name, each in super().offered_tools().items() if name != "python" or self.options.tools}
+        own = {name: each for name, each in super().offered_tools().items() if name != "python" or self.options.tools}
+        return own | self._served
+
+    async def _call_server(self, name: str, arguments: dict[str, Any]) -> str:
+        assert self._session
+        return await self._session.call(name, arguments)
 
     @tool
     def python(self, code: str) -> str:

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
-from mindgames.core import TaskOptions
 from mindgames.core.errors import AnyCase
+from mindgames.core.identity import adjustable
+from mindgames.environments.mcp_options import McpOptions
 
 HUB = "hf:"
 Comparison = Literal["math", "text", "choice"]
@@ -14,12 +15,13 @@ AnswerForm = Literal["letter", "index", "position", "text"]
 AnswerList = Literal["any", "all", "text"]
 _COLUMNS = ("column_names", "question_column", "answer_column", "choices_column")
 LAYOUT = ("subset", "split", *_COLUMNS, "answer_form", "answer_list", "shuffle_choices", "skip_unanswered")
+_TOOLS = ("tools", "max_calls", "mcp", "mcp_tools", "mcp_shared")
 
 
-class QAOptions(TaskOptions):
+class QAOptions(McpOptions):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a split or a column may be called 2024
     # `contents` stands for all that says where the rows are, so a deal is the same wherever they are kept.
-    display_options = ("file", *LAYOUT, "style", "time_limit", "test_sets", "tools", "max_calls")
+    display_options = ("file", *LAYOUT, "style", "time_limit", "test_sets", *_TOOLS)
 
     file: Path = Field(description=f"Required: a .jsonl, .csv, .tsv or .parquet file, or {HUB}OWNER/NAME on the Hub")
     subset: str | None = Field(None, description="The Hub dataset's subset (configuration), if it has several")
@@ -66,3 +68,9 @@ class QAOptions(TaskOptions):
             if isinstance(file, str) and file.startswith(prefix):
                 return HUB + file.removeprefix(prefix)
         return file
+
+    @field_validator("test_sets")
+    @classmethod
+    def _as_recorded(cls, sets: tuple[dict[str, Any], ...] | None) -> tuple[dict[str, Any], ...] | None:
+        """Or a new `timeout` would change this option, which a resume may not."""
+        return sets and tuple({name: each[name] for name in each if name not in adjustable(cls)} for each in sets)
