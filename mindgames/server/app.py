@@ -15,9 +15,10 @@ from starlette.types import Message, Receive, Scope, Send
 from mindgames.core import Game, InputError, PolicyError
 from mindgames.core.errors import GameError
 from mindgames.core.loop import Referee
-from mindgames.server import protocols
+from mindgames.environments.responses import NATIVE
+from mindgames.server import native, protocols
 from mindgames.server.protocols import Body
-from mindgames.server.sessions import Sessions
+from mindgames.server.sessions import Form, Sessions
 from mindgames.server.settings import ServerSettings
 
 COOKIE = "mindgames_session"
@@ -44,15 +45,19 @@ class _App(FastAPI):
 
 
 def build_app(settings: ServerSettings) -> FastAPI:
-    protocols.deal_game({}, settings)  # a wrong game or option fails now, not at the first request
+    protocols.check_game(settings)
     limit = int(settings.max_body_mb * 2**20)
     sessions = Sessions(settings.max_sessions, settings.session_seconds, room=limit)
     app = _App(
         title="mindgames", docs_url=None, redoc_url=None, openapi_url=None, lifespan=lambda _: sessions.serving()
     )
 
-    async def opened(game: Game, greeting: Callable[[Referee], Body]) -> Response:
-        key, body = await sessions.open(game, greeting)
+    async def opened(game: Game, row: Body, form: Form, greeting: Callable[[Referee], Body]) -> Response:
+        def greet(referee: Referee) -> Body:
+            protocols.refuse_tools(game)  # some have theirs only once they are started
+            return native.greeting(referee, row) if NATIVE in row else greeting(referee)
+
+        key, body = await sessions.open(game, "native" if NATIVE in row else form, greet)
         response = _json(body)
         response.headers["set-cookie"] = _cookie(key)
         return response
@@ -85,14 +90,15 @@ def build_app(settings: ServerSettings) -> FastAPI:
     @app.post("/seed_session")
     async def seed_session(request: Request) -> Response:
         row = await _read(request, limit)
-        game = protocols.with_tool(protocols.deal_game(row, settings))
-        protocols.check_scaffolds(game, row)
-        return await opened(game, lambda _: {"observation": game.state()["board"]})
+        game = protocols.deal_game(row, settings, native.whole_seed(row), counts_calls=NATIVE in row)
+        protocols.check_scaffolds(protocols.with_tool(game), row)
+        return await opened(game, row, "tools", lambda _: {"observation": game.state()["board"]})
 
     @app.post("/reset")
     async def reset(request: Request) -> Response:
         row = await _read(request, limit)
-        return await opened(protocols.deal_game(row, settings), lambda referee: protocols.reset(referee, row))
+        game = protocols.deal_game(row, settings, native.whole_seed(row))
+        return await opened(game, row, "gymnasium", lambda referee: protocols.reset(referee, row))
 
     @app.post("/step")
     async def step(request: Request) -> Response:
@@ -100,12 +106,15 @@ def build_app(settings: ServerSettings) -> FastAPI:
         async with sessions.using(_key(request)) as session:
             if session is None:
                 raise InputError("no such session: it has ended or expired; call /seed_session or /reset first")
-            if "response" in body:
+            if session.form == "native":
+                result = await native.step(session, body, settings)
+            elif session.form == "gymnasium" and "response" in body:  # with the tool, a model writes the body
                 result = await protocols.gymnasium_step(session, body["response"], settings)
-                if session.referee.done:
-                    sessions.close(_key(request))
-                return _json(result)
-            return _json(await protocols.tool_step(session, body.get("actions")))
+            else:
+                return _json(await protocols.tool_step(session, body.get("actions")))
+            if session.referee.done:
+                sessions.close(_key(request))
+            return _json(result)
 
     @app.post("/verify")
     async def verify(request: Request) -> Response:

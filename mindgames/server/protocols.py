@@ -11,14 +11,15 @@ from pydantic import BaseModel, Field
 from mindgames.core import Game, InputError, PolicyError, Reply, game_class, make, training_seed
 from mindgames.core.dialogue import tools_of
 from mindgames.core.errors import validate
+from mindgames.core.lifetime import at_the_start
 from mindgames.core.loop import Referee
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.datasets.nemo_gym import refuse_notes
-from mindgames.datasets.rows import deal_from_row
+from mindgames.datasets.rows import deal_from_row, with_typed_only
 from mindgames.environments.rows import env_config, read_seed
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.replies import read_action
-from mindgames.games.tetris.tools import step_result
+from mindgames.games.tetris.tools import MAX_CALLS, step_result
 from mindgames.games.tetris.view import LEGEND
 from mindgames.server.sessions import Session
 from mindgames.server.settings import ServerSettings
@@ -31,24 +32,37 @@ _MAX_UNPLAYED = 3
 _REMINDER = f"{LEGEND}. Reply as in <answer>left down</answer> or <action>Left</action><action>Down</action>."
 
 
-def deal_game(row: Body, settings: ServerSettings) -> Game:
+def deal_game(row: Body, settings: ServerSettings, seed: int | None = None, *, counts_calls: bool = False) -> Game:
+    """A `seed` wins over the row's. NeMo Gym's agents hold the conversation and count the calls by themselves."""
     config = {"name": settings.game, **env_config(row)}
     deal = deal_from_row({**row, "env_config": config})
     if deal is None or deal.game != settings.game:
         raise InputError(f"the row asks for {str(config['name'])[:80]!r}, but this server plays {settings.game}")
-    seed = training_seed(secrets.randbits(64), 0, 0) if deal.seed is None else deal.seed
-    options = deal.options | settings.options
+    if seed is None:
+        seed = training_seed(secrets.randbits(64), 0, 0) if deal.seed is None else deal.seed
+    options = with_typed_only(deal, settings.options).options | settings.options
     if deal.game == "tetris":
-        options.pop("tool_calls", None)  # here the agent holds the conversation and counts the calls
+        options["tool_calls"] = (options.get("tool_calls") or MAX_CALLS) if counts_calls else None
     if "conversation" in scaffold_options(game_class(deal.game).options_class):
-        options.pop("conversation", None)  # likewise
+        options.pop("conversation", None)
     game = make(deal.game, seed, **options)
     if game.seats != 1:
         raise InputError(f"NeMo Gym plays one seat, but {deal.game} has {game.seats}")
-    if tools_of(game):
-        advice = "play it with `mindgames eval` or `mindgames train`"
-        raise InputError(f"{deal.game} has tools, and this server gives NeMo Gym only that of tetris; {advice}")
+    refuse_tools(game)
     return game
+
+
+def check_game(settings: ServerSettings) -> None:
+    """A wrong game or option fails now, not at the first request. A program that was named may bring tools."""
+    game = deal_game({}, settings)
+    if any(settings.options.get(name) for name in game.options.typed_only):
+        at_the_start(game, refuse_tools)
+
+
+def refuse_tools(game: Game) -> None:
+    if tools_of(game) and not isinstance(game, Tetris):
+        advice = "play it with `mindgames eval` or `mindgames train`"
+        raise InputError(f"{game.name} has tools, and this server gives NeMo Gym only that of tetris; {advice}")
 
 
 def with_tool(game: Game) -> Tetris:
@@ -61,13 +75,13 @@ def check_scaffolds(game: Game, row: Body) -> None:
     """With the tool, the agent writes every prompt from the row."""
     refuse_notes(game)
     text = Scaffolds.of(game.options).system_prompt
-    if text and not any(text in given for given in _row_texts(row)):
+    if text and not any(text in given for given in row_texts(row)):
         raise InputError(
             "with the tool the model reads only the row's messages; give system_prompt to `mindgames data`"
         )
 
 
-def _row_texts(row: Body) -> list[str]:
+def row_texts(row: Body) -> list[str]:
     params = row.get("responses_create_params")
     given = params.get("input") if isinstance(params, dict) else None
     contents = [item.get("content") for item in given if isinstance(item, dict)] if isinstance(given, list) else []
@@ -112,7 +126,7 @@ def _unscored(reason: str) -> Body:
 
 def reset(referee: Referee, row: Body) -> Body:
     """The first observation brings the rules too, unless the row's own messages hold them."""
-    known = _row_texts(row)
+    known = row_texts(row)
     rules = [message["content"] for message in referee.prompt()[:-1] if message["content"] not in known]
     return {"observation": "\n\n".join([*rules, _observation(referee)]), "info": {"supports_explicit_close": True}}
 
@@ -168,8 +182,7 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
     parsed = validate(_Step, {"response": response}, "/step").response
     since = len(game.history) if isinstance(game, Tetris) else 0
     reward, error = await _play(session, parsed)
-    if referee.gave_no_verdict:
-        raise PolicyError(f"the game could judge none of its replies, so there is no reward: {error}")
+    refuse_no_verdict(referee, error)
     total = round(sum(each.rewards[0] for each in referee.turns), 9)
     results = referee.results()
     info: Body = {"total_reward": total, "score": results["score"], "success": results["success"]}
@@ -185,10 +198,18 @@ async def gymnasium_step(session: Session, response: Any, settings: ServerSettin
         # the game is over, and its last step settles the difference.
         due = total if referee.done else min(total, (await session.given_up()).reward)
         reward, session.paid = round(due - session.paid, 9), due
-    terminated = game.done and not game.truncated
     seen = _observation(referee) if isinstance(game, Tetris) or not referee.done else None
-    ending = {"terminated": terminated, "truncated": referee.done and not terminated}
-    return {"observation": seen, "reward": reward, **ending, "info": info}
+    return {"observation": seen, "reward": reward, **ending(referee), "info": info}
+
+
+def ending(referee: Referee) -> Body:
+    terminated = referee.game.done and not referee.game.truncated
+    return {"terminated": terminated, "truncated": referee.done and not terminated}
+
+
+def refuse_no_verdict(referee: Referee, cause: str | None) -> None:
+    if referee.gave_no_verdict:
+        raise PolicyError(f"the game could judge none of its replies, so there is no reward: {cause}")
 
 
 async def _play(session: Session, response: _Response) -> tuple[float, str | None]:

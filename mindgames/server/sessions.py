@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from fastapi import HTTPException
 
@@ -21,9 +21,17 @@ from mindgames.core.lifetime import started
 from mindgames.core.loop import Referee
 
 T = TypeVar("T")
+Form = Literal["tools", "gymnasium", "native"]
 _SWEEP_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
+
+
+async def give_up(referee: Referee) -> None:
+    """Forfeit every turn that is left."""
+    referee.drop_out()
+    while not referee.done:
+        await referee.rule([], None)
 
 
 @dataclass(slots=True)
@@ -31,6 +39,7 @@ class Session:
     referee: Referee
     resources: AsyncExitStack
     room: int  # characters that a game which keeps its conversation may still take
+    form: Form
     last_used: float = field(default_factory=time.monotonic)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     unplayed: int = 0  # replies in a row that ended abnormally
@@ -54,10 +63,7 @@ class Session:
         if self._given_up is None:
             game = self.referee.game
             async with started(Deal(game.name, game.seed, recorded_options(game.options)).make()) as again:
-                twin = Referee(again)
-                twin.drop_out()
-                while not twin.done:
-                    await twin.rule([], None)
+                await give_up(twin := Referee(again))
                 self._given_up = twin.episode([""]).own
         return self._given_up
 
@@ -101,7 +107,7 @@ class Sessions:
                 self.close(key)
             await asyncio.gather(*self._closing)
 
-    async def open(self, game: Game, greeting: Callable[[Referee], T]) -> tuple[str, T]:
+    async def open(self, game: Game, form: Form, greeting: Callable[[Referee], T]) -> tuple[str, T]:
         """The new session's key, and the first answer. Where that fails, no session is left."""
         if len(self) + self._starting >= self._limit:
             advice = "finish some, or raise --max-sessions"
@@ -111,7 +117,7 @@ class Sessions:
             async with AsyncExitStack() as resources:
                 referee = Referee(await resources.enter_async_context(started(game)))
                 key, answer = secrets.token_urlsafe(18), greeting(referee)
-                self._open[key] = Session(referee, resources.pop_all(), self._room)
+                self._open[key] = Session(referee, resources.pop_all(), self._room, form)
         finally:
             self._starting -= 1
         return key, answer
