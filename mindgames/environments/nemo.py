@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from mindgames.core import Deal, IllegalMove, InputError, Message, Options
+from mindgames.core import Deal, IllegalMove, Message, Options
 from mindgames.core.calls import Call
 from mindgames.core.dialogue import NOT_MADE, Exchange, call_fault
 from mindgames.core.errors import AnyCase
@@ -58,9 +58,7 @@ class Nemo(RemoteEnvironment):
         super().__init__(seed, options)
         self._row, is_seeded = _with_seed(options.row or _NO_ROW, self.own_seed)
         self._whole_seed = seed if is_seeded else None
-        if not isinstance(params := self._row.get(PARAMS), dict):
-            raise InputError(f"a row of NeMo Gym's has an object {PARAMS}, with the prompt in its `input`")
-        self._given, self._tools = responses.chat_messages(params), responses.chat_tools(params)
+        self._given, self._tools = responses.as_chat(self._row)
         self._output: list[Item] = []  # of the whole episode, which `/verify` is sent
         self._bad_reply: str | None = None  # what was wrong with the last one, though it was answered
         self._native_score: float | None = None
@@ -68,10 +66,9 @@ class Nemo(RemoteEnvironment):
 
     @classmethod
     def deal_of(cls, row: Mapping[str, Any], given: Deal) -> Deal | None:
-        if row.get(PARAMS) is None:
-            if env_config(row).get("name"):
-                return None
-            raise InputError(f"the row has no {PARAMS}, so it is none of NeMo Gym's")
+        if row.get(PARAMS) is None and env_config(row).get("name"):
+            return None
+        responses.as_chat(row)  # one that cannot be played fails now, and not hours into a run
         _say_what_is_not_used(row)
         kept, seed = _without_seed(row)
         return row_deal(given, seed, row=kept)
@@ -151,11 +148,8 @@ class Nemo(RemoteEnvironment):
         if self.cut_off or not calls:
             return await self._verify([] if self._gives_up and self._output else items)
         results = [await self._call(call) for call in calls]
-        self._output += items + [
-            {"type": "function_call_output", "call_id": responses.call_id(self.steps, place), "output": result}
-            for place, (call, result) in enumerate(zip(calls, results, strict=True))
-            if not call.fault
-        ]
+        made = [place for place, call in enumerate(calls) if not call.fault]
+        self._output += items + [responses.result_item(results[place], self.steps, place) for place in made]
         messages = [{"role": "tool", "content": result} for result in results]
         if self._steps_left > 1:
             return Outcome(messages)
@@ -277,8 +271,7 @@ def _agent(row: Mapping[str, Any]) -> str:
 
 
 def _say_what_is_not_used(row: Mapping[str, Any]) -> None:
-    params = row[PARAMS] if isinstance(row[PARAMS], Mapping) else {}
-    if unused := [key for key in (*_SAMPLING, *_CALLING) if params.get(key) is not None]:
+    if unused := [key for key in (*_SAMPLING, *_CALLING) if row[PARAMS].get(key) is not None]:
         _say_once(f"the rows' own settings ({', '.join(unused)}) are not used; the model is sampled by this command's")
     if (agent := _agent(row)) and not agent.endswith(_AGENTS):
         _say_once(f"the rows name the agent {agent[:80]!r}, and are played as by NeMo Gym's simple or Gymnasium agent")

@@ -19,8 +19,11 @@ _ROLES = {"developer": "system", "system": "system", "user": "user", "assistant"
 _TEXT_IN = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 
 
-def chat_tools(params: Mapping[str, Any]) -> list[Schema]:
-    return list(map(_chat_tool, _objects(params.get("tools") or [], "tools")))
+def as_chat(row: Mapping[str, Any]) -> tuple[list[Message], list[Schema]]:
+    """A row's prompt and tools."""
+    if not isinstance(params := row.get(PARAMS), Mapping):
+        raise InputError(f"a row of NeMo Gym's has an object {PARAMS}, with the prompt in its `input`")
+    return _chat_messages(params), list(map(_chat_tool, _objects(params.get("tools") or [], "tools")))
 
 
 def _chat_tool(tool: Item) -> Schema:
@@ -34,7 +37,7 @@ def _chat_tool(tool: Item) -> Schema:
     return {"type": "function", "function": function}
 
 
-def chat_messages(params: Mapping[str, Any]) -> list[Message]:
+def _chat_messages(params: Mapping[str, Any]) -> list[Message]:
     """Earlier reasoning is left out, as chat templates leave it out."""
     given, instructions = params.get("input"), params.get("instructions")
     messages: list[Message] = [{"role": "system", "content": _text(instructions)}] if instructions else []
@@ -134,6 +137,11 @@ def message_item(text: str, step: int, cut_off: bool = False) -> Item:
 def _call_item(call: Call, name: str) -> Item:
     arguments = json.dumps(call.arguments, ensure_ascii=False)
     return {"type": "function_call", "call_id": name, "name": call.name, "arguments": arguments, "status": "completed"}
+
+
+def result_item(result: str, step: int, place: int) -> Item:
+    names = {"id": f"fco_{step}_{place}", "call_id": call_id(step, place)}
+    return {"type": "function_call_output", **names, "output": result, "status": "completed"}
 
 
 def response(output: Sequence[Item], cut_off: bool = False) -> Item:
