@@ -4,6 +4,7 @@ from typing import Any
 
 from mindgames.core import Deal, Game, InputError
 from mindgames.core.dialogue import tools_of
+from mindgames.core.lifetime import at_the_start
 from mindgames.core.scaffolds import Scaffolds, first_prompt
 from mindgames.datasets.rows import NEMO_TETRIS_KEYS, row_from_deal
 from mindgames.games.tetris import Tetris
@@ -20,7 +21,7 @@ def nemo_row(deal: Deal, game_id: int, *, tools: bool) -> dict[str, Any]:
     game = deal.make()
     if game.seats != 1:
         raise InputError(f"NeMo Gym plays one seat, but {deal.game} has {game.seats}; use --format grpo")
-    if tools_of(game) and not isinstance(game, Tetris):
+    if not isinstance(game, Tetris) and at_the_start(game, tools_of):
         raise InputError(f"NeMo Gym is served only the tool of tetris; write {deal.game} with --format grpo")
     if not tools:
         params: dict[str, Any] = {"input": first_prompt(game)[:-1]}  # the server's `/reset` gives the last message

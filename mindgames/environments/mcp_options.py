@@ -14,7 +14,7 @@ from mindgames.environments.session import KeyVariable, checked_address
 
 _VALUE = r"""["']?[^\s$"'-]\S{7}"""  # `$NAME` is for a shell that the command itself starts
 _A_KEY = re.compile(
-    rf"(?i:(api|access|secret)[_-]?key|token|secret|password)=+{_VALUE}|_KEY={_VALUE}"
+    rf"(?i:(api|access|secret)[_-]?key|token|secret|password)={_VALUE}|(_KEY|[?&]key)={_VALUE}"
     rf"|(?i:\s--?[\w-]*((api|access|secret)[_-]?key|token|secret|password)|\bbearer)\s+{_VALUE}"
     r"|://[^\s/:@]*:[^\s/@$][^\s/@]*@"
 )

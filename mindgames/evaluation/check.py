@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from mindgames.core import Deal, Episode, Game, InputError, PolicyError, game_class, make
-from mindgames.core.dialogue import grows, tools_of
+from mindgames.core.dialogue import Dialogue, grows, tools_of
 from mindgames.core.lifetime import at_the_start
 from mindgames.core.loop import MAX_TURNS
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
@@ -175,8 +175,10 @@ class Checker:
         return asyncio.run(check_positions.moves(self.positions))
 
     def tools(self) -> Verdict:
-        if not (schemas := at_the_start(self.deal.make(), tools_of)):
+        if not (schemas := at_the_start(game := self.deal.make(), tools_of)):
             return "skip", "the game offers none"
+        if isinstance(game, Dialogue) and any(tool.arguments is None for tool in game.offered_tools().values()):
+            return "skip", f"{len(schemas)} tools are offered, and made-up calls could change what their server keeps"
         return check_tools.tools(self.deal, schemas, self.episodes)
 
     def prompt_length(self) -> Verdict:
