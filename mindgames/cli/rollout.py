@@ -1,5 +1,6 @@
 """`mindgames rollout`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -27,8 +28,9 @@ def command(
     """Start a rollout server on port 8000, for a trainer in another terminal or on another machine."""
     from mindgames.core import InputError
     from mindgames.runs.names import merge
-    from mindgames.runs.recipe import SMALL_MODEL
+    from mindgames.runs.recipe import DEFAULT_GAME, SMALL_MODEL
     from mindgames.runtime.layout import Layout, choose_layout, visible_gpus
+    from mindgames.swift.gym import Gym
     from mindgames.training.ms_swift.rollout import serve
     from mindgames.training.recipe import Sources, resolve
     from mindgames.training.variables import read_services
@@ -39,6 +41,8 @@ def command(
     devices = choose_layout(str(count)).train if count else visible_gpus()
     layout = Layout("server", not devices, serve=devices or ("cpu",))
     sources = Sources.of(source, merge(changes, {"server": {"swift": flags}}), small=False)
+    if not source and Gym.of(flags).is_asked_for:  # the general recipe, as for its trainer. No game is looked at
+        sources = replace(sources, stored={"game": DEFAULT_GAME})
     recipe = resolve(sources, offline=dry_run, layout=layout)
     if recipe.model == SMALL_MODEL:
         raise InputError("a run builds the small model as it goes; give --model its folder, such as FOLDER/warm_start")

@@ -1,6 +1,7 @@
 """Dataset files: one JSON object a line."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -96,6 +97,12 @@ def _as_text(message: Message) -> Message:
             raise ValueError
         plain["tool_calls"] = assistant_message(blocks, 0, True, {"tool_calls": ids})["tool_calls"]
     return plain
+
+
+def with_count(name: str) -> tuple[str, int | None]:
+    """The two parts of ms-swift's `FILE#COUNT`."""
+    file, _, count = name.rpartition("#")
+    return (file, int(count)) if file and re.fullmatch(r"[1-9]\d{0,6}", count) else (name, None)
 
 
 def is_jsonl(name: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import Field, PositiveInt
 
 from mindgames.core import InputError, game_class
+from mindgames.datasets.rows import deal_from_row
 from mindgames.launchers.shared import LauncherVariables
 from mindgames.runs.names import as_variable, keys_by
 from mindgames.runs.sections import MAX_GPUS
@@ -55,7 +56,14 @@ def launch(game: str, words: Sequence[str]) -> None:
     names = {*own, *keys_by("rollout")} - {"MODEL", "HOST", "PORT"}
     taken = {name.upper(): str(flags.pop(name)) for name in list(flags) if name.upper() in names}
     variables = (_Variables if plays else _PlainVariables).read(**{name: taken[name] for name in own & taken.keys()})
-    played = (variables.GYM_ENV or (game if plays else "hanabi")).removesuffix("_env")
+    usual = game if plays else "hanabi"
+    played = (variables.GYM_ENV or usual).removesuffix("_env")
+    if (
+        plays
+        and (variables.plugins or "external_plugins" in flags)
+        and not deal_from_row({"env_config": {"name": played}})
+    ):
+        played, flags = usual, {"gym_env": variables.GYM_ENV} | flags  # no game of ours, so an Env that they register
     game_class(played)
     layout = variables.layout(variables.gpus("0,1,2,3" if plays else "1"))
     flags |= variables.flags("VLLM_MAX_MODEL_LEN", "VLLM_DATA_PARALLEL_SIZE")

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from mindgames.core import InputError
 from mindgames.core.errors import AnyCase
-from mindgames.datasets.files import is_jsonl
+from mindgames.datasets.files import first_games, is_jsonl, with_count
 from mindgames.launchers.shared import LauncherVariables, in_checkout, say
 from mindgames.runs.names import Layer, as_keys, merge
 from mindgames.runtime.environment import Listed, Port
@@ -89,9 +89,15 @@ def launch(name: str, words: Sequence[str]) -> None:
         swift["num_train_epochs"] = variables.NUM_TRAIN_EPOCHS
     if "external_plugins" in flags:
         flags["external_plugins"] = variables.plugins + listed(flags["external_plugins"])
-    if not (any(map(is_jsonl, [first, *further])) or (swift | flags).keys() & {"reward_funcs", "reward_model"}):
+    # Of the files that have a #count, only an environment's are read here.
+    counted = (file for file, count in map(with_count, [first, *further]) if count and not first_games(Path(file)))
+    if not (
+        any(map(is_jsonl, [first, *further, *counted])) or (swift | flags).keys() & {"reward_funcs", "reward_model"}
+    ):
         raise InputError(f"DATASET={first} is not a .jsonl file of games, so set REWARD_FUNCS for it")
     own = {"dataset": first, "further_datasets": further, "gpus": variables.devices(profile), "swift": swift}
+    if "gym_env" in flags and not variables.DATASET:
+        del own["dataset"]
     own["wandb"] = {"name": variables.RUN_NAME or (f"grpo-{profile.game}" if profile.port else None)}
     sources = Sources.of_launcher(_DEFAULTS, own, keyed, from_services(reporters, pushes=profile.is_split), typed)
     passed_on = Nccl.read().variables(default=not profile.is_split)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from mindgames.core import Deal, each_kind
 from mindgames.core.errors import validate
 from mindgames.core.files import content_digest, write_whole
+from mindgames.datasets.files import with_count
 from mindgames.games.qa.options import HUB, QAOptions
 from mindgames.games.qa.tables import hub_digest
 from mindgames.runs.recipe import Recipe
@@ -56,9 +57,10 @@ def data_sources(recipe: Recipe) -> dict[str, Source]:
     """Those of a run's rows, by the recipe's key or by their order after the first. `#` begins a count."""
     warm = recipe.warm_start
     datasets = [Path(name.partition("#")[0]) for name in (str(recipe.dataset or ""), *recipe.further_datasets)]
-    further = [path for path in datasets if path != recipe.dataset and os.path.isfile(path)]
+    own = Path(with_count(str(recipe.dataset))[0]) if recipe.game and recipe.dataset else recipe.dataset
+    further = [path for path in datasets if path != own and os.path.isfile(path)]
     named = {
-        "dataset": recipe.dataset,
+        "dataset": own,
         "evaluation.dataset": recipe.evaluation.dataset,
         "warm_start.source": Path(warm.source) if warm.steps and warm.source != EXPERT else None,
         **{f"{FURTHER}{number}": path for number, path in enumerate(further, start=1)},

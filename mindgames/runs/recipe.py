@@ -3,6 +3,7 @@
 A recipe is a value: it holds all that decides a run, and does not remember where a value came from.
 """
 
+import random
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,7 +21,7 @@ from mindgames.core.reach import Adjustable, ForEvaluation, ForGrpo, Incidental,
 from mindgames.core.registry import canonical_name
 from mindgames.core.splits import FIRST_VALIDATION_SEED, Part
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
-from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_again
+from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_again, with_count
 from mindgames.datasets.rows import with_system_prompt
 from mindgames.environments.rows import are_questions, environment_class, parts_of
 from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, of_each_kind
@@ -238,18 +239,31 @@ class Recipe(LearnerSettings):
         chats = Path(warm.source) if warm.steps and warm.source != EXPERT else None
         return Seen([*with_levels(deals, self.trainer.curriculum), *drawn, *further], chats)
 
-    def _given_deals(self) -> list[Deal]:
+    def _given_deals(self, repeats: bool = True) -> list[Deal]:
+        if self.dataset and self.game:
+            rows = [
+                deal for name in (self.dataset, *self.further_datasets) for deal in self._counted(str(name), repeats)
+            ]
+            return pooled(with_system_prompt(rows, self.system_prompt), self.pool)
         if self.dataset:
             files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
             files = [file for file in files if ".jsonl#" not in file.name] or files  # ms-swift alone takes a #count
             rewarded = self.swift.get("reward_funcs") or self.swift.get("reward_model")
-            files = [file for file in files if self.game or not rewarded or first_games(file)]
+            files = [file for file in files if not rewarded or first_games(file)]
             deals = [deal for file in files for deal in self._read(file)]
             return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
         shares = self.mix or [Share(game=str(self.game), options=self.options, seats=self.seats)]
         weighted = (share for share in shares for _ in range(share.weight))
         deals = [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
         return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
+
+    def _counted(self, name: str, repeats: bool) -> list[Deal]:
+        """As in ms-swift, a #count takes every row as often as that fits, and a sample of them for the rest."""
+        file, count = with_count(name)
+        deals = self._read(Path(file))
+        laps, rest = divmod(count or len(deals), len(deals))
+        sample = [deals[place] for place in sorted(random.Random(0).sample(range(len(deals)), rest))]
+        return deals * laps + sample if repeats or not laps else deals
 
     def _read(self, file: Path) -> list[Deal]:
         return read_again(file, Deal(self.game, options=self.options) if self.game else None)
@@ -259,10 +273,10 @@ class Recipe(LearnerSettings):
 
     def rows_of(self, part: Part) -> list[Deal]:
         """Where an environment's rows are questions, those of a part. Training gets all that no measure needs."""
-        if not (self.dataset and are_questions(deals := self._given_deals())):
+        if not (self.dataset and are_questions(self._given_deals(repeats=False))):
             return []
         reported = (self.evaluation_rows() or None) if self.measured_episodes else []
-        return parts_of(deals, reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
+        return parts_of(self._given_deals(), reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from mindgames.runtime.environment import Variables
 from mindgames.runtime.layout import device_list
 from mindgames.swift.flags import PROMPT_FLAGS
+from mindgames.swift.gym import Gym
 
 ABOUT_ROUTE = "/mindgames/about"
 
@@ -33,6 +34,7 @@ class AboutServer(BaseModel):
     context: int | None
     thinking: bool | None
     prompt_flags: dict[str, Any]
+    gym: Gym = Gym()
 
     @classmethod
     def of(cls, args: Any) -> Self:
@@ -46,4 +48,6 @@ class AboutServer(BaseModel):
             context=args.vllm_max_model_len,
             thinking=args.enable_thinking,
             prompt_flags={name: getattr(args, name) for name in PROMPT_FLAGS},
+            # A server fills `use_gym_env` in by itself, and reads no `gym_env` without it.
+            gym=Gym.of(vars(args) | ({} if args.use_gym_env else {"use_gym_env": None, "gym_env": None})),
         )

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from swift.rl_core.data import GRPOSample
 
 from mindgames.core import Episode
+from mindgames.environments.rows import env_config, environment_class
 from mindgames.rl.packed import unpacked
 from mindgames.swift.ranks import from_first
 
@@ -46,12 +47,21 @@ def _completion(episode: Episode, row: dict[str, Any], number: int, group: int) 
     runs = sorted((run for run in episode.conversations if id(run[-1]) in places), key=lambda run: places[id(run[-1])])
     turns = [turn for run in runs for turn in run]
     messages = [message for *_, last in runs for message in (*last.messages, _said(last.reply.text))]
-    sample = GRPOSample.from_row({**row, "messages": messages or [_said("")]})
+    sample = GRPOSample.from_row({**_as_written(row), "messages": messages or [_said("")]})
     sample.prompt_id, sample.request_id = f"prompt_{group}", f"episode_{number}"
     sample.response_token_ids = [turn.reply.tokens.reply for turn in turns if turn.reply.tokens] or [[]]
     sample.finish_reason = turns[-1].reply.finish_reason if turns else "length"
     sample.rollout_infos = {"total_reward": episode.own.reward, "num_turns": len(episode.turns), "episode": episode}
     return sample
+
+
+def _as_written(row: dict[str, Any]) -> dict[str, Any]:
+    """A run hands its trainer each of an environment's rows inside one of ours."""
+    options = env_config(row)
+    if ":" not in (name := str(options.get("name"))) or not environment_class(name):
+        return row
+    config = options.get("config", {}) | ({"seed": options["seed"]} if "seed" in options else {})
+    return row | {"env_config": config} | options.get("row", {})
 
 
 def _said(text: str) -> dict[str, str]:

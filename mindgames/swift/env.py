@@ -19,16 +19,16 @@ from mindgames.core import Deal, Game, InputError, Message, Outage
 from mindgames.core.errors import unknown
 from mindgames.core.guard import patiently, resolved
 from mindgames.core.reach import Adjustable
-from mindgames.core.registry import game_file, game_names
+from mindgames.core.registry import game_file
+from mindgames.datasets.rows import deal_from_row
 from mindgames.environments.base import Environment, EnvironmentOptions, Outcome
 from mindgames.environments.chance import Chance
 from mindgames.environments.rows import env_config, read_seed, row_deal
 from mindgames.swift.flags import listed
+from mindgames.swift.limits import WHY_NO_SCHEDULER
 
-WHY_NO_SCHEDULER = (
-    "a scheduler may rewrite the conversation, its tokens and its loss mask, and pays no reward for a turn; write its"
-    " rules as an Env, or as a mindgames.Conversation"
-)
+_BESIDE_THE_TEXT = ("images", "videos", "audios", "tools")  # columns that ms-swift's template puts in a prompt
+_QUERIES = ("query", "prompt", "input", "instruction", "question", "problem")
 _NETWORK_LIBRARIES = ("aiohttp", "httpx", "httpcore", "urllib3", "requests", "websockets", "grpc", "openai")
 
 
@@ -42,7 +42,7 @@ class SwiftEnvOptions(EnvironmentOptions):
 
     @field_validator("plugin", mode="before")
     @classmethod
-    def _one_or_several(cls, files: Any) -> list[str]:
+    def one_or_several(cls, files: Any) -> list[str]:
         return list(map(str, listed(files)))
 
 
@@ -67,11 +67,15 @@ class SwiftEnv(Environment):
 
     @classmethod
     def deal_of(cls, row: Mapping[str, Any], given: Deal) -> Deal | None:
-        """As in ms-swift, the name in a row's `env_config` wins."""
+        """As in ms-swift, the name in a row's `env_config` wins. An Env may have the name of a game of ours."""
+        load_plugins(tuple(map(str, listed(given.options.get("plugin")))))
         config = env_config(row, keep_case=True)
         name = str(config.get("name", ""))
-        if ":" in name or (name in game_names() and name != cls.registered_as):
+        is_known = (name or cls.registered_as) in gym_env.envs or (cls.env_class and not name)
+        if not is_known and deal_from_row(row):
             return None
+        for column in filter(row.get, _BESIDE_THE_TEXT):
+            raise InputError(f"the row's {column} would not reach the model, which is shown only what the Env writes")
         if name and not game_file(given.game)[0]:
             given = replace(given, game=f"swift:{name}")
         rest = {key: value for key, value in row.items() if key != "env_config" and value is not None}
@@ -80,8 +84,8 @@ class SwiftEnv(Environment):
 
     async def reset(self) -> Outcome:
         config = (self.options.config or {}) | (self.options.model_extra or {}) | {"seed": self.own_seed}
-        row = copy.deepcopy({"messages": [], **(self.options.row or {}), "env_config": config})
-        request = RolloutInferRequest(messages=row["messages"], data_dict=row, uuid=uuid.uuid4().hex)
+        row = copy.deepcopy({**(self.options.row or {}), "env_config": config})
+        request = RolloutInferRequest(messages=_prompt_of(row), data_dict=row, uuid=uuid.uuid4().hex)
         self._chance = Chance(self.own_seed)
 
         def begin() -> Any:
@@ -128,6 +132,13 @@ class SwiftEnv(Environment):
         if not isinstance(given, str):
             raise self.fault(f"the environment shows {repr(given)[:80]}, and only text can be played")
         return given
+
+
+def _prompt_of(row: Mapping[str, Any]) -> list[Message]:
+    """As ms-swift's loader and trainer make it: of a column such as `query` if need be, and without its answer."""
+    queries = [{"role": "user", "content": row[name]} for name in _QUERIES if name in row]
+    messages = row.get("messages") or queries[:1]
+    return messages[:-1] if messages and messages[-1].get("role") == "assistant" else messages
 
 
 def _is_outage(error: Exception) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mindgames.runtime import vllm_server
 from mindgames.runtime.layout import Mode
 
-SCHEDULER = "mindgames"
+SCHEDULER, GYM_SCHEDULER, OPENENV_SCHEDULER = SCHEDULERS = ("mindgames", "gym_scheduler", "openenv_scheduler")
 WARM_START = "MINDGAMES_WARM_START"  # is set for the `swift sft` that a run of games starts
 PLUGIN = Path(__file__).with_name("plugin") / "__init__.py"
 

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from mindgames.core import InputError
-from mindgames.swift.flags import SCHEDULER, meaning
+from mindgames.swift.flags import SCHEDULER, SCHEDULERS, meaning
 
+WHY_NO_SCHEDULER = (
+    "a scheduler may rewrite the conversation, its tokens and its loss mask, and pays no reward for a turn; write its"
+    " rules as an Env, or as a mindgames.Conversation"
+)
 _LEAVE_OUT = "leave it out"
 _HELD_OUT = "leave it out, and set trainer.eval_every (MINDGAMES_EVAL_EVERY) to play held-out deals"
-_ROWS_NAME_GAMES = "leave it out; each row of the dataset names its game"
+_FOR_AN_ENV = "it is for an environment of ms-swift's; leave it out, or name no game"
 _LOSSES = ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "fipo")
 
 Limits = Mapping[str, tuple[tuple[Any, ...], str]]
@@ -31,16 +35,17 @@ _LIMITS: Limits = {
     "sdar_loss_coef": ((0,), _LEAVE_OUT),
     "streaming": ((False,), _LEAVE_OUT),
     "max_turns": ((), "the game decides when it ends; use its option max_steps, as in --set max_steps=10"),
-    "multi_turn_scheduler": ((SCHEDULER,), _ROWS_NAME_GAMES),
-    "gym_env": ((), _ROWS_NAME_GAMES),
+    "multi_turn_scheduler": ((SCHEDULER,), _FOR_AN_ENV),
+    "gym_env": ((), _FOR_AN_ENV),
     "completion_length_limit_scope": (("per_round",), "leave it out; --max_completion_length bounds each turn"),
     "loss_scale": (("default", "last_round"), "leave it out; every sampled token is trained on, and no other"),
     "truncation_strategy": ((), "leave it out; a prompt is never cut, and one past max_length ends its episode"),
     "vllm_use_async_engine": ((True,), "leave it out; a server needs it to play games side by side"),
     "vllm_reasoning_parser": ((), "leave it out; the games read past a thought by themselves"),
 }
-# ms-swift fills these in by itself, or they matter only to a server.
-_ONLY_AS_TYPED = {"loss_scale", "truncation_strategy", "vllm_use_async_engine", "multi_turn_scheduler", "gym_env"}
+# ms-swift fills these in by itself, they matter only to a server, or a trainer reads them with its rows.
+_ONLY_AS_TYPED = {"loss_scale", "truncation_strategy", "vllm_use_async_engine"}
+_ONLY_AS_TYPED |= {"multi_turn_scheduler", "gym_env", "max_turns"}
 
 
 def unsupported(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> list[str]:
@@ -50,8 +55,14 @@ def unsupported(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> list[str]
 
 def refuse_flags(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> None:
     for name in unsupported(flags, limits):
+        refuse_scheduler({name: flags[name]})
         opening = "games cannot be trained" if limits is _LIMITS else "this run cannot be made"
         raise InputError(f"{opening} with --{name} {str(flags[name])[:80]}: {limits[name][1]}")
+
+
+def refuse_scheduler(flags: Mapping[str, Any]) -> None:
+    if (name := flags.get("multi_turn_scheduler")) not in (None, *SCHEDULERS):
+        raise InputError(f"--multi_turn_scheduler {str(name)[:80]} cannot be driven: {WHY_NO_SCHEDULER}")
 
 
 def refuse_kl_in_reward(flags: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The rollout server's side: each request is one whole episode."""
 
 import asyncio
+import os
 import secrets
 import sys
 import traceback
@@ -14,9 +15,9 @@ from swift.infer_engine import protocol
 from swift.rollout.multi_turn import MultiTurnScheduler
 from swift.utils import get_logger
 
-from mindgames.core import MODEL_SEAT, InputError, Policy, Reply, Request, Roster, Seat, training_seed
+from mindgames.core import MODEL_SEAT, Deal, InputError, Policy, Reply, Request, Roster, Seat, training_seed
 from mindgames.core.deal import POOL_SEAT
-from mindgames.datasets.rows import deal_from_row
+from mindgames.core.registry import library_of
 from mindgames.policies.batch import turn_seed
 from mindgames.policies.renderer import Renderer
 from mindgames.rl.budget import SeatLost
@@ -24,8 +25,9 @@ from mindgames.rl.guests import Guests
 from mindgames.rl.packed import to_bytes, unpacked
 from mindgames.runtime import pulse
 from mindgames.swift.adapters import FrozenAdapters
+from mindgames.swift.flags import listed
 from mindgames.swift.guests import GuestSettings
-from mindgames.swift.limits import refuse_flags
+from mindgames.swift.gym import Gym
 from mindgames.swift.rendering import engine_renderer
 
 logger = get_logger()
@@ -63,10 +65,11 @@ class GameScheduler(MultiTurnScheduler):
         super().__init__(*args, **kwargs)
         self._renderer = lru_cache(maxsize=4)(partial(engine_renderer, self.infer_engine, sys.argv))
         self._hosted: tuple[str, Guests, FrozenAdapters] | None = None
+        self._gym = Gym(gym_env=kwargs.get("gym_env"), use_gym_env=kwargs.get("use_gym_env"), max_turns=self.max_turns)
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
         try:
-            infos = await self._play(infer_request.data_dict, request_config)
+            infos = await self._play({"messages": infer_request.messages, **infer_request.data_dict}, request_config)
         except Exception as error:
             # Raised from here, it would reach the trainer as a bare HTTP 500.
             logger.error(trace := getattr(error, "traceback", "") or traceback.format_exc())
@@ -81,10 +84,10 @@ class GameScheduler(MultiTurnScheduler):
 
     async def _play(self, row: dict[str, Any], request_config: Any) -> dict[str, Any] | None:
         """None for a row that is not a game, which gets one plain completion."""
-        deal = deal_from_row(row)
+        deal = self._gym.deal(row, None if row.get("packed") else self._gym.environment([row], has_plugins=False))
         if deal is None:
             return None
-        refuse_flags({"max_turns": self.max_turns})
+        deal = _with_plugins_here(deal)
         if deal.seed is None:
             deal = replace(deal, seed=training_seed(secrets.randbits(48), 0, 0))
         renderer = self._renderer(row.get("max_prompt_tokens"), tuple(request_config.stop or ()), row.get("thinking"))
@@ -124,3 +127,29 @@ class GameScheduler(MultiTurnScheduler):
         for adapter in unused:
             await engine.engine.remove_lora(adapter)
         return guests
+
+
+def with_games(stock: Any) -> type:
+    """One of ms-swift's schedulers, which answers as it always has, unless the plugin's own trainer asks.
+
+    A trainer that lacks the plugin would take our answer for an empty reply.
+    """
+
+    class WithGames(stock):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.games = GameScheduler(*args, **kwargs)
+
+        async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
+            run = self.games.run if infer_request.data_dict.get("packed") else super().run
+            return await run(infer_request, request_config, **kwargs)
+
+    return WithGames
+
+
+def _with_plugins_here(deal: Deal) -> Deal:
+    """A trainer names its own copies of the files. On another machine the server's --external_plugins stand in."""
+    if library_of(deal.game) != "swift":
+        return deal
+    here = [file for file in listed(deal.options.get("plugin")) if os.path.isfile(os.path.expanduser(file))]
+    return replace(deal, options=deal.options | {"plugin": here})

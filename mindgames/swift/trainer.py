@@ -20,8 +20,7 @@ from swift.utils import get_logger
 from mindgames.core import Deal, Episode, InputError
 from mindgames.core.errors import stored
 from mindgames.core.files import read_json
-from mindgames.datasets.files import read_deals
-from mindgames.datasets.rows import deal_from_row, takes_system_prompt, with_system_prompt
+from mindgames.datasets.rows import takes_system_prompt, with_system_prompt
 from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.policies.manifest import damage
 from mindgames.rl.budget import SeatLost
@@ -31,6 +30,7 @@ from mindgames.rl.settings import LearnerSettings, TableSettings, TrainerSetting
 from mindgames.swift.adapters import make_room_for_adapters
 from mindgames.swift.base import BaseTrainer
 from mindgames.swift.bonuses import score_bonuses
+from mindgames.swift.dealt import Dealt, dealt_rows
 from mindgames.swift.identify import SUPPLIED_SYSTEMS
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.rollouts import Rollouts, TransformersRollouts
@@ -50,13 +50,14 @@ class GameTrainer(BaseTrainer):
         self._overlaps, args.async_generate = bool(settings.overlap or args.async_generate), False
         self._logs_entropy, args.log_entropy = args.log_entropy, False
         refuse_unsupported(args, kwargs, self._overlaps)
-        deals = _deals(kwargs["train_dataset"])
-        learner = _learner(deals, _system_prompt(parsed.system, deals, settings), args, settings)
+        dealt = dealt_rows(kwargs["train_dataset"], parsed.dataset, settings)
+        deals, kwargs["train_dataset"], self._holds_out = dealt.training, dealt.dataset, dealt.holds_out
+        learner = _learner(dealt, _system_prompt(parsed.system, deals, settings), args, settings)
         super().__init__(**kwargs)
         self._has_teacher = False  # ms-swift 4.6 counts the model as its own teacher, and then refuses `fipo`
         self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
         self._fetched = [name for name in parsed.dataset if not os.path.exists(name.partition("#")[0])]
-        self._rows = _digest(deals) if self._fetched else None  # a training folder watches its local files
+        self._rows = _digest(deals) if self._fetched or self._holds_out else None  # a folder watches its own files
         self.compute_entropy = self._logs_entropy or args.top_entropy_quantile < 1
         if self._overlaps:  # a stale batch needs the correction, whatever `correct_sampler` says
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
@@ -227,6 +228,11 @@ class GameTrainer(BaseTrainer):
         state = read_json(marker)
         if state["version"] != CHECKPOINT_VERSION:
             raise InputError(f"{marker}: format version {state['version']}; this release reads {CHECKPOINT_VERSION}")
+        if self._holds_out and state.get("rows") != self._rows:
+            raise InputError(
+                f"{checkpoint} may have been trained on the rows that would now be held out; resume with the rows and"
+                " the MINDGAMES_EVAL_EVERY that it began with, or train in another folder"
+            )
         if self._rows and state.get("rows", self._rows) != self._rows:
             raise InputError(
                 f"{' or '.join(self._fetched)} has changed since {checkpoint} was trained on it;"
@@ -237,13 +243,6 @@ class GameTrainer(BaseTrainer):
         learnt.pool.snapshots = self._snapshots.restore(learnt.pool.snapshots, checkpoint)
         self.learner.restore(learnt)
         return state["step"]
-
-
-def _deals(dataset: Any) -> list[Deal]:
-    deals = [deal for row in dataset if (deal := deal_from_row(row))]
-    if len(deals) < len(dataset):
-        raise InputError("the dataset mixes games with rows that are not games; train on each kind by itself")
-    return deals
 
 
 def _digest(deals: Sequence[Deal]) -> str:
@@ -258,11 +257,7 @@ def _system_prompt(flag: str | None, deals: Sequence[Deal], settings: PluginSett
     return flag if flag not in SUPPLIED_SYSTEMS and takes_system_prompt(deals) else None
 
 
-def _written(file: Path | None, system: str | None) -> list[Deal]:
-    return with_system_prompt(read_deals(file, is_ours=True), system) if file else []
-
-
-def _learner(deals: list[Deal], system: str | None, args: Any, settings: PluginSettings) -> Learner:
+def _learner(dealt: Dealt, system: str | None, args: Any, settings: PluginSettings) -> Learner:
     trainer = {key: getattr(args if key in AS_FLAGS else settings, key) for key in TrainerSettings.model_fields}
     learning = LearnerSettings(
         **{key: getattr(settings, key) for key in (*TableSettings.model_fields, "keep_best")},
@@ -271,10 +266,10 @@ def _learner(deals: list[Deal], system: str | None, args: Any, settings: PluginS
         group_size=args.num_generations,
     ).model_copy(update={"seed": args.seed})  # ms-swift takes larger ones than a recipe does
     return Learner(
-        with_system_prompt(deals, system),
+        with_system_prompt(dealt.training, system),
         learning,
-        held_out_deals=_written(settings.held_out, system),
-        validation_deals=_written(settings.validation, system),
+        held_out_deals=dealt.held_out and with_system_prompt(dealt.held_out, system),
+        validation_deals=dealt.validation and with_system_prompt(dealt.validation, system),
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,

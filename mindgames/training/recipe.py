@@ -10,7 +10,8 @@ from typing import Any
 
 from mindgames.core import InputError
 from mindgames.core.errors import validate
-from mindgames.core.registry import canonical_name
+from mindgames.core.registry import canonical_name, game_file
+from mindgames.environments.rows import environment_class
 from mindgames.runs import migration
 from mindgames.runs.folder import TrainingFolder
 from mindgames.runs.names import Layer, as_keys, as_variable, dotted, merge, nested
@@ -18,9 +19,10 @@ from mindgames.runs.recipe import BATCH_FLAGS, DEFAULT_GAME, Recipe, read_yaml
 from mindgames.runs.sections import ALL
 from mindgames.runtime.layout import Layout
 from mindgames.training.lookup import is_file_name, named_folder
+from mindgames.training.ms_swift import gym
 from mindgames.training.ms_swift.flags import layout_of, placed
 from mindgames.training.ms_swift.machine import defaults_of_gpus, defaults_of_run
-from mindgames.training.packaged import packaged, variant_names
+from mindgames.training.packaged import SMALL, packaged, variant_names
 from mindgames.training.variables import from_learner_variables
 
 HOSTED = Layout("transformers", cpu=True, train=("0",))  # for a back end that uses no device of this machine
@@ -37,6 +39,7 @@ class Sources:
     defaults: Layer = field(default_factory=dict)  # a launcher's or a back end's, over the package's
     small: bool | None = None  # whether a game's recipe is that for the small model; None leaves it to the machine
     spell: Callable[[str], str] = str  # a key, as this user sets it
+    is_named: bool = True  # or else `name` is the default game, whose place ms-swift's flags may give to another
 
     @classmethod
     def of(cls, source: str | Path | None, *layers: Layer, **others: Any) -> "Sources":
@@ -45,7 +48,7 @@ class Sources:
             return cls(name, migration.read_recipe(folder.path), folder, layers, **others)
         if is_file_name(name):
             return cls(name, read_yaml(Path(name).expanduser()), None, layers, **others)
-        return cls(canonical_name(name), None, None, layers, **others)
+        return cls(canonical_name(name), None, None, layers, is_named=bool(source), **others)
 
     @classmethod
     def of_launcher(cls, defaults: Layer, *layers: Layer) -> "Sources":
@@ -62,6 +65,7 @@ class Sources:
             keys.add("gpus")
         if keys & {f"swift.{name}" for name in ("generation_batch_size", *BATCH_FLAGS)}:
             keys.add("groups_per_step")
+        keys |= {key for flag, key in gym.KEYS.items() if flag in keys}
         return keys | ({"options"} if self.name in variant_names() else set())
 
 
@@ -78,11 +82,18 @@ def resolve(sources: Sources, *, offline: bool = False, layout: Layout | None = 
 
     `offline` knows a model of the Hub only if it is in the cache. `layout` stands in for that of `gpus`.
     """
-    where = sources.name if sources.stored is not None else f"the recipe for {sources.name}"
     stored, *given = (as_keys(layer) for layer in (sources.stored or {}, *sources.layers))
     if (sources.folder or stored.keys() >= Recipe.model_fields.keys()) and layout is not HOSTED:
         stored = _revised(stored, merge(*given), sources.folder, has_other_gpus=layout is not None)
-    package = packaged(sources.name, merge(*given), sources.small) if sources.stored is None else {}
+    name, is_packaged = sources.name, sources.stored is None
+    if name not in variant_names():
+        game = name if game_file(name)[0] else name.removeprefix(SMALL)
+        named = game if is_packaged and sources.is_named else None
+        stored, *given = gym.as_environment([stored, *given], named, asks_servers=not (offline or layout))
+        if not sources.is_named and environment_class(game := str(merge(*given).get("game") or name)):
+            name = game
+    where = f"the recipe for {name}" if is_packaged else name
+    package = packaged(name, merge(*given), sources.small) if is_packaged else {}
     layers = [merge(package, sources.defaults), stored, *given]
     draft = validate(Recipe, merge(*layers), where)
     devices = layout or layout_of(draft)

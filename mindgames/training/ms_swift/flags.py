@@ -121,7 +121,7 @@ def placed(layers: Sequence[Layer], draft: Recipe, layout: Layout, spell: Callab
         values = merge(layer, {"swift": {}, "server": {"swift": {}}, "wandb": {}})
         flags = values["swift"]
         if "vllm_server_base_url" in flags:
-            flags |= _addresses(flags.pop("vllm_server_base_url"))
+            flags |= addresses(flags.pop("vllm_server_base_url"))
         if "system" not in stay and flags.get("system"):
             flags["system"] = _system_text(flags["system"])
         if layout.serve:
@@ -147,7 +147,7 @@ def placed(layers: Sequence[Layer], draft: Recipe, layout: Layout, spell: Callab
         yield as_keys(values, but=stay)
 
 
-def _addresses(base_urls: Any) -> dict[str, Any]:
+def addresses(base_urls: Any) -> dict[str, Any]:
     try:
         urls = TypeAdapter(list[HttpUrl]).validate_python(listed(base_urls))
     except ValidationError:

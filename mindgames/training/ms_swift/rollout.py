@@ -3,13 +3,17 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from mindgames.core import InputError
+from mindgames.core import Deal, InputError
 from mindgames.core.errors import require
+from mindgames.environments.rows import environment_class
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout
 from mindgames.runtime.ports import check_port, is_loopback, reserved
 from mindgames.runtime.supervisor import Child, supervise
 from mindgames.runtime.vllm_server import check_gpu_serving
+from mindgames.swift.flags import listed
+from mindgames.swift.gym import GYM_FLAGS, Gym
+from mindgames.swift.limits import refuse_flags, refuse_scheduler
 from mindgames.training.display import Display
 from mindgames.training.ms_swift import flags, preflight
 from mindgames.training.ms_swift.commands import Commands, count
@@ -31,9 +35,10 @@ def serve(
 
     One that `plays` none has no scheduler. Its context is the model's own unless a flag gives one.
     """
-    say, server, deals = Display(aside=True).say, recipe.server, recipe.deals() if plays else []
+    say, server, gym = Display(aside=True).say, recipe.server, Gym.of(recipe.server.swift)
+    deals = recipe.deals() if plays and not gym.is_asked_for else []  # an Env's prompts may need the trainer's rows
     flags.refuse_reserved(server.swift, {name: spell(key) for name, key in flags.SERVER_KEYS.items()})
-    flags.refuse_everywhere(server.swift, deals)
+    _refuse_flags(recipe, gym, deals, plays)
     facts, context = facts_of(recipe, recipe.model, offline=dry_run), count(server.swift, "vllm_max_model_len")
     preflight.check_tensor_parallel(facts, server.tensor_parallel, len(layout.serve), spell("server.tensor_parallel"))
     if context and facts.context and context > facts.context:
@@ -49,7 +54,7 @@ def serve(
     model.check_family()
     model.check_memory(recipe, layout)
     added = server.swift.keys() - {"vllm_max_model_len", "vllm_enforce_eager", "vllm_data_parallel_size"}
-    model.ask_swift(flags=bool(added), prompts=bool(deals), rows=None, evaluates=False)
+    model.ask_swift(flags=bool(added), prompts=bool(deals) or (plays and gym.is_asked_for), rows=None, evaluates=False)
     if dry_run:
         print(command)
         return
@@ -67,3 +72,16 @@ def serve(
         say(str(command))
         log = log or Path(f"output/rollout-{port}.log")
         supervise([Child("rollout server", command.argv, log, command.variables)], aloud=True)
+
+
+def _refuse_flags(recipe: Recipe, gym: Gym, deals: list[Deal], plays: bool) -> None:
+    given = recipe.server.swift
+    if gym.is_asked_for or (deals and all(environment_class(deal.game) for deal in deals)):
+        given = {name: value for name, value in given.items() if name not in GYM_FLAGS}
+    if plays:
+        refuse_scheduler(dict(gym))
+        refuse_flags(given if gym.is_asked_for else {})
+    flags.refuse_everywhere(given, deals)
+    if plays and gym.gym_env:
+        plugins = [*listed(recipe.swift.get("external_plugins")), *listed(given.get("external_plugins"))]
+        Deal(f"swift:{gym.gym_env}", options={"plugin": plugins, "max_steps": gym.max_turns or 1}).make()

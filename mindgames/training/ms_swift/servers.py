@@ -6,8 +6,9 @@ from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
-from mindgames.core import InputError
+from mindgames.core import InputError, each_kind
 from mindgames.core.errors import Settings, stored, validate
+from mindgames.environments.rows import environment_class
 from mindgames.policies.adapters import same_model
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.environment import Port
@@ -15,7 +16,9 @@ from mindgames.runtime.layout import Layout, installed_gpus
 from mindgames.runtime.ports import answers, ask, check_free, free_port, is_loopback, reachable
 from mindgames.runtime.supervisor import RunFailed
 from mindgames.swift.about import ABOUT_ROUTE, AboutServer, Nccl
-from mindgames.swift.flags import PROMPT_FLAGS, PULSE_ROUTE, STACKS_ROUTE, listed, meaning
+from mindgames.swift.flags import PROMPT_FLAGS, PULSE_ROUTE, SCHEDULER, STACKS_ROUTE, listed, meaning
+from mindgames.swift.gym import Gym
+from mindgames.swift.limits import refuse_scheduler
 
 _START_SECONDS = 1800  # a server's first start downloads the weights
 _LOOK_EVERY = 2.0
@@ -52,6 +55,10 @@ class Servers:
     @property
     def take_adapters(self) -> bool:
         return any(about.lora_rank for about in self._about.values())
+
+    @property
+    def gyms(self) -> list[Gym]:
+        return [about.gym for about in self._about.values()]
 
     def look(self) -> None:
         """Ask each server that is up what it is."""
@@ -92,6 +99,7 @@ class Servers:
         for about in self._about.values():
             if about.machine == socket.gethostname():
                 _check_neighbour(about, layout)
+            _check_gym(about.gym, recipe)
             if recipe.tuner == "lora" and about.lora_rank and recipe.lora_rank > about.lora_rank:
                 raise InputError(
                     f"the rollout server takes adapters up to rank {about.lora_rank}; set LORA_RANK={about.lora_rank}"
@@ -139,6 +147,17 @@ class Servers:
         reports = {f"{host}:{port}": ask(host, port, STACKS_ROUTE, _ANSWER_SECONDS) for host, port in self._addresses}
         told = {place: (report and json.loads(report)) or "does not answer" for place, report in reports.items()}
         return "\n".join(f"The server at {place}: {report}" for place, report in told.items())
+
+
+def _check_gym(gym: Gym, recipe: Recipe) -> None:
+    """The evaluations play in the run's own process, so its recipe must hold the server's limit too."""
+    if (gym.max_turns or gym.multi_turn_scheduler != SCHEDULER) and (deals := recipe.deals()):
+        refuse_scheduler(dict(gym))
+        for deal in each_kind(deals) if gym.max_turns else ():
+            if not environment_class(deal.game):
+                raise InputError(f"the rollout server's --max_turns is not for {deal.game}; start it without that")
+            if str(deal.options.get("max_steps")) != str(gym.max_turns):
+                raise InputError(f"the rollout server has --max_turns {gym.max_turns}; give this side the same flag")
 
 
 def _check_neighbour(about: AboutServer, layout: Layout) -> None:
