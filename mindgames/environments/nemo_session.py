@@ -114,7 +114,7 @@ class _Watch(WebSession):
 
     def check(self, route: str, answer: Answer, may_retry: bool = False) -> None:
         if answer.status in _DOWN and not may_retry:
-            raise self.outage(str(answer))
+            raise ConnectionError
 
     async def _keep_asking(self) -> None:
         """With no timeout, since a busy server has lost nothing."""
@@ -122,8 +122,10 @@ class _Watch(WebSession):
             await asyncio.sleep(_WATCH_SECONDS)
             try:
                 await self.request("/health")
-            except (Outage, *self.lost):
+            except self.lost:
                 self.outages += 1
+            except Outage:  # such as a redirect, which a server that is up may answer with
+                pass
 
 
 _watches: dict[str, _Watch] = {}

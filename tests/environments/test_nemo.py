@@ -177,6 +177,17 @@ def test_a_restart_is_noticed_though_the_server_plays_on():
     assert second.asked == ["step", "reset", "step"] and not nemo_session._watches
 
 
+def test_a_server_whose_health_page_redirects_is_not_down():
+    from fastapi.responses import RedirectResponse
+
+    stand_in, asked = StandIn(), []
+    stand_in.app.get("/health")(lambda: asked.append(1) or RedirectResponse("/login"))
+    stand_in.play(reset={}, step={"reward": 1, "terminated": True})
+    with serving(stand_in.app) as name:
+        deal = deal_from_row(row(), Deal(name, None, {"replays": 0}))
+        assert played(deal, lambda _: wait_until(lambda: len(asked) > 1) or "go").reward == 1
+
+
 def test_an_interrupted_episode_is_verified_to_free_its_session(server):
     server.play(seed_session={}, add={}, verify={"reward": 0})
     with pytest.raises(asyncio.CancelledError):

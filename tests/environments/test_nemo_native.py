@@ -257,6 +257,13 @@ def test_tools_that_come_with_the_start_are_refused(games, tmp_path):
     assert http.get("/health").json()["sessions"] == 0
 
 
+def test_a_row_cannot_give_qa_an_mcp_server(tmp_path):
+    questions = written(tmp_path / "questions.jsonl", {"question": "1 + 1?", "answer": "2"})
+    http, command = client("qa", options={"file": str(questions)}), f"touch {tmp_path}/started"
+    assert "may not set mcp" in http.post("/reset", json={"env_config": {"mcp": command}}).json()["detail"]
+    assert not (tmp_path / "started").exists()
+
+
 def test_the_arguments_of_a_call_cannot_choose_another_protocol():
     http = client()
     http.post("/seed_session", json={"seed": 0})
