@@ -5,7 +5,7 @@ from typing import Any
 from mindgames.core import Deal, Game, InputError
 from mindgames.core.dialogue import tools_of
 from mindgames.core.lifetime import at_the_start
-from mindgames.core.scaffolds import Scaffolds, first_prompt
+from mindgames.core.scaffolds import Scaffolds
 from mindgames.datasets.rows import NEMO_TETRIS_KEYS, row_from_deal
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.tools import STEP_TOOL, opening
@@ -21,10 +21,13 @@ def nemo_row(deal: Deal, game_id: int, *, tools: bool) -> dict[str, Any]:
     game = deal.make()
     if game.seats != 1:
         raise InputError(f"NeMo Gym plays one seat, but {deal.game} has {game.seats}; use --format grpo")
-    if not isinstance(game, Tetris) and at_the_start(game, tools_of):
+    offered, prompt = at_the_start(
+        game, lambda game: (tools_of(game), Scaffolds.of(game.options).around(game.prompt()))
+    )
+    if offered and not isinstance(game, Tetris):
         raise InputError(f"NeMo Gym is served only the tool of tetris; write {deal.game} with --format grpo")
     if not tools:
-        params: dict[str, Any] = {"input": first_prompt(game)[:-1]}  # the server's `/reset` gives the last message
+        params: dict[str, Any] = {"input": prompt[:-1]}  # the server's `/reset` gives the last message
     elif isinstance(game, Tetris):
         refuse_notes(game)
         params = {"input": Scaffolds.of(game.options).around(opening(game.options)), "tools": [RESPONSES_STEP_TOOL]}
