@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,87 +14,119 @@ from mindgames.core.task import random_word
 from mindgames.core.tools import Schema
 
 TOOL = "step"
-_MOST_OBJECTS = 200  # that are tried in one reply
+_OBJECT = re.compile(r'\{\s*["}]')
+_MOST_OBJECTS = 1000  # that are tried in one reply
 _DEEPEST = 6
-_DECODER = json.JSONDecoder()
+_DECODER = json.JSONDecoder(strict=False)  # models break lines inside strings
 
 
 @dataclass(frozen=True, slots=True)
 class Actions:
     schema: Schema
     as_tool: bool
+    listed: Sequence[Schema] = ()  # the functions of an environment in MCP's style, whose every action calls one
 
     @staticmethod
-    def of(schema: Schema, form: str | None) -> "Actions":
+    def of(schema: Schema, form: str | None, listed: Sequence[Schema] = ()) -> "Actions":
         """Unless a `form` is asked for, an action that is one free text is the reply itself, and any other a call."""
-        fields = {name: field for name, field in schema.get("properties", {}).items() if name != "metadata"}
-        own = {key: value for key, value in schema.items() if key != "title"} | {"type": "object", "properties": fields}
-        as_text = Actions(own, as_tool=False)
-        return as_text if form == "text" or (not form and as_text.is_free_text) else Actions(own, as_tool=True)
+        own = _tidied(schema)
+        as_text = Actions(own, False, listed)
+        return as_text if form == "text" or (not form and as_text.text_field) else Actions(own, True, listed)
 
     @property
-    def only_field(self) -> str | None:
-        names = list(self.schema["properties"])
-        return names[0] if len(names) == 1 else None
-
-    @property
-    def is_free_text(self) -> bool:
-        field = self.schema["properties"].get(self.only_field, {})
-        return field.get("type") == "string" and "enum" not in field
+    def text_field(self) -> str | None:
+        """The name of the only field, if that is a free text."""
+        fields = self.schema["properties"]
+        free = [name for name, field in fields.items() if field.get("type") == "string" and "enum" not in field]
+        return free[0] if free and len(fields) == 1 else None
 
     def tools(self) -> list[Schema]:
+        if not self.as_tool:
+            return []
         parameters = {key: value for key, value in self.schema.items() if key != "description"}
-        function = {"name": TOOL, "description": self.schema.get("description", "Act."), "parameters": parameters}
-        return [{"type": "function", "function": function}] if self.as_tool else []
+        step = {"name": TOOL, "description": self.schema.get("description", "Act."), "parameters": parameters}
+        return [{"type": "function", "function": function} for function in self.listed or [step]]
 
     def instructions(self) -> str:
         if self.as_tool:
-            return f"You act in an environment. Make one call of `{TOOL}` in each reply, until the episode is over."
-        if self.is_free_text:
-            about = self.schema["properties"][self.only_field].get("description", "")
-            return f"You act in an environment. Your whole reply is sent as its `{self.only_field}`. {about}".strip()
-        schema = json.dumps(self.schema, ensure_ascii=False)
-        return f"You act in an environment. End each reply with one action, as a JSON object of this schema:\n{schema}"
+            return f"Call {'one tool' if self.listed else f'`{TOOL}` once'} in each reply, until the episode is over."
+        if name := self.text_field:
+            about = (each.get("description") for each in (self.schema["properties"][name], self.schema))
+            return f"Your whole reply is sent as its `{name}`.\n{next(filter(None, about), '')}".strip()
+        words = f"End each reply with one action, as a JSON object of this schema:\n{_json(self.schema)}"
+        return "\n".join([words, "The tools:", *map(_json, self.listed)]) if self.listed else words
 
     def read(self, reply: str) -> dict[str, Any]:
         """Only a reply's first call is made, so that the limit on steps holds."""
-        if self.as_tool:
-            calls = read_calls(reply)
-            if fault := call_fault(calls[0], [TOOL]) if calls else f"it does not call `{TOOL}`":
-                raise IllegalMove(fault)
-            return calls[0].arguments
-        found = _last_object(reply)
-        if self.is_free_text and not (found and found.keys() == {self.only_field}):
-            return {str(self.only_field): reply}
-        if found is None:
-            raise IllegalMove("it holds no JSON object")
-        return found
+        if not self.as_tool:
+            return {name: reply} if (name := self.text_field) else _last_object(reply, self.schema["properties"])
+        if not (calls := read_calls(reply)):
+            raise IllegalMove("it calls no tool" if self.listed else f"it does not call `{TOOL}`")
+        if fault := call_fault(call := calls[0], [each["name"] for each in self.listed] or [TOOL]):
+            raise IllegalMove(fault)
+        return (
+            {"type": "call_tool", "tool_name": call.name, "arguments": call.arguments}
+            if self.listed
+            else call.arguments
+        )
 
     def spell(self, action: Mapping[str, Any]) -> str:
         if self.as_tool:
-            return tool_call(TOOL, **action)
-        return str(action[str(self.only_field)]) if self.is_free_text else json.dumps(action, ensure_ascii=False)
+            return tool_call(action["tool_name"], **action["arguments"]) if self.listed else tool_call(TOOL, **action)
+        return str(action[name]) if (name := self.text_field) else _json(action)
 
     def draw(self, rng: random.Random, words: str, legal: Sequence[Any] = ()) -> dict[str, Any]:
         """One of the `legal` values for the first field, where they are known. Texts are among the `words`."""
-        action = _draw(self.schema, self.schema.get("$defs", {}), rng, words, _DEEPEST)
+        function = rng.choice(self.listed) if self.listed else None
+        schema = function["parameters"] if function else self.schema
+        action = _draw(schema, schema.get("$defs", {}), rng, words, _DEEPEST)
         if legal and action:
             action[next(iter(action))] = rng.choice(legal)
-        return action
+        return {"tool_name": function["name"], "arguments": action} if function else action
 
 
-def _last_object(reply: str) -> dict[str, Any] | None:
-    found, place = None, 0
+def as_object(given: Any) -> dict[str, Any]:
+    """A part of a server's answer that ought to be an object. Anything else says nothing."""
+    return given if isinstance(given, dict) else {}
+
+
+def _tidied(schema: Schema) -> Schema:
+    """Less the titles and `metadata`, and with each field's type in place, since some chat templates follow no $ref."""
+    named, fields = as_object(schema.get("$defs")), {}
+    for name, given in as_object(schema.get("properties")).items():
+        field = dict(as_object(given))
+        field = as_object(named.get(str(field.pop("$ref", "")).rpartition("/")[2])) | field
+        fields[name] = {key: value for key, value in field.items() if key != "title"}
+    fields.pop("metadata", None)
+    left_out = ("title",) if "$ref" in _json(fields) else ("title", "$defs")
+    return {key: value for key, value in schema.items() if key not in left_out} | {
+        "type": "object",
+        "properties": fields,
+    }
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _last_object(reply: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The last that names a field, or else the last of all. If it is broken, no earlier draft takes its place."""
+    found: dict[bool, dict[str, Any] | str] = {False: "it holds no JSON object"}
+    end = 0
     for _ in range(_MOST_OBJECTS):
-        if (place := reply.find("{", place)) < 0:
-            return found
+        if not (opener := _OBJECT.search(reply, end)):
+            if isinstance(last := found[max(found)], str):
+                raise IllegalMove(last)
+            return last
+        end = opener.end()
         try:
-            value, end = _DECODER.raw_decode(reply, place)
-            json.dumps(value, allow_nan=False)
-            found, place = value, end
-        except (ValueError, RecursionError):
-            place += 1
-    return None
+            value, end = _DECODER.raw_decode(reply, opener.start())
+            json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+        except (ValueError, RecursionError) as error:
+            value, end = f"its JSON is not valid: {getattr(error, 'msg', error)}", max(end, getattr(error, "pos", 0))
+        names = value if isinstance(value, dict) else re.findall(r'"(\w+)"', reply[opener.start() : end + 100])
+        found[any(name in fields for name in names)] = value
+    raise IllegalMove(f"it holds more than {_MOST_OBJECTS:,} JSON objects")
 
 
 def _draw(schema: Any, named: Mapping[str, Any], rng: random.Random, words: str, depth: int) -> Any:
@@ -119,4 +152,4 @@ def _draw(schema: Any, named: Mapping[str, Any], rng: random.Random, words: str,
             return rng.randint(min(low, high), high)
         case "boolean":
             return rng.random() < 0.5
-    return random_word(words, rng)
+    return random_word(words, rng)[:40]  # an environment that quotes it would double it at each step

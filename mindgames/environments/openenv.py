@@ -1,27 +1,22 @@
-"""OpenEnv's servers, as `openenv:URL`: JSON over a WebSocket, which is the session."""
+"""OpenEnv's servers, as `openenv:URL`."""
 
-import asyncio
-import json
 import random
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
-import aiohttp
 from pydantic import Field
 
 from mindgames.core import Deal, IllegalMove
 from mindgames.core.errors import AnyCase
 from mindgames.core.tools import Schema
-from mindgames.environments.actions import Actions
+from mindgames.environments.actions import Actions, as_object
 from mindgames.environments.base import Outcome
+from mindgames.environments.observations import Fields, as_text, call_result, check_opening, legend, shown_fields
+from mindgames.environments.openenv_socket import Greeting, Socket
 from mindgames.environments.rows import env_config, read_seed, row_deal
-from mindgames.environments.session import MAX_ANSWER_BYTES, Full
-from mindgames.environments.web import Answer, RemoteEnvironment, RemoteOptions, WebSession
+from mindgames.environments.web import RemoteEnvironment, RemoteOptions
 
-_SCHEMA_SECONDS = 30.0  # for which the episodes of a process share an answer from `/schema`
-_schemas: dict[str, tuple[float, Schema]] = {}
+_NOTHING = "Nothing is shown."
 
 
 class OpenEnvOptions(RemoteOptions):
@@ -31,73 +26,10 @@ class OpenEnvOptions(RemoteOptions):
         None, description="How actions are offered. Unless set: `text` if an action is one free text, or else `tool`"
     )
     config: dict[str, Any] | None = Field(None, description="What `reset` is given besides the seed")
-    show: str | None = Field(None, description="The observation's fields to show, as in a,b. Unless set: not metadata")
-
-
-class Socket(WebSession):
-    """It is never opened a second time: the server would begin a new episode on it without a word."""
-
-    _socket: aiohttp.ClientWebSocketResponse | None = None
-
-    async def greet(self, arguments: Mapping[str, Any]) -> tuple[Schema, dict[str, Any]]:
-        """The form of an action, and the answer to `reset`."""
-        await self._hang_up()
-        schema = await self._action_schema()
-        try:
-            self._socket = await self.http.ws_connect(f"{self.address}/ws", max_msg_size=MAX_ANSWER_BYTES)
-        except aiohttp.WSServerHandshakeError as error:
-            self.check("/ws", Answer(error.status, error.message))
-            raise self.outage(f"/ws answered HTTP {error.status}") from None
-        self._heard: asyncio.Queue[str | Exception] = asyncio.Queue()
-        self._listening = asyncio.create_task(self._listen(self._socket))
-        answer = await self.send("reset", arguments)
-        if answer.get("code") == "CAPACITY_REACHED":
-            raise Full(f"{self.address} has all of its {answer.get('max_sessions')} sessions open")
-        if "code" in answer:
-            raise self.outage(f"reset failed: {answer.get('message')}")
-        return schema, answer
-
-    async def send(self, kind: str, data: Mapping[str, Any]) -> dict[str, Any]:
-        """The answer's data. That of an error has a `code`."""
-        assert self._socket
-        with suppress(ConnectionError):  # a full server says so and hangs up, before it is asked anything
-            await self._socket.send_str(json.dumps({"type": kind, "data": data}))
-        if isinstance(heard := await self._heard.get(), Exception):
-            raise heard
-        answer = self.json(self.without_key(heard), "/ws")
-        if not isinstance(given := answer.get("data"), dict):
-            raise self.outage(f"/ws gave {heard[:80]!r}, which is no message of OpenEnv's")
-        return {"code": "ERROR"} | given if answer.get("type") == "error" else given
-
-    async def leave(self) -> None:
-        try:
-            if self._socket and not self._socket.closed:
-                await self._socket.send_str('{"type": "close"}')
-                await asyncio.shield(self._listening)  # the server hangs up once the session is free for the next
-        finally:
-            await self._hang_up()
-            await super().leave()
-
-    async def _hang_up(self) -> None:
-        if self._socket:
-            self._listening.cancel()
-            await self._socket.close()
-
-    async def _listen(self, socket: aiohttp.ClientWebSocketResponse) -> None:
-        """All the time, since aiohttp answers pings only while it is asked for a message."""
-        heard = self._heard
-        while (message := await socket.receive()).type is aiohttp.WSMsgType.TEXT and heard.empty():
-            heard.put_nowait(message.data)
-        is_large = getattr(message.data, "code", None) == aiohttp.WSCloseCode.MESSAGE_TOO_BIG
-        heard.put_nowait(self.too_large() if is_large else self.outage("the session was lost"))
-
-    async def _action_schema(self) -> Schema:
-        if time.monotonic() > _schemas.get(self.address, (0.0,))[0]:
-            answer = await self.request("/schema")
-            if not (answer.ok and isinstance(schema := self.json(answer.text, "/schema").get("action"), dict)):
-                raise self.outage(f"this is no OpenEnv server, for /schema answered {answer}", lasts=True)
-            _schemas[self.address] = time.monotonic() + _SCHEMA_SECONDS, schema
-        return _schemas[self.address][1]
+    show: str | None = Field(
+        None,
+        description="The observation's fields to show, as in board,metadata.question. Unless set: all but metadata",
+    )
 
 
 class View(NamedTuple):
@@ -121,7 +53,8 @@ class OpenEnv(RemoteEnvironment):
     def __init__(self, seed: int, options: OpenEnvOptions) -> None:
         super().__init__(seed, options)
         self._actions = Actions.of({}, "text")
-        self._observation: Any = {}
+        self._observation: Fields = {}
+        self._made: list[dict[str, Any]] = []  # the actions that the server has taken
         self._lost_by_giving_up = 0.0
 
     @classmethod
@@ -136,28 +69,61 @@ class OpenEnv(RemoteEnvironment):
         return row_deal(given, seed, config=arguments, system_prompt=config.get("system_message"))
 
     async def reset(self) -> Outcome:
-        self.session = Socket(self.address, self.options)
-        arguments = (self.options.config or {}) | {"seed": self.own_seed}
-        schema, answer = await self.session.open(lambda: self.session.greet(arguments))
-        self._actions = Actions.of(schema, self.options.actions)
-        self._observation = answer.get("observation")
-        messages = [{"role": "system", "content": self._actions.instructions()}, self._shown("user")]
+        schemas, functions, answer = await self._open()
+        self._actions = Actions.of(schemas["action"], self.options.actions, functions)
+        self._observation, about = _observation(answer), as_object(schemas.get("observation"))
+        check_opening(self._observation, about, self.options.show, bool(self.options.system_prompt))
+        rules = f"You act in an environment. {self._actions.instructions()}"
+        if len(fields := shown_fields(self._observation, self.options.show)) > 1 and (lines := legend(fields, about)):
+            rules += "\n".join(["\n\nWhat you are shown:", *lines])
+        messages = [{"role": "system", "content": rules}, {"role": "user", "content": as_text(fields) or "Begin."}]
         return Outcome(messages, done=bool(answer.get("done")), info=answer.get("metadata"))
 
     async def act(self, reply: str) -> Outcome:
-        action = self._actions.read(reply)
-        answer = await self.session.ask(lambda: self.session.send("step", action))
+        answer = await self._take(self._actions.read(reply))
+        if "code" in answer:
+            raise self.raised(_faults(answer))
+        shown = {"role": "tool" if self._actions.as_tool else "user", "content": self._shown() or _NOTHING}
+        return Outcome(shown, answer.get("reward"), bool(answer.get("done")), answer.get("metadata"))
+
+    async def _open(self) -> Greeting:
+        self.session = Socket(self.address, self.options)
+        arguments = (self.options.config or {}) | {"seed": self.own_seed}
+        return await self.session.open(lambda: self.session.greet(arguments))
+
+    async def _send(self, action: dict[str, Any]) -> dict[str, Any]:
+        return await self.session.ask(lambda: self.session.send("step", action))
+
+    async def _take(self, action: dict[str, Any]) -> dict[str, Any]:
+        """The answer has a `code` if the environment's own code raised."""
+        answer = await self._send(action)
         match answer.get("code"):
             case None:
-                self._observation = answer.get("observation")
-            case "VALIDATION_ERROR":
+                self._observation = _observation(answer)
+                self._made.append(action)
+                error = as_object(self._observation.get("error")) if self._actions.listed else {}
+                if error.get("error_type") in ("timeout", "transport_error"):
+                    raise self.session.outage(f"a call failed: {error.get('message')}")
+            case "VALIDATION_ERROR" if _blames(answer, action | self._actions.schema["properties"]):
                 raise IllegalMove(_faults(answer))
-            case "EXECUTION_ERROR":
-                raise self.raised(str(answer.get("message")))
+            case "VALIDATION_ERROR" | "EXECUTION_ERROR":
+                pass
+            # OpenEnv 0.10 cannot write out the error of an action's own validator, and ends the session over that.
+            case "SESSION_ERROR" if "serializ" in str(answer.get("message")):
+                await self._restore()
+                raise IllegalMove("the environment does not accept that action")
             case _:
                 raise self.session.outage(f"a step failed: {answer.get('message')}")
-        shown = self._shown("tool" if self._actions.as_tool else "user")
-        return Outcome(shown, answer.get("reward"), bool(answer.get("done")), answer.get("metadata"))
+        return answer
+
+    async def _restore(self) -> None:
+        """In a new session, by the same seed and actions."""
+        await self.session.close()
+        answer = (await self._open()).answer
+        for action in self._made:
+            answer = await self._send(action)
+        if shown_fields(_observation(answer), None) != shown_fields(self._observation, None):
+            raise self.session.outage("an action's validator ended the session, and the seed does not restore it")
 
     def forfeit(self) -> Any:
         """It costs what random play loses from here, or an environment that charges for steps would pay to give up."""
@@ -165,12 +131,15 @@ class OpenEnv(RemoteEnvironment):
 
     async def _give_up(self) -> float:
         total = 0.0
-        with suppress(IllegalMove):
-            for _ in range(self.steps, self.options.max_steps):
-                outcome = await self.act(_random(self.view(), self.rng))
-                total += self.number(outcome.reward)
-                if outcome.done:
-                    break
+        for _ in range(self.steps, self.options.max_steps):
+            view = self.view()
+            try:
+                answer = await self._take(view.actions.draw(self.rng, view.words, view.legal))
+            except IllegalMove:
+                continue
+            total += self.number(answer.get("reward"))  # no outage if it raised: the action was our own nonsense
+            if answer.get("done"):
+                break
         self.done, self._lost_by_giving_up = True, min(total, 0.0)
         return self._lost_by_giving_up
 
@@ -182,28 +151,34 @@ class OpenEnv(RemoteEnvironment):
         return self._actions.tools()
 
     def view(self) -> View:
-        legal = self._observation.get("legal_actions") if isinstance(self._observation, dict) else None
-        return View(self._actions, self._shown("user")["content"], legal if isinstance(legal, list) else [])
+        lists = (value for name, value in self._observation.items() if name in ("legal_actions", "legal_moves"))
+        return View(self._actions, self._shown(), next((each for each in lists if isinstance(each, list)), []))
 
-    def _shown(self, role: str) -> dict[str, str]:
-        """Its metadata is for the record, and may give the answer away."""
-        fields = self._observation if isinstance(self._observation, dict) else {"observation": self._observation}
-        names = [name.strip() for name in self.options.show.split(",")] if self.options.show else list(fields)
-        names = [name for name in names if fields.get(name) is not None and (self.options.show or name != "metadata")]
-        is_prose = len(names) == 1 and isinstance(fields[names[0]], str)
-        text = fields[names[0]] if is_prose else "\n".join(_line(name, fields[name]) for name in names)
-        return {"role": role, "content": text or "Nothing is shown."}
+    def _shown(self) -> str:
+        if not self._actions.listed:
+            return as_text(shown_fields(self._observation, self.options.show))
+        fields = call_result(self._observation)
+        return as_text(shown_fields(fields, self.options.show and f"{self.options.show},result"))
 
 
-def _line(name: str, value: Any) -> str:
-    """A board keeps its shape."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
+def _observation(answer: Mapping[str, Any]) -> Fields:
+    given = answer.get("observation")
+    return given if isinstance(given, dict) else {"observation": given}
+
+
+def _errors(answer: Mapping[str, Any]) -> list[tuple[list[str], Any]]:
+    """Pydantic's, each as its place and its message."""
+    errors = given if isinstance(given := answer.get("errors"), list) else []
+    return [(list(map(str, each.get("loc") or ())), each.get("msg")) for each in map(as_object, errors)]
+
+
+def _blames(answer: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
+    """Whether the error is about the action. The server has the same code for an observation that it could not make."""
+    return all(not place or place[0] in fields for place, _ in _errors(answer))
 
 
 def _faults(answer: Mapping[str, Any]) -> str:
-    errors = [each for each in answer.get("errors") or () if isinstance(each, dict)][:3]
-    faults = [f"{'.'.join(map(str, each.get('loc', ())))}: {each.get('msg')}" for each in errors]
+    faults = [f"{'.'.join(place) or 'the action'}: {message}" for place, message in _errors(answer)[:3]]
     return "; ".join(faults) or str(answer.get("message"))
 
 

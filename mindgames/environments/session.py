@@ -1,6 +1,7 @@
 """One episode's session on a server: waiting for a free one, timeouts, the key, and closing."""
 
 import asyncio
+import json
 import os
 import re
 import time
@@ -9,7 +10,9 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Annotated, Any, ClassVar, Protocol, TypeVar
+from urllib.parse import quote
 
 from pydantic import AfterValidator, Field
 
@@ -25,7 +28,8 @@ WAIT_FOR_A_SESSION: ContextVar[bool] = ContextVar("wait_for_a_session", default=
 _LONGEST_WAIT = 1800.0  # seconds for a free session, while this process holds none
 _TRIES_A_SECOND = 4  # of all who wait for one server
 _CLOSING_SECONDS = 5.0
-_SHORTEST_KEY = 8  # a shorter one is in ordinary text too
+_SHORTEST_KEY = 8  # a shorter one is in ordinary text too, and is struck only from errors
+_STRUCK = "[key]"
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[^\s]*)?", re.IGNORECASE)
 
 
@@ -75,6 +79,8 @@ class Session(ABC):
         self.key = os.environ.get(options.api_key_env or "", "").strip()
         if options.api_key_env and not self.key:
             raise InputError(f"the variable that api_key_env names is not set, so {address} cannot be given its key")
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise InputError("the variable that api_key_env names holds a line break, or more than ASCII")
         self._opening: asyncio.Task[Any] | None = None
         self._is_open = False
 
@@ -95,12 +101,15 @@ class Session(ABC):
 
     def outage(self, cause: str, lasts: bool = False) -> Outage:
         """One that `lasts` until its user does something is not worth playing again."""
-        words = " ".join(self.without_key(cause).split())[:500]
+        cause = re.sub(r"//[^/\s]*@", "//", self.without_key(cause))  # a proxy's password
+        words = " ".join((re.sub(rf"\b{re.escape(self.key)}\b", _STRUCK, cause) if self.key else cause).split())[:500]
         return Outage(f"{self.address}: {words}", 0 if lasts else self._options.replays)
 
     def without_key(self, text: str) -> str:
         """A server may repeat its key in an error or an observation."""
-        return text.replace(self.key, "[key]") if len(self.key) >= _SHORTEST_KEY else text
+        for spelling in _spellings(self.key):
+            text = text.replace(spelling, _STRUCK)
+        return text
 
     async def _in_time(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -133,15 +142,23 @@ class Session(ABC):
                 return greeting
 
     async def _close(self) -> None:
+        opening, self._opening = self._opening, None
         with suppress(Exception):
-            if self._opening:
-                await asyncio.wait_for(self._opening, _CLOSING_SECONDS)
+            if opening:
+                await asyncio.wait_for(opening, _CLOSING_SECONDS)
         with suppress(Exception):
             await asyncio.wait_for(self.leave(), _CLOSING_SECONDS)
         queue = _queues[self.address]
         if self._is_open:
             queue.held, queue.last_freed, self._is_open = queue.held - 1, time.monotonic(), False
         queue.wake()
+
+
+@cache
+def _spellings(key: str) -> set[str]:
+    """As it is, in JSON, and in an address."""
+    in_json = json.dumps(key)[1:-1]
+    return {key, in_json, in_json.replace("/", r"\/"), quote(key, safe="")} if len(key) >= _SHORTEST_KEY else set()
 
 
 class _Queue:

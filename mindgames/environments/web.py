@@ -48,18 +48,25 @@ class WebSession(Session):
 
     @cached_property
     def http(self) -> aiohttp.ClientSession:
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_redirect.append(self._refuse_redirect)  # a WebSocket's handshake has no setting for that
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(keepalive_timeout=_KEEP_ALIVE_SECONDS),
             cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # or it keeps none from an IP address
             headers={"Authorization": f"Bearer {self.key}"} if self.key else None,
             proxy=_proxy(self.address),
             timeout=aiohttp.ClientTimeout(),
+            trace_configs=[tracing],
         )
+
+    async def _refuse_redirect(self, _session: Any, _context: Any, seen: aiohttp.TraceRequestRedirectParams) -> None:
+        seen.response.close()
+        raise self.outage(f"{seen.url.path} redirects, which is not followed; give the address that it leads to", True)
 
     async def request(self, route: str, body: Any = None) -> Answer:
         """A GET, or with a body a POST. What says nothing of the request itself is raised."""
         method = "GET" if body is None else "POST"
-        async with self.http.request(method, self.address + route, json=body, allow_redirects=False) as response:
+        async with self.http.request(method, self.address + route, json=body) as response:
             content = bytearray()
             async for chunk in response.content.iter_any():
                 content += chunk

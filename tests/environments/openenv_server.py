@@ -31,7 +31,7 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 from openenv.core.env_server.mcp_environment import MCPEnvironment
 from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
 from openenv.core.generic_client import GenericEnvClient
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from starlette.responses import PlainTextResponse
 
 KEY = "sesame-0123456789"
@@ -46,7 +46,7 @@ class Settings(BaseModel):
     delay: float = 0.0  # seconds, for each step
     locked: bool = False  # it wants KEY as a bearer token, and repeats whatever token it is given
     seedless: bool = False  # it ignores the seed
-    fault: Literal["raise", "hang", "nan", "huge", "long", "echo", "reset"] | None = None
+    fault: Literal["raise", "hang", "nan", "huge", "long", "echo", "reset", "sloppy"] | None = None
     at: int = 1  # the step of an episode at which the fault strikes
     times: int = 10**9  # how often it does, over all episodes
 
@@ -87,6 +87,8 @@ class Counted(Environment):
         fault = self.settings.fault if self.steps == self.settings.at and self.strikes() else None
         if fault == "raise":
             raise RuntimeError("the engine broke" + f" for {KEY}" * self.settings.locked)
+        if fault == "sloppy":
+            return Place(text="Its position is missing.")
         if fault == "hang":
             await asyncio.sleep(3)
         observation = await self.answer(action)
@@ -147,6 +149,24 @@ class Walk(Counted):
         return Place(text="Walk to the goal.", position=self.position, goal=self.goal, metadata=hidden, **outcome)
 
 
+class CheckedMove(Action):
+    direction: str
+    note: str = ""
+
+    @field_validator("direction")
+    @classmethod
+    def known(cls, direction):
+        if direction not in ("left", "right"):
+            raise ValueError("go left or right")
+        return direction
+
+
+class Picky(Walk):
+    """Its actions have a validator of their own."""
+
+    forms = CheckedMove, Place
+
+
 class Say(Action):
     message: str = Field(description="One word")
 
@@ -174,10 +194,14 @@ class Paper(Observation):
     question: str
 
 
+class Call(CallToolAction):
+    """A class of its own, which takes no `list_tools`."""
+
+
 class Sums(Counted, MCPEnvironment):
     """In OpenEnv's MCP style: look a number up with `look_up`, and `submit` it."""
 
-    forms = CallToolAction, CallToolObservation
+    forms = Call, CallToolObservation
 
     def __init__(self):
         tools = FastMCP("sums")
@@ -198,9 +222,10 @@ class Sums(Counted, MCPEnvironment):
 
         MCPEnvironment.__init__(self, tools)
 
-    def begin(self, rng):
+    def begin(self, rng, in_metadata=False):
         self.name, self.number, self.given = rng.choice(WORDS), rng.randint(10, 99), None
-        return Paper(question=f"What is the number of {self.name}?")
+        asked = {"question": f"What is the number of {self.name}?"}
+        return Observation(metadata=asked | {"answer": self.number}) if in_metadata else Paper(**asked)
 
     async def step_async(self, action, **_):
         seen = await MCPEnvironment.step_async(self, action, timeout_s=1)
@@ -217,7 +242,7 @@ class Sums(Counted, MCPEnvironment):
 def app_at(path):
     name, *parts = path.strip("/").split("/")
     settings, counts = Settings(**dict(part.split("-", 1) for part in parts)), Counts()
-    base = {"walk": Walk, "repeat": Repeat, "sums": Sums}[name]
+    base = {"walk": Walk, "picky": Picky, "repeat": Repeat, "sums": Sums}[name]
     kind = type(base.__name__, (base,), {"settings": settings, "counts": counts})
     app = create_app(kind, *kind.forms, max_concurrent_envs=settings.capacity)
     app.get("/counts")(lambda: counts)
