@@ -12,8 +12,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from mindgames import InputError, Outage, Reply, make, play, tool_call
+from mindgames.cli import build_app
 from mindgames.core import Deal, loop
 from mindgames.core.dialogue import grows, tools_of, waits
 from mindgames.core.identity import episode_deal, recorded_options
@@ -349,6 +351,14 @@ def test_it_is_known_as_a_conversation_before_it_starts(front):
 def test_check_makes_no_calls_of_a_servers_tools(front):
     finding = Checker("qa", OPTIONS | {"mcp": front.url}, 2, 100_000).run("tools")
     assert finding.status == "skip" and "15 tools" in finding.detail
+
+
+def test_a_dry_run_starts_no_server(tmp_path):
+    pytest.importorskip("swift")
+    settings = [f"--set={name}={value}" for name, value in (OPTIONS | {"mcp": f"touch {tmp_path}/started"}).items()]
+    settings += ["--with=model=small", "--with=warm_start.steps=1", "--with=max_length=1024"]
+    result = CliRunner().invoke(build_app(), ["train", "qa", *settings, "--dry-run", f"--out={tmp_path}/run"])
+    assert result.exit_code == 0 and not (tmp_path / "started").exists(), result
 
 
 def test_without_the_option_nothing_is_opened_awaited_or_imported():

@@ -68,7 +68,7 @@ def check_plan(run: Plan, *, dry_run: bool) -> None:
         _check_machine(run, planned[-1])
     facts = run.facts(offline=dry_run)  # first, since the commands depend on the files that this fetches
     check_sampler(run, dry_run)
-    check_warm_start_rows(run, facts, run.display.warn)
+    check_warm_start_rows(run, facts, run.display.warn, dry_run)
     if not run.is_trained:
         _check_model(run, facts, dry_run)
 
@@ -129,10 +129,11 @@ def _check_warm_start(run: Plan) -> None:
             raise InputError(f"{deal.game} has no `{warm.bot}` bot to learn from; set warm_start.steps=0")
 
 
-def check_warm_start_rows(run: Plan, facts: ModelFacts, warn: Callable[[str], None]) -> None:
+def check_warm_start_rows(run: Plan, facts: ModelFacts, warn: Callable[[str], None], dry_run: bool = False) -> None:
     """A folder that has its warm start goes on from it."""
+    deals = (dry_run and preflight.without_servers(run.deals)) or run.deals
     if run.recipe.warm_start.steps and not run.folder.warm_start.exists():
-        check_warm_rows(run.recipe, run.deals, facts.tokenizer, warn)
+        check_warm_rows(run.recipe, deals, facts.tokenizer, warn)
 
 
 def _check_batch(run: Plan) -> None:

@@ -138,6 +138,12 @@ def check_tensor_parallel(facts: ModelFacts, size: int, gpus: int, setting: str)
     raise InputError(f"tensor parallelism of {size} does not divide {what}; set {setting}={working}")
 
 
+def without_servers(deals: Sequence[Deal]) -> list[Deal]:
+    """For a dry run, which contacts none and starts none."""
+    here = (deal for deal in deals if library_of(deal.game) not in SERVERS)
+    return [replace(deal, options=deal.options | {"mcp": None}) if deal.game == "qa" else deal for deal in here]
+
+
 def longest_prompt(facts: ModelFacts, deals: Sequence[Deal], offline: bool = False) -> int | None:
     """The most tokens in a prompt of a few games played by bots.
 
@@ -145,7 +151,7 @@ def longest_prompt(facts: ModelFacts, deals: Sequence[Deal], offline: bool = Fal
     `offline` leaves out the games on a server.
     """
     tokenizer = facts.tokenizer
-    here = [deal for deal in deals if not (offline and library_of(deal.game) in SERVERS)]
+    here = without_servers(deals) if offline else deals
     kinds = [deal for deal in kinds_to_start(here) if tokenizer or is_conversation(deal.make())]
 
     def tokens(messages: list[Message]) -> int:
