@@ -12,7 +12,6 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Annotated, Any, ClassVar, Protocol, TypeVar
-from urllib.parse import quote
 
 from pydantic import AfterValidator, Field
 
@@ -158,7 +157,8 @@ class Session(ABC):
 def _spellings(key: str) -> set[str]:
     """As it is, in JSON, and in an address."""
     in_json = json.dumps(key)[1:-1]
-    return {key, in_json, in_json.replace("/", r"\/"), quote(key, safe="")} if len(key) >= _SHORTEST_KEY else set()
+    in_address = re.sub(r"[^\w.~-]", lambda sign: f"%{ord(sign[0]):02X}", key)  # games may not import urllib
+    return {key, in_json, in_json.replace("/", r"\/"), in_address} if len(key) >= _SHORTEST_KEY else set()
 
 
 class _Queue:
