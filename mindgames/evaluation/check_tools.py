@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mindgames.core import Deal, Episode, Reply, Turn
-from mindgames.core.calls import CLOSER, OPENER, read_calls, spell_calls, tool_call
+from mindgames.core.calls import CLOSER, OPENER, Call, read_calls, spell_calls, tool_call
 from mindgames.core.errors import GameError
 from mindgames.core.lifetime import started
 from mindgames.core.loop import Referee
@@ -31,11 +31,7 @@ _BOTS_CALLS = 3  # of each tool
 def tools(deal: Deal, schemas: Sequence[Schema], played: Sequence[Episode]) -> Verdict:
     """Each reply opens a game of its own, on seed 0. The bots' calls on that seed show which arguments make sense."""
     made = [call for each in played if each.seed == 0 for turn in each.turns for call in read_calls(turn.reply.text)]
-    by_tool: dict[str, list[str]] = {}
-    for function in (schema["function"] for schema in schemas):
-        name = function["name"]
-        known = [call.arguments for call in made if call.name == name and not call.fault][:_BOTS_CALLS]
-        by_tool[name] = [tool_call(name, **each) for each in _arguments(function.get("parameters", {}), known)]
+    by_tool = calls_by_tool(schemas, made)
     replies = [reply for name, calls in by_tool.items() for reply in (*calls, calls[0] * 2, *_malformed(name))]
     replies = list(dict.fromkeys(replies))
     turns = {reply: asyncio.run(_first_turn(deal, reply)) for reply in replies}
@@ -44,6 +40,16 @@ def tools(deal: Deal, schemas: Sequence[Schema], played: Sequence[Episode]) -> V
     if refused := [name for name, calls in by_tool.items() if all(turns[call].error for call in calls)]:
         return "warn", f"every call of {', '.join(refused)} was refused, so no result was tested; have a bot call it"
     return "pass", f"{len(replies)} calls of {', '.join(by_tool)}, right and wrong, were answered alike each time"
+
+
+def calls_by_tool(schemas: Sequence[Schema], made: Sequence[Call]) -> dict[str, list[str]]:
+    """Replies that call each, the most ordinary first."""
+    by_tool = {}
+    for function in (schema["function"] for schema in schemas):
+        name = function["name"]
+        known = [call.arguments for call in made if call.name == name and not call.fault][:_BOTS_CALLS]
+        by_tool[name] = [tool_call(name, **each) for each in _arguments(function.get("parameters") or {}, known)]
+    return by_tool
 
 
 async def answers(deal: Deal, replies: Sequence[str]) -> list[str]:
@@ -85,12 +91,13 @@ def _arguments(schema: dict[str, Any], known: list[dict[str, Any]]) -> Iterator[
         yield {key: value for key, value in usual.items() if key != name}
 
 
-def _values(field: dict[str, Any], whole: dict[str, Any], depth: int) -> list[Any]:
+def _values(field: Any, whole: dict[str, Any], depth: int) -> list[Any]:
     """Values for a field of a JSON schema, the most ordinary first."""
-    if depth < 0:
+    if depth < 0 or not isinstance(field, dict):  # a server's schema may be any JSON schema, even `true`
         return [None]
     if "$ref" in field:
-        return _values(whole["$defs"][field["$ref"].rpartition("/")[2]], whole, depth)
+        named = whole.get("$defs") or whole.get("definitions") or {}
+        return _values(named.get(field["$ref"].rpartition("/")[2]), whole, depth)
     if kinds := field.get("anyOf") or field.get("oneOf"):
         return [value for kind in kinds for value in _values(kind, whole, depth)]
     if "enum" in field or "const" in field:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, cycle, islice, repeat
@@ -17,13 +18,14 @@ from mindgames.core.registry import canonical_name, game_file
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.mixes import deals_left, standard_deals
 from mindgames.datasets.rows import is_conversation
+from mindgames.environments.probe import probe, to_probe
 from mindgames.environments.rows import are_questions
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.options import EPISODES, MAX_EPISODES, JobOptions
 from mindgames.evaluation.plan import dealt, options_of
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Unfinished, evaluate
-from mindgames.evaluation.summary import Summary
+from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.policies.local import LocalModel
 from mindgames.policies.openai_endpoint import Endpoint, Pacer
 from mindgames.runtime.vllm_server import VllmServer
@@ -209,16 +211,41 @@ def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary
     for remark in job.remarks:
         say(remark)
     opening, lineup = list(islice(deals, BASELINE_DEALS)), Lineup(job, job.seats + job.guests, say)
+    notes, played = _look_ahead(job, lineup, opening, say)
     try:
-        summary = asyncio.run(_evaluate(job, lineup, chain(opening, deals), progress))
+        summary = asyncio.run(_evaluate(job, lineup, chain(opening, deals), progress, notes=notes))
     except Unfinished as unfinished:
-        unfinished.result = _with_baselines(job, opening, unfinished.result)
+        unfinished.result = _with_baselines(job, opening, unfinished.result, {})
         raise
-    return _with_baselines(job, opening, summary)
+    return _with_baselines(job, opening, summary, played)
+
+
+def _look_ahead(
+    job: Job, lineup: Lineup, opening: list[Deal], say: Callable[[str], None]
+) -> tuple[list[str], dict[str, Summary]]:
+    """The notes of a probe, before a model is loaded. A finished folder gives its baselines, and needs no server."""
+    # All the rows tell whether they are questions, however few of them are played.
+    games = {deal.game for deal in (job.deals() if job.rows else ())}
+    deals = [replace(row, options=row.options | job.options) for row in job.rows if row.game in games] or opening
+    if not to_probe(deals):
+        return [], {}
+    asyncio.run(_evaluate(job, lineup, job.deals(), ahead := Progress(), dry_run=True))
+    if ahead.left:
+        at_once = 1 if job.has_human else min(job.workers, ahead.left)
+        return probe(deals, at_once, lambda line: say(f"warning: {line}")), {}
+    with suppress(InputError, OSError):
+        played = read_summary(job.out).baselines
+        return [], {bot: each for bot, each in played.items() if each.episodes + each.failed == len(opening)}
+    return [], {}
 
 
 async def _evaluate(
-    job: Job, lineup: Lineup, deals: Iterator[Deal], progress: Progress, dry_run: bool = False
+    job: Job,
+    lineup: Lineup,
+    deals: Iterator[Deal],
+    progress: Progress,
+    dry_run: bool = False,
+    notes: Sequence[str] = (),
 ) -> Summary:
     first, guests = next(deals), {"guests": job.guests} if job.guests else {}
     async with Roster() as roster:
@@ -235,6 +262,7 @@ async def _evaluate(
             system_prompt=job.system_prompt,
             max_cost=job.max_cost,
             price=job.price,
+            notes=notes,
             progress=progress,
             server=lineup.server,
             roster=roster,
@@ -243,7 +271,7 @@ async def _evaluate(
         )
 
 
-def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
+def _with_baselines(job: Job, deals: list[Deal], summary: Summary, played: dict[str, Summary]) -> Summary:
     if not (job.baselines and summary.episodes):
         return summary
     if len(job.policy) > 1:
@@ -252,7 +280,7 @@ def _with_baselines(job: Job, deals: list[Deal], summary: Summary) -> Summary:
         table = tuple(seats if MODEL_SEAT in seats else [Seat(MODEL_SEAT), *seats[1:]])
         deals = [replace(deal, seats=table) for deal in deals]
     try:
-        summary = summary.model_copy(update={"baselines": baselines(deals, job.rotate_seats)})
+        summary = summary.model_copy(update={"baselines": played or baselines(deals, job.rotate_seats)})
     except Outage as outage:
         summary = summary.model_copy(update={"notes": [*summary.notes, f"no baselines were played: {outage}"]})
     summary.write(job.out)

@@ -50,6 +50,7 @@ async def evaluate(
     price: tuple[float, float] | None = None,
     training_budget: Budget | None = None,
     baselines: Mapping[str, Summary] | None = None,
+    notes: Sequence[str] = (),
     progress: Progress | None = None,
     server: VllmServer | None = None,
     roster: Roster | None = None,
@@ -60,6 +61,7 @@ async def evaluate(
 
     `settings` is whatever else shapes the results, such as sampling: the folder refuses to resume under others.
     `price` is that of a game's judge, which is under the `training_budget` too if this is part of a training run.
+    `notes` are kept with the folder, and are in its every summary.
     `server` is started only once the folder is accepted, and only if something is left to play.
     `roster` makes and closes the policies that deals name in their seats.
     `rotate_seats` plays each of those episodes once for each seat, moving everyone on by one.
@@ -88,6 +90,8 @@ async def evaluate(
             await work_through(evaluation.attempts(), workers, progress)
 
     with evaluation.opened():
+        for text in notes:
+            folder.add_note({"text": text})
         if progress.left:
             await (server.serve(play_all) if server else play_all())
     if progress.left:
@@ -148,8 +152,10 @@ class Evaluation:
 
     def check(self) -> None:
         """Raise what `opened` would, and write nothing."""
+        self.progress.total += self.plan.total
         for episode in self.folder.checked(self._terms):
             self._mark_done(episode)
+            self.progress.finished += 1
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -175,7 +181,7 @@ class Evaluation:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{note.get('policy')}: {note.get('text')}" for note in self.folder.notes]
+        return [": ".join(note[key] for key in ("policy", "text") if key in note) for note in self.folder.notes]
 
     def attempts(self) -> Iterator[Attempt]:
         return (partial(self._attempt, key, deal) for key, deal in self.plan.pending())

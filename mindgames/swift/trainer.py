@@ -18,9 +18,10 @@ import torch
 from swift.utils import get_logger
 
 from mindgames.core import Deal, Episode, InputError
-from mindgames.core.errors import stored
+from mindgames.core.errors import MindgamesError, stored
 from mindgames.core.files import read_json
 from mindgames.datasets.rows import takes_system_prompt, with_system_prompt
+from mindgames.environments.probe import probe
 from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.policies.manifest import damage
 from mindgames.rl.budget import SeatLost
@@ -53,6 +54,8 @@ class GameTrainer(BaseTrainer):
         dealt = dealt_rows(kwargs["train_dataset"], parsed.dataset, settings)
         deals, kwargs["train_dataset"], self._holds_out = dealt.training, dealt.dataset, dealt.holds_out
         learner = _learner(dealt, _system_prompt(parsed.system, deals, settings), args, settings)
+        if args.process_index == 0 and not settings.run_dir:  # our own commands have done so, before any weights loaded
+            _probe(deals, args)
         super().__init__(**kwargs)
         self._has_teacher = False  # ms-swift 4.6 counts the model as its own teacher, and then refuses `fipo`
         self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
@@ -243,6 +246,16 @@ class GameTrainer(BaseTrainer):
         learnt.pool.snapshots = self._snapshots.restore(learnt.pool.snapshots, checkpoint)
         self.learner.restore(learnt)
         return state["step"]
+
+
+def _probe(deals: Sequence[Deal], args: Any) -> None:
+    """A rollout server on another machine may reach what this one cannot."""
+    try:
+        probe(deals, args.generation_batch_size, logger.warning)
+    except MindgamesError as error:
+        if not (args.use_vllm and args.vllm_mode == "server"):
+            raise
+        logger.warning(f"the environment was not tested, since it does not start on this machine: {error}")
 
 
 def _digest(deals: Sequence[Deal]) -> str:

@@ -3,19 +3,22 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Seat, each_kind
+from mindgames.core import Deal, Outage, Seat, each_kind
 from mindgames.core.errors import InputError
-from mindgames.core.files import set_aside
+from mindgames.core.files import read_json, set_aside
 from mindgames.datasets.files import check_seats
+from mindgames.environments.probe import probe, to_probe
 from mindgames.evaluation.baselines import baselines
 from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.evaluation.folder import EvaluationFolder
 from mindgames.evaluation.run import evaluate
+from mindgames.evaluation.summary import SUMMARY_FILE
 from mindgames.evaluation.upgrade import upgraded_summary
 from mindgames.games.libraries.exploitability import measured_deal
 from mindgames.rl.budget import Budget
@@ -39,6 +42,7 @@ class Backend(ABC):
     folder_class = TrainingFolder
     folder_suffix = ""  # of a default folder's name
     fixed_layout: Layout | None = None  # in place of this machine's devices
+    leads = True  # of several machines that train together, one keeps the folder
 
     def __init__(
         self, recipe: Recipe, folder: TrainingFolder, display: Display | None = None, typed: Collection[str] = EVERY_KEY
@@ -104,6 +108,17 @@ class Backend(ABC):
         own = {f"hf:{folder}" for folder in (self.folder.base, self.folder.warm_start)}  # which the run will make
         others = [seat for seat in self.guest_tables if f"hf:{os.path.abspath(seat.name)}" not in own]
         check_guests(others, [*self._all_deals, *self.levels], self.recipe.api, dry_run=dry_run)
+        if self.leads and not (dry_run or self.is_finished):
+            self._probe()
+
+    def _probe(self) -> None:
+        """Training's own deals tell whether a game's rows are questions."""
+        trained = {deal.game for deal in self.deals}
+        deals = [*self.deals, *(deal for deal in self.measured_deals if deal.game not in trained)]
+        if not self.is_trained:
+            probe(deals, self.recipe.group_size * self.recipe.groups_per_step, self.display.warn)
+        elif to_probe(deals) and not all(_is_played(measure.after) for measure in self.measures):
+            probe(deals, 1, self.display.warn)
 
     def _tell_how_it_resumes(self) -> None:
         step = self.folder.step()
@@ -156,7 +171,11 @@ class Backend(ABC):
         if costs_money(deals):  # each request on its way can pass the cap
             workers = min(workers, recipe.group_size * recipe.groups_per_step)
         budget = recipe.api.budget(self.folder.path)
-        return partial(evaluate, deals, workers=workers, settings=settings, baselines=bots, training_budget=budget)
+        given: dict[str, Any] = {"settings": settings, "baselines": bots, "training_budget": budget}
+        if to_probe(deals) and not _is_played(measure.folder(stage)):
+            with suppress(Outage):  # in mid-run that is for the episodes to report, which are played again
+                given["notes"] = probe(deals, 1, lambda line: None)  # the start of the run has said them
+        return partial(evaluate, deals, workers=workers, **given)
 
     @abstractmethod
     def plan(self) -> Sequence[object]:
@@ -185,3 +204,8 @@ class Backend(ABC):
     @abstractmethod
     def whereabouts(self) -> str:
         """The line that says where the result is."""
+
+
+def _is_played(evaluation: Path) -> bool:
+    summary = read_json(file) if (file := evaluation / SUMMARY_FILE).exists() else {}
+    return bool(summary) and not (summary.get("unplayed") or summary.get("failed"))
