@@ -14,8 +14,10 @@ T = TypeVar("T")
 async def all_or_none(work: Iterable[Awaitable[T]]) -> list[T]:
     """As `asyncio.gather`, but the first failure stops the rest, since each further turn may be paid for."""
     tasks = [asyncio.ensure_future(each) for each in work]
+    together = asyncio.gather(*tasks)
+    together.add_done_callback(asyncio.Future.exception)  # or one that nobody waits for any more is logged
     try:
-        return await asyncio.gather(*tasks)
+        return await asyncio.shield(together)  # a task that is cancelled twice is stopped as it closes its game
     finally:
         await _cancel(tasks)
 

@@ -1,5 +1,6 @@
 """ms-swift's `Env` as a game: `swift:NAME`, or `FILE.py:CLASS`."""
 
+import asyncio
 import copy
 import inspect
 import uuid
@@ -17,7 +18,7 @@ from swift.utils import import_external_file
 
 from mindgames.core import Deal, Game, InputError, Message, Outage
 from mindgames.core.errors import unknown
-from mindgames.core.guard import patiently, resolved
+from mindgames.core.guard import guarded, patiently, resolved
 from mindgames.core.reach import Adjustable
 from mindgames.core.registry import game_file
 from mindgames.datasets.rows import deal_from_row
@@ -107,8 +108,16 @@ class SwiftEnv(Environment):
         return Outcome(self._messages[-1], reward, done, info)
 
     async def close(self) -> None:
+        """Ctrl-C waits for a closing that has begun."""
+        closing = asyncio.ensure_future(self._close())
+        try:
+            await asyncio.shield(closing)
+        finally:
+            await closing
+
+    async def _close(self) -> None:
         with suppress(Exception):  # as in ms-swift: the episode has its reward by now, or a fault of its own
-            await self._run(self._env.close)
+            await guarded(self, self._run(self._env.close))
 
     async def _run(self, call: Callable[[], Any]) -> Any:
         async def run() -> Any:

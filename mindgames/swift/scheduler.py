@@ -24,6 +24,7 @@ from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
 from mindgames.rl.packed import to_bytes, unpacked
 from mindgames.runtime import pulse
+from mindgames.runtime.waiting import all_or_none
 from mindgames.swift.adapters import FrozenAdapters
 from mindgames.swift.flags import listed
 from mindgames.swift.guests import GuestSettings
@@ -66,6 +67,10 @@ class GameScheduler(MultiTurnScheduler):
         self._renderer = lru_cache(maxsize=4)(partial(engine_renderer, self.infer_engine, sys.argv))
         self._hosted: tuple[str, Guests, FrozenAdapters] | None = None
         self._gym = Gym(gym_env=kwargs.get("gym_env"), use_gym_env=kwargs.get("use_gym_env"), max_turns=self.max_turns)
+
+    async def async_infer(self, infer_requests: list[Any], request_config: Any, use_tqdm: Any = None) -> list[Any]:
+        """After Ctrl-C ms-swift's own would end the process as soon as one episode had closed."""
+        return await all_or_none(self.run(_request(each), request_config) for each in infer_requests)
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
         try:
@@ -140,11 +145,15 @@ def with_games(stock: Any) -> type:
             super().__init__(*args, **kwargs)
             self.games = GameScheduler(*args, **kwargs)
 
-        async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
-            run = self.games.run if infer_request.data_dict.get("packed") else super().run
-            return await run(infer_request, request_config, **kwargs)
+        async def async_infer(self, infer_requests: list[Any], *args: Any, **kwargs: Any) -> Any:
+            is_ours = any(_request(each).data_dict.get("packed") for each in infer_requests[:1])
+            return await (self.games if is_ours else super()).async_infer(infer_requests, *args, **kwargs)
 
     return WithGames
+
+
+def _request(given: Any) -> Any:
+    return protocol.RolloutInferRequest(**given) if isinstance(given, dict) else given
 
 
 def _with_plugins_here(deal: Deal) -> Deal:

@@ -12,6 +12,7 @@ from mindgames.policies.renderer import Prompt, Renderer
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import Match
+from mindgames.runtime.waiting import all_or_none
 
 
 class Decoding(NamedTuple):
@@ -101,7 +102,7 @@ def play_share(
 
     async def play_all() -> list[Episode | SeatLost]:
         async with guests:
-            return await asyncio.gather(*(guests.attempt(deal, learner, repeat) for deal, repeat in matches))
+            return await all_or_none(guests.attempt(deal, learner, repeat) for deal, repeat in matches)
 
     guests.host = lambda seat: _SamplerPolicy(respond, seat.name) if shares(seat) else None
     return asyncio.run(play_all())
