@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 EPISODES_FILE = "episodes.jsonl"
 METRICS_FILE = "metrics.jsonl"  # of a training run, whose sample episodes are in ROLLOUTS_FOLDER
 ROLLOUTS_FOLDER = "rollouts"
+DATASET_FILE = "dataset.jsonl"  # the deals that a training run writes for its trainer
 MAX_EPISODE_CHARS = 512_000_000
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from mindgames.core import Deal, InputError, game_class
@@ -53,7 +54,14 @@ def row_deal(given: Deal, seed: Any, **options: Any) -> Deal:
 
 def row_id(deal: Deal) -> str:
     """The same for rows that differ only in their seeds, wherever their server or their game's file is."""
-    return question_id(json.dumps([deal.options.get("row"), deal.options.get("config")], sort_keys=True))
+    ours = _option_names(deal.game)
+    own = {name: value for name, value in deal.options.items() if name in ("row", "config") or name not in ours}
+    return question_id(json.dumps(own, sort_keys=True))
+
+
+@lru_cache(maxsize=64)
+def _option_names(game: str) -> frozenset[str]:
+    return frozenset(game_class(game).options_class.model_fields)
 
 
 def are_questions(deals: Sequence[Deal]) -> bool:

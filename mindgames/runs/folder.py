@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mindgames.core import InputError, make
-from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
+from mindgames.core.episode import DATASET_FILE, EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.core.errors import validate
 from mindgames.core.files import aside_of, drafting, locked, read_json, set_aside, write_whole
 from mindgames.core.identity import chosen_options, differences, recorded_options
@@ -51,7 +51,7 @@ class TrainingFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser().absolute()
         self.recipe = path / RECIPE_FILE
-        self.dataset = path / "dataset.jsonl"
+        self.dataset = path / DATASET_FILE
         self.base = path / "base"
         self.sft = path / "sft"
         self.warm_start = path / "warm_start"

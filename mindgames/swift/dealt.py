@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from mindgames.core import Deal, InputError
 from mindgames.core.deal import seeded
+from mindgames.core.episode import DATASET_FILE
 from mindgames.core.splits import FIRST_VALIDATION_SEED, Part
 from mindgames.datasets.files import read_deals
 from mindgames.environments.rows import are_questions, environment_class, parts_of, row_id
@@ -39,7 +40,8 @@ def dealt_rows(dataset: Any, names: Sequence[str], settings: PluginSettings) -> 
     is_measured = settings.eval_every or validation
     # A #count repeats the rows of a short file, which must not pass for settings that each come several times.
     unrepeated = list({(deal.kind, deal.seed): deal for deal in deals}.values()) if "#" in str(names) else deals
-    if not (is_measured and are_questions(unrepeated)):
+    is_divided = settings.run_dir and list(map(Path, names)) == [settings.run_dir / DATASET_FILE]  # by its recipe
+    if is_divided or not (is_measured and are_questions(unrepeated)):
         return Dealt(dataset, deals, held_out, validation)
     if settings.eval_every and not held_out:
         held_out = list(seeded(parts_of(deals, None, validates=False)[Part.HELD_OUT]))
