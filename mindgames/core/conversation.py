@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, SupportsFloat
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -95,7 +95,7 @@ class Conversation(Dialogue):
             await self._make_calls(move, calls)
             return 0.0
         given = await self._run_own_code(partial(self.respond, move))
-        if not (isinstance(given, tuple) and len(given) == 3 and isinstance(given[1], SupportsFloat)):
+        if not (isinstance(given, tuple) and len(given) == 3 and hasattr(given[1], "__float__")):
             raise self.__misuse("respond", given, "mindgames.Response(messages, reward, done)")
         messages, reward, done = given
         self._record_exchange(move, self.__checked("respond", messages, is_last=done))

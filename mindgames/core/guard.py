@@ -28,6 +28,7 @@ BLOCKING_TIME_LIMIT = 600.0
 _LOOK_EVERY = 0.25
 _ROOM = threading.Semaphore(256)  # steps in threads at once
 _DATA: TypeAdapter[Any] = TypeAdapter(Any)
+_STRICT = json.JSONEncoder(allow_nan=False)
 
 
 class _Overdue(BaseException):
@@ -156,9 +157,9 @@ async def in_a_thread(game: Game, work: Callable[[], T]) -> T:
 
 def storable(game: Game, source: str, value: T) -> T:
     """`value`, provided that a record can hold it."""
-    if not _is_ours(game):
+    if not (_is_ours(game) or type(value) is str or (type(value) is float and math.isfinite(value))):
         try:
-            json.dumps(_DATA.dump_python(value), allow_nan=False)
+            _STRICT.encode(_DATA.dump_python(value))
         except (TypeError, ValueError, RecursionError) as error:
             raise GameError(name_of(game), game.seed, f"{source} must be finite JSON data: {error}") from None
     return value

@@ -23,10 +23,11 @@ class Chance:
     """Those of `random`, NumPy and torch on the CPU. A thread or a task that the code starts has the process's own."""
 
     def __init__(self, seed: int) -> None:
-        numbers = np.random.RandomState(seed % 2**32)
+        np.random.RandomState(bits := np.random.MT19937(0)).seed(seed % 2**32)
+        self._numpy: dict[str, Any] = {"has_gauss": False}
         self._globals = [
             _Global(random.getstate, random.setstate, random.Random(seed).getstate()),
-            _Global(np.random.get_state, np.random.set_state, numbers.get_state()),
+            _Global(np.random.get_bit_generator, np.random.set_bit_generator, bits),
         ]
         if torch := sys.modules.get("torch"):
             state = torch.Generator().manual_seed(seed % 2**63).get_state()
@@ -38,10 +39,14 @@ class Chance:
 
     @contextmanager
     def _in_place(self) -> Iterator[None]:
+        """NumPy draws normals in pairs, and forgets the spare one as its generator is swapped. Ours is kept."""
         self._swap()
         try:
+            if self._numpy["has_gauss"]:
+                np.random.set_state(self._numpy)
             yield
         finally:
+            self._numpy = np.random.get_state(legacy=False)
             self._swap()
 
     def _swap(self) -> None:

@@ -32,6 +32,8 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._game: Game | None = None
+        self._hashed: list[Message] = []
+        self._hash = hashlib.sha256(b"[")
         self._read()
 
     def _read(self) -> None:
@@ -55,7 +57,7 @@ class Journal:
             return None
         last, prompt = self._after.get(request.turn, (None, ""))
         if not (request.tools and request.earlier and request.earlier[-1].reply == last):
-            prompt = _digest(request.messages)
+            prompt = self._digest(request)
         if reply := self._replies.pop((request.turn, prompt), None):
             self.unused.remove(reply)
         return reply
@@ -63,12 +65,23 @@ class Journal:
     def record(self, request: Request, reply: Reply) -> Reply:
         """Store a reply, less the token ids that only training needs."""
         continues = bool(request.earlier) or None
-        entry = _Entry(request.turn, _digest(request.messages), replace(reply, tokens=None), continues)
+        entry = _Entry(request.turn, self._digest(request), replace(reply, tokens=None), continues)
         append_record(self._path, _ENTRY.dump_python(entry, exclude_none=True))
         return entry.reply
 
     def sync(self) -> None:
         sync(self._path, self._path.parent)
+
+    def _digest(self, request: Request) -> str:
+        """Of the prompt's JSON. A conversation is not read again from its start at every turn."""
+        messages, known = request.messages, len(self._hashed)
+        if not (request.earlier and messages[:known] == self._hashed):
+            self._hash, known = hashlib.sha256(b"["), 0
+        if new := messages[known:]:
+            self._hash.update((", " * bool(known) + json.dumps(new)[1:-1]).encode())
+        self._hashed, whole = list(messages), self._hash.copy()
+        whole.update(b"]")
+        return whole.hexdigest()[:16]
 
 
 def migrate_journals(folder: EvaluationFolder, plan: Plan) -> None:
@@ -80,7 +93,3 @@ def migrate_journals(folder: EvaluationFolder, plan: Plan) -> None:
             if former in strays and not folder.journal(key).exists():
                 folder.journal(former).rename(folder.journal(key))
                 strays.remove(former)
-
-
-def _digest(messages: list[Message]) -> str:
-    return hashlib.sha256(json.dumps(messages).encode()).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """Sessions on OpenEnv's own server: sharing them, outages, closing and keys. A fake is the server that misbehaves."""
 
 import asyncio
+import hashlib
 import json
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import mindgames
 from mindgames.cli import build_app
 from mindgames.core import Deal, GameError, InputError, Outage, Reply, Usage
 from mindgames.core.loop import play
+from mindgames.evaluation.journal import Journal
 from mindgames.evaluation.run import Unfinished, evaluate
 from tests.environments.openenv_process import KEY, OpenEnvServer
 from tests.environments.players import RIGHT, Script, played
@@ -264,3 +266,17 @@ def test_no_redirect_is_followed(route):
 )
 def test_a_malformed_answer_is_no_reward(step, raises, why):
     assert KEY[:6] not in played_on_a_fake(raises, why, step=step)[0]
+
+
+def test_a_journal_knows_a_conversations_prompts_as_earlier_releases_did(openenv, tmp_path):
+    journal, prompts = Journal(tmp_path / "journal.jsonl"), []
+
+    class Recorded(Script):
+        async def reply(self, request):
+            prompts.append(json.dumps(request.messages))
+            return journal.record(request, await super().reply(request))
+
+    game = mindgames.make(openenv.game(fault="raise", at=3, times=1), **THREE_STEPS)
+    asyncio.run(play(game, Recorded([RIGHT] * 3)))
+    stored = [json.loads(line)["prompt"] for line in (tmp_path / "journal.jsonl").read_text().splitlines()]
+    assert (len(stored), stored) == (6, [hashlib.sha256(prompt.encode()).hexdigest()[:16] for prompt in prompts])
