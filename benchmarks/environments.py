@@ -176,7 +176,7 @@ def main() -> None:
     parser.add_argument("--environments", nargs="+", default=["openenv", "nemo", "swift"])
     parser.add_argument("--latencies", nargs="+", type=float, default=[0.0, 0.2], help="seconds for a model's reply")
     parser.add_argument("--workers", type=int, default=256)
-    parser.add_argument("--episodes", type=int, default=1024)
+    parser.add_argument("--episodes", type=int, default=512)
     parser.add_argument("--turns", type=int, default=20)
     parser.add_argument("--repeats", type=int, default=3, help="the run with the median rate is shown")
     size = parser.parse_args()

@@ -14,6 +14,7 @@ from mindgames.core.guard import guarded, guarding, resolved
 from mindgames.core.sigterm import put_off
 
 T = TypeVar("T")
+_starting: dict[int, asyncio.AbstractEventLoop] = {}  # by the game's id
 
 
 @asynccontextmanager
@@ -24,7 +25,7 @@ async def started(game: Game) -> AsyncIterator[Game]:
         return
     async with put_off() as closing:
         try:
-            await _run(game, "start")
+            await _start(game)
             yield game
         except BaseException:
             closing()
@@ -49,6 +50,11 @@ def at_the_start(game: Game, look: Callable[[Game], T]) -> T:
     return run_alone(once_started()) if has_resources(game) else guarded_look()
 
 
+def any_is_starting() -> bool:
+    """Whether a game in this event loop is inside its `start`."""
+    return asyncio.get_running_loop() in list(_starting.values())
+
+
 def has_resources(game: Game) -> bool:
     return bool(_hook(game, "start") or _hook(game, "close"))
 
@@ -63,6 +69,14 @@ def run_alone(work: Coroutine[Any, Any, T]) -> T:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, work).result()
     return asyncio.run(work)
+
+
+async def _start(game: Game) -> None:
+    _starting[id(game)] = asyncio.get_running_loop()
+    try:
+        await _run(game, "start")
+    finally:
+        del _starting[id(game)]
 
 
 async def _run(game: Game, name: str) -> None:

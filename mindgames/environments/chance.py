@@ -27,7 +27,7 @@ class Chance:
         self._numpy: dict[str, Any] = {"has_gauss": False}
         self._globals = [
             _Global(random.getstate, random.setstate, random.Random(seed).getstate()),
-            _Global(np.random.get_bit_generator, np.random.set_bit_generator, bits),
+            _Global(np.random.get_bit_generator, np.random.set_bit_generator, bits),  # type: ignore[attr-defined]
         ]
         if torch := sys.modules.get("torch"):
             state = torch.Generator().manual_seed(seed % 2**63).get_state()

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence, Sized
 
 from mindgames.core import Game, Policy, Reply, Request
 from mindgames.core.dialogue import waits
+from mindgames.core.lifetime import any_is_starting
 
 Answer = Callable[[list[Request]], Sequence[Reply | Exception]]
 """A reply for each request, or the exception that this request alone should raise."""
 
 _QUIET_PASSES = 16  # passes of the event loop with no new request; an episode needs a few to end or to start
 _PATIENCE_SECONDS = 30.0
+_START_SECONDS = 0.5  # with no new request. A game may be waiting for the session of one that has asked
 _POLL_SECONDS = 0.005
 
 
@@ -27,10 +29,12 @@ class BatchPolicy(Policy):
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._in_threads: list[tuple[Game, int]] = []  # answered games whose step waits, and the seat answered
         self._gathering: asyncio.Task[None] | None = None
+        self._last_asked = 0.0
 
     async def reply(self, request: Request) -> Reply:
         future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, future))
+        self._last_asked = time.monotonic()
         if self._gathering is None or self._gathering.done():
             self._gathering = asyncio.create_task(self._gather())
         return await future
@@ -38,7 +42,7 @@ class BatchPolicy(Policy):
     async def _gather(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         await settle(self._waiting)
-        while self._stepping() and time.monotonic() < deadline:
+        while (self._stepping() or self._starting()) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
             await settle(self._waiting)
         batch = sorted((pair for pair in self._waiting if not pair[1].done()), key=lambda pair: _order(pair[0]))
@@ -56,6 +60,11 @@ class BatchPolicy(Policy):
             future.set_result(result)
             if request.game.blocking or waits(request.game):
                 self._in_threads.append((request.game, request.game.seat))
+
+    def _starting(self) -> bool:
+        """Or the first session to open would have a call to itself."""
+        is_early = time.monotonic() < self._last_asked + _START_SECONDS
+        return is_early and any_is_starting() and any(not request.turn for request, _ in self._waiting)
 
     def _stepping(self) -> bool:
         asked = {id(request.game) for request, _ in self._waiting}

@@ -20,6 +20,7 @@ from mindgames.core import Deal, GameError, InputError, Outage, Reply, Usage
 from mindgames.core.loop import play
 from mindgames.evaluation.journal import Journal
 from mindgames.evaluation.run import Unfinished, evaluate
+from mindgames.policies.batch import BatchPolicy
 from tests.environments.openenv_process import KEY, OpenEnvServer
 from tests.environments.players import RIGHT, Script, played
 
@@ -74,6 +75,15 @@ def test_32_workers_share_one_session_and_one_schema(openenv, tmp_path):
     counts = openenv.counts(game)
     assert scores(tmp_path) == [0.8] * 40
     assert (counts["most_open"], counts["open"], len(counts["resets"]), counts["schemas"]) == (1, 0, 40, 1)
+
+
+@pytest.mark.parametrize(("capacity", "calls"), [(8, [8] * 3), (4, [4] * 6)])
+def test_a_sampler_is_called_once_a_turn_for_all_who_have_a_session(openenv, tmp_path, monkeypatch, capacity, calls):
+    monkeypatch.setattr("mindgames.policies.batch._START_SECONDS", 1.5)
+    sizes = []
+    sampler = BatchPolicy("sampler", lambda requests: sizes.append(len(requests)) or [Reply(RIGHT)] * len(requests))
+    evaluated(openenv.game(capacity=capacity), sampler, tmp_path, episodes=8, workers=8)
+    assert sizes == calls
 
 
 @pytest.mark.matrix
