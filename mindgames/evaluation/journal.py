@@ -31,6 +31,7 @@ _ENTRY = TypeAdapter(_Entry)
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._unsynced = [path.parent]  # only the first reply adds a name to it
         self._game: Game | None = None
         self._hashed: list[Message] = []
         self._hash = hashlib.sha256(b"[")
@@ -70,7 +71,8 @@ class Journal:
         return entry.reply
 
     def sync(self) -> None:
-        sync(self._path, self._path.parent)
+        sync(self._path, *self._unsynced)
+        self._unsynced = []
 
     def _digest(self, request: Request) -> str:
         """Of the prompt's JSON. A conversation is not read again from its start at every turn."""
