@@ -147,7 +147,8 @@ def with_games(stock: Any) -> type:
 
         async def async_infer(self, infer_requests: list[Any], *args: Any, **kwargs: Any) -> Any:
             is_ours = any(_request(each).data_dict.get("packed") for each in infer_requests[:1])
-            return await (self.games if is_ours else super()).async_infer(infer_requests, *args, **kwargs)
+            infer = self.games.async_infer if is_ours else super().async_infer
+            return await infer(infer_requests, *args, **kwargs)
 
     return WithGames
 

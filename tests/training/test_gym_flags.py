@@ -61,6 +61,7 @@ def test_the_flags_spell_the_recipe_of_the_named_environment():
     spelt = checked(f"--external_plugins {ECHO}", "swift:echo", options={"max_steps": 3})
     assert checked(GYM) == spelt
     assert (spelt.game, spelt.model, spelt.swift.keys() & Gym.model_fields) == ("swift:echo", "Qwen/Qwen3-8B", set())
+    assert checked(f"{GYM} --external_plugins plugins/mindgames_plugin.py {ECHO}").options["plugin"] == [ECHO]
     assert resolve(Sources("stored", spelt.model_dump()), offline=True) == spelt
     assert "options.max_steps" in sources(GYM).typed  # or a resume would keep its old value in silence
 

@@ -14,7 +14,7 @@ from mindgames.runtime.ports import ask, free_port
 from tests.swift.harness import HANABI, TETRIS, in_matrix
 from tests.training import wandb_offline
 from tests.training.hub_stand_in import WRITE_TOKEN, serve_hub
-from tests.training.running import PATIENCE, PLUGINS, Running, metrics, run, script
+from tests.training.running import MINDGAMES, PATIENCE, PLUGINS, Running, metrics, run, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]
 
@@ -176,6 +176,37 @@ def test_a_game_that_hangs_stops_training_with_its_seed_and_traceback(variables,
     output = run(TRAIN, tmp_path, 1, **variables | {"DATASET": rows(tmp_path, hanging)})
     assert "slow_game.py:Impatient failed on seed 77: a turn was still running after 0.2 s" in output
     assert "in step\n" in output
+
+
+def test_an_env_trains_by_ms_swifts_flags_and_resumes_after_an_outage(rollout_server, qwen, tmp_path):
+    configs = ({"seed": seed, "folder": str(tmp_path)} for seed in range(3))
+    (tmp_path / "rows.jsonl").write_text("\n".join(json.dumps({"query": "Down", "env_config": c}) for c in configs))
+    out, keys = (
+        tmp_path / "out",
+        ("dataset=rows.jsonl#16", "evaluation.episodes=0", "learning_rate=1e-2", "merge=false"),
+    )
+    train = [*MINDGAMES, "train", "--model", qwen, "--gpus=cpu", "--out=out", "--set=replays=0"]
+    train += [f"--with={key}" for key in keys]
+    flags = ["--", "--vllm_server_host", "127.0.0.1", "--vllm_server_port", rollout_server.port]
+    flags += ["--external_plugins", PLUGINS / "echo_env.py", "--multi_turn_scheduler", "gym_scheduler"]
+    flags += ["--gym_env", "echo", "--use_gym_env", "true", "--max_turns", 3, "--max_completion_length", 4]
+    with Running([*train, "--steps", 100_000, *flags], tmp_path) as trainer:
+        trainer.until(lambda: len(metrics(out)) >= 2)
+        (tmp_path / "down").touch()
+        output = trainer.finish(1)
+    stopped = metrics(out)
+    assert "the echo is gone" in output and f"can resume from step {len(stopped)}" in output
+
+    (tmp_path / "down").unlink()
+    run([*train, "--steps", len(stopped) + 2, *flags], tmp_path)
+    assert metrics(out)[:-2] == stopped
+    assert_trained_in_sync(out, len(stopped) + 2)
+    for episode in (episodes := list(read_episodes(out / "rollouts"))):
+        assert [turn.rewards for turn in episode.turns] == [[(1 + len(turn.reply.text)) / 4] for turn in episode.turns]
+    assert {(each.game, len(each.turns), each.seed < 3) for each in episodes} == {("swift:echo", 3, True)}
+    assert {each.turns[0].messages[0]["content"] for each in episodes} == {"Down"}
+    events = (tmp_path / "events").read_text().split()
+    assert events.count("open") == events.count("close")
 
 
 def test_ctrl_c_and_then_a_killed_server_each_end_everything(rollout_server, variables, tmp_path):

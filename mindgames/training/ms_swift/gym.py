@@ -15,7 +15,7 @@ from mindgames.datasets.rows import deal_from_row
 from mindgames.environments.rows import env_config, environment_class
 from mindgames.runs.names import Layer, merge
 from mindgames.runs.recipe import DEFAULT_GAME, Recipe
-from mindgames.swift.flags import OPENENV_SCHEDULER, listed
+from mindgames.swift.flags import OPENENV_SCHEDULER, PLUGIN, listed
 from mindgames.swift.gym import GYM_FLAGS, Gym, Row
 from mindgames.swift.limits import refuse_scheduler
 from mindgames.training.display import Display
@@ -67,7 +67,9 @@ def as_environment(layers: list[dict[str, Any]], named: str | None, *, asks_serv
 
 
 def _plugins(flags: Layer) -> list[str]:
-    return list(map(str, listed(flags.get("external_plugins"))))
+    """The user's own. A script for ms-swift's commands names ours too, which is not for the evaluations' process."""
+    files = map(str, listed(flags.get("external_plugins")))
+    return [file for file in files if Path(file).name != "mindgames_plugin.py" and Path(file).absolute() != PLUGIN]
 
 
 def _without_flags(layer: Layer) -> dict[str, Any]:

@@ -31,7 +31,8 @@ class Echo(Env):
         while self.is_so("stuck"):
             self.note("waiting")
             await asyncio.sleep(1)
-        return "Again", self.rate * (1 + len(action[-1]["content"])), False, {}
+        reply = action[-1]["content"].removeprefix("<think>\n\n</think>\n\n")  # which ms-swift's own scheduler adds
+        return "Again", self.rate * (1 + len(reply)), False, {}
 
     async def close(self):
         for _ in range(1 + self.env_config.get("seed", 0) % 3):  # not all at once
