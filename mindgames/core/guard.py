@@ -157,7 +157,7 @@ async def in_a_thread(game: Game, work: Callable[[], T]) -> T:
 
 def storable(game: Game, source: str, value: T) -> T:
     """`value`, provided that a record can hold it."""
-    if not (_is_ours(game) or type(value) is str or (type(value) is float and math.isfinite(value))):
+    if not (_is_ours(game) or type(value) is str or (isinstance(value, float) and math.isfinite(value))):
         try:
             _STRICT.encode(_DATA.dump_python(value))
         except (TypeError, ValueError, RecursionError) as error:
