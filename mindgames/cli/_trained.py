@@ -34,17 +34,18 @@ def as_trained(given: Given, seats_others: bool = False) -> tuple[Given, list[st
     if "recipe" in given:
         if given.keys() & {"game", "dataset"}:
             raise InputError("--recipe says what is played; leave the game and --dataset out")
-        return _whole_run(_named_recipe(given["recipe"]), given, seats_others)
+        return _whole_run(_named_recipe(given["recipe"]), given["recipe"], given, seats_others)
     names = (Seat(spec).name if Seat(spec).kind == "hf" else spec for spec in given["policy"])
     local = [name for name in names if os.path.isdir(os.path.expanduser(name))]
     if "dataset" in given or not local:
         return given, []
     from mindgames.training.lookup import recipe_behind
 
-    recipes = filter(None, map(recipe_behind, local))
-    if "game" not in given:
-        return _whole_run(recipe, given, seats_others) if (recipe := next(recipes, None)) else (given, [])
-    game = canonical_name(given["game"])
+    runs = {name: recipe for name in local if (recipe := recipe_behind(name))}
+    recipes, game = runs.values(), canonical_name(given.get("game", ""))
+    for name, recipe in runs.items():
+        if not game or (recipe.dataset and same_file(recipe.game or "", game)):  # an environment needs its rows
+            return _whole_run(recipe, name, {key: given[key] for key in given if key != "game"}, seats_others)
     try:
         found = next(((each, options) for each in recipes if (options := _options(each, game)) is not None), None)
     except InputError as error:  # such as a folder from another machine, without its dataset
@@ -80,8 +81,13 @@ def _sampling(recipe: "Recipe") -> Given:
     return recipe.evaluation_sampling.model_dump(exclude_defaults=True)
 
 
-def _whole_run(recipe: "Recipe", given: Given, seats_others: bool) -> tuple[Given, list[str]]:
+def _whole_run(recipe: "Recipe", place: str, given: Given, seats_others: bool) -> tuple[Given, list[str]]:
+    """`place` is the recipe's file, or the model."""
+    from mindgames.training.lookup import folder_behind
+
     if seats_others and len(given["policy"]) == 1 and recipe.deals():
+        if folder := folder_behind(place):
+            folder.check_held_out_rows(recipe)
         deals = recipe.held_out_deals(min(max(given.get("episodes", EPISODES), 1), MAX_EPISODES))
         if not recipe.game or recipe.dataset or recipe.evaluation.dataset or any(deal.seats for deal in deals):
             moved = [replace(deal, seed=(deal.seed or 0) + given.get("seed", 0)) for deal in deals]

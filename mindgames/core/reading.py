@@ -32,7 +32,7 @@ def read_move(game: Game, reply: Reply | None, noted: Noted) -> str:
     has_note, cut_off = noted.rest != reply.text, reply.finish_reason == "length"
     if isinstance(game, Conversation) and game.verbatim is True:
         game.cut_off = cut_off
-        return noted.rest
+        return _with_reasoning(noted.rest, reply)
     text = without_thinking(noted.rest)
     if cut_off and not (runs_calls(game) and read_calls(text)):  # a call that was cut is answered as malformed
         text = game.closed(text)
@@ -46,6 +46,14 @@ def read_move(game: Game, reply: Reply | None, noted: Noted) -> str:
         unread = "it names no move outside its note" if has_note else "it names no move"
         raise IllegalMove("it ran out of tokens before naming a move" if cut_off else _bad_call(game, text) or unread)
     return move
+
+
+def _with_reasoning(text: str, reply: Reply) -> str:
+    """An API gives the reasoning apart. In training it stands ahead of the answer."""
+    if not reply.reasoning or without_thinking(text) != text:
+        return text
+    is_open = reply.finish_reason == "length" and not text
+    return f"<think>\n{reply.reasoning.strip()}" + ("" if is_open else f"\n</think>\n\n{text.lstrip()}")
 
 
 def _bad_call(game: Game, text: str) -> str | None:

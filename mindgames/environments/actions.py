@@ -4,6 +4,7 @@ import json
 import random
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,8 +59,10 @@ class Actions:
 
     def read(self, reply: str) -> dict[str, Any]:
         """Only a reply's first call is made, so that the limit on steps holds."""
+        if not self.as_tool and (name := self.text_field):
+            return _as_given(reply, name) or {name: reply}
         if not self.as_tool:
-            return {name: reply} if (name := self.text_field) else _last_object(reply, self.schema["properties"])
+            return _last_object(reply, self.schema["properties"])
         if not (calls := read_calls(reply)):
             raise IllegalMove("it calls no tool" if self.listed else f"it does not call `{TOOL}`")
         if fault := call_fault(call := calls[0], [each["name"] for each in self.listed] or [TOOL]):
@@ -107,6 +110,15 @@ def _tidied(schema: Schema) -> Schema:
 
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _as_given(reply: str, name: str) -> dict[str, Any] | None:
+    """A reply that is nothing but the action in JSON, as prompts for ms-swift's client ask for."""
+    with suppress(ValueError, RecursionError):
+        action = _DECODER.decode(reply.removeprefix("```").removeprefix("json").removesuffix("```"))
+        if isinstance(action, dict) and action.keys() == {name} and isinstance(action[name], str):
+            return action
+    return None
 
 
 def _last_object(reply: str, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 from pydantic import Field
 from pydantic_core import from_json, to_json
 
@@ -104,7 +105,7 @@ class Environment(Conversation):
         self.steps += 1
         self._info, self.truncated = _recordable(outcome.info), outcome.truncated
         verdict = outcome.info.get("success") if isinstance(outcome.info, Mapping) else None
-        self._verdict = verdict if isinstance(verdict, bool) else None
+        self._verdict = bool(verdict) if isinstance(verdict, bool | np.bool_) else None
         return Response(self._bounded(outcome.messages), self.number(outcome.reward), bool(outcome.done))
 
     def number(self, reward: Any) -> float:
@@ -118,7 +119,9 @@ class Environment(Conversation):
 
     def fault(self, reason: str) -> GameError:
         """For what would go wrong again if the episode were played again."""
-        return GameError(name_of(self), self.seed, reason)
+        error = GameError(name_of(self), self.seed, reason)
+        error.traceback = ""  # it would show only the adapter
+        return error
 
     def state(self) -> dict[str, Any]:
         return super().state() | ({"info": from_json(self._info)} if self._info else {})

@@ -4,6 +4,7 @@ Over HTTP an episode has a session of its own. For a command it has a process of
 call. Its place among `max_processes` is taken at `start`, since a batch sampler waits for every turn in progress.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ from mindgames.environments.mcp_tools import Offer, offers, text_of
 from mindgames.environments.network import on_network
 from mindgames.environments.session import Full, Session
 
+# All that the `mcp` package's server (2.4) says of an exception. After a deliberate `ToolError` it gives the reason.
+_CRASH = re.compile(r"(Error executing tool \S+: )*Error executing tool [^\s:]+")
+_IF_IT_REFUSES = "if that is how it refuses a call, raise ToolError there, or set the option errors=invalid"
 _STDERR_CHARS = 300
 _TOO_LARGE = 413  # a status whose name differs between releases
 
@@ -78,7 +82,7 @@ class McpSession(Session):
         if connection := self._connection:
             self._retire(connection)
             if said := " ".join(self.without_key(connection.stderr).split())[-_STDERR_CHARS:]:
-                cause = f"{self.without_key(cause)[:160]}; its stderr ends: {said}"
+                cause = f"{self.without_key(cause)[:180]}; its stderr ends: {said}"
         return super().outage(cause, lasts)
 
     async def _greet(self) -> None:
@@ -132,9 +136,10 @@ class McpSession(Session):
                 raise IllegalMove(self.without_key(str(failure))) from None
             if failure.code is None:
                 raise self._explained(failure) from None
-            cure = "if that is how it refuses a call, set the option errors=invalid"
-            raise self.outage(f"{name} raised ({self.without_key(str(failure))[:60]}); {cure}") from None
+            raise self.outage(f"{name} raised ({self.without_key(str(failure))[:60]}); {_IF_IT_REFUSES}") from None
         text = self.without_key(text_of(result))
+        if result.is_error and self._options.errors == "outage" and _CRASH.fullmatch(text):
+            raise self.outage(f"{name} raised, and only the server's log says why; {_IF_IT_REFUSES}")
         if result.is_error:
             raise IllegalMove(text)
         return text
@@ -142,8 +147,7 @@ class McpSession(Session):
     def _explained(self, failure: Failure) -> Outage:
         cause, status = " ".join(self.without_key(str(failure)).split())[:300], failure.status
         if status in (codes.UNAUTHORIZED, codes.FORBIDDEN):
-            cure = "check its key" if self.key else "put its key in a variable, and name that with api_key_env"
-            return self.outage(f"{cause}; {cure}", lasts=True)
+            return self.locked_out(cause)
         if status == codes.TOO_MANY_REQUESTS or (status == codes.SERVICE_UNAVAILABLE and "session" in cause):
             return Full(f"{self.address} has no free session ({cause})", self._options.replays)
         if status in (codes.NOT_FOUND, codes.METHOD_NOT_ALLOWED) and self._server.listed is None:

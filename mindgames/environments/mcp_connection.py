@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import os
-import re
 import shlex
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -18,13 +17,11 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from mindgames.environments.mcp_options import is_address
-from mindgames.environments.session import MAX_ANSWER_BYTES
+from mindgames.environments.session import KEEP_ALIVE_SECONDS, LOOPBACK, MAX_ANSWER_BYTES
 
 _MAX_LISTED = 10_000  # tools, or pages of them
 _KEPT_STDERR_BYTES = 4000
 _CLOSING_SECONDS = 30.0
-_KEEP_ALIVE_SECONDS = 2  # uvicorn closes an idle connection after 5, and a request sent just then would be lost
-_LOOPBACK = re.compile(r"(?i)https?://(localhost\b|127\.|\[::1\])")
 _NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 _STARTING = asyncio.Semaphore(max(min(os.cpu_count() or 1, 16), 4))  # more at once would only make each start slower
 
@@ -144,10 +141,10 @@ class Connection:
         http = httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
             timeout=None,
-            limits=httpx2.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS),
+            limits=httpx2.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
             event_hooks={"response": [_check]},
             verify=_certificates(),
-            trust_env=not _LOOPBACK.match(self._server),
+            trust_env=not LOOPBACK.match(self._server),
         )
         streams = streamable_http_client(
             self._server, http_client=http, max_sse_event_size=MAX_ANSWER_BYTES, keep_open_on_network_error=True

@@ -79,7 +79,7 @@ class Nemo(RemoteEnvironment):
         if answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             raise session.outage(f"no session could be opened ({answer})")
         if not answer.ok:
-            cure = "" if self.options.row else "; give its own rows with --dataset"
+            cure = "" if self.options.row else "; give its own rows as the dataset"
             raise self.fault(f"the server refused the row (HTTP {answer.status}: {complaint(answer)}){cure}")
         greeting = fields(answer)
         if session.is_native:
@@ -103,7 +103,7 @@ class Nemo(RemoteEnvironment):
         """The row is its user's own text, so no limit cuts it."""
         messages = responses.for_templates([*self._given, *self._opening])
         if not messages:
-            raise self.fault("neither the row nor the server gives a prompt; give the server's own rows with --dataset")
+            raise self.fault("neither the row nor the server gives a prompt; give the server's own rows as the dataset")
         if messages[-1]["role"] == "assistant":
             raise self.fault("the row's input ends with the assistant's message, so there is nothing to reply to")
         return messages

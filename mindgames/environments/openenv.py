@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from mindgames.environments.openenv_socket import Greeting, Socket
 from mindgames.environments.rows import env_config, read_seed, row_deal
 from mindgames.environments.web import RemoteEnvironment, RemoteOptions
 
+_DRAWS = 20  # for one random action
 _NOTHING = "Nothing is shown."
 
 
@@ -132,16 +134,27 @@ class OpenEnv(RemoteEnvironment):
     async def _give_up(self) -> float:
         total = 0.0
         for _ in range(self.steps, self.options.max_steps):
-            view = self.view()
-            try:
-                answer = await self._take(view.actions.draw(self.rng, view.words, view.legal))
-            except IllegalMove:
-                continue
-            total += self.number(answer.get("reward"))  # no outage if it raised: the action was our own nonsense
+            if not (answer := await self._take_any()):
+                break
+            total += self.number(answer.get("reward"))
             if answer.get("done"):
                 break
         self.done, self._lost_by_giving_up = True, min(total, 0.0)
         return self._lost_by_giving_up
+
+    async def _take_any(self) -> dict[str, Any] | None:
+        """Our own nonsense may well be refused, or raise. A server that raises on all of it may be down."""
+        raised: dict[str, Any] = {}
+        for _ in range(_DRAWS):
+            view = self.view()
+            with suppress(IllegalMove):
+                answer = await self._take(view.actions.draw(self.rng, view.words, view.legal))
+                if "code" not in answer:
+                    return answer
+                raised = answer
+        if raised and self.options.errors == "outage":
+            raise self.raised(_faults(raised))
+        return None
 
     @property
     def score(self) -> float:

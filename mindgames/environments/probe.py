@@ -81,7 +81,7 @@ def spread(deals: Sequence[Deal], count: int) -> list[Deal]:
 
 
 def probe(deals: Sequence[Deal], at_once: int, say: Say) -> list[str]:
-    """Say what a run of so many episodes `at_once` should know, and give it as notes for the record.
+    """Say what a run of so many episodes `at_once` should know, and give what bears on its scores as notes.
 
     Raises `Outage` for a game that cannot start, which is not tried again.
     """
@@ -93,7 +93,7 @@ def probe(deals: Sequence[Deal], at_once: int, say: Say) -> list[str]:
     found = [finding for own in to_probe(deals) for finding in run_alone(findings(own)) if finding]
     for finding in found:
         say(str(finding))
-    return [finding.text for finding in found]
+    return [finding.text for finding in found if finding.about != "sessions"]
 
 
 class Probe:

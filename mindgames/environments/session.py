@@ -21,6 +21,8 @@ from mindgames.environments.network import on_network, to_the_end
 
 T = TypeVar("T")
 MAX_ANSWER_BYTES = 16 * 2**20
+KEEP_ALIVE_SECONDS = 2  # uvicorn closes an idle connection after 5, and a request sent just then would be lost
+LOOPBACK = re.compile(r"(?i)https?://(localhost\b|127\.|\[::1\])")  # such an address is never reached by a proxy
 WAIT_FOR_A_SESSION: ContextVar[bool] = ContextVar("wait_for_a_session", default=True)
 """Whoever counts a server's sessions turns this off, and gets `Full`."""
 
@@ -103,6 +105,10 @@ class Session(ABC):
         cause = re.sub(r"//[^/\s]*@", "//", self.without_key(cause))  # a proxy's password
         words = " ".join((re.sub(rf"\b{re.escape(self.key)}\b", _STRUCK, cause) if self.key else cause).split())[:500]
         return Outage(f"{self.address}: {words}", 0 if lasts else self._options.replays)
+
+    def locked_out(self, cause: str) -> Outage:
+        cure = "check its key" if self.key else "put its key in a variable, and name that with api_key_env"
+        return self.outage(f"{cause}; {cure}", lasts=True)
 
     def without_key(self, text: str) -> str:
         """A server may repeat its key in an error or an observation."""

@@ -14,10 +14,16 @@ from mindgames.core import IllegalMove, Outage
 from mindgames.core.errors import AnyCase
 from mindgames.core.reach import Adjustable
 from mindgames.environments.base import Environment, EnvironmentOptions
-from mindgames.environments.session import KEY_OPTION, MAX_ANSWER_BYTES, Full, KeyVariable, Session, checked_address
-
-_KEEP_ALIVE_SECONDS = 2  # uvicorn closes an idle connection after 5, and a request sent just then would be lost
-_LOOPBACK = ("localhost", "127.", "::1")
+from mindgames.environments.session import (
+    KEEP_ALIVE_SECONDS,
+    KEY_OPTION,
+    LOOPBACK,
+    MAX_ANSWER_BYTES,
+    Full,
+    KeyVariable,
+    Session,
+    checked_address,
+)
 
 
 class RemoteOptions(EnvironmentOptions):
@@ -51,7 +57,7 @@ class WebSession(Session):
         tracing = aiohttp.TraceConfig()
         tracing.on_request_redirect.append(self._refuse_redirect)  # a WebSocket's handshake has no setting for that
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(keepalive_timeout=_KEEP_ALIVE_SECONDS),
+            connector=aiohttp.TCPConnector(keepalive_timeout=KEEP_ALIVE_SECONDS),
             cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # or it keeps none from an IP address
             headers={"Authorization": f"Bearer {self.key}"} if self.key else None,
             proxy=_proxy(self.address),
@@ -78,8 +84,7 @@ class WebSession(Session):
 
     def check(self, route: str, answer: Answer, may_retry: bool = False) -> None:
         if answer.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            cure = "check its key" if self.key else "put its key in a variable, and name that with api_key_env"
-            raise self.outage(f"{route} answered {answer}; {cure}", lasts=True)
+            raise self.locked_out(f"{route} answered {answer}")
         if answer.status == HTTPStatus.TOO_MANY_REQUESTS or (may_retry and not answer.ok):
             raise Full(f"{self.address} has no free session ({answer})", self._options.replays)
         if answer.status > HTTPStatus.NOT_IMPLEMENTED or answer.status == HTTPStatus.REQUEST_TIMEOUT:
@@ -129,5 +134,5 @@ class RemoteEnvironment(Environment):
 @cache
 def _proxy(address: str) -> str | None:
     parts = urlsplit(address)
-    is_direct = str(parts.hostname).startswith(_LOOPBACK) or proxy_bypass(parts.netloc)
+    is_direct = LOOPBACK.match(address) or proxy_bypass(parts.netloc)
     return None if is_direct else getproxies().get(parts.scheme)

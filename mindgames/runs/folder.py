@@ -202,6 +202,14 @@ class TrainingFolder:
                     " restore its rows to resume, or train in another folder"
                 )
 
+    def check_held_out_rows(self, recipe: Recipe) -> None:
+        """Other rows are divided otherwise, so those that the run used might now be held out."""
+        known = (self.origin.datasets if self.origin and recipe.rows_of(Part.TRAINING) else {}).items()
+        sources = data_sources(recipe) if known else {}
+        for key in (key for key, digest in known if key in sources and sources[key].digest() != digest):
+            cure = "restore its rows, or name the game, and other rows with --dataset"
+            raise InputError(f"{sources[key].file} has changed since the run in {self.path} divided it; {cure}")
+
     def check_ranks(self, ranks: int, home: Path) -> None:
         """ZeRO writes a shard of the optimiser for each trainer process, and each reads its own back."""
         checkpoint = last_checkpoint(home)
@@ -265,10 +273,9 @@ def _blend(stored: Mapping[str, Any], new: Mapping[str, Any], stays: Callable[[s
     return values
 
 
-def _kept_back(recipe: Recipe) -> tuple[bool, ...]:
+def _kept_back(recipe: Recipe) -> tuple[object, bool]:
     """What decides which of an environment's rows training gets."""
-    is_measured = bool(recipe.measured_episodes)
-    return is_measured, is_measured and bool(recipe.evaluation.dataset), bool(recipe.keep_best)
+    return recipe.evaluation.dataset or bool(recipe.measured_episodes), bool(recipe.keep_best)
 
 
 def _compared(recipe: Recipe) -> dict[str, Any]:

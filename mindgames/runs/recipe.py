@@ -275,7 +275,7 @@ class Recipe(LearnerSettings):
         """Where an environment's rows are questions, those of a part. Training gets all that no measure needs."""
         if not (self.dataset and are_questions(self._given_deals(repeats=False))):
             return []
-        reported = (self.evaluation_rows() or None) if self.measured_episodes else []
+        reported = self.evaluation_rows() or (None if self.measured_episodes else [])
         return parts_of(self._given_deals(), reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
@@ -290,6 +290,8 @@ class Recipe(LearnerSettings):
             return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
         if rows := self.rows_of(Part.HELD_OUT):
             return list(seeded(_with_options(rows, options)))[:most]
+        if self.rows_of(Part.TRAINING):
+            raise InputError(f"the run held out no row of {self.dataset}; name its game, and other rows with --dataset")
         return held_out(_with_options(self._given_deals(), options), most, self, seats, self.seen())
 
     def curve_deals(self) -> list[Deal]:

@@ -16,7 +16,7 @@ from swift.infer_engine.protocol import RolloutInferRequest
 from swift.rollout import gym_env, multi_turn
 from swift.utils import import_external_file
 
-from mindgames.core import Deal, Game, InputError, Message, Outage
+from mindgames.core import Deal, Game, InputError, Message, Options, Outage
 from mindgames.core.errors import unknown
 from mindgames.core.guard import guarded, patiently, resolved
 from mindgames.core.reach import Adjustable
@@ -30,14 +30,15 @@ from mindgames.swift.limits import WHY_NO_SCHEDULER
 
 _BESIDE_THE_TEXT = ("images", "videos", "audios", "tools")  # columns that ms-swift's template puts in a prompt
 _QUERIES = ("query", "prompt", "input", "instruction", "question", "problem")
-_NETWORK_LIBRARIES = ("aiohttp", "httpx", "httpcore", "urllib3", "requests", "websockets", "grpc", "openai")
+_NETWORK_LIBRARIES = "aiohttp grpc http httpcore httpx openai requests socket urllib websockets".split()  # noqa: SIM905
 
 
 class SwiftEnvOptions(EnvironmentOptions):
-    """Any further option is a key of `env_config`."""
+    """Any further option is a key of `env_config`. No penalty is ours, so that the rewards are the environment's."""
 
     model_config = ConfigDict(extra="allow")
 
+    invalid_penalty: float = Field(0.0, ge=0, description=Options.model_fields["invalid_penalty"].description)
     config: dict[str, Any] | None = Field(None, description="Its `env_config`. Any option not listed here is added")
     plugin: Adjustable[tuple[str, ...]] = Field((), description="The files that register it, as for --external_plugins")
 

@@ -33,11 +33,15 @@ def named_folder(name: str) -> TrainingFolder | None:
     return folder
 
 
-def recipe_behind(model: str) -> Recipe | None:
-    """That of the training folder which `model` is, or whose model or checkpoint it is."""
+def folder_behind(model: str) -> TrainingFolder | None:
+    """The training folder which `model` is, or whose model, checkpoint or recipe it is."""
     path = Path(os.path.abspath(os.path.expanduser(model)))
     homes = [path, path.parent, *([path.parent.parent] if path.parent.name == CHECKPOINTS_FOLDER else [])]
-    return next((each.stored_recipe() for each in map(TrainingFolder, homes) if each.origin), None)
+    return next((each for each in map(TrainingFolder, homes) if each.origin), None)
+
+
+def recipe_behind(model: str) -> Recipe | None:
+    return folder.stored_recipe() if (folder := folder_behind(model)) else None
 
 
 def measured_options(recipe: Recipe, game: str) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def left_out(recipe: Recipe, measured: Sequence[Measure]) -> Iterator[str]:
     """A remark on each list of questions that is not asked whole, since its score is then not that of the list."""
     if held_out := [] if recipe.evaluation.dataset else recipe.rows_of(Part.HELD_OUT):
         trained = len(recipe.rows_of(Part.TRAINING))
-        yield f"{len(held_out):,} rows of {recipe.dataset} are held out, and training draws from {trained:,} others."
+        yield f"Of the rows of {recipe.dataset}, the run holds out {len(held_out):,} and trains on {trained:,}."
     seen = recipe.seen()
     for kind in each_kind(replace(deal, seats=()) for each in measured for deal in each.deals if asks(deal)):
         total = deals_left(kind.game, 0, kind.options)

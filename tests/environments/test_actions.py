@@ -91,3 +91,11 @@ def test_a_board_keeps_its_rows_and_its_fields_are_explained():
     }
     assert as_text(fields) == "board:\n[0, 1]\n[1, 0]\nturn: 2\nmoves: [1, 2]"
     assert legend(fields, schema) == ["- board: From the top. 1 is yours.", "- turn: From 1"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "sent"),
+    [('{"answer": "4"}', "4"), ('```json\n{"answer": "4"}\n```', "4"), ('{"other": "4"}', '{"other": "4"}')],
+)
+def test_a_free_text_may_come_as_the_whole_action(reply, sent):
+    assert Actions.of({"properties": {"answer": {"type": "string"}}}, "text").read(reply) == {"answer": sent}

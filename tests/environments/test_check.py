@@ -98,7 +98,7 @@ def test_nemo_gyms_rows_are_sampled_and_a_verifier_that_passes_anything_fails(tm
         server.play(seed_session={}, verify={"reward": 0})
         assert check(f"{game} --dataset {rows}") == {}
         assert server.asked.count("verify") < 80
-        assert re.match("FAIL .* with --dataset", check(game)["start"])
+        assert re.match("FAIL .* as the dataset", check(game)["start"])
         server.play(seed_session={}, verify={"reward": 1})
         assert re.match("FAIL nonsense .* in every deal", check(f"{game} --dataset {rows}")["lazy policies"])
 

@@ -410,3 +410,24 @@ def test_a_row_may_neither_run_a_command_nor_send_a_key(option, tmp_path):
     (file := tmp_path / "rows.jsonl").write_text(json.dumps({"env_config": {"name": "qa", **OPTIONS, **option}}))
     with pytest.raises(InputError, match="a row may not set"):
         read_deals(file)
+
+
+CRASHING = """
+from mcp.server import MCPServer
+
+server = MCPServer("crashing")
+
+@server.tool()
+def query() -> str:
+    raise ConnectionError("the database is down")
+
+server.run()
+"""
+
+
+def test_a_tool_that_crashes_is_an_outage_unless_the_call_is_blamed(tmp_path):
+    (file := tmp_path / "crashing_server.py").write_text(CRASHING)
+    command, call = shlex.join([sys.executable, str(file)]), tool_call("query")
+    with pytest.raises(Outage, match="query raised.*errors=invalid"):
+        played(command, call, replays=0, mcp_shared=True)
+    assert played(command, call, errors="invalid", mcp_shared=True).invalid == 1

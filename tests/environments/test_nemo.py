@@ -200,7 +200,7 @@ def test_an_interrupted_episode_is_verified_to_free_its_session(server):
     [
         (row(), {}, Outage, "is it a NeMo Gym resource server"),
         (row(), {"reset": (422, {"detail": [{"loc": ["body", "n"], "msg": "required"}]})}, GameError, "body.n: req"),
-        (row([]), {"seed_session": {}}, GameError, "--dataset"),
+        (row([]), {"seed_session": {}}, GameError, "as the dataset"),
         (row([{"role": "assistant", "content": "So"}]), {"seed_session": {}}, GameError, "nothing to reply to"),
         (row(tools=[ADD | {"name": "verify"}]), {"seed_session": {}}, GameError, "must not reach"),
         (row(), {"seed_session": {}, "verify": {}}, GameError, "no reward"),

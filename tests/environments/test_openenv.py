@@ -138,8 +138,17 @@ def test_errors_says_whose_fault_it_is_when_the_environment_raises(openenv, faul
 @pytest.mark.parametrize("faults", [{}, {"fault": "raise", "at": 4}])
 def test_giving_up_saves_none_of_the_cost_of_steps(openenv, faults):
     episode = played(openenv.game(**faults), [RIGHT, "no", "no"], config={"goal": 99}, max_steps=10)
-    assert episode.score == pytest.approx(-0.1 * (10 - bool(faults)))
+    assert episode.score == pytest.approx(-0.1 * 10)
     assert episode.reward == pytest.approx(episode.score - 0.2)
+
+
+def test_giving_up_on_a_server_that_is_down_is_no_reward(openenv, monkeypatch):
+    async def raises(self, action):
+        return {"code": "EXECUTION_ERROR", "message": "the backend is down"}
+
+    monkeypatch.setattr("mindgames.environments.openenv.OpenEnv._send", raises)
+    with pytest.raises(Outage, match="the backend is down"):
+        played(openenv.game(), ["no", "no"], replays=0)
 
 
 def test_giving_up_gains_nothing_by_luck(openenv):

@@ -71,7 +71,8 @@ def test_questions_need_no_seed_to_be_new_but_must_still_obey_one():
 @slow
 @pytest.mark.parametrize(("capacity", "at_once"), [(1, 8), (5, 8), (8, 8), (20, 8)])
 def test_it_counts_the_sessions_and_closes_them(openenv, capacity, at_once):
-    found = notes(game := openenv.game(capacity=capacity), at_once)
+    game, found = openenv.game(capacity=capacity), []
+    assert probe([Deal(game)], at_once, found.append) == []  # it bears on no score, so no record keeps it
     assert [f"has {capacity} free session" in note for note in found] == [True] * (capacity < at_once)
     counts = openenv.counts(game)
     assert (counts["open"], counts["most_open"]) == (0, min(capacity, at_once))
@@ -131,7 +132,7 @@ def test_an_absent_server_fails_an_evaluation_before_a_model_or_a_folder(game, n
 @slow
 def test_an_environment_that_starts_on_no_deal_fails_at_once():
     (server := StandIn()).play(seed_session={}, verify={"reward": 0})
-    with serving(server.app) as game, pytest.raises(GameError, match="with --dataset"):
+    with serving(server.app) as game, pytest.raises(GameError, match="as the dataset"):
         notes(game)
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mindgames import GameError, InputError, Outage, Policy, Reply, make, play
+from mindgames import ContextFull, GameError, InputError, Outage, Policy, Reply, make, play
 from mindgames.core import Deal, loop, training_seed
 from mindgames.core.deal import VALIDATION_STEP
 from mindgames.datasets.files import read_deals
@@ -115,6 +115,40 @@ def test_a_lost_connection_is_played_again_and_a_hang_is_an_outage(events):
     with pytest.raises(Outage, match=r"no answer in 0.3 s.*tried 2 times"):
         played("faulty", fault="hangs", timeout=0.3, replays=1)
     assert events == ["reset", "close"] * 4
+    with pytest.raises(Outage, match="URLError"):
+        played("faulty", fault="urllib", replays=0)
+
+
+class Answers(Policy):
+    name = "answers"
+
+    def __init__(self, reply):
+        self.given = reply
+
+    async def reply(self, request):
+        if not self.given:
+            raise ContextFull
+        return self.given
+
+
+def test_a_full_context_costs_only_what_the_environment_charges():
+    episode = asyncio.run(play(make("swift:dice", max_steps=5), Answers(None)))
+    assert (episode.reward, episode.ending) == (0, "context")
+
+
+@pytest.mark.parametrize(
+    ("reply", "written"),
+    [
+        (Reply("1", reasoning="hmm"), "<think>\nhmm\n</think>\n\n1"),
+        (Reply("", reasoning="hm", finish_reason="length"), "<think>\nhm"),
+    ],
+)
+def test_reasoning_that_an_api_gives_apart_reaches_the_environment(reply, written):
+    assert asyncio.run(play(make("swift:dice", max_steps=1), Answers(reply))).turns[0].move == written
+
+
+def test_the_environments_own_word_on_success_counts():
+    assert played("faulty", fault="numpy").success
 
 
 @pytest.mark.parametrize(

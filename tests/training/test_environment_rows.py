@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mindgames import InputError
+from mindgames.cli._trained import as_trained
 from mindgames.evaluation.job import Job
 from mindgames.runs.folder import TrainingFolder
 from mindgames.training.lookup import default_folder
@@ -87,3 +88,23 @@ def test_a_row_cannot_choose_the_key_that_is_sent(tmp_path):
     dataset = written(tmp_path / "rows.jsonl", [{"env_config": {"name": GAME, "api_key_env": "HF_TOKEN"}}])
     with pytest.raises(InputError, match="line 1: a row may not set api_key_env"):
         load_recipe(dataset=dataset, gpus="1+1")
+
+
+def evaluated(tmp_path, recipe, **given):
+    with TrainingFolder(tmp_path / "run").claimed(recipe):
+        (tmp_path / "run" / "model").mkdir(exist_ok=True)
+    return lambda: as_trained({"policy": [f"hf:{tmp_path}/run/model"], "options": {}, **given}, seats_others=True)[0]
+
+
+@pytest.mark.parametrize("given", [{}, {"game": GAME}], ids=["by its folder", "by its game"])
+def test_a_trained_model_is_asked_the_rows_that_its_run_held_out_and_no_others(tmp_path, given):
+    asked = evaluated(tmp_path, recipe := recipe_of(tmp_path, QUESTIONS), **given)
+    assert tasks(asked()["held_out"]) == tasks(recipe.held_out_deals())
+    written(tmp_path / "rows.jsonl", [*QUESTIONS, {"task": 60}])
+    with pytest.raises(InputError, match="has changed since the run"):
+        asked()
+
+
+def test_a_run_that_held_nothing_out_has_no_rows_to_report(tmp_path):
+    with pytest.raises(InputError, match="held out no row"):
+        evaluated(tmp_path, recipe_of(tmp_path, QUESTIONS, evaluation={"episodes": 0}))()

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from random import randint
+from urllib.error import URLError
 
 import numpy as np
 import torch
@@ -58,10 +59,13 @@ class Faulty(Quiet):
         fault = self.env_config["fault"]
         if fault == "once" and self.events.count("reset") == 1:
             raise ConnectionResetError("the backend went away")
+        if fault == "urllib":
+            raise URLError("refused")
         if fault == "hangs":
             await asyncio.sleep(600)
         return {
             "once": lambda: ("", 1, True, {}),
+            "numpy": lambda: ("", 0.5, True, {"success": np.True_}),
             "raises": lambda: 1 / 0,
             "nan": lambda: ("", float("nan"), True, {}),
             "five": lambda: ("", 0, True, False, {}),
