@@ -19,6 +19,7 @@ import psutil
 
 _TAIL_BYTES = 64_000
 _LOOK_EVERY = 1.0
+_MARK = "GUARDED_BY"  # a variable of each program, with the number of its guard
 
 
 class Process:
@@ -34,11 +35,11 @@ class Process:
             self._start = output.tell()
             start: Any = partial(subprocess.Popen, stdout=output, stderr=output, start_new_session=True)
             self._guard = start([sys.executable, "-P", __file__, str(grace)], stdin=subprocess.PIPE, bufsize=0)
-            variables = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})}
+            variables = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {}), _MARK: str(self._guard.pid)}
             try:
                 self._program = start(command, env=variables, stdin=subprocess.DEVNULL)
             except OSError:
-                self._guard.communicate()
+                self._guard.communicate(b"0\n")
                 raise
         self.pid = self._program.pid
         assert self._guard.stdin
@@ -98,12 +99,21 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
+def _marked_session() -> int:
+    """For a parent that was killed after it had started the program, and before it could name it."""
+    sleep(_LOOK_EVERY)  # the pipe closes a moment before the program has its variables
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(_MARK) == str(os.getpid()) and os.getsid(process.pid) == process.pid:
+                return process.pid
+    return 0
+
+
 def _guard(grace: float) -> None:
     orders = open(0, "rb", buffering=0)  # noqa: SIM115 (unbuffered, so that `select` sees all that is unread)
     parent = os.getppid()
-    if not (line := orders.readline()):
+    if not (session := int(orders.readline() or _marked_session())):
         return
-    session = int(line)
     family = _family(session, set())
     # A fork of the parent can hold the pipe open after the parent has died.
     while family and not select.select([orders], [], [], _LOOK_EVERY)[0] and os.getppid() == parent:

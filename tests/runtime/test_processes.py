@@ -127,3 +127,30 @@ def test_a_start_that_fails_names_the_cause(tmp_path, program, timeout, words):
 def test_a_busy_port_is_refused(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(InputError, match="cannot listen"):
         asyncio.run(VllmServer("m", tmp_path / "log", port=busy.getsockname()[1]).serve(pytest.fail))
+
+
+KILLED_AT_ONCE = """
+import os, pathlib, subprocess, sys
+from mindgames.runtime.processes import Process
+
+start = subprocess.Popen
+
+def start_and_die(command, **settings):
+    started = start(command, **settings)
+    if "env" in settings:
+        print(started.pid, flush=True)
+        os.kill(os.getpid(), 9)
+    return started
+
+subprocess.Popen = start_and_die
+Process([sys.executable, "-c", "import time; time.sleep(100)"], pathlib.Path(sys.argv[1]))
+"""
+
+
+def test_a_parent_that_is_killed_before_it_names_the_program_leaves_none(tmp_path):
+    said = subprocess.run([sys.executable, "-c", KILLED_AT_ONCE, tmp_path / "log"], capture_output=True).stdout
+    with suppress(psutil.NoSuchProcess):
+        program, deadline = psutil.Process(int(said)), time.monotonic() + 30
+        while program.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
