@@ -250,7 +250,8 @@ def test_each_kind_of_server_gets_its_inputs_and_gives_a_loss_for_each_reply_tok
     assert ("weights" in sent[0], "loss:sum" in result["metrics"]) == (is_mint, not is_mint)
     pairs = zip(sent, result["loss_fn_outputs"], strict=True)
     losses = [-math.exp(output["logprobs"]["data"][-1] + 1) * each["advantages"]["data"][-1] for each, output in pairs]
-    assert metrics()[0]["loss"] == pytest.approx(fmean(losses), abs=1e-6) != 0
+    assert metrics()[0]["loss"] == pytest.approx(fmean(losses), abs=1e-6)
+    assert max(map(abs, losses)) > 1e-3  # their mean may cancel by chance
 
 
 def test_on_mint_a_seed_fixes_the_deals_and_not_the_replies(server):
