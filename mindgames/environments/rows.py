@@ -1,6 +1,7 @@
 """Which rows of an environment's dataset are for training, which for validation, and which are held out."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -67,15 +68,16 @@ def _option_names(game: str) -> frozenset[str]:
 def are_questions(deals: Sequence[Deal]) -> bool:
     """Whether each row is a problem of its own, so that another seed would not make it a new one.
 
-    Otherwise the rows are settings: there is one, or there are a few that each come several times.
+    Otherwise the rows are settings: there is one, or there are a few that each come with several seeds. A row that
+    is only repeated may be a question that is asked several times.
     """
-    environments, different = set(filter(environment_class, {deal.game for deal in deals})), set[str]()
-    rows = [deal for deal in deals if deal.game in environments]
-    for deal in rows:
-        different.add(row_id(deal))
-        if len(different) > _MOST_SETTINGS:
+    environments = set(filter(environment_class, {deal.game for deal in deals}))
+    seeds = defaultdict[str, set[int | None]](set)
+    for deal in (deal for deal in deals if deal.game in environments):
+        seeds[row_id(deal)].add(deal.seed)
+        if len(seeds) > _MOST_SETTINGS:
             return True
-    return len(different) > 1 and 2 * len(different) > len(rows)
+    return len(seeds) > 1 and 2 * len(seeds) > sum(map(len, seeds.values()))
 
 
 def parts_of(deals: Sequence[Deal], reported: Sequence[Deal] | None, validates: bool) -> dict[Part, list[Deal]]:

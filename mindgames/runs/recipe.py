@@ -239,11 +239,9 @@ class Recipe(LearnerSettings):
         chats = Path(warm.source) if warm.steps and warm.source != EXPERT else None
         return Seen([*with_levels(deals, self.trainer.curriculum), *drawn, *further], chats)
 
-    def _given_deals(self, repeats: bool = True) -> list[Deal]:
+    def _given_deals(self) -> list[Deal]:
         if self.dataset and self.game:
-            rows = [
-                deal for name in (self.dataset, *self.further_datasets) for deal in self._counted(str(name), repeats)
-            ]
+            rows = [deal for name in (self.dataset, *self.further_datasets) for deal in self._counted(str(name))]
             return pooled(with_system_prompt(rows, self.system_prompt), self.pool)
         if self.dataset:
             files = [self.dataset, *map(Path, filter(is_jsonl, self.further_datasets))]
@@ -257,13 +255,13 @@ class Recipe(LearnerSettings):
         deals = [Deal(canonical_name(each.game), None, each.options, tuple(map(Seat, each.seats))) for each in weighted]
         return pooled(with_system_prompt(deals, self.system_prompt), self.pool)
 
-    def _counted(self, name: str, repeats: bool) -> list[Deal]:
+    def _counted(self, name: str) -> list[Deal]:
         """As in ms-swift, a #count takes every row as often as that fits, and a sample of them for the rest."""
         file, count = with_count(name)
         deals = self._read(Path(file))
         laps, rest = divmod(count or len(deals), len(deals))
         sample = [deals[place] for place in sorted(random.Random(0).sample(range(len(deals)), rest))]
-        return deals * laps + sample if repeats or not laps else deals
+        return deals * laps + sample
 
     def _read(self, file: Path) -> list[Deal]:
         return read_again(file, Deal(self.game, options=self.options) if self.game else None)
@@ -273,10 +271,10 @@ class Recipe(LearnerSettings):
 
     def rows_of(self, part: Part) -> list[Deal]:
         """Where an environment's rows are questions, those of a part. Training gets all that no measure needs."""
-        if not (self.dataset and are_questions(self._given_deals(repeats=False))):
+        if not (self.dataset and are_questions(deals := self._given_deals())):
             return []
         reported = self.evaluation_rows() or (None if self.measured_episodes else [])
-        return parts_of(self._given_deals(), reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
+        return parts_of(deals, reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""

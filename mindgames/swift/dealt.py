@@ -38,10 +38,8 @@ def dealt_rows(dataset: Any, names: Sequence[str], settings: PluginSettings) -> 
     held_out = list(seeded(written(settings.held_out)))
     validation = list(seeded(written(settings.validation), FIRST_VALIDATION_SEED))
     is_measured = settings.eval_every or validation
-    # A #count repeats the rows of a short file, which must not pass for settings that each come several times.
-    unrepeated = list({(deal.kind, deal.seed): deal for deal in deals}.values()) if "#" in str(names) else deals
     is_divided = settings.run_dir and list(map(Path, names)) == [settings.run_dir / DATASET_FILE]  # by its recipe
-    if is_divided or not (is_measured and are_questions(unrepeated)):
+    if is_divided or not (is_measured and are_questions(deals)):
         return Dealt(dataset, deals, held_out, validation)
     if settings.eval_every and not held_out:
         held_out = list(seeded(parts_of(deals, None, validates=False)[Part.HELD_OUT]))

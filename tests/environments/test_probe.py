@@ -64,7 +64,8 @@ def test_it_tells_the_ways_of_ignoring_a_seed_apart(name, said):
 def test_questions_need_no_seed_to_be_new_but_must_still_obey_one():
     rows = [{"question": number} for number in range(30)]
     assert notes(f"{GUESSING}:OneDeal", rows=rows) == []
-    assert "not new" in notes(f"{GUESSING}:OneDeal", rows=rows[:2] * 15)[0]
+    settings = [Deal(f"{GUESSING}:OneDeal", seed, {"row": rows[seed % 2]}) for seed in range(30)]
+    assert "not new" in probe(settings, 1, lambda line: None)[0]
     assert "two openings" in notes(f"{GUESSING}:OpensByChance", rows=rows)[0]
 
 

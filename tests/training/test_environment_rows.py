@@ -31,8 +31,8 @@ def tasks(deals):
 
 @pytest.mark.parametrize(
     "rows",
-    [QUESTIONS, QUESTIONS * 4, [row | {"seed": row["task"]} for row in QUESTIONS], QUESTIONS[:3]],
-    ids=["once", "repeated", "with seeds", "few"],
+    [QUESTIONS, QUESTIONS * 4, [row | {"seed": row["task"]} for row in QUESTIONS], QUESTIONS[:3], QUESTIONS[:5] * 4],
+    ids=["once", "repeated", "with seeds", "few", "few repeated"],
 )
 def test_no_question_is_in_two_parts(tmp_path, rows):
     recipe = recipe_of(tmp_path, rows)
