@@ -106,6 +106,8 @@ class OpenEnv(RemoteEnvironment):
                 error = as_object(self._observation.get("error")) if self._actions.listed else {}
                 if error.get("error_type") in ("timeout", "transport_error"):
                     raise self.session.outage(f"a call failed: {error.get('message')}")
+                if error.get("error_type") == "execution_error" and self.options.errors == "outage":
+                    return {"code": "EXECUTION_ERROR", "message": error.get("message")}
             case "VALIDATION_ERROR" if _blames(answer, action | self._actions.schema["properties"]):
                 raise IllegalMove(_faults(answer))
             case "VALIDATION_ERROR" | "EXECUTION_ERROR":

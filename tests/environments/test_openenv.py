@@ -187,7 +187,9 @@ def as_json(tool, /, **arguments):
 
 @pytest.mark.parametrize(("form", "spell"), [(None, tool_call), ("text", as_json)])
 def test_an_environment_in_mcps_style_offers_the_tools_that_it_lists(openenv, form, spell):
-    episode = asyncio.run(play(mindgames.make(openenv.game("sums"), actions=form), Clerk(spell)))
+    with pytest.raises(Outage, match="nobody is called zed.*errors=invalid"):
+        asyncio.run(play(mindgames.make(openenv.game("sums"), actions=form, replays=0), Clerk(spell)))
+    episode = asyncio.run(play(mindgames.make(openenv.game("sums"), actions=form, errors="invalid"), Clerk(spell)))
     assert (rewards(episode), episode.success) == ([0.0, 0.0, 1.0], True)
     assert re.fullmatch("Error: .*nobody is called zed", episode.turns[0].answers[0]["content"])
     offered = episode.turns[0].messages[0]["content"] if form else json.dumps(episode.tools)
