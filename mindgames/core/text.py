@@ -78,6 +78,12 @@ def inert(text: str) -> str:
     return _CONTROL_TOKEN.sub(r"\g<0> ", text.encode(errors="replace").decode())
 
 
+def bounded(text: str, limit: int) -> str:
+    """`inert`, for at most so many characters. It says how many are missing."""
+    rest = f"\n[{len(text) - limit:,} more characters were cut]" if len(text) > limit else ""
+    return inert(text[:limit]) + rest
+
+
 def closed_answers(reply: str) -> str:
     """The answers that a reply both opens and closes: tags, boxes, JSON, fenced blocks and labelled lines."""
     before_any_thought = re.split(_IN_PLAIN_WORDS, reply, maxsplit=1)[0]  # the cut may have come before its end

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from mindgames.core.calls import TOOL_NAME
 from mindgames.core.errors import IllegalMove, InputError
-from mindgames.core.text import inert
+from mindgames.core.text import bounded
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Schema = dict[str, Any]
@@ -106,5 +106,4 @@ def marked_tools(kind: type) -> dict[str, Tool]:
 def result_text(result: Any, limit: int) -> str:
     """A result as the model reads it. The markers that templates put around turns and results are broken by a space."""
     text = result if isinstance(result, str) else to_json(result, bytes_mode="hex").decode()
-    rest = f"\n[{len(text) - limit:,} more characters were cut]" if len(text) > limit else ""
-    return _TAG.sub(r"\g<0> ", inert(text[:limit])) + rest
+    return _TAG.sub(r"\g<0> ", bounded(text, limit))

@@ -16,7 +16,7 @@ from mindgames.core.errors import REPLAYS
 from mindgames.core.guard import name_of
 from mindgames.core.reach import Adjustable
 from mindgames.core.splits import Part
-from mindgames.core.text import inert
+from mindgames.core.text import bounded
 
 MAX_REPLY_CHARS = 1_000_000
 _MAX_INFO_BYTES = 4000
@@ -134,11 +134,10 @@ class Environment(Conversation):
         """A conversation cuts the results of tools by itself."""
         listed = [{"role": "user", "content": given}] if isinstance(given, str) else given
         messages = [listed] if isinstance(listed, dict) else listed
-        return [each if each["role"] == "tool" else each | {"content": self._cut(each["content"])} for each in messages]
-
-    def _cut(self, text: str) -> str:
         most = self.options.max_observation_chars
-        return inert(text[:most]) + (f"\n[{len(text) - most:,} more characters were cut]" if len(text) > most else "")
+        return [
+            each if each["role"] == "tool" else each | {"content": bounded(each["content"], most)} for each in messages
+        ]
 
 
 def _recordable(info: Any) -> bytes:

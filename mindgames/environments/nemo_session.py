@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Any, Literal
 
 from mindgames.core import Outage
+from mindgames.environments.actions import as_object
 from mindgames.environments.responses import NATIVE, Item, message_item, response
 from mindgames.environments.session import Patience
 from mindgames.environments.web import Answer, WebSession
@@ -140,7 +141,7 @@ def fields(answer: Answer) -> Item:
 
 
 def info_of(body: Item) -> Item:
-    return info if isinstance(info := body.get("info"), dict) else {}
+    return as_object(body.get("info"))
 
 
 def complaint(answer: Answer) -> str:
