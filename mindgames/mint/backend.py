@@ -172,6 +172,7 @@ class MintBackend(Backend):
         played, useful = time.monotonic(), with_spans(batch.samples, lambda span: span.advantage)
         rate = rate_at(recipe, step)
         measured = {"max_steps": recipe.steps, "datums": len(useful), "learning_rate": rate}
+        measured["trained_tokens"] = sum(sample.length - 1 for sample in useful)
         if useful:
             measured |= self._wait(self._remote.update(useful, rate))
             self._sampler = None

@@ -223,7 +223,8 @@ def _logprob_gap(samples: Sequence[Sample], outputs: Sequence[Any]) -> float | N
         return None
     trained = (row[at + 1 - each.length] for row, each in zip(rows, samples, strict=True) for at in each.scored)
     sampled = (logprob for span in spans_of(samples) for logprob in span.logprobs)
-    return fmean(abs(one - other) for one, other in zip(sampled, trained, strict=True))
+    weights = [span.stands_for for span in spans_of(samples) for _ in span.logprobs]
+    return fmean([abs(one - other) for one, other in zip(sampled, trained, strict=True)], weights)
 
 
 def _printable(account: Account, text: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from mindgames.core import Deal, Episode
@@ -22,9 +23,10 @@ from mindgames.rl.curve import Curve, PlayHeldOut
 from mindgames.rl.figures import judged, mean_payoff, sampled_tokens, step_figures
 from mindgames.rl.pool import PoolStanding, meets_past, member_figures, pooled
 from mindgames.rl.record import StepRecord
-from mindgames.rl.samples import Sample, episode_samples
+from mindgames.rl.samples import Sample, episode_samples, spans_of
 from mindgames.rl.schedule import Match, Schedule, checked_levels
 from mindgames.rl.settings import LearnerSettings
+from mindgames.rl.thinning import TokenWeight, alike, thinned
 
 _MOST_UNJUDGED = 0.1  # of a checkpoint's validation episodes. Those left out may be the ones that it would fail
 
@@ -78,11 +80,16 @@ class Learner:
         validation_deals: Sequence[Deal] = (),
         shuffle: bool = True,
         gap_allowance: float | None = 0.0,
+        token_weight: TokenWeight | None = alike,
     ) -> None:
-        """`gap_allowance` is what the back end's sampler may add to the log-prob gap, or None where that is unknown."""
+        """`gap_allowance` is what the back end's sampler may add to the log-prob gap, or None where that is unknown.
+
+        `token_weight` is None where the back end learns from more than the advantages. No turn is then thinned out.
+        """
         deals, trainer = pooled(deals, settings.pool), settings.trainer
         checked_levels(deals, trainer.curriculum, settings.pool.named)
         self._settings, self._trainer, self._size = settings, trainer, settings.group_size
+        self._token_weight = token_weight
         self.schedule = Schedule(deals, settings.groups_per_step, settings.seed, shuffle)
         self.restore(LearnerState())
         self._is_mix = len({deal.game for deal in deals}) > 1  # of the run, so that a figure keeps its name
@@ -169,14 +176,25 @@ class Learner:
             figures["tied_groups_left"] = sum(is_tied(*group) for group in paid) / len(paid)
         level = {"level": dealt.level} if self._trainer.curriculum else {}
         by_member = member_figures(dealt.members, groups, self._is_mix) if any(dealt.members) else {}
-        return Batch(dealt, groups, self._samples(paid), figures | level | by_member)
+        samples, share = self._thin(self._samples(paid), dealt.number)
+        return Batch(dealt, groups, samples, figures | {"trained_share": share} | level | by_member)
+
+    def _thin(self, groups: list[list[Sample]], number: int) -> tuple[list[Sample], float]:
+        """The samples, and the share of the turns with an advantage that keep one."""
+        every = [sample for group in groups for sample in group]
+        useful = sum(bool(span.advantage) for span in spans_of(every))
+        if not (useful and self._token_weight and self._trainer.added_variance):
+            return every, 1.0
+        rng = np.random.default_rng([self._settings.seed, number])
+        samples = thinned(groups, self._trainer.added_variance, rng, self._token_weight)
+        return samples, sum(bool(span.advantage) for span in spans_of(samples)) / useful
 
     def _paid(self, episodes: Sequence[Episode], bonuses: Sequence[float], game_weight: float) -> list[_Paid]:
         episodes, bonuses = [weighted(episode, game_weight) for episode in episodes], bonuses or [0.0] * len(episodes)
         places = (slice(start, start + self._size) for start in range(0, len(episodes), self._size))
         return [_Paid(episodes[place], bonuses[place]) for place in places]
 
-    def _samples(self, groups: Sequence[_Paid]) -> list[Sample]:
+    def _samples(self, groups: Sequence[_Paid]) -> list[list[Sample]]:
         settings, scale, samples = self._trainer, self._trainer.scale_rewards, []
         whole_batch = ([each for part in parts for each in part] for parts in zip(*groups, strict=True))
         deviation = batch_deviation(*whole_batch) if scale == "batch" else None
@@ -190,8 +208,7 @@ class Learner:
                 deviation=deviation,
                 leave_one_out=settings.advantage_estimator == "rloo",
             )
-            for episode, values in zip(episodes, credit, strict=True):
-                samples += episode_samples(episode, values)
+            samples.append([each for pair in zip(episodes, credit, strict=True) for each in episode_samples(*pair)])
         return samples
 
     def conclude(

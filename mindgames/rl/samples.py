@@ -20,6 +20,7 @@ class Span:
     logprobs: Sequence[float]  # the sampler's, one for each token
     advantage: float
     cut_off: bool = False  # the reply ran out of tokens
+    stands_for: float = 1.0  # turns, after thinning: 0 if it was dropped. Its advantage holds this factor already
 
     @property
     def end(self) -> int:

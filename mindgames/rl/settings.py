@@ -32,6 +32,9 @@ class TrainerSettings(Settings):
     )
     dynamic_sample: bool = Field(False, description="Play further batches, to replace the groups that are tied")
     max_resample_times: int = Field(3, ge=0, le=1000, description="The most of those batches in a step")
+    added_variance: Adjustable[float] = Field(
+        0.05, ge=0, le=1, description="The variance that thinning may add to the gradient; 0 trains on every turn"
+    )
     token_budget: Adjustable[int] = Field(
         8192, ge=1, description="The most tokens in a micro-batch; a longer turn goes alone"
     )

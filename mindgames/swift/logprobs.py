@@ -83,6 +83,12 @@ class LogprobReader:
         entropies = torch.cat([self._entropies(piece) for piece in logits.detach().split(_LOGIT_TOKENS)])
         return torch.stack([in_rows(each, mask)[order] for each in (flat, entropies)])
 
+    def tokens(self, samples: Sequence[Sample]) -> int:
+        """How many `read` gives the model, less any padding."""
+        if self.shares:
+            return pass_size(samples).tokens
+        return sum({sample.key: sample.length - 1 for sample in samples}.values())
+
     def _logprobs(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return -cross_entropy(logits.float() / self._temperature, targets, reduction="none")
 

@@ -38,7 +38,7 @@ from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
 from mindgames.swift.settings import AS_FLAGS, CHECKPOINT_VERSION, PluginSettings, read_best
 from mindgames.swift.snapshots import Snapshots
-from mindgames.swift.update import Update, make_reader
+from mindgames.swift.update import Update, make_reader, token_weight
 
 logger = get_logger()
 
@@ -47,13 +47,13 @@ class GameTrainer(BaseTrainer):
     def __init__(self, parsed: Any, **kwargs: Any) -> None:
         """`parsed` is what ms-swift has made of the command line."""
         args, settings = kwargs["args"], PluginSettings.read()
-        # Ours stand in for ms-swift's, which are built for batches of one size on every rank.
+        # Ours stands in for ms-swift's, which is built for batches of one size on every rank.
         self._overlaps, args.async_generate = bool(settings.overlap or args.async_generate), False
-        self._logs_entropy, args.log_entropy = args.log_entropy, False
         refuse_unsupported(args, kwargs, self._overlaps)
         dealt = dealt_rows(kwargs["train_dataset"], parsed.dataset, settings)
         deals, kwargs["train_dataset"], self._holds_out = dealt.training, dealt.dataset, dealt.holds_out
         learner = _learner(dealt, _system_prompt(parsed.system, deals, settings), args, settings)
+        self._logs_entropy, args.log_entropy = args.log_entropy, False  # likewise, once the learner has seen it
         if args.process_index == 0 and not settings.run_dir:  # our own commands have done so, before any weights loaded
             _probe(deals, args)
         super().__init__(**kwargs)
@@ -139,6 +139,8 @@ class GameTrainer(BaseTrainer):
         loss, gaps = self._update.run(model, closes_step=not overlaps)
         figures = {"loss": self.accelerator.reduce(loss, "mean").item()}
         figures["train_seconds"] = time.perf_counter() - training_began
+        tokens = torch.tensor(self._update.tokens(), device=loss.device)
+        figures["trained_tokens"] = self.accelerator.reduce(tokens, "sum").item()
         figures |= self._update.entropy_figures() if self._logs_entropy else {}
         if finish_next_batch:
             # This batch is a step stale, so its gap is no sign of the sync's health. The next one's is.
@@ -286,4 +288,5 @@ def _learner(dealt: Dealt, system: str | None, args: Any, settings: PluginSettin
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,
+        token_weight=token_weight(args),
     )

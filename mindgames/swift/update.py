@@ -13,12 +13,14 @@ from swift.rl_core.data import GRPOBatch
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from mindgames.rl.samples import Sample, Span, spans_of, with_spans
+from mindgames.rl.thinning import TokenWeight
 from mindgames.swift.activations import free_bytes, is_plain, keeping, layers_with_room
 from mindgames.swift.batches import MicroBatch, divide
 from mindgames.swift.logprobs import LogprobReader, in_rows, padded, pass_size, reply_mask
 from mindgames.swift.ranks import from_first, to_first
 
-_MEAN_OVER_SPANS = {"grpo", "sapo", "dr_grpo"}  # ms-swift's other losses are means over tokens
+_MEAN_IN_A_SPAN = {"grpo", "sapo"}
+_MEAN_OVER_SPANS = {*_MEAN_IN_A_SPAN, "dr_grpo"}  # ms-swift's other losses are means over tokens
 _PROBE = -1  # in place of a pass's number
 _PROBE_SAMPLES = 8
 _PROBE_TOKENS = 32
@@ -44,6 +46,19 @@ class Optimiser(Protocol):
     def null_ref_context(self) -> AbstractContextManager[Any]: ...
     def _compute_loss_and_metrics(self, model: Any, inputs: Any, batch: Any) -> tuple[Any, Any]: ...
     def _update_metrics(self, metrics: Any) -> None: ...
+
+
+def token_weight(args: Any) -> TokenWeight | None:
+    """For thinning, by ms-swift's arguments. None where a turn counts even without an advantage."""
+    if args.beta or args.log_entropy or args.top_entropy_quantile < 1:
+        return None
+
+    def weight(span: Span) -> float:
+        if span.cut_off and args.overlong_filter:
+            return 0.0
+        return 1 / len(span.logprobs) if args.loss_type in _MEAN_IN_A_SPAN else 1.0
+
+    return weight
 
 
 def make_reader(trainer: Optimiser, model: Any) -> LogprobReader:
@@ -95,6 +110,10 @@ class Update:
             return [divide(samples, self._budget, 1, samples[0])[0][0].samples] * ranks
 
         return self._pass(model, MicroBatch(from_first(probe), counts=False), _PROBE, True)[1]
+
+    def tokens(self) -> int:
+        """Those that this rank reads with a gradient, prompts included."""
+        return sum(self._trainer.reader.tokens(batch.samples) for batch in self.passes if batch.counts)
 
     def entropy_figures(self) -> dict[str, float]:
         """ms-swift's, for the first rank. Its own way needs as many samples in every rank's pass."""
@@ -169,8 +188,10 @@ class Update:
         # On policy the old log-probs are these, so they need no pass of their own, now or in a later iteration.
         fixed = logprobs.detach(), inputs.ref_per_token_logps
         self._fixed.setdefault(number, [None if each is None else each[mask] for each in fixed])
-        gaps = (logprobs.detach() - inputs.rollout_per_token_logps).abs()
-        return loss.detach() * weight, torch.stack([gaps.sum(), mask.sum()])
+        # Thinning keeps the turns that the sampler doubted, whose gap is wider than that of the batch.
+        gaps = (logprobs.detach() - inputs.rollout_per_token_logps).abs().sum(1)
+        turns = gaps.new_tensor([span.stands_for if batch.counts else 1 for span in spans_of(batch.samples)])
+        return loss.detach() * weight, torch.stack([(gaps * turns).sum(), (inputs.seq_lengths * turns).sum()])
 
     def _collate(self, samples: Sequence[Sample]) -> Any:
         accelerator = self._trainer.accelerator
