@@ -82,7 +82,7 @@ def episode_samples(episode: Episode, advantages: Sequence[float]) -> list[Sampl
             continue
         if not tokens.earlier:
             pieces, spans = [], []
-            samples.append(Sample(pieces, spans, _opening(turn.messages)))
+            samples.append(Sample(pieces, spans, opening_of(turn.messages)))
         elif tokens.earlier != length:
             raise MindgamesError(
                 f"turn {number + 1} of {episode.game} (seed {episode.seed}) cannot be trained on: the sampler says that"
@@ -96,6 +96,6 @@ def episode_samples(episode: Episode, advantages: Sequence[float]) -> list[Sampl
     return [sample for sample in samples if sample.spans]
 
 
-def _opening(messages: Sequence[dict]) -> str:
+def opening_of(messages: Sequence[dict]) -> str:
     """One object for equal texts, since a step compares and pickles it for every turn."""
     return sys.intern(str(messages[0]["content"])) if messages[0]["role"] == "system" else ""

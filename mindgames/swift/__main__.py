@@ -35,10 +35,12 @@ def main() -> None:
     from mindgames.swift.mends import mend_process
 
     mend_process()
+    is_warm_start = program == "sft" and os.environ.get(WARM_START)
     if program == "sft":
-        TrainerFactory.TRAINER_MAPPING["causal_lm"] = "mindgames.swift.mends.make_sft_trainer"
+        maker = "sft.make_trainer" if is_warm_start else "mends.make_sft_trainer"
+        TrainerFactory.TRAINER_MAPPING["causal_lm"] = f"mindgames.swift.{maker}"
     try:
-        if program == "sft" and os.environ.get(WARM_START):
+        if is_warm_start:
             from mindgames.swift.sft import WarmStart
 
             WarmStart(flags + model_flags(flags)).main()

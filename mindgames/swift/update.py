@@ -3,20 +3,18 @@
 The model reads each sample once. The loss gets a row for each span, so it is the same whether turns merge or not.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import torch
-from peft.helpers import disable_input_dtype_casting
 from swift.rl_core.data import GRPOBatch
-from transformers.integrations import is_deepspeed_zero3_enabled
 
 from mindgames.rl.samples import Sample, Span, spans_of, with_spans
 from mindgames.rl.thinning import TokenWeight
-from mindgames.swift.activations import free_bytes, is_plain, keeping, layers_with_room
 from mindgames.swift.batches import MicroBatch, divide
-from mindgames.swift.logprobs import LogprobReader, in_rows, padded, pass_size, reply_mask
+from mindgames.swift.logprobs import LogprobReader, in_rows, padded, reply_mask
+from mindgames.swift.passes import Gradient, Trainer, base_of
 from mindgames.swift.ranks import from_first, to_first
 
 _MEAN_IN_A_SPAN = {"grpo", "sapo"}
@@ -26,21 +24,15 @@ _PROBE_SAMPLES = 8
 _PROBE_TOKENS = 32
 
 
-class Optimiser(Protocol):
+class Optimiser(Trainer, Protocol):
     """What this needs of the trainer."""
 
-    accelerator: Any
-    template: Any
-    model: Any
     ref_model: Any
-    reader: LogprobReader
     loss_type: str
     beta: float
     temperature: float
     overlong_filter: bool
     compute_entropy: bool
-    is_deepspeed_enabled: bool
-    is_fsdp_enabled: bool
 
     def compute_loss_context_manager(self) -> AbstractContextManager[Any]: ...
     def null_ref_context(self) -> AbstractContextManager[Any]: ...
@@ -62,11 +54,7 @@ def token_weight(args: Any) -> TokenWeight | None:
 
 
 def make_reader(trainer: Optimiser, model: Any) -> LogprobReader:
-    return LogprobReader(_base(trainer, model), trainer.temperature)
-
-
-def _base(trainer: Optimiser, model: Any) -> Any:
-    return trainer.template.get_base_model(trainer.accelerator.unwrap_model(model))
+    return LogprobReader(base_of(trainer, model), trainer.temperature)
 
 
 class Update:
@@ -78,7 +66,7 @@ class Update:
         self._by_spans = trainer.loss_type in _MEAN_OVER_SPANS
         self.passes, self._total = from_first(lambda ranks: self._plan(samples, ranks))
         self._fixed: dict[int, list[torch.Tensor | None]] = {}  # by pass: old and reference log-probs, unpadded
-        self._sums: dict[Any, torch.Tensor] = {}  # by weight: the gradient so far, where DeepSpeed's would be 16 bits
+        self._gradient = Gradient(trainer)
         self._entropies: dict[int, torch.Tensor] = {}  # by pass: each span's mean
 
     def _plan(self, samples: Sequence[Sample], ranks: int) -> list[tuple[list[MicroBatch], int]]:
@@ -93,7 +81,7 @@ class Update:
 
     def run(self, model: Any, closes_step: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
         """Accumulate the gradient. Returns the loss, and the sum and count of this rank's log-prob gaps."""
-        with self._sparing():
+        with self._gradient.sparing(self.passes, self._spare_memory):
             results = [
                 self._pass(model, batch, number, closes_step and number == len(self.passes) - 1)
                 for number, batch in enumerate(self.passes)
@@ -123,38 +111,6 @@ class Update:
             return {}
         return {"entropy/mean": sum(every) / len(every), "entropy/max": max(every), "entropy/min": min(every)}
 
-    @contextmanager
-    def _sparing(self) -> Iterator[None]:
-        """Leave out work that the gradient does not need."""
-        trainer, accelerator = self._trainer, self._trainer.accelerator
-        with ExitStack() as stack:
-            if accelerator.native_amp:  # PEFT would make a float32 copy of each input, for autocast to turn back
-                stack.enter_context(disable_input_dtype_casting(trainer.model))
-            sharded = trainer.is_fsdp_enabled or is_deepspeed_zero3_enabled()  # then memory is short as it is
-            base = _base(trainer, trainer.model)
-            is_estimated = trainer.reader.shares and is_plain(trainer.model)
-            if self._spare_memory and is_estimated and base.is_gradient_checkpointing and not sharded:
-                free = free_bytes(accelerator.device, accelerator.num_processes)
-                sizes = [pass_size(batch.samples) for batch in self.passes]
-                room = layers_with_room(base, sizes, free, self._spare_memory)
-                # ZeRO-2 needs the gradients in one order on every rank.
-                rooms = accelerator.gather(torch.tensor([room], device=accelerator.device))
-                stack.enter_context(keeping(base, int(rooms.min())))
-            yield
-
-    @contextmanager
-    def _summing(self, model: Any, last: bool) -> Iterator[None]:
-        """Below ZeRO-2, DeepSpeed adds each pass to a 16-bit gradient, where the later ones would hardly count."""
-        if last:
-            for weight, total in self._sums.items():
-                weight.grad = total.to(weight.dtype)
-            self._sums.clear()
-        yield
-        if not last and self._trainer.is_deepspeed_enabled and model.zero_optimization_stage() < 2:
-            for weight in (weight for weight in model.parameters() if weight.grad is not None):
-                self._sums[weight] = self._sums.get(weight, 0) + weight.grad.float()
-                weight.grad = None
-
     def _size(self, samples: Sequence[Sample]) -> int:
         spans = spans_of(samples)
         return len(spans) if self._by_spans else sum(len(span.logprobs) for span in spans)
@@ -172,15 +128,12 @@ class Update:
             inputs.ref_per_token_logps = self._reference_logprobs(batch.samples)
         # The ranks' gradients are averaged, so each weighs its share of the whole batch that many times.
         weight = self._size(batch.samples) / self._total * accelerator.num_processes if batch.counts else 0.0
-        # DeepSpeed takes its optimiser step inside the backward pass that syncs, and has its own way of waiting.
-        accelerator.gradient_state._set_sync_gradients(last)
-        waiting = nullcontext() if last or trainer.is_deepspeed_enabled else accelerator.no_sync(model)
-        with waiting, trainer.reader.active(), self._summing(model, last):
+        with self._gradient.one_pass(model, last):
             with trainer.compute_loss_context_manager():
                 read = trainer.reader.read(model, batch.samples, accelerator.device, trainer.compute_entropy)
                 logprobs, entropies = (read[0], read[1].detach()) if trainer.compute_entropy else (read, None)
                 loss, metrics = trainer._compute_loss_and_metrics(model, {"read": (logprobs, entropies)}, inputs)
-            accelerator.backward(loss * weight, **({"scale_wrt_gas": False} if trainer.is_deepspeed_enabled else {}))
+            self._gradient.add(loss * weight)
         if batch.counts:
             trainer._update_metrics(metrics)
             if entropies is not None:

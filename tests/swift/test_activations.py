@@ -115,7 +115,7 @@ def test_kept_layers_run_once_and_give_the_same_update(qwen, tmp_path, monkeypat
     from safetensors.torch import load_file
 
     def train(layers):
-        monkeypatch.setattr("mindgames.swift.update.layers_with_room", lambda *args: layers)
+        monkeypatch.setattr("mindgames.swift.passes.layers_with_room", lambda *args: layers)
         flags = flags_for(qwen, tmp_path / str(layers), [TETRIS], tuner_type="lora", **AS_ON_A_GPU, **PLAIN_SGD)
         trainer, runs = build(flags), [0, 0]
         for number, layer in enumerate(trainer.model.base_model.model.model.layers):

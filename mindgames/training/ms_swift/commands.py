@@ -35,6 +35,7 @@ SERVER_ADDRESS = ("vllm_server_host", "vllm_server_port", "vllm_server_group_por
 # For games the trainer keeps its own record of episodes, and plays held-out deals in place of a validation set.
 _OUR_OWN_WAY = dict.fromkeys(("log_completions", "eval_strategy"))
 MODE_FLAGS = ("use_vllm", "vllm_mode")
+_OF_PASSES = {"token_budget", "spare_memory"}  # the keys of `trainer` that a warm start reads too
 _WARM_START_SAVES = 10  # at least
 _BATCHED_TOKENS = 8192  # ms-swift leaves vLLM at 2,048, which reads only three Hanabi prompts in a pass
 
@@ -218,7 +219,8 @@ class Commands:
         if recipe.tuner == "lora":
             flags["lora_dropout"] = 0
             flags |= {name: recipe.swift[name] for name in swift_flags.ADAPTER_FLAGS if name in recipe.swift}
-        return self.sft(dataset, checkpoints).updated(flags | self._named("enable_thinking"), {WARM_START: "1"})
+        variables = {WARM_START: "1"} | plugin_variables(recipe.trainer.model_dump(include=_OF_PASSES))
+        return self.sft(dataset, checkpoints).updated(flags | self._named("enable_thinking"), variables)
 
     def _named(self, *names: str) -> dict[str, Any]:
         return {name: attrgetter(FLAG_KEYS[name])(self.recipe) for name in names}
