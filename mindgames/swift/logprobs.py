@@ -86,7 +86,7 @@ class LogprobReader:
     def tokens(self, samples: Sequence[Sample]) -> int:
         """How many `read` gives the model, less any padding."""
         if self.shares:
-            return pass_size(samples).tokens
+            return pass_size(samples).real
         return sum({sample.key: sample.length - 1 for sample in samples}.values())
 
     def _logprobs(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
