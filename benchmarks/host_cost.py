@@ -149,7 +149,7 @@ def rank(side, number, ranks, games, port, group_port):
     learner = Learner([Deal("hanabi")], LearnerSettings(groups_per_step=games // GROUP, group_size=GROUP))
     accelerator = SimpleNamespace(device=cpu, num_processes=ranks)
     flags = {"loss_type": "dapo", "beta": 0, "compute_entropy": False, "overlong_filter": False}
-    trainer = SimpleNamespace(accelerator=accelerator, **flags)
+    trainer = SimpleNamespace(accelerator=accelerator, is_taught=False, **flags)
 
     def step():
         if side == "ours":

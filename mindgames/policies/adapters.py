@@ -28,6 +28,17 @@ def fetch_adapter(name: str) -> Path | None:
     return None
 
 
+def cached_adapter(name: str) -> Path | None:
+    """What `fetch_adapter` has fetched earlier."""
+    with suppress(ImportError, ValueError):
+        from huggingface_hub import try_to_load_from_cache
+
+        file = None if Path(name).expanduser().exists() else try_to_load_from_cache(name, ADAPTER_CONFIG)
+        if isinstance(file, str):
+            return Path(file).parent
+    return None
+
+
 def base_of(adapter: Path) -> str:
     return str(read_json(adapter / ADAPTER_CONFIG).get(BASE_KEY))
 

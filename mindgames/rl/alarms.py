@@ -65,7 +65,7 @@ class Advisor:
         return fmean(figures[name] for figures in self._figures)
 
     def _tied(self) -> str | None:
-        if self._mean("tied_groups") < MOSTLY:
+        if self._mean("tied_groups") < MOSTLY or "teacher_kl" in self._figures[-1]:  # a teacher teaches them too
             return None
         if self._mean("success") >= MOSTLY:
             cure = "The model has mastered these deals: make the game harder, or add a curriculum."

@@ -265,7 +265,7 @@ class Learner:
         if not (self._record and self._budget):
             return
         deals = [match.deal for match in batch.dealt.matches[:: self._size]]
-        if warnings := self._advisor.warnings(deals, batch.groups, batch.figures):
+        if warnings := self._advisor.warnings(deals, batch.groups, figures):
             figures["warnings"] = [*figures.get("warnings", ()), *warnings]
         if spent := self._budget.spent():
             figures["api_spent"] = spent

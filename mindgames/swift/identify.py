@@ -9,32 +9,60 @@ from typing import Any
 from mindgames.core import InputError
 from mindgames.swift.rendering import PROBE
 
+_OF_A_MODEL = ("model", "model_type", "model_revision")
+_OTHERS = ("template", "template_backend", "system", "use_hf")
 _COMMON_TEMPLATES = ("chatml",)  # used by models of every architecture
 SUPPLIED_SYSTEMS: set[str] = set()  # what this process has added as `--system`: the template's text, not the user's
 
 
 def model_flags(argv: list[str]) -> list[str]:
-    """The words to add to a command line. The template is the one that renders as the model's own chat template.
+    """The words to add to a command line."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in (*_OF_A_MODEL, *(f"teacher_{each}" for each in _OF_A_MODEL), *_OTHERS):
+        parser.add_argument(f"--{name}")
+    given, _ = parser.parse_known_args(argv)
+    return _student_flags(given) + _teacher_flags(given)
+
+
+def _teacher_flags(given: argparse.Namespace) -> list[str]:
+    from swift.model import get_matched_model_meta
+
+    if not given.teacher_model or given.teacher_model_type or get_matched_model_meta(given.teacher_model):
+        return []
+    if model_type := _type_of(_folder(given.teacher_model, given.teacher_model_revision, given.use_hf)):
+        return ["--teacher_model_type", model_type]
+    raise InputError(f"ms-swift lists no model like {given.teacher_model}; name one with --teacher_model_type")
+
+
+def _folder(model: str, revision: str | None, use_hf: str | None) -> str:
+    from swift.utils import safe_snapshot_download
+
+    from_hf = True if str(use_hf).lower() == "true" else None
+    return safe_snapshot_download(model, revision=revision, download_model=False, use_hf=from_hf)
+
+
+def _type_of(folder: str) -> str | None:
+    from swift.model.model_meta import get_matched_model_types
+
+    if not (file := Path(folder, "config.json")).is_file():
+        raise InputError(f"{folder} holds no config.json; name a whole model, and an adapter by a flag of its own")
+    config = json.loads(file.read_bytes())
+    fitting = get_matched_model_types(config.get("architectures"))
+    return config["model_type"] if config.get("model_type") in fitting else next(iter(fitting), None)
+
+
+def _student_flags(given: argparse.Namespace) -> list[str]:
+    """The template is the one that renders as the model's own chat template.
 
     Games take only its stop words. Rows that are not games are written by it.
     """
     from swift.model import MODEL_MAPPING, get_matched_model_meta, get_processor
-    from swift.model.model_meta import get_matched_model_types
-    from swift.utils import safe_snapshot_download
 
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("model", "model_type", "template", "template_backend", "system", "model_revision", "use_hf"):
-        parser.add_argument(f"--{name}")
-    given, _ = parser.parse_known_args(argv)
     if not given.model or (given.model_type and given.template) or get_matched_model_meta(given.model):
         return []
 
-    use_hf = True if str(given.use_hf).lower() == "true" else None
-    folder = safe_snapshot_download(given.model, revision=given.model_revision, download_model=False, use_hf=use_hf)
-    config = json.loads(Path(folder, "config.json").read_bytes())
-    fitting = get_matched_model_types(config.get("architectures"))
-    model_type = given.model_type or (config["model_type"] if config.get("model_type") in fitting else None)
-    model_type = model_type or next(iter(fitting), None)
+    folder = _folder(given.model, given.model_revision, given.use_hf)
+    model_type = given.model_type or _type_of(folder)
     if model_type is None:
         raise InputError(f"ms-swift lists no model like {given.model}; name one with --model_type and --template")
     words = [] if given.model_type else ["--model_type", model_type]

@@ -1,10 +1,11 @@
 """The ms-swift settings that have no meaning for a batch of turns. They are refused, never ignored."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from mindgames.core import InputError
-from mindgames.swift.flags import SCHEDULER, SCHEDULERS, meaning
+from mindgames.swift.flags import SCHEDULER, SCHEDULERS, listed, meaning
 
 WHY_NO_SCHEDULER = (
     "a scheduler may rewrite the conversation, its tokens and its loss mask, and pays no reward for a turn; write its"
@@ -30,8 +31,6 @@ _LIMITS: Limits = {
     "padding_free": ((False,), "leave it out; turns are batched by length, within trainer.token_budget"),
     "packing": ((False,), "leave it out; turns are batched by length, within trainer.token_budget"),
     "chord_sft_dataset": ((), "warm-start with SFT first"),
-    "teacher_model": ((), _LEAVE_OUT),
-    "teacher_model_server": ((), _LEAVE_OUT),
     "sdar_loss_coef": ((0,), _LEAVE_OUT),
     "streaming": ((False,), _LEAVE_OUT),
     "max_turns": ((), "the game decides when it ends; use its option max_steps, as in --set max_steps=10"),
@@ -46,6 +45,19 @@ _LIMITS: Limits = {
 # ms-swift fills these in by itself, they matter only to a server, or a trainer reads them with its rows.
 _ONLY_AS_TYPED = {"loss_scale", "truncation_strategy", "vllm_use_async_engine"}
 _ONLY_AS_TYPED |= {"multi_turn_scheduler", "gym_env", "max_turns"}
+
+_IN_THE_TRAINER = "the trainer loads the teacher; name it with --teacher_model"
+_OF_A_TEACHER: Limits = {
+    "teacher_model_server": ((), _IN_THE_TRAINER),
+    "teacher_tag_key": (("dataset",), _IN_THE_TRAINER),
+    "teacher_deepspeed": ((), "leave it out; --deepspeed zero3 divides the teacher too"),
+}
+_NEED_A_TEACHER = ("teacher_kl_coef", "teacher_adapters", "teacher_model_type", "teacher_model_revision")
+_ONE_ADVANTAGE = "it needs one advantage for a whole reply, and a teacher gives one to each token"
+_BESIDE_A_TEACHER: Limits = {
+    "loss_type": (tuple(name for name in _LOSSES if name != "fipo"), f"{_ONE_ADVANTAGE}; use dapo"),
+    "off_policy_sequence_mask_delta": ((), f"{_ONE_ADVANTAGE}; leave it out"),
+}
 
 
 def unsupported(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> list[str]:
@@ -75,15 +87,49 @@ def refuse_kl_in_reward(flags: Mapping[str, Any]) -> None:
         )
 
 
-def refuse_unsupported(args: Any, trainer_arguments: dict[str, Any], overlaps: bool) -> None:
+def refuse_teacher_flags(flags: Mapping[str, Any], *, is_own_base: bool) -> None:
+    """`is_own_base` says that the teacher is the student without its adapter, so that no second model is loaded."""
+    refuse_flags(flags, _OF_A_TEACHER)
+    if not flags.get("teacher_model"):
+        cure = "there is no teacher; add --teacher_model, or leave it out"
+        idle: Limits = {**dict.fromkeys(_NEED_A_TEACHER, ((), cure)), "offload_teacher_model": ((False,), cure)}
+        refuse_flags(flags, idle)
+        return
+    refuse_flags(flags, _BESIDE_A_TEACHER)
+    if is_own_base:
+        cure = "the teacher is the student's own base, and is not loaded again; leave it out"
+        revisions = (meaning(flags.get("model_revision")),)
+        refuse_flags(flags, {"offload_teacher_model": ((False,), cure), "teacher_model_revision": (revisions, cure)})
+    weight = meaning(flags.get("teacher_kl_coef"))
+    if weight is not None and not (isinstance(weight, float) and 0 <= weight < math.inf):
+        raise InputError(f"--teacher_kl_coef {str(flags['teacher_kl_coef'])[:80]}: expected a number from 0 up")
+    if meaning(flags.get("dynamic_sample")) and not listed(flags.get("reward_funcs")):  # as ms-swift refuses it
+        raise InputError("tied groups learn from a teacher, so they are not replaced; set trainer.dynamic_sample=false")
+
+
+def refuse_other_tokens(student: Mapping[str, int], teacher: Mapping[str, int], name: str) -> None:
+    """Each is a vocabulary. The teacher's may hold more."""
+    if lacking := [token for token, number in student.items() if teacher.get(token) != number]:
+        token = min(lacking, key=student.__getitem__)
+        theirs = f"id {teacher[token]}" if token in teacher else "no token"
+        raise InputError(
+            f"the teacher {name} has another tokenizer: {token[:40]!r} is id {student[token]} to the student, and"
+            f" {theirs} to the teacher. Take a teacher of the student's family; small models need one game and one seed"
+        )
+
+
+def refuse_unsupported(parsed: Any, trainer_arguments: dict[str, Any], overlaps: bool) -> None:
     """For a trainer that ms-swift's own command started, which no launcher has checked."""
+    args, is_own_base = trainer_arguments["args"], trainer_arguments["teacher_use_disable_adapter"]
     refuse_flags({name: getattr(args, name, None) for name in _LIMITS.keys() - _ONLY_AS_TYPED})
     refuse_kl_in_reward(vars(args))
-    teacher = any(trainer_arguments.get(f"teacher_{name}") for name in ("model", "model_server", "use_disable_adapter"))
+    as_typed = {"teacher_model": parsed.model} if is_own_base else {}
+    as_typed |= {"teacher_kl_coef": None} if parsed.teacher_kl_coef == 1 else {}
+    refuse_teacher_flags(vars(parsed) | as_typed, is_own_base=is_own_base)
     refusals = [
         (args.eval_strategy != "no", "a validation set", _HELD_OUT),
         (trainer_arguments["template"].sequence_parallel_size > 1, "--sequence_parallel_size", "leave it at 1"),
-        (teacher, "a teacher model", _LEAVE_OUT),
+        (args.num_generations < 2, "--num_generations 1", "a group has 2 episodes or more, with a teacher too"),
         (not hasattr(trainer_arguments["train_dataset"], "__len__"), "--streaming", _LEAVE_OUT),
         (overlaps and args.vllm_mode != "server", "overlap outside server mode", "turn overlap off"),
         (overlaps and args.num_iterations > 1, "overlap with --num_iterations", "turn one of them off"),

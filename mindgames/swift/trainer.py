@@ -38,6 +38,7 @@ from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
 from mindgames.swift.settings import AS_FLAGS, CHECKPOINT_VERSION, PluginSettings, read_best
 from mindgames.swift.snapshots import Snapshots
+from mindgames.swift.teacher import check_tokens, fingerprint
 from mindgames.swift.update import Update, make_reader, token_weight
 
 logger = get_logger()
@@ -49,16 +50,22 @@ class GameTrainer(BaseTrainer):
         args, settings = kwargs["args"], PluginSettings.read()
         # Ours stands in for ms-swift's, which is built for batches of one size on every rank.
         self._overlaps, args.async_generate = bool(settings.overlap or args.async_generate), False
-        refuse_unsupported(args, kwargs, self._overlaps)
+        refuse_unsupported(parsed, kwargs, self._overlaps)
+        teacher = kwargs.get("teacher_model")
+        self.is_taught = teacher is not None or kwargs["teacher_use_disable_adapter"]
+        if teacher is not None:
+            check_tokens(teacher, kwargs["template"].tokenizer, parsed)
+        self._teacher_files = None if teacher is None else fingerprint(teacher, parsed.teacher_adapters)
         dealt = dealt_rows(kwargs["train_dataset"], parsed.dataset, settings)
         deals, kwargs["train_dataset"], self._holds_out = dealt.training, dealt.dataset, dealt.holds_out
-        learner = _learner(dealt, _system_prompt(parsed.system, deals, settings), args, settings)
+        learner = _learner(dealt, _system_prompt(parsed.system, deals, settings), args, settings, self.is_taught)
         self._logs_entropy, args.log_entropy = args.log_entropy, False  # likewise, once the learner has seen it
         if args.process_index == 0 and not settings.run_dir:  # our own commands have done so, before any weights loaded
             _probe(deals, args)
         super().__init__(**kwargs)
-        self._has_teacher = False  # ms-swift 4.6 counts the model as its own teacher, and then refuses `fipo`
+        self._has_teacher = self.is_taught  # ms-swift 4.6 counts the model as its own teacher, and then refuses `fipo`
         self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
+        self.taken_over |= {} if self.is_taught else {"teacher_kl_coef": None}
         self._fetched = [name for name in parsed.dataset if not os.path.exists(name.partition("#")[0])]
         self._rows = _digest(deals) if self._fetched or self._holds_out else None  # a folder watches its own files
         self.compute_entropy = self._logs_entropy or args.top_entropy_quantile < 1
@@ -142,6 +149,7 @@ class GameTrainer(BaseTrainer):
         tokens = torch.tensor(self._update.tokens(), device=loss.device)
         figures["trained_tokens"] = self.accelerator.reduce(tokens, "sum").item()
         figures |= self._update.entropy_figures() if self._logs_entropy else {}
+        figures |= self._update.lesson.figures() if self._update.lesson else {}
         if finish_next_batch:
             # This batch is a step stale, so its gap is no sign of the sync's health. The next one's is.
             self._next_batch = finish_next_batch()
@@ -221,7 +229,7 @@ class GameTrainer(BaseTrainer):
 
     def save_more(self, checkpoint: Path) -> dict[str, Any]:
         state = super().save_more(checkpoint) | self.learner.state().model_dump(mode="json")
-        return state | ({"rows": self._rows} if self._rows else {})
+        return state | {key: value for key, value in (("rows", self._rows), ("teacher", self._teacher_files)) if value}
 
     def best_steps(self) -> set[int]:
         return {each.step for each in self.learner.best}
@@ -242,6 +250,11 @@ class GameTrainer(BaseTrainer):
             raise InputError(
                 f"{' or '.join(self._fetched)} has changed since {checkpoint} was trained on it;"
                 " restore its rows to resume, or train in another folder"
+            )
+        if self._teacher_files and state.get("teacher", self._teacher_files) != self._teacher_files:
+            raise InputError(
+                f"the teacher's weights have changed since {checkpoint} learnt from it;"
+                " restore them to resume, or train in another folder"
             )
         with stored(marker):
             learnt = LearnerState.model_validate(state | {"best": read_best(checkpoint)})
@@ -272,7 +285,7 @@ def _system_prompt(flag: str | None, deals: Sequence[Deal], settings: PluginSett
     return flag if flag not in SUPPLIED_SYSTEMS and takes_system_prompt(deals) else None
 
 
-def _learner(dealt: Dealt, system: str | None, args: Any, settings: PluginSettings) -> Learner:
+def _learner(dealt: Dealt, system: str | None, args: Any, settings: PluginSettings, is_taught: bool) -> Learner:
     trainer = {key: getattr(args if key in AS_FLAGS else settings, key) for key in TrainerSettings.model_fields}
     learning = LearnerSettings(
         **{key: getattr(settings, key) for key in (*TableSettings.model_fields, "keep_best")},
@@ -288,5 +301,5 @@ def _learner(dealt: Dealt, system: str | None, args: Any, settings: PluginSettin
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,
-        token_weight=token_weight(args),
+        token_weight=token_weight(args, is_taught),
     )

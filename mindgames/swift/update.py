@@ -14,8 +14,9 @@ from mindgames.rl.samples import Sample, Span, spans_of, with_spans
 from mindgames.rl.thinning import TokenWeight
 from mindgames.swift.batches import MicroBatch, divide
 from mindgames.swift.logprobs import LogprobReader, in_rows, padded, reply_mask
-from mindgames.swift.passes import Gradient, Trainer, base_of
+from mindgames.swift.passes import Gradient, base_of
 from mindgames.swift.ranks import from_first, to_first
+from mindgames.swift.teacher import Lesson, Student
 
 _MEAN_IN_A_SPAN = {"grpo", "sapo"}
 _MEAN_OVER_SPANS = {*_MEAN_IN_A_SPAN, "dr_grpo"}  # ms-swift's other losses are means over tokens
@@ -24,13 +25,13 @@ _PROBE_SAMPLES = 8
 _PROBE_TOKENS = 32
 
 
-class Optimiser(Trainer, Protocol):
+class Optimiser(Student, Protocol):
     """What this needs of the trainer."""
 
     ref_model: Any
     loss_type: str
     beta: float
-    temperature: float
+    is_taught: bool
     overlong_filter: bool
     compute_entropy: bool
 
@@ -40,9 +41,9 @@ class Optimiser(Trainer, Protocol):
     def _update_metrics(self, metrics: Any) -> None: ...
 
 
-def token_weight(args: Any) -> TokenWeight | None:
+def token_weight(args: Any, is_taught: bool = False) -> TokenWeight | None:
     """For thinning, by ms-swift's arguments. None where a turn counts even without an advantage."""
-    if args.beta or args.log_entropy or args.top_entropy_quantile < 1:
+    if is_taught or args.beta or args.log_entropy or args.top_entropy_quantile < 1:
         return None
 
     def weight(span: Span) -> float:
@@ -68,19 +69,22 @@ class Update:
         self._fixed: dict[int, list[torch.Tensor | None]] = {}  # by pass: old and reference log-probs, unpadded
         self._gradient = Gradient(trainer)
         self._entropies: dict[int, torch.Tensor] = {}  # by pass: each span's mean
+        self.lesson: Lesson | None = None
 
     def _plan(self, samples: Sequence[Sample], ranks: int) -> list[tuple[list[MicroBatch], int]]:
         useful, total = with_spans(samples, self._teaches), self._size(samples)
         return [(share, total) for share in divide(useful, self._budget, ranks, samples[0].shortened(_PROBE_TOKENS))]
 
     def _teaches(self, span: Span) -> bool:
-        """A span with no advantage has no gradient unless it pays a KL penalty, yet it still counts in the mean."""
+        """Without an advantage, a KL penalty or a teacher a span has no gradient, yet it still counts in the mean."""
         trainer = self._trainer
         is_filtered = span.cut_off and trainer.overlong_filter
-        return not is_filtered and bool(span.advantage or trainer.beta or trainer.compute_entropy)
+        return not is_filtered and bool(span.advantage or trainer.beta or trainer.is_taught or trainer.compute_entropy)
 
     def run(self, model: Any, closes_step: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
         """Accumulate the gradient. Returns the loss, and the sum and count of this rank's log-prob gaps."""
+        if self._trainer.is_taught and not self.lesson:
+            self.lesson = Lesson(self._trainer, self.passes)
         with self._gradient.sparing(self.passes, self._spare_memory):
             results = [
                 self._pass(model, batch, number, closes_step and number == len(self.passes) - 1)
@@ -132,6 +136,9 @@ class Update:
             with trainer.compute_loss_context_manager():
                 read = trainer.reader.read(model, batch.samples, accelerator.device, trainer.compute_entropy)
                 logprobs, entropies = (read[0], read[1].detach()) if trainer.compute_entropy else (read, None)
+                if self.lesson and number != _PROBE:
+                    old = logprobs.detach() if inputs.old_per_token_logps is None else inputs.old_per_token_logps
+                    inputs.advantages = inputs.advantages + self.lesson.advantages(number, old, mask)
                 loss, metrics = trainer._compute_loss_and_metrics(model, {"read": (logprobs, entropies)}, inputs)
             self._gradient.add(loss * weight)
         if batch.counts:

@@ -63,6 +63,8 @@ def _of_game(name: str, changes: Layer, *, small: bool) -> dict[str, Any]:
         recipe = validate(Recipe, merge(values, changes), f"the recipe for {name}")
         if recipe.sampling.thinking:  # a game's own reply limit is for replies with no thought
             values.pop("sampling", None)
+        if recipe.swift.get("teacher_model"):  # from whom tied groups learn too
+            values.get("trainer", {}).pop("dynamic_sample", None)
         if not _suits_a_warm_start(recipe):
             values.pop("warm_start", None)
     return values

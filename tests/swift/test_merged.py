@@ -43,6 +43,7 @@ def trainer(player, tmp_path_factory):
     torch.manual_seed(0)
     for weight in trainer.model.train().parameters():
         weight.data += 0.01 * torch.randn_like(weight)
+    trainer.teacher_model = trainer.ref_model
     return trainer
 
 
@@ -72,6 +73,7 @@ def learn(trainer, samples):
         {"rollout_importance_sampling_mode": "sequence_truncate"},
         {"off_policy_sequence_mask_delta": 0.5},
         {"compute_entropy": True},
+        {"is_taught": True},
     ],
     ids=lambda settings: " ".join(f"{name}={value}" for name, value in settings.items()),
 )

@@ -17,15 +17,15 @@ ROWS = [{"messages": [{"role": "user", "content": "The replies are given."}]}] *
 UNEVEN, TIED = [[0, 1, 1, 5], [2, 2.5, 2, 2], [9, 0, 3, 3], [1, 0, 0, 0]], [1, 1, 1, 1]
 
 
-def train_both(player, folder, monkeypatch, draws, **flags):
+def train_both(player, folder, monkeypatch, draws, budget=100_000, **flags):
     """`draws` holds the rewards of each batch that is asked for, by group. Returns each side's update and last log."""
     from swift.rewards import ORM, orms
 
     from mindgames.swift.rollouts import Played
 
     rewards, played = iter(draws), []
-    flags |= PLAIN_SGD | {"logging_steps": 1}
-    ours = build(flags_for(player, folder / "ours", [QUESTION], **flags), token_budget=100_000)
+    flags = PLAIN_SGD | {"logging_steps": 1} | flags
+    ours = build(flags_for(player, folder / "ours", [QUESTION], **flags), token_budget=budget)
     start = ours.rollouts.start
 
     def pay(matches):
@@ -56,8 +56,8 @@ def train_both(player, folder, monkeypatch, draws, **flags):
     asked, stock._generate_completions = [], replay
     stock.train()
     assert len(asked) == len(played) == len(draws)
-    sides = {"ours": ours, "stock": stock}
-    return [(change(player, folder / name / "checkpoint-1"), each.state.log_history[0]) for name, each in sides.items()]
+    sides, last = {"ours": ours, "stock": stock}, f"checkpoint-{stock.state.global_step}"
+    return [(change(player, folder / name / last), each.state.log_history[0]) for name, each in sides.items()]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from mindgames.runtime.layout import visible_gpus
 from mindgames.runtime.ports import check_free, check_port
 from mindgames.runtime.vllm_server import check_gpu_serving
 from mindgames.swift.flags import listed, meaning
-from mindgames.swift.limits import refuse_kl_in_reward
+from mindgames.swift.limits import refuse_kl_in_reward, refuse_teacher_flags
 from mindgames.training.ms_swift import commands, disk, flags, preflight
 from mindgames.training.ms_swift.commands import Command
 from mindgames.training.ms_swift.machine import repeats_batches
@@ -24,6 +24,7 @@ from mindgames.training.ms_swift.memory import Shape
 from mindgames.training.ms_swift.model_check import ModelCheck
 from mindgames.training.ms_swift.plan import Plan
 from mindgames.training.ms_swift.preflight import ModelFacts
+from mindgames.training.ms_swift.teacher import fetch_teacher
 from mindgames.training.warm_rows import check_warm_rows
 
 _CHECKED_HERE = {*commands.SERVER_ADDRESS, *commands.MODE_FLAGS, "vllm_max_model_len", "vllm_server_timeout"}
@@ -45,6 +46,8 @@ def check_flags(run: Plan) -> None:
     flags.serve_flags(recipe.flags)
     if run.deals:
         refuse_kl_in_reward(recipe.swift | dict(recipe.trainer) | {"beta": recipe.beta})
+        is_own_base = bool(run.teacher and run.teacher.is_own_base)
+        refuse_teacher_flags(recipe.swift | dict(recipe.trainer), is_own_base=is_own_base)
 
 
 def check_plan(run: Plan, *, dry_run: bool) -> None:
@@ -70,7 +73,15 @@ def check_plan(run: Plan, *, dry_run: bool) -> None:
     check_sampler(run, dry_run)
     check_warm_start_rows(run, facts, run.display.warn, dry_run)
     if not run.is_trained:
+        check_teacher(run, facts, dry_run)
         _check_model(run, facts, dry_run)
+
+
+def check_teacher(run: Plan, student: ModelFacts, dry_run: bool = False) -> None:
+    if not dry_run:
+        fetch_teacher(run.recipe)
+    if teacher := run.teacher:
+        teacher.check(student, offline=dry_run)
 
 
 def check_sampler(run: Plan, dry_run: bool = False) -> None:
@@ -179,7 +190,7 @@ def _check_machine(run: Plan, trainer: Command) -> None:
 def _check_model(run: Plan, facts: ModelFacts, dry_run: bool) -> None:
     recipe, planned, evaluates = run.recipe, run.grpo_commands(), bool(run.recipe.evaluation.episodes)
     model = ModelCheck(facts, planned, _spelling(run), run.display.say, dry_run)
-    model.check_memory(recipe, run.layout if run.leads else replace(run.layout, serve=()))
+    model.check_memory(recipe, run.layout if run.leads else replace(run.layout, serve=()), run.teacher)
     if run.leads and (shape := Shape.read(facts.config)):
         disk.check_disk(run, shape, dry_run=dry_run)
     model.check_family()

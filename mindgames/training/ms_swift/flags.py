@@ -21,6 +21,7 @@ from mindgames.swift.flags import PROMPT_FLAGS, listed, meaning
 from mindgames.swift.limits import Limits, refuse_flags
 from mindgames.training.ms_swift.commands import ENGINE, MODE_FLAGS, SERVER_ADDRESS, count, engine_settings
 from mindgames.training.ms_swift.preflight import check_batch
+from mindgames.training.ms_swift.teacher import pinned
 
 _RESERVED = {
     "train_type": "--tuner_type, which is its name since ms-swift 4",
@@ -120,6 +121,7 @@ def placed(layers: Sequence[Layer], draft: Recipe, layout: Layout, spell: Callab
     for layer in layers:
         values = merge(layer, {"swift": {}, "server": {"swift": {}}, "wandb": {}})
         flags = values["swift"]
+        flags |= pinned(flags)
         if "vllm_server_base_url" in flags:
             flags |= addresses(flags.pop("vllm_server_base_url"))
         if "system" not in stay and flags.get("system"):

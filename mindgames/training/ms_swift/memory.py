@@ -143,6 +143,7 @@ class Load:
     layout: Layout
     context: int  # the tokens that vLLM keeps room for in each request
     has_conversations: bool = False
+    teacher: Shape | None = None  # of one that the trainer loads beside the student, in the student's type
 
     def check(self, say: Callable[[str], None], spell: Callable[[str], str], *, installed: bool) -> None:
         """Without `installed`, the GPUs may be another machine's."""
@@ -210,20 +211,24 @@ class Load:
             "weights": weights,
             "gradients and Adam": trained * (gradient_bytes + adam_bytes * kept(1)),
             "reference": shape.parameters * frozen_bytes * kept(3) if recipe.beta and not frozen else 0,
+            "teacher": self.teacher.parameters * frozen_bytes * kept(3) if self.teacher else 0,
         }
         # To clip them, ZeRO-1 and 2 copy each gradient to float64. The embedding's is the largest.
         clips = stage in (1, 2) and not (frozen or offloads)
         clipping = 8 * min(shape.vocabulary * shape.hidden, trained / ranks) if clips else 0
-        least = sum(parts.values()) + clipping
+        least = sum(parts.values()) + clipping - (0 if not self.teacher or self.teacher.exact else parts["teacher"])
         # The budget only caps a micro-batch, so no activations are certain. Beside each layer's input lie first the
         # logits, where every token may be a reply's, and then one layer that is run again.
         at_once = max(shape.vocabulary * _LOGIT_BYTES, shape.recomputed * frozen_bytes)
         for_a_token = shape.layers * shape.hidden * frozen_bytes + at_once
+        if self.teacher:  # it reads before the student does, and keeps nothing of a layer
+            for_a_token = max(for_a_token, self.teacher.recomputed * frozen_bytes)
         # A sample that is past the budget goes alone, and a conversation may be replies from end to end.
         replies = min(recipe.max_length + recipe.max_tokens, self.context) if self.has_conversations else 0
         tokens = max(recipe.trainer.token_budget, recipe.max_tokens, replies)
         parts["activations"] = max(tokens * for_a_token, clipping)
-        parts["overhead"] = _OVERHEAD + (2 * shape.parameters * frozen_bytes / shape.layers if stage == 3 else 0)
+        layer = max(each.parameters / each.layers for each in (shape, self.teacher or shape))
+        parts["overhead"] = _OVERHEAD + (2 * layer * frozen_bytes if stage == 3 else 0)
         if mode == "colocate":
             share = vllm.room or vllm.total
             if not meaning(recipe.swift.get("sleep_level")):  # asleep, it frees its memory while the trainer works

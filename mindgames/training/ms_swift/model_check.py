@@ -20,6 +20,7 @@ from mindgames.swift.flags import arguments, meaning
 from mindgames.training.ms_swift import memory
 from mindgames.training.ms_swift.commands import MODEL_FLAGS, Command, count, engine_settings
 from mindgames.training.ms_swift.preflight import ModelFacts
+from mindgames.training.ms_swift.teacher import Teacher
 
 _ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
 _SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
@@ -61,22 +62,28 @@ class ModelCheck:
         if trainer.get("tuner_type") == "lora" and not chosen:
             raise InputError(f"LoRA would reach none of this model's experts; to train so, add {_ATTENTION_ONLY}")
 
-    def check_memory(self, recipe: Recipe, layout: Layout) -> None:
+    def check_memory(self, recipe: Recipe, layout: Layout, teacher: Teacher | None = None) -> None:
         if layout.cpu:
             return
         flags = self._flags("rlhf") | self._flags("rollout")
         shape = memory.Shape.read(self.facts.config, flags.get("torch_dtype"))
+        second = teacher.facts(offline=True).config if teacher and not teacher.is_own_base else None
+        teachers = memory.Shape.read(second) if second else None
         unusual = [name for name in flags if name.startswith(_SAVE_MEMORY)]
         if engine_settings(flags).keys() == {"max_num_batched_tokens"}:  # vLLM takes that out of its own share
             unusual.remove("vllm_engine_kwargs")
         if not self.facts.config:
             self.say("Memory: not estimated, since the model's config.json is not on this machine yet")
+        elif second is not None and not teachers:
+            why = "for a teacher of this kind" if second else "until the teacher's config.json is on this machine"
+            self.say(f"Memory: not estimated {why}")
         elif shape is None or unusual:
             self.say(f"Memory: not estimated {f'with --{unusual[0]}' if unusual else 'for a model of this kind'}")
         else:
             context = count(flags, "vllm_max_model_len") or self.facts.context or 1
             levels = with_levels(each_kind(recipe.deals()), recipe.trainer.curriculum) if layout.train else []
-            load = memory.Load(shape, recipe, layout, context, any(is_conversation(deal.make()) for deal in levels))
+            has_conversations = any(is_conversation(deal.make()) for deal in levels)
+            load = memory.Load(shape, recipe, layout, context, has_conversations, teachers)
             load.check(self.say, self.spell, installed=not self.dry_run)
 
     def ask_swift(self, *, flags: bool, prompts: bool, rows: Path | None, evaluates: bool) -> None:

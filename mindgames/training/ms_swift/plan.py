@@ -21,6 +21,7 @@ from mindgames.training.ms_swift.flags import layout_of
 from mindgames.training.ms_swift.machine import FrozenModels, facts_of, frozen_models
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.servers import Servers
+from mindgames.training.ms_swift.teacher import Teacher
 
 _ALONE = {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1"}
 
@@ -90,6 +91,10 @@ class Plan(Backend):
     def frozen(self) -> FrozenModels:
         return frozen_models(self.recipe, self.deals, self.guest_tables, self.base_model)
 
+    @property
+    def teacher(self) -> Teacher | None:
+        return Teacher.of(self.recipe, self.base_model)
+
     def facts(self, *, offline: bool = True) -> ModelFacts:
         if self.small and not self.folder.base.exists():
             return ModelFacts()  # its lengths are checked as soon as it is built
@@ -121,7 +126,7 @@ class Plan(Backend):
         planned = Commands(self.recipe, self.layout, self.base_model, facts.config, context, slots, self.start_adapter)
         server = planned.server() if self.layout.serve else None
         trainer = planned.trainer(self.folder, server, len(self.deals), bool(self.validation_deals))
-        trainer = trainer.updated({}, self.launcher)
+        trainer = trainer.updated(teacher.flags if (teacher := self.teacher) else {}, self.launcher)
         if self.servers:
             trainer = trainer.updated(self.servers.flags(), self.servers.nccl())
         return [server, trainer] if server and self.leads else [trainer]  # only the first rank talks to a server

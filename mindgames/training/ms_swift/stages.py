@@ -46,6 +46,7 @@ class Stages:
             facts = model_facts(str(build_small_model(self.run.levels, draft, seed=recipe.seed, **sizes)))
             check_lengths(longest_prompt(facts, self.run.levels), recipe, facts.context)
             checks.check_warm_start_rows(self.run, facts, print)
+            checks.check_teacher(self.run, facts)
         self._report("Small model", 1, 1)
 
     def imitate(self) -> None:
