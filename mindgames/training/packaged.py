@@ -21,8 +21,8 @@ _LOADER_FLAGS = {"quant_bits", "use_hf", "rope_scaling", "new_special_tokens"}  
 
 
 def variant_names() -> list[str]:
-    """A game's further recipes for the small model, such as `small-tetris-large`."""
-    return sorted(path.stem for path in RECIPES.glob(f"{SMALL}*-*.yaml"))
+    """A game's further recipes for a CPU, such as `small-tetris-large` and `smol-tetris`."""
+    return sorted(path.stem for pattern in (f"{SMALL}*-*.yaml", "smol-*.yaml") for path in RECIPES.glob(pattern))
 
 
 def packaged(name: str, changes: Layer, small: bool | None = None) -> dict[str, Any]:

@@ -135,7 +135,7 @@ def test_so_is_a_games_option_and_a_flag(name, tmp_path):
 @pytest.mark.parametrize("name", variant_names())
 def test_a_variant_is_found_by_name_and_has_its_own_folder(name, machine):
     recipe = resolve(Sources.of(name, {}))
-    assert name.startswith(f"small-{recipe.deals()[0].make().name}-")
+    assert name.split("-")[1] == recipe.deals()[0].make().name
     assert default_folder(name, recipe, 0) == Path("output", name)
 
 
