@@ -1,21 +1,38 @@
 """Time in-process rollouts beside re-reading every prompt in full at each turn.
 
     python benchmarks/rollout_speed.py [--model HuggingFaceTB/SmolLM2-135M-Instruct]
+    python benchmarks/rollout_speed.py --run output/hanabi-small   # a step's play, inside a run's own trainer
 
 The turns are those of real Hanabi games. In each group the games open alike and then part, as in training.
+With --run, the run's warm-started model plays its first steps' deals, and nothing is trained or written there.
 """
 
 import argparse
 import asyncio
+import contextlib
+import hashlib
+import os
+import sys
+import tempfile
 import time
+from pathlib import Path
+from statistics import fmean
 
 import torch
 from transformers import GenerationConfig
 
 from mindgames import Sampling, make, make_policy, play
+from mindgames.datasets.files import write_rows
+from mindgames.datasets.rows import row_from_deal
 from mindgames.policies.renderer import Renderer
 from mindgames.policies.sampler import sample
 from mindgames.policies.template import Template
+from mindgames.runs.folder import TrainingFolder
+from mindgames.swift.flags import arguments
+from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.ms_swift.commands import Commands
+
+CLOCK = time.perf_counter if torch.cuda.is_available() else time.process_time  # the latter ignores other programs
 
 
 def record_rounds(tokenizer, groups, group_size, turns):
@@ -42,6 +59,43 @@ def generate(model, tokenizer, prompts, reply_tokens):
     return model.generate(**batch)[:, -reply_tokens:].tolist()
 
 
+def trainer_of(folder, scratch):
+    """The trainer as `mindgames train` would start it, had the run made no step yet."""
+    run = SwiftBackend(folder.stored_recipe(), folder)
+    write_rows(scratch.dataset, map(row_from_deal, run.deals))
+    command = Commands(run.recipe, run.layout, run.base_model, adapter=run.start_adapter).trainer(
+        scratch, None, len(run.deals)
+    )
+    os.environ.update(command.variables)
+    from swift.pipelines.train.rlhf import SwiftRLHF
+
+    from mindgames.swift.identify import model_flags
+
+    class Unstarted(SwiftRLHF):
+        def train(self, trainer):
+            return trainer
+
+    flags = arguments(command.flags)
+    with contextlib.redirect_stdout(sys.stderr):
+        trainer = Unstarted(flags + model_flags(flags)).run()
+    trainer.accelerator.prepare_model(trainer.model).train()
+    return trainer
+
+
+def time_steps(trainer, steps):
+    seconds, turns, digest = 0.0, [], hashlib.sha256()
+    for step in range(steps):
+        matches = trainer.learner.deal(step).matches
+        began = CLOCK()
+        episodes = trainer.rollouts.start(matches)().episodes
+        seconds += CLOCK() - began
+        turns.append(sum(len(episode.turns) for episode in episodes))
+        for turn in (turn for episode in episodes for turn in episode.turns):
+            digest.update(repr((turn.reply.tokens.prompt, turn.reply.tokens.reply, turn.rewards)).encode())
+    print(f"{steps} steps of {len(matches)} games and {fmean(turns):.0f} turns: {seconds / steps:.3f} s of play a step")
+    print(f"digest of their prompts, replies and rewards: {digest.hexdigest()[:12]}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -49,18 +103,22 @@ def main():
     parser.add_argument("--group-size", type=int, default=8)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--reply-tokens", type=int, default=6)
+    parser.add_argument("--run", type=Path, help="the folder of a run that plays in the trainer's process")
+    parser.add_argument("--steps", type=int, default=10)
     args = parser.parse_args()
+    if args.run:
+        with tempfile.TemporaryDirectory() as scratch:
+            time_steps(trainer_of(TrainingFolder(args.run), TrainingFolder(Path(scratch))), args.steps)
+        return
     policy = make_policy(f"hf:{args.model}")
     rounds = record_rounds(policy.tokenizer, args.groups, args.group_size, args.turns)
-    # On a CPU, process time is not thrown off by other work on the machine.
-    clock = time.perf_counter if torch.cuda.is_available() else time.process_time
     seconds, same = {ours: 0.0, generate: 0.0}, 0
     for prompts in rounds:
         replies = []
         for side in seconds:
-            began = clock()
+            began = CLOCK()
             replies.append(side(policy.model, policy.tokenizer, prompts, args.reply_tokens))
-            seconds[side] += clock() - began
+            seconds[side] += CLOCK() - began
         same += sum(left == right for left, right in zip(*replies, strict=True))
     turns = sum(map(len, rounds))
     print(f"{turns} turns of {sum(len(p) for prompts in rounds for p in prompts) / turns:.0f} prompt tokens")

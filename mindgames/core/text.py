@@ -15,6 +15,7 @@ THOUGHT_MARKER = re.compile(
     re.IGNORECASE,
 )
 _MAY_HAVE_A_MARKER = re.compile(r"[<\[◁]|analysis|assistantfinal|thought|my response")
+_OPENER_ENDINGS = (">", "]", "▷", ":", "analysis", "commentary", "thought")
 _SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>")
 
 _BRACED = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
@@ -60,6 +61,8 @@ def without_thinking(reply: str) -> str:
 def opened_thought(prompt: str) -> str:
     """The marker with which a chat template has opened a thought at the end of `prompt`, if it has."""
     ending = prompt[-_NEARBY:]
+    if not ending.rstrip().casefold().endswith(_OPENER_ENDINGS):
+        return ""
     last = next((marker for marker in THOUGHT_MARKER.finditer(ending) if not ending[marker.end() :].strip()), None)
     return ending[last.start() :] if last and not last["close"] else ""
 

@@ -1,18 +1,15 @@
 """Playing an evaluation's episodes side by side. A failed episode holds up no other."""
 
 import asyncio
-import gc
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
 
 from mindgames.core import PolicyError
 from mindgames.core.errors import GameError
 from mindgames.evaluation.progress import Progress
 from mindgames.policies.openai_errors import OutOfCredit
-from mindgames.runtime.waiting import all_or_none
+from mindgames.runtime.waiting import all_or_none, seldom_collecting
 
 _FAILURES_IN_A_ROW = 20  # or a failure for every worker, if that is more: then the fault is not in any one episode
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 Attempt = Callable[[], Awaitable[None]]
 """Plays one episode and stores it."""
@@ -40,16 +37,5 @@ async def work_through(attempts: Iterator[Attempt], workers: int, progress: Prog
                 return
             await asyncio.sleep(0)  # bots never wait, and the display and Ctrl-C need the event loop
 
-    with _seldom_collecting():
+    with seldom_collecting():
         await all_or_none(work() for _ in range(min(workers, progress.left)))
-
-
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """With hundreds of episodes in play, looking for garbage at Python's own rate takes a third of the time."""
-    first, *later = gc.get_threshold()
-    gc.set_threshold(first and max(first, _OBJECTS_BETWEEN_COLLECTIONS), *later)
-    try:
-        yield
-    finally:
-        gc.set_threshold(first, *later)

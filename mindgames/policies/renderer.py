@@ -79,6 +79,9 @@ class Renderer:
         )
 
     def _encode_once(self, text: str) -> list[int]:
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if backend is not None and not (backend.truncation or backend.padding or self.tokenizer.split_special_tokens):
+            return backend.encode_batch_fast([text], add_special_tokens=False)[0].ids  # it finds no offsets
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
 

@@ -1,22 +1,21 @@
 """Sampling many replies at once from a transformers causal language model."""
 
-import inspect
-import os.path
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import Any
 
 import torch
 
 from mindgames.core import ContextFull, PolicyError, Sampling, Tokens
+from mindgames.policies.readers import Reader, reading
 
 DEFAULT_MAX_TOKENS = 1024
 _CACHE_TOKENS = 65_536  # the most whose keys and values one batch holds
 _MAX_DRAFTS = 1024  # each draft holds a few float32 copies of its logits
 _UNSTATED_CONTEXT = 1_000_000
-_SHARING_FAMILIES = {"llama", "qwen2", "qwen3"}
-_WORTH_A_PASS = 8  # tokens of a shared opening that pay for one more call of the model
 _WORTH_A_BATCH = 2048  # prompt tokens that must be saved to pay for one more decoding loop
 
 
@@ -62,18 +61,24 @@ def sample(
         text = decode(draft.reply)
         return any(stop in text for stop in sampling.stop)
 
-    reader = _SharingReader if _can_share(model) else _Reader
-    training = [module for module in model.modules() if module.training]
-    model.eval()  # in training mode, dropout is on and gradient checkpointing turns the cache off
+    with evaluating(model):
+        for band in _bands(drafts):
+            for batch in _batches(band):
+                with reading(model) as reader:
+                    _write(reader, batch, sampling, finished)
+    return [Tokens(draft.prompt, draft.reply, draft.logprobs) for draft in drafts]
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """In training mode, dropout is on and gradient checkpointing turns the cache off. Nested uses cost little."""
+    if training := [module for module in model.modules() if module.training]:
+        model.eval()
     try:
-        with torch.no_grad():
-            for band in _bands(drafts):
-                for batch in _batches(band):
-                    _write(reader(model), batch, sampling, finished)
+        yield
     finally:
         for module in training:
             module.training = True
-    return [Tokens(draft.prompt, draft.reply, draft.logprobs) for draft in drafts]
 
 
 @dataclass
@@ -83,18 +88,6 @@ class _Draft:
     rng: random.Random
     reply: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
-
-
-def _can_share(model: Any) -> bool:
-    """Sharing leaves padding between the opening and the rest, which a sliding window or a recurrence would count."""
-    config = model.config
-    full_attention = set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
-    masks_anywhere = config._attn_implementation in ("sdpa", "eager")
-    return config.model_type in _SHARING_FAMILIES and full_attention and masks_anywhere
-
-
-def _shared_length(prompts: Sequence[Any]) -> int:
-    return len(os.path.commonprefix(prompts))
 
 
 def _bands(drafts: list[_Draft]) -> Iterator[list[_Draft]]:
@@ -115,7 +108,7 @@ def _batches(drafts: list[_Draft]) -> Iterator[list[_Draft]]:
     opening: list[int] = []
     longest = room = 0
     for draft in sorted(drafts, key=lambda draft: draft.prompt):
-        kept = len(opening) if draft.prompt[: len(opening)] == opening else _shared_length([opening, draft.prompt])
+        kept = len(opening) if draft.prompt[: len(opening)] == opening else len(commonprefix([opening, draft.prompt]))
         longest, room = max(longest, len(draft.prompt)), max(room, draft.room)
         too_big = len(batch) == _MAX_DRAFTS or (len(batch) + 1) * (longest + room) > _CACHE_TOKENS
         other_rules = kept < len(opening) / 4 and (len(opening) - kept) * len(batch) > _WORTH_A_BATCH
@@ -128,7 +121,7 @@ def _batches(drafts: list[_Draft]) -> Iterator[list[_Draft]]:
         yield batch
 
 
-def _write(reader: "_Reader", drafts: list[_Draft], sampling: Sampling, finished: Callable[[_Draft], bool]) -> None:
+def _write(reader: Reader, drafts: list[_Draft], sampling: Sampling, finished: Callable[[_Draft], bool]) -> None:
     logits = reader.start([draft.prompt for draft in drafts])
     while True:
         ids, logprobs = _draw(logits, sampling, [1 - draft.rng.random() for draft in drafts])
@@ -144,94 +137,22 @@ def _write(reader: "_Reader", drafts: list[_Draft], sampling: Sampling, finished
 
 def _draw(logits: torch.Tensor, sampling: Sampling, uniforms: list[float]) -> tuple[list[int], list[float]]:
     """Invert each draft's cumulative distribution at its uniform, which lies in (0, 1] and so lands on some mass."""
-    logprobs = (logits.float() / (sampling.temperature or 1.0)).log_softmax(-1)
-    if logprobs[:, 0].isnan().any():
+    logits = logits.float() if sampling.temperature in (None, 0, 1) else logits.float() / sampling.temperature
+    weights, order = logits.softmax(-1), None
+    # The likeliest token gives the logarithm of the softmax's divisor, with no second table of the vocabulary.
+    highest, its_logprob = logits.amax(-1, keepdim=True), weights.amax(-1, keepdim=True).log()
+    if its_logprob.isnan().any():
         raise PolicyError("the model's logits are not finite: its weights have diverged, or overflow in float16")
     if sampling.temperature == 0:
-        ids = logprobs.argmax(-1, keepdim=True)
+        ids = logits.argmax(-1, keepdim=True)
     else:
-        weights, order = logprobs.exp(), None
         top_k, top_p = max(sampling.top_k or 0, 0), sampling.top_p or 1.0
         if top_k or top_p < 1:
             weights, order = weights.topk(min(top_k or weights.shape[-1], weights.shape[-1]))
             ahead = weights.cumsum(-1) - weights
             weights = weights.masked_fill(ahead >= top_p * weights.sum(-1, keepdim=True), 0)
-        cumulative = weights.cumsum(-1)
+        cumulative = weights.cumsum_(-1)
         ids = torch.searchsorted(cumulative, cumulative[:, -1:] * cumulative.new_tensor(uniforms)[:, None])
         ids = ids.clamp(max=weights.shape[-1] - 1)  # a GPU's parallel sum need not be monotonic in its last bit
         ids = ids if order is None else order.gather(-1, ids)
-    return ids[:, 0].tolist(), logprobs.gather(-1, ids)[:, 0].tolist()
-
-
-class _Reader:
-    """Feeds a batch to any model: prompts padded on the left, and finished drafts carried along unread."""
-
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.device = model.get_input_embeddings().weight.device
-        self.cache: Any = None
-        self.mask = torch.empty(0)
-        self.live: list[int] = []
-        base = model.get_base_model() if hasattr(model, "get_base_model") else model
-        self.last_only = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
-
-    def start(self, prompts: list[list[int]]) -> torch.Tensor:
-        """Read the prompts, and return the logits of each reply's first token."""
-        self.live = list(range(len(prompts)))
-        ids, self.mask = self._pad(prompts)
-        return self._forward(ids)
-
-    def advance(self, going: list[int], tokens: list[int]) -> torch.Tensor:
-        """Keep the `going` drafts of the last answer, read a token for each, and return their next logits."""
-        self.live = [self.live[index] for index in going]
-        ids = self.mask.new_zeros(len(self.mask), 1)
-        ids[self.live, 0] = ids.new_tensor(tokens)
-        read = torch.zeros_like(ids)
-        read[self.live] = 1
-        self.mask = torch.cat([self.mask, read], 1)
-        return self._forward(ids)[self.live]
-
-    def _pad(self, prompts: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
-        width = max(map(len, prompts))
-        ids = torch.tensor([[-1] * (width - len(prompt)) + list(prompt) for prompt in prompts], device=self.device)
-        return ids.clamp(min=0), (ids >= 0).long()
-
-    def _forward(self, ids: torch.Tensor) -> torch.Tensor:
-        positions = (self.mask.cumsum(1)[:, -ids.shape[1] :] - 1).clamp(min=0)
-        inputs = {"input_ids": ids, "attention_mask": self.mask, "position_ids": positions}
-        output = self.model(**inputs, past_key_values=self.cache, use_cache=True, **self.last_only)
-        self.cache = output.past_key_values
-        return output.logits[:, -1]
-
-
-class _SharingReader(_Reader):
-    """Reads the common opening once and each distinct prompt once, and drops drafts as they finish."""
-
-    def start(self, prompts: list[list[int]]) -> torch.Tensor:
-        distinct: dict[tuple[int, ...], int] = {}
-        copies = [distinct.setdefault(tuple(prompt), len(distinct)) for prompt in prompts]
-        shared = min(_shared_length(list(distinct)), min(map(len, distinct)) - 1)
-        if len(distinct) == 1 or shared < _WORTH_A_PASS:
-            shared = 0
-        ids, mask = self._pad([prompt[shared:] for prompt in distinct])
-        if shared:
-            super().start([prompts[0][:shared]])
-            self._select([0] * len(distinct))
-            mask = torch.cat([self.mask, mask], 1)
-        self.mask = mask
-        logits = self._forward(ids)
-        if len(distinct) < len(prompts):
-            self._select(copies)
-            logits = logits[copies]
-        return logits
-
-    def advance(self, going: list[int], tokens: list[int]) -> torch.Tensor:
-        if len(going) < len(self.mask):
-            self._select(going)
-        self.mask = torch.nn.functional.pad(self.mask, (0, 1), value=1)
-        return self._forward(self.mask.new_tensor(tokens)[:, None])
-
-    def _select(self, drafts: list[int]) -> None:
-        index = self.mask.new_tensor(drafts)
-        self.cache.reorder_cache(index)  # this one moves the index to each layer's device
-        self.mask = self.mask[index]
+    return ids[:, 0].tolist(), (logits.gather(-1, ids) - highest + its_logprob)[:, 0].tolist()

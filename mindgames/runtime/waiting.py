@@ -1,14 +1,17 @@
 """Waiting for work that may fail, or never end."""
 
 import asyncio
+import gc
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import TypeVar
 
 import tenacity
 
 T = TypeVar("T")
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 async def all_or_none(work: Iterable[Awaitable[T]]) -> list[T]:
@@ -59,3 +62,14 @@ def in_thread(call: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """With hundreds of episodes in play, looking for garbage at Python's own rate takes a third of the time."""
+    first, *later = gc.get_threshold()
+    gc.set_threshold(first and max(first, _OBJECTS_BETWEEN_COLLECTIONS), *later)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *later)

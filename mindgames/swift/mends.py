@@ -1,5 +1,6 @@
 """What ms-swift 4.6 and torch get wrong in any trainer, whether or not it plays games."""
 
+import gc
 import os
 import sys
 from functools import cache
@@ -28,6 +29,7 @@ def mend_process() -> None:
     _mend_trainers()
     _beat_after_each_pass()
     pause_at_exit()
+    gc.freeze()  # or each full collection spends a second on the imported modules. No model is loaded yet
 
 
 def _beat_after_each_pass() -> None:

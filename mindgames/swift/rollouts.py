@@ -17,7 +17,7 @@ from swift.utils import unwrap_model_for_generation
 
 from mindgames.core import Episode, Reply, Sampling, Seat
 from mindgames.core.errors import MindgamesError
-from mindgames.policies.sampler import sample
+from mindgames.policies.sampler import evaluating, sample
 from mindgames.rl.guests import episodes_or_raise
 from mindgames.rl.learner import Learner
 from mindgames.rl.packed import outline
@@ -152,7 +152,7 @@ class TransformersRollouts(LocalRollouts):
         def shares(seat: Seat) -> bool:
             return self._guest_settings.shares(seat, trainer.args.lora_rank) and can_swap_in(trainer.model, seat.name)
 
-        with self._model_alone() as model:
+        with self._model_alone() as model, evaluating(model):
             return play_share(matches, in_batches(decodings, complete), self._guests, shares)
 
     @contextmanager

@@ -12,7 +12,7 @@ from mindgames.policies.renderer import Prompt, Renderer
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.guests import Guests
 from mindgames.rl.schedule import Match
-from mindgames.runtime.waiting import all_or_none
+from mindgames.runtime.waiting import all_or_none, seldom_collecting
 
 
 class Decoding(NamedTuple):
@@ -105,4 +105,5 @@ def play_share(
             return await all_or_none(guests.attempt(deal, learner, repeat) for deal, repeat in matches)
 
     guests.host = lambda seat: _SamplerPolicy(respond, seat.name) if shares(seat) else None
-    return asyncio.run(play_all())
+    with seldom_collecting():
+        return asyncio.run(play_all())

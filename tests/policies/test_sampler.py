@@ -11,7 +11,7 @@ PROMPTS = [OPENING + [5, 6, 7], OPENING + [9], OPENING + [5, 6, 7], OPENING, OPE
 STOPS = {0, 1, 2, 3}
 
 
-def tiny(family, lora=False):
+def tiny(family, lora=False, **changes):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -21,7 +21,7 @@ def tiny(family, lora=False):
         shape |= {"intermediate_size": 32, "num_key_value_heads": 1, "head_dim": 16}
     if family == "mistral":
         shape["sliding_window"] = 6
-    config = AutoConfig.for_model(family, vocab_size=24, initializer_range=0.2, **shape)
+    config = AutoConfig.for_model(family, vocab_size=24, initializer_range=0.2, **shape | changes)
     model = AutoModelForCausalLM.from_config(config)
     if lora:
         from peft import LoraConfig, get_peft_model
@@ -61,11 +61,13 @@ def test_logprobs_are_those_of_each_sequence_read_alone(family, lora):
         assert tokens.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
-@pytest.mark.parametrize(("name", "value"), [("_SHARING_FAMILIES", ()), ("_CACHE_TOKENS", 1), ("_CACHE_TOKENS", 80)])
+@pytest.mark.parametrize(
+    ("name", "value"), [("readers._PACKING_FAMILIES", ()), ("sampler._CACHE_TOKENS", 1), ("sampler._CACHE_TOKENS", 80)]
+)
 def test_a_reply_does_not_depend_on_its_batch(monkeypatch, name, value):
     model, sampling = tiny("llama"), Sampling(max_tokens=9)
     together = sample(model, PROMPTS, sampling, STOPS, seeds=range(5))
-    monkeypatch.setattr(f"mindgames.policies.sampler.{name}", value)
+    monkeypatch.setattr(f"mindgames.policies.{name}", value)
     apart = sample(model, PROMPTS, sampling, STOPS, seeds=range(5))
     assert [tokens.reply for tokens in together] == [tokens.reply for tokens in apart]
 
@@ -74,7 +76,36 @@ def test_the_opening_and_repeated_prompts_are_read_once():
     model, shapes = tiny("llama"), []
     model.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(tuple(ids[0].shape)))
     sample(model, [OPENING + [5, 6], OPENING + [7, 8]] * 4, Sampling(max_tokens=1), STOPS)
-    assert shapes == [(1, len(OPENING)), (2, 2)]
+    assert shapes == [(1, len(OPENING)), (1, 4)]
+
+
+def test_no_padding_is_read_and_the_last_layer_finishes_only_the_last_tokens():
+    model, counts = tiny("llama"), []
+    for layer in model.model.layers:
+        layer.mlp.up_proj.register_forward_hook(lambda _, states, __: counts.append(states[0].shape[:-1].numel()))
+    sample(model, [[4] * 3, [5] * 20], Sampling(max_tokens=1), STOPS)
+    assert counts == [23, 2]
+
+
+@pytest.mark.parametrize("heads", [(4, 2), (4, 4)])
+@pytest.mark.parametrize("prompts", [PROMPTS, [[4], [5] * 9, [6, 7]], [OPENING + [4], OPENING + [5]]])
+def test_long_replies_have_their_own_logprobs_however_heads_share_keys(heads, prompts):
+    model = tiny("qwen3", num_attention_heads=heads[0], num_key_value_heads=heads[1])
+    for tokens in sample(model, prompts, Sampling(max_tokens=36), (), seeds=range(len(prompts))):
+        expected = logprobs_alone(model, tokens, 1)[range(36), tokens.reply]
+        assert tokens.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_a_failure_leaves_the_model_as_it_was():
+    import torch
+
+    model, ids = tiny("llama").train(), torch.tensor([OPENING])
+    before = model(input_ids=ids).logits
+    with model.lm_head.register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+        sample(model, PROMPTS, Sampling(), STOPS)
+    assert model.training
+    assert torch.equal(after := model(input_ids=ids).logits, before)
+    after.sum().backward()
 
 
 @pytest.mark.parametrize(("top_k", "top_p"), [(None, None), (-1, 1.0), (3, None), (None, 0.5), (5, 0.6)])
@@ -134,5 +165,5 @@ def test_one_long_prompt_does_not_pad_the_rest():
     model.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(tuple(ids[0].shape)))
     short = [[first, second] for first in range(10) for second in range(10)]
     sampled = sample(model, [[4] * 60, *short], Sampling(max_tokens=1), STOPS)
-    assert shapes == [(100, 2), (1, 60)]
+    assert shapes == [(1, 200), (1, 60)]
     assert [tokens.prompt for tokens in sampled] == [[4] * 60, *short]

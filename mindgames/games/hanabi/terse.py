@@ -1,5 +1,7 @@
 """The prompt for small models trained from scratch: few words, each of which becomes a token."""
 
+from functools import lru_cache
+
 from mindgames.games.hanabi.cards import LETTERS, NAMES, RANKS, CardSet, within
 from mindgames.games.hanabi.options import Deduction
 from mindgames.games.hanabi.prompt import counted, known
@@ -36,6 +38,7 @@ def terse_move(move: str, seat: int, players: int) -> str:
     return f"hint {clue}" if players == 2 else f"hint +{(int(target) - seat) % players} {clue}"
 
 
+@lru_cache(maxsize=4096)
 def _known(cards: CardSet, deduction: Deduction) -> str:
     """Each colour and rank has a column of its own, so that words which mean nearly the same look nearly the same."""
     possible = known(cards, deduction)

@@ -22,6 +22,7 @@ from mindgames.policies.renderer import Prompt, Renderer
 from mindgames.policies.sampler import context_length, sample
 from mindgames.policies.template import Template
 from mindgames.runs.sections import WarmStart
+from mindgames.runtime.waiting import seldom_collecting
 from mindgames.training.small.model import endless_deals
 from mindgames.training.small.spelling import learning_letters
 
@@ -111,7 +112,8 @@ class _Lessons:
             games = [deal.make() for deal in deals[start : start + _GAMES_AT_ONCE]]
             if openings := [Request(first_prompt(game), game) for game in games if game.paid]:
                 self._answer(openings, expert_share=1.0)  # no move is made, since it would cost money
-            await asyncio.gather(*(play(game, policy) for game in games if not game.paid))
+            with seldom_collecting():
+                await asyncio.gather(*(play(game, policy) for game in games if not game.paid))
 
     def _answer(self, requests: list[Request], expert_share: float) -> list[Reply | Exception]:
         prompts, labels = list(map(self.renderer.prompt, requests)), list(map(self._label, requests))
