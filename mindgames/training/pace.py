@@ -3,16 +3,26 @@
 from collections.abc import Callable, Mapping
 from statistics import fmean
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 _STEPS, _SECONDS = 10, 60.0  # either is enough to go by
+
+
+class Seconds(NamedTuple):
+    """Of a mean step."""
+
+    play: float
+    train: float
+    whole: float
 
 
 class Pace:
     """Says it once. The first step loads and compiles much, so it counts only if no other will come in time."""
 
-    def __init__(self, say: Callable[[str], None], overlaps: bool = False) -> None:
-        self._say, self._overlaps = say, overlaps
+    def __init__(
+        self, say: Callable[[str], None], overlaps: bool = False, advise: Callable[[Seconds], str | None] | None = None
+    ) -> None:
+        self._say, self._overlaps, self._advise = say, overlaps, advise
         self._steps: list[Mapping[str, Any]] = []
         self._first_ended, self._has_said = 0.0, False
 
@@ -24,13 +34,20 @@ class Pace:
         later, left, waited = self._steps[1:], figures["max_steps"] - step, monotonic() - self._first_ended
         if left and (len(later) >= _STEPS or (later and waited >= _SECONDS) or left == 1):
             self._has_said = True
-            self._say(self._line(later or self._steps, left, waited / len(later) if later else 0.0))
+            seconds = _mean(later or self._steps, waited / len(later) if later else 0.0)
+            self._say(self._line(seconds, left))
+            if later and self._advise and (advice := self._advise(seconds)):
+                self._say(advice)
 
-    def _line(self, steps: list[Mapping[str, Any]], left: int, waited: float) -> str:
-        play, train, both = (fmean(each[f"{part}_seconds"] for each in steps) for part in ("rollout", "train", "step"))
-        whole = max(both, waited)  # the clock also counts the optimiser, held-out games and checkpoints
+    def _line(self, seconds: Seconds, left: int) -> str:
+        play, train, whole = seconds
         parts = f"{play / whole:.0%} play and {train / whole:.0%} training" + ", which overlap" * self._overlaps
         return f"About {_duration(left * whole)} of GRPO left. A step takes {_duration(whole)}: {parts}."
+
+
+def _mean(steps: list[Mapping[str, Any]], waited: float) -> Seconds:
+    play, train, both = (fmean(each[f"{part}_seconds"] for each in steps) for part in ("rollout", "train", "step"))
+    return Seconds(play, train, max(both, waited))  # the clock also counts the optimiser, held-out games and saving
 
 
 def _duration(seconds: float) -> str:

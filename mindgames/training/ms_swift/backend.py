@@ -27,7 +27,7 @@ from mindgames.runs.sections import EXPERT
 from mindgames.runtime.log import Log
 from mindgames.runtime.ports import answers
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
-from mindgames.training.ms_swift import checks, export
+from mindgames.training.ms_swift import checks, export, gpu_split
 from mindgames.training.ms_swift.commands import Command, allows_hf, device_variables
 from mindgames.training.ms_swift.plan import Plan
 from mindgames.training.pace import Pace
@@ -128,7 +128,7 @@ class SwiftBackend(Plan):
         first, metrics, recent = folder.step(), Log(folder.metrics), deque[dict](maxlen=_RECENT_STEPS)
         deque(metrics.records(), maxlen=0)  # the steps past the checkpoint are played again
         children, advance = list(map(self._child, self.grpo_commands())), partial(self.display.advance, "GRPO")
-        pace = Pace(self.display.say, overlaps=recipe.trainer.overlap)
+        pace = Pace(self.display.say, recipe.trainer.overlap, partial(gpu_split.advice, self))
 
         def watch() -> object:
             for line in (line for line in metrics.records() if line["step"] > first):

@@ -145,8 +145,8 @@ class Load:
     has_conversations: bool = False
     teacher: Shape | None = None  # of one that the trainer loads beside the student, in the student's type
 
-    def check(self, say: Callable[[str], None], spell: Callable[[str], str], *, installed: bool) -> None:
-        """Without `installed`, the GPUs may be another machine's."""
+    def check(self, say: Callable[[str], None], spell: Callable[[str], str], *, installed: bool) -> bool:
+        """Whether the estimate is known to fit. Without `installed`, the GPUs may be another machine's."""
         sizes = gpu_sizes()
         if not installed and not sizes.keys() >= set(self.layout.devices):
             sizes = {}
@@ -156,13 +156,14 @@ class Load:
         for need in needs:
             say(str(need))
         if not (tight := [need for need in needs if need.tight]):
-            return
+            return all(need.room for need in needs)
         advice = self._advice(sizes, spell)
         for need in tight:
             if self.shape.exact and identified and need.room and need.least > need.room:
                 amounts = f"at least {need.least / GB:.1f} GB {need.where}, which has {need.room / GB:.1f}"
                 raise InputError(f"this run needs {amounts}; {advice}")
         say(f"Warning: memory may run out {tight[0].where}; if it does, {advice}")
+        return False
 
     @property
     def _vllm_devices(self) -> tuple[str, ...]:

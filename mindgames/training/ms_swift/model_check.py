@@ -62,9 +62,10 @@ class ModelCheck:
         if trainer.get("tuner_type") == "lora" and not chosen:
             raise InputError(f"LoRA would reach none of this model's experts; to train so, add {_ATTENTION_ONLY}")
 
-    def check_memory(self, recipe: Recipe, layout: Layout, teacher: Teacher | None = None) -> None:
+    def check_memory(self, recipe: Recipe, layout: Layout, teacher: Teacher | None = None) -> bool:
+        """Whether there is an estimate, and it fits."""
         if layout.cpu:
-            return
+            return False
         flags = self._flags("rlhf") | self._flags("rollout")
         shape = memory.Shape.read(self.facts.config, flags.get("torch_dtype"))
         second = teacher.facts(offline=True).config if teacher and not teacher.is_own_base else None
@@ -84,7 +85,8 @@ class ModelCheck:
             levels = with_levels(each_kind(recipe.deals()), recipe.trainer.curriculum) if layout.train else []
             has_conversations = any(is_conversation(deal.make()) for deal in levels)
             load = memory.Load(shape, recipe, layout, context, has_conversations, teachers)
-            load.check(self.say, self.spell, installed=not self.dry_run)
+            return load.check(self.say, self.spell, installed=not self.dry_run)
+        return False
 
     def ask_swift(self, *, flags: bool, prompts: bool, rows: Path | None, evaluates: bool) -> None:
         """Have ms-swift parse the commands, if users added `flags`, and read the model, if it gets `prompts`.
