@@ -18,12 +18,12 @@ def test_the_gap_must_stay_high_for_three_steps_to_stop_a_run(bad):
         alarm.check(bad)
 
 
-def warnings_for(*bots, steps=WINDOW):
+def warnings_for(*bots, steps=WINDOW, **measured):
     advisor, found = Advisor(), []
     for step in range(steps):
         deal = Deal("tetris", step, {"dim_board": [4, 4], "box_type": 2})
         group = [asyncio.run(play(deal.make(), make_policy(f"bot:{bot}"), repeat=n)) for n, bot in enumerate(bots)]
-        found += advisor.warnings([deal], [group], step_figures([group]))
+        found += advisor.warnings([deal], [group], step_figures([group]) | measured)
     return found
 
 
@@ -37,6 +37,10 @@ def test_blind_play_and_tied_groups_are_each_named_once_with_a_cure():
     assert "Raise the temperature" in tied
     assert "bot:always_down" in blind
     assert "Warm-start" in blind
+
+
+def test_tied_groups_are_no_waste_with_a_teacher():
+    assert warnings_for("expert", "expert", teacher_kl=0.1) == []
 
 
 def test_groups_tied_on_success_call_for_a_harder_game():
