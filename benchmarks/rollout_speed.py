@@ -10,7 +10,6 @@ With --run, the run's warm-started model plays its first steps' deals, and nothi
 import argparse
 import asyncio
 import contextlib
-import hashlib
 import os
 import sys
 import tempfile
@@ -83,17 +82,16 @@ def trainer_of(folder, scratch):
 
 
 def time_steps(trainer, steps):
-    seconds, turns, digest = 0.0, [], hashlib.sha256()
+    seconds, turns, scores = 0.0, 0, []
     for step in range(steps):
         matches = trainer.learner.deal(step).matches
         began = CLOCK()
         episodes = trainer.rollouts.start(matches)().episodes
         seconds += CLOCK() - began
-        turns.append(sum(len(episode.turns) for episode in episodes))
-        for turn in (turn for episode in episodes for turn in episode.turns):
-            digest.update(repr((turn.reply.tokens.prompt, turn.reply.tokens.reply, turn.rewards)).encode())
-    print(f"{steps} steps of {len(matches)} games and {fmean(turns):.0f} turns: {seconds / steps:.3f} s of play a step")
-    print(f"digest of their prompts, replies and rewards: {digest.hexdigest()[:12]}")
+        turns += sum(len(episode.turns) for episode in episodes)
+        scores += [episode.score for episode in episodes]
+    print(f"{len(scores)} games and {turns} turns in {steps} steps, with a mean score of {fmean(scores):.3f}")
+    print(f"play: {seconds / steps:.2f} s a step, {seconds / turns * 1000:.2f} ms a turn")
 
 
 def main():

@@ -3,7 +3,8 @@
 import inspect
 import os.path
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any, Protocol
 
@@ -13,10 +14,12 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from mindgames.policies.small_llama import Attend, SmallLlama, is_small_llama
+
 _PACKING_FAMILIES = {"llama", "qwen2", "qwen3"}
 _ATTENTION = "mindgames_packed_lines"
 _WORTH_A_PASS = 8  # tokens of a shared opening that pay for one more call of the model
-_SPARE_COLUMNS = 16  # so that the keys and values are not copied for each new token
+_SPARE_COLUMNS = 8  # so that the keys and values are not copied for each new token
 
 
 class Reader(Protocol):
@@ -32,16 +35,10 @@ def reading(model: Any) -> Iterator[Reader]:
     """The quickest reader that suits the model."""
     config, attention = model.config, model.config._attn_implementation
     full_attention = set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
-    if not (config.model_type in _PACKING_FAMILIES and full_attention and attention in ("sdpa", "eager")):
-        with torch.no_grad():
-            yield _PaddingReader(model)
-        return
-    config._attn_implementation = _ATTENTION
-    try:
-        with torch.inference_mode():
-            yield _PackingReader(model)
-    finally:
-        config._attn_implementation = attention
+    packs = config.model_type in _PACKING_FAMILIES and full_attention and attention in ("sdpa", "eager")
+    # Other models may keep a tensor for later, and one made in inference mode could not be trained with.
+    with torch.inference_mode() if packs else torch.no_grad():
+        yield _PackingReader(model) if packs else _PaddingReader(model)
 
 
 class _PaddingReader:
@@ -85,9 +82,9 @@ class _PackingReader:
     """
 
     def __init__(self, model: Any) -> None:
-        self.model, self.device = model, model.get_input_embeddings().weight.device
-        self.layers = model.get_decoder().layers
-        self.cache: dict[int, list[torch.Tensor]] = {}  # by layer: keys and values, as [rows, heads, columns, size]
+        self.device = model.get_input_embeddings().weight.device
+        self._logits = SmallLlama(model).logits if is_small_llama(model) else partial(_own_logits, model)
+        self.cache: dict[int, list[torch.Tensor]] = {}  # by layer: keys and values, as [rows, columns, heads, size]
         self.filled = np.ones((1, 0), dtype=bool)  # by row and column: whether it holds a token
 
     def start(self, prompts: list[list[int]]) -> torch.Tensor:
@@ -118,92 +115,69 @@ class _PackingReader:
     def _read(self, lines: Sequence[Sequence[int]]) -> torch.Tensor:
         """Add a line to each row, and return the logits that follow it. Only a line of one token may follow padding."""
         lengths = np.array([len(line) for line in lines])
-        columns, ends = np.arange(lengths.max()), lengths.cumsum()
-        is_token = columns < lengths[:, None]
-        positions = (self.filled.sum(1, keepdims=True) + columns)[is_token]
+        self.width, ends = int(lengths.max()), lengths.cumsum()
+        is_token = np.arange(self.width) < lengths[:, None]
+        ids = self._tensor(np.fromiter(chain.from_iterable(lines), np.int64))
+        positions = self._tensor((self.filled.sum(1, keepdims=True) + np.arange(self.width))[is_token])
         self.filled = np.hstack([self.filled, is_token])
-        self.mask, self.width = self._tensor(self.filled[:, None, None]), len(columns)
-        with ExitStack() as stack:
-            if self.width > 1:
-                self.lasts, self.places = self._tensor(ends - 1), self._tensor(np.flatnonzero(is_token))
-                self.spread = self._tensor(np.minimum((ends - lengths)[:, None] + columns, ends[:, None] - 1).ravel())
-                last = self.layers[-1]  # of its work, only the keys and values and each line's last token are used
-                for module in (last.self_attn.q_proj, last.self_attn.o_proj, last.mlp):
-                    stack.enter_context(_only_at(self.lasts, module))
-            return self.model(
-                input_ids=self._tensor(np.fromiter(chain.from_iterable(lines), np.int64)[None]),
-                position_ids=self._tensor(positions[None]),
-                logits_to_keep=self.lasts if self.width > 1 else 0,
-                use_cache=False,
-                packing_reader=self,
-            ).logits[0]
-
-    def attend(self, layer: int, query: Any, key: Any, value: Any, scale: float) -> torch.Tensor:
-        """Takes [tokens, heads, size], and returns as many numbers in that order."""
-        keys, values = self._remember(layer, key, value)
+        self.mask = self._tensor(self.filled[:, None, None])
         if self.width == 1:
-            return self._attend_from_last(query, keys, values, scale)
-        if layer == len(self.layers) - 1:
-            lasts = self.lasts.to(query.device)
-            attended = self._attend_from_last(query.index_select(0, lasts), keys, values, scale)
-            return torch.zeros_like(query).index_copy_(0, lasts, attended.reshape(-1, *query.shape[1:]))
-        if (repeats := query.shape[1] // key.shape[1]) > 1:
+            return self._logits(ids, positions, None, self._attend)
+        self.places = self._tensor(np.flatnonzero(is_token))
+        spread = np.minimum((ends - lengths)[:, None] + np.arange(self.width + _SPARE_COLUMNS), ends[:, None] - 1)
+        self.spread = self._tensor(spread)  # by row and column, its token. A short line repeats its last
+        return self._logits(ids, positions, self._tensor(ends - 1), self._attend)
+
+    def _attend(self, layer: int, query: Any, key: Any, value: Any, scale: float) -> torch.Tensor:
+        """There is a query for each new token, or for the last of each row."""
+        keys, values = self._remember(layer, key, value)
+        rows, heads, columns, size = keys.shape
+        if query.shape[0] == rows:
+            # The heads that share their keys stand in for positions, which spares a copy of the keys for each.
+            query = query.view(rows, heads, -1, size)
+            return scaled_dot_product_attention(query, keys, values, self.mask.to(query.device), scale=scale)
+        if (repeats := query.shape[1] // heads) > 1:
             keys, values = keys.repeat_interleave(repeats, 1), values.repeat_interleave(repeats, 1)
-        causal = causal_lower_right(self.width, keys.shape[2])  # so no token sees the padding on its right
-        attended = scaled_dot_product_attention(self._in_rows(query), keys, values, causal, scale=scale)
+        queries = self._in_rows(query)[:, : self.width].transpose(1, 2)
+        causal = causal_lower_right(self.width, columns)  # so no token sees the padding on its right
+        attended = scaled_dot_product_attention(queries, keys, values, causal, scale=scale)
         return attended.transpose(1, 2).flatten(0, 1).index_select(0, self.places.to(query.device))
 
-    def _attend_from_last(self, query: Any, keys: Any, values: Any, scale: float) -> torch.Tensor:
-        """The heads that share their keys stand in for positions, which spares a copy of the keys for each."""
-        query = query.unflatten(1, (keys.shape[1], -1))
-        return scaled_dot_product_attention(query, keys, values, self.mask.to(query.device), scale=scale)
-
     def _remember(self, layer: int, key: Any, value: Any) -> list[torch.Tensor]:
-        """Returns all the layer's keys and values so far."""
+        """Returns the layer's keys and values so far, as [rows, heads, columns, size]."""
         end, new = self.filled.shape[1], [self._in_rows(key), self._in_rows(value)]
-        held = self.cache.setdefault(layer, [])
-        if not held:
-            held[:] = [pad(each, (0, 0, 0, _SPARE_COLUMNS)) for each in new]
-            return new
-        if (missing := end - held[0].shape[2]) > 0:
-            held[:] = [pad(each, (0, 0, 0, missing + _SPARE_COLUMNS)) for each in held]
-        for old, each in zip(held, new, strict=True):
-            old.narrow(2, end - self.width, self.width).copy_(each)
-        return [each.narrow(2, 0, end) for each in held]
+        if (held := self.cache.setdefault(layer, new)) is not new:
+            if (missing := end - held[0].shape[1]) > 0:
+                held[:] = [pad(each, (0, 0, 0, 0, 0, missing + _SPARE_COLUMNS)) for each in held]
+            for old, each in zip(held, new, strict=True):
+                old.narrow(1, end - self.width, self.width).copy_(each.narrow(1, 0, self.width))
+        return [each.narrow(1, 0, end).transpose(1, 2) for each in held]
 
     def _in_rows(self, states: torch.Tensor) -> torch.Tensor:
-        """A short line repeats its last token."""
         if self.width == 1:
-            return states.unsqueeze(2)
-        return states.index_select(0, self.spread.to(states.device)).unflatten(0, (-1, self.width)).transpose(1, 2)
+            return states.unsqueeze(1)
+        return states.index_select(0, self.spread.view(-1).to(states.device)).unflatten(0, self.spread.shape)
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(self.device)
 
 
-@contextmanager
-def _only_at(places: torch.Tensor, module: Any) -> Iterator[None]:
-    """The module, which treats each token alone, skips all the others and gives zeros for them."""
-    tokens = 0
-
-    def narrow(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
-        nonlocal tokens
-        tokens = inputs[0].shape[1]
-        return inputs[0].index_select(1, places.to(inputs[0].device))
-
-    def widen(_: Any, __: Any, output: torch.Tensor) -> torch.Tensor:
-        return output.new_zeros(1, tokens, output.shape[2]).index_copy_(1, places.to(output.device), output)
-
-    with module.register_forward_pre_hook(narrow), module.register_forward_hook(widen):
-        yield
+def _own_logits(model: Any, ids: Any, positions: Any, lasts: torch.Tensor | None, attend: Attend) -> torch.Tensor:
+    """By the model's own forward pass, with `attend` for its attention."""
+    attention, model.config._attn_implementation = model.config._attn_implementation, _ATTENTION
+    inputs = {"input_ids": ids[None], "position_ids": positions[None], "logits_to_keep": 0 if lasts is None else lasts}
+    try:
+        return model(**inputs, use_cache=False, attend=attend).logits[0]
+    finally:
+        model.config._attn_implementation = attention
 
 
 def _attention(
-    module: Any, query: Any, key: Any, value: Any, mask: None, *, packing_reader: Any, scaling: float, **_: Any
+    module: Any, query: Any, key: Any, value: Any, mask: None, *, attend: Attend, scaling: float, **_: Any
 ) -> tuple[torch.Tensor, None]:
     # Under autocast a rotated key can be float32 beside a bfloat16 value, and the fused kernels want one type.
     query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
-    return packing_reader.attend(module.layer_idx, query, key, value, scaling), None
+    return attend(module.layer_idx, query, key, value, scaling), None
 
 
 AttentionInterface.register(_ATTENTION, _attention)

@@ -73,33 +73,61 @@ def test_a_reply_does_not_depend_on_its_batch(monkeypatch, name, value):
 
 
 def test_the_opening_and_repeated_prompts_are_read_once():
-    model, shapes = tiny("llama"), []
-    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(tuple(ids[0].shape)))
-    sample(model, [OPENING + [5, 6], OPENING + [7, 8]] * 4, Sampling(max_tokens=1), STOPS)
-    assert shapes == [(1, len(OPENING)), (1, 4)]
-
-
-def test_no_padding_is_read_and_the_last_layer_finishes_only_the_last_tokens():
     model, counts = tiny("llama"), []
-    for layer in model.model.layers:
-        layer.mlp.up_proj.register_forward_hook(lambda _, states, __: counts.append(states[0].shape[:-1].numel()))
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
+    sample(model, [OPENING + [5, 6], OPENING + [7, 8]] * 4, Sampling(max_tokens=1), STOPS)
+    assert counts == [len(OPENING), 4]
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_no_padding_is_read(family):
+    model, counts = tiny(family), []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
     sample(model, [[4] * 3, [5] * 20], Sampling(max_tokens=1), STOPS)
-    assert counts == [23, 2]
+    assert counts == [23]
 
 
-@pytest.mark.parametrize("heads", [(4, 2), (4, 4)])
-@pytest.mark.parametrize("prompts", [PROMPTS, [[4], [5] * 9, [6, 7]], [OPENING + [4], OPENING + [5]]])
-def test_long_replies_have_their_own_logprobs_however_heads_share_keys(heads, prompts):
-    model = tiny("qwen3", num_attention_heads=heads[0], num_key_value_heads=heads[1])
-    for tokens in sample(model, prompts, Sampling(max_tokens=36), (), seeds=range(len(prompts))):
-        expected = logprobs_alone(model, tokens, 1)[range(36), tokens.reply]
-        assert tokens.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("llama", {}),
+        ("llama", {"num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": True}),
+        ("llama", {"num_key_value_heads": 2, "rms_norm_eps": 0.1}),
+        ("llama", {"lora": True}),
+        ("llama", {"attention_bias": True}),
+        ("llama", {"mlp_bias": True}),
+        ("llama", {"hidden_act": "relu"}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 100.0}}),
+        ("qwen3", {"num_attention_heads": 4, "num_key_value_heads": 2}),
+    ],
+)
+def test_long_replies_have_the_logprobs_of_the_models_own_pass_as_its_weights_change(family, changes):
+    import torch
+
+    model = tiny(family, **changes)
+    for prompts in (PROMPTS, [[4], [5] * 9, [6, 7]], [OPENING + [4], OPENING + [5]], [[4], [5]]):
+        for weight in model.parameters():  # norms start at 1 and biases at 0, which would hide their absence
+            weight.data += torch.randn_like(weight) / 20
+        for tokens in sample(model, prompts, Sampling(max_tokens=20), (), seeds=range(len(prompts))):
+            expected = logprobs_alone(model, tokens, 1)[range(20), tokens.reply]
+            assert tokens.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_every_tensor_is_made_on_the_models_device(family):
+    """The meta device stands for a GPU: mixing its tensors with the CPU's raises."""
+    from mindgames.policies.readers import reading
+
+    with reading(tiny(family).to("meta")) as reader:
+        reader.start(PROMPTS)
+        logits = reader.advance([0, 3], [4, 5])
+    assert (logits.device.type, logits.shape) == ("meta", (2, 24))
 
 
 def test_a_failure_leaves_the_model_as_it_was():
     import torch
 
-    model, ids = tiny("llama").train(), torch.tensor([OPENING])
+    model, ids = tiny("qwen3").train(), torch.tensor([OPENING])
     before = model(input_ids=ids).logits
     with model.lm_head.register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
         sample(model, PROMPTS, Sampling(), STOPS)
@@ -161,9 +189,9 @@ def test_diverged_weights_are_an_error():
 
 
 def test_one_long_prompt_does_not_pad_the_rest():
-    model, shapes = tiny("llama"), []
-    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(tuple(ids[0].shape)))
+    model, counts = tiny("llama"), []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
     short = [[first, second] for first in range(10) for second in range(10)]
     sampled = sample(model, [[4] * 60, *short], Sampling(max_tokens=1), STOPS)
-    assert shapes == [(1, 200), (1, 60)]
+    assert counts == [200, 60]
     assert [tokens.prompt for tokens in sampled] == [[4] * 60, *short]
