@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mindgames.training.backend import Backend
     from mindgames.training.display import Display
 
-_SOURCE_HELP = "Tetris if left out. A training folder goes on with its own recipe"
+_SOURCE_HELP = "Tetris if left out. A training folder goes on with its own recipe, and a checkpoint starts a branch"
 _GPUS_HELP = "4+4: serve + train; 1: shared with vLLM; cpu; cpu:1+1: a vLLM server without a GPU  [default: all]"
 
 
@@ -33,7 +33,7 @@ class Command(TyperCommand):
 
 def source_argument(about: str) -> Any:
     """The words that `request_of` reads."""
-    metavar = "[GAME, RECIPE.yaml or FOLDER] [-- MS-SWIFT FLAGS]"
+    metavar = "[GAME, RECIPE.yaml, FOLDER or CHECKPOINT] [-- MS-SWIFT FLAGS]"
     return typer.Argument(metavar=metavar, help=about, show_default=False, autocompletion=game_names)
 
 
@@ -112,14 +112,16 @@ def backend_of(
     from mindgames.runtime.environment import load_env_file
     from mindgames.training.lookup import named_folder
     from mindgames.training.ms_swift.backend import SwiftBackend
+    from mindgames.training.parents import is_checkpoint_name
     from mindgames.training.pipeline import prepare
     from mindgames.training.recipe import Sources
     from mindgames.training.variables import from_services
 
-    folder = named_folder(source.strip()) if source else None
+    folder = named_folder(source.strip()) if source and not is_checkpoint_name(source.strip()) else None
     kind = (kind or (origin.kind if folder and (origin := folder.origin) else "swift")).lower()
     if kind == "swift":
-        return prepare(SwiftBackend, Sources.of(source, from_services(), changes), out, display, offline=offline)
+        sources = Sources.of(source, from_services(), changes, out=out)
+        return prepare(SwiftBackend, sources, out, display, offline=offline)
     if kind != "mint":
         raise InputError(unknown("backend", kind, ("swift", "mint")))
     require("mint", "mint")

@@ -21,6 +21,6 @@ def launch(gpus: str, words: Sequence[str]) -> None:
     if datasets := list(map(in_checkout, variables.DATASET)):
         own |= {"dataset": datasets[0], "further_datasets": datasets[1:]}
     layers, dry_run = (from_variables("launcher"), from_services(), own, from_flags(words)), variables.DRY_RUN
-    sources = Sources.of(variables.GAME, *layers, spell=as_variable)
+    sources = Sources.of(variables.GAME, *layers, out=variables.OUTPUT_DIR, spell=as_variable)
     run = pipeline.prepare(SwiftBackend, sources, variables.OUTPUT_DIR, Display(aside=dry_run), offline=dry_run)
     pipeline.run(run, dry_run=dry_run)

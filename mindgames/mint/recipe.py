@@ -53,6 +53,8 @@ def mint_sources(source: str | Path | None, changes: Layer) -> Sources:
 
 def refuse_unsupported(recipe: Recipe) -> None:
     """Name a setting that only ms-swift honours, since ignoring it would train something else than was asked for."""
+    if recipe.parent:
+        raise InputError("a MinT server cannot load a local checkpoint; start the branch without --backend mint")
     if recipe.model == SMALL_MODEL:
         raise InputError(f"model: a MinT server trains only the models that it hosts, such as {_DEFAULTS['model']}")
     files = [str(recipe.dataset), *recipe.further_datasets]

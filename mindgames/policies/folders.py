@@ -1,6 +1,7 @@
 """The models that a folder holds: itself, or those of a training run."""
 
 import re
+import shlex
 from pathlib import Path
 
 from mindgames.core import InputError
@@ -14,7 +15,7 @@ TOKENIZER_FILES = (
     *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
     *("*.model", "*.tiktoken", "tokenization_*.py"),
 )
-_WEIGHTS = "*model*.safetensors"
+SAFETENSORS = "*model*.safetensors"
 _MODEL_FILES = ("config.json", ADAPTER_CONFIG)
 _LAST_FILES = (CHECKPOINT_MARKER, "trainer_state.json")  # of a whole checkpoint: ours, or else ms-swift's alone
 
@@ -32,6 +33,10 @@ def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.rpartition("-")[2])
 
 
+def branch_command(checkpoint: Path | None = None) -> str:
+    return f"`mindgames train {shlex.quote(str(checkpoint or 'FOLDER/checkpoints/checkpoint-N'))} --out NEW`"
+
+
 def marked_checkpoints(home: Path, marker: str = CHECKPOINT_MARKER) -> list[Path]:
     """The checkpoints whose save came to its end, with `marker`, oldest first. One may have been damaged since."""
     marked = (file.parent for file in home.glob(f"checkpoint-*/{marker}"))
@@ -43,7 +48,7 @@ def checkpoints(folder: Path) -> dict[Path, str | None]:
     home = folder / CHECKPOINTS_FOLDER if (folder / CHECKPOINTS_FOLDER).is_dir() else folder
     for marker in _LAST_FILES:
         if found := list(filter(is_model, marked_checkpoints(home, marker))):
-            return {path: damage(path / marker, _WEIGHTS) for path in found}
+            return {path: damage(path / marker, SAFETENSORS) for path in found}
     return {}
 
 
@@ -55,7 +60,7 @@ def last_checkpoint(home: Path, only: str = "*") -> Path | None:
 
 def last_weights(home: Path) -> Path | None:
     """The newest whose weights are whole. People delete an optimiser to make room."""
-    return last_checkpoint(home, _WEIGHTS)
+    return last_checkpoint(home, SAFETENSORS)
 
 
 def model_in(name: str) -> str:

@@ -96,6 +96,12 @@ def model_card(path: Path, repo: str | None = None) -> str:
     subject = f" on {', '.join(map(code, games))}" if games else ""
     opening = f"{'A LoRA adapter' if adapter else 'A model'} trained{subject} with GRPO by mindgames"
     parts = [f"# {repo or code(path.name)}", opening + (f", from {code(base)}." if base else ".")]
+    if recipe and recipe.parent:
+        runs = (
+            f"{code(each.checkpoint.parent.parent.name or '.')} at step {each.step:,}"
+            for each in reversed(recipe.ancestors)
+        )
+        parts.append(f"It is a branch of {', itself a branch of '.join(runs)}. Its steps count from there.")
     if adapter and not base:
         parts.append("The weights under this adapter were a local folder, and are not in this repository.")
     parts += [*_caveats(folder, recipe), *_scores(folder, stages), *_training(folder)]

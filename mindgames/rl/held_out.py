@@ -30,7 +30,7 @@ def held_out(
         chosen = each_kind(deals)
         found = [deal for kind in chosen for deal in _unseen(kind, deals, seen)]
     else:
-        trained = {deal.seed for deal in deals}
+        trained = {deal.seed for deal in (*deals, *seen.deals)}
         chosen = _spread(deals, list(islice((seed for seed in count() if seed not in trained), episodes)))
         rows = {kind.kind: _unseen(kind, deals, seen) for kind in each_kind(chosen) if _count(kind) is not None}
         in_order = (next(rows[deal.kind], None) if deal.kind in rows else deal for deal in chosen)
@@ -68,7 +68,7 @@ def _count(deal: Deal) -> int | None:
 def _unseen(kind: Deal, deals: Sequence[Deal], seen: Seen) -> Iterator[Deal]:
     if (total := _count(kind)) is None:
         raise InputError(f"evaluation.episodes is `all`, but the deals of {kind.game} never end; give a number")
-    trained = {deal.seed for deal in deals if deal.kind == kind.kind}
+    trained = {deal.seed for deal in (*deals, *seen.deals) if deal.kind == kind.kind}
     return (deal for deal in seen.rows(kind, total) if deal.seed not in trained)
 
 

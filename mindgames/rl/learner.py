@@ -24,7 +24,7 @@ from mindgames.rl.figures import judged, mean_payoff, sampled_tokens, step_figur
 from mindgames.rl.pool import PoolStanding, meets_past, member_figures, pooled
 from mindgames.rl.record import StepRecord
 from mindgames.rl.samples import Sample, episode_samples, spans_of
-from mindgames.rl.schedule import Match, Schedule, checked_levels
+from mindgames.rl.schedule import Ancestor, Match, Schedule, checked_levels
 from mindgames.rl.settings import LearnerSettings
 from mindgames.rl.thinning import TokenWeight, alike, thinned
 
@@ -79,6 +79,8 @@ class Learner:
         held_out_deals: Sequence[Deal] = (),
         validation_deals: Sequence[Deal] = (),
         shuffle: bool = True,
+        ancestors: Sequence[Ancestor] = (),
+        first_level: int = 0,
         gap_allowance: float | None = 0.0,
         token_weight: TokenWeight | None = alike,
     ) -> None:
@@ -90,8 +92,8 @@ class Learner:
         checked_levels(deals, trainer.curriculum, settings.pool.named)
         self._settings, self._trainer, self._size = settings, trainer, settings.group_size
         self._token_weight = token_weight
-        self.schedule = Schedule(deals, settings.groups_per_step, settings.seed, shuffle)
-        self.restore(LearnerState())
+        self.schedule = Schedule(deals, settings.groups_per_step, settings.seed, shuffle, ancestors)
+        self.restore(LearnerState(curriculum=Standing(first_level)))
         self._is_mix = len({deal.game for deal in deals}) > 1  # of the run, so that a figure keeps its name
         self._meets_past = meets_past(deals, settings.pool)
         self._curve = Curve(deals, settings, held_out_deals)

@@ -18,6 +18,14 @@ class Match(NamedTuple):
     repeat: int = 0
 
 
+class Ancestor(NamedTuple):
+    """A run that a branch's weights have come through."""
+
+    seed: int
+    trained: int  # the groups that it had been dealt by the checkpoint
+    planned: int  # and would be by its end
+
+
 def with_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list[Deal]:
     """The deals, and those that a curriculum turns them into."""
     if not curriculum:
@@ -39,8 +47,13 @@ def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None, members
 
 
 class Schedule:
-    def __init__(self, deals: Sequence[Deal], groups: int, seed: int, shuffle: bool = True) -> None:
-        self._deals, self._groups, self._seed, self._shuffle = deals, groups, seed, shuffle
+    def __init__(
+        self, deals: Sequence[Deal], groups: int, seed: int, shuffle: bool = True, ancestors: Sequence[Ancestor] = ()
+    ) -> None:
+        """A branch draws seeds that none of its `ancestors` can, and goes on in the lap of rows that they began."""
+        self._deals, self._groups, self._shuffle = deals, groups, shuffle
+        self._runs = [*ancestors, Ancestor(seed, 0, 0)]
+        self._seed, self._first = _own_seed(seed, len(ancestors)), sum(each.trained for each in ancestors)
         self._order: tuple[int, list[int]] = (-1, [])
 
     @property
@@ -54,7 +67,7 @@ class Schedule:
         """
         batch, rng = [], random.Random(f"{self._seed}:{number}:{draw}")
         for group in range(self._groups):
-            index = rng.randrange(len(self._deals)) if draw else self._index_at(number * self._groups + group)
+            index = rng.randrange(len(self._deals)) if draw else self._index_at(self._position(number, group))
             deal = self._deals[index]
             if deal.seed is None:
                 deal = replace(deal, seed=training_seed(self._seed, number, draw * self._groups + group))
@@ -63,14 +76,31 @@ class Schedule:
 
     def places(self, number: int, group: int) -> int:
         """How far a group's seats move on: one more each time that its row comes up, and than the row before."""
-        position = number * self._groups + group
+        position = self._position(number, group)
         return position // len(self._deals) + self._index_at(position)
+
+    def _position(self, number: int, group: int) -> int:
+        return self._first + number * self._groups + group
 
     def _index_at(self, position: int) -> int:
         lap, offset = divmod(position, len(self._deals))
         if not self._shuffle:
             return offset
         if self._order[0] != lap:
-            indices = range(len(self._deals))
-            self._order = lap, random.Random(f"{self._seed}:{lap}").sample(indices, len(indices))
+            self._order = lap, self._order_of(lap)
         return self._order[1][offset]
+
+    def _order_of(self, lap: int) -> list[int]:
+        """Each run shuffles the rows that are left. Those that an ancestor played after the checkpoint come last."""
+        order, played, start = list(range(len(self._deals))), set[int](), -lap * len(self._deals)
+        for generation, run in enumerate(self._runs):
+            left, rng = order[max(start, 0) :], random.Random(f"{_own_seed(run.seed, generation)}:{lap}")
+            order[max(start, 0) :] = sorted(rng.sample(sorted(left), len(left)), key=played.__contains__)
+            played.update(order[: max(start + run.planned, 0)])
+            start += run.trained
+        return order
+
+
+def _own_seed(seed: int, generation: int) -> int:
+    """A recipe's seed is below 2**31, so no two generations share one."""
+    return seed + generation * 2**32

@@ -34,7 +34,7 @@ from mindgames.swift.settings import read_best
 
 STAGES = {"before": "eval/before", "after": "eval/after"}
 WANDB_FILE = "wandb.json"  # the folder's run on W&B, and how much of it has been sent
-_NAME_A_RUN = ("game", "mix", "dataset", "model")
+_NAME_A_RUN = ("game", "mix", "dataset", "model", "parent")
 
 
 def is_training_folder(path: Path) -> bool:
@@ -55,6 +55,7 @@ class TrainingFolder:
         self.base = path / "base"
         self.sft = path / "sft"
         self.warm_start = path / "warm_start"
+        self.start = path / "start"  # a branch's copy of its parent's weights
         self.model = path / MODEL_FOLDER
         self.before = path / STAGES["before"]
         self.after = path / STAGES["after"]
@@ -118,7 +119,7 @@ class TrainingFolder:
         return max(self.step(), self.model_step(), step_of(saved) if saved else 0)
 
     def has_results(self) -> bool:
-        results = (self.base, self.warm_start, self.before, self.model)
+        results = (self.base, self.warm_start, self.start, self.before, self.model)
         return bool(self.finished_steps() or last_checkpoint(self.sft) or any(map(Path.exists, results)))
 
     def fixes(self) -> Callable[[str], bool]:
@@ -142,7 +143,7 @@ class TrainingFolder:
 
         def stays(key: str) -> bool:
             is_given = any(f"{key}.".startswith(each) or each.startswith(f"{key}.") for each in given)
-            return not is_given and (key == "steps" or (fixes(key) and key not in _NAME_A_RUN))
+            return not is_given and (key == "steps" or (fixes(key) and key not in (*_NAME_A_RUN, "parent.checkpoint")))
 
         return validate(Recipe, _blend(stored.model_dump(), recipe.model_dump(), stays), str(self.recipe))
 
@@ -151,8 +152,9 @@ class TrainingFolder:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; name a folder to train in")
         if not self.is_ours():
-            results = (self.base, self.sft, self.warm_start, self.before, self.model, self.after, self.metrics)
-            if found := next(filter(Path.exists, (self.recipe, self.dataset, *results)), self.last_checkpoint()):
+            first = (self.recipe, self.dataset, self.base, self.sft, self.warm_start, self.start)
+            results = (*first, self.before, self.model, self.after, self.metrics)
+            if found := next(filter(Path.exists, results), self.last_checkpoint()):
                 raise InputError(f"{found} is not from a run of mindgames, and would be replaced; use another folder")
         if self.has_results():
             self._check_recipe(recipe)
@@ -280,7 +282,8 @@ def _kept_back(recipe: Recipe) -> tuple[object, bool]:
 
 def _compared(recipe: Recipe) -> dict[str, Any]:
     """A game's option is the same whether it is left to its default or spelt out."""
-    values = recipe.model_dump(mode="json")
+    values, parent = recipe.model_dump(mode="json"), recipe.parent
+    values["parent"] = parent and f"checkpoint-{parent.step} with the digest {parent.digest}"  # wherever it lies
     for played in (each for each in (values, *values["mix"]) if each["game"]):
         with suppress(InputError):  # its file was named from another folder
             options = make(played["game"], **played["options"]).options

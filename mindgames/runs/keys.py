@@ -51,5 +51,5 @@ def _keys(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str 
     for name, field in type(section).model_fields.items():
         if isinstance(value := getattr(section, name), BaseModel) and not field.description:
             yield from _keys(value, f"{prefix}{name}.")
-        elif name != "version":
+        elif name not in ("version", "parent"):
             yield prefix + name, value, field.description

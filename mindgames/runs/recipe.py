@@ -16,17 +16,17 @@ from pydantic_core import to_jsonable_python
 
 from mindgames.core import Deal, InputError, Sampling, Seat, each_kind, game_class
 from mindgames.core.deal import seeded
-from mindgames.core.errors import AnyCase, unknown, validate
+from mindgames.core.errors import AnyCase, Settings, unknown, validate
 from mindgames.core.reach import Adjustable, ForEvaluation, ForGrpo, Incidental, Reach, reach_of
 from mindgames.core.registry import canonical_name
 from mindgames.core.splits import FIRST_VALIDATION_SEED, Part
 from mindgames.core.yaml_text import dump_yaml, parse_yaml
 from mindgames.datasets.files import check_seats, first_games, is_jsonl, read_again, with_count
 from mindgames.datasets.rows import with_system_prompt
-from mindgames.environments.rows import are_questions, environment_class, parts_of
+from mindgames.environments.rows import are_questions, environment_class, parts_of, row_id
 from mindgames.rl.held_out import at_fixed_tables, for_validation, held_out, in_proportion, of_each_kind
 from mindgames.rl.pool import pooled
-from mindgames.rl.schedule import with_levels
+from mindgames.rl.schedule import Ancestor, with_levels
 from mindgames.rl.seen import Seen
 from mindgames.rl.settings import LearnerSettings, TableSettings
 from mindgames.runs.names import as_keys, merge
@@ -68,6 +68,19 @@ _FLAG_REACH = {
     "vllm_server_*": Reach.NOTHING,
     **dict.fromkeys(("vllm_*", "use_vllm", "use_hf", "report_to", "num_train_epochs", *BATCH_FLAGS), Reach.PACE),
 }
+
+
+class Parent(Settings):
+    """The checkpoint that a branch starts from. The branch needs no more than this and its own copy of the weights."""
+
+    checkpoint: Path
+    digest: str  # of its weights, which tells it wherever it lies
+    step: int
+    planned_steps: int
+    steps_per_batch: int = 1
+    level: int = 0  # of its curriculum
+    base: str | None = None  # the folder of its run that holds the model under its adapter
+    recipe: "Recipe"
 
 
 class Recipe(LearnerSettings):
@@ -116,6 +129,7 @@ class Recipe(LearnerSettings):
     wandb: Incidental[Wandb] = Wandb()
     hub: Incidental[Hub] = Hub()
     swift: ForGrpo[dict[str, Any]] = Field({}, description="Further flags of `swift rlhf`")
+    parent: Parent | None = Field(None, description="Of a branch. Naming a checkpoint in place of a game sets it")
 
     @field_validator("gpus", mode="before")
     @classmethod
@@ -214,6 +228,29 @@ class Recipe(LearnerSettings):
         """How many held-out deals the run plays: before and after GRPO, or else during it."""
         return self.evaluation.episodes or (self.trainer.eval_episodes if self.trainer.eval_every else 0)
 
+    @property
+    def ancestors(self) -> list[Parent]:
+        """Oldest first."""
+        return [*self.parent.recipe.ancestors, self.parent] if self.parent else []
+
+    @property
+    def first_level(self) -> int:
+        """A branch goes on at its checkpoint's level, unless it changes the levels up to that one."""
+        if not self.parent:
+            return 0
+        level, own, earlier = self.parent.level, self.trainer.curriculum, self.parent.recipe.trainer.curriculum
+        return level if own and earlier and own.levels[: level + 1] == earlier.levels[: level + 1] else 0
+
+    def earlier_groups(self) -> tuple[Ancestor, ...]:
+        """How far each ancestor had got in this run's rows."""
+        found = []
+        for each in self.ancestors:
+            run = each.recipe
+            is_same = (run.dataset, run.further_datasets, run.mix) == (self.dataset, self.further_datasets, self.mix)
+            batches = (-(-steps // each.steps_per_batch) for steps in (each.step, each.planned_steps))
+            found.append(Ancestor(run.seed, *(count * run.groups_per_step * is_same for count in batches)))
+        return tuple(found)
+
     def deals(self) -> list[Deal]:
         """What training draws its groups from. Empty for a dataset that is not of games, which needs a reward."""
         deals = self.rows_of(Part.TRAINING) or self._given_deals()
@@ -233,11 +270,14 @@ class Recipe(LearnerSettings):
         return [deal.options for deal in each_kind([*own, *further]) if deal.game == "qa"]
 
     def seen(self, *further: Deal) -> Seen:
-        """All that training may ask, the warm start included."""
+        """All that training may ask, the warm start and a branch's ancestors included."""
         deals, warm = self.deals(), self.warm_start
         drawn = [replace(deal, seed=None) for deal in each_kind(deals)] if warm.steps and warm.source == EXPERT else []
         chats = Path(warm.source) if warm.steps and warm.source != EXPERT else None
-        return Seen([*with_levels(deals, self.trainer.curriculum), *drawn, *further], chats)
+        earlier = self.parent.recipe.seen() if self.parent else Seen([])
+        return Seen(
+            [*with_levels(deals, self.trainer.curriculum), *drawn, *further, *earlier.deals], chats or earlier.chats
+        )
 
     def _given_deals(self) -> list[Deal]:
         if self.dataset and self.game:
@@ -274,7 +314,13 @@ class Recipe(LearnerSettings):
         if not (self.dataset and are_questions(deals := self._given_deals())):
             return []
         reported = self.evaluation_rows() or (None if self.measured_episodes else [])
-        return parts_of(deals, reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
+        rows = parts_of(deals, reported, validates=bool(self.keep_best) or part is Part.VALIDATION)[part]
+        return rows if part is Part.TRAINING else self._new_to_ancestors(rows)
+
+    def _new_to_ancestors(self, rows: list[Deal]) -> list[Deal]:
+        """They may have divided an environment's rows otherwise."""
+        trained = {row_id(deal) for each in self.ancestors for deal in each.recipe.rows_of(Part.TRAINING)}
+        return [deal for deal in rows if row_id(deal) not in trained] if trained else rows
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
         """Those of the evaluations before and after."""
@@ -283,7 +329,7 @@ class Recipe(LearnerSettings):
         if self.evaluation.dataset:
             rows = _with_options(self.evaluation_rows(), options)
             rows = list(seeded(with_system_prompt(rows, self.system_prompt)))[:most]
-            rows = of_each_kind(list(filter(self.seen().allows, rows)), rows)
+            rows = of_each_kind(list(filter(self.seen().allows, self._new_to_ancestors(rows))), rows)
             table = self if seats or self.pool.members else TableSettings(rotate_seats=False)
             return at_fixed_tables(pooled(rows, self.pool, needs_a_seat=False), table, seats)
         if rows := self.rows_of(Part.HELD_OUT):
@@ -317,7 +363,10 @@ class Recipe(LearnerSettings):
     def to_yaml(self) -> str:
         """What is played comes first."""
         values = self.model_dump(mode="json")
-        return dump_yaml({key: values[key] for key in Recipe.__annotations__} | values)
+        return dump_yaml({key: values[key] for key in Recipe.__annotations__ if key != "parent"} | values)
+
+
+Parent.model_rebuild()
 
 
 def _if_they_fit(seats: tuple[str, ...], deals: list[Deal]) -> tuple[str, ...]:

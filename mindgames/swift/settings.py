@@ -16,6 +16,7 @@ from mindgames.core.files import read_json
 from mindgames.core.scaffolds import Scaffolds
 from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.rl.best import Validated
+from mindgames.rl.schedule import Ancestor
 from mindgames.rl.settings import TableSettings, TrainerSettings
 from mindgames.runtime.environment import Variables
 
@@ -46,6 +47,8 @@ class PluginSettings(Variables, TrainerSettings, TableSettings):
     keep_best: int = Field(1, ge=0)  # how many checkpoints are kept for their scores on those
     scaffolds: Scaffolds | None = None  # its `system_prompt` goes to every row; unset, that of --system does
     shuffle: bool | None = None  # whether each lap of the dataset has a new order; unset, as --dataset_shuffle says
+    ancestors: tuple[Ancestor, ...] = ()  # of a branch, oldest first
+    first_level: int = Field(0, ge=0)  # of the curriculum
     adapter_slots: int = Field(1, ge=1, le=MAX_ADAPTER_SLOTS)  # adapters that vLLM holds on the GPU at once
 
 

@@ -22,7 +22,7 @@ from mindgames.core.errors import MindgamesError, stored
 from mindgames.core.files import read_json
 from mindgames.datasets.rows import takes_system_prompt, with_system_prompt
 from mindgames.environments.probe import probe
-from mindgames.policies.folders import CHECKPOINT_MARKER
+from mindgames.policies.folders import CHECKPOINT_MARKER, MODEL_MARKER, branch_command
 from mindgames.policies.manifest import damage
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.learner import Batch, Learner, LearnerState, StepDeals
@@ -62,6 +62,7 @@ class GameTrainer(BaseTrainer):
         self._logs_entropy, args.log_entropy = args.log_entropy, False  # likewise, once the learner has seen it
         if args.process_index == 0 and not settings.run_dir:  # our own commands have done so, before any weights loaded
             _probe(deals, args)
+            _warn_of_repeats(parsed)
         super().__init__(**kwargs)
         self._has_teacher = self.is_taught  # ms-swift 4.6 counts the model as its own teacher, and then refuses `fipo`
         self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
@@ -273,6 +274,15 @@ def _probe(deals: Sequence[Deal], args: Any) -> None:
         logger.warning(f"the environment was not tested, since it does not start on this machine: {error}")
 
 
+def _warn_of_repeats(parsed: Any) -> None:
+    for name in () if parsed.resume_from_checkpoint else (parsed.model, *parsed.adapters):
+        if any(Path(name, marker).is_file() for marker in (CHECKPOINT_MARKER, MODEL_MARKER)):
+            cure = f"give it another, or start a branch with {branch_command()}"
+            logger.warning(
+                f"{name} has been trained before, and with the same --seed this run repeats its deals; {cure}"
+            )
+
+
 def _digest(deals: Sequence[Deal]) -> str:
     """The same in any order, since ms-swift may have shuffled the rows."""
     return hashlib.sha256("".join(sorted(f"{deal.kind}{deal.seed}" for deal in deals)).encode()).hexdigest()
@@ -299,6 +309,8 @@ def _learner(dealt: Dealt, system: str | None, args: Any, settings: PluginSettin
         held_out_deals=dealt.held_out and with_system_prompt(dealt.held_out, system),
         validation_deals=dealt.validation and with_system_prompt(dealt.validation, system),
         shuffle=args.dataset_shuffle if settings.shuffle is None else settings.shuffle,
+        ancestors=settings.ancestors,
+        first_level=settings.first_level,
         # vLLM reports log-probs after top-p, which lifts each by as much as this.
         gap_allowance=-math.log(args.top_p or 1.0) if args.use_vllm else None,
         token_weight=token_weight(args, is_taught),

@@ -84,6 +84,11 @@ class Backend(ABC):
         return Guests(self.recipe.api, self.recipe.sampling, self.folder.path)
 
     @property
+    def start(self) -> Path:
+        """The folder of the weights that GRPO goes on from, if the run has any of its own."""
+        return self.folder.start if self.recipe.parent else self.folder.warm_start
+
+    @property
     def is_trained(self) -> bool:
         return self.folder.finished_steps() >= self.recipe.steps
 

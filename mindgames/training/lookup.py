@@ -8,7 +8,7 @@ from typing import Any
 from mindgames.core import InputError, make
 from mindgames.core.registry import SERVERS, canonical_name, game_file, game_names, library_of
 from mindgames.datasets.mixes import standard_mix
-from mindgames.policies.folders import CHECKPOINTS_FOLDER
+from mindgames.policies.folders import CHECKPOINTS_FOLDER, branch_command, is_model
 from mindgames.runs.folder import TrainingFolder
 from mindgames.runs.recipe import Recipe
 from mindgames.training.packaged import SMALL, variant_names
@@ -29,7 +29,9 @@ def named_folder(name: str) -> TrainingFolder | None:
         return None
     folder = TrainingFolder(path)
     if not (folder.origin or folder.recipe.is_file()):
-        raise InputError(f"{name} holds no {folder.recipe.name}, so it is not the folder of one training run")
+        run = folder_behind(name) if is_model(path) else None
+        cure = f"; to go on from a run's weights, use {branch_command(run.last_weights())}" if run else ""
+        raise InputError(f"{name} holds no {folder.recipe.name}, so it is not the folder of one training run{cure}")
     return folder
 
 

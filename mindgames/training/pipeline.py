@@ -6,11 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mindgames.core import read_episodes
+from mindgames.core import InputError, read_episodes
 from mindgames.evaluation.compare import Comparison, compare
 from mindgames.evaluation.summary import Summary, read_summary
 from mindgames.games.libraries import without_rules
 from mindgames.games.libraries.exploitability import of_replies
+from mindgames.policies.folders import branch_command
 from mindgames.publishing.publish import check_services, published
 from mindgames.reports.plots import plot_learning_curve
 from mindgames.runs.folder import TrainingFolder
@@ -56,6 +57,10 @@ def prepare(
     kind: type[BackendT], sources: Sources, out: Path | None, display: Display, *, offline: bool, **others: Any
 ) -> BackendT:
     """A command's run. In a folder that has results, a key that no command has given keeps its stored value."""
+    if sources.is_branch and not out:
+        raise InputError(
+            f"a checkpoint starts a branch, which needs a folder of its own: {branch_command(Path(sources.name))}"
+        )
     asked = resolve(sources, offline=offline, layout=kind.fixed_layout)
     own = sources.folder.path if sources.folder else None
     seed = (sources.stored or {}).get("seed")

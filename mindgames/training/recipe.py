@@ -23,6 +23,7 @@ from mindgames.training.ms_swift import gym
 from mindgames.training.ms_swift.flags import layout_of, placed
 from mindgames.training.ms_swift.machine import defaults_of_gpus, defaults_of_run
 from mindgames.training.packaged import SMALL, packaged, variant_names
+from mindgames.training.parents import inherited, is_checkpoint_name, parent_of
 from mindgames.training.variables import from_learner_variables
 
 HOSTED = Layout("transformers", cpu=True, train=("0",))  # for a back end that uses no device of this machine
@@ -33,17 +34,21 @@ class Sources:
     """All that a recipe is made from."""
 
     name: str  # of a game or a packaged recipe, or as the file or the folder was named
-    stored: Layer | None = None  # what that file or folder holds
+    stored: Layer | None = None  # what that file or folder holds, or what a branch inherits
     folder: TrainingFolder | None = None
     layers: Sequence[Layer] = ()  # variables, and then what was typed
     defaults: Layer = field(default_factory=dict)  # a launcher's or a back end's, over the package's
     small: bool | None = None  # whether a game's recipe is that for the small model; None leaves it to the machine
     spell: Callable[[str], str] = str  # a key, as this user sets it
     is_named: bool = True  # or else `name` is the default game, whose place ms-swift's flags may give to another
+    is_branch: bool = False  # `name` is a checkpoint
 
     @classmethod
-    def of(cls, source: str | Path | None, *layers: Layer, **others: Any) -> "Sources":
+    def of(cls, source: str | Path | None, *layers: Layer, out: Path | None = None, **others: Any) -> "Sources":
+        """`out` is the folder that a command names, which may hold a branch whose checkpoint has gone."""
         name = str(source or DEFAULT_GAME).strip()
+        if is_checkpoint_name(name):
+            return cls(name, inherited(parent_of(name, out), merge(*layers)), None, layers, is_branch=True, **others)
         if folder := named_folder(name):
             return cls(name, migration.read_recipe(folder.path), folder, layers, **others)
         if is_file_name(name):
@@ -58,10 +63,11 @@ class Sources:
     @property
     def typed(self) -> set[str]:
         """The keys that the user gives. A folder's are those of its earlier commands, which it has on record."""
-        layers = [{} if self.folder else self.stored or {}, *self.layers]
+        is_of_a_run = self.folder or self.is_branch
+        layers = [{} if is_of_a_run else self.stored or {}, *self.layers]
         given = {key: value for layer in layers for key, value in dotted(as_keys(layer, but=()))}
         keys = {key for key, value in given.items() if (key, value) != ("gpus", "auto")}
-        if self.folder and self.stored and self.stored.get("gpus", "auto") != "auto":  # so a sweep cannot divide them
+        if is_of_a_run and self.stored and self.stored.get("gpus", "auto") != "auto":  # so a sweep cannot divide them
             keys.add("gpus")
         if keys & {f"swift.{name}" for name in ("generation_batch_size", *BATCH_FLAGS)}:
             keys.add("groups_per_step")
@@ -72,7 +78,7 @@ class Sources:
 def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:
     """The recipe of a game, a YAML file or a training folder, changed by `MINDGAMES_*` variables and then `changes`.
 
-    `small` takes the game's recipe for the small model.
+    A checkpoint gives the recipe of a branch. `small` takes the game's recipe for the small model.
     """
     return resolve(Sources.of(source, from_learner_variables(), changes, small=small))
 
@@ -83,7 +89,7 @@ def resolve(sources: Sources, *, offline: bool = False, layout: Layout | None = 
     `offline` knows a model of the Hub only if it is in the cache. `layout` stands in for that of `gpus`.
     """
     stored, *given = (as_keys(layer) for layer in (sources.stored or {}, *sources.layers))
-    if (sources.folder or stored.keys() >= Recipe.model_fields.keys()) and layout is not HOSTED:
+    if (sources.folder or {*stored, "parent"} >= Recipe.model_fields.keys()) and layout is not HOSTED:
         stored = _revised(stored, merge(*given), sources.folder, has_other_gpus=layout is not None)
     name, is_packaged = sources.name, sources.stored is None
     if name not in variant_names():

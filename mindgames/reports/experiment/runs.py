@@ -151,7 +151,13 @@ def _values_of(folder: Path) -> dict[str, Any]:
 
 
 def _shared(run: SeedRun) -> dict[str, Any]:
-    return {key: value for key, value in run.values.items() if key != "seed" and Recipe.reach(key) != Reach.NOTHING}
+    """Branches are one setting if their parents are."""
+
+    def counts(key: str) -> bool:
+        key = key.rpartition("parent.recipe.")[2]
+        return key not in ("seed", "parent.checkpoint", "parent.digest") and Recipe.reach(key) != Reach.NOTHING
+
+    return {key: value for key, value in run.values.items() if counts(key)}
 
 
 def _common_name(runs: Sequence[SeedRun]) -> str:

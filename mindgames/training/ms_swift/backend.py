@@ -27,7 +27,7 @@ from mindgames.runs.sections import EXPERT
 from mindgames.runtime.log import Log
 from mindgames.runtime.ports import answers
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
-from mindgames.training.ms_swift import checks, export, gpu_split
+from mindgames.training.ms_swift import branches, checks, export, gpu_split
 from mindgames.training.ms_swift.commands import Command, allows_hf, device_variables
 from mindgames.training.ms_swift.plan import Plan
 from mindgames.training.pace import Pace
@@ -38,6 +38,7 @@ _CHILDREN = {"rollout": ("rollout server", "server"), "rlhf": ("trainer", "train
 
 class SwiftBackend(Plan):
     def check(self, *, dry_run: bool) -> None:
+        branches.check_start(self)
         checks.check_flags(self)
         super().check(dry_run=dry_run)
         checks.check_plan(self, dry_run=dry_run)
@@ -50,7 +51,9 @@ class SwiftBackend(Plan):
         self.display.say(
             f"Training {model} on {games or recipe.dataset} for {length}, on {self.layout}. Folder: {self.folder.path}"
         )
-        if self.small and not recipe.warm_start.steps:
+        if recipe.parent:
+            self.display.say(f"This is a branch of {recipe.parent.checkpoint}")
+        elif self.small and not recipe.warm_start.steps:
             self.display.warn("there is no warm start (no `expert` bot, no SFT rows), so the model may learn little")
         self._waiting: list[str] = []  # stages that one process will run, since each start of torch costs seconds
         self._exports = self._scores_anew = False
@@ -61,7 +64,9 @@ class SwiftBackend(Plan):
         folder, steps = self.folder, self.recipe.warm_start.steps
         if self.is_finished:
             return
-        if self.small:
+        if self.recipe.parent:
+            branches.take_start(self, self.recipe.parent)
+        elif self.small:
             self._ask_for("build", folder.base)
         if steps and not self.imitates and not folder.warm_start.exists():
             self._run_waiting()

@@ -159,7 +159,7 @@ class Commands:
         if "adapters" in recipe.swift:  # the user's own has its shape already, though a colocated vLLM goes by the flag
             flags |= {"lora_dropout": None} | ({} if layout.mode == "colocate" else {"lora_rank": None})
         settings = dict(trainer) | {key: getattr(recipe, key) for key in TableSettings.model_fields}
-        settings["run_dir"] = folder.path
+        settings |= {"run_dir": folder.path, "ancestors": recipe.earlier_groups(), "first_level": recipe.first_level}
         if layout.mode == "colocate":
             flags |= self._vllm_flags() | self._colocated_lora_flags()
             settings["adapter_slots"] = self.slots

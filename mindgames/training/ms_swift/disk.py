@@ -29,7 +29,7 @@ def needs(shape: Shape, run: Plan, recipe: Recipe) -> dict[str, float]:
     return {
         "checkpoints": checkpoint * min(kept, len(marked_checkpoints(run.folder.checkpoints)) + to_come),
         "snapshots": weights * recipe.pool.snapshots if run.deals and meets_past(run.deals, recipe.pool) else 0,
-        "warm start": weights if recipe.warm_start.steps else 0,
+        "warm start": weights if recipe.warm_start.steps or recipe.parent else 0,
         "model": weights if is_lora and not run.merges else whole,
     }
 
@@ -41,7 +41,7 @@ def check_disk(run: Plan, shape: Shape, *, dry_run: bool) -> None:
     latest = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
     recipe = recipe.model_copy(update={"keep_checkpoints": latest})
     usage = shutil.disk_usage(next(each for each in (folder.path, *folder.path.parents) if each.is_dir()))
-    places = [*folder.checkpoints.glob("checkpoint-*"), folder.checkpoints / "pool", folder.warm_start, folder.sft]
+    places = [*folder.checkpoints.glob("checkpoint-*"), folder.checkpoints / "pool", run.start, folder.sft]
     room, parts = usage.free + sum(map(_size, places)), needs(shape, run, recipe)
     listed = ", ".join(f"{name} {size / GB:.1f}" for name, size in parts.items() if size >= GB / 20)
     if not listed:

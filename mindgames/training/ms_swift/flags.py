@@ -12,6 +12,7 @@ from pydantic import HttpUrl, TypeAdapter, ValidationError
 from mindgames.core import Deal, InputError, each_kind
 from mindgames.core.scaffolds import first_prompt
 from mindgames.datasets.rows import takes_system_prompt
+from mindgames.policies.folders import branch_command
 from mindgames.runs.names import FLAG_KEYS, FOR_GAMES, Layer, as_keys, merge
 from mindgames.runs.recipe import BATCH_FLAGS, MAX_RECIPE_BYTES, SMALL_MODEL, Recipe
 from mindgames.runs.sections import DEFAULT_PROJECT
@@ -28,7 +29,7 @@ _RESERVED = {
     "dataset": "the recipe's `dataset` (DATASET)",
     "output_dir": "--out (OUTPUT_DIR)",
     "add_version": "--out (OUTPUT_DIR)",
-    "resume_from_checkpoint": "the same command again, which resumes",
+    "resume_from_checkpoint": f"the same command again, which resumes, or start a branch with {branch_command()}",
     "push_to_hub": "the recipe's `hub.repo` (HF_REPO_ID)",
     "hub_token": "the variable HF_TOKEN, since any user can read a command line",
     "swanlab_token": "the variable SWANLAB_API_KEY, since any user can read a command line",

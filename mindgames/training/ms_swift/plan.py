@@ -14,6 +14,7 @@ from mindgames.runtime.layout import Layout
 from mindgames.swift.flags import meaning
 from mindgames.training.backend import EVERY_KEY, Backend
 from mindgames.training.display import Display
+from mindgames.training.lookup import folder_behind
 from mindgames.training.ms_swift import commands
 from mindgames.training.ms_swift.commands import Command, Commands
 from mindgames.training.ms_swift.export import SHORT_TYPES, dtype_of
@@ -43,12 +44,16 @@ class Plan(Backend):
         self.leads = self.layout.nodes.leads  # of several machines that train together, one keeps the folder
         self.small = recipe.model == SMALL_MODEL
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
+        if (parent := recipe.parent) and (parent.base or self.small):
+            self.first_model = str(folder.base if parent.base else folder.start)
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
         self.sft_rows = folder.sft / "rows.jsonl"
 
     @property
     def start_adapter(self) -> str | None:
-        """A LoRA warm start's adapter, which GRPO goes on training."""
+        """That of a LoRA warm start or of a branch's checkpoint, which GRPO goes on training."""
+        if self.recipe.parent:
+            return str(self.start) if self.recipe.tuner == "lora" else None
         warm_start, by_lora = self.folder.warm_start, self.recipe.tuner == "lora" and not self.imitates
         is_one = is_adapter(warm_start) if warm_start.exists() else by_lora
         return str(warm_start) if self.recipe.warm_start.steps and is_one else None
@@ -56,13 +61,22 @@ class Plan(Backend):
     @property
     def base_model(self) -> str:
         """The whole model that GRPO loads."""
-        is_warm = self.recipe.warm_start.steps and not self.start_adapter
-        return str(self.folder.warm_start) if is_warm else self.first_model
+        is_warm = (self.recipe.warm_start.steps or self.recipe.parent) and not self.start_adapter
+        return str(self.start) if is_warm else self.first_model
+
+    @property
+    def still_to_copy(self) -> dict[Path, Path]:
+        """Each folder that a branch lacks, with the one of its parent's that it will be a copy of."""
+        if not (parent := self.recipe.parent):
+            return {}
+        run = folder_behind(str(parent.checkpoint)) or TrainingFolder(parent.checkpoint.parent.parent)
+        sources = ({self.folder.base: run.path / parent.base} if parent.base else {}) | {self.start: parent.checkpoint}
+        return {place: source for place, source in sources.items() if not place.exists()}
 
     @property
     def merges(self) -> bool:
         """Nobody can fetch a warm start that is a whole model, so an adapter for one is merged in any case."""
-        lies_on_warm_start = self.base_model != self.first_model and not self.small
+        lies_on_warm_start = self.base_model != os.path.expanduser(self.recipe.model) and not self.small
         return self.recipe.tuner == "lora" and (self.recipe.merge or lies_on_warm_start)
 
     @property
@@ -96,9 +110,10 @@ class Plan(Backend):
         return Teacher.of(self.recipe, self.base_model)
 
     def facts(self, *, offline: bool = True) -> ModelFacts:
-        if self.small and not self.folder.base.exists():
+        model = str(self.still_to_copy.get(Path(self.first_model), self.first_model))
+        if self.small and not os.path.exists(model):
             return ModelFacts()  # its lengths are checked as soon as it is built
-        return facts_of(self.recipe, self.first_model, offline=offline)
+        return facts_of(self.recipe, model, offline=offline)
 
     @property
     def evaluation_context(self) -> int:

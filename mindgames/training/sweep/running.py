@@ -102,7 +102,7 @@ class Sweep:
     def _is_ready(self, run: SweepRun) -> bool:
         """A run waits while another makes the warm start that it will take."""
         makers = [each.run for each in self._going if run.warm_start and each.run.warm_start == run.warm_start]
-        return not makers or any(each.backend.folder.warm_start.exists() for each in (run, *makers))
+        return not makers or any(each.backend.start.exists() for each in (run, *makers))
 
     def _start(self, run: SweepRun, stack: ExitStack) -> None:
         self._waiting.remove(run)
@@ -111,7 +111,7 @@ class Sweep:
         self._say(f"[{run.name}] Run {len(self._runs) - len(self._waiting)} of {len(self._runs)}{where}")
         for other in (each for each in self._runs if run.warm_start and each.warm_start == run.warm_start):
             with suppress(MindgamesError):  # the run then makes its own, or says what is wrong with its folder
-                if other.backend.folder.warm_start.exists() and not run.backend.folder.warm_start.exists():
+                if other.backend.start.exists() and not run.backend.start.exists():
                     take_warm_start(run.backend, other.backend)
-                    self._say(f"[{run.name}] Took the warm start of {other.name}")
+                    self._say(f"[{run.name}] Took the {other.backend.start.name.replace('_', ' ')} of {other.name}")
         self._going.append(_Going(run, slot, self.log_of(run), stack, self._say))

@@ -1,4 +1,4 @@
-"""Runs that would make the same warm start take it from the first that has."""
+"""Runs that would make the same warm start take it from the first that has, and so do branches of one checkpoint."""
 
 import json
 import os
@@ -19,6 +19,10 @@ _OF_PLAY = ("sampling.temperature", "sampling.top_p", "sampling.top_k", "samplin
 def warm_start_of(run: Backend) -> str | None:
     """Equal for runs that can share one. None if the run has none."""
     recipe = run.recipe
+    if recipe.parent:  # the rest decides whether the weights are rounded
+        return json.dumps(
+            [recipe.parent.digest, recipe.gpus, *map(recipe.swift.get, ("torch_dtype", "use_vllm", "vllm_mode"))]
+        )
     if not (isinstance(run, SwiftBackend) and recipe.warm_start.steps):
         return None
     # The seed is among these keys: seeds that shared a warm start would vary less than runs do.
@@ -35,7 +39,7 @@ def take_warm_start(run: Backend, lender: Backend) -> None:
     """Raises `InputError` if the lender's folder holds another run, whose warm start may be another."""
     lender.folder.check(lender.recipe)
     with run.folder.claimed(run.recipe, run.typed):
-        for source, place in ((lender.folder.base, run.folder.base), (lender.folder.warm_start, run.folder.warm_start)):
+        for source, place in ((lender.folder.base, run.folder.base), (lender.start, run.start)):
             if source.exists() and not place.exists():
                 with drafting(place) as draft:
                     shutil.copytree(source, draft, copy_function=_link)
