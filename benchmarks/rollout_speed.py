@@ -1,7 +1,7 @@
 """Time in-process rollouts beside re-reading every prompt in full at each turn.
 
     python benchmarks/rollout_speed.py [--model HuggingFaceTB/SmolLM2-135M-Instruct]
-    python benchmarks/rollout_speed.py --run output/hanabi-small   # a step's play, inside a run's own trainer
+    python benchmarks/rollout_speed.py --run output/small-hanabi-full   # a step's play, inside a run's own trainer
 
 The turns are those of real Hanabi games. In each group the games open alike and then part, as in training.
 With --run, the run's warm-started model plays its first steps' deals, and nothing is trained or written there.
