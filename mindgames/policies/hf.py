@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
 from mindgames.policies.adapters import VOCABULARIES, base_of, chat_template, has_tokenizer
 from mindgames.policies.batch import BatchPolicy, turn_seed
 from mindgames.policies.folders import checked_model
+from mindgames.policies.readers import Opening
 from mindgames.policies.renderer import Prompt, Renderer
 from mindgames.policies.sampler import context_length, sample
 from mindgames.policies.template import Template
@@ -35,6 +37,7 @@ class HfPolicy(BatchPolicy):
         stop_ids = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
         template = Template(self.tokenizer, self.sampling.thinking)
         self._renderer = Renderer(template, stop_ids, self.sampling.stop, context_length(self.model) - 1)
+        self._sample = partial(sample, decode=self.tokenizer.decode, opening=Opening())
 
     def _reply_to_all(self, requests: list[Request]) -> list[Reply | Exception]:
         renderer, prompts, replies = self._renderer, dict[int, Prompt](), dict[int, Reply | Exception]()
@@ -44,7 +47,7 @@ class HfPolicy(BatchPolicy):
             except ContextFull as full:
                 replies[index] = full
         ids, seeds = [prompt.ids for prompt in prompts.values()], [turn_seed(requests[index]) for index in prompts]
-        sampled = sample(self.model, ids, self.sampling, renderer.stop_ids, seeds=seeds, decode=self.tokenizer.decode)
+        sampled = self._sample(self.model, ids, self.sampling, renderer.stop_ids, seeds=seeds)
         for (index, prompt), tokens in zip(prompts.items(), sampled, strict=True):
             replies[index] = replace(renderer.parse(prompt, tokens.reply, tokens.logprobs), tokens=None)
         return [replies[index] for index in range(len(requests))]

@@ -2,8 +2,9 @@
 
 import inspect
 import os.path
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import Any, Protocol
@@ -21,24 +22,35 @@ _ATTENTION = "mindgames_packed_lines"
 _WORTH_A_PASS = 8  # tokens of a shared opening that pay for one more call of the model
 _SPARE_COLUMNS = 8  # so that the keys and values are not copied for each new token
 
+States = dict[int, list[torch.Tensor]]
+"""By layer: keys and values, as [rows, columns, heads, size]."""
+
+
+@dataclass
+class Opening:
+    """What a batch's prompts began with, as the model has read it. It serves later batches until the weights change."""
+
+    ids: tuple[int, ...] = ()
+    states: States = field(default_factory=dict)
+
 
 class Reader(Protocol):
     def start(self, prompts: list[list[int]]) -> torch.Tensor:
         """Read the prompts, and return the logits of each reply's first token."""
 
     def advance(self, going: list[int], tokens: list[int]) -> torch.Tensor:
-        """Keep the `going` rows of the last answer, read a token for each, and return their next logits."""
+        """Keep the `going` texts of the last answer, read a token for each, and return their next logits."""
 
 
 @contextmanager
-def reading(model: Any) -> Iterator[Reader]:
+def reading(model: Any, opening: Opening) -> Iterator[Reader]:
     """The quickest reader that suits the model."""
     config, attention = model.config, model.config._attn_implementation
     full_attention = set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
     packs = config.model_type in _PACKING_FAMILIES and full_attention and attention in ("sdpa", "eager")
     # Other models may keep a tensor for later, and one made in inference mode could not be trained with.
     with torch.inference_mode() if packs else torch.no_grad():
-        yield _PackingReader(model) if packs else _PaddingReader(model)
+        yield _PackingReader(model, opening) if packs else _PaddingReader(model)
 
 
 class _PaddingReader:
@@ -76,36 +88,40 @@ class _PaddingReader:
 
 
 class _PackingReader:
-    """Reads the common opening once and each distinct prompt once, with no padding, and drops rows as they finish.
+    """Reads and holds the common opening once, and has one row for all the texts that are so far the same.
 
     The model is given all new tokens end to end. Only attention sees them as rows, each padded on its right.
     """
 
-    def __init__(self, model: Any) -> None:
-        self.device = model.get_input_embeddings().weight.device
+    def __init__(self, model: Any, opening: Opening) -> None:
+        self.device, self._known = model.get_input_embeddings().weight.device, opening
         self._logits = SmallLlama(model).logits if is_small_llama(model) else partial(_own_logits, model)
-        self.cache: dict[int, list[torch.Tensor]] = {}  # by layer: keys and values, as [rows, columns, heads, size]
+        self.cache: States = {}
+        self.shared = 0  # the tokens of the opening that come before every row's own
         self.filled = np.ones((1, 0), dtype=bool)  # by row and column: whether it holds a token
+        self.rows: list[int] = []  # for each text, its row
 
     def start(self, prompts: list[list[int]]) -> torch.Tensor:
-        distinct: dict[tuple[int, ...], int] = {}
-        copies = [distinct.setdefault(tuple(prompt), len(distinct)) for prompt in prompts]
-        shared = min(len(os.path.commonprefix(list(distinct))), min(map(len, distinct)) - 1)
-        if len(distinct) == 1 or shared < _WORTH_A_PASS:
-            shared = 0
-        if shared:
-            self._read([prompts[0][:shared]])
-        self._select([0] * len(distinct))
-        logits = self._read([prompt[shared:] for prompt in distinct])
-        if len(distinct) < len(prompts):
-            self._select(copies)
-            logits = logits[copies]
-        return logits
+        lines = self._distinct(map(tuple, prompts))
+        common = _opening_length([line[:-1] for line in lines])
+        known = _opening_length([self._known.ids, lines[0][:common]])
+        if (common - known) * len(lines) > common:
+            self._read([lines[0][:common]])
+            self._known.ids, self._known.states, self.cache, known = lines[0][:common], self.cache, {}, common
+        self.shared, self.filled = known, np.ones((len(lines), 0), dtype=bool)
+        return self._read([line[known:] for line in lines])[self.rows]
 
     def advance(self, going: list[int], tokens: list[int]) -> torch.Tensor:
-        if len(going) < len(self.filled):
-            self._select(going)
-        return self._read([[token] for token in tokens])
+        pairs = self._distinct((self.rows[text], token) for text, token in zip(going, tokens, strict=True))
+        if (rows := [row for row, _ in pairs]) != list(range(len(self.filled))):
+            self._select(rows)
+        return self._read([[token] for _, token in pairs])[self.rows]
+
+    def _distinct(self, texts: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+        """Give a row to each that differs."""
+        rows: dict[tuple[int, ...], int] = {}
+        self.rows = [rows.setdefault(text, len(rows)) for text in texts]
+        return list(rows)
 
     def _select(self, rows: list[int]) -> None:
         self.filled, index = self.filled[rows], torch.tensor(rows, device=self.device)
@@ -118,7 +134,7 @@ class _PackingReader:
         self.width, ends = int(lengths.max()), lengths.cumsum()
         is_token = np.arange(self.width) < lengths[:, None]
         ids = self._tensor(np.fromiter(chain.from_iterable(lines), np.int64))
-        positions = self._tensor((self.filled.sum(1, keepdims=True) + np.arange(self.width))[is_token])
+        positions = self._tensor((self.shared + self.filled.sum(1, keepdims=True) + np.arange(self.width))[is_token])
         self.filled = np.hstack([self.filled, is_token])
         self.mask = self._tensor(self.filled[:, None, None])
         if self.width == 1:
@@ -131,15 +147,21 @@ class _PackingReader:
     def _attend(self, layer: int, query: Any, key: Any, value: Any, scale: float) -> torch.Tensor:
         """There is a query for each new token, or for the last of each row."""
         keys, values = self._remember(layer, key, value)
-        rows, heads, columns, size = keys.shape
+        rows, heads, _, size = keys.shape
+        opening = [each[:, : self.shared].transpose(1, 2) for each in self._known.states[layer]] if self.shared else []
         if query.shape[0] == rows:
             # The heads that share their keys stand in for positions, which spares a copy of the keys for each.
-            query = query.view(rows, heads, -1, size)
-            return scaled_dot_product_attention(query, keys, values, self.mask.to(query.device), scale=scale)
+            query, mask = query.view(rows, heads, -1, size), self.mask.to(query.device)
+            if opening:
+                return _attend_to_both(query, opening, [keys, values], mask, scale)
+            return scaled_dot_product_attention(query, keys, values, mask, scale=scale)
+        if opening:
+            pairs = zip(opening, (keys, values), strict=True)
+            keys, values = (torch.cat([first.expand(rows, -1, -1, -1), own], 2) for first, own in pairs)
         if (repeats := query.shape[1] // heads) > 1:
             keys, values = keys.repeat_interleave(repeats, 1), values.repeat_interleave(repeats, 1)
         queries = self._in_rows(query)[:, : self.width].transpose(1, 2)
-        causal = causal_lower_right(self.width, columns)  # so no token sees the padding on its right
+        causal = causal_lower_right(self.width, keys.shape[2])  # so no token sees the padding on its right
         attended = scaled_dot_product_attention(queries, keys, values, causal, scale=scale)
         return attended.transpose(1, 2).flatten(0, 1).index_select(0, self.places.to(query.device))
 
@@ -160,6 +182,22 @@ class _PackingReader:
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(self.device)
+
+
+def _opening_length(lines: list[tuple[int, ...]]) -> int:
+    length = len(os.path.commonprefix(lines))
+    return length if length >= _WORTH_A_PASS else 0
+
+
+def _attend_to_both(query: Any, opening: list[Any], own: list[Any], mask: Any, scale: float) -> torch.Tensor:
+    """To the opening and to a row's own tokens. A fused kernel would need a copy of the opening for each row."""
+    (first_keys, first_values), (keys, values) = ([each.float() for each in pair] for pair in (opening, own))
+    with torch.autocast("cuda" if query.is_cuda else "cpu", enabled=False):  # 16 bits are too few for the scores
+        scaled = query.float() * scale
+        first = torch.einsum("rhqs,hcs->rhqc", scaled, first_keys[0])
+        weights = torch.cat([first, (scaled @ keys.mT).masked_fill(~mask, -torch.inf)], -1).softmax(-1)
+        first, rest = weights.split([first.shape[-1], keys.shape[2]], -1)
+        return (torch.einsum("rhqc,hcs->rhqs", first, first_values[0]) + rest @ values).to(query.dtype)
 
 
 def _own_logits(model: Any, ids: Any, positions: Any, lasts: torch.Tensor | None, attend: Attend) -> torch.Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from mindgames.core import ContextFull, PolicyError, Sampling, Tokens
-from mindgames.policies.readers import Reader, reading
+from mindgames.policies.readers import Opening, Reader, reading
 
 DEFAULT_MAX_TOKENS = 1024
 _CACHE_TOKENS = 65_536  # the most whose keys and values one batch holds
@@ -33,6 +33,7 @@ def sample(
     seeds: Sequence[int | str] | None = None,
     decode: Callable[[list[int]], str] | None = None,
     context: int | None = None,
+    opening: Opening | None = None,
 ) -> list[Tokens]:
     """One reply for each prompt, ending with its stop id unless it ran out of tokens.
 
@@ -41,6 +42,8 @@ def sample(
 
     Chance comes from `seeds`, one for each prompt, so that a reply does not depend on the rest of its batch. Without
     them the seeds are drawn from torch's generator. `sampling.stop` needs `decode`.
+
+    Calls that share an `opening` read a game's rules once in all. The weights must not change between them.
     """
     if sampling.stop and decode is None:
         raise ValueError("stop strings need `decode`")
@@ -51,7 +54,7 @@ def sample(
         seeds = torch.randint(2**62, (len(prompts),)).tolist()
     most = sampling.max_tokens or DEFAULT_MAX_TOKENS
     drafts = [_Draft(p, min(most, context - len(p)), random.Random(s)) for p, s in zip(prompts, seeds, strict=True)]
-    stops = frozenset(stop_ids)
+    stops, opening = frozenset(stop_ids), opening or Opening()
 
     def finished(draft: _Draft) -> bool:
         if draft.reply[-1] in stops or len(draft.reply) == draft.room:
@@ -64,7 +67,7 @@ def sample(
     with evaluating(model):
         for band in _bands(drafts):
             for batch in _batches(band):
-                with reading(model) as reader:
+                with reading(model, opening) as reader:
                     _write(reader, batch, sampling, finished)
     return [Tokens(draft.prompt, draft.reply, draft.logprobs) for draft in drafts]
 

@@ -5,6 +5,7 @@ import sys
 import time
 import uuid
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from swift.utils import unwrap_model_for_generation
 
 from mindgames.core import Episode, Reply, Sampling, Seat
 from mindgames.core.errors import MindgamesError
+from mindgames.policies.readers import Opening
 from mindgames.policies.sampler import evaluating, sample
 from mindgames.rl.guests import episodes_or_raise
 from mindgames.rl.learner import Learner
@@ -136,7 +138,7 @@ class LocalRollouts(Rollouts):
 
 class TransformersRollouts(LocalRollouts):
     def _play_share(self, matches: Sequence[Match], decodings: Decodings, held_out: bool) -> Attempts:
-        trainer = self._trainer
+        trainer, openings = self._trainer, defaultdict[Any, Opening](Opening)  # one for each set of weights
 
         def complete(asks: list[TokenRequest]) -> list[Reply]:
             replies: dict[int, Reply] = {}
@@ -144,7 +146,8 @@ class TransformersRollouts(LocalRollouts):
                 own = {number: ask for number, ask in enumerate(asks) if ask.frozen == frozen}
                 with swapped_adapter(trainer.model, frozen):
                     # Held-out turns have seeds of their own, as in the evaluations before and after.
-                    drawn = self._sample(model, decodings.of(frozen), [*own.values()], seeded=held_out or bool(frozen))
+                    seeded = held_out or bool(frozen)
+                    drawn = self._sample(model, openings[frozen], decodings.of(frozen), [*own.values()], seeded)
                 replies.update(zip(own, drawn, strict=True))
             return [replies[number] for number in range(len(asks))]
 
@@ -167,10 +170,12 @@ class TransformersRollouts(LocalRollouts):
                 stack.enter_context(mock.patch.object(coordinator, "reset_step", lambda: None))
             yield model
 
-    def _sample(self, model: Any, decoding: Decoding, asks: list[TokenRequest], seeded: bool) -> list[Reply]:
+    def _sample(
+        self, model: Any, opening: Opening, decoding: Decoding, asks: list[TokenRequest], seeded: bool
+    ) -> list[Reply]:
         renderer, sampling, context = decoding.renderer, sampling_of(decoding.config), context_of(self._trainer.engine)
         prompts, seeds = [ask.prompt.ids for ask in asks], [ask.chance for ask in asks] if seeded else None
-        decode = renderer.tokenizer.decode
-        drawn = sample(model, prompts, sampling, renderer.stop_ids, seeds=seeds, decode=decode, context=context)
+        draw = partial(sample, decode=renderer.tokenizer.decode, context=context, opening=opening)
+        drawn = draw(model, prompts, sampling, renderer.stop_ids, seeds=seeds)
         pulse.beat()
         return [renderer.parse(ask.prompt, each.reply, each.logprobs) for ask, each in zip(asks, drawn, strict=True)]

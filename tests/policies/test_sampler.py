@@ -79,6 +79,30 @@ def test_the_opening_and_repeated_prompts_are_read_once():
     assert counts == [len(OPENING), 4]
 
 
+def test_replies_that_are_so_far_the_same_are_read_once():
+    model, counts = tiny("llama"), []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
+    sampled = sample(model, [[4, 5]] * 12, Sampling(top_k=2, max_tokens=5), (), seeds=range(12))
+    assert counts[1:] == [len({tuple(each.reply[:length]) for each in sampled}) for length in range(1, 5)]
+    assert counts[1] < counts[-1]
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_calls_that_share_an_opening_read_it_once_and_sample_the_same(family):
+    from mindgames.policies.readers import Opening
+
+    model, opening, counts = tiny(family), Opening(), []
+    calls = [PROMPTS, [OPENING[:12] + [4], OPENING + [6]], [OPENING], [[5] * 11 + [4], [5] * 12], PROMPTS]
+    apart = [sample(model, each, Sampling(max_tokens=4), (), seeds=range(len(each))) for each in calls]
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts[-1].append(ids[0].numel()))
+    for prompts, expected in zip(calls, apart, strict=True):
+        counts.append([])
+        found = sample(model, prompts, Sampling(max_tokens=4), (), seeds=range(len(prompts)), opening=opening)
+        assert [each.reply for each in found] == [each.reply for each in expected]
+        assert found[0].logprobs == pytest.approx(expected[0].logprobs, abs=1e-4)
+    assert [each[0] for each in counts] == [16, 7, 1, 11, 16]
+
+
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
 def test_no_padding_is_read(family):
     model, counts = tiny(family), []
@@ -116,9 +140,9 @@ def test_long_replies_have_the_logprobs_of_the_models_own_pass_as_its_weights_ch
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
 def test_every_tensor_is_made_on_the_models_device(family):
     """The meta device stands for a GPU: mixing its tensors with the CPU's raises."""
-    from mindgames.policies.readers import reading
+    from mindgames.policies.readers import Opening, reading
 
-    with reading(tiny(family).to("meta")) as reader:
+    with reading(tiny(family).to("meta"), Opening()) as reader:
         reader.start(PROMPTS)
         logits = reader.advance([0, 3], [4, 5])
     assert (logits.device.type, logits.shape) == ("meta", (2, 24))
