@@ -34,7 +34,7 @@ _LONG_NUMBER = re.compile(r"[^a-zA-Z]*\d\d[^a-zA-Z]*")
 # A call up to its first value, or from its last.
 _CALL_FRAME = re.compile(rf'({OPENER}\{{"name": "[\w-]+", "arguments": \{{(?:"\w+": \[?"?)?|"?\]?\}}\}}{CLOSER})')
 _BLANK = "\0"  # stands for a message's own text
-_FITTING_TURNS = 12_000
+_FITTING_TURNS, _TURNS_A_WORD = 12_000, 6  # at least. A word that is never met is spelt out, at many times the cost
 _PLAYERS = {"expert": 3, "random": 1, "garbled": 2}  # shares of the turns
 _MAX_PHRASES = 64
 _MIN_COUNT = 2
@@ -43,7 +43,7 @@ _MIN_COUNT = 2
 def fit_tokenizer(deals: Iterable[Deal], seed: int, words: int, chat_template: str = _CHATML) -> Any:
     """Play some of `deals`. Their fixed phrases get a token each, and so do their commonest `words`."""
     corpus = _Corpus(seed, Template(_tokenizer([], [], chat_template)))
-    asyncio.run(corpus.read(deals))
+    asyncio.run(corpus.read(deals, max(_FITTING_TURNS, _TURNS_A_WORD * min(words, 10_000))))
     counts: Counter[str] = Counter()
     for text, count in corpus.texts.items():
         for word, _ in _SPLITTER.pre_tokenize_str(text):
@@ -79,11 +79,11 @@ class _Corpus(Policy):
         self.texts: Counter[str] = Counter()
         self.replies = [""]
 
-    async def read(self, deals: Iterable[Deal]) -> None:
+    async def read(self, deals: Iterable[Deal], turns: int) -> None:
         for deal in deals:
             game = deal.make()
             await (self.reply(Request(first_prompt(game), game)) if game.paid else play(game, self))
-            if self.turns >= _FITTING_TURNS // (100 if game.blocking else 10 if isinstance(game, Environment) else 1):
+            if self.turns >= turns // (100 if game.blocking else 10 if isinstance(game, Environment) else 1):
                 break
 
     async def reply(self, request: Request) -> Reply:
