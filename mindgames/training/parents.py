@@ -108,7 +108,7 @@ def inherited(parent: Parent, changes: Layer) -> dict[str, Any]:
         values["swift"].pop(name, None)
     game = canonical_name(str(changes["game"])) if changes.get("game") else None
     # An environment keeps its rows at another address, and takes other rows at its own.
-    is_environment = all(environment_class(each or "") for each in (values["game"], game or values["game"]))
+    is_environment = all(environment_class(str(each)) for each in (values["game"], game or values["game"]))
     if changes.get("mix") or (not is_environment and (changes.get("dataset") or game not in (None, values["game"]))):
         values |= {key: changes.get(key, Recipe.model_fields[key].default) for key in _WHAT_IS_PLAYED}
     return values
