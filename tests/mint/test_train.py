@@ -76,6 +76,16 @@ def assert_no_key(printed):
     assert not [file for file in OUT.rglob("*") if file.is_file() and b"stand-in-0123" in file.read_bytes()]
 
 
+def test_thinning_sends_fewer_datums_and_each_weighs_more(server, seeded):
+    sent = []
+    for added in (0, 1):
+        train(recipe(steps=1, groups_per_step=10, trainer={"added_variance": added}), out := Path(f"added-{added}"))
+        data, (figures,) = server.bodies("forward_backward")[-1]["forward_backward_input"]["data"], metrics(out)
+        assert figures["trained_tokens"] == sum(len(each["model_input"]["chunks"][0]["tokens"]) for each in data)
+        sent.append([abs(each["loss_fn_inputs"]["advantages"]["data"][-1]) for each in data])
+    assert figures["trained_share"] == len(sent[1]) / len(sent[0]) < 0.8 and fmean(sent[1]) > fmean(sent[0])
+
+
 def test_tied_groups_are_replaced_and_the_rate_warms_up(server, seeded):
     sizes = {"steps": 1, "group_size": 2, "groups_per_step": 8}
     train(recipe(**sizes), Path("plain"))
@@ -134,7 +144,7 @@ def test_further_games_are_measured_with_their_own_sampling_and_again_after_more
 
 @pytest.mark.parametrize("credit", ["episode", "turn"])
 def test_each_datum_is_a_sampled_turn_of_the_models_seat_with_its_credit(server, credit):
-    trainer = {"credit": credit, "sample_episodes": 40}
+    trainer = {"credit": credit, "sample_episodes": 40, "added_variance": 0}
     seats = ["bot:expert", "model"]
     train(recipe(steps=1, groups_per_step=10, seats=seats, sampling={"max_tokens": 3}, trainer=trainer), OUT)
 

@@ -25,7 +25,7 @@ class GivesUp(Policy):
 
 
 def two_by_two(**trainer):
-    return LearnerSettings(groups_per_step=2, group_size=2, keep_best=1, trainer=trainer)
+    return LearnerSettings(groups_per_step=2, group_size=2, keep_best=1, trainer={"added_variance": 0} | trainer)
 
 
 def play(matches):

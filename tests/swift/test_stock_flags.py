@@ -25,7 +25,7 @@ def train_both(player, folder, monkeypatch, draws, budget=100_000, **flags):
 
     rewards, played = iter(draws), []
     flags = PLAIN_SGD | {"logging_steps": 1} | flags
-    ours = build(flags_for(player, folder / "ours", [QUESTION], **flags), token_budget=budget)
+    ours = build(flags_for(player, folder / "ours", [QUESTION], **flags), token_budget=budget, added_variance=0)
     start = ours.rollouts.start
 
     def pay(matches):

@@ -53,7 +53,7 @@ def test_the_gradient_does_not_depend_on_how_turns_are_split(player, recorded, t
 
     monkeypatch.setenv("RECORDED", str(recorded))
     flags = flags_for(player, tmp_path, [TETRIS], external_plugins=plugins("replay_first_batch"), **PLAIN_SGD | flags)
-    build(flags, token_budget=budget, credit="episode").train()
+    build(flags, token_budget=budget, credit="episode", added_variance=0).train()
     expected = policy_gradient(player, recorded, by_rows=flags["loss_type"] == "grpo")
     assert expected.norm() > 0.01
     torch.testing.assert_close(change(player, tmp_path / "checkpoint-1"), expected, atol=2e-6, rtol=1e-3)
@@ -114,7 +114,7 @@ def test_a_users_reward_function_counts_with_its_weight(player, tmp_path):
     rows = [row_from_deal(TETRIS) | {"bounty": 3.0}]
     flags = {"reward_funcs": "bounty", "reward_weights": [2, 0.5], "scale_rewards": "none"}
     flags = flags_for(player, tmp_path, rows, external_plugins=plugins("user_rewards"), **flags)
-    trainer = build(flags, credit="episode")
+    trainer = build(flags, credit="episode", added_variance=0)
     trainer.train()
     expected = []
     for group in trainer._batch.groups:

@@ -6,6 +6,7 @@ import pytest
 
 from mindgames import InputError
 from mindgames.runs.folder import TrainingFolder
+from mindgames.runs.recipe import read_yaml
 from mindgames.training import pipeline
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.preflight import ModelFacts, longest_prompt
@@ -81,11 +82,12 @@ def test_hanabis_warm_start_is_left_out_where_it_would_do_harm(changes):
 )
 def test_a_warmup_ratio_replaces_the_packages_warmup(machine, name):
     def warmup(**swift):
-        recipe = load_recipe(name, gpus="cpu" if "small" in name else "4+4", swift=swift)
+        recipe = load_recipe(name, gpus="cpu" if name.startswith(("small", "smol")) else "4+4", swift=swift)
         flags = SwiftBackend(recipe, TrainingFolder(Path("out"))).grpo_commands()[-1].flags
         return {name: value for name, value in flags.items() if name.startswith("warmup")}
 
-    assert (warmup(), warmup(warmup_ratio=0.1)) == ({"warmup_steps": 10}, {"warmup_ratio": 0.1})
+    own = read_yaml(RECIPES / f"{name}.yaml")["warmup_steps"]
+    assert (warmup(), warmup(warmup_ratio=0.1)) == ({"warmup_steps": own}, {"warmup_ratio": 0.1})
     with pytest.raises(InputError, match="both set `warmup_steps`"):
         warmup(warmup_ratio=0.1, warmup_steps=10)
 
