@@ -58,6 +58,20 @@ def test_two_ranks_make_the_update_of_one_and_then_play_on(player, recorded, one
     assert len(shards) == (2 if zero else 0)
 
 
+@pytest.mark.matrix
+def test_without_deepspeed_a_run_resumes_on_another_number_of_ranks(player, tmp_path):
+    """As it does on another split of its GPUs."""
+    import torch
+
+    more = {"tuner_type": "lora", "save_steps": 1}
+    launch(flags_for(player, tmp_path, [TETRIS], ddp_backend="gloo", **more), SETTINGS, NPROC_PER_NODE="2")
+    first = str(tmp_path / "checkpoint-1")
+    build(flags_for(player, tmp_path, [TETRIS], max_steps=2, resume_from_checkpoint=first, **more)).train(first)
+    assert [line["step"] for line in metrics(tmp_path)] == [1, 2]
+    adam = torch.load(tmp_path / "checkpoint-2" / "optimizer.pt")["state"]
+    assert {int(each["step"]) for each in adam.values()} == {2}
+
+
 LEAVES_A_TENSOR_TO_GLOO = """
 import sys, time, torch
 from mindgames.swift.ranks import pause_at_exit
