@@ -4,6 +4,8 @@
     python benchmarks/update_speed.py --memory   # peak memory with ten times the turns
     python benchmarks/update_speed.py --flops    # counted FLOPs with long replies, LoRA and bfloat16
 
+No turn is thinned out here; `thinning.py` measures that. On a GPU, `--qwen3-4b` times LoRA on a model of that shape.
+
 The model is a random Llama. Its tokenizer is a byte-level BPE fitted to the prompts, so a prompt has about as many
 tokens as under a large vocabulary, while the output layer stays as small a part of the model as in an 8B one.
 """
@@ -28,7 +30,7 @@ from swift.pipelines.train.rlhf import SwiftRLHF
 from swift.rl_core.data import GRPOSample
 from tokenizers import ByteLevelBPETokenizer
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast, Qwen3Config
 
 import mindgames
 from mindgames.core import Tokens
@@ -43,6 +45,9 @@ from mindgames.swift.update import Update
 
 BUDGET, SPARE_MEMORY = TrainerSettings().token_budget, TrainerSettings().spare_memory
 CLOCK = time.perf_counter if torch.cuda.is_available() else time.process_time  # the latter ignores other programs
+LORA = {"tuner_type": "lora", "lora_rank": 8, "torch_dtype": "bfloat16", "bf16": True}
+QWEN3_4B = {"vocab_size": 151936, "hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36}
+QWEN3_4B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "tie_word_embeddings": True}
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -74,15 +79,18 @@ def record_groups(count, size):
     return groups
 
 
-def build_model(folder, texts, width, layers):
+def build_model(folder, texts, width, layers, qwen=False):
+    """Returns the flags that it is trained with."""
     bpe = ByteLevelBPETokenizer()
     bpe.train_from_iterator(texts, 1024, show_progress=False, special_tokens=["<|im_start|>", "<|im_end|>"])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, eos_token="<|im_end|>", pad_token="<|im_end|>")
     tokenizer.chat_template = CHATML
     shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": layers}
     config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=width // 64, **shape)
-    LlamaForCausalLM(config).save_pretrained(folder)
+    config = Qwen3Config(**QWEN3_4B, dtype="bfloat16") if qwen else config
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return LORA | {"model_type": "qwen3"} if qwen else {}
 
 
 def build_trainer(folder, row, **flags):
@@ -104,12 +112,20 @@ def build_trainer(folder, row, **flags):
     return trainer
 
 
-def turn_samples(trainer, groups):
+def build_ours(folder, **flags):
+    return build_trainer(folder, {"env_config": {"name": "hanabi"}}, **flags)
+
+
+def build_stock(folder, **flags):
+    return build_trainer(folder, {"messages": [{"role": "user", "content": "unused"}]}, reward_funcs="format", **flags)
+
+
+def turn_samples(trainer, groups, credit_of=advantages):
     """Each turn with the row that our trainer would make of it, had the model sampled the recorded reply."""
     tokenizer = trainer.template.tokenizer
     renderer, turns, samples = Renderer(Template(tokenizer)), [], []
     for group in groups:
-        for episode, credit in zip(group, advantages(group), strict=True):
+        for episode, credit in zip(group, credit_of(group), strict=True):
             for turn in episode.turns:
                 reply = [*tokenizer.encode(turn.reply.text), tokenizer.eos_token_id]
                 tokens = Tokens(renderer.start(turn.messages), reply, [0.0] * len(reply))
@@ -118,16 +134,16 @@ def turn_samples(trainer, groups):
     return turns, samples
 
 
-def our_update(trainer, samples, spare_memory=SPARE_MEMORY):
-    Update(trainer, samples, BUDGET, spare_memory).run(trainer.model)
+def our_update(trainer, samples, spare_memory=SPARE_MEMORY, budget=BUDGET):
+    Update(trainer, samples, budget, spare_memory).run(trainer.model)
 
 
-def stock_update(trainer, turns, samples):
+def stock_update(trainer, turns, samples, budget=BUDGET):
     """What stock ms-swift does between the rewards and the optimiser, in micro-batches of the same budget.
 
     `turns` holds the last turn of each sample. Replies go in as ids with a loss mask, as a scheduler gives them.
     """
-    per_batch = BUDGET // max(sample.length for sample in samples)
+    per_batch = budget // max(sample.length for sample in samples)
     steps = trainer.args.steps_per_generation = trainer.current_gradient_accumulation_steps = -(
         -len(samples) // per_batch
     )
@@ -153,12 +169,12 @@ def timed(update, trainer, *batch):
     trainer.model.train().zero_grad()
     began = CLOCK()
     update(trainer, *batch)
-    gradient = torch.cat([weight.grad.flatten().float() for weight in trainer.model.parameters()]).cpu()
+    trained = (weight for weight in trainer.model.parameters() if weight.requires_grad)
+    gradient = torch.cat([weight.grad.flatten().float() for weight in trained]).cpu()
     return CLOCK() - began, gradient
 
 
-def compare_time(folder, ours, groups, rounds):
-    stock = build_trainer(folder, {"messages": [{"role": "user", "content": "unused"}]}, reward_funcs="format")
+def compare_time(stock, ours, groups, rounds):
     turns, samples = turn_samples(ours, groups)
     print(f"{len(samples)} turns, {sum(each.length for each in samples):,} tokens, at most {BUDGET} in a micro-batch")
     results = [(timed(stock_update, stock, turns, samples), timed(our_update, ours, samples)) for _ in range(rounds)]
@@ -236,8 +252,7 @@ def counted_flops(update, *arguments):
 
 
 def compare_flops(folder, groups, length):
-    flags = {"tuner_type": "lora", "lora_rank": 8, "torch_dtype": "bfloat16", "bf16": True}
-    ours = build_trainer(folder, {"env_config": {"name": "hanabi"}}, **flags)
+    ours = build_ours(folder, **LORA)
     samples = with_long_replies(turn_samples(ours, groups)[1], length, ours.model.config.vocab_size)
     least = least_flops(ours.model.train(), samples)
     print(f"{len(samples)} turns, {sum(each.length for each in samples):,} tokens; at least {least / 1e9:.0f} GFLOP")
@@ -249,7 +264,9 @@ def compare_flops(folder, groups, length):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--memory", action="store_true")
-    parser.add_argument("--flops", action="store_true")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--flops", action="store_true")
+    either.add_argument("--qwen3-4b", action="store_true")
     for name, default in {"reply": 200, "groups": 1, "group-size": 2, "width": 256, "layers": 4, "rounds": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
@@ -257,15 +274,15 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         texts = [message["content"] for episode in groups[0] for turn in episode.turns for message in turn.messages]
-        build_model(folder, texts, args.width, args.layers)
+        flags = build_model(folder, texts, args.width, args.layers, args.qwen3_4b)
         if args.flops:
             compare_flops(folder, groups, args.reply)
             return
-        ours = build_trainer(folder, {"env_config": {"name": "hanabi"}})
+        ours = build_ours(folder, **flags)
         if args.memory:
             compare_memory(ours, groups, args.group_size)
         else:
-            compare_time(folder, ours, groups, args.rounds)
+            compare_time(build_stock(folder, **flags), ours, groups, args.rounds)
 
 
 if __name__ == "__main__":
