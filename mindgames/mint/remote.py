@@ -163,10 +163,13 @@ class Remote:
         adam = mint.AdamParams(learning_rate=learning_rate)
         stepped = await self._ask("the optimiser step", self._trainer.optim_step(adam))
         # MinT reports the mean over the tokens that `weights` keeps, and Tinker's API the sum.
-        total, tokens = backward.metrics.get("loss:sum"), sum(len(span.logprobs) for span in spans_of(samples))
+        mean, total, spans = backward.metrics.get("loss:mean"), backward.metrics.get("loss:sum"), spans_of(samples)
+        if total is None and mean is not None:
+            total = mean * sum(len(span.logprobs) for span in spans)
+        tokens = sum(span.stands_for * len(span.logprobs) for span in spans)  # as if none had been thinned out
         norms = [value for name, value in (stepped.metrics or {}).items() if "grad_norm" in name or "grad_l2" in name]
         figures = {
-            "loss": backward.metrics.get("loss:mean") if total is None else total / tokens,
+            "loss": None if total is None else total / tokens,
             "grad_norm": norms[0] if norms else None,
             "logprob_gap": _logprob_gap(samples, backward.loss_fn_outputs),
         }

@@ -17,7 +17,7 @@ from transformers import AttentionInterface
 
 from mindgames.policies.small_llama import Attend, SmallLlama, is_small_llama
 
-_PACKING_FAMILIES = {"llama", "qwen2", "qwen3"}
+_FAMILIES = {"llama", "qwen2", "qwen3"}
 _ATTENTION = "mindgames_packed_lines"
 _WORTH_A_PASS = 8  # tokens of a shared opening that pay for one more call of the model
 _SPARE_COLUMNS = 8  # so that the keys and values are not copied for each new token
@@ -42,12 +42,17 @@ class Reader(Protocol):
         """Keep the `going` texts of the last answer, read a token for each, and return their next logits."""
 
 
+def can_share_opening(config: Any) -> bool:
+    """Whether every layer is plain causal attention, with positions that do not depend on the sequence's length."""
+    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    full_attention = set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
+    return config.model_type in _FAMILIES and full_attention and rope in {"default", "linear", "llama3", "yarn"}
+
+
 @contextmanager
 def reading(model: Any, opening: Opening) -> Iterator[Reader]:
     """The quickest reader that suits the model."""
-    config, attention = model.config, model.config._attn_implementation
-    full_attention = set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
-    packs = config.model_type in _PACKING_FAMILIES and full_attention and attention in ("sdpa", "eager")
+    packs = can_share_opening(model.config) and model.config._attn_implementation in ("sdpa", "eager")
     # Other models may keep a tensor for later, and one made in inference mode could not be trained with.
     with torch.inference_mode() if packs else torch.no_grad():
         yield _PackingReader(model, opening) if packs else _PaddingReader(model)
@@ -142,7 +147,7 @@ class _PackingReader:
         self.places = self._tensor(np.flatnonzero(is_token))
         spread = np.minimum((ends - lengths)[:, None] + np.arange(self.width + _SPARE_COLUMNS), ends[:, None] - 1)
         self.spread = self._tensor(spread)  # by row and column, its token. A short line repeats its last
-        return self._logits(ids, positions, self._tensor(ends - 1), self._attend)
+        return self._logits(ids, positions, (ends - 1).tolist(), self._attend)
 
     def _attend(self, layer: int, query: Any, key: Any, value: Any, scale: float) -> torch.Tensor:
         """There is a query for each new token, or for the last of each row."""
@@ -200,10 +205,13 @@ def _attend_to_both(query: Any, opening: list[Any], own: list[Any], mask: Any, s
         return (torch.einsum("rhqc,hcs->rhqs", first, first_values[0]) + rest @ values).to(query.dtype)
 
 
-def _own_logits(model: Any, ids: Any, positions: Any, lasts: torch.Tensor | None, attend: Attend) -> torch.Tensor:
-    """By the model's own forward pass, with `attend` for its attention."""
+def _own_logits(model: Any, ids: Any, positions: Any, lasts: list[int] | None, attend: Attend) -> torch.Tensor:
+    """By the model's own forward pass, with `attend` for its attention.
+
+    `lasts` is a list, since a tensor would be on the first layer's GPU and is used on the last one's.
+    """
     attention, model.config._attn_implementation = model.config._attn_implementation, _ATTENTION
-    inputs = {"input_ids": ids[None], "position_ids": positions[None], "logits_to_keep": 0 if lasts is None else lasts}
+    inputs = {"input_ids": ids[None], "position_ids": positions[None], "logits_to_keep": lasts or 0}
     try:
         return model(**inputs, use_cache=False, attend=attend).logits[0]
     finally:

@@ -52,7 +52,7 @@ class SmallLlama:
         first_norm, second_norm = layer.input_layernorm.weight, layer.post_attention_layernorm.weight
         return first_norm, torch.cat([paired, value]), out.T, second_norm, gate, up, down.T
 
-    def logits(self, ids: Any, positions: Any, lasts: torch.Tensor | None, attend: Attend) -> torch.Tensor:
+    def logits(self, ids: Any, positions: Any, lasts: list[int] | None, attend: Attend) -> torch.Tensor:
         """For the tokens at `lasts`, or all. The last layer hands `attend` the queries of those alone."""
         states = self._decoder.embed_tokens(ids)
         angles = torch.outer(positions, self._decoder.rotary_emb.inv_freq).unsqueeze(1)
@@ -62,7 +62,8 @@ class SmallLlama:
             heads.view(torch.complex64).narrow(1, 0, sum(self._heads[:2])).mul_(turns)
             query, key, value = heads.split_with_sizes(self._heads, 1)
             if lasts is not None and number == len(self._layers) - 1:
-                states, query = states.index_select(0, lasts), query.index_select(0, lasts)
+                index = torch.tensor(lasts)
+                states, query = states.index_select(0, index), query.index_select(0, index)
             states.addmm_(attend(number, query, key, value, self._size**-0.5).reshape(-1, out.shape[0]), out)
             normed = self._normed(states, second_norm)
             states.addmm_(silu(linear(normed, gate), inplace=True).mul_(linear(normed, up)), down)

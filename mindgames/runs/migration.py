@@ -82,6 +82,8 @@ def read_recipe(folder: Path) -> dict[str, Any]:
     if has_games and manifest.get("keeps_flags", not manifest):  # these were passed on as typed, and did nothing
         for name in (*unsupported(flags), *FOR_GAMES, *BATCH_FLAGS):
             flags.pop(name, None)
+    for name in [name for name in flags if has_games and "teacher" in name]:  # games had no teacher for them to set
+        del flags[name]
     if values["tuner"] == "lora" and values["beta"]:  # an adapter's reference never moved, and the flag is refused now
         flags.pop("sync_ref_model", None)
     if has_games and manifest.get("defaults", 1) < 3 and (values["dataset"] or values["mix"]):

@@ -3,6 +3,7 @@
 A recipe is a value: it holds all that decides a run, and does not remember where a value came from.
 """
 
+import os
 import random
 import re
 from collections.abc import Mapping
@@ -241,12 +242,17 @@ class Recipe(LearnerSettings):
         level, own, earlier = self.parent.level, self.trainer.curriculum, self.parent.recipe.trainer.curriculum
         return level if own and earlier and own.levels[: level + 1] == earlier.levels[: level + 1] else 0
 
+    @property
+    def row_files(self) -> list[str]:
+        """Each in one spelling."""
+        return [os.path.realpath(name) for name in (self.dataset, *self.further_datasets) if name]
+
     def earlier_groups(self) -> tuple[Ancestor, ...]:
         """How far each ancestor had got in this run's rows."""
         found = []
         for each in self.ancestors:
             run = each.recipe
-            is_same = (run.dataset, run.further_datasets, run.mix) == (self.dataset, self.further_datasets, self.mix)
+            is_same = (run.row_files, run.mix) == (self.row_files, self.mix)
             batches = (-(-steps // each.steps_per_batch) for steps in (each.step, each.planned_steps))
             found.append(Ancestor(run.seed, *(count * run.groups_per_step * is_same for count in batches)))
         return tuple(found)

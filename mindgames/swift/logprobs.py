@@ -19,20 +19,13 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
+from mindgames.policies.readers import can_share_opening
 from mindgames.rl.samples import Sample, spans_of
 from mindgames.swift.activations import PassSize
 
-_FAMILIES = {"llama", "qwen2", "qwen3"}
 _ATTENTION = "mindgames_shared_opening"
 _LONG_LINE = 3  # times the opening
 _LOGIT_TOKENS = 1024  # at a time in float32; a Qwen vocabulary makes that 0.6 GB
-
-
-def can_share_opening(config: Any) -> bool:
-    """Whether every layer is plain causal attention, with positions that do not depend on the sequence's length."""
-    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    full_attention = set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
-    return config.model_type in _FAMILIES and full_attention and rope in {"default", "linear", "llama3", "yarn"}
 
 
 class _Layout(NamedTuple):

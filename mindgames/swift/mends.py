@@ -78,7 +78,7 @@ def _warm_up(parsed: Any, args: Any) -> None:
 
 
 def _sum_passes_in_float32(deepspeed: dict[str, Any] | None) -> None:
-    """A step has hundreds of passes, and in bfloat16 the later ones would hardly count. `Update` sums below ZeRO-2."""
+    """A step has hundreds of passes, and in bfloat16 the later ones hardly count. `Gradient` sums below ZeRO-2."""
     if deepspeed and deepspeed.get("zero_optimization", {}).get("stage", 0) >= 2:
         deepspeed.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +31,23 @@ def is_checkpoint_name(name: str) -> bool:
 
 
 def parent_of(name: str, out: Path | None = None) -> Parent:
-    """A branch that has begun in `out` has its own record, which outlasts the checkpoint."""
+    """A branch's record outlasts the checkpoint. `out` may be that branch, its sweep, or another run of that sweep."""
     path = Path(name).expanduser()
     path = path if re.fullmatch("checkpoint-[0-9]+", path.name) else path.resolve()
-    if out and (branch := TrainingFolder(out)).is_ours() and (known := branch.stored_recipe().parent):
-        if weights_digest(path) == known.digest:
-            return known.model_copy(update={"checkpoint": path})
-        if not weights_digest(path) and os.path.realpath(path) == os.path.realpath(known.checkpoint):
-            return known
+    if not out:
+        return _read(path)
+    if digest := weights_digest(path):
+        known = _on_record(out)
+        return known.model_copy(update={"checkpoint": path}) if known and known.digest == digest else _read(path)
+    for folder in (out, *sorted(out.glob("*/")), *sorted(out.absolute().parent.glob("*/"))):
+        with suppress(InputError, OSError):
+            if (known := _on_record(folder)) and os.path.realpath(path) == os.path.realpath(known.checkpoint):
+                return known
     return _read(path)
+
+
+def _on_record(folder: Path) -> Parent | None:
+    return branch.stored_recipe().parent if (branch := TrainingFolder(folder)).is_ours() else None
 
 
 def weights_digest(checkpoint: Path) -> str | None:

@@ -254,7 +254,7 @@ def test_each_kind_of_server_gets_its_inputs_and_gives_a_loss_for_each_reply_tok
         request.getfixturevalue("seeded")
     shifted = {"logprobs": [-1.0]}  # at the sampler's own log-probs a group's loss would be 0
     tamper_with_samples(server, lambda result: {"sequences": [result["sequences"][0] | shifted]})
-    train(recipe(steps=1), OUT)
+    train(recipe(steps=1, trainer={"added_variance": 0}), OUT)
     ((body, result),) = [(body, result) for route, body, result in server.calls if route == "forward_backward"]
     sent = [datum["loss_fn_inputs"] for datum in body["forward_backward_input"]["data"]]
     assert ("weights" in sent[0], "loss:sum" in result["metrics"]) == (is_mint, not is_mint)

@@ -62,7 +62,7 @@ def test_logprobs_are_those_of_each_sequence_read_alone(family, lora):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("readers._PACKING_FAMILIES", ()), ("sampler._CACHE_TOKENS", 1), ("sampler._CACHE_TOKENS", 80)]
+    ("name", "value"), [("readers._FAMILIES", ()), ("sampler._CACHE_TOKENS", 1), ("sampler._CACHE_TOKENS", 80)]
 )
 def test_a_reply_does_not_depend_on_its_batch(monkeypatch, name, value):
     model, sampling = tiny("llama"), Sampling(max_tokens=9)

@@ -280,3 +280,30 @@ def test_a_branch_of_a_real_run_outlives_it_and_has_a_branch_of_its_own(tmp_path
     train("new/checkpoints/checkpoint-2 --out third --steps 1 --with evaluation.episodes=0")
     assert_began_with(third, new / "checkpoints/checkpoint-2" / weights)
     assert len(seeds | seeds_played(new) | seeds_played(third)) == 4 + 6 + 2
+
+
+def test_a_sweep_of_branches_is_planned_once_its_checkpoint_has_gone(quickly):
+    parent()
+    known = begun(out="sweep/seed0").recipe.parent
+    shutil.rmtree(CHECKPOINT)
+    for out in ("sweep", "sweep/seed1"):
+        assert backend_of(CHECKPOINT, {}, Path(out), None, Display(aside=True), offline=True).recipe.parent == known
+
+
+def test_a_file_of_rows_is_the_parents_however_its_path_is_spelt(quickly, capsys):
+    for name, seeds in {"rows.jsonl": range(8), "more.jsonl": range(8, 12)}.items():
+        rows = [{"env_config": {"name": "tetris", "seed": 10_000_000 + seed}} for seed in seeds]
+        Path(name).write_text("\n".join(map(json.dumps, rows)))
+    first = parent(dataset="rows.jsonl")
+    (ancestor,) = planned(dataset=str(Path("rows.jsonl").absolute())).recipe.earlier_groups()
+    assert ancestor.trained == 2 * first.groups_per_step and "new pass" not in capsys.readouterr().err
+    planned(further_datasets=["more.jsonl"])
+    assert "new pass" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_report_knows_that_a_run_from_before_thinning_read_every_turn(quickly):
+    for name, added in {"old": 0.05, "thinned": 0.05, "whole": 0}.items():
+        parent(folder=name, trainer={"added_variance": added})
+    Path("old/recipe.yaml").write_text(Path("old/recipe.yaml").read_text().replace("  added_variance: 0.05\n", ""))
+    found = find_settings({name: Path(name) for name in ("old", "thinned", "whole")})
+    assert [[run.name for run in each.runs] for each in found] == [["old", "whole"], ["thinned"]]

@@ -144,9 +144,9 @@ def find_settings(folders: Mapping[str, Path]) -> list[Setting]:
 
 
 def _values_of(folder: Path) -> dict[str, Any]:
-    """A key that the folder's release did not have yet has its default."""
+    """A key that the folder's release did not have yet has its default, but no run was thinned without the key."""
     defaults = Recipe.model_validate({"game": DEFAULT_GAME}).model_dump(mode="json", exclude={"game"})
-    layers = (dotted(defaults), dotted(read_recipe(folder)))
+    layers = (dotted(defaults), [("trainer.added_variance", 0.0)], dotted(read_recipe(folder)))
     return {key: value for layer in layers for key, value in layer if value is not None}
 
 

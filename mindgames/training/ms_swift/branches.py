@@ -27,6 +27,9 @@ def check_start(run: Plan) -> None:
     if parent := recipe.parent:
         _check_changes(recipe, parent)
         _check_services(recipe)
+        own, theirs = recipe.row_files, parent.recipe.row_files
+        if own != theirs and (both := set(own) & set(theirs)):
+            run.display.warn(f"with other files beside it, the branch begins a new pass over the rows of {min(both)}")
         if run.leads and not run.is_finished:
             _check_sources(run, parent)
     elif run.deals and not run.folder.has_results():
