@@ -85,7 +85,7 @@ def test_a_packaged_recipe_warms_up(player, tmp_path, file):
     packaged = read_yaml(file)
     own = {"schedule": packaged.get("schedule", "constant"), "warmup_steps": packaged["warmup_steps"], "swift": SGD}
     _, weights = trained(player, tmp_path, steps=2, learning_rate=0.1, **own)
-    assert rates_used(tmp_path, weights) == pytest.approx([0, 0.01], rel=0.01)
+    assert rates_used(tmp_path, weights) == pytest.approx([0, 0.1 / packaged["warmup_steps"]], rel=0.01)
 
 
 def test_more_steps_go_on_at_the_rate_that_is_announced_and_save_as_asked(player, tmp_path, capsys):

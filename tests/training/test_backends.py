@@ -64,9 +64,12 @@ def test_one_recipe_gives_both_back_ends_the_same_samples(player, tmp_path, monk
     finally:
         server.close()
 
-    samples = [[(s.key, span.advantage, span.cut_off) for s in batch.samples for span in s.spans] for batch in batches]
+    samples = [[(s.key, span.cut_off) for s in batch.samples for span in s.spans] for batch in batches]
     assert samples[:2] == samples[2:]
-    assert sum(advantage != 0 for _, advantage, _ in samples[0]) > 10
+    spans = [[span for each in batch.samples for span in each.spans] for batch in batches]
+    for ours, theirs in zip(spans[:2], spans[2:], strict=True):  # thinning's weights come from rounded log-probs
+        assert [span.advantage for span in ours] == pytest.approx([span.advantage for span in theirs], rel=1e-3)
+    assert sum(span.advantage != 0 for span in spans[0]) > 10 and any(not span.stands_for for span in spans[0])
     for swift, mint, batch in zip(metrics(tmp_path / "swift"), metrics(tmp_path / "mint"), batches[2:], strict=True):
         shared = [*batch.figures, *({"eval_score", "eval_success", "validation_score"} & swift.keys())]
         assert [swift[name] for name in shared] == pytest.approx([mint[name] for name in shared], abs=1e-3)
