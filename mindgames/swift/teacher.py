@@ -12,6 +12,7 @@ import torch
 from swift.model import get_processor
 from swift.rl_core.advantage import compute_teacher_kl_per_token
 
+from mindgames.policies.folders import SAFETENSORS
 from mindgames.rl.samples import Sample
 from mindgames.runtime import pulse
 from mindgames.swift.batches import MicroBatch
@@ -82,7 +83,7 @@ def fingerprint(teacher: Any, adapters: Sequence[str]) -> str:
     """Of the ends of the files of weights, which tell two trainings apart without a reading of many gigabytes."""
     digest = hashlib.sha256()
     for folder in map(Path, (teacher.model_info.model_dir, *adapters)):
-        for file in sorted([*folder.glob("*model*.safetensors"), *folder.glob("*model*.bin")]):
+        for file in sorted([*folder.glob(SAFETENSORS), *folder.glob("*model*.bin")]):
             with file.open("rb") as stream:
                 stream.seek(-min(_TAIL_BYTES, file.stat().st_size), os.SEEK_END)
                 digest.update(stream.read())

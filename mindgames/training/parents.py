@@ -34,16 +34,15 @@ def parent_of(name: str, out: Path | None = None) -> Parent:
     """A branch's record outlasts the checkpoint. `out` may be that branch, its sweep, or another run of that sweep."""
     path = Path(name).expanduser()
     path = path if re.fullmatch("checkpoint-[0-9]+", path.name) else path.resolve()
-    if not out:
-        return _read(path)
-    if digest := weights_digest(path):
-        known = _on_record(out)
-        return known.model_copy(update={"checkpoint": path}) if known and known.digest == digest else _read(path)
-    for folder in (out, *sorted(out.glob("*/")), *sorted(out.absolute().parent.glob("*/"))):
-        with suppress(InputError, OSError):
-            if (known := _on_record(folder)) and os.path.realpath(path) == os.path.realpath(known.checkpoint):
-                return known
-    return _read(path)
+    digest = weights_digest(path)
+    if out and digest and (known := _on_record(out)) and known.digest == digest:
+        return known.model_copy(update={"checkpoint": path})
+    if out and not digest:
+        for folder in (out, *sorted(out.glob("*/")), *sorted(out.absolute().parent.glob("*/"))):
+            with suppress(InputError, OSError):
+                if (known := _on_record(folder)) and os.path.realpath(path) == os.path.realpath(known.checkpoint):
+                    return known
+    return _read(path, digest)
 
 
 def _on_record(folder: Path) -> Parent | None:
@@ -60,9 +59,9 @@ def weights_digest(checkpoint: Path) -> str | None:
     return digest.hexdigest()[:16] if files else None
 
 
-def _read(checkpoint: Path) -> Parent:
+def _read(checkpoint: Path, digest: str | None) -> Parent:
     folder = _folder_of(checkpoint)
-    if not (digest := weights_digest(checkpoint)):
+    if not digest:
         problem = damage(checkpoint / CHECKPOINT_MARKER, SAFETENSORS) or "it holds no model in safetensors"
         cause = f"{checkpoint} is not whole, for {problem}" if checkpoint.is_dir() else f"{checkpoint}: no such folder"
         whole = [each.name for each in marked_checkpoints(folder.checkpoints) if weights_digest(each)]

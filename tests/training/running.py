@@ -103,3 +103,12 @@ def _is_alive(process):
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def show_eight_gpus(mebibytes):
+    """By the `nvidia-smi` of the fixture `machine`."""
+    sizes = "".join(f"{index}, {mebibytes}\\n" for index in range(8))
+    Path("bin/nvidia-smi").write_text(
+        f'#!/bin/sh\ncase "$1" in *memory*) printf "{sizes}";; *) echo 0 1 2 3 4 5 6 7;; esac'
+    )
+    Path("bin/nvidia-smi").chmod(0o755)

@@ -12,6 +12,7 @@ from mindgames.launchers import rollout
 from mindgames.training import pipeline
 from mindgames.training.ms_swift import model_check
 from mindgames.training.recipe import load_recipe
+from tests.training.running import show_eight_gpus
 
 QWEN3_8B = {
     "model_type": "qwen3",
@@ -31,11 +32,7 @@ ATTENTION = {"target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]}
 @pytest.fixture
 def dry_run(machine, monkeypatch):
     monkeypatch.setattr(model_check, "_ask", lambda *args, **kwargs: None)
-    sizes = "".join(f"{index}, 40960\\n" for index in range(8))
-    Path("bin/nvidia-smi").write_text(
-        f'#!/bin/sh\ncase "$1" in *memory*) printf "{sizes}";; *) echo 0 1 2 3 4 5 6 7;; esac'
-    )
-    Path("bin/nvidia-smi").chmod(0o755)
+    show_eight_gpus(40960)
     Path("model").mkdir()
 
     def run(config, **changes):

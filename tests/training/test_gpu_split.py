@@ -17,6 +17,7 @@ from mindgames.training.display import Display
 from mindgames.training.ms_swift import backend, model_check
 from mindgames.training.recipe import Sources
 from tests.training.finished_run import append, metrics_line
+from tests.training.running import show_eight_gpus
 from tests.training.test_fit import ATTENTION, MIXTURE, QWEN3_8B
 from tests.training.test_memory import QWEN_32B
 
@@ -38,11 +39,7 @@ def prepared(source, changes, said):
 def advice(machine, monkeypatch):
     """What a run on eight 80 GB GPUs says after its pace, with its trainer's figures made up."""
     monkeypatch.setattr(model_check, "_ask", lambda *args, **kwargs: None)
-    sizes = "".join(f"{index}, 81559\\n" for index in range(8))
-    Path("bin/nvidia-smi").write_text(
-        f'#!/bin/sh\ncase "$1" in *memory*) printf "{sizes}";; *) echo 0 1 2 3 4 5 6 7;; esac'
-    )
-    Path("bin/nvidia-smi").chmod(0o755)
+    show_eight_gpus(81559)
     Path("model").mkdir()
 
     def train(seconds, config=QWEN3_8B, saves=False, **changes):
