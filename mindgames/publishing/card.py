@@ -41,6 +41,9 @@ _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _TOKEN = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|wandb_v1_\w{20,})")
 _ADDRESS = re.compile(r"""(?:[:,-] |\[)['"]?https?://\S+""", re.IGNORECASE)  # as a value, and not within a text
 _IN_AN_ADDRESS = re.compile(r"""(?<=://)[^/]+(?=@)|(?<==)(?<![?&]api-version=)[^&]+?(?=&|['"]?[,\]}]*$)""")
+# A recipe holds these as absolute paths, even if the user typed relative ones.
+_TEACHER = re.compile(r"^( *)teacher_(?:model|adapters):.*(?:\n\1[ -].*)*", re.MULTILINE)
+_FOLDERS_ABOVE = re.compile(r"""(?<=[ '"\[])/(?:(?!\n *- |,\s)[\s\S])*/""")  # within one item, which may wrap
 _MAX_LINE_CHARS = 64_000_000
 
 
@@ -67,7 +70,8 @@ def public_recipe(folder: TrainingFolder) -> Recipe | None:
 
 
 def _without_secrets(text: str) -> str:
-    """Strike out an address's password and query, and anything that looks like a key or equals one in a variable."""
+    """Strike out an address's password and query, anything like a key or equal to one, and where a teacher lies."""
+    text = _TEACHER.sub(lambda flag: _FOLDERS_ABOVE.sub("REDACTED/", flag[0]), text)
     text = _ADDRESS.sub(lambda address: _IN_AN_ADDRESS.sub("REDACTED", address[0]), text)
     for name, value in os.environ.items():
         if _SECRET_VARIABLE.search(name) and len(value) >= 16:

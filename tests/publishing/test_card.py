@@ -85,3 +85,14 @@ def test_an_address_is_published_without_its_password_and_query(tmp_path, given,
     public = public_recipe(folder)
     assert (public.api.base_url, public.system_prompt) == (f"https://{shown}", words)
     assert public.swift["dataset"] == [f"https://{shown}"] * 2
+
+
+def test_the_path_to_a_teacher_is_not_published(tmp_path):
+    from mindgames.runs.recipe import Recipe
+
+    home, folder = "/home/some login/" + "long folder/" * 12, TrainingFolder(tmp_path)
+    flags = {"teacher_model": f"{home}big", "teacher_adapters": [f"{home}one", "org/two", f"{home}three"]}
+    folder.recipe.write_text(Recipe(game="tetris", swift=flags).to_yaml())
+    assert "login" not in recipe_text(folder) and "long folder" not in recipe_text(folder)
+    expected = {"teacher_model": "REDACTED/big", "teacher_adapters": ["REDACTED/one", "org/two", "REDACTED/three"]}
+    assert public_recipe(folder).swift == expected
