@@ -123,3 +123,10 @@ def test_a_run_that_was_given_both_warmup_flags_opens(home, flags, warmup):
     text = Path("launched/recipe.yaml").read_text()
     Path("launched/recipe.yaml").write_text(f"{text}  warmup_ratio: {flags[0]}\n  warmup_steps: {flags[1]}\n")
     assert TrainingFolder(Path("launched")).stored_recipe().warmup_steps == warmup
+
+
+def test_a_run_of_games_whose_teacher_did_nothing_goes_on_without_one(home):
+    text = Path("launched/recipe.yaml").read_text()
+    Path("launched/recipe.yaml").write_text(f"{text}  teacher_model: gone/teacher\n  teacher_kl_coef: 2\n")
+    command = train("launched --steps 3")
+    assert "checkpoint-2" in command and "--teacher" not in command
