@@ -282,6 +282,32 @@ def test_a_branch_of_a_real_run_outlives_it_and_has_a_branch_of_its_own(tmp_path
     assert len(seeds | seeds_played(new) | seeds_played(third)) == 4 + 6 + 2
 
 
+@pytest.mark.slow
+@pytest.mark.matrix
+@pytest.mark.timeout(PATIENCE)
+def test_a_run_under_zero_beside_a_server_has_a_branch_there_and_a_sweep_of_branches_elsewhere(tmp_path):
+    from safetensors.torch import load_file
+
+    recipe = TINY | {"deepspeed": "zero2", "evaluation": {"episodes": 0}, "swift": FIRST_WEIGHTS}
+    (tmp_path / "tiny.yaml").write_text(json.dumps(recipe))
+    for line in (
+        "train tiny.yaml --out parent --steps 2 --gpus cpu:1+2",
+        f"train {CHECKPOINT} --out new",
+        f"sweep {CHECKPOINT} --out rates --gpus cpu --with deepspeed=null --vary learning_rate=1e-4,2e-4 --seeds 0",
+    ):
+        run([*MINDGAMES, *line.split()], tmp_path)
+    new, swept = tmp_path / "new", sorted(each.parent for each in tmp_path.glob("rates/*/metrics.jsonl"))
+    stored = load_file(tmp_path / CHECKPOINT / "model.safetensors")
+    for branch in (new, *swept):
+        first = load_file(branch / "first.safetensors")
+        assert all(first[name].float().equal(stored[name].float()) for name in stored)
+        assert len(seeds_played(branch) - seeds_played(tmp_path / "parent")) == 4
+        assert max(line["logprob_gap"] for line in metrics(branch)) < 0.05
+    assert list(new.glob("checkpoints/checkpoint-2/global_step*"))
+    assert [metrics(each)[0]["learning_rate"] for each in swept] == [1e-4, 2e-4]
+    assert seeds_played(swept[0]) == seeds_played(swept[1])
+
+
 def test_a_sweep_of_branches_is_planned_once_its_checkpoint_has_gone(quickly):
     parent()
     known = begun(out="sweep/seed0").recipe.parent

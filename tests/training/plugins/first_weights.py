@@ -7,7 +7,7 @@ from mindgames.swift.trainer import GameTrainer
 
 
 def stored(self, model, *args, **kwargs):
-    if not self.state.global_step:
+    if not self.state.global_step and self.accelerator.is_main_process:
         weights = (
             get_peft_model_state_dict(self.model) if isinstance(self.model, PeftModel) else self.model.state_dict()
         )
