@@ -28,7 +28,8 @@ TARGETS = {
     "examples/shopping.yaml": ("success", 0, 0.1),
     "small-hanabi": ("score", 3.0, 0),
     "small-hanabi-small": ("score", 5.0, 0),
-    "small-hanabi-full": ("score", 18.0, 2),
+    "small-hanabi-full": ("score", 21.0, 2),
+    "smol-tetris": ("success", 0.8, 0.1),
 }
 FORMATS = {"success": ".1%", "score": ".2f"}
 SMOOTHING = 15

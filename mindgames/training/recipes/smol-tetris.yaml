@@ -3,14 +3,14 @@ game: tetris
 options: {dim_board: [4, 4], box_type: 2, max_steps: 40}
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 lora_rank: 32
-warm_start: {episodes: 1600, steps: 320, batch_size: 16, learning_rate: 1e-3}
-steps: 40
+warm_start: {episodes: 1400, steps: 280, batch_size: 16, learning_rate: 1e-3}
+steps: 80
 group_size: 4
 groups_per_step: 16
 learning_rate: 5e-5
 schedule: linear
 warmup_steps: 5
-save_every: 10
+save_every: 20
 max_length: 384
 sampling: {max_tokens: 24}
 trainer: {credit: turn, scale_rewards: none}
