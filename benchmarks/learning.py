@@ -65,7 +65,7 @@ def draw(runs, png):
     panels = dict(zip(recipes, figure.subplots(1, len(recipes), squeeze=False)[0], strict=True))
     legend = {}
     for (recipe, _), folder in runs.items():
-        axes, (measure, target, _) = panels[recipe], TARGETS[recipe]
+        axes, measure = panels[recipe], TARGETS[recipe][0]
         values = [line[measure] for _, line in read_jsonl(folder.metrics, 1_000_000)]
         smooth = np.convolve(values, np.ones(SMOOTHING) / SMOOTHING, "valid")
         (legend["training"],) = axes.plot(
@@ -76,8 +76,6 @@ def draw(runs, png):
         (legend["held out"],) = axes.plot([0, len(values)], held_out, "o", color="black", markersize=3)
         bots = {name: getattr(bot, measure).mean for name, bot in summaries[1].baselines.items()}
         legend["expert"] = axes.axhline(bots.pop("expert"), color="grey", linestyle="--", linewidth=1)
-        if target:
-            legend["target"] = axes.axhline(target, color="#009e73", linewidth=1)
         legend["best blind or random play"] = axes.axhline(max(bots.values()), color="grey", linestyle=":", linewidth=1)
         axes.set(title=recipe, xlabel="GRPO step", ylabel=measure)
         if measure == "success":
