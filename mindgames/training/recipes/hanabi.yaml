@@ -7,6 +7,7 @@ warm_start:  # SFT came first at nphard.io; with none, a small Qwen3 learnt only
   episodes: 400  # about 26,000 turns, so that none is read twice
   steps: 400
   batch_size: 64
+  learning_rate: 5e-4  # Tinker's rule for this model; at 1e-4, SmolLM2 had only the form of a reply after 140 steps
 steps: 500  # nphard.io's 4B model still gained at step 220, and its largest ran for 500
 group_size: 16  # as in Sparks
 groups_per_step: 8  # about 8,000 turns; LoRA gains little from larger batches
