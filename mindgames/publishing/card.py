@@ -41,8 +41,8 @@ _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _TOKEN = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|wandb_v1_\w{20,})")
 _ADDRESS = re.compile(r"""(?:[:,-] |\[)['"]?https?://\S+""", re.IGNORECASE)  # as a value, and not within a text
 _IN_AN_ADDRESS = re.compile(r"""(?<=://)[^/]+(?=@)|(?<==)(?<![?&]api-version=)[^&]+?(?=&|['"]?[,\]}]*$)""")
-# A recipe holds these as absolute paths, even if the user typed relative ones.
-_TEACHER = re.compile(r"^( *)teacher_(?:model|adapters):.*(?:\n\1[ -].*)*", re.MULTILINE)
+# A recipe holds these as absolute paths, even if the user typed relative ones or named a link.
+_RESOLVED = re.compile(r"^( *)(?:teacher_model|teacher_adapters|checkpoint):.*(?:\n\1[ -].*)*", re.MULTILINE)
 _FOLDERS_ABOVE = re.compile(r"""(?<=[ '"\[])/(?:(?!\n *- |,\s)[\s\S])*/""")  # within one item, which may wrap
 _MAX_LINE_CHARS = 64_000_000
 
@@ -70,8 +70,8 @@ def public_recipe(folder: TrainingFolder) -> Recipe | None:
 
 
 def _without_secrets(text: str) -> str:
-    """Strike out an address's password and query, anything like a key or equal to one, and where a teacher lies."""
-    text = _TEACHER.sub(lambda flag: _FOLDERS_ABOVE.sub("REDACTED/", flag[0]), text)
+    """Strike out an address's password and query, anything like a key or equal to one, and resolved paths."""
+    text = _RESOLVED.sub(lambda flag: _FOLDERS_ABOVE.sub("REDACTED/", flag[0]), text)
     text = _ADDRESS.sub(lambda address: _IN_AN_ADDRESS.sub("REDACTED", address[0]), text)
     for name, value in os.environ.items():
         if _SECRET_VARIABLE.search(name) and len(value) >= 16:
@@ -102,8 +102,8 @@ def model_card(path: Path, repo: str | None = None) -> str:
     parts = [f"# {repo or code(path.name)}", opening + (f", from {code(base)}." if base else ".")]
     if recipe and recipe.parent:
         runs = (
-            f"{code(each.checkpoint.parent.parent.name or '.')} at step {each.step:,}"
-            for each in reversed(recipe.ancestors)
+            f"{code(_without_secrets(each.checkpoint.parent.parent.name) or '.')} at step {each.step:,}"
+            for each in reversed(folder.stored_recipe().ancestors)  # the public one lacks their folders' names
         )
         parts.append(f"It is a branch of {', itself a branch of '.join(runs)}. Its steps count from there.")
     if adapter and not base:

@@ -96,3 +96,21 @@ def test_the_path_to_a_teacher_is_not_published(tmp_path):
     assert "login" not in recipe_text(folder) and "long folder" not in recipe_text(folder)
     expected = {"teacher_model": "REDACTED/big", "teacher_adapters": ["REDACTED/one", "org/two", "REDACTED/three"]}
     assert public_recipe(folder).swift == expected
+
+
+def test_the_path_to_a_branchs_parent_is_not_published(tmp_path):
+    from mindgames.runs.recipe import Parent, Recipe
+
+    home, folder = "/home/some login/" + "long folder/" * 12, TrainingFolder(tmp_path)
+    recipe = Recipe(game="tetris")
+    for step in (2, 4):  # a branch of a branch
+        path = f"{home}run{step}/checkpoints/checkpoint-{step}"
+        parent = Parent(checkpoint=path, digest="ab", step=step, planned_steps=4, recipe=recipe)
+        recipe = Recipe(game="tetris", parent=parent)
+    folder.recipe.write_text(recipe.to_yaml())
+    assert "login" not in recipe_text(folder) and "long folder" not in recipe_text(folder)
+    public = public_recipe(folder).parent
+    assert (str(public.checkpoint), public.digest, public.step) == ("REDACTED/checkpoint-4", "ab", 4)
+    assert str(public.recipe.parent.checkpoint) == "REDACTED/checkpoint-2"
+    card = model_card(tmp_path)
+    assert "login" not in card and "a branch of `run4` at step 4, itself a branch of `run2` at step 2" in card
