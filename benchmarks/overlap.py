@@ -1,7 +1,7 @@
 """The server split with strict alternation and with overlap, against one real vLLM server, one CPU core a side.
 
 python benchmarks/overlap.py              # step time, where both halves have much to do
-python benchmarks/overlap.py --learning   # held-out success after the same number of steps
+python benchmarks/overlap.py --learning   # held-out success after the same number of steps, at each staleness
 """
 
 import argparse
@@ -12,6 +12,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 from statistics import fmean
+
+from scipy.stats import ttest_rel
 
 from mindgames.core import Deal
 from mindgames.core.episode import METRICS_FILE
@@ -57,7 +59,7 @@ def compare_time(folder, shared, steps):
     flags |= {"gradient_checkpointing": False}
     means = {}
     for overlap in (False, True):
-        lines = train(folder, shared, WORDY_TETRIS, {"overlap": overlap}, **flags)[WARM_UP_STEPS:-1]
+        lines = train(folder, shared, WORDY_TETRIS, {"max_staleness": int(overlap)}, **flags)[WARM_UP_STEPS:-1]
         means[overlap] = {
             part: fmean(line[f"{part}_seconds"] for line in lines) for part in ("rollout", "train", "step")
         }
@@ -68,7 +70,7 @@ def compare_time(folder, shared, steps):
         print(f"an overlapped step takes {means[True]['step'] / slower_half:.2f}x the slower half of {name}")
 
 
-def compare_learning(folder, shared, steps, seeds):
+def compare_learning(folder, shared, steps, seeds, stalenesses):
     """With the settings of `small-tetris`, half of its batch, and no warm-up."""
     flags = {
         "max_steps": steps,
@@ -79,21 +81,32 @@ def compare_learning(folder, shared, steps, seeds):
     flags |= {"learning_rate": RECIPE.learning_rate, "lr_scheduler_type": RECIPE.schedule, "warmup_steps": 0}
     flags["generation_batch_size"] = RECIPE.group_size * RECIPE.groups_per_step // 2
 
-    def success(overlap, seed, **changes):
+    def run(staleness, seed, **changes):
         measured = {"eval_every": changes.get("max_steps", steps), "eval_episodes": HELD_OUT_DEALS}
-        settings = {"overlap": overlap, "credit": RECIPE.trainer.credit, **measured}
-        return train(folder, shared, TETRIS, settings, **flags | changes, seed=seed)[-1]["eval_success"]
+        settings = {"max_staleness": staleness, "credit": RECIPE.trainer.credit, **measured}
+        return train(folder, shared, TETRIS, settings, **flags | changes, seed=seed)
 
-    print(f"warm start: {success(False, 0, max_steps=1, learning_rate=0):.1%} of {HELD_OUT_DEALS} held-out deals")
+    start = run(0, 0, max_steps=1, learning_rate=0)[-1]["eval_success"]
+    print(f"warm start: {start:.1%} of {HELD_OUT_DEALS} held-out deals")
+    success = {staleness: [] for staleness in stalenesses}
     for seed in range(seeds):
-        print(f"seed {seed}: alternation {success(False, seed):.1%}, overlap {success(True, seed):.1%}", flush=True)
+        for staleness, found in success.items():
+            lines = run(staleness, seed)
+            found.append(100 * lines[-1]["eval_success"])
+            age, drifted = (fmean(line.get(name, 0) for line in lines) for name in ("staleness", "drifted_share"))
+            print(f"seed {seed}, staleness {staleness}: {found[-1]:.1f}%, age {age:.2f}, drifted {drifted:.2%}", flush=True)
+    first = success[stalenesses[0]]
+    for staleness, found in success.items():
+        low, high = ttest_rel(found, first).confidence_interval()
+        print(f"staleness {staleness}: {fmean(found):.1f}%, {fmean(found) - fmean(first):+.1f} [{low:+.1f}, {high:+.1f}]")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--learning", action="store_true")
     parser.add_argument("--steps", type=int)
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--staleness", type=int, nargs="+", default=[0, 1, 2, 4])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -105,7 +118,7 @@ def main():
         shared |= {"vllm_server_host": "127.0.0.1", "vllm_server_port": port}
         try:
             if args.learning:
-                compare_learning(folder, shared, args.steps or 100, args.seeds)
+                compare_learning(folder, shared, args.steps or 80, args.seeds, args.staleness)
             else:
                 compare_time(folder, shared, args.steps or 9)
         finally:

@@ -61,6 +61,7 @@ class Reply:
     usage: Usage | None = None
     tokens: Tokens | None = None
     echo: dict[str, Any] | None = None  # what the provider wants back with this reply's tool calls
+    policy_version: int | None = None  # on a rollout server: the optimiser steps behind the weights that began it
 
 
 @dataclass(frozen=True, slots=True)

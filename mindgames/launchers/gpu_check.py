@@ -54,7 +54,7 @@ def launch(profile: str, words: Sequence[str]) -> None:
     first: list[dict] = []
     try:
         # Two overlapped steps would play both their batches before the first update, and so test no sync.
-        half = recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}, trainer={"overlap": False})
+        half = recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}, trainer={"max_staleness": 0})
         half = half.replace(hub={"repo": None}, keep_best=0)
         pipeline.train(half, folder.path)
         first = read_steps(folder.metrics)

@@ -64,7 +64,7 @@ def refuse_unsupported(recipe: Recipe) -> None:
         "beta": recipe.beta,
         "gpus (--gpus)": recipe.gpus != "auto",
         "deepspeed": recipe.deepspeed,
-        "trainer.overlap": recipe.trainer.overlap,
+        "trainer.max_staleness (overlap)": recipe.trainer.max_staleness,
         "keep_checkpoints": recipe.keep_checkpoints != Recipe.model_fields["keep_checkpoints"].default,
         "hub.repo": recipe.hub.repo,
         "several datasets that are not all .jsonl files": files[1:] and not all(map(is_jsonl, files)),

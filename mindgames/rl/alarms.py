@@ -27,6 +27,10 @@ class GapAlarm:
         self._limit = limit
         self._gaps: deque[float] = deque(maxlen=GAP_PATIENCE)
 
+    @property
+    def is_high(self) -> bool:
+        return bool(self._gaps) and not self._gaps[-1] <= self._limit
+
     def check(self, gap: float) -> None:
         self._gaps.append(gap)
         if len(self._gaps) == GAP_PATIENCE and not any(each <= self._limit for each in self._gaps):

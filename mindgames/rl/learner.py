@@ -119,6 +119,11 @@ class Learner:
         self._record, self._budget = StepRecord(folder, first_step), Budget(folder)
         self._budget.recall()
 
+    @property
+    def doubts_sync(self) -> bool:
+        """Whether the last log-prob gap was past its limit."""
+        return bool(self._alarm and self._alarm.is_high)
+
     def snapshot_due(self, steps_done: int) -> bool:
         """If so, the back end stores the weights before it deals, and names their policy to `add_snapshot`."""
         return self._meets_past and (steps_done % self._settings.pool.snapshot_every == 0 or not self.pool.snapshots)

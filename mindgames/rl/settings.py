@@ -1,11 +1,12 @@
 """The keys of a recipe that the learner reads, whichever back end it trains on."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from mindgames.core.deal import POOL_SEAT, Deal
-from mindgames.core.errors import AnyCase, Settings
+from mindgames.core.errors import AnyCase, InputError, Settings
 from mindgames.core.reach import Adjustable, ForGrpo, Incidental
 from mindgames.games.libraries.exploitability import MAX_SAMPLES
 from mindgames.rl.api_seat import Api
@@ -13,9 +14,24 @@ from mindgames.rl.credit import Credit
 from mindgames.rl.curriculum import Curriculum
 from mindgames.rl.pool import Pool
 
+MAX_STALENESS = 16
+_SWITCH = TypeAdapter(bool)
+
 
 def _samples(value: Any) -> Any:
     return {"true": 64, "false": 0}.get(str(value).strip().lower(), value)
+
+
+def with_staleness(trainer: Mapping[str, Any]) -> dict[str, Any]:
+    """`overlap` is a switch for `max_staleness`: 1 or 0. Given together, the number wins."""
+    keys = dict(trainer)
+    if "overlap" in keys and keys.get("max_staleness") is None:
+        try:
+            keys["max_staleness"] = None if keys["overlap"] is None else int(_SWITCH.validate_python(keys["overlap"]))
+        except ValidationError:
+            raise InputError(f"trainer.overlap={str(keys['overlap'])[:80]}: expected true or false") from None
+    keys.pop("overlap", None)
+    return keys
 
 
 class TrainerSettings(Settings):
@@ -41,7 +57,9 @@ class TrainerSettings(Settings):
     spare_memory: Adjustable[float] = Field(
         0.7, ge=0, le=1, description="The share of free memory that spares layers from gradient checkpointing"
     )
-    overlap: Adjustable[bool] = Field(False, description="Play the next batch while training on this; needs a server")
+    max_staleness: Adjustable[int] = Field(
+        0, ge=0, le=MAX_STALENESS, description="Batches in play during training; above 0 it needs a server"
+    )
     correct_sampler: Adjustable[bool] = Field(True, description="Weigh tokens by the trainer's probability over vLLM's")
     max_logprob_gap: Adjustable[float] = Field(0.1, gt=0, description="Stop when the log-prob gap stays above this")
     curriculum: Curriculum | None = Field(None, description="Levels to move through")
@@ -56,6 +74,15 @@ class TrainerSettings(Settings):
         description="Measure it with each held-out evaluation, by so many replies at each state; `true` is 64",
     )
     sample_episodes: Adjustable[int] = Field(2, ge=0, description="Episodes of each step kept for the viewer and W&B")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_overlap(cls, values: Any) -> Any:
+        return with_staleness(values) if isinstance(values, Mapping) else values
+
+    @property
+    def overlap(self) -> bool:
+        return self.max_staleness > 0
 
 
 class TableSettings(Settings):

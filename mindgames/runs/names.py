@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from mindgames.core import InputError
+from mindgames.rl.settings import with_staleness
 from mindgames.swift.flags import listed, meaning
 from mindgames.swift.settings import AS_FLAGS, PREFIX
 
@@ -103,7 +104,10 @@ def as_keys(layer: Layer, but: Collection[str] = _DEPENDING) -> dict[str, Any]:
             if keys.setdefault(key, _as_value(key, value)) != _as_value(key, value):
                 raise InputError(f"--{name} and another flag both set `{key}`; give one of them")
             del flags[name]
-    return merge(values, nested(keys))
+    layers = [values, nested(keys)]
+    for each in (each for each in layers if isinstance(each.get("trainer"), dict)):
+        each["trainer"] = with_staleness(each["trainer"])
+    return merge(*layers)
 
 
 def _section(values: Layer, name: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from mindgames.core import Deal, each_kind
 from mindgames.core.errors import validate
@@ -42,6 +42,11 @@ class Origin(BaseModel):
     kind: Literal["swift", "mint"]  # the back end
     typed: list[str] = []  # the keys that its commands have given; the package's defaults gave the rest
     datasets: dict[str, str] = {}  # a digest of content for each key of `data_sources`
+
+    @field_validator("typed")
+    @classmethod
+    def _by_key(cls, typed: list[str]) -> list[str]:
+        return ["trainer.max_staleness" if key == "trainer.overlap" else key for key in typed]
 
     def with_run(self, typed: Iterable[str], sources: Mapping[str, Source]) -> "Origin":
         """A recipe's file that is absent now keeps its digest, since it may come back changed."""

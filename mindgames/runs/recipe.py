@@ -61,7 +61,7 @@ _GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
 _MAY_BE_NULL = (
     *("warm_start", "warmup_steps", "keep_best", "validation_episodes", "api.max_cost", "trainer.run_dir"),
     *("trainer.overlap", "trainer.correct_sampler", "trainer.scale_rewards", "trainer.dynamic_sample"),
-    *("server.tensor_parallel", "server.gpu_memory_utilization"),
+    *("trainer.max_staleness", "server.tensor_parallel", "server.gpu_memory_utilization"),
     *("small_model.width", "small_model.layers", "small_model.words"),
 )
 # ms-swift's flags have no fields to say what they reach. Any other is for GRPO.

@@ -98,7 +98,7 @@ class Evaluation(Settings):
 class Server(Settings):
     """vLLM, whether it has GPUs of its own or shares the trainer's."""
 
-    host: Incidental[str] = Field("127.0.0.1", description="Whoever reaches this address can replace the weights")
+    host: Incidental[str] = Field("127.0.0.1", description="Where it listens; beyond loopback it asks for a secret")
     port: Incidental[Port | None] = Field(None, description="For HTTP; null takes a free one at each start")
     sync_port: Incidental[Port | None] = Field(None, description="For the weight sync, likewise")
     tensor_parallel: int = Field(1, ge=1, le=MAX_GPUS, description="GPUs for each copy of the model")

@@ -4,8 +4,9 @@ import http.client
 import random
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from http import HTTPStatus
 
 from mindgames.core import InputError
 
@@ -23,15 +24,21 @@ def is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith("127.")
 
 
-def ask(host: str, port: int, route: str, timeout: float) -> bytes | None:
+def ask(host: str, port: int, route: str, timeout: float, headers: Mapping[str, str] | None = None) -> bytes | None:
     """The body of a GET, or None from a server that is down, is busy or has no such route."""
+    status, body = get(host, port, route, timeout, headers or {})
+    return body if status == HTTPStatus.OK else None
+
+
+def get(host: str, port: int, route: str, timeout: float, headers: Mapping[str, str]) -> tuple[int, bytes]:
+    """The status is 0 where there is no answer."""
     with closing(http.client.HTTPConnection(host, port, timeout=timeout)) as link:
         try:
-            link.request("GET", route)
+            link.request("GET", route, headers=dict(headers))
             response = link.getresponse()
-            return response.read() if response.status == 200 else None
+            return response.status, response.read()
         except (OSError, http.client.HTTPException):
-            return None
+            return 0, b""
 
 
 def answers(host: str, port: int) -> bool:

@@ -1,12 +1,11 @@
 """`python -m mindgames.swift rollout|rlhf|sft FLAGS`: ms-swift's commands, adapted before they read their flags.
 
-`swift rlhf` connects to the rollout server before it imports any plugin, which is too late where there is no GPU.
+`swift rlhf` connects to the rollout server before it imports any plugin, which is too late where there is no GPU, and
+for a server that asks for a secret.
 """
 
-import argparse
 import os
 import sys
-from urllib.parse import urlsplit
 
 from mindgames.runtime import pulse
 
@@ -23,8 +22,6 @@ def main() -> None:
         torchrun = [sys.executable, "-m", "torch.distributed.run", *(f"--{k.lower()}={v}" for k, v in launch.items())]
         os.execv(sys.executable, [*torchrun, "-m", "mindgames.swift", program, *flags])
     pulse.attend(_NAMES[program])
-
-    _reach_servers_directly(flags)
 
     from swift import pipelines
     from swift.trainers import TrainerFactory
@@ -50,18 +47,6 @@ def main() -> None:
         print(f"\n{error.traceback}mindgames: {error}", file=sys.stderr, flush=True)
         # A rollout in flight, or a rank left in a collective, would keep an orderly exit waiting for ever.
         os._exit(1)
-
-
-def _reach_servers_directly(flags: list[str]) -> None:
-    """ms-swift's client would send even 127.0.0.1 through `http_proxy`, and then wait for an answer in silence."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("host", "base_url"):
-        parser.add_argument(f"--vllm_server_{name}", nargs="*", default=[], dest=name)
-    servers, _ = parser.parse_known_args(flags)
-    hosts = [*servers.host, *(urlsplit(url).hostname for url in servers.base_url)]
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    if hosts and direct != "*":
-        os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [direct, *hosts]))))
 
 
 if __name__ == "__main__":

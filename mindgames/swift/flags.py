@@ -21,6 +21,7 @@ ADAPTER_FLAGS = (
     *("target_modules", "target_regex", "target_parameters", "modules_to_save"),
 )
 PLAY_ROUTE, PULSE_ROUTE, STACKS_ROUTE = "/mindgames/play", "/mindgames/pulse", "/mindgames/stacks"  # on a server
+PAUSE_ROUTE, RESUME_ROUTE, GAMES_ROUTE = "/mindgames/pause", "/mindgames/resume", "/mindgames/games"
 
 CPU_ENVIRONMENT = {"DS_ACCELERATOR": "cpu", **vllm_server.CPU_ENVIRONMENT}
 QUICK_ON_CPU = {"torch_dtype": "float32", "gradient_checkpointing": False}

@@ -12,6 +12,7 @@ from swift.trainers import TrainerFactory
 
 from mindgames.runtime import pulse
 from mindgames.swift.checkpoints import SftTrainer
+from mindgames.swift.client import adapt_client
 from mindgames.swift.cpu import adapt_swift
 from mindgames.swift.in_force import InForce
 from mindgames.swift.ranks import pause_at_exit
@@ -26,6 +27,7 @@ def mend_process() -> None:
 
         cpp_extension.FileBaton = _BuildLock
     adapt_swift(uses_deepspeed)
+    adapt_client()
     _mend_trainers()
     _beat_after_each_pass()
     pause_at_exit()

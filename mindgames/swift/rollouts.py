@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,7 +21,6 @@ from mindgames.core.errors import MindgamesError
 from mindgames.policies.readers import Opening
 from mindgames.policies.sampler import evaluating, sample
 from mindgames.rl.guests import episodes_or_raise
-from mindgames.rl.learner import Learner
 from mindgames.rl.packed import outline
 from mindgames.rl.schedule import Match
 from mindgames.runtime import pulse
@@ -42,7 +41,7 @@ class Player(Protocol):
     accelerator: Any
     args: Any
     settings: PluginSettings
-    learner: Learner
+    state: Any
     template: Any
     model: Any
     model_wrapped: Any
@@ -56,6 +55,9 @@ class Player(Protocol):
     @property
     def samples_by_adapter(self) -> bool: ...
 
+    @property
+    def snapshots(self) -> dict[int, str]: ...
+
     def with_synced_sampler(self, work: Callable[[], Any]) -> Any: ...
 
 
@@ -67,6 +69,7 @@ class RolloutFailed(MindgamesError):
 class Played:
     episodes: list[Episode]  # one for each match: whole on the first rank, and in outline on the others
     seconds: float
+    figures: dict[str, float] = field(default_factory=dict)  # what else the first rank knows of how they were played
 
 
 def shared_out(attempts: Attempts, seconds: float) -> Played:
@@ -101,7 +104,7 @@ class Rollouts(ABC):
         """
 
     def _past(self) -> tuple[str, ...]:
-        return tuple(self._trainer.learner.pool.snapshots.values())
+        return tuple(self._trainer.snapshots.values())
 
     def _config(self, held_out: Sampling | None) -> Any:
         changes = (held_out or Sampling()).model_dump(mode="json", exclude_defaults=True)

@@ -3,29 +3,26 @@
 import asyncio
 import inspect
 import os
+import socket
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from fastapi import Depends
-from fastapi.responses import JSONResponse, Response, StreamingResponse
-from swift.infer_engine import RequestConfig
 from swift.rlhf_trainers.utils import VLLM_LORA_INT_ID
 
-from mindgames.runtime import pulse
+from mindgames.runtime import pulse, secret
 from mindgames.swift.about import ABOUT_ROUTE, AboutServer
 from mindgames.swift.adapters import make_room_for_adapters
-from mindgames.swift.flags import PLAY_ROUTE, PULSE_ROUTE, STACKS_ROUTE
+from mindgames.swift.flags import PULSE_ROUTE, STACKS_ROUTE
+from mindgames.swift.relay import Relay
 
 
 def adapt_server(deploy: Any) -> None:
     make_room_for_adapters()
     _greet_trainers(deploy)
-    _report_progress(deploy)
-    _send_packed(deploy)
+    _add_routes(deploy)
 
 
 def _greet_trainers(deploy: Any) -> None:
@@ -34,8 +31,9 @@ def _greet_trainers(deploy: Any) -> None:
     @wraps(init_communicator)
     async def greet(self: Any, request: Any) -> Any:
         # The trainer asks for the weight-sync port on every interface. Open it only where the server itself listens.
-        if self.args.host in ("127.0.0.1", "localhost"):
-            request.host = "127.0.0.1"
+        if self.args.host != "0.0.0.0" and ":" not in self.args.host:
+            request.host = socket.gethostbyname(self.args.host)
+        self.relay.reset()
         # An earlier trainer's adapter would stay on top of the weights of one that tunes them all.
         for connection in self.connections if self.args.vllm_enable_lora else ():
             connection.send({"type": "fire_and_forget", "method": "remove_lora", "args": (VLLM_LORA_INT_ID,)})
@@ -44,8 +42,8 @@ def _greet_trainers(deploy: Any) -> None:
     deploy.init_communicator = greet
 
 
-def _report_progress(deploy: Any) -> None:
-    """Tell a trainer's launcher, which may be on another machine, what this server is and whether turns still finish.
+def _add_routes(deploy: Any) -> None:
+    """For play, and to tell a launcher on another machine what this server is and whether turns still finish.
 
     ms-swift's handlers block the event loop for a whole batch. They move to one thread, where they still take turns.
     """
@@ -64,31 +62,14 @@ def _report_progress(deploy: Any) -> None:
         if pulse.VARIABLE not in os.environ:  # the workers start later, and inherit it
             self.pulse_folder = tempfile.TemporaryDirectory()
             os.environ[pulse.VARIABLE] = self.pulse_folder.name
-        folder, guard = Path(os.environ[pulse.VARIABLE]), [Depends(self._require_api_key())]
-        self.app.get(ABOUT_ROUTE, dependencies=guard)(lambda: AboutServer.of(self.args))
-        self.app.get(PULSE_ROUTE, dependencies=guard)(lambda: pulse.last_beat(folder))
-        self.app.get(STACKS_ROUTE, dependencies=guard)(lambda: pulse.stacks(folder))
+        folder, self.relay = Path(os.environ[pulse.VARIABLE]), Relay(self.app, self, thread)
+        self.app.get(ABOUT_ROUTE)(lambda: AboutServer.of(self.args))
+        self.app.get(PULSE_ROUTE)(lambda: pulse.last_beat(folder))
+        self.app.get(STACKS_ROUTE)(lambda: pulse.stacks(folder))
+        if key := self.args.api_key or secret.of_server(self.args.host):
+            self.args.api_key = key  # or ms-swift warns that it has none
+            self.app.add_middleware(secret.RequireSecret, key)
 
     for name, handler in inspect.getmembers(deploy, inspect.iscoroutinefunction):
         setattr(deploy, name, in_turn(handler))
     deploy._register_rl_rollout_app = register_with_ours
-
-
-def _send_packed(deploy: Any) -> None:
-    """ms-swift's route answers in JSON, which its client holds three times over. This one streams the bytes."""
-    register = deploy._register_rl_rollout_app
-
-    def register_with_play(self: Any) -> None:
-        async def play(infer_requests: list[dict[str, Any]], request_config: RequestConfig) -> Response:
-            for request in infer_requests:
-                request["data_dict"]["packed"] = True
-            outputs = await self.infer(infer_requests, request_config, use_tqdm=False)
-            answers = [getattr(output, "rollout_infos", {}) for output in outputs]
-            for infos in (infos for infos in answers if "packed" not in infos):
-                return JSONResponse(infos, HTTPStatus.CONFLICT)
-            return StreamingResponse(iter([infos["packed"] for infos in answers]))
-
-        register(self)
-        self.app.post(PLAY_ROUTE, dependencies=[Depends(self._require_api_key())])(play)
-
-    deploy._register_rl_rollout_app = register_with_play

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_core import to_jsonable_python
@@ -18,9 +18,10 @@ from mindgames.policies.folders import CHECKPOINT_MARKER
 from mindgames.rl.best import Validated
 from mindgames.rl.schedule import Ancestor
 from mindgames.rl.settings import TableSettings, TrainerSettings
-from mindgames.runtime.environment import Variables
+from mindgames.runtime.environment import Variables, given
 
 PREFIX = "MINDGAMES_"
+OVERLAP = f"{PREFIX}OVERLAP"
 CHECKPOINT_VERSION = 1
 REFERENCE_FILE = "reference.safetensors"  # in a checkpoint, where the KL term's reference moves
 MAX_ADAPTER_SLOTS = 16
@@ -51,6 +52,11 @@ class PluginSettings(Variables, TrainerSettings, TableSettings):
     first_level: int = Field(0, ge=0)  # of the curriculum
     adapter_slots: int = Field(1, ge=1, le=MAX_ADAPTER_SLOTS)  # adapters that vLLM holds on the GPU at once
 
+    @classmethod
+    def read(cls, **flags: Any) -> Self:
+        switch = {name.upper(): value for name, value in given(os.environ).items()}.get(OVERLAP)
+        return super().read(**flags | ({"overlap": switch} if switch else {}))
+
 
 def plugin_variables(settings: Mapping[str, Any]) -> dict[str, str]:
     """The variables that give a process these `PluginSettings`, and that blank any others which it would inherit."""
@@ -64,4 +70,4 @@ def plugin_variables(settings: Mapping[str, Any]) -> dict[str, str]:
             variables[name] = plain if isinstance(plain, str) else json.dumps(plain)
         elif name in inherited:
             variables[name] = ""
-    return variables
+    return variables | ({OVERLAP: ""} if OVERLAP in inherited else {})

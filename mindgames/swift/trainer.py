@@ -24,6 +24,7 @@ from mindgames.datasets.rows import takes_system_prompt, with_system_prompt
 from mindgames.environments.probe import probe
 from mindgames.policies.folders import CHECKPOINT_MARKER, MODEL_MARKER, branch_command
 from mindgames.policies.manifest import damage
+from mindgames.rl.alarms import BrokenSync
 from mindgames.rl.budget import SeatLost
 from mindgames.rl.learner import Batch, Learner, LearnerState, StepDeals
 from mindgames.rl.schedule import Match
@@ -34,12 +35,13 @@ from mindgames.swift.bonuses import score_bonuses
 from mindgames.swift.dealt import Dealt, dealt_rows
 from mindgames.swift.identify import SUPPLIED_SYSTEMS
 from mindgames.swift.limits import refuse_unsupported
+from mindgames.swift.lookahead import Lookahead
 from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
 from mindgames.swift.settings import AS_FLAGS, CHECKPOINT_VERSION, PluginSettings, read_best
 from mindgames.swift.snapshots import Snapshots
 from mindgames.swift.teacher import check_tokens, fingerprint
-from mindgames.swift.update import Update, make_reader, token_weight
+from mindgames.swift.update import MOST_DRIFT, Update, make_reader, token_weight
 
 logger = get_logger()
 
@@ -49,8 +51,8 @@ class GameTrainer(BaseTrainer):
         """`parsed` is what ms-swift has made of the command line."""
         args, settings = kwargs["args"], PluginSettings.read()
         # Ours stands in for ms-swift's, which is built for batches of one size on every rank.
-        self._overlaps, args.async_generate = bool(settings.overlap or args.async_generate), False
-        refuse_unsupported(parsed, kwargs, self._overlaps)
+        self._staleness, args.async_generate = settings.max_staleness or int(args.async_generate), False
+        refuse_unsupported(parsed, kwargs, bool(self._staleness))
         teacher = kwargs.get("teacher_model")
         self.is_taught = teacher is not None or kwargs["teacher_use_disable_adapter"]
         if teacher is not None:
@@ -61,25 +63,24 @@ class GameTrainer(BaseTrainer):
         learner = _learner(dealt, _system_prompt(parsed.system, deals, settings), args, settings, self.is_taught)
         self._logs_entropy, args.log_entropy = args.log_entropy, False  # likewise, once the learner has seen it
         if args.process_index == 0 and not settings.run_dir:  # our own commands have done so, before any weights loaded
-            _probe(deals, args)
+            _probe(deals, args, self._staleness)
             _warn_of_repeats(parsed)
         super().__init__(**kwargs)
         self._has_teacher = self.is_taught  # ms-swift 4.6 counts the model as its own teacher, and then refuses `fipo`
-        self.taken_over = {"async_generate": self._overlaps, "log_entropy": self._logs_entropy}
+        self.taken_over = {"async_generate": bool(self._staleness), "log_entropy": self._logs_entropy}
         self.taken_over |= {} if self.is_taught else {"teacher_kl_coef": None}
         self._fetched = [name for name in parsed.dataset if not os.path.exists(name.partition("#")[0])]
         self._rows = _digest(deals) if self._fetched or self._holds_out else None  # a folder watches its own files
         self.compute_entropy = self._logs_entropy or args.top_entropy_quantile < 1
-        if self._overlaps:  # a stale batch needs the correction, whatever `correct_sampler` says
+        if self._staleness:  # a stale batch needs the correction, whatever `correct_sampler` says
             self.rollout_importance_sampling_mode = self.args.rollout_importance_sampling_mode or "token_truncate"
         self.learner = learner
         self.rollouts = self._make_rollouts()
+        self._ahead = Lookahead(learner, self.rollouts, self._staleness)
         self._snapshots = Snapshots(self)
         self.reader = make_reader(self, self.model)
         self._batch: Batch | None = None
-        self._next_batch: Batch | None = None
         self._update: Update | None = None
-        self._gap = 0.0  # the latest that was measured
         self._measured: dict[str, Any] = {}  # of a step that has yet to be concluded
 
     # Setting up
@@ -122,6 +123,10 @@ class GameTrainer(BaseTrainer):
                 self._save_checkpoint(self.model_wrapped, None)
                 self.accelerator.wait_for_everyone()
             raise SeatLost(f"{lost}. No reward came of it, and the run can resume from step {step}") from None
+        except BrokenSync as broken:
+            if servers := self._probed_servers():
+                raise BrokenSync(f"at {servers.probed}, {broken}") from None
+            raise
 
     # One step
 
@@ -131,55 +136,55 @@ class GameTrainer(BaseTrainer):
         began = time.perf_counter()
         if self.learner.snapshot_due(step := self.state.global_step):
             self.learner.add_snapshot(step, self._snapshots.take(step))
-            self._snapshots.prune(self.learner.pool.snapshots)
-        number, iteration = divmod(self.state.global_step, self.num_iterations)
-        is_new = iteration == 0 or self._update is None
-        on_policy = is_new and self._next_batch is None
-        if is_new:
-            self._batch, self._next_batch = self._next_batch or self._start_batch(number)(), None
-            self._update = Update(self, self._batch.samples, self.settings.token_budget, self.settings.spare_memory)
+            self._snapshots.prune(self.snapshots)
+        number, iteration = divmod(step, self.num_iterations)
+        if is_new := iteration == 0 or self._update is None:
+            self._batch, settings = self._next_batch(number), self.settings
+            most_drift = MOST_DRIFT if self._staleness > 1 else None
+            self._update = Update(self, self._batch.samples, settings.token_budget, settings.spare_memory, most_drift)
         assert self._batch and self._update
-        overlaps = self._overlaps and self.state.global_step + 1 < self.state.max_steps
-        finish_next_batch = self._start_batch(number + 1) if overlaps else None
+        probed = self._probed_servers() if is_new else None
+        fresh = probed.probe(self._batch.samples, again=self.learner.doubts_sync) if probed else None
 
         model.train()
         training_began = time.perf_counter()
-        loss, gaps = self._update.run(model, closes_step=not overlaps)
+        loss, gaps = self._update.run(model, closes_step=not fresh)
         figures = {"loss": self.accelerator.reduce(loss, "mean").item()}
         figures["train_seconds"] = time.perf_counter() - training_began
         tokens = torch.tensor(self._update.tokens(), device=loss.device)
         figures["trained_tokens"] = self.accelerator.reduce(tokens, "sum").item()
+        figures |= self._update.drift_figures()
         figures |= self._update.entropy_figures() if self._logs_entropy else {}
         figures |= self._update.lesson.figures() if self._update.lesson else {}
-        if finish_next_batch:
-            # This batch is a step stale, so its gap is no sign of the sync's health. The next one's is.
-            self._next_batch = finish_next_batch()
-            gaps = self._update.close_with_probe(model, self._next_batch.samples)
-        if overlaps or on_policy:
+        if fresh:
+            gaps = self._update.close_with_probe(model, fresh())
+        if is_new:
             total, count = self.accelerator.reduce(gaps, "sum").tolist()
-            self._gap = total / count
-        if self._overlaps or on_policy:  # the last overlapped step has that of its own batch, from the step before
-            figures["logprob_gap"] = self._gap
+            figures["logprob_gap"] = total / count
         self._measured = figures | {"step_seconds": time.perf_counter() - began}
         return loss
 
-    def _start_batch(self, number: int) -> Callable[[], Batch]:
-        dealt = self.learner.deal(number)
-        wait, seconds = self.rollouts.start(dealt.matches), list[float]()
+    def _next_batch(self, number: int) -> Batch:
+        dealt, played = self._ahead.take(number, self.state.max_steps)
+        seconds = [played.seconds]
 
         def play_more(more: StepDeals) -> tuple[list[Episode], list[float]]:
-            played = self.rollouts.start(more.matches)()
-            seconds.append(played.seconds)
-            return played.episodes, score_bonuses(self, played.episodes, more.rows)
+            further = self.rollouts.start(more.matches)()
+            seconds.append(further.seconds)
+            return further.episodes, score_bonuses(self, further.episodes, more.rows)
 
-        def finish() -> Batch:
-            played = wait()
-            seconds.append(played.seconds)
-            bonuses = score_bonuses(self, played.episodes, dealt.rows)
-            batch = self.learner.credit(dealt, played.episodes, bonuses, self.reward_weights[-1].item(), play_more)
-            return replace(batch, figures=batch.figures | {"rollout_seconds": sum(seconds)})
+        bonuses = score_bonuses(self, played.episodes, dealt.rows)
+        batch = self.learner.credit(dealt, played.episodes, bonuses, self.reward_weights[-1].item(), play_more)
+        return replace(batch, figures=batch.figures | played.figures | {"rollout_seconds": sum(seconds)})
 
-        return finish
+    def _probed_servers(self) -> ServerRollouts | None:
+        """The batch's own gap is no sign of a sync's health if it is stale, or if several servers played it."""
+        rollouts = self.rollouts
+        return rollouts if isinstance(rollouts, ServerRollouts) and (self._staleness or rollouts.urls[1:]) else None
+
+    @property
+    def snapshots(self) -> dict[int, str]:
+        return self._ahead.snapshots
 
     # Hooks into ms-swift's weight sync and loss
 
@@ -226,7 +231,7 @@ class GameTrainer(BaseTrainer):
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         super()._save_checkpoint(model, trial)
-        self._snapshots.prune(self.learner.pool.snapshots)
+        self._snapshots.prune(self.snapshots)
 
     def save_more(self, checkpoint: Path) -> dict[str, Any]:
         state = super().save_more(checkpoint) | self.learner.state().model_dump(mode="json")
@@ -264,10 +269,10 @@ class GameTrainer(BaseTrainer):
         return state["step"]
 
 
-def _probe(deals: Sequence[Deal], args: Any) -> None:
+def _probe(deals: Sequence[Deal], args: Any, staleness: int) -> None:
     """A rollout server on another machine may reach what this one cannot."""
     try:
-        probe(deals, args.generation_batch_size, logger.warning)
+        probe(deals, args.generation_batch_size * max(staleness, 1), logger.warning)
     except MindgamesError as error:
         if not (args.use_vllm and args.vllm_mode == "server"):
             raise

@@ -21,8 +21,8 @@ from mindgames.swift.teacher import Lesson, Student
 _MEAN_IN_A_SPAN = {"grpo", "sapo"}
 _MEAN_OVER_SPANS = {*_MEAN_IN_A_SPAN, "dr_grpo"}  # ms-swift's other losses are means over tokens
 _PROBE = -1  # in place of a pass's number
-_PROBE_SAMPLES = 8
-_PROBE_TOKENS = 32
+_FILLER_TOKENS = 32
+MOST_DRIFT = 0.2  # of a token's probability, for batches that are more than a step old
 
 
 class Optimiser(Student, Protocol):
@@ -61,9 +61,20 @@ def make_reader(trainer: Optimiser, model: Any) -> LogprobReader:
 class Update:
     """Learns from the samples of one batch. The first rank has them all, and hands each rank its own passes."""
 
-    def __init__(self, trainer: Optimiser, samples: Sequence[Sample], budget: int, spare_memory: float = 0.0) -> None:
-        """`spare_memory` is the share of free memory that may hold activations."""
-        self._trainer, self._budget, self._spare_memory = trainer, budget, spare_memory
+    def __init__(
+        self,
+        trainer: Optimiser,
+        samples: Sequence[Sample],
+        budget: int,
+        spare_memory: float = 0.0,
+        most_drift: float | None = None,
+    ) -> None:
+        """`spare_memory` is the share of free memory that may hold activations.
+
+        A token is not pushed further once its probability has moved by `most_drift` since it was sampled.
+        """
+        self._trainer, self._budget, self._spare_memory, self._most_drift = trainer, budget, spare_memory, most_drift
+        self._drifted: list[torch.Tensor] = []  # by pass: how many such tokens there are, and how many in all
         self._by_spans = trainer.loss_type in _MEAN_OVER_SPANS
         self.passes, self._total = from_first(lambda ranks: self._plan(samples, ranks))
         self._fixed: dict[int, list[torch.Tensor | None]] = {}  # by pass: old and reference log-probs, unpadded
@@ -73,7 +84,7 @@ class Update:
 
     def _plan(self, samples: Sequence[Sample], ranks: int) -> list[tuple[list[MicroBatch], int]]:
         useful, total = with_spans(samples, self._teaches), self._size(samples)
-        return [(share, total) for share in divide(useful, self._budget, ranks, samples[0].shortened(_PROBE_TOKENS))]
+        return [(share, total) for share in divide(useful, self._budget, ranks, samples[0].shortened(_FILLER_TOKENS))]
 
     def _teaches(self, span: Span) -> bool:
         """Without an advantage, a KL penalty or a teacher a span has no gradient, yet it still counts in the mean."""
@@ -95,13 +106,14 @@ class Update:
 
     def close_with_probe(self, model: Any, fresh: Sequence[Sample]) -> torch.Tensor:
         """Close the step with a pass of no weight, which measures the gap on what these same weights sampled."""
+        samples = from_first(lambda ranks: [divide(fresh, self._budget, 1, fresh[0])[0][0].samples] * ranks)
+        return self._pass(model, MicroBatch(samples, counts=False), _PROBE, True)[1]
 
-        def probe(ranks: int) -> list[Sequence[Sample]]:
-            spread = fresh[:: max(len(fresh) // _PROBE_SAMPLES, 1)][:_PROBE_SAMPLES]
-            samples = [sample.shortened(_PROBE_TOKENS) for sample in spread]
-            return [divide(samples, self._budget, 1, samples[0])[0][0].samples] * ranks
-
-        return self._pass(model, MicroBatch(from_first(probe), counts=False), _PROBE, True)[1]
+    def drift_figures(self) -> dict[str, float]:
+        if not self._most_drift:
+            return {}
+        drifted, tokens = self._trainer.accelerator.reduce(sum(self._drifted), "sum").tolist()
+        return {"drifted_share": drifted / max(tokens, 1)}
 
     def tokens(self) -> int:
         """Those that this rank reads with a gradient, prompts included."""
@@ -127,7 +139,7 @@ class Update:
             tables = (None if each is None else in_rows(each, mask) for each in self._fixed[number])
             inputs.old_per_token_logps, inputs.ref_per_token_logps = tables
         elif number == _PROBE:
-            inputs.ref_per_token_logps = inputs.rollout_per_token_logps  # any will do, and the server is waiting
+            inputs.ref_per_token_logps = inputs.rollout_per_token_logps  # any will do
         elif trainer.beta:
             inputs.ref_per_token_logps = self._reference_logprobs(batch.samples)
         # The ranks' gradients are averaged, so each weighs its share of the whole batch that many times.
@@ -139,6 +151,8 @@ class Update:
                 if self.lesson and number != _PROBE:
                     old = logprobs.detach() if inputs.old_per_token_logps is None else inputs.old_per_token_logps
                     inputs.advantages = inputs.advantages + self.lesson.advantages(number, old, mask)
+                if self._most_drift:
+                    logprobs = self._without_drifted(logprobs, inputs, self._most_drift, batch.counts)
                 loss, metrics = trainer._compute_loss_and_metrics(model, {"read": (logprobs, entropies)}, inputs)
             self._gradient.add(loss * weight)
         if batch.counts:
@@ -152,6 +166,13 @@ class Update:
         gaps = (logprobs.detach() - inputs.rollout_per_token_logps).abs().sum(1)
         turns = gaps.new_tensor([span.stands_for if batch.counts else 1 for span in spans_of(batch.samples)])
         return loss.detach() * weight, torch.stack([(gaps * turns).sum(), (inputs.seq_lengths * turns).sum()])
+
+    def _without_drifted(self, logprobs: torch.Tensor, inputs: Any, most: float, counts: bool) -> torch.Tensor:
+        """The loss clips against the current weights, so it would not see the steps since a batch was played."""
+        moved = (logprobs.detach().exp() - inputs.rollout_per_token_logps.exp()) * inputs.advantages.sign()
+        drifted = (moved > most) & inputs.completion_mask
+        self._drifted.append(torch.stack([drifted.sum(), inputs.completion_mask.sum()]) * counts)
+        return torch.where(drifted, logprobs.detach(), logprobs)
 
     def _collate(self, samples: Sequence[Sample]) -> Any:
         accelerator = self._trainer.accelerator

@@ -121,7 +121,8 @@ class Backend(ABC):
         trained = {deal.game for deal in self.deals}
         deals = [*self.deals, *(deal for deal in self.measured_deals if deal.game not in trained)]
         if not self.is_trained:
-            probe(deals, self.recipe.group_size * self.recipe.groups_per_step, self.display.warn)
+            batches = max(self.recipe.trainer.max_staleness, 1)
+            probe(deals, self.recipe.group_size * self.recipe.groups_per_step * batches, self.display.warn)
         elif to_probe(deals) and not all(_is_played(measure.after) for measure in self.measures):
             probe(deals, 1, self.display.warn)
 

@@ -20,9 +20,9 @@ class Pace:
     """Says it once. The first step loads and compiles much, so it counts only if no other will come in time."""
 
     def __init__(
-        self, say: Callable[[str], None], overlaps: bool = False, advise: Callable[[Seconds], str | None] | None = None
+        self, say: Callable[[str], None], staleness: int = 0, advise: Callable[[Seconds], str | None] | None = None
     ) -> None:
-        self._say, self._overlaps, self._advise = say, overlaps, advise
+        self._say, self._staleness, self._advise = say, staleness, advise
         self._steps: list[Mapping[str, Any]] = []
         self._first_ended, self._has_said = 0.0, False
 
@@ -35,13 +35,14 @@ class Pace:
         if left and (len(later) >= _STEPS or (later and waited >= _SECONDS) or left == 1):
             self._has_said = True
             seconds = _mean(later or self._steps, waited / len(later) if later else 0.0)
+            seconds = seconds._replace(play=seconds.play / max(self._staleness, 1))  # so many batches share that time
             self._say(self._line(seconds, left))
             if later and self._advise and (advice := self._advise(seconds)):
                 self._say(advice)
 
     def _line(self, seconds: Seconds, left: int) -> str:
         play, train, whole = seconds
-        parts = f"{play / whole:.0%} play and {train / whole:.0%} training" + ", which overlap" * self._overlaps
+        parts = f"{play / whole:.0%} play and {train / whole:.0%} training" + ", which overlap" * bool(self._staleness)
         return f"About {_duration(left * whole)} of GRPO left. A step takes {_duration(whole)}: {parts}."
 
 

@@ -133,7 +133,7 @@ class SwiftBackend(Plan):
         first, metrics, recent = folder.step(), Log(folder.metrics), deque[dict](maxlen=_RECENT_STEPS)
         deque(metrics.records(), maxlen=0)  # the steps past the checkpoint are played again
         children, advance = list(map(self._child, self.grpo_commands())), partial(self.display.advance, "GRPO")
-        pace = Pace(self.display.say, recipe.trainer.overlap, partial(gpu_split.advice, self))
+        pace = Pace(self.display.say, recipe.trainer.max_staleness, partial(gpu_split.advice, self))
 
         def watch() -> object:
             for line in (line for line in metrics.records() if line["step"] > first):

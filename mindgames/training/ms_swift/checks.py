@@ -51,11 +51,12 @@ def check_flags(run: Plan) -> None:
 
 
 def check_plan(run: Plan, *, dry_run: bool) -> None:
-    recipe, layout, overlap = run.recipe, run.layout, _spelling(run)("trainer.overlap")
+    recipe, layout = run.recipe, run.layout
+    overlap = f"overlap ({_spelling(run)('trainer.max_staleness')}={recipe.trainer.max_staleness})"
     _check_warm_start(run)
     _check_frozen_seats(run)
     if recipe.trainer.overlap and layout.mode != "server":
-        raise InputError(f"{overlap} needs a rollout server (--gpus 1+1); or set it to false")
+        raise InputError(f"{overlap} needs a rollout server (--gpus 1+1); or set it to 0")
     if recipe.trainer.overlap and run.deals and repeats_batches(recipe):
         raise InputError(f"{overlap} cannot go with --num_iterations; turn one of them off")
     _check_resume(run)

@@ -16,6 +16,7 @@ from mindgames.policies.folders import branch_command
 from mindgames.runs.names import FLAG_KEYS, FOR_GAMES, Layer, as_keys, merge
 from mindgames.runs.recipe import BATCH_FLAGS, MAX_RECIPE_BYTES, SMALL_MODEL, Recipe
 from mindgames.runs.sections import DEFAULT_PROJECT
+from mindgames.runtime import secret
 from mindgames.runtime.layout import Layout, Mode, Nodes, choose_layout
 from mindgames.runtime.ports import is_loopback
 from mindgames.swift.flags import PROMPT_FLAGS, listed, meaning
@@ -33,7 +34,7 @@ _RESERVED = {
     "push_to_hub": "the recipe's `hub.repo` (HF_REPO_ID)",
     "hub_token": "the variable HF_TOKEN, since any user can read a command line",
     "swanlab_token": "the variable SWANLAB_API_KEY, since any user can read a command line",
-    "api_key": "a firewall, since ms-swift's trainer sends no key",
+    "api_key": f"the variable {secret.VARIABLE}, since any user can read a command line",
 }
 SERVER_KEYS = {"model": "model", "port": "server.port", "host": "server.host"}  # for those flags of a server
 _OF_A_SERVER_ALONE = ("vllm_data_parallel_size", "vllm_max_lora_rank", "vllm_use_async_engine")

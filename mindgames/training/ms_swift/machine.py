@@ -60,7 +60,7 @@ def defaults_of_gpus(recipe: Recipe, layout: Layout, offline: bool) -> dict[str,
     can_overlap = bool(deals) and layout.mode == "server" and not repeats_batches(recipe)
     defaults = {
         "deepspeed": usual_deepspeed(recipe, layout),
-        "trainer.overlap": can_overlap and recipe.trainer.correct_sampler,
+        "trainer.max_staleness": int(can_overlap and recipe.trainer.correct_sampler),
         "server.gpu_memory_utilization": _COLOCATED_MEMORY if layout.mode == "colocate" else memory,
         "server.tensor_parallel": _tensor_parallel(recipe, layout, memory, offline) or 1,
     }

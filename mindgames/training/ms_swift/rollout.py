@@ -7,8 +7,9 @@ from mindgames.core import Deal, InputError
 from mindgames.core.errors import require
 from mindgames.environments.rows import environment_class
 from mindgames.runs.recipe import Recipe
+from mindgames.runtime import secret
 from mindgames.runtime.layout import Layout
-from mindgames.runtime.ports import check_port, is_loopback, reserved
+from mindgames.runtime.ports import check_port, reserved
 from mindgames.runtime.supervisor import Child, supervise
 from mindgames.runtime.vllm_server import check_gpu_serving
 from mindgames.swift.flags import listed
@@ -66,8 +67,8 @@ def serve(
         check_gpu_serving(layout.serve)
     port = command.flags["port"]
     check_port(port, server.host, spell("server.port"), say)
-    if not is_loopback(server.host):
-        say(f"warning: whoever reaches {server.host} port {port} can replace the weights; use a firewall")
+    if secret.of_server(server.host):
+        say(f"A trainer needs this server's secret. If it has another home folder, {secret.ADVICE}")
     with reserved(port, spell("server.port")):
         say(str(command))
         log = log or Path(f"output/rollout-{port}.log")
