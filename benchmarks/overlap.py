@@ -94,11 +94,16 @@ def compare_learning(folder, shared, steps, seeds, stalenesses):
             lines = run(staleness, seed)
             found.append(100 * lines[-1]["eval_success"])
             age, drifted = (fmean(line.get(name, 0) for line in lines) for name in ("staleness", "drifted_share"))
-            print(f"seed {seed}, staleness {staleness}: {found[-1]:.1f}%, age {age:.2f}, drifted {drifted:.2%}", flush=True)
+            print(
+                f"seed {seed}, staleness {staleness}: {found[-1]:.1f}%, age {age:.2f}, drifted {drifted:.2%}",
+                flush=True,
+            )
     first = success[stalenesses[0]]
     for staleness, found in success.items():
         low, high = ttest_rel(found, first).confidence_interval()
-        print(f"staleness {staleness}: {fmean(found):.1f}%, {fmean(found) - fmean(first):+.1f} [{low:+.1f}, {high:+.1f}]")
+        print(
+            f"staleness {staleness}: {fmean(found):.1f}%, {fmean(found) - fmean(first):+.1f} [{low:+.1f}, {high:+.1f}]"
+        )
 
 
 def main():

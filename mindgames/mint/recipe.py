@@ -63,6 +63,7 @@ def refuse_unsupported(recipe: Recipe) -> None:
         "warm_start": recipe.warm_start.steps,
         "beta": recipe.beta,
         "gpus (--gpus)": recipe.gpus != "auto",
+        "nodes (--nodes)": recipe.nodes,
         "deepspeed": recipe.deepspeed,
         "trainer.max_staleness (overlap)": recipe.trainer.max_staleness,
         "keep_checkpoints": recipe.keep_checkpoints != Recipe.model_fields["keep_checkpoints"].default,

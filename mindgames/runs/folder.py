@@ -30,7 +30,7 @@ from mindgames.runs.origin import ASKED, FURTHER, MEASURED, Origin, Source, data
 from mindgames.runs.recipe import HEADING, RECIPE_FILE, Recipe
 from mindgames.runs.sections import EXPERT
 from mindgames.swift.flags import ADAPTER_FLAGS
-from mindgames.swift.settings import read_best
+from mindgames.swift.settings import STOP_FILE, read_best
 
 STAGES = {"before": "eval/before", "after": "eval/after"}
 WANDB_FILE = "wandb.json"  # the folder's run on W&B, and how much of it has been sent
@@ -66,6 +66,8 @@ class TrainingFolder:
         self.held_out = self.logs / "held_out.jsonl"
         self.validation = self.logs / "validation.jsonl"
         self.progress = self.logs / "progress.jsonl"
+        self.secret = self.logs / "secret"  # while the nodes of a run find each other
+        self.stop = path / STOP_FILE
 
     @property
     def checkpoints(self) -> Path:

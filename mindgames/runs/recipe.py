@@ -56,7 +56,8 @@ MAX_RECIPE_BYTES = 1_000_000
 MAX_SYSTEM_CHARS = 20_000  # it reaches the trainer in a variable, and one holds 128 kB
 BATCH_FLAGS = ("per_device_train_batch_size", "steps_per_generation", "gradient_accumulation_steps")
 _SCALES = {"rloo": "none", "reinforce_plus_plus": "batch"}  # by estimator, as in ms-swift
-_GPUS = re.compile(r"auto|cpu|(cpu:)?[1-9]\d{0,2}(\+[1-9]\d{0,2})?")
+_COUNTS = r"[1-9]\d{0,2}(\+[1-9]\d{0,2})?"
+_GPUS = re.compile(rf"auto|cpu|(cpu:)?{_COUNTS}")
 # For these, null asks for the default. Stored recipes hold it, also under `run_dir`, which is no key.
 _MAY_BE_NULL = (
     *("warm_start", "warmup_steps", "keep_best", "validation_episodes", "api.max_cost", "trainer.run_dir"),
@@ -119,6 +120,9 @@ class Recipe(LearnerSettings):
     gpus: Adjustable[str] = Field(
         "auto", description="`4+4`: serve + train; `2`: shared; `cpu`; `cpu:1+1`: processes, no GPU"
     )
+    nodes: Adjustable[str | None] = Field(
+        None, description="`3+1`: serve + train; `4`: each as `gpus` says; null for as many as it is started on"
+    )
     deepspeed: ForGrpo[str | None] = Field(None, description="`zero2`, another of ms-swift's names, or a JSON file")
     server: Adjustable[Server] = Server()
     save_every: Adjustable[int] = Field(25, ge=1, description="Steps between checkpoints")
@@ -141,6 +145,14 @@ class Recipe(LearnerSettings):
         if not _GPUS.fullmatch(text):
             raise InputError("write gpus as SERVE+TRAIN (4+4), a count to share (1), cpu, cpu:1+1 or auto")
         return text
+
+    @field_validator("nodes", mode="before")
+    @classmethod
+    def spell_nodes(cls, value: Any) -> str | None:
+        text = re.sub(r"\s", "", str(value))
+        if value is not None and not re.fullmatch(_COUNTS, text):
+            raise InputError("write nodes as SERVE+TRAIN (3+1), or as a count (4)")
+        return None if value is None else text
 
     @field_validator("game")
     @classmethod

@@ -83,7 +83,7 @@ class Evaluation(Settings):
     )
     dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
     seats: Seats = Field((), description="A table in place of training's")
-    workers: Adjustable[int] = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once")
+    workers: Adjustable[int] = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once, for each node")
     sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
 
     @field_validator("episodes", mode="wrap")

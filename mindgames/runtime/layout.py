@@ -5,67 +5,58 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Self
-
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from mindgames.core import InputError
-from mindgames.runtime.environment import Port, Variables
+from mindgames.runtime.nodes import Nodes
 
 Mode = Literal["server", "colocate", "transformers"]
+USUAL_GPUS = 8  # of a cluster's node
 _UUID = "GPU-"
-
-
-class Nodes(Variables):
-    """This machine's place among those that train together, in torchrun's variables."""
-
-    NNODES: PositiveInt = 1
-    NODE_RANK: NonNegativeInt | None = None
-    MASTER_ADDR: str = ""
-    MASTER_PORT: Port = 29500
-
-    @model_validator(mode="after")
-    def _has_a_place(self) -> Self:
-        if (count := self.NNODES) > 1 and (self.NODE_RANK is None or count <= self.NODE_RANK):
-            raise ValueError(f"with NNODES={count}, give each machine a NODE_RANK of its own from 0 to {count - 1}")
-        if count > 1 and not self.MASTER_ADDR:
-            raise ValueError(f"with NNODES={count}, set MASTER_ADDR to the address of the machine with NODE_RANK=0")
-        return self
-
-    @property
-    def leads(self) -> bool:
-        return self.NNODES == 1 or self.NODE_RANK == 0
-
-    def variables(self) -> dict[str, str]:
-        return {name: str(value) for name, value in self} if self.NNODES > 1 else {}
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Devices are named as in CUDA_VISIBLE_DEVICES. With `cpu`, each name stands for a process."""
+    """Devices are named as in CUDA_VISIBLE_DEVICES. With `cpu`, each name stands for a process.
+
+    They are those of one node. Where some nodes only serve, `serve` and `train` are each all of a node's.
+    """
 
     mode: Mode
     cpu: bool
     serve: tuple[str, ...] = ()
     train: tuple[str, ...] = ()
-    nodes: Nodes = field(default_factory=Nodes.model_construct)
+    nodes: Nodes = Nodes()
 
     @property
     def ranks(self) -> int:
-        return len(self.train) * self.nodes.NNODES
+        return len(self.train) * self.nodes.trainers
 
     @property
     def devices(self) -> tuple[str, ...]:
-        return self.serve + self.train
+        return self.train if self.nodes.servers else self.serve + self.train
+
+    def on(self, nodes: Nodes) -> "Layout":
+        """With this node's devices split, every node does both."""
+        if nodes.servers and not self.serve:
+            return Layout("server", self.cpu, self.train, self.train, nodes)
+        return replace(self, nodes=replace(nodes, servers=0))
 
     @property
     def gpus(self) -> str:
         """As a recipe's key spells it."""
-        counts = "+".join(str(len(each)) for each in (self.serve, self.train) if each)
+        sides = [self.train] if self.nodes.servers else [self.serve, self.train]
+        counts = "+".join(str(len(each)) for each in sides if each)
         return f"cpu:{counts}".removesuffix(":1") if self.cpu else counts
 
     def __str__(self) -> str:
+        nodes, own = self.nodes, "the CPU" if self.cpu else f"GPU {','.join(self.train)}"
+        if nodes.servers:
+            return f"{nodes.count} nodes, {nodes.servers} to play and {nodes.trainers} to train, each on {own}"
+        return f"{nodes.count} nodes, each on {self._of_a_node()}" if nodes.count > 1 else self._of_a_node()
+
+    def _of_a_node(self) -> str:
         if self.cpu:
             return "the CPU, with a vLLM server" if self.mode == "server" else "the CPU"
         served = f"with vLLM on GPU {','.join(self.serve)}" if self.serve else "with vLLM elsewhere"
@@ -114,8 +105,11 @@ def visible_gpus() -> tuple[str, ...]:
     return tuple(installed) if chosen is None or not installed else device_list(chosen)
 
 
-def choose_layout(gpus: str) -> Layout:
+def choose_layout(gpus: str, nodes: Nodes | None = None) -> Layout:
     """Read a recipe's `gpus`. Whether the devices are there is for the preflight to say."""
+    if nodes:
+        whole = len(visible_gpus()) if nodes.servers and gpus == "auto" else 0
+        return choose_layout(str(whole or gpus)).on(nodes)
     if gpus == "auto":
         return _automatic(visible_gpus())
     cpu = gpus.startswith("cpu")

@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 from mindgames.core import InputError
@@ -48,13 +47,12 @@ def of_server(host: str) -> str:
 
 
 def create(file: Path) -> str:
-    """Only its owner can read the file, and nobody sees it half written."""
+    """Only its owner can read the file."""
     secret = secrets.token_urlsafe()
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile("w", dir=file.parent) as draft:
-            print(secret, file=draft, flush=True)
-            os.link(draft.name, file)
+        file.touch(0o600, exist_ok=False)
+        file.write_text(f"{secret}\n")
     return secret
 
 

@@ -30,6 +30,14 @@ _KILLED_RANK = re.compile(r"failed \(exitcode: (-\d+)\) local_rank: (\d+)")  # t
 class RunFailed(MindgamesError):
     """A program died or stalled. All of the run's processes have ended."""
 
+    child: "Child | None" = None  # the one that died
+
+
+class Suspended(MindgamesError):
+    """The run was asked to save and stop, and has."""
+
+    status = os.EX_TEMPFAIL
+
 
 @dataclass(frozen=True)
 class Child:
@@ -68,7 +76,9 @@ def supervise(
                     watch()
                     # With no room left, a program cannot even log why it died.
                     causes = [full_disk(child.log.parent), _report(child, process, _ending(status))]
-                    raise RunFailed("\n".join(filter(None, causes)))
+                    failure = RunFailed("\n".join(filter(None, causes)))
+                    failure.child = child
+                    raise failure
             if (now := (watch(), pulse.last_beat(beats))) != seen:
                 seen, since = now, monotonic()
             elif stall_minutes and monotonic() - since > stall_minutes * 60:
@@ -77,7 +87,7 @@ def supervise(
                     " (raise stall_minutes if one of those, or the start, takes longer)"
                 )
                 logs = [_report(*each, "was stopped") for each in running]
-                raise RunFailed("\n".join(filter(None, [stalled, pulse.stacks(beats), other_stacks(), *logs])))
+                raise RunFailed("\n".join(filter(None, [stalled, other_stacks(), pulse.stacks(beats), *logs])))
         watch()
 
 

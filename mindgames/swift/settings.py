@@ -24,6 +24,7 @@ PREFIX = "MINDGAMES_"
 OVERLAP = f"{PREFIX}OVERLAP"
 CHECKPOINT_VERSION = 1
 REFERENCE_FILE = "reference.safetensors"  # in a checkpoint, where the KL term's reference moves
+STOP_FILE = "stop"  # in a run's folder, asks the trainer to save and stop after its step
 MAX_ADAPTER_SLOTS = 16
 # The keys of `trainer` that reach a trainer's process as ms-swift's flags of the same names.
 AS_FLAGS = ("advantage_estimator", "scale_rewards", "dynamic_sample", "max_resample_times")

@@ -36,9 +36,10 @@ from mindgames.swift.dealt import Dealt, dealt_rows
 from mindgames.swift.identify import SUPPLIED_SYSTEMS
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.lookahead import Lookahead
+from mindgames.swift.ranks import from_first
 from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
-from mindgames.swift.settings import AS_FLAGS, CHECKPOINT_VERSION, PluginSettings, read_best
+from mindgames.swift.settings import AS_FLAGS, CHECKPOINT_VERSION, STOP_FILE, PluginSettings, read_best
 from mindgames.swift.snapshots import Snapshots
 from mindgames.swift.teacher import check_tokens, fingerprint
 from mindgames.swift.update import MOST_DRIFT, Update, make_reader, token_weight
@@ -223,6 +224,8 @@ class GameTrainer(BaseTrainer):
                 self._metrics["train"][name.replace("eval_", "held_out/")].append(value)
         for warning in figures.get("warnings", ()):
             logger.warning(warning)
+        if (folder := self.settings.run_dir) and from_first(lambda ranks: [(folder / STOP_FILE).exists()] * ranks):
+            self.control.should_save = self.control.should_training_stop = True
 
     def _play_held_out(self, matches: Sequence[Match]) -> list[Episode]:
         return self.rollouts.start(matches, self.settings.held_out_sampling)().episodes

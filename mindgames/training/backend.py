@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -168,9 +168,9 @@ class Backend(ABC):
                     self.display.warn(f"{changes[0]} since {path} was played, so that is played again")
                     set_aside(path)
 
-    def evaluation(self, measure: Measure, stage: str, settings: dict[str, Any]) -> partial[Any]:
+    def evaluation(self, measure: Measure, stage: str, settings: dict[str, Any], nodes: int = 1) -> partial[Any]:
         """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""
-        recipe, deals, workers = self.recipe, measure.deals, self.recipe.evaluation.workers
+        recipe, deals, workers = self.recipe, measure.deals, self.recipe.evaluation.workers * nodes
         bots = {}
         if measure.name != EXPLOITABILITY:
             bots = baselines(deals) if stage == "before" else upgraded_summary(measure.before, deals).baselines
@@ -185,7 +185,16 @@ class Backend(ABC):
 
     @abstractmethod
     def plan(self) -> Sequence[object]:
+        """What the run would start."""
+
+    def shown(self) -> Iterable[object]:
         """What a dry run prints."""
+        return self.plan()
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        """For the block, any other nodes of the run are at this one's call."""
+        yield
 
     @abstractmethod
     def working(self) -> AbstractContextManager[object]:

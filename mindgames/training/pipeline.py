@@ -23,6 +23,7 @@ from mindgames.training.lookup import default_folder
 from mindgames.training.measures import EXPLOITABILITY
 from mindgames.training.ms_swift.backend import SwiftBackend
 from mindgames.training.ms_swift.commands import Command
+from mindgames.training.ms_swift.programs import follow_node_0
 from mindgames.training.recipe import Sources, resolve
 
 BackendT = TypeVar("BackendT", bound=Backend)
@@ -78,12 +79,12 @@ def run(backend: Backend, *, dry_run: bool = False) -> Result:
     for warning in without_rules([*backend.deals, *backend.measured_deals]):
         display.warn(warning)
     if dry_run:
-        print(*backend.plan(), sep="\n\n")
+        print(*backend.shown(), sep="\n\n")
     elif isinstance(backend, SwiftBackend) and not backend.leads:
-        backend.follow()
+        follow_node_0(backend)
     else:
         check_services(recipe.wandb, recipe.hub, display.say)
-        with folder.claimed(recipe, backend.typed), ExitStack() as stack:
+        with folder.claimed(recipe, backend.typed), backend.joined(), ExitStack() as stack:
             publishing = published(recipe.wandb, recipe.hub, folder.path, display.say)
             if backend.deals:
                 stack.enter_context(publishing)

@@ -89,7 +89,7 @@ def resolve(sources: Sources, *, offline: bool = False, layout: Layout | None = 
     `offline` knows a model of the Hub only if it is in the cache. `layout` stands in for that of `gpus`.
     """
     stored, *given = (as_keys(layer) for layer in (sources.stored or {}, *sources.layers))
-    if (sources.folder or {*stored, "parent"} >= Recipe.model_fields.keys()) and layout is not HOSTED:
+    if (sources.folder or {*stored, "parent", "nodes"} >= Recipe.model_fields.keys()) and layout is not HOSTED:
         stored = _revised(stored, merge(*given), sources.folder, has_other_gpus=layout is not None)
     name, is_packaged = sources.name, sources.stored is None
     if name not in variant_names():
@@ -126,11 +126,14 @@ def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, ha
     values, recipe = merge({"swift": {}}, stored), validate(Recipe, stored, "the stored recipe")
     if "steps" in changes:
         values["swift"].pop("num_train_epochs", None)
-    if not (has_other_gpus or Recipe.spell_gpus(changes.get("gpus") or recipe.gpus) != recipe.gpus):
+    own, typed = dict(dotted(stored)), origin.typed if folder and (origin := folder.origin) else []
+    has_other_nodes = Recipe.spell_nodes(changes.get("nodes", recipe.nodes)) != recipe.nodes
+    if has_other_nodes and "gpus" not in typed:
+        values["gpus"] = "auto"
+    if not (has_other_gpus or has_other_nodes or Recipe.spell_gpus(changes.get("gpus") or recipe.gpus) != recipe.gpus):
         return values
     if recipe.swift.get("vllm_mode") == "colocate":
         del values["swift"]["vllm_mode"]
-    own, typed = dict(dotted(stored)), origin.typed if folder and (origin := folder.origin) else []
     followed = defaults_of_gpus(recipe, layout_of(recipe), offline=True)
     untouched = [key for key in followed.keys() & own.keys() if own[key] == followed[key] and key not in typed]
     return merge(values, nested(dict.fromkeys(untouched)))

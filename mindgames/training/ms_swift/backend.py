@@ -3,10 +3,9 @@
 import os
 import shutil
 import sys
-import time
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
@@ -25,11 +24,11 @@ from mindgames.policies.folders import last_checkpoint, step_of
 from mindgames.publishing.card import CARD_FILE, model_card
 from mindgames.runs.sections import EXPERT
 from mindgames.runtime.log import Log
-from mindgames.runtime.ports import answers
-from mindgames.runtime.supervisor import Child, RunFailed, supervise
-from mindgames.training.ms_swift import branches, checks, export, gpu_split
+from mindgames.runtime.supervisor import Child, RunFailed, Suspended
+from mindgames.training.ms_swift import branches, checks, export, gpu_split, nodes
 from mindgames.training.ms_swift.commands import Command, allows_hf, device_variables
 from mindgames.training.ms_swift.plan import Plan
+from mindgames.training.ms_swift.programs import gathered
 from mindgames.training.pace import Pace
 
 _RECENT_STEPS = 10
@@ -39,9 +38,19 @@ _CHILDREN = {"rollout": ("rollout server", "server"), "rlhf": ("trainer", "train
 class SwiftBackend(Plan):
     def check(self, *, dry_run: bool) -> None:
         branches.check_start(self)
+        checks.check_machines(self, dry_run=dry_run)
         checks.check_flags(self)
         super().check(dry_run=dry_run)
         checks.check_plan(self, dry_run=dry_run)
+
+    def shown(self) -> Iterable[object]:
+        return nodes.shown(self) if self.layout.nodes.count > 1 else self.plan()
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        self.folder.stop.unlink(missing_ok=True)
+        with gathered(self) as self.programs:
+            yield
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -119,6 +128,7 @@ class SwiftBackend(Plan):
     def train(self) -> None:
         recipe, folder, servers = self.recipe, self.folder, self.servers
         self._run_waiting()
+        self._stop_if_asked()
         if servers:
             servers.wait()
             checks.check_sampler(self)
@@ -132,7 +142,8 @@ class SwiftBackend(Plan):
             os.environ.setdefault("WANDB_PROJECT", recipe.wandb.project)
         first, metrics, recent = folder.step(), Log(folder.metrics), deque[dict](maxlen=_RECENT_STEPS)
         deque(metrics.records(), maxlen=0)  # the steps past the checkpoint are played again
-        children, advance = list(map(self._child, self.grpo_commands())), partial(self.display.advance, "GRPO")
+        planned, advance = self.programs.grpo_commands(), partial(self.display.advance, "GRPO")
+        children = {rank: [self._child(each, rank) for each in commands] for rank, commands in planned.items()}
         pace = Pace(self.display.say, recipe.trainer.max_staleness, partial(gpu_split.advice, self))
 
         def watch() -> object:
@@ -145,38 +156,29 @@ class SwiftBackend(Plan):
                 advance(line["step"], line["max_steps"], f"score {score:.2f}, success {success:.0%}")
             if servers:
                 servers.check_alive()
-            moved = recent and recent[-1]["step"] if self.deals else children[-1].log.stat().st_size
+            moved = recent and recent[-1]["step"] if self.deals else children[0][-1].log.stat().st_size
             return moved or None, servers and dict(servers.beats)
 
         advance(first, recipe.steps, f"resuming from step {first}" if first else "starting")
-        supervise(children, watch, recipe.stall_minutes, servers.stacks if servers else str, aloud=self._aloud)
+        self.programs.supervise_grpo(planned, children, watch, aloud=self._aloud)
+        self._stop_if_asked()
         if self.deals and not self.is_trained and "num_train_epochs" not in recipe.swift:
             raise RunFailed(f"the trainer ended with no checkpoint of step {recipe.steps}; see {folder.logs}")
 
-    def follow(self) -> None:
-        """On the other machines: wait while the first does the earlier stages, and train when its torchrun listens."""
-        nodes, logs, began = self.layout.nodes, self.folder.logs, time.time()
-        self.display.say(f"Waiting for node 0 at {nodes.MASTER_ADDR}:{nodes.MASTER_PORT}; it keeps the folder")
-        if self.layout.serve:
-            self.display.warn("only node 0 serves, so this one's serving GPUs stand idle; see docs/hanabi_grpo.md")
-        while not (self.is_trained or answers(nodes.MASTER_ADDR, nodes.MASTER_PORT)):
-            with suppress(OSError):
-                began = max([began, *map(os.path.getmtime, logs.iterdir())])
-            if time.time() - began > self.recipe.stall_minutes * 60:
-                raise RunFailed(f"node 0 has neither answered nor written to {logs} for too long")
-            time.sleep(1)
-        if not self.is_trained:
-            supervise([self._child(self.grpo_commands()[-1], f"-node{nodes.NODE_RANK}")], aloud=self._aloud)
+    def _stop_if_asked(self) -> None:
+        if self.folder.stop.exists() and self.deals and not self.is_trained:
+            self.folder.stop.unlink()
+            raise Suspended(f"Stopped as asked, with step {self.folder.step()} saved. The same command goes on.")
 
     @property
     def _aloud(self) -> bool:
         return self.launcher is not None
 
-    def _child(self, command: Command, suffix: str = "") -> Child:
+    def _child(self, command: Command, rank: int = 0) -> Child:
         name, log = _CHILDREN[command.program]
-        if self._aloud:
+        if self._aloud and not rank:
             self.display.say(str(command))
-        return Child(name, command.argv, self.folder.logs / f"{log}{suffix}.log", command.variables)
+        return Child(name, command.argv, self.programs.log(log, rank), command.variables)
 
     def _last_checkpoint(self) -> Path:
         stock = max(self.folder.checkpoints.glob("v*/checkpoint-*"), key=os.path.getmtime, default=None)
@@ -190,8 +192,10 @@ class SwiftBackend(Plan):
 
     def _run_waiting(self) -> None:
         stages, self._waiting = self._waiting, []
-        if not stages:
-            return
+        for together in filter(None, [[stage] for stage in stages] if self.programs.shares_evaluations else [stages]):
+            self._run_stages(together)
+
+    def _run_stages(self, stages: list[str]) -> None:
         folder, layout = self.folder, self.layout
         folder.progress.unlink(missing_ok=True)
         progress, latest = Log(folder.progress), {}
@@ -205,7 +209,7 @@ class SwiftBackend(Plan):
         argv = [sys.executable, "-m", f"{__package__}.stages", str(folder.path), *stages]
         # The stage reads the layout from the recipe again, so on GPUs it must see the same ones in the same order.
         variables = device_variables(self.recipe, layout, layout.devices)
-        supervise([Child("stage", argv, folder.logs / "stages.log", variables)], watch, self.recipe.stall_minutes)
+        self.programs.supervise_stage(Child("stage", argv, folder.logs / "stages.log", variables), stages[0], watch)
 
     def _sft(self) -> None:
         warm, checkpoint = self.recipe.warm_start, last_checkpoint(self.folder.sft)
@@ -225,7 +229,7 @@ class SwiftBackend(Plan):
             return step
 
         self.display.advance("Warm start", first, warm.steps, f"resuming from step {first}" if first else "starting")
-        supervise([self._child(self.sft_command())], watch, self.recipe.stall_minutes)
+        self.programs.supervise({0: [self._child(self.sft_command())]}, watch)
 
     def _sft_rows(self) -> Iterator[Mapping[str, Any]]:
         warm = self.recipe.warm_start

@@ -12,7 +12,7 @@ from mindgames.publishing.publish import describe_services
 from mindgames.runs.names import as_variable
 from mindgames.runs.recipe import BATCH_FLAGS
 from mindgames.runs.sections import EXPERT
-from mindgames.runtime.layout import visible_gpus
+from mindgames.runtime.layout import USUAL_GPUS, visible_gpus
 from mindgames.runtime.ports import check_free, check_port
 from mindgames.runtime.vllm_server import check_gpu_serving
 from mindgames.swift.flags import listed, meaning
@@ -28,6 +28,7 @@ from mindgames.training.ms_swift.teacher import fetch_teacher
 from mindgames.training.warm_rows import check_warm_rows
 
 _CHECKED_HERE = {*commands.SERVER_ADDRESS, *commands.MODE_FLAGS, "vllm_max_model_len", "vllm_server_timeout"}
+_MOST_GPUS = 16  # in any one machine
 
 
 def _spelling(run: Plan) -> Callable[[str], str]:
@@ -50,6 +51,18 @@ def check_flags(run: Plan) -> None:
         refuse_teacher_flags(recipe.swift | dict(recipe.trainer), is_own_base=is_own_base)
 
 
+def check_machines(run: Plan, *, dry_run: bool) -> None:
+    """A finished run only prints and publishes, which any one machine can do."""
+    layout, gpus = run.layout, len(run.layout.devices)
+    layout.nodes.check_place(needed=not (dry_run or run.is_finished))
+    if not layout.cpu and gpus > max(_MOST_GPUS, len(visible_gpus())):
+        counts = "+".join(str(-(-len(side) // USUAL_GPUS)) for side in (layout.serve, layout.train) if side)
+        raise InputError(
+            f"--gpus counts those of one machine, and none has {gpus}; for machines of {USUAL_GPUS},"
+            f" use --nodes {counts} --gpus {USUAL_GPUS}"
+        )
+
+
 def check_plan(run: Plan, *, dry_run: bool) -> None:
     recipe, layout = run.recipe, run.layout
     overlap = f"overlap ({_spelling(run)('trainer.max_staleness')}={recipe.trainer.max_staleness})"
@@ -68,7 +81,7 @@ def check_plan(run: Plan, *, dry_run: bool) -> None:
         preflight.check_plugins(command)
     _check_batch(run)
     describe_services(recipe.wandb, recipe.hub, run.folder.path, run.display.say)
-    if not dry_run:
+    if not (dry_run or (layout.nodes.count > 1 and layout.nodes.rank is None)):
         _check_machine(run, planned[-1])
     facts = run.facts(offline=dry_run)  # first, since the commands depend on the files that this fetches
     check_sampler(run, dry_run)
@@ -173,7 +186,7 @@ def _check_machine(run: Plan, trainer: Command) -> None:
     require("swift", "train")
     if layout.mode != "transformers":
         require("vllm", "serve")
-    serves = layout.mode == "colocate" or (run.leads and (run.recipe.evaluation.episodes or layout.serve))
+    serves = layout.mode == "colocate" or run.recipe.evaluation.episodes or layout.serve
     if serves and layout.mode != "transformers" and not layout.cpu:
         check_gpu_serving(layout.devices)
     if not run.leads:
@@ -181,7 +194,7 @@ def _check_machine(run: Plan, trainer: Command) -> None:
     check_free(int(trainer.variables["MASTER_PORT"]), "MASTER_PORT")
     if run.servers:
         run.servers.check_sync_ports()
-    elif layout.serve:
+    elif layout.serve and not layout.nodes.servers:
         if server.port and server.port == server.sync_port:
             raise InputError(f"server.port and server.sync_port are both {server.port}; leave one out")
         check_port(server.port or 0, server.host, "server.port", run.display.say)

@@ -259,8 +259,8 @@ class Commands:
 
     def _uses_torchrun(self) -> bool:
         """A lone process on the CPU starts seconds sooner without it."""
-        inherited = os.environ.get("NPROC_PER_NODE") or os.environ.get("NNODES")
-        return bool(len(self.layout.train) > 1 or self.recipe.deepspeed or not self.layout.cpu or inherited)
+        several = os.environ.get("NPROC_PER_NODE") or os.environ.get("NNODES") or self.layout.nodes.count > 1
+        return bool(len(self.layout.train) > 1 or self.recipe.deepspeed or not self.layout.cpu or several)
 
     def _rank_variables(self) -> dict[str, str]:
         # Even one process opens MASTER_PORT when it uses vLLM, and two runs would both take the default.

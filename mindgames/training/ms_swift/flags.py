@@ -17,7 +17,8 @@ from mindgames.runs.names import FLAG_KEYS, FOR_GAMES, Layer, as_keys, merge
 from mindgames.runs.recipe import BATCH_FLAGS, MAX_RECIPE_BYTES, SMALL_MODEL, Recipe
 from mindgames.runs.sections import DEFAULT_PROJECT
 from mindgames.runtime import secret
-from mindgames.runtime.layout import Layout, Mode, Nodes, choose_layout
+from mindgames.runtime.layout import Layout, Mode, choose_layout
+from mindgames.runtime.nodes import Nodes
 from mindgames.runtime.ports import is_loopback
 from mindgames.swift.flags import PROMPT_FLAGS, listed, meaning
 from mindgames.swift.limits import Limits, refuse_flags
@@ -102,8 +103,9 @@ def sampler_mode(flags: Mapping[str, Any], default: Mode) -> Mode:
 
 
 def layout_of(recipe: Recipe) -> Layout:
-    layout = choose_layout("cpu" if recipe.model == SMALL_MODEL and recipe.gpus == "auto" else recipe.gpus)
-    return replace(layout, mode=sampler_mode(recipe.swift, layout.mode), nodes=Nodes.read())
+    gpus = "cpu" if recipe.model == SMALL_MODEL and recipe.gpus == "auto" else recipe.gpus
+    layout = choose_layout(gpus, Nodes.read(recipe.nodes))
+    return replace(layout, mode=sampler_mode(recipe.swift, layout.mode))
 
 
 def placed(layers: Sequence[Layer], draft: Recipe, layout: Layout, spell: Callable[[str], str]) -> Iterator[Layer]:
@@ -190,17 +192,18 @@ def _system_text(value: Any) -> str:
 
 def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:
     """Flags can choose how to sample, but not move GPUs."""
-    flags, gpus = recipe.swift, f"{'cpu:' * layout.cpu}{len(layout.devices)}"
+    flags, gpus = recipe.swift, f"--gpus {'cpu:' * layout.cpu}{len(layout.devices)}"
+    gpus = f"--nodes {layout.nodes.count} {gpus}" if layout.nodes.servers else gpus
     hosts = [str(host) for host in listed(flags.get("vllm_server_host"))]
     if layout.mode != "server" and layout.serve:
         flag = "--vllm_mode colocate" if layout.mode == "colocate" else "--use_vllm false"
-        raise InputError(f"{flag} leaves the serving GPUs idle; use --gpus {gpus} with it")
+        raise InputError(f"{flag} leaves the serving GPUs idle; use {gpus} with it")
     for name in (name for name in flags if name in SERVER_ADDRESS and layout.mode != "server"):
         raise InputError(f"--{name} needs a rollout server; use --gpus 1+1, or --vllm_mode server and an address")
     if layout.mode == "server" and not (layout.serve or hosts):
         raise InputError("--vllm_mode server needs GPUs to serve on, as with --gpus 1+1, or --vllm_server_host")
     for host in (host for host in hosts if layout.serve and not is_loopback(host) and host != recipe.server.host):
-        raise InputError(f"this run starts its own server; to use that at {host[:80]}, train on all with --gpus {gpus}")
+        raise InputError(f"this run starts its own server; to use that at {host[:80]}, train on all with {gpus}")
     for name in filter(ENGINE.fullmatch, flags) if layout.mode == "server" else ():
         raise InputError(f"--{name} sets up vLLM, which the rollout server runs; give it to that launcher")
     copies = count(recipe.server.swift, "vllm_data_parallel_size")

@@ -23,7 +23,7 @@ _WORTH_SAYING = 0.1  # of a step
 def advice(run: Plan, seconds: Seconds) -> str | None:
     """Of the splits that the run would accept, the one that saves most by the cautious estimate."""
     layout = run.layout
-    if layout.cpu or not layout.serve:
+    if layout.cpu or not layout.serve or layout.nodes.servers:
         return None
     total, scales = len(layout.devices), 0.0 if _waits_for_others(run) else _PLAY_THAT_SCALES
     least = {serve: min(_savings(run, seconds, serve, scales)) for serve in range(1, total)}
@@ -90,7 +90,7 @@ def _sharder(run: Plan) -> str | None:
 
 def _how_to_switch(run: Plan, words: str) -> str:
     layout, has_checkpoint = run.layout, bool(run.folder.last_checkpoint())
-    where = " on every node" * (layout.nodes.NNODES > 1)
+    where = " on every node" * (layout.nodes.count > 1)
     command = f"stop it and run{where}: mindgames train {shlex.quote(str(run.folder.path))} {words}"
     if not (sharder := _sharder(run)):
         return f"This run can switch, and goes on from its last checkpoint. To do so, {command}"

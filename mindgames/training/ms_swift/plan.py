@@ -126,7 +126,7 @@ class Plan(Backend):
         return commands.context(recipe, self.facts().context)
 
     def plan(self) -> list[Command]:
-        warms = self.recipe.warm_start.steps and self.leads and not self.imitates
+        warms = self.recipe.warm_start.steps and not self.imitates
         return [*([self.sft_command()] if warms else []), *self.grpo_commands()]
 
     def sft_command(self) -> Command:
@@ -135,7 +135,7 @@ class Plan(Backend):
         return command.updated({}, _ALONE if self.layout.nodes.variables() else {})
 
     def grpo_commands(self) -> list[Command]:
-        """The server's, if this machine runs one, and then the trainer's. Each call picks ports that are free now."""
+        """The server's, if the run has its own, and then the trainer's. Each call picks ports that are free now."""
         facts, slots = self.facts(), commands.adapter_slots(self.frozen.adapters)
         context = commands.context(self.recipe, facts.context)
         planned = Commands(self.recipe, self.layout, self.base_model, facts.config, context, slots, self.start_adapter)
@@ -144,4 +144,4 @@ class Plan(Backend):
         trainer = trainer.updated(teacher.flags if (teacher := self.teacher) else {}, self.launcher)
         if self.servers:
             trainer = trainer.updated(self.servers.flags(), self.servers.nccl())
-        return [server, trainer] if server and self.leads else [trainer]  # only the first rank talks to a server
+        return [server, trainer] if server else [trainer]

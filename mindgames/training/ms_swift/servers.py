@@ -2,7 +2,9 @@
 
 import json
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from http import HTTPStatus
 from time import monotonic, sleep
 from typing import Any
 
@@ -11,12 +13,14 @@ from mindgames.core.errors import Settings, stored, validate
 from mindgames.environments.rows import environment_class
 from mindgames.policies.adapters import same_model
 from mindgames.runs.recipe import Recipe
+from mindgames.runtime import secret
 from mindgames.runtime.environment import Port
 from mindgames.runtime.layout import Layout, installed_gpus
-from mindgames.runtime.ports import answers, ask, check_free, free_port, is_loopback, reachable
+from mindgames.runtime.ports import answers, ask, check_free, free_port, get, is_loopback, reachable
 from mindgames.runtime.supervisor import RunFailed
+from mindgames.runtime.waiting import in_thread
 from mindgames.swift.about import ABOUT_ROUTE, AboutServer, Nccl
-from mindgames.swift.flags import PROMPT_FLAGS, PULSE_ROUTE, SCHEDULER, STACKS_ROUTE, listed, meaning
+from mindgames.swift.flags import GAMES_ROUTE, PROMPT_FLAGS, PULSE_ROUTE, SCHEDULER, STACKS_ROUTE, listed, meaning
 from mindgames.swift.gym import Gym
 from mindgames.swift.limits import refuse_scheduler
 
@@ -63,7 +67,10 @@ class Servers:
     def look(self) -> None:
         """Ask each server that is up what it is."""
         for host, port in (address for address in self._addresses if answers(*address)):
-            if not (answer := ask(host, port, ABOUT_ROUTE, _ANSWER_SECONDS)):
+            status, answer = get(host, port, ABOUT_ROUTE, _ANSWER_SECONDS, secret.header())
+            if status == HTTPStatus.UNAUTHORIZED:
+                raise InputError(f"the rollout server at {host}:{port} asks for its secret; {secret.ADVICE}")
+            if status != HTTPStatus.OK:
                 raise InputError(
                     f"what listens at {host}:{port} is no rollout server of this release; start one with"
                     " `mindgames rollout`, or name another port"
@@ -141,12 +148,24 @@ class Servers:
                 ) from None
             except OSError:  # a network that is slow or down may come back, and a stall has its own limit
                 continue
-            self.beats[host, port] = ask(host, port, PULSE_ROUTE, _LOOK_EVERY) or self.beats.get((host, port))
+            beat = ask(host, port, PULSE_ROUTE, _LOOK_EVERY, secret.header())
+            self.beats[host, port] = beat or self.beats.get((host, port))
 
     def stacks(self) -> str:
-        reports = {f"{host}:{port}": ask(host, port, STACKS_ROUTE, _ANSWER_SECONDS) for host, port in self._addresses}
-        told = {place: (report and json.loads(report)) or "does not answer" for place, report in reports.items()}
-        return "\n".join(f"The server at {place}: {report}" for place, report in told.items())
+        lines, headers = [], secret.header()
+        for (host, port), stall in zip(self._addresses, stalls(self._addresses, headers), strict=True):
+            report = ask(host, port, STACKS_ROUTE, _ANSWER_SECONDS, headers)
+            lines.append(f"The server at {host}:{port} {stall or 'is waiting'}: {json.loads(report) if report else ''}")
+        return "\n".join(lines)
+
+
+def stalls(addresses: Sequence[tuple[str, int]], headers: Mapping[str, str]) -> list[str]:
+    """When nothing moves: what is wrong with each server, or nothing for one that only waits for the trainer."""
+    asked = [in_thread(partial(ask, *address, GAMES_ROUTE, _ANSWER_SECONDS, headers)) for address in addresses]
+    counts = [each.result() for each in asked]
+    return [
+        "does not answer" if n is None else f"has stalled with {int(n)} games in play" * bool(int(n)) for n in counts
+    ]
 
 
 def _check_gym(gym: Gym, recipe: Recipe) -> None:

@@ -38,8 +38,8 @@ class SweepRun:
 def slots_for(runs: Sequence[SweepRun], parallel: int) -> list[Slot]:
     """An equal share of the visible GPUs for each of the runs that go at once."""
     local = [run.backend for run in runs if isinstance(run.backend, SwiftBackend)]
-    if any(each.layout.nodes.NNODES > 1 for each in local):
-        raise InputError("a sweep runs on one machine; unset NNODES, or give each machine some of the --seeds")
+    if any(each.layout.nodes.count > 1 for each in local):
+        raise InputError("a sweep runs on one machine; set NNODES=1, and give each machine some of the --seeds")
     if parallel > 1 and any(each.servers or each.recipe.server.port or each.recipe.server.sync_port for each in local):
         raise InputError("runs that go at once need a server each; name no server and no port, or leave --parallel out")
     on_gpus = [each for each in local if not each.layout.cpu]
