@@ -57,22 +57,31 @@ def command(
     max_cost: Annotated[float | None, typer.Option(help="The cap on `openai:` seats and judges  [default: 10]")] = None,
     backend: Annotated[str | None, typer.Option(metavar="swift|mint", help="What trains  [default: swift]")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the commands")] = False,
+    gpu_memory: Annotated[
+        str | None, typer.Option(metavar="GB", help="With --dry-run: plan for GPUs of this size, such as 80")
+    ] = None,
 ) -> None:
     """Train a model on a game with GRPO, and measure it before and after. Running it again resumes.
 
     Every other setting is a key of the recipe: `mindgames train --keys` lists them, and --with sets one.
     """
+    from mindgames.core.errors import InputError
     from mindgames.runs.keys import key_lines
     from mindgames.training import pipeline
     from mindgames.training.display import Display
+    from mindgames.training.ms_swift.other_gpus import planning_for
 
+    only_prints = dry_run or list_keys
+    if gpu_memory is not None and not only_prints:
+        raise InputError("--gpu-memory plans for other GPUs, and a real run reads its own; add --dry-run")
     try:
-        only_prints = dry_run or list_keys
-        trainer = backend_of(*request_of(context.params), out, backend, Display(aside=only_prints), offline=only_prints)
-        if list_keys:
-            print(*key_lines(trainer.recipe), sep="\n")
-        else:
-            pipeline.run(trainer, dry_run=dry_run)
+        with planning_for(gpu_memory):
+            display = Display(aside=only_prints)
+            trainer = backend_of(*request_of(context.params), out, backend, display, offline=only_prints)
+            if list_keys:
+                print(*key_lines(trainer.recipe), sep="\n")
+            else:
+                pipeline.run(trainer, dry_run=dry_run)
     except KeyboardInterrupt:
         print("Stopped. The same command resumes from the last checkpoint.", file=sys.stderr)
         raise typer.Exit(130) from None
@@ -112,6 +121,7 @@ def backend_of(
     from mindgames.runtime.environment import load_env_file
     from mindgames.training.lookup import named_folder
     from mindgames.training.ms_swift.backend import SwiftBackend
+    from mindgames.training.ms_swift.other_gpus import planned_size
     from mindgames.training.parents import is_checkpoint_name
     from mindgames.training.pipeline import prepare
     from mindgames.training.recipe import Sources
@@ -124,6 +134,8 @@ def backend_of(
         return prepare(SwiftBackend, sources, out, display, offline=offline)
     if kind != "mint":
         raise InputError(unknown("backend", kind, ("swift", "mint")))
+    if planned_size():
+        raise InputError("--gpu-memory does not go with MinT, whose server has the GPUs; leave it out")
     require("mint", "mint")
     from mindgames.mint.backend import MintBackend
     from mindgames.mint.recipe import mint_sources

@@ -10,6 +10,7 @@ from mindgames.core import InputError
 from mindgames.runs.names import as_variable, merge, nested
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout, Nodes
+from mindgames.training.ms_swift.fit import check_load
 from mindgames.training.ms_swift.memory import Load, Shape
 
 KEYS = {
@@ -59,7 +60,7 @@ def check(monkeypatch):
         layout = Layout(keys.pop("mode"), False, tuple(keys.pop("serve", "")), tuple(keys.pop("train")), nodes)
         shape = Shape.read(config, keys.pop("dtype", None))
         sizes = keys.pop("context", 5120), keys.pop("has_conversations", False)
-        Load(shape, Recipe(game="tetris", **keys), layout, *sizes).check(said.append, spell, installed=installed)
+        check_load(Load(shape, Recipe(game="tetris", **keys), layout, *sizes), said.append, spell, installed=installed)
         return "\n".join(said)
 
     return run
@@ -67,7 +68,8 @@ def check(monkeypatch):
 
 def advised(load, message, spell=str):
     keys = {spell(key): key for key in (*KEYS.values(), "tuner", "max_length")}
-    return changed(load, **{keys[name]: value for name, value in re.findall(r"(\S+)=(\S+)", message)})
+    first = message.partition(", or set")[0]
+    return changed(load, **{keys[name]: value for name, value in re.findall(r"(\S+)=(\S+)", first)})
 
 
 @pytest.mark.slow
@@ -152,20 +154,20 @@ def test_the_default_recipe_fits(check):
 def test_a_refusal_names_settings_that_fit(config, load, gpus, advice, spell, check):
     with pytest.raises(InputError, match=r"needs at least [\d.]+ GB .* which has [\d.]+; set ") as refusal:
         check(config, load, gpus, spell)
-    assert str(refusal.value).endswith(advice.format(**{name: spell(key) for name, key in KEYS.items()}))
+    named = str(refusal.value).partition("; set ")[2].partition(" (")[0]
+    assert named.endswith(advice.format(**{name: spell(key) for name, key in KEYS.items()}))
     assert "Warning" not in check(config, advised(load, str(refusal.value), spell), gpus)
 
 
-def test_full_tuning_holds_a_reference_and_lora_is_advised_where_no_sharding_is_on_offer(check):
+def test_full_tuning_holds_a_reference(check):
     load = changed(FULL, beta=0.1)
     with pytest.raises(InputError, match="147.4 GB"):
         check(QWEN_8B, load)
-    assert check(QWEN_8B, changed(load, train="4", deepspeed="mine.json")).endswith("set tuner=lora")
     assert "reference" not in check(QWEN_8B, changed(load, tuner="lora"))
 
 
 def test_what_no_setting_helps_needs_other_gpus(check):
-    with pytest.raises(InputError, match="more GPUs or a smaller model"):
+    with pytest.raises(InputError, match="no change of settings makes it fit, so it needs more GPUs"):
         check(QWEN_32B, SHARED, L4)
 
 
@@ -187,7 +189,7 @@ def test_a_reply_or_a_conversation_past_the_budget_counts_whole(check, max_lengt
 def test_conversations_that_may_outgrow_the_memory_are_told_a_length_that_fits(check):
     assert "Warning" not in check(QWEN_8B, changed(SPLIT, max_length=65536, context=131072))
     load = changed(SPLIT, max_length=65536, context=131072, has_conversations=True)
-    assert (said := check(QWEN_8B, load)).endswith("if it does, set max_length=32768")
+    assert (said := check(QWEN_8B, load)).endswith("if it does, set max_length=32768 (which changes what is learnt)")
     assert "Warning" not in check(QWEN_8B, advised(load, said))
 
 

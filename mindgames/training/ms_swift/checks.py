@@ -1,7 +1,6 @@
 """The checks of a planned run before any weights load, quickest first. A refusal names the setting to change."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from mindgames.core import InputError, each_kind
@@ -9,6 +8,7 @@ from mindgames.core.errors import require
 from mindgames.policies.adapters import base_of, is_adapter
 from mindgames.policies.bot import bot_names
 from mindgames.publishing.publish import describe_services
+from mindgames.rl.schedule import with_levels
 from mindgames.runs.names import as_variable
 from mindgames.runs.recipe import BATCH_FLAGS
 from mindgames.runs.sections import EXPERT
@@ -17,14 +17,14 @@ from mindgames.runtime.ports import check_free, check_port
 from mindgames.runtime.vllm_server import check_gpu_serving
 from mindgames.swift.flags import listed, meaning
 from mindgames.swift.limits import refuse_kl_in_reward, refuse_teacher_flags
-from mindgames.training.ms_swift import commands, disk, flags, preflight
+from mindgames.training.ms_swift import commands, disk, fit, flags, preflight
 from mindgames.training.ms_swift.commands import Command
 from mindgames.training.ms_swift.machine import repeats_batches
-from mindgames.training.ms_swift.memory import Shape
 from mindgames.training.ms_swift.model_check import ModelCheck
 from mindgames.training.ms_swift.plan import Plan
 from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.teacher import fetch_teacher
+from mindgames.training.ms_swift.tokens import step_tokens
 from mindgames.training.warm_rows import check_warm_rows
 
 _CHECKED_HERE = {*commands.SERVER_ADDRESS, *commands.MODE_FLAGS, "vllm_max_model_len", "vllm_server_timeout"}
@@ -70,11 +70,13 @@ def check_plan(run: Plan, *, dry_run: bool) -> None:
     if not dry_run:
         _check_machine(run, planned[-1])
     facts = run.facts(offline=dry_run)  # first, since the commands depend on the files that this fetches
-    check_sampler(run, dry_run)
+    longest = check_sampler(run, dry_run)
     check_warm_start_rows(run, facts, run.display.warn, dry_run)
     if not run.is_trained:
         check_teacher(run, facts, dry_run)
-        _check_model(run, facts, dry_run)
+        if dry_run and run.deals:
+            run.display.say(step_tokens(recipe, with_levels(run.deals, recipe.trainer.curriculum), facts))
+        _check_model(run, facts, longest, dry_run)
 
 
 def check_teacher(run: Plan, student: ModelFacts, dry_run: bool = False) -> None:
@@ -84,8 +86,8 @@ def check_teacher(run: Plan, student: ModelFacts, dry_run: bool = False) -> None
         teacher.check(student, offline=dry_run)
 
 
-def check_sampler(run: Plan, dry_run: bool = False) -> None:
-    """Of another command's servers, it knows those that have answered so far."""
+def check_sampler(run: Plan, dry_run: bool = False) -> int | None:
+    """Returns the tokens of the longest prompt. Of another command's servers, it knows those that have answered."""
     recipe, layout, servers, facts, spell = run.recipe, run.layout, run.servers, run.facts(), _spelling(run)
     if servers:
         servers.check_against(recipe, layout, thinking_is_typed=bool({"sampling", "sampling.thinking"} & {*run.typed}))
@@ -97,6 +99,7 @@ def check_sampler(run: Plan, dry_run: bool = False) -> None:
     longest = None if run.small and not facts.tokenizer else preflight.longest_prompt(facts, run.levels, dry_run)
     asked = servers.context if servers else commands.count(recipe.flags, "vllm_max_model_len")
     preflight.check_lengths(longest, recipe, asked or facts.context, spell)
+    return longest
 
 
 def _check_resume(run: Plan) -> None:
@@ -187,13 +190,13 @@ def _check_machine(run: Plan, trainer: Command) -> None:
         check_free(server.sync_port or 0, "server.sync_port")
 
 
-def _check_model(run: Plan, facts: ModelFacts, dry_run: bool) -> None:
+def _check_model(run: Plan, facts: ModelFacts, longest_prompt: int | None, dry_run: bool) -> None:
     recipe, planned, evaluates = run.recipe, run.grpo_commands(), bool(run.recipe.evaluation.episodes)
     model = ModelCheck(facts, planned, _spelling(run), run.display.say, dry_run)
-    model.check_memory(recipe, run.layout if run.leads else replace(run.layout, serve=()), run.teacher)
-    if run.leads and (shape := Shape.read(facts.config)):
-        disk.check_disk(run, shape, dry_run=dry_run)
     model.check_family()
+    fit.check_run(run, model, longest_prompt)
+    if run.leads:
+        disk.check_disk(run, facts, dry_run=dry_run)
     if run.folder.step() and run.folder.stored_recipe().replace(steps=recipe.steps) == recipe:
         return  # ms-swift has already trained by these flags and prompts, and asking it takes seconds
     # The small model has no other template than its own, and another's server has checked its prompts.

@@ -1,5 +1,6 @@
 """The most that a run will hold on disk at once, worked out from the model's config."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from mindgames.runs.recipe import Recipe
 from mindgames.swift.flags import meaning
 from mindgames.training.ms_swift.memory import GB, Shape
 from mindgames.training.ms_swift.plan import Plan
+from mindgames.training.ms_swift.preflight import ModelFacts
 
 _SAVE_ROOM = ("save_only_model", "freeze_", "optim", "target_", "use_galore")  # with these, checkpoints are smaller
 _CURES: list[dict[str, object]] = [{"keep_checkpoints": 1}, {"keep_checkpoints": 1, "keep_best": 0}, {"tuner": "lora"}]
@@ -34,15 +36,21 @@ def needs(shape: Shape, run: Plan, recipe: Recipe) -> dict[str, float]:
     }
 
 
-def check_disk(run: Plan, shape: Shape, *, dry_run: bool) -> None:
+def check_disk(run: Plan, facts: ModelFacts, *, dry_run: bool) -> None:
     """What the folder holds of those parts is room that the run has already."""
     recipe, folder, say = run.recipe, run.folder, run.display.say
+    if not (shape := Shape.read(facts.config)):
+        if dry_run and not run.small:
+            say(f"Disk: not estimated {'for a model of this kind' if facts.config else 'without a config.json'}")
+        return
     limit = meaning(recipe.swift.get("save_total_limit", recipe.keep_checkpoints))
     latest = int(limit) if isinstance(limit, float) and limit > 0 else recipe.steps
     recipe = recipe.model_copy(update={"keep_checkpoints": latest})
-    usage = shutil.disk_usage(next(each for each in (folder.path, *folder.path.parents) if each.is_dir()))
+    disk = next(each for each in (folder.path, *folder.path.parents) if each.is_dir())
+    usage = shutil.disk_usage(disk)
     places = [*folder.checkpoints.glob("checkpoint-*"), folder.checkpoints / "pool", run.start, folder.sft]
     room, parts = usage.free + sum(map(_size, places)), needs(shape, run, recipe)
+    room = max(0, room - _check_downloads(run, facts, disk))
     listed = ", ".join(f"{name} {size / GB:.1f}" for name, size in parts.items() if size >= GB / 20)
     if not listed:
         return
@@ -56,6 +64,26 @@ def check_disk(run: Plan, shape: Shape, *, dry_run: bool) -> None:
     if is_certain and not dry_run:
         raise InputError(f"{shortage}; {advice}")
     say(f"Warning: {shortage}; {advice}")
+
+
+def _check_downloads(run: Plan, model: ModelFacts, disk: Path) -> int:
+    """Of the weights that the Hub's cache lacks. Returns the bytes that they will take from `disk`."""
+    named = {run.first_model: model} | ({run.teacher.model: run.teacher.facts(offline=True)} if run.teacher else {})
+    wanted = 0
+    for name, facts in named.items():
+        shape, is_local = Shape.read(facts.config), os.path.isdir(name) or Path(name) in run.still_to_copy
+        if shape and facts.tokenizer_file and not is_local:
+            snapshot = facts.tokenizer_file.parent
+            here = sum(file.stat().st_size for kind in ("*.safetensors", "*.bin") for file in snapshot.glob(kind))
+            wanted += max(0, shape.parameters * shape.weight_bytes - here)
+            cache = snapshot.parents[2]
+    if wanted < GB / 20:
+        return 0
+    usage, say = shutil.disk_usage(cache), run.display.say
+    say(f"Download, estimated: {wanted / GB:.1f} GB of weights, to {cache}")
+    if usage.total and wanted > usage.free:
+        say(f"Warning: {cache} has room for {usage.free / GB:.1f} GB; set HF_HOME to a folder that has more")
+    return wanted if cache.stat().st_dev == disk.stat().st_dev else 0
 
 
 def _advice(shape: Shape, run: Plan, recipe: Recipe, room: float) -> str:

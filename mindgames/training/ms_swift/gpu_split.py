@@ -8,7 +8,7 @@ from mindgames.core import InputError, each_kind
 from mindgames.core.dialogue import waits
 from mindgames.core.lifetime import has_resources
 from mindgames.swift.flags import meaning
-from mindgames.training.ms_swift import flags, preflight
+from mindgames.training.ms_swift import fit, flags, preflight
 from mindgames.training.ms_swift.machine import defaults_of_gpus
 from mindgames.training.ms_swift.model_check import ModelCheck
 from mindgames.training.ms_swift.plan import Plan
@@ -73,15 +73,14 @@ def _accepted(run: Plan, gpus: str) -> str | None:
 def _can_run(other: Plan, run: Plan) -> bool:
     """Raises what the start of that run would. A GPU may hold more than it does now only if the estimate has room."""
     recipe, layout, facts = other.recipe, other.layout, other.facts()
-    preflight.check_batch(recipe.group_size * recipe.groups_per_step, recipe.group_size, layout.ranks, "", True)
-    flags.refuse_other_batches(recipe, layout.ranks, games=True)
-    flags.refuse_misplaced(recipe, layout)
+    fit.check_split(other)
     preflight.check_tensor_parallel(facts, recipe.server.tensor_parallel, len(layout.serve), "")
     model = ModelCheck(facts, other.grpo_commands(), str, lambda line: None, dry_run=False)
     model.check_family()
     holds_more = recipe.server.tensor_parallel < run.recipe.server.tensor_parallel
     holds_more |= bool(_sharder(run)) and layout.ranks < run.layout.ranks
-    return model.check_memory(recipe, layout, other.teacher) or not holds_more
+    load = fit.estimate(model, recipe, layout, other.teacher)
+    return bool(load and fit.check_load(load, model.say, str, installed=True)) or not holds_more
 
 
 def _sharder(run: Plan) -> str | None:

@@ -71,7 +71,7 @@ def _tensor_parallel(recipe: Recipe, layout: Layout, memory: float, offline: boo
     """A copy of the model on each serving GPU if it suits one, and otherwise one copy across them all."""
     if copies := commands.count(recipe.server.swift, "vllm_data_parallel_size"):
         return len(layout.serve) // copies
-    if len(layout.serve) > 1 and not layout.cpu and recipe.model != SMALL_MODEL and gpu_sizes():
+    if len(layout.serve) > 1 and not layout.cpu and recipe.model != SMALL_MODEL and gpu_sizes(layout):
         with suppress(InputError):  # or with its model
             facts = facts_of(recipe, recipe.model, offline=offline)
             share = min(memory, recipe.server.gpu_memory_utilization)

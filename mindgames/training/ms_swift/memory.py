@@ -1,17 +1,14 @@
-"""What each GPU will hold, worked out from the model's config. Only a lower bound refuses; the estimate warns."""
+"""What each GPU will hold, worked out from the model's config."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import combinations, product
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
-from mindgames.core import InputError
-from mindgames.runs.names import nested
 from mindgames.runs.recipe import Recipe
 from mindgames.runtime.layout import Layout, nvidia_smi
 from mindgames.swift.flags import meaning
+from mindgames.training.ms_swift.other_gpus import planned_size
 
 _FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
@@ -60,7 +57,7 @@ class Shape:
         attention = 2 * hidden * (query + key) + (2 * head if family in ("qwen3", "qwen3_moe") else 0)
         attention += query + 2 * key if family == "qwen2" else 0  # biases
         sparse, mixture = 0, 0
-        if experts := next((name for name in ("num_experts", "num_local_experts") if config.get(name)), None):
+        if experts := next((name for name in _EXPERT_COUNTS if config.get(name)), None):
             step, plain = number("decoder_sparse_step", 1), set(config.get("mlp_only_layers") or ())
             sparse = layers // step - sum(0 <= n < layers and (n + 1) % step == 0 for n in plain)
             mixture = number(experts) * hidden * (3 * number("moe_intermediate_size", inner) + 1)
@@ -84,7 +81,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class _Need:
+class Need:
     """Bytes on each GPU of one side. `least` is certain, and is 0 where nothing is."""
 
     where: str
@@ -115,7 +112,7 @@ def fits_each_gpu(recipe: Recipe, config: Mapping[str, Any], layout: Layout, con
 
     The model must be dense, take at most half of vLLM's share, and leave room for a request.
     """
-    shape, sizes = Shape.read(config, recipe.flags.get("torch_dtype")), {} if layout.cpu else gpu_sizes()
+    shape, sizes = Shape.read(config, recipe.flags.get("torch_dtype")), {} if layout.cpu else gpu_sizes(layout)
     if not (shape and layout.serve) or is_mixture(config) or not sizes.keys() >= set(layout.serve):
         return False
     room = recipe.server.gpu_memory_utilization * min(sizes[name] for name in layout.serve)
@@ -129,7 +126,10 @@ def tensor_parallel_sizes(gpus: int, heads: int, kv_heads: int) -> list[int]:
     return [size for size in sizes if kv_heads % size == 0 or size % kv_heads == 0]
 
 
-def gpu_sizes() -> dict[str, int]:
+def gpu_sizes(layout: Layout) -> dict[str, int]:
+    """Bytes by name: of this machine's GPUs, or of the layout's in a plan for other GPUs."""
+    if size := planned_size():
+        return dict.fromkeys(layout.devices, size)
     report = nvidia_smi("--query-gpu=index,memory.total", "--format=csv,noheader,nounits")
     return {index: int(mib) * 2**20 for index, mib in re.findall(r"(?m)^ *(\d+), *([1-9]\d*) *$", report)}
 
@@ -144,40 +144,22 @@ class Load:
     context: int  # the tokens that vLLM keeps room for in each request
     has_conversations: bool = False
     teacher: Shape | None = None  # of one that the trainer loads beside the student, in the student's type
-
-    def check(self, say: Callable[[str], None], spell: Callable[[str], str], *, installed: bool) -> bool:
-        """Whether the estimate is known to fit. Without `installed`, the GPUs may be another machine's."""
-        sizes = gpu_sizes()
-        if not installed and not sizes.keys() >= set(self.layout.devices):
-            sizes = {}
-        # CUDA numbers the fastest GPU first and nvidia-smi goes by the bus, so among unlike GPUs a name is uncertain.
-        identified = len(set(sizes.values())) == 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-        needs = list(self._needs(sizes))
-        for need in needs:
-            say(str(need))
-        if not (tight := [need for need in needs if need.tight]):
-            return all(need.room for need in needs)
-        advice = self._advice(sizes, spell)
-        for need in tight:
-            if self.shape.exact and identified and need.room and need.least > need.room:
-                amounts = f"at least {need.least / GB:.1f} GB {need.where}, which has {need.room / GB:.1f}"
-                raise InputError(f"this run needs {amounts}; {advice}")
-        say(f"Warning: memory may run out {tight[0].where}; if it does, {advice}")
-        return False
+    longest_prompt: int = 0
+    is_mixture: bool = False  # of which a server can hold only one copy
 
     @property
-    def _vllm_devices(self) -> tuple[str, ...]:
+    def vllm_devices(self) -> tuple[str, ...]:
         return {"server": self.layout.serve, "colocate": self.layout.train}.get(self.layout.mode, ())
 
-    def _needs(self, sizes: Mapping[str, int]) -> Iterator[_Need]:
+    def needs(self, sizes: Mapping[str, int]) -> Iterator[Need]:
         def room(devices: tuple[str, ...], share: float = 1) -> float | None:
             return min((sizes[name] * share for name in devices if name in sizes), default=None)
 
         layout, share = self.layout, self.recipe.server.gpu_memory_utilization
-        vllm = self._vllm("in vLLM's share of each GPU", self.shape.weight_bytes, room(self._vllm_devices, share))
+        vllm = self._vllm("in vLLM's share of each GPU", self.shape.weight_bytes, room(self.vllm_devices, share))
         if layout.train:
             yield self._trainer(room(layout.train), vllm)
-        if self._vllm_devices:
+        if self.vllm_devices:
             yield vllm
         if layout.train and self.recipe.evaluation.episodes and layout.mode != "transformers":
             # `vllm serve` has all of the run's GPUs before and after, and casts float32 down.
@@ -185,13 +167,13 @@ class Load:
             if alone.tight and not vllm.tight:  # otherwise it tells nothing new
                 yield alone
 
-    def _vllm(self, where: str, weight_bytes: int, room: float | None) -> _Need:
+    def _vllm(self, where: str, weight_bytes: int, room: float | None) -> Need:
         shape, size = self.shape, self.recipe.server.tensor_parallel
         weights = shape.parameters * weight_bytes / size
         cache = self.context * shape.cached * weight_bytes / min(size, shape.kv_heads)
-        return _Need(where, {"weights": weights, "one request": cache, "overhead": _OVERHEAD}, weights + cache, room)
+        return Need(where, {"weights": weights, "one request": cache, "overhead": _OVERHEAD}, weights + cache, room)
 
-    def _trainer(self, room: float | None, vllm: _Need) -> _Need:
+    def _trainer(self, room: float | None, vllm: Need) -> Need:
         shape, recipe, mode, ranks = self.shape, self.recipe, self.layout.mode, self.layout.ranks
         stage = ZERO_STAGES.get(recipe.deepspeed or "zero0", 3)
         offloads = recipe.deepspeed in ("zero2_offload", "zero3_offload")
@@ -239,25 +221,5 @@ class Load:
             elif share > parts["activations"]:
                 parts |= {"activations": 0, "vLLM": share}
         if recipe.deepspeed not in (None, *ZERO_STAGES):
-            return _Need("on each trainer GPU, taking the DeepSpeed file for ZeRO-3", parts, 0, room)
-        return _Need("on each trainer GPU", parts, least, room)
-
-    def _advice(self, sizes: Mapping[str, int], spell: Callable[[str], str]) -> str:
-        """The fewest changes with which every side's whole estimate fits."""
-        recipe, shape, share = self.recipe, self.shape, self.recipe.server.gpu_memory_utilization
-        is_named = recipe.deepspeed in (None, *ZERO_STAGES)
-        choices: dict[str, list[Any]] = {  # the least disruptive first
-            "trainer.token_budget": [n for n in (16384, 8192, 4096, 2048) if n < recipe.trainer.token_budget],
-            "server.gpu_memory_utilization": sorted((n / 10 for n in range(1, 10)), key=lambda n: abs(n - share)),
-            "server.tensor_parallel": tensor_parallel_sizes(len(self._vllm_devices), shape.heads, shape.kv_heads),
-            "deepspeed": ["zero3", "zero2_offload", "zero3_offload"] if is_named else [],
-            "tuner": ["lora"],
-            "max_length": [2**n for n in range(17, 9, -1) if 2**n < recipe.max_length and self.has_conversations],
-        }
-        for keys in (keys for count in range(len(choices)) for keys in combinations(choices, count + 1)):
-            for values in product(*(choices[key] for key in keys)):
-                changes = dict(zip(keys, values, strict=True))
-                other = replace(self, recipe=recipe.replace(**nested(changes)))
-                if not any(need.tight for need in other._needs(sizes)):
-                    return "set " + " and ".join(f"{spell(key)}={value}" for key, value in changes.items())
-        return "use more GPUs or a smaller model"
+            return Need("on each trainer GPU, taking the DeepSpeed file for ZeRO-3", parts, 0, room)
+        return Need("on each trainer GPU", parts, least, room)

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import Deal, Game, InputError, Message, play
+from mindgames.core import Deal, Episode, Game, InputError, Message, play
 from mindgames.core.deal import some_kinds
 from mindgames.core.dialogue import tools_of
 from mindgames.core.errors import require, unknown
@@ -29,6 +29,7 @@ from mindgames.runtime.layout import driver_cuda, installed_gpus
 from mindgames.swift.flags import meaning
 from mindgames.training.ms_swift.commands import Command
 from mindgames.training.ms_swift.memory import ZERO_STAGES, tensor_parallel_sizes
+from mindgames.training.ms_swift.other_gpus import planned_size
 
 _GAMES_OF_A_KIND = 4
 _PROMPTS_COUNTED = 32
@@ -61,9 +62,24 @@ class ModelFacts:
         tokenizer.no_padding()
         return tokenizer
 
+    def text_tokens(self, text: str) -> int:
+        """Without a tokenizer, a word is a token."""
+        return len(self.tokenizer.encode(text) if self.tokenizer else _WORD.findall(text))
+
+    def tokens(self, prompt: list[Message]) -> int:
+        # The small model has one token for the rules with their markup, so the markup is spelt out where it is known.
+        if self.tokenizer and self.tokenizer.token_to_id("<|im_start|>") is not None:
+            chat = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in prompt)
+            return self.text_tokens(f"{chat}<|im_start|>assistant\n")
+        markup = _MARKUP_TOKENS * (len(prompt) + 1) if self.tokenizer else 0
+        return sum(self.text_tokens(message["content"]) for message in prompt) + markup
+
 
 def model_facts(model: str, *, offline: bool = False, revision: str | None = None, uses_hf: bool = True) -> ModelFacts:
-    """With `offline`, a Hub model is known only if it is in the cache. One from ModelScope is never known."""
+    """With `offline`, a Hub model is known only if it is in the cache, unless the plan is for other GPUs.
+
+    One from ModelScope is never known.
+    """
     folder = Path(model).expanduser()
     if is_local := folder.is_dir():
         if not (folder / "config.json").is_file():
@@ -92,7 +108,8 @@ def _snapshot(model: str, revision: str | None, offline: bool) -> Path | None:
     try:
         if offline:
             cached = try_to_load_from_cache(model, "config.json", revision=revision)
-            return Path(cached).parent if isinstance(cached, str) else None
+            if isinstance(cached, str) or not planned_size():
+                return Path(cached).parent if isinstance(cached, str) else None
         snapshot = Path(hf_hub_download(model, "config.json", revision=revision)).parent
     except errors.GatedRepoError:
         raise InputError(f"model {model} is gated; accept its terms on the Hub and set HF_TOKEN") from None
@@ -150,37 +167,34 @@ def longest_prompt(facts: ModelFacts, deals: Sequence[Deal], offline: bool = Fal
     Without a tokenizer only conversations are counted, since they can outgrow any default, and a word is a token.
     `offline` leaves out the games on a server.
     """
-    tokenizer = facts.tokenizer
     here = without_servers(deals) if offline else deals
-    kinds = [deal for deal in kinds_to_start(here) if tokenizer or is_conversation(deal.make())]
+    kinds = [deal for deal in kinds_to_start(here) if facts.tokenizer or is_conversation(deal.make())]
+    prompts = sorted(_prompts(kinds), key=characters)
+    return max(map(facts.tokens, prompts[-_PROMPTS_COUNTED:]), default=None)
 
-    def tokens(messages: list[Message]) -> int:
-        if not tokenizer:
-            return sum(len(_WORD.findall(message["content"])) for message in messages)
-        # The small model has one token for the rules with their markup, so the markup is spelt out where it is known.
-        if tokenizer.token_to_id("<|im_start|>") is None:
-            return sum(len(tokenizer.encode(m["content"])) + _MARKUP_TOKENS for m in messages) + _MARKUP_TOKENS
-        chat = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
-        return len(tokenizer.encode(f"{chat}<|im_start|>assistant\n"))
 
-    prompts = sorted(_prompts(kinds), key=lambda messages: sum(len(m["content"]) for m in messages))
-    return max(map(tokens, prompts[-_PROMPTS_COUNTED:]), default=None)
+def characters(prompt: list[Message]) -> int:
+    return sum(len(message["content"]) for message in prompt)
 
 
 def _prompts(kinds: Sequence[Deal]) -> Iterator[list[Message]]:
     for deal in kinds:
-        yield _as_counted(first_prompt(game := deal.make()), game)
-    for deal in some_kinds(kinds):
-        for seed in range(_GAMES_OF_A_KIND):
-            game = replace(deal, seed=seed).make()
-            has_moves = not has_resources(game) and game.legal_moves()  # or it may know them only once it has started
-            bot = "expert" if "expert" in game.bots else "random" if has_moves else None
-            if bot and not (game.blocking or game.paid):
-                episode = run_alone(play(game, BotPolicy(bot)))
-                yield from (_as_counted(turns[-1].messages, game) for turns in episode.conversations)
+        yield as_counted(first_prompt(game := deal.make()), game)
+    for game, episode in (played for deal in some_kinds(kinds) for played in bot_games(deal)):
+        yield from (as_counted(turns[-1].messages, game) for turns in episode.conversations)
 
 
-def _as_counted(messages: list[Message], game: Game) -> list[Message]:
+def bot_games(deal: Deal) -> Iterator[tuple[Game, Episode]]:
+    """A few, or none where play would wait, cost money or lack a bot."""
+    for seed in range(_GAMES_OF_A_KIND):
+        game = replace(deal, seed=seed).make()
+        has_moves = not has_resources(game) and game.legal_moves()  # or it may know them only once it has started
+        bot = "expert" if "expert" in game.bots else "random" if has_moves else None
+        if bot and not (game.blocking or game.paid):
+            yield game, run_alone(play(game, BotPolicy(bot)))
+
+
+def as_counted(messages: list[Message], game: Game) -> list[Message]:
     """With the tools and calls as text, and a full note: a bot writes none, but a model's must fit too."""
     limit, tools = Scaffolds.of(game.options).notes, tools_of(game)
     messages = in_plain_form(messages, tools) if tools else messages

@@ -15,7 +15,7 @@ from mindgames.swift.flags import listed
 from mindgames.swift.gym import GYM_FLAGS, Gym
 from mindgames.swift.limits import refuse_flags, refuse_scheduler
 from mindgames.training.display import Display
-from mindgames.training.ms_swift import flags, preflight
+from mindgames.training.ms_swift import fit, flags, preflight
 from mindgames.training.ms_swift.commands import Commands, count
 from mindgames.training.ms_swift.machine import facts_of
 from mindgames.training.ms_swift.model_check import ModelCheck
@@ -52,7 +52,8 @@ def serve(
     preflight.check_plugins(command)
     model = ModelCheck(facts, [command], spell, say, dry_run)
     model.check_family()
-    model.check_memory(recipe, layout)
+    if load := fit.estimate(model, recipe, layout):
+        fit.check_load(load, say, spell, installed=not dry_run)
     added = server.swift.keys() - {"vllm_max_model_len", "vllm_enforce_eager", "vllm_data_parallel_size"}
     model.ask_swift(flags=bool(added), prompts=bool(deals) or (plays and gym.is_asked_for), rows=None, evaluates=False)
     if dry_run:
