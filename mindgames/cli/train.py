@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _SOURCE_HELP = "Tetris if left out. A training folder goes on with its own recipe, and a checkpoint starts a branch"
 _GPUS_HELP = "4+4: serve + train; 1: shared with vLLM; cpu; cpu:1+1: a vLLM server without a GPU  [default: all]"
+_NODES_HELP = "3+1: serve + train; 4: each as --gpus says  [default: as many as it is started on]"
+_NOT_IN_A_SCRIPT = ("words", "gpus", "nodes", "out", "list_keys", "dry_run", "slurm", "gpu_memory")
 
 
 class Command(TyperCommand):
@@ -43,6 +45,7 @@ def command(
     *,
     model: Annotated[str | None, typer.Option(help="A Hub id, a folder, or `small` (the default with no GPU)")] = None,
     gpus: Annotated[str | None, typer.Option(help=_GPUS_HELP)] = None,
+    nodes: Annotated[str | None, typer.Option(help=_NODES_HELP)] = None,
     steps: Annotated[int | None, typer.Option(help="Optimiser steps of GRPO")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the training deals, and the sampling except on MinT")] = None,
     out: Annotated[Path | None, typer.Option(help="The training folder  [default: output/GAME-MODEL[-seedN]]")] = None,
@@ -57,8 +60,9 @@ def command(
     max_cost: Annotated[float | None, typer.Option(help="The cap on `openai:` seats and judges  [default: 10]")] = None,
     backend: Annotated[str | None, typer.Option(metavar="swift|mint", help="What trains  [default: swift]")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the commands")] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Check the settings and print a batch script")] = False,
     gpu_memory: Annotated[
-        str | None, typer.Option(metavar="GB", help="With --dry-run: plan for GPUs of this size, such as 80")
+        str | None, typer.Option(metavar="GB", help="With --dry-run or --slurm: plan for GPUs of this size, such as 80")
     ] = None,
 ) -> None:
     """Train a model on a game with GRPO, and measure it before and after. Running it again resumes.
@@ -67,24 +71,53 @@ def command(
     """
     from mindgames.core.errors import InputError
     from mindgames.runs.keys import key_lines
+    from mindgames.runtime.supervisor import Suspended
     from mindgames.training import pipeline
     from mindgames.training.display import Display
     from mindgames.training.ms_swift.other_gpus import planning_for
 
-    only_prints = dry_run or list_keys
+    only_prints = dry_run or list_keys or slurm
     if gpu_memory is not None and not only_prints:
         raise InputError("--gpu-memory plans for other GPUs, and a real run reads its own; add --dry-run")
     try:
         with planning_for(gpu_memory):
             display = Display(aside=only_prints)
-            trainer = backend_of(*request_of(context.params), out, backend, display, offline=only_prints)
+            request, is_elsewhere = request_of(context.params), slurm or gpu_memory is not None
+            trainer = backend_of(*request, out, backend, display, offline=only_prints, is_elsewhere=is_elsewhere)
             if list_keys:
                 print(*key_lines(trainer.recipe), sep="\n")
+            elif slurm:
+                print(_batch_script(trainer, context))
             else:
                 pipeline.run(trainer, dry_run=dry_run)
+    except Suspended as suspended:
+        print(suspended, file=sys.stderr)
+        raise typer.Exit(suspended.status) from None
     except KeyboardInterrupt:
         print("Stopped. The same command resumes from the last checkpoint.", file=sys.stderr)
         raise typer.Exit(130) from None
+
+
+def _batch_script(trainer: "Backend", context: typer.Context) -> str:
+    from mindgames.core.errors import InputError
+    from mindgames.training.ms_swift.plan import Plan
+    from mindgames.training.ms_swift.slurm import batch_script
+
+    if not isinstance(trainer, Plan):
+        raise InputError("--slurm does not go with MinT, whose server has the GPUs; leave it out")
+    trainer.check(dry_run=True)
+    options = []
+    for option in (option for option in context.command.params if option.name not in _NOT_IN_A_SCRIPT):
+        value = context.params.get(str(option.name))
+        values = value or () if option.multiple else () if value is None else [value]
+        options += [f"{option.opts[0]}={each}" for each in values]
+    source, flags = _source_and_flags(context.params)
+    return batch_script(trainer, source, options, flags)
+
+
+def _source_and_flags(given: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+    flags = list(given["words"] or [])
+    return flags.pop(0) if flags and not flags[0].startswith("--") else None, flags
 
 
 def request_of(given: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
@@ -92,9 +125,8 @@ def request_of(given: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
     from mindgames.runs.names import as_keys, merge, nested
     from mindgames.training.variables import from_flags
 
-    flags = list(given["words"] or [])
-    source = flags.pop(0) if flags and not flags[0].startswith("--") else None
-    typed = {name: given.get(name) for name in ("model", "gpus", "steps", "seed")}
+    source, flags = _source_and_flags(given)
+    typed = {name: given.get(name) for name in ("model", "gpus", "nodes", "steps", "seed")}
     typed["options"] = parse_options(given.get("options")) or None
     typed["api"] = None if given.get("max_cost") is None else {"max_cost": given["max_cost"]}
     with_keys = as_keys(nested(parse_keys(given["keys"])))
@@ -116,7 +148,9 @@ def backend_of(
     display: "Display",
     *,
     offline: bool,
+    is_elsewhere: bool = False,
 ) -> "Backend":
+    """`is_elsewhere` says that the plan is for other machines, as any dry run with `nodes` is."""
     from mindgames.core.errors import InputError, require, unknown
     from mindgames.runtime.environment import load_env_file
     from mindgames.training.lookup import named_folder
@@ -124,13 +158,14 @@ def backend_of(
     from mindgames.training.ms_swift.other_gpus import planned_size
     from mindgames.training.parents import is_checkpoint_name
     from mindgames.training.pipeline import prepare
-    from mindgames.training.recipe import Sources
+    from mindgames.training.recipe import Sources, for_a_cluster
     from mindgames.training.variables import from_services
 
     folder = named_folder(source.strip()) if source and not is_checkpoint_name(source.strip()) else None
     kind = (kind or (origin.kind if folder and (origin := folder.origin) else "swift")).lower()
     if kind == "swift":
         sources = Sources.of(source, from_services(), changes, out=out)
+        sources = for_a_cluster(sources, display.say, in_any_case=is_elsewhere) if offline else sources
         return prepare(SwiftBackend, sources, out, display, offline=offline)
     if kind != "mint":
         raise InputError(unknown("backend", kind, ("swift", "mint")))

@@ -39,12 +39,12 @@ def follow(nodes: Nodes, own: Member, secret_file: Path, patience: float, say: C
 def _join(nodes: Nodes, secret_file: Path, patience: float) -> Link:
     """The file that is there may be that of an earlier start, so it is read again for each try."""
     deadline, cause = monotonic() + patience, f"node 0 has not answered at {nodes.address}, port {nodes.port}"
+    address = nodes.address, nodes.port
     while monotonic() < deadline:
-        with suppress(OSError, EOFError, AuthenticationError):
-            with socket.create_connection((nodes.address, nodes.port), timeout=5) as connected:
-                deadline = min(deadline, monotonic() + _SHARING_SECONDS)
-                cause = f"node 0 answers, but its secret is not in {secret_file}; the nodes must share that folder"
-                return Link(connected, secret_file.read_text().strip(), leads=False)
+        with suppress(OSError, EOFError, AuthenticationError), socket.create_connection(address, 5) as connected:
+            deadline = min(deadline, monotonic() + _SHARING_SECONDS)
+            cause = f"node 0 answers, but its secret is not in {secret_file}; the nodes must share that folder"
+            return Link(connected, secret_file.read_text().strip(), leads=False)
         sleep(1)
     raise RunFailed(cause)
 

@@ -224,7 +224,8 @@ class GameTrainer(BaseTrainer):
                 self._metrics["train"][name.replace("eval_", "held_out/")].append(value)
         for warning in figures.get("warnings", ()):
             logger.warning(warning)
-        if (folder := self.settings.run_dir) and from_first(lambda ranks: [(folder / STOP_FILE).exists()] * ranks):
+        stop = self.settings.run_dir and self.settings.run_dir / STOP_FILE
+        if from_first(lambda ranks: [bool(stop and stop.exists())] * ranks):
             self.control.should_save = self.control.should_training_stop = True
 
     def _play_held_out(self, matches: Sequence[Match]) -> list[Episode]:

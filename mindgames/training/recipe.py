@@ -4,7 +4,7 @@ Each source gives a layer of changes, and a later layer wins: the package, a fil
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from mindgames.environments.rows import environment_class
 from mindgames.runs import migration
 from mindgames.runs.folder import TrainingFolder
 from mindgames.runs.names import Layer, as_keys, as_variable, dotted, merge, nested
-from mindgames.runs.recipe import BATCH_FLAGS, DEFAULT_GAME, Recipe, read_yaml
+from mindgames.runs.recipe import BATCH_FLAGS, DEFAULT_GAME, SMALL_MODEL, Recipe, read_yaml
 from mindgames.runs.sections import ALL
-from mindgames.runtime.layout import Layout
+from mindgames.runtime.layout import USUAL_GPUS, Layout, visible_gpus
 from mindgames.training.lookup import is_file_name, named_folder
 from mindgames.training.ms_swift import gym
 from mindgames.training.ms_swift.flags import layout_of, placed
@@ -75,6 +75,22 @@ class Sources:
         return keys | ({"options"} if self.name in variant_names() else set())
 
 
+def for_a_cluster(sources: Sources, say: Callable[[str], None], *, in_any_case: bool) -> Sources:
+    """A login node has no GPU, so left to itself it would plan to train the small model on a CPU."""
+    given, typed = merge(sources.stored or {}, *sources.layers), merge(*sources.layers)
+    origin = sources.folder and sources.folder.origin
+    if "nodes" in typed and "gpus" not in typed and origin and "gpus" not in origin.typed:
+        given["gpus"] = "auto"
+    is_small = given.get("model") == SMALL_MODEL or sources.name.startswith((SMALL, "smol-"))
+    is_open = (in_any_case or given.get("nodes")) and (given.get("gpus") or "auto") == "auto" and not is_small
+    if not is_open or visible_gpus():
+        return sources
+    half = USUAL_GPUS // 2
+    gpus = str(USUAL_GPUS) if "+" in str(given.get("nodes")) else f"{half}+{half}"
+    say(f"This machine has no GPU, so the plan is for machines of {USUAL_GPUS} (--gpus {gpus})")
+    return replace(sources, layers=[*sources.layers, {"gpus": gpus}])
+
+
 def load_recipe(source: str | Path | None = None, *, small: bool = False, **changes: Any) -> Recipe:
     """The recipe of a game, a YAML file or a training folder, changed by `MINDGAMES_*` variables and then `changes`.
 
@@ -128,7 +144,7 @@ def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, ha
         values["swift"].pop("num_train_epochs", None)
     own, typed = dict(dotted(stored)), origin.typed if folder and (origin := folder.origin) else []
     has_other_nodes = Recipe.spell_nodes(changes.get("nodes", recipe.nodes)) != recipe.nodes
-    if has_other_nodes and "gpus" not in typed:
+    if has_other_nodes and folder and "gpus" not in typed:
         values["gpus"] = "auto"
     if not (has_other_gpus or has_other_nodes or Recipe.spell_gpus(changes.get("gpus") or recipe.gpus) != recipe.gpus):
         return values

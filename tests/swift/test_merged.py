@@ -1,6 +1,7 @@
 """Turns that merge into one sample teach what they teach as samples of their own, under the real trainer's loss."""
 
 import asyncio
+import math
 import random
 from dataclasses import replace
 from unittest import mock
@@ -95,20 +96,48 @@ def test_the_gradient_of_merged_turns_is_that_of_separate_ones(trainer, monkeypa
     assert update.entropy_figures() == pytest.approx(other.entropy_figures(), abs=1e-5)
 
 
-def test_the_probe_measures_the_gap_of_later_turns_too(trainer):
+def sampled_at(trainer, shift):
+    """A conversation whose second turn was sampled with each probability `shift(p)` and not the model's own."""
     import torch
-
-    from mindgames.swift.update import Update
 
     episode, credit = conversations()[2]
     (sample,) = episode_samples(episode, credit)
     with torch.no_grad():
         ids = torch.tensor(sample.ids.tolist())
         true = (trainer.model(ids[None]).logits[0, :-1] / 1.5).log_softmax(-1)[range(len(ids) - 1), ids[1:]]
-    spans = [replace(span, logprobs=true[span.start - 1 : span.end - 1].tolist()) for span in sample.spans]
-    spans[1] = replace(spans[1], logprobs=[each - 1 for each in spans[1].logprobs])
-    total, count = Update(trainer, [sample], BUDGET).close_with_probe(trainer.model, [replace(sample, spans=spans)])
-    assert (total.item(), count) == (pytest.approx(len(spans[1].logprobs), abs=1e-3), len(sample.scored))
+    logprobs = [true[span.start - 1 : span.end - 1] for span in sample.spans]
+    logprobs[1] = shift(logprobs[1].exp()).log()
+    return replace(sample, spans=[replace(s, logprobs=p.tolist()) for s, p in zip(sample.spans, logprobs, strict=True)])
+
+
+def test_the_probe_measures_the_gap_of_each_token(trainer):
+    from mindgames.swift.update import Update
+
+    sample = sampled_at(trainer, lambda chance: chance / math.e)
+    total, count = Update(trainer, [sample], BUDGET).close_with_probe(trainer.model, [sample])
+    assert (total.item(), count) == (pytest.approx(len(sample.spans[1].logprobs), abs=1e-3), len(sample.scored))
+
+
+@pytest.mark.parametrize(("fall", "advantage", "is_left_out"), [(0.25, -1, True), (0.25, 1, False), (0.15, -1, False)])
+def test_a_stale_token_is_not_pushed_further_the_way_that_it_has_gone(
+    trainer, monkeypatch, fall, advantage, is_left_out
+):
+    import torch
+
+    from mindgames.swift.update import MOST_DRIFT, Update
+
+    def gradient(second, most_drift=None):
+        spans = [replace(span, advantage=second if n == 1 else 1) for n, span in enumerate(sample.spans)]
+        trainer.model.zero_grad()
+        (update := Update(trainer, [replace(sample, spans=spans)], BUDGET, most_drift=most_drift)).run(trainer.model)
+        return torch.cat([weight.grad.flatten() for weight in trainer.model.parameters()]), update.drift_figures()
+
+    monkeypatch.setattr(trainer, "beta", 0)
+    sample = sampled_at(trainer, lambda chance: chance + fall)
+    (found, figures), (whole, _), (without, _) = gradient(advantage, MOST_DRIFT), gradient(advantage), gradient(0)
+    assert (whole - without).norm() > 0.1 * whole.norm()
+    torch.testing.assert_close(found, without if is_left_out else whole)
+    assert figures == {"drifted_share": is_left_out * len(sample.spans[1].logprobs) / len(sample.scored)}
 
 
 @pytest.mark.parametrize("seats", [[0, 1], [0]])

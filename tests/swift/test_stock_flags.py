@@ -1,14 +1,12 @@
 """On a task of one turn, a flag does what it does in stock ms-swift. Both trainers get the same replies and rewards."""
 
-import json
 from dataclasses import replace
 
 import pytest
 
 from mindgames import InputError
 from mindgames.core import Deal
-from tests.swift import harness
-from tests.swift.harness import PLAIN_SGD, build, change, flags_for, launch, metrics, plugins
+from tests.swift.harness import PLAIN_SGD, build, change, flags_for, metrics
 
 pytestmark = pytest.mark.slow
 
@@ -87,22 +85,3 @@ def test_rloo_with_a_kl_term_is_refused_until_it_goes_to_the_loss(player, tmp_pa
         build(flags)
     build(flags | {"kl_in_reward": False}).train()
     assert len(metrics(tmp_path)) == 1
-
-
-def test_async_generate_trains_on_batches_as_stale_as_stock_ms_swifts(qwen, server, tmp_path):
-    """Ours runs on two ranks, with the other flags that make them wait for each other."""
-    flags = harness.AS_ON_A_GPU | server | {"tuner_type": "lora", "async_generate": True, "max_steps": 3}
-    flags |= {"external_plugins": plugins("user_rewards", "watch_staleness"), "reward_funcs": "brevity"}
-    more = {"dynamic_sample": True, "max_resample_times": 1, "log_entropy": True, "ddp_backend": "gloo"}
-    ages = {}
-    for name, rows, own, variables in [
-        ("ours", [QUESTION], more, {"NPROC_PER_NODE": "2"}),
-        ("stock", ROWS * 3, {"per_device_train_batch_size": 16}, {}),
-    ]:
-        own = flags | own | {"vllm_server_group_port": harness.free_port()}
-        launch(
-            flags_for(qwen, tmp_path / name, rows, "server", **own), AGES=str(tmp_path / f"{name}.json"), **variables
-        )
-        ages[name] = json.loads((tmp_path / f"{name}.json").read_text())
-    assert ages["ours"] == ages["stock"] == [0, 1, 1]
-    assert all(line["entropy/min"] < line["entropy/max"] for line in metrics(tmp_path / "ours"))

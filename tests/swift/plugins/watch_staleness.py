@@ -7,7 +7,7 @@ from pathlib import Path
 from mindgames.swift.base import BaseTrainer
 from mindgames.swift.trainer import GameTrainer
 
-ages, played_at = [], {}
+ages = []
 
 
 def note(trainer, step):
@@ -16,15 +16,10 @@ def note(trainer, step):
         Path(os.environ["AGES"]).write_text(json.dumps(ages))
 
 
-def starting(self, number):
-    finish = start_batch(self, number)
-    played_at[number] = self._last_loaded_step
-    return finish
-
-
 def stepping(self, *args):
     loss = training_step(self, *args)
-    note(self, played_at[self._batch.dealt.number])
+    if self.accelerator.is_main_process:
+        note(self, min(turn.reply.policy_version for group in self._batch.groups for e in group for turn in e.turns))
     return loss
 
 
@@ -40,7 +35,6 @@ def scoring(self, samples):
     return score(self, samples)
 
 
-start_batch, GameTrainer._start_batch = GameTrainer._start_batch, starting
 training_step, GameTrainer.training_step = GameTrainer.training_step, stepping
 infer, BaseTrainer._infer_single_or_multi_turn = BaseTrainer._infer_single_or_multi_turn, inferring
 score, BaseTrainer._score_completions = BaseTrainer._score_completions, scoring

@@ -1,4 +1,6 @@
-"""Breaks the weight sync as a real fault does: the trainer believes that each adapter has arrived."""
+"""Breaks the last server's weight sync as a real fault does: the trainer believes that each adapter has arrived."""
+
+from copy import copy
 
 from swift.rlhf_trainers.vllm_client import VLLMClient
 
@@ -7,9 +9,11 @@ def only_once(send):
     sent = []
 
     def send_the_first(self, *args, **kwargs):
-        if not sent:
-            sent.append(True)
-            send(self, *args, **kwargs)
+        reached = copy(self)
+        reached.num_servers -= bool(sent)
+        sent.append(True)
+        if reached.num_servers:
+            send(reached, *args, **kwargs)
 
     return send_the_first
 
