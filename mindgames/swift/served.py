@@ -40,12 +40,12 @@ class Server:
     headers: Mapping[str, str] = field(default_factory=dict)
     gpus: int = 1
     dealt: int = 0  # episodes
-    _answered: list[None] = field(default_factory=list)  # several threads append, and a list needs no lock
+    answered: list[None] = field(default_factory=list)  # several threads append, and a list needs no lock
 
     @property
     def load(self) -> tuple[float, float]:
         """Its unfinished episodes for each GPU. Of servers that are level, the one that has had fewer comes first."""
-        return (self.dealt - len(self._answered)) / self.gpus, self.dealt / self.gpus
+        return (self.dealt - len(self.answered)) / self.gpus, self.dealt / self.gpus
 
     def post(self, route: str, body: Any = None) -> Any:
         headers = {**self.headers, "Content-Type": "application/json"}
@@ -75,7 +75,7 @@ class Server:
         try:
             for place, attempt in self.answers(list(rows.values()), config):
                 attempts[places[place]] = attempt
-                self._answered.append(None)
+                self.answered.append(None)
         except RolloutFailed as failure:
             return {places[0]: failure}
         return attempts
