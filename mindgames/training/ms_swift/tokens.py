@@ -23,7 +23,8 @@ def step_tokens(recipe: Recipe, deals: Sequence[Deal], facts: ModelFacts) -> str
         share = weights[deal.kind] / sum(weights[each.kind] for each in kinds)
         sums.update({name: value * share * episodes for name, value in figures.items()})
     read, written, most, trained = (_rounded(sums[name]) for name in ("read", "written", "most", "trained"))
-    basis = [f"{episodes} episodes of {sums['turns'] / episodes:.3g} turns, as bots play them"]
+    turns = round(sums["turns"] / episodes, 1)
+    basis = [f"{episodes} episodes of {turns:g} turn{'s' * (turns != 1)}, as bots play them"]
     basis += [f"replies from a bot's length to {recipe.max_tokens} tokens"]
     basis += [] if facts.tokenizer else ["a word counts as a token"]
     if recipe.trainer.dynamic_sample and (again := recipe.trainer.max_resample_times):
