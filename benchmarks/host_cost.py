@@ -16,14 +16,15 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import starmap
 from types import SimpleNamespace
 
 import psutil
-import requests
 import torch
 import torch.distributed as dist
 import uvicorn
 from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
 from swift.arguments import BaseArguments
 from swift.rlhf_trainers.vllm_client import VLLMInferClient
 
@@ -35,11 +36,12 @@ from mindgames.rl.learner import Learner
 from mindgames.rl.packed import packed, to_bytes
 from mindgames.rl.settings import LearnerSettings, TrainerSettings
 from mindgames.runtime.ports import free_port
-from mindgames.swift import server
 from mindgames.swift.batches import divide
+from mindgames.swift.flags import PLAY_ROUTE
 from mindgames.swift.logprobs import LogprobReader
+from mindgames.swift.open_games import framed
 from mindgames.swift.rollouts import shared_out
-from mindgames.swift.served import play_on
+from mindgames.swift.served import Server
 from mindgames.swift.update import Update
 
 GROUP = 16
@@ -121,23 +123,11 @@ def encode_records(games, prompts, length):
 def serve(answers, port):
     """The plugin's route and ms-swift's, over answers that are ready."""
 
-    class Deploy:
-        app = FastAPI()
-
-        def _require_api_key(self):
-            return lambda: None
-
-        def _register_rl_rollout_app(self):
-            response = {"model": "", "choices": [], "usage": dict.fromkeys(USAGE, 0)}
-            self.app.get("/health/")(lambda: "ok")
-            self.app.post("/infer/")(lambda: [{"response": response, "rollout_infos": x} for x in answers["peer"]])
-
-        async def infer(self, *args, **kwargs):
-            return [SimpleNamespace(rollout_infos=infos) for infos in answers["ours"]]
-
-    server._send_packed(Deploy)
-    Deploy()._register_rl_rollout_app()
-    config = uvicorn.Config(Deploy.app, host="127.0.0.1", port=port, log_level="error")
+    app, response = FastAPI(), {"model": "", "choices": [], "usage": dict.fromkeys(USAGE, 0)}
+    app.get("/health/")(lambda: "ok")
+    app.post("/infer/")(lambda: [{"response": response, "rollout_infos": each} for each in answers["peer"]])
+    app.post(PLAY_ROUTE)(lambda: StreamingResponse(starmap(framed, enumerate(answers["ours"]))))
+    config = uvicorn.Config(app, host="127.0.0.1", port=port, log_level="error")
     threading.Thread(target=uvicorn.Server(config).run, daemon=True).start()
 
 
@@ -153,7 +143,7 @@ def rank(side, number, ranks, games, port, group_port):
 
     def step():
         if side == "ours":
-            attempts = [] if number else play_on({}, requests.Session(), client.base_urls[0], [])
+            attempts = [] if number else [*Server(client.base_urls[0]).play({n: {} for n in range(games)}, {}).values()]
             batch = learner.credit(learner.deal(0), shared_out(attempts, 0.0).episodes)
             passes = Update(trainer, batch.samples, BUDGET).passes
         else:

@@ -127,4 +127,4 @@ def _problems(settings: Sequence["SweepRun"]) -> dict["SweepRun", Exception]:
     return problems
 
 
-lend_options(train.command, command, but=("seed", "list_keys", "gpu_memory"))
+lend_options(train.command, command, but=("seed", "list_keys", "gpu_memory", "slurm", "nodes"))

@@ -77,10 +77,7 @@ class Sources:
 
 def for_a_cluster(sources: Sources, say: Callable[[str], None], *, in_any_case: bool) -> Sources:
     """A login node has no GPU, so left to itself it would plan to train the small model on a CPU."""
-    given, typed = merge(sources.stored or {}, *sources.layers), merge(*sources.layers)
-    origin = sources.folder and sources.folder.origin
-    if "nodes" in typed and "gpus" not in typed and origin and "gpus" not in origin.typed:
-        given["gpus"] = "auto"
+    given = merge(sources.stored or {}, *sources.layers)
     is_small = given.get("model") == SMALL_MODEL or sources.name.startswith((SMALL, "smol-"))
     is_open = (in_any_case or given.get("nodes")) and (given.get("gpus") or "auto") == "auto" and not is_small
     if not is_open or visible_gpus():
@@ -143,9 +140,9 @@ def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, ha
     if "steps" in changes:
         values["swift"].pop("num_train_epochs", None)
     own, typed = dict(dotted(stored)), origin.typed if folder and (origin := folder.origin) else []
-    has_other_nodes = Recipe.spell_nodes(changes.get("nodes", recipe.nodes)) != recipe.nodes
-    if has_other_nodes and folder and "gpus" not in typed:
-        values["gpus"] = "auto"
+    nodes = Recipe.spell_nodes(changes.get("nodes", recipe.nodes))
+    if has_other_nodes := ("+" in str(nodes)) != ("+" in str(recipe.nodes)):
+        values["gpus"] = _divided_anew(layout_of(recipe), by_nodes="+" in str(nodes))
     if not (has_other_gpus or has_other_nodes or Recipe.spell_gpus(changes.get("gpus") or recipe.gpus) != recipe.gpus):
         return values
     if recipe.swift.get("vllm_mode") == "colocate":
@@ -153,6 +150,12 @@ def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, ha
     followed = defaults_of_gpus(recipe, layout_of(recipe), offline=True)
     untouched = [key for key in followed.keys() & own.keys() if own[key] == followed[key] and key not in typed]
     return merge(values, nested(dict.fromkeys(untouched)))
+
+
+def _divided_anew(layout: Layout, *, by_nodes: bool) -> str:
+    """The same devices of a node: all for one side, or else half for each."""
+    half = 0 if by_nodes else len(layout.devices) // 2
+    return Layout(layout.mode, layout.cpu, layout.devices[:half], layout.devices[half:]).gpus
 
 
 def _validation_episodes(recipe: Recipe) -> int:

@@ -122,7 +122,7 @@ def test_games_end_with_the_trainer_that_asked_for_them(server, tmp_path):
     from mindgames.swift.flags import PLAY_ROUTE
     from mindgames.swift.served import Server
 
-    endless = Deal(f"{plugins('endless_game')[-1]}:Endless", 1, {"max_steps": 10_000})
+    endless = Deal(f"{plugins('endless_game')[-1]}:Endless", 1)
     body = {"infer_requests": [{"data_dict": row_from_deal(endless)}] * 3, "request_config": {"max_tokens": 2}}
     with Server(f"http://127.0.0.1:{server['vllm_server_port']}").post(PLAY_ROUTE, body):
         time.sleep(1)
