@@ -1,5 +1,6 @@
 """Play that goes on while the trainer learns, on one real vLLM server."""
 
+import atexit
 import json
 import time
 from dataclasses import replace
@@ -18,9 +19,15 @@ from tests.swift.test_stock_flags import QUESTION, ROWS
 pytestmark = pytest.mark.slow
 
 
-def served(qwen, server, folder, rows, **flags):
+def served(qwen, server, folder, rows, settings=None, **flags):
+    """A trainer in this process, which outlives the server."""
+    from mindgames.swift.mends import mend_process
+
+    mend_process()  # ms-swift connects before it loads the plugin
     own = harness.AS_ON_A_GPU | server | {"vllm_server_group_port": harness.free_port()}
-    return flags_for(qwen, folder, rows, "server", **own | flags)
+    trainer = build(flags_for(qwen, folder, rows, "server", **own | flags), **settings or {})
+    atexit.unregister(trainer.vllm_client.close_communicator)
+    return trainer
 
 
 def games_in_play(server):
@@ -64,7 +71,7 @@ def test_a_reply_that_a_sync_interrupts_has_the_log_probs_of_the_weights_that_wr
             weight.data += by * torch.randn_like(weight)
 
     flags = {"tuner_type": tuner, "temperature": 4, "max_completion_length": 150}
-    trainer = build(served(qwen, server, tmp_path, [TETRIS], **flags))
+    trainer = served(qwen, server, tmp_path, [TETRIS], **flags)
     deal = replace(TETRIS, seed=1, options=TETRIS.options | {"max_steps": 2})
     matches = [Match(deal, repeat) for repeat in range(16)]
     trainer.rollouts.start([Match(deal)], Sampling(max_tokens=1))()
@@ -99,7 +106,7 @@ def test_four_batches_in_play_are_trained_in_the_order_dealt_also_after_a_resume
     settings["pool"]["members"] = ["past"]
 
     def train(resume_from=None):
-        trainer = build(served(qwen, server, tmp_path, rows, **flags), **settings)
+        trainer = served(qwen, server, tmp_path, rows, settings, **flags)
         trainer.train(resume_from)
         assert not games_in_play(server)
         return trainer.learner, list(read_episodes(tmp_path / "rollouts"))

@@ -55,7 +55,7 @@ def train(machine, monkeypatch, capsys):
 def cures_in(said):
     """Each as the options that make it."""
     cures = said.partition("; set ")[2].split(", or set ")
-    changes = [re.findall(r"--gpus [\d+]+|\S+=[\w.]+", cure) for cure in cures]
+    changes = [re.findall(r"--(?:gpus|nodes) [\d+]+|\S+=[\w.]+", cure) for cure in cures]
     return [[each if each.startswith("--") else f"--with {each}" for each in cure] for cure in changes]
 
 
@@ -70,6 +70,7 @@ def cures_in(said):
             f"--model ./14b {FULL} --gpus 6+2 --with deepspeed=zero3 --with server.tensor_parallel=1",
             r"set --gpus 4\+4$",
         ),
+        (f"--model ./32b {FULL} --with deepspeed=zero3 --nodes 3+1 --gpus 8", r"set --nodes 2\+2$"),
         (f"--model ./32b {FULL} --with deepspeed=zero3", r"zero3_offload \(slower.* 590 GB.*, or set tuner=lora \("),
         (f"--model ./70b {FULL}", r"zero3_offload .*, or set deepspeed=zero3 and tuner=lora \(which changes what"),
         ("--model ./70b --with sampling.max_tokens=32768", r"set deepspeed=zero3 and sampling.max_tokens=8192 \("),

@@ -32,7 +32,7 @@ def advice(
 
     def spelt(cure: Variant) -> str:
         changes, (learns_else, offloads) = cure.changes, cure.drawbacks
-        words = " and ".join(f"--gpus {v}" if key == "gpus" else f"{spell(key)}={v}" for key, v in changes.items())
+        words = " and ".join(f"--{k} {v}" if k in ("gpus", "nodes") else f"{spell(k)}={v}" for k, v in changes.items())
         notes = ["in a new folder"] * any(map(is_fixed, changes)) + ["which changes what is learnt"] * learns_else
         if offloads:
             notes.append(f"slower, and with about {_offloaded(cure.load) / GB:.0f} GB in the host's memory")

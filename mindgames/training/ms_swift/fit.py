@@ -28,7 +28,7 @@ _FOLLOWERS = ("deepspeed", "server.tensor_parallel", "server.gpu_memory_utilizat
 
 
 def check_run(run: Plan, model: ModelCheck, longest_prompt: int | None) -> None:
-    layout, say = run.layout if run.leads else replace(run.layout, serve=()), model.say
+    layout, say = run.layout, model.say
     if (size := planned_size()) and layout.cpu:
         raise InputError("--gpu-memory plans for GPUs, and this plan is for the CPU; give their number, as --gpus 4+4")
     if size:
@@ -132,17 +132,17 @@ def _others(run: Plan, load: Load) -> Iterator[Variant]:
             plan = type(run)(other.replace(**nested({key: followed[key] for key in loose})), run.folder)
             check_split(plan)
             flags.refuse_idle(plan.recipe, plan.layout)
-            if "gpus" in changes and run.folder.is_ours():
+            if changes.keys() & {"gpus", "nodes"} and run.folder.is_ours():
                 run.folder.check_ranks(plan.layout.ranks, run.folder.checkpoints)
-            layout = plan.layout if run.leads else replace(plan.layout, serve=())
-            yield Variant(changes, replace(load, recipe=plan.recipe, layout=layout))
+            yield Variant(changes, replace(load, recipe=plan.recipe, layout=plan.layout))
 
 
 def _splits(run: Plan) -> list[dict[str, Any]]:
-    """The nearest first. There are none where a launcher, or a whole node for each side, has settled the split."""
-    layout = run.layout
-    if run.launcher is not None or run.servers or layout.mode == "transformers" or {*layout.serve} & {*layout.train}:
+    """Of the nodes, if each has one side, or else of a node's GPUs. The nearest come first."""
+    layout, nodes = run.layout, run.layout.nodes
+    if run.launcher is not None or run.servers or layout.mode == "transformers":
         return []
-    own, total = len(layout.serve), len(layout.serve) + len(layout.train)
+    of_gpus = "gpus", len(layout.serve), len(layout.devices)
+    key, own, total = ("nodes", nodes.servers, nodes.count) if nodes.servers else of_gpus
     others = sorted(set(range(1, total)) - {own}, key=lambda serve: abs(serve - (own or total / 2)))
-    return [{"gpus": f"{serve}+{total - serve}"} for serve in others]
+    return [{key: f"{serve}+{total - serve}"} for serve in others]
