@@ -43,7 +43,7 @@ def full_key(name: str) -> str:
 
 def _meant_by(name: str) -> list[str]:
     keys = [key for key, _, _ in _keys(Recipe.model_validate({"game": DEFAULT_GAME}))]
-    found = [key for key in keys if f".{key}".endswith(f".{name}")]
+    found = [key for key in (*keys, "trainer.overlap") if f".{key}".endswith(f".{name}")]
     return [key for key in found if key.count(".") == min(each.count(".") for each in found)]
 
 

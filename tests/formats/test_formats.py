@@ -69,6 +69,7 @@ def test_a_training_folder_of_version_1_resumes_with_its_recipe_and_figures(samp
     folder = TrainingFolder(sample("training.v1"))
     recipe, figures = load_recipe(folder.recipe), folder.metrics.read_text()
     loaded, stored = dict(dotted(recipe.model_dump(mode="json"))), yaml.safe_load(folder.recipe.read_text())
+    loaded["trainer.overlap"] = recipe.trainer.overlap
     assert all(loaded[key] == value for key, value in dotted(stored) if value is not None)
     folder.check(recipe)
     assert folder.step() == 120

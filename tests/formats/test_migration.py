@@ -101,6 +101,7 @@ def test_a_copy_of_a_stored_recipe_loads_with_all_its_values(home):
     stored = yaml.safe_load(Path(shutil.copy("packaged/recipe.yaml", "copy.yaml")).read_text())
     loaded = dict(dotted(load_recipe("copy.yaml").model_dump(mode="json")))
     moved = {"swift.scale_rewards": "trainer.scale_rewards", "swift.warmup_steps": "warmup_steps"}
+    moved["trainer.overlap"] = "trainer.max_staleness"
     given = {moved.get(key, key): value for key, value in dotted(stored) if value not in (None, "auto")}
     assert loaded.items() >= given.items()
 

@@ -41,7 +41,7 @@ def test_the_sampler_is_corrected_for_wherever_it_is_vllm(machine, gpus, mode):
 def overlaps(recipe, folder):
     trainer = SwiftBackend(recipe, folder).grpo_commands()[-1]
     assert "async_generate" not in trainer.flags
-    return trainer.variables.get("MINDGAMES_OVERLAP") == "true"
+    return trainer.variables.get("MINDGAMES_MAX_STALENESS") is not None
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from mindgames.runs.folder import TrainingFolder
 from mindgames.training import pipeline
 from mindgames.training.ms_swift import model_check
 from mindgames.training.ms_swift.backend import SwiftBackend
+from mindgames.training.ms_swift.evaluation_server import EvaluationServer
 from mindgames.training.ms_swift.flags import serve_flags
-from mindgames.training.ms_swift.stages import Stages
 from mindgames.training.recipe import Sources, load_recipe, resolve
 from mindgames.training.variables import from_flags
 
@@ -76,7 +76,9 @@ def test_a_flag_for_vllm_reaches_the_server_and_the_evaluations(planned, tmp_pat
     assert server.items() >= in_server.items()
     assert (
         in_evaluation
-        in Stages(SwiftBackend(recipe_with(words), TrainingFolder(tmp_path / "out"))).vllm_server("model").command
+        in EvaluationServer(SwiftBackend(recipe_with(words), TrainingFolder(tmp_path / "out")))
+        .vllm_server("model")
+        .command
     )
 
 

@@ -14,7 +14,7 @@ from mindgames.runs.names import nested
 from mindgames.runtime.supervisor import RunFailed
 from mindgames.training import pipeline
 from mindgames.training.display import Display
-from mindgames.training.ms_swift import backend, model_check
+from mindgames.training.ms_swift import backend, model_check, programs
 from mindgames.training.recipe import Sources
 from tests.training.finished_run import append, metrics_line
 from tests.training.running import show_eight_gpus
@@ -56,7 +56,7 @@ def advice(machine, monkeypatch):
             append(run.folder.metrics, "".join(metrics_line(step, **figures) for step in range(1, 13)))
             watch()
 
-        monkeypatch.setattr(backend, "supervise", supervise)
+        monkeypatch.setattr(programs, "supervise", supervise)
         with run.folder.claimed(run.recipe, run.typed), suppress(RunFailed):  # for want of a last checkpoint
             run._waiting = []
             run.train()

@@ -9,7 +9,8 @@ import pytest
 from mindgames.core import InputError
 from mindgames.runs.names import as_variable, merge, nested
 from mindgames.runs.recipe import Recipe
-from mindgames.runtime.layout import Layout, Nodes
+from mindgames.runtime.layout import Layout
+from mindgames.runtime.nodes import Nodes
 from mindgames.training.ms_swift.fit import check_load
 from mindgames.training.ms_swift.memory import Load, Shape
 
@@ -56,7 +57,7 @@ def check(monkeypatch):
         report = gpus if isinstance(gpus, str) else "".join(f"{n}, {gpus}\n" for n in range(8))
         monkeypatch.setattr("mindgames.training.ms_swift.memory.nvidia_smi", lambda *flags: report)
         keys, said = dict(load), []
-        nodes = Nodes.model_construct(NNODES=keys.pop("nodes", 1))
+        nodes = Nodes(keys.pop("nodes", 1))
         layout = Layout(keys.pop("mode"), False, tuple(keys.pop("serve", "")), tuple(keys.pop("train")), nodes)
         shape = Shape.read(config, keys.pop("dtype", None))
         sizes = keys.pop("context", 5120), keys.pop("has_conversations", False)

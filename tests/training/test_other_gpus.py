@@ -70,7 +70,7 @@ def cures_in(said):
             f"--model ./14b {FULL} --gpus 6+2 --with deepspeed=zero3 --with server.tensor_parallel=1",
             r"set --gpus 4\+4$",
         ),
-        (f"--model ./32b {FULL} --with deepspeed=zero3 --nodes 3+1 --gpus 8", r"set --nodes 2\+2$"),
+        (f"--model ./32b {FULL} --with deepspeed=zero3 --nodes 5+1 --gpus 4", r"set --nodes 2\+4$"),
         (f"--model ./32b {FULL} --with deepspeed=zero3", r"zero3_offload \(slower.* 590 GB.*, or set tuner=lora \("),
         (f"--model ./70b {FULL}", r"zero3_offload .*, or set deepspeed=zero3 and tuner=lora \(which changes what"),
         ("--model ./70b --with sampling.max_tokens=32768", r"set deepspeed=zero3 and sampling.max_tokens=8192 \("),
@@ -131,7 +131,7 @@ def test_a_bad_size_is_refused(train, size):
     ("words", "reason"),
     [
         ("--gpus 4+4", "add --dry-run"),
-        ("--dry-run", "this plan is for the CPU; give their number"),
+        ("--dry-run --gpus cpu", "this plan is for the CPU; give their number"),
         ("--dry-run --backend mint", "does not go with MinT"),
         ("--dry-run --gpus 4+4 --model ./quantised", "not estimated for a model of this kind"),
         ("--dry-run --gpus 4+4 --model /elsewhere/model", "not estimated until the model's config.json"),

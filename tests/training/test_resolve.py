@@ -105,7 +105,7 @@ def test_the_folders_recipe_holds_every_value_that_is_in_force(command):
     backend = begin(command("hanabi --gpus 4+4 --with tuner=full"))
     values, (server, trainer) = dict(dotted(yaml.safe_load(backend.folder.recipe.read_text()))), backend.plan()
     in_force = {
-        "trainer.overlap": trainer.variables["MINDGAMES_OVERLAP"] == "true",
+        "trainer.max_staleness": int(trainer.variables["MINDGAMES_MAX_STALENESS"]),
         "trainer.correct_sampler": "rollout_importance_sampling_mode" in trainer.flags,
         "keep_best": int("MINDGAMES_VALIDATION" in trainer.variables),
         "validation_episodes": len(backend.validation_deals),
@@ -256,13 +256,11 @@ def test_a_field_is_all_that_a_new_learning_setting_needs(command):
     assert [key for key in TrainerSettings.model_fields if not re.search(f"`(trainer.)?{key}`", manual)] == []
 
 
-def test_each_node_of_mindgames_train_plans_its_own_part():
-    os.environ.update(NNODES="2", MASTER_ADDR="first", NODE_RANK="0")
+def test_the_warm_start_is_node_0s_alone_and_grpo_is_every_nodes():
+    os.environ.update(NNODES="2", MASTER_ADDR="first", NODE_RANK="1")
     recipe = load_recipe("hanabi", gpus="2+2", warm_start={"steps": 5})
     warm_start, server, trainer = checked(recipe).plan()
     assert (warm_start.variables["NNODES"], trainer.variables["NNODES"], server.program) == ("1", "2", "rollout")
-    os.environ["NODE_RANK"] = "1"
-    (trainer,) = checked(recipe).plan()
     assert (trainer.variables["NODE_RANK"], trainer.variables["MASTER_PORT"]) == ("1", "29500")
     with pytest.raises(InputError, match="4 trainer processes"):
         checked(recipe.replace(group_size=2, groups_per_step=3))

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
@@ -28,7 +28,7 @@ from mindgames.runtime.supervisor import Child, RunFailed, Suspended
 from mindgames.training.ms_swift import branches, checks, export, gpu_split, nodes
 from mindgames.training.ms_swift.commands import Command, allows_hf, device_variables
 from mindgames.training.ms_swift.plan import Plan
-from mindgames.training.ms_swift.programs import gathered
+from mindgames.training.ms_swift.programs import Programs, gathered
 from mindgames.training.pace import Pace
 
 _RECENT_STEPS = 10
@@ -42,6 +42,11 @@ class SwiftBackend(Plan):
         checks.check_flags(self)
         super().check(dry_run=dry_run)
         checks.check_plan(self, dry_run=dry_run)
+
+    @cached_property
+    def programs(self) -> Programs:
+        """On this machine alone, until other nodes have joined."""
+        return Programs(self, None)
 
     def shown(self) -> Iterable[object]:
         return nodes.shown(self) if self.layout.nodes.count > 1 else self.plan()
