@@ -5,6 +5,8 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+from filelock import FileLock
+
 from mindgames.core.episode import FORMAT_VERSION, check_version
 from mindgames.core.errors import InputError
 from mindgames.core.files import sync
@@ -75,7 +77,8 @@ class Budget:
     def bill(self, seat: str, cost: float | None) -> None:
         """Add and store a cost. A negative one takes back what another record has come to hold."""
         if cost and self._bills:
-            self._bills.append({"version": FORMAT_VERSION, "seat": seat, "cost": cost})
+            with FileLock(self._bills.path.with_name(".bills.lock")):  # over NFS, two nodes' appends may overwrite
+                self._bills.append({"version": FORMAT_VERSION, "seat": seat, "cost": cost})
             self._read_bills()
             sync(self._bills.path)
 

@@ -11,16 +11,17 @@ from queue import SimpleQueue
 from time import monotonic, sleep
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from mindgames.core import InputError
 from mindgames.runtime import secret
-from mindgames.runtime.link import Link, Member
+from mindgames.runtime.link import SILENT_SECONDS, Gone, Link, Member
 from mindgames.runtime.nodes import Nodes
 from mindgames.runtime.ports import is_loopback
 from mindgames.runtime.supervisor import Child, RunFailed, Suspended
 from mindgames.runtime.waiting import in_thread
 
 _ANSWER_SECONDS = 30.0  # for a report, or to end its programs
-_SILENT_SECONDS = 300.0
 _LOOK_EVERY = 0.05
 _REPORTS_SHOWN = 3
 
@@ -44,7 +45,7 @@ class Cluster:
     def __init__(self, own: Member, others: Sequence[tuple[Member, Link]], key: str, patience: float) -> None:
         self._nodes = [_Node(member, link) for member, link in others]
         self.members, self.secret = [own, *(node.member for node in self._nodes)], key
-        self._patience = min(patience, _SILENT_SECONDS)
+        self._patience = min(patience, SILENT_SECONDS)
         self._failures: list[tuple[bool, str]] = []  # as they became known, each with whether it may follow another
 
     @contextmanager
@@ -121,11 +122,11 @@ class Cluster:
                 node.is_busy &= "idle" not in message
                 if message.get("failure"):
                     self._failures.append((message["follows"], f"on {node.member}, {message['failure']}"))
-        except (OSError, EOFError):
+        except Gone:
             self._lose(node, "has gone: its command was stopped or killed, or the machine is down")
 
     def _send(self, node: _Node, **message: Any) -> None:
-        with suppress(OSError):  # the next read says so
+        with suppress(Gone):  # the next read says so
             node.link.send(**message)
 
     def _lose(self, node: _Node, how: str) -> None:
@@ -159,7 +160,7 @@ def _gather(nodes: Nodes, own: Member, key: str, patience: float, joined: list[t
     def greet(connected: socket.socket) -> None:
         with suppress(OSError, EOFError, AuthenticationError):
             link = Link(connected, key, leads=True)
-            arrived.put((Member(**link.receive(None)), link))
+            arrived.put((TypeAdapter(Member).validate_python(link.receive(None)), link))
 
     host = nodes.address if is_loopback(nodes.address) else "::" if ":" in nodes.address else ""
     with socket.create_server((host, nodes.port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as door:

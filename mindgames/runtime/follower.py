@@ -10,7 +10,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from mindgames.runtime import pulse
-from mindgames.runtime.link import Link, Member
+from mindgames.runtime.link import SILENT_SECONDS, Gone, Link, Member
 from mindgames.runtime.nodes import Nodes
 from mindgames.runtime.supervisor import Child, RunFailed, Suspended, supervise
 
@@ -30,7 +30,7 @@ def follow(nodes: Nodes, own: Member, secret_file: Path, patience: float, say: C
             while "end" not in order:
                 order = _answered(link, link.receive(None), Path(folder))
                 order = _run(link, order, Path(folder), say) if "run" in order else order
-        except (ConnectionError, TimeoutError, EOFError):
+        except Gone:
             raise RunFailed(f"node 0 ({nodes.address}) has gone, so this node has stopped too") from None
     if order["end"] != "finished":
         raise (Suspended if order["end"] == "suspended" else RunFailed)(order["why"])
@@ -59,15 +59,19 @@ def _answered(link: Link, order: dict[str, Any], beats: Path) -> dict[str, Any]:
 
 def _run(link: Link, order: dict[str, Any], beats: Path, say: Callable[[str], None]) -> dict[str, Any]:
     """Returns the order that stopped the programs, if one did."""
-    own = {pulse.VARIABLE: str(beats)}
+    own, heard = {pulse.VARIABLE: str(beats)}, monotonic()
     children = [Child(each["name"], each["argv"], Path(each["log"]), each["variables"] | own) for each in order["run"]]
     for child in children:
         say(f"Starting the {child.name}; its log is {child.log}")
 
     def watch() -> None:
+        nonlocal heard
         while order := _answered(link, link.receive(0), beats):
+            heard = monotonic()
             if order.keys() & {"stop", "end"}:
                 raise _Stop(order)
+        if monotonic() - heard > SILENT_SECONDS:
+            raise Gone
 
     try:
         supervise(children, watch)

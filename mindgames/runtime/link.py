@@ -2,12 +2,15 @@
 
 import json
 import socket
+import struct
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any, NamedTuple
 
 # A machine that loses its power closes no connection. With these, its peer knows after two minutes.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 _MOST_BYTES = 64_000_000
+_READ_TIMEOUT = struct.pack("ll", 60, 0)  # seconds, within a greeting or a message
+SILENT_SECONDS = 300.0  # after which a node whose programs are running counts as lost
 
 
 class Member(NamedTuple):
@@ -26,12 +29,15 @@ class Member(NamedTuple):
         return f"node {self.rank} ({self.name})"
 
 
-class Link:
-    """Raises `OSError` or `EOFError` once the other side has gone."""
+class Gone(ConnectionError):
+    """The other side has ended, or cannot be reached."""
 
+
+class Link:
     def __init__(self, connected: socket.socket, secret: str, *, leads: bool) -> None:
         connected.setblocking(True)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _READ_TIMEOUT)
         for name, value in _KEEP_ALIVE.items():
             connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         self.address: str = connected.getsockname()[0]
@@ -40,11 +46,17 @@ class Link:
             prove(self._connection, secret.encode())
 
     def send(self, **message: Any) -> None:
-        self._connection.send_bytes(json.dumps(message, default=str).encode())
+        try:
+            self._connection.send_bytes(json.dumps(message, default=str).encode())
+        except OSError as error:
+            raise Gone from error
 
     def receive(self, timeout: float | None) -> dict[str, Any]:
         """Empty if nothing has come in time."""
-        return json.loads(self._connection.recv_bytes(_MOST_BYTES)) if self._connection.poll(timeout) else {}
+        try:
+            return json.loads(self._connection.recv_bytes(_MOST_BYTES)) if self._connection.poll(timeout) else {}
+        except (OSError, EOFError) as error:
+            raise Gone from error
 
     def close(self) -> None:
         self._connection.close()

@@ -47,6 +47,7 @@ class OpenGames:
 
     async def pause(self, version: int) -> None:
         """Before a sync. A reply stops where it is, and vLLM reads it again with the new weights before it goes on."""
+        await self._engine.check_health()  # the server outlives its engine, and NCCL would wait for that for ever
         self._weights_are_whole.clear()
         if self._tasks:
             self._is_paused = True
@@ -67,6 +68,7 @@ class OpenGames:
 
     async def count(self) -> int:
         """The games that should be moving now."""
+        await self._engine.check_health()
         return len(self._tasks) if self._weights_are_whole.is_set() else 0
 
 

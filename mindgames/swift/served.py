@@ -57,6 +57,9 @@ class Server:
         except (OSError, HTTPException) as error:
             raise self._failure(f"failed: {error}") from None
 
+    def tell(self, route: str) -> None:
+        self.post(route).close()
+
     def answers(self, rows: Sequence[dict[str, Any]], config: dict[str, Any]) -> Iterator[tuple[int, Any]]:
         """Each row's place, as it ends, with its episode, its reply or its failure."""
         requests = [{"messages": row.pop("messages", []), "data_dict": row} for row in rows]
@@ -146,8 +149,11 @@ class ServerRollouts(Rollouts):
             self._version = version
 
     def _tell_all(self, route: str) -> None:
-        for future in [in_thread(partial(server.post, route)) for server in self._servers]:
-            future.result().close()
+        """Every rank raises a failure, or the others would go on into the sync."""
+        posts = [in_thread(partial(server.tell, route)) for server in self._servers]
+        failure = next(filter(None, (post.exception() for post in posts)), None)
+        if failure := from_first(lambda ranks: [failure] * ranks):
+            raise failure
 
     def probe(self, samples: Sequence[Sample], *, again: bool) -> Callable[[], list[Sample]]:
         """Have a server begin new replies to some of these prompts, with the current weights.

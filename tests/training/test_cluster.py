@@ -2,7 +2,11 @@
 
 import json
 import os
+import re
+import shutil
 import signal
+import subprocess
+import sys
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
@@ -34,6 +38,10 @@ def cluster(argv, folder, count=3):
     place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     with ExitStack() as stack:
         yield [stack.enter_context(Running(argv, folder, NODE_RANK=rank, **place)) for rank in range(count)]
+
+
+def engine_of(node):
+    return next(each for each in node.child("rollout").children(recursive=True) if "EngineCor" in each.name())
 
 
 def assert_nothing_left(nodes):
@@ -75,31 +83,69 @@ def test_two_servers_and_a_trainer_go_on_after_one_of_them_is_killed(qwen, tmp_p
 
 
 @pytest.mark.matrix
-def test_a_server_that_stalls_or_misses_its_syncs_is_named(qwen, tmp_path):
+def test_a_server_that_stalls_is_named(qwen, tmp_path):
     train = [*train_command(qwen, tmp_path), "--gpus", "cpu", "--nodes", "2+1", "--steps", 100_000]
     with cluster([*train, "--with", "stall_minutes=4"], tmp_path) as nodes:
         nodes[0].until(lambda: metrics(tmp_path / "out"))
-        workers = nodes[1].child("rollout").children(recursive=True)
-        next(each for each in workers if "EngineCor" in each.name()).send_signal(signal.SIGSTOP)
+        engine_of(nodes[1]).send_signal(signal.SIGSTOP)
         for node in nodes:
             (named,) = [line for line in node.finish(1).splitlines() if line.startswith("The rollout server on")]
             assert "on node 1" in named and named.endswith("server-node1.log")
         assert_nothing_left(nodes)
 
+
+@pytest.mark.matrix
+def test_a_server_whose_engine_dies_is_named(qwen, tmp_path):
+    train = [*train_command(qwen, tmp_path), "--gpus", "cpu", "--nodes", "1+1", "--steps", 100_000]
+    with cluster([*train, "--out", "dead"], tmp_path, 2) as nodes:
+        nodes[0].until(lambda: metrics(tmp_path / "dead"))
+        engine_of(nodes[1]).kill()  # the server itself stays up
+        assert all("The rollout server on node 1" in node.finish(1, within=120) for node in nodes)
+
+
+@pytest.mark.matrix
+def test_one_server_of_two_that_misses_its_syncs_is_named(qwen, tmp_path):
+    train = [*train_command(qwen, tmp_path), "--gpus", "cpu", "--nodes", "2+1", "--steps", 100_000]
     broken = ["--out", "broken", "--", "--external_plugins", PLUGINS / "stale_sampler.py"]
     with cluster([*train, *broken], tmp_path) as nodes:
         words = nodes[2].child("rollout").cmdline()
         assert f"at http://127.0.0.1:{words[words.index('--port') + 1]}, the sampler/trainer" in nodes[1].finish(1)
 
 
+@pytest.fixture
+def two_hosts():
+    """Network namespaces with a cable between them, and no other way out. Each has the words that enter it."""
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.skip("needs root and iproute2")
+    names = [f"mindgames-{os.getpid()}-{number}" for number in (0, 1)]
+    with ExitStack() as stack:
+        for name in names:
+            subprocess.check_call(["ip", "netns", "add", name])
+            stack.callback(subprocess.check_call, ["ip", "netns", "delete", name])
+        subprocess.check_call(f"ip -n {names[0]} link add cable type veth peer name cable netns {names[1]}".split())
+        for number, name in enumerate(names):
+            for words in (f"address add 10.0.0.{number + 1}/24 dev cable", "link set cable up", "link set lo up"):
+                subprocess.check_call(["ip", "-n", name, *words.split()])
+        yield [["ip", "netns", "exec", name] for name in names]
+
+
 @pytest.mark.matrix
-def test_nodes_that_do_both_share_the_games_and_the_evaluations(qwen, tmp_path):
-    train = train_command(qwen, tmp_path, evaluation={"episodes": 32}, tuner="full", deepspeed="zero2")
-    with cluster(
-        [*train, "--gpus=cpu:1+1", "--nodes=2", "--steps=4", "--with=learning_rate=1e-3"], tmp_path, 2
-    ) as both:
+def test_hosts_that_do_both_share_the_games_and_the_evaluations_over_a_network(qwen, two_hosts, tmp_path):
+    train, out = (
+        train_command(qwen, tmp_path, evaluation={"episodes": 32}, tuner="full", deepspeed="zero2"),
+        tmp_path / "out",
+    )
+    train += ["--gpus=cpu:1+1", "--nodes=2", "--steps=4", "--with=learning_rate=1e-3"]
+    place = {"MASTER_ADDR": "10.0.0.1", "GLOO_SOCKET_IFNAME": "cable", "http_proxy": "http://127.0.0.1:9"}
+    with ExitStack() as stack:
+        starts = (Running([*host, *train], tmp_path, NODE_RANK=rank, **place) for rank, host in enumerate(two_hosts))
+        both, log = list(map(stack.enter_context, starts)), out / "logs/evaluation_server-node1.log"
+        port = both[0].until(lambda: log.exists() and re.search(r"http://10.0.0.2:(\d+)", log.read_text()))[1]
+        asks = f"from mindgames.runtime.ports import get; print(get('10.0.0.2', {port}, '/version', 60, {{}})[0])"
+        while (status := subprocess.check_output([*two_hosts[0], sys.executable, "-c", asks]).strip()) == b"0":
+            assert both[0].process.poll() is None and not (out / "eval/before").exists()
+        assert status == b"401"
         assert ["paired change" in node.finish() for node in both] == [True, False]
-    out = tmp_path / "out"
     assert len(list(out.glob("checkpoints/checkpoint-4/global_step4/*optim_states.pt"))) == 2
     assert [(line["weight_versions"], line["logprob_gap"] < GAP) for line in metrics(out)] == [(1, True)] * 4
     assert min(line[f"server_games/{number}"] for line in metrics(out)[:1] for number in (0, 1)) == 4

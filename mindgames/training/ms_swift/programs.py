@@ -1,18 +1,20 @@
 """A stage's programs, run on this machine and on any other nodes, and ended together."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from mindgames.runs.folder import STAGES
 from mindgames.runtime import secret
 from mindgames.runtime.cluster import Cluster, leading
 from mindgames.runtime.follower import follow
-from mindgames.runtime.ports import reachable
-from mindgames.runtime.supervisor import Child, supervise
+from mindgames.runtime.link import Member
+from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from mindgames.training.ms_swift import nodes
 from mindgames.training.ms_swift.commands import Command
 from mindgames.training.ms_swift.evaluation_server import OTHER_SERVERS, EvaluationServer
@@ -67,23 +69,30 @@ class Programs:
         self, planned: Mapping[int, Sequence[Command]], children: Children, watch: Watch, *, aloud: bool
     ) -> None:
         """Servers that another command started have a secret of their own."""
-        stacks = self._run.servers.stacks if self._run.servers else None
-        if (cluster := self._cluster) and self._run.layout.serve:
-            key = {secret.VARIABLE: cluster.secret}
-            children = {rank: [_with(child, key) for child in own] for rank, own in children.items()}
-            stacks = partial(self._stalled_servers, cluster, planned)
-        self.supervise(children, watch, stacks, aloud=aloud)
+        if not ((cluster := self._cluster) and self._run.layout.serve):
+            self.supervise(children, watch, self._run.servers.stacks if self._run.servers else None, aloud=aloud)
+            return
+        children = {
+            n: [_with(child, {secret.VARIABLE: cluster.secret}) for child in own] for n, own in children.items()
+        }
+        ports = {rank: own[0].flags["port"] for rank, own in planned.items() if own[0].program == "rollout"}
+        servers = {cluster.members[rank]: port for rank, port in ports.items()}
+        try:
+            self.supervise(children, watch, partial(self._stalled_servers, cluster, servers), aloud=aloud)
+        except RunFailed as failure:  # the trainer knows a server only by its address
+            named = [each for each, port in servers.items() if f"{_host(each)}:{port}" in str(failure)]
+            lines = [self._about_server(each, "is the one at that address") for each in named[:1]]
+            raise RunFailed("\n".join([str(failure), *lines])) from None
 
-    def _stalled_servers(self, cluster: Cluster, planned: Mapping[int, Sequence[Command]]) -> str:
-        servers = {rank: own[0].flags for rank, own in planned.items() if own[0].program == "rollout"}
-        hosts = {member.rank: reachable(member.address) for member in cluster.members}
-        found = stalls([(hosts[rank], flags["port"]) for rank, flags in servers.items()], secret.header(cluster.secret))
-        stalled = {rank: what for rank, what in zip(servers, found, strict=True) if what}
-        lines = [
-            f"The rollout server on {cluster.members[rank]} {what}; its log is {self.log('server', rank)}"
-            for rank, what in stalled.items()
-        ]
-        return "\n".join([*lines, cluster.stacks(stalled)])
+    def _stalled_servers(self, cluster: Cluster, servers: Mapping[Member, int]) -> str:
+        found = stalls([(each.address, port) for each, port in servers.items()], secret.header(cluster.secret))
+        stalled = {member: what for member, what in zip(servers, found, strict=True) if what}
+        return "\n".join(
+            [*starmap(self._about_server, stalled.items()), cluster.stacks([each.rank for each in stalled])]
+        )
+
+    def _about_server(self, member: Member, what: str) -> str:
+        return f"The rollout server on {member} {what}; its log is {self.log('server', member.rank)}"
 
     def supervise_stage(self, stage: Child, name: str, watch: Watch) -> None:
         """For an evaluation, every other node serves the model too."""
@@ -98,8 +107,18 @@ class Programs:
                 log = self.log("evaluation_server", member.rank)
                 children[member.rank] = [Child("evaluation's server", server.command, log, variables)]
                 addresses.append((member.address, port))
-            children[0] = [_with(stage, {OTHER_SERVERS: json.dumps(addresses), secret.VARIABLE: cluster.secret})]
+            told = {OTHER_SERVERS: json.dumps(addresses), secret.VARIABLE: cluster.secret}
+            children[0] = [_with(stage, told | _past_the_proxy([host for host, _ in addresses]))]
         self.supervise(children, watch)
+
+
+def _host(member: Member) -> str:
+    return f"//[{member.address}]" if ":" in member.address else f"//{member.address}"
+
+
+def _past_the_proxy(hosts: Sequence[str]) -> dict[str, str]:
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return {} if direct == "*" else {"no_proxy": ",".join(filter(None, [direct, *hosts]))}
 
 
 def _with(child: Child, variables: Mapping[str, str]) -> Child:

@@ -6,9 +6,10 @@ They run in a process of their own, so that all of their memory is free again wh
 import asyncio
 import json
 import os
+import resource
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -132,6 +133,9 @@ def _label(stage: str, measure: Measure) -> str:
 def main(path: str, *names: str) -> None:
     folder = TrainingFolder(Path(path))
     pulse.attend("the stage")
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # each episode in play holds a socket, and the usual limit is 1,024
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
         stages = Stages(SwiftBackend(folder.stored_recipe(), folder))
         for name in names:
