@@ -41,9 +41,6 @@ class ModelCheck:
 
     def check_family(self) -> None:
         config, server, trainer = self.facts.config, self._flags("rollout"), self._flags("rlhf")
-        sees = str(config.get("model_type")).startswith("qwen3_5")
-        if sees and find_spec("swift") and not find_spec("qwen_vl_utils"):
-            raise InputError("ms-swift needs qwen-vl-utils for this model, even for text; install it, or take a Qwen3")
         if not memory.is_mixture(config):
             return
         if (copies := count(server, "vllm_data_parallel_size") or 1) > 1 and server.get("vllm_use_async_engine"):
