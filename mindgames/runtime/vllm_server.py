@@ -213,7 +213,7 @@ class VllmServer:
         raise self._error(f"exited with status {status} after {self.restarts} restarts")
 
     def _error(self, what: str) -> ServerError:
-        lines = self._process.tail(200).splitlines()
+        lines = [line for line in self._process.tail(200).splitlines() if "WARNING" not in line]
         # The engine's own error comes first; the front end then reports only that the engine died.
         cause = next((found[0] for line in lines if (found := _EXCEPTION.search(line))), "".join(lines[-1:]))
         return ServerError(f"vLLM {what}; see {self.log}\n{cause[:500]}".strip())

@@ -113,6 +113,7 @@ def test_a_crashed_server_is_restarted_until_the_limit(tmp_path):
     ("program", "timeout", "words"),
     [
         ("raise ValueError('no such model')", 60, "status 1 while starting.*\nValueError: no such model"),
+        ("print('WARNING: this may cause OSError: 24', flush=True); 1 / 0", 60, "\nZeroDivisionError"),
         ("import time; time.sleep(120)", 0.1, "not ready after 0.1 s"),
     ],
 )
