@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 from transformers.utils import cached_file, find_adapter_config_file
 
 from mindgames.core import ContextFull, InputError, Reply, Request, Sampling
@@ -76,12 +76,23 @@ def adapters_tokenizer(name: str, base: str) -> Any:
     return tokenizer
 
 
+def loader_for(adapter: str) -> Any:
+    """The class that gives an adapter's base the layers that it names. PEFT only warns of weights that fit none.
+
+    ms-swift and vLLM hold Qwen3.5's text model inside a wrapper with a vision tower, which a causal LM leaves out.
+    """
+    from peft import load_peft_weights
+
+    is_wrapped = any(".language_model." in name for name in load_peft_weights(adapter, "cpu"))
+    return AutoModelForImageTextToText if is_wrapped else AutoModelForCausalLM
+
+
 def _load(name: str, device: Any) -> tuple[Any, Any]:
     base, adapter, tokenizer = find_model(name)
     with _loading(name):
         on_gpu = torch.cuda.is_available() and not str(device).startswith("cpu")
         placement = {"dtype": "auto", "device_map": device} if on_gpu else {"dtype": torch.float32}
-        model = AutoModelForCausalLM.from_pretrained(base, **placement)
+        model = (loader_for(adapter) if adapter else AutoModelForCausalLM).from_pretrained(base, **placement)
         if adapter:
             from peft import PeftModel
 

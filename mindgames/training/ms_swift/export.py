@@ -61,11 +61,12 @@ def merge(adapter: str, base: str, folder: Path, dtype: str | None = None) -> No
     import torch
     from peft import PeftModel
     from peft.tuners.tuners_utils import BaseTunerLayer
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForImageTextToText, AutoProcessor
 
-    from mindgames.policies.hf import adapters_tokenizer
+    from mindgames.policies.hf import adapters_tokenizer, loader_for
 
-    model = AutoModelForCausalLM.from_pretrained(base, dtype=dtype if dtype in SHORT_TYPES else "auto")
+    loader = loader_for(adapter)
+    model = loader.from_pretrained(base, dtype=dtype if dtype in SHORT_TYPES else "auto")
     tuned, chance = PeftModel.from_pretrained(model, adapter, torch_device="cpu"), torch.Generator().manual_seed(0)
     for layer in (layer for layer in tuned.modules() if isinstance(layer, BaseTunerLayer)):
         types = {weight: weight.dtype for weight in layer.get_base_layer().parameters()}
@@ -75,6 +76,8 @@ def merge(adapter: str, base: str, folder: Path, dtype: str | None = None) -> No
         for weight, own in types.items():
             weight.data = rounded(weight.data, own, chance)
     tuned.unload().save_pretrained(folder)
+    if loader is AutoModelForImageTextToText:  # vLLM does not start without it, even for text
+        AutoProcessor.from_pretrained(base).save_pretrained(folder)
     adapters_tokenizer(adapter, base).save_pretrained(folder)
 
 
