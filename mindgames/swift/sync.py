@@ -49,7 +49,9 @@ class SyncTrainer(GRPOTrainer):
 
     def _move_adapter_to_vllm(self) -> None:
         """ZeRO-3 gathers whatever the groups name, and this sync needs none of the frozen weights."""
-        groups = self.parameter_groups
+        config, groups = self.model.peft_config["default"], self.parameter_groups
+        if isinstance(config.target_parameters, set):  # PEFT leaves one for a mixture, and ms-swift sends it as JSON
+            config.target_parameters = sorted(config.target_parameters)
         self.parameter_groups = [[n for n, p in self.model.named_parameters() if p.requires_grad or "lora_" in n]]
         try:
             super()._move_adapter_to_vllm()
