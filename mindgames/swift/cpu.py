@@ -64,6 +64,7 @@ def adapt_vllm() -> None:
 
     async_tensor_h2d.__defaults__ = (False,)  # serving an adapter would pin memory, which needs a GPU driver
     _spare_the_base_model()
+    _leave_experts_unadapted()
     _honour_seeds()
     _draw_only_after_whole_prompts()
     if purpose == "train":
@@ -74,10 +75,13 @@ def _accept_weight_syncs() -> None:
     from swift.pipelines.infer import rollout
     from vllm.lora.lora_model import LoRAModel
     from vllm.model_executor.layers import utils as layers
+    from vllm.model_executor.layers.fused_moe.cpu_fused_moe import CPUFusedMOE
 
     pack, load = layers.dispatch_cpu_unquantized_gemm, LoRAModel.from_lora_tensors
     # The CPU layers drop their weights once packed, and a sync would have nothing to write into.
     layers.dispatch_cpu_unquantized_gemm = lambda layer, remove_weight: pack(layer, remove_weight=False)
+    # Experts are packed in place, and a sync would scramble them by packing them again.
+    CPUFusedMOE.check_grouped_gemm = lambda self, layer: (False, "none")
     # vLLM scales an adapter in place, and with no device to copy to, a colocated engine would scale the trainer's.
     LoRAModel.from_lora_tensors = lambda tensors, **kw: load(tensors={n: t.clone() for n, t in tensors.items()}, **kw)
     rollout.PyNcclCommunicator = StoreCommunicator
@@ -97,6 +101,21 @@ def _spare_the_base_model() -> None:
         output.masked_fill_(indices[:, None] < 0, 0)
 
     lora_ops.bgmv_shrink = punica_cpu.bgmv_shrink = shrink_adapted
+
+
+def _leave_experts_unadapted() -> None:
+    """vLLM 0.23 readies a mixture's experts for adapters even if none has weights for them, which takes a GPU."""
+    from vllm.lora.model_manager import LoRAModelManager as Manager
+
+    matches, pack = Manager._match_target_modules, Manager._create_merged_loras_inplace
+
+    def pack_or_refuse(self: Any, adapter: Any) -> None:
+        if any("experts" in name.split(".") for name in adapter.loras):
+            raise ValueError("on a CPU, vLLM cannot play an adapter that changes a mixture's experts; merge it first")
+        pack(self, adapter)
+
+    Manager._match_target_modules = lambda self, name: not name.endswith(".experts") and matches(self, name)
+    Manager._create_merged_loras_inplace = pack_or_refuse
 
 
 def _honour_seeds() -> None:
