@@ -112,15 +112,24 @@ def test_memory_is_printed_and_what_cannot_fit_is_refused(dry_run, capsys):
 @pytest.mark.parametrize(
     ("changes", "advice"),
     [
-        ({"tuner": "full", "deepspeed": "zero3"}, "set tuner=lora and add --target_modules"),
-        ({}, "none of this model's experts.*--target_modules q_proj"),
-        ({"swift": ATTENTION, "server": {"tensor_parallel": 2}}, "server.tensor_parallel=4"),
+        ({"tuner": "full", "deepspeed": "zero3"}, "set tuner=lora"),
+        ({"swift": {"target_modules": ["q_proj", "down_proj"]}}, "experts; name only --target_modules q_proj"),
+        ({"swift": {"target_regex": ".*mlp.*"}}, "experts; name only --target_modules"),
+        ({"server": {"tensor_parallel": 2}}, "server.tensor_parallel=4"),
     ],
 )
 def test_a_mixture_of_experts_trains_only_where_the_sync_works(dry_run, changes, advice):
     with pytest.raises(InputError, match=advice):
         dry_run(MIXTURE, **changes)
-    assert dry_run(MIXTURE, swift=ATTENTION)
+
+
+def test_lora_needs_no_flags_on_a_mixture_whose_only_plain_layers_are_attention(dry_run, capsys):
+    assert dry_run(MIXTURE)
+    assert "LoRA trains this model's attention, and none of its experts" in capsys.readouterr().err
+    for other in ({"mlp_only_layers": [0]}, {"decoder_sparse_step": 2}, {"model_type": "qwen2_moe"}):
+        with pytest.raises(InputError, match="may include experts.*add --target_modules q_proj"):
+            dry_run(MIXTURE | other)
+        assert dry_run(MIXTURE | other, swift=ATTENTION)
 
 
 def test_vllm_keeps_the_model_runner_that_has_run(dry_run):

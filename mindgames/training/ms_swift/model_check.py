@@ -1,6 +1,7 @@
 """Whether a model fits the commands that are planned for it: its family, its memory, and how ms-swift reads it."""
 
 import json
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +24,8 @@ from mindgames.training.ms_swift.preflight import ModelFacts
 from mindgames.training.ms_swift.teacher import Teacher
 
 _ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
+_TARGETS = ("target_modules", "target_regex", "target_parameters")
+_FEED_FORWARD = re.compile("gate|up|down|mlp|experts")
 _SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
 
 
@@ -52,12 +55,25 @@ class ModelCheck:
         if trainer.get("tuner_type") == "full" and trainer["use_vllm"]:
             raise InputError(
                 "ms-swift's weight sync does not reach vLLM's experts, so they cannot be tuned;"
-                f" set {self.spell('tuner')}=lora and add {_ATTENTION_ONLY}"
+                f" set {self.spell('tuner')}=lora"
             )
-        chosen = meaning(trainer.get("target_modules")) not in (None, "all-linear")
-        chosen |= bool(trainer.keys() & {"target_regex", "target_parameters"})
-        if trainer.get("tuner_type") == "lora" and not chosen:
-            raise InputError(f"LoRA would reach none of this model's experts; to train so, add {_ATTENTION_ONLY}")
+        if trainer.get("tuner_type") == "lora":
+            self._check_targets(trainer)
+
+    def _check_targets(self, trainer: Mapping[str, Any]) -> None:
+        """PEFT takes the name of any feed-forward layer for that of the experts, which it holds as one tensor."""
+        config = self.facts.config
+        named = [str(trainer[flag]) for flag in _TARGETS if meaning(trainer.get(flag)) not in (None, "all-linear")]
+        is_qwen3 = config.get("model_type") == "qwen3_moe"
+        if is_qwen3 and trainer["use_vllm"] and any(map(_FEED_FORWARD.search, named)):
+            raise InputError(f"vLLM would not get what LoRA learns in these experts; name only {_ATTENTION_ONLY}")
+        if named:
+            return
+        if not is_qwen3 or config.get("mlp_only_layers") or config.get("decoder_sparse_step", 1) != 1:
+            raise InputError(
+                f"LoRA's default layers may include experts, which the weight sync can miss; add {_ATTENTION_ONLY}"
+            )
+        self.say("LoRA trains this model's attention, and none of its experts")
 
     def check_memory(self, recipe: Recipe, layout: Layout, teacher: Teacher | None = None) -> bool:
         """Whether there is an estimate, and it fits."""
