@@ -75,13 +75,15 @@ def _accept_weight_syncs() -> None:
     from swift.pipelines.infer import rollout
     from vllm.lora.lora_model import LoRAModel
     from vllm.model_executor.layers import utils as layers
-    from vllm.model_executor.layers.fused_moe.cpu_fused_moe import CPUFusedMOE
+    from vllm.model_executor.layers.fused_moe import cpu_fused_moe as moe
 
     pack, load = layers.dispatch_cpu_unquantized_gemm, LoRAModel.from_lora_tensors
     # The CPU layers drop their weights once packed, and a sync would have nothing to write into.
     layers.dispatch_cpu_unquantized_gemm = lambda layer, remove_weight: pack(layer, remove_weight=False)
     # Experts are packed in place, and a sync would scramble them by packing them again.
-    CPUFusedMOE.check_grouped_gemm = lambda self, layer: (False, "none")
+    moe.CPUFusedMOE.check_grouped_gemm = lambda self, layer: (False, "none")
+    # The code for unpacked experts builds a layer at each call, which vLLM allows only while a model loads.
+    moe._CPU_MOE_ACT_FN[moe.MoEActivation.SILU] = moe.SiluAndMul.forward_native
     # vLLM scales an adapter in place, and with no device to copy to, a colocated engine would scale the trainer's.
     LoRAModel.from_lora_tensors = lambda tensors, **kw: load(tensors={n: t.clone() for n, t in tensors.items()}, **kw)
     rollout.PyNcclCommunicator = StoreCommunicator
