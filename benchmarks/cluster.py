@@ -75,9 +75,6 @@ class Engine(Policy):
     def clock(self):
         return (self.paused_at or time.monotonic()) - self.paused_for
 
-    async def check_health(self):
-        pass
-
     async def pause_generation(self, **_):
         self.paused_at = time.monotonic()
 

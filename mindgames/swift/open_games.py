@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-_TAKEN_OVER = {"error": "another trainer has taken the server over"}
+_STOPPED = {"error": "its games were stopped, since its engine has died or another trainer has taken it over"}
+_LOOK_EVERY, _CLOSING_SECONDS = 1.0, 5.0
 
 
 class OpenGames:
@@ -31,9 +32,7 @@ class OpenGames:
         return await self._answer(row, config)
 
     def _finish(self, place: int, task: asyncio.Task[dict[str, Any]]) -> None:
-        self._finished.append(
-            (self._tasks.pop(task), framed(place, _TAKEN_OVER if task.cancelled() else task.result()))
-        )
+        self._finished.append((self._tasks.pop(task), framed(place, _STOPPED if task.cancelled() else task.result())))
 
     async def collect(self) -> list[tuple[int, bytes]]:
         finished, self._finished = self._finished, []
@@ -47,7 +46,6 @@ class OpenGames:
 
     async def pause(self, version: int) -> None:
         """Before a sync. A reply stops where it is, and vLLM reads it again with the new weights before it goes on."""
-        await self._engine.check_health()  # the server outlives its engine, and NCCL would wait for that for ever
         self._weights_are_whole.clear()
         if self._tasks:
             self._is_paused = True
@@ -68,8 +66,15 @@ class OpenGames:
 
     async def count(self) -> int:
         """The games that should be moving now."""
-        await self._engine.check_health()
         return len(self._tasks) if self._weights_are_whole.is_set() else 0
+
+    async def until_the_engine_dies(self) -> None:
+        """The games are then closed. A call that was waiting for the engine would never return."""
+        while not self._engine.errored:
+            await asyncio.sleep(_LOOK_EVERY)
+        await self.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
 
 
 def framed(place: int, answer: dict[str, Any]) -> bytes:

@@ -78,6 +78,7 @@ class GameScheduler(MultiTurnScheduler):
         self._hosted: tuple[str, Guests, FrozenAdapters] | None = None
         self._gym = Gym(gym_env=kwargs.get("gym_env"), use_gym_env=kwargs.get("use_gym_env"), max_turns=self.max_turns)
         self.open_games = OpenGames(self.infer_engine.engine, lambda *asked: _or_error(self._play_for_trainer(*asked)))
+        self._watching: asyncio.Task[None] | None = None
 
     async def async_infer(self, infer_requests: list[Any], request_config: Any, use_tqdm: Any = None) -> list[Any]:
         """After Ctrl-C ms-swift's own would end the process as soon as one episode had closed."""
@@ -85,7 +86,14 @@ class GameScheduler(MultiTurnScheduler):
 
     async def manage(self, method: str, *args: Any) -> tuple[Any]:
         """For `Relay`. The answer comes in a tuple, since ms-swift gives None for a command that failed."""
+        self._watching = self._watching or asyncio.create_task(self._end_with_the_engine())
         return (await getattr(self.open_games, method)(*args),)
+
+    async def _end_with_the_engine(self) -> None:
+        """ms-swift's server would outlive it, and a trainer's next sync would wait for ever."""
+        await self.open_games.until_the_engine_dies()
+        logger.error("vLLM's engine has died, so the server ends")
+        os._exit(1)
 
     async def run(self, infer_request: Any, request_config: Any, **kwargs: Any) -> Any:
         row = {"messages": infer_request.messages, **infer_request.data_dict}

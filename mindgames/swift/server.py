@@ -5,14 +5,18 @@ import inspect
 import os
 import socket
 import tempfile
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import wraps
+from contextlib import asynccontextmanager
+from functools import partial, wraps
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
 from swift.rlhf_trainers.utils import VLLM_LORA_INT_ID
 
 from mindgames.runtime import pulse, secret
+from mindgames.runtime.waiting import in_thread
 from mindgames.swift.about import ABOUT_ROUTE, AboutServer
 from mindgames.swift.adapters import make_room_for_adapters
 from mindgames.swift.flags import PULSE_ROUTE, STACKS_ROUTE
@@ -23,6 +27,24 @@ def adapt_server(deploy: Any) -> None:
     make_room_for_adapters()
     _greet_trainers(deploy)
     _add_routes(deploy)
+    _end_with_workers(deploy)
+
+
+def _end_with_workers(deploy: Any) -> None:
+    """The HTTP process would otherwise go on answering that it is healthy."""
+    lifespan = deploy.lifespan
+
+    def watch(workers: list[Any]) -> None:
+        wait([worker.sentinel for worker in workers])
+        os._exit(1)
+
+    @asynccontextmanager
+    async def watched(self: Any, app: Any) -> AsyncIterator[None]:
+        async with lifespan(self, app):
+            in_thread(partial(watch, self.processes))
+            yield
+
+    deploy.lifespan = watched
 
 
 def _greet_trainers(deploy: Any) -> None:

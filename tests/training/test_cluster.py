@@ -99,8 +99,9 @@ def test_a_server_whose_engine_dies_is_named(qwen, tmp_path):
     train = [*train_command(qwen, tmp_path), "--gpus", "cpu", "--nodes", "1+1", "--steps", 100_000]
     with cluster([*train, "--out", "dead"], tmp_path, 2) as nodes:
         nodes[0].until(lambda: metrics(tmp_path / "dead"))
-        engine_of(nodes[1]).kill()  # the server itself stays up
-        assert all("The rollout server on node 1" in node.finish(1, within=120) for node in nodes)
+        engine_of(nodes[1]).kill()
+        for output in (node.finish(1, within=120).partition("error: ")[2] for node in nodes):
+            assert "on node 1 (" in output and "server-node1.log" in output
 
 
 @pytest.mark.matrix

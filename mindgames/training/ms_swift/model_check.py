@@ -1,4 +1,4 @@
-"""Whether a model fits the commands that are planned for it: its family, its memory, and how ms-swift reads it."""
+"""Whether a model fits the commands that are planned for it: its family, and how ms-swift reads it."""
 
 import json
 import re
@@ -10,23 +10,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mindgames.core import InputError, each_kind
+from mindgames.core import InputError
 from mindgames.datasets.files import first_games
-from mindgames.datasets.rows import is_conversation
-from mindgames.rl.schedule import with_levels
-from mindgames.runs.recipe import Recipe
-from mindgames.runtime.layout import Layout
 from mindgames.runtime.supervisor import Child, RunFailed, supervise
 from mindgames.swift.flags import arguments, meaning
 from mindgames.training.ms_swift import memory
-from mindgames.training.ms_swift.commands import MODEL_FLAGS, Command, count, engine_settings
+from mindgames.training.ms_swift.commands import MODEL_FLAGS, Command, count
 from mindgames.training.ms_swift.preflight import ModelFacts
-from mindgames.training.ms_swift.teacher import Teacher
 
 _ATTENTION_ONLY = "--target_modules q_proj k_proj v_proj o_proj"
 _TARGETS = ("target_modules", "target_regex", "target_parameters")
 _FEED_FORWARD = re.compile("gate|up|down|mlp|experts")
-_SAVE_MEMORY = ("quant_bits", "vllm_quantization", "vllm_engine_kwargs", "fsdp", "optim", "freeze_", "offload_")
 
 
 @dataclass(frozen=True)
@@ -74,32 +68,6 @@ class ModelCheck:
                 f"LoRA's default layers may include experts, which the weight sync can miss; add {_ATTENTION_ONLY}"
             )
         self.say("LoRA trains this model's attention, and none of its experts")
-
-    def check_memory(self, recipe: Recipe, layout: Layout, teacher: Teacher | None = None) -> bool:
-        """Whether there is an estimate, and it fits."""
-        if layout.cpu:
-            return False
-        flags = self._flags("rlhf") | self._flags("rollout")
-        shape = memory.Shape.read(self.facts.config, flags.get("torch_dtype"))
-        second = teacher.facts(offline=True).config if teacher and not teacher.is_own_base else None
-        teachers = memory.Shape.read(second) if second else None
-        unusual = [name for name in flags if name.startswith(_SAVE_MEMORY)]
-        if engine_settings(flags).keys() == {"max_num_batched_tokens"}:  # vLLM takes that out of its own share
-            unusual.remove("vllm_engine_kwargs")
-        if not self.facts.config:
-            self.say("Memory: not estimated, since the model's config.json is not on this machine yet")
-        elif second is not None and not teachers:
-            why = "for a teacher of this kind" if second else "until the teacher's config.json is on this machine"
-            self.say(f"Memory: not estimated {why}")
-        elif shape is None or unusual:
-            self.say(f"Memory: not estimated {f'with --{unusual[0]}' if unusual else 'for a model of this kind'}")
-        else:
-            context = count(flags, "vllm_max_model_len") or self.facts.context or 1
-            levels = with_levels(each_kind(recipe.deals()), recipe.trainer.curriculum) if layout.train else []
-            has_conversations = any(is_conversation(deal.make()) for deal in levels)
-            load = memory.Load(shape, recipe, layout, context, has_conversations, teachers)
-            return load.check(self.say, self.spell, installed=not self.dry_run)
-        return False
 
     def ask_swift(self, *, flags: bool, prompts: bool, rows: Path | None, evaluates: bool) -> None:
         """Have ms-swift parse the commands, if users added `flags`, and read the model, if it gets `prompts`.
