@@ -26,7 +26,7 @@ Event = MutableMapping[str, Any]
 def known() -> str:
     """Empty if there is none yet."""
     secret, source = os.environ.get(VARIABLE, "").strip(), VARIABLE
-    with suppress(FileNotFoundError):
+    with suppress(OSError, RuntimeError):  # a container may have no home folder, and needs none on loopback
         if not secret:
             secret, source = Path(USERS_FILE).expanduser().read_text("utf-8-sig", "replace").strip(), USERS_FILE
     if not (secret.isascii() and secret.isprintable()):
@@ -42,7 +42,7 @@ def of_server(host: str) -> str:
         with suppress(FileExistsError):  # another server was quicker
             create(Path(USERS_FILE).expanduser())
     if not (secret := known()):
-        raise InputError(f"{USERS_FILE} is empty; delete it, and the server makes a new secret")
+        raise InputError(f"{USERS_FILE} is empty or cannot be read; delete it, and the server makes a new secret")
     return secret
 
 

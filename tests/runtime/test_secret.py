@@ -28,6 +28,11 @@ def test_a_server_beyond_loopback_makes_the_users_secret_once(machine):
         secret.header()
 
 
+def test_a_run_on_loopback_needs_no_home_folder(machine):
+    os.environ["HOME"] = os.devnull
+    assert secret.header() == {}
+
+
 def test_a_trainer_without_the_secret_is_told_where_to_get_it(machine):
     app, port = FastAPI(), free_port()
     app.get(ABOUT_ROUTE)(lambda: "here")
