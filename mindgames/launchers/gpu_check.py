@@ -53,7 +53,7 @@ def launch(profile: str, words: Sequence[str]) -> None:
 
     first: list[dict] = []
     try:
-        # Two overlapped steps would play both their batches before the first update, and so test no sync.
+        # The first half alternates and the second overlaps, so that both ways are tried.
         half = recipe.replace(steps=max(recipe.steps // 2, 1), evaluation={"episodes": 0}, trainer={"max_staleness": 0})
         half = half.replace(hub={"repo": None}, keep_best=0)
         pipeline.train(half, folder.path)

@@ -12,7 +12,7 @@ MASTER_PORT = 29500  # torchrun's
 _JOB_PORTS = 3000  # above that one, for jobs that share a machine
 
 
-class _Torchrun(Variables):
+class TorchrunVariables(Variables):
     NNODES: PositiveInt | None = None
     NODE_RANK: NonNegativeInt | None = None
     MASTER_ADDR: str = ""
@@ -55,7 +55,7 @@ class Nodes:
     @classmethod
     def read(cls, asked: str | None = None) -> "Nodes":
         """`asked` is a recipe's `nodes`. Without it there are as many as the command was started on."""
-        given, slurm = _Torchrun.read(), _Slurm.read()
+        given, slurm = TorchrunVariables.read(), _Slurm.read()
         counts = [int(count) for count in asked.split("+")] if asked else [given.NNODES or slurm.count]
         count, servers = sum(counts), sum(counts[:-1])
         if given.NNODES not in (None, count):
@@ -105,7 +105,7 @@ def _problem_of_step(slurm: _Slurm, count: int) -> str:
     return ""
 
 
-def _problem_of_variables(given: _Torchrun, count: int) -> str:
+def _problem_of_variables(given: TorchrunVariables, count: int) -> str:
     if given.NNODES is None and given.NODE_RANK is None:
         return ""
     if given.NODE_RANK is None or count <= given.NODE_RANK:

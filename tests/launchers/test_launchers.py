@@ -11,7 +11,7 @@ import pytest
 
 from mindgames.launchers.__main__ import main
 from mindgames.runs.names import keys_by
-from mindgames.runtime.layout import Nodes
+from mindgames.runtime.nodes import TorchrunVariables
 from mindgames.swift.about import Nccl
 from mindgames.swift.flags import PLUGIN
 from mindgames.training.variables import ServiceVariables, from_services, read_flags
@@ -229,7 +229,7 @@ def test_the_hub_is_private_by_default_and_secrets_stay_off_the_command_line(lau
 def test_the_manual_lists_every_variable():
     kinds = [
         Nccl,
-        Nodes,
+        TorchrunVariables,
         ServiceVariables,
     ]
     kinds += [import_module(f"mindgames.launchers.{name}")._Variables for name in LAUNCHERS]

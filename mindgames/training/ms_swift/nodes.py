@@ -61,9 +61,8 @@ def shown(run: Plan) -> Iterator[str]:
         yield f"# {who} plays the held-out deals before and after GRPO."
     by_node = commands_by_node(run, members)
     for programs, same in groupby(by_node, lambda rank: [command.program for command in by_node[rank]]):
-        first, *others = same
+        ranks = list(same)
+        example = own.rank if own.rank in ranks else ranks[0]
         work = " and ".join({"rollout": "serves", "rlhf": "trains"}[program] for program in programs)
-        who = (
-            f"Each of nodes {first} to {others[-1]} {work}, as node {first} does" if others else f"Node {first} {work}"
-        )
-        yield f"# {who}:\n" + "\n\n".join(map(str, by_node[first]))
+        several = f"Each of nodes {ranks[0]} to {ranks[-1]} {work}, as node {example} does"
+        yield f"# {several if ranks[1:] else f'Node {example} {work}'}:\n" + "\n\n".join(map(str, by_node[example]))
