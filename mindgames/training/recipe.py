@@ -27,6 +27,7 @@ from mindgames.training.parents import inherited, is_checkpoint_name, parent_of
 from mindgames.training.variables import from_learner_variables
 
 HOSTED = Layout("transformers", cpu=True, train=("0",))  # for a back end that uses no device of this machine
+_STALENESS = "trainer.max_staleness"
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,8 @@ def _revised(stored: Layer, changes: Layer, folder: TrainingFolder | None, *, ha
     if recipe.swift.get("vllm_mode") == "colocate":
         del values["swift"]["vllm_mode"]
     followed = defaults_of_gpus(recipe, layout_of(recipe), offline=True)
+    if own.get(_STALENESS) == 1 and followed[_STALENESS]:  # as `overlap: true` reads, which says only that it is on
+        own[_STALENESS] = followed[_STALENESS]
     untouched = [key for key in followed.keys() & own.keys() if own[key] == followed[key] and key not in typed]
     return merge(values, nested(dict.fromkeys(untouched)))
 

@@ -94,6 +94,8 @@ def test_a_batch_script_holds_the_run_that_was_planned(command):  # noqa: F811
 @pytest.mark.parametrize(
     ("changes", "variables", "expected"),
     [
+        ({}, {}, 2),
+        ({"seats": ["model", "openai:some/model"]}, {}, 1),
         ({"trainer": {"overlap": True}}, {}, 1),
         ({"trainer": {"overlap": "off"}}, {"MINDGAMES_MAX_STALENESS": "3"}, 0),
         ({"trainer": {"max_staleness": 3}}, {"MINDGAMES_OVERLAP": "false"}, 3),
@@ -102,6 +104,12 @@ def test_a_batch_script_holds_the_run_that_was_planned(command):  # noqa: F811
         ({}, {"MINDGAMES_OVERLAP": "false"}, 0),
     ],
 )
-def test_overlap_is_a_switch_for_staleness_and_the_later_source_wins(changes, variables, expected):
+def test_staleness_has_a_default_and_overlap_as_its_switch(changes, variables, expected):
     os.environ.update(variables)
     assert load_recipe("hanabi", gpus="4+4", **changes).trainer.max_staleness == expected
+
+
+def test_a_run_that_stored_overlap_keeps_it_and_can_move_to_one_gpu(command):  # noqa: F811
+    begin(run := command("hanabi --gpus 4+4 --out run"))
+    run.folder.recipe.write_text(run.folder.recipe.read_text().replace("max_staleness: 2", "overlap: true"))
+    assert [command(f"run {gpus}").recipe.trainer.max_staleness for gpus in ("", "--gpus 1")] == [1, 0]

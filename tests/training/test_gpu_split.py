@@ -47,6 +47,7 @@ def advice(machine, monkeypatch):
         said, (play, training) = [], seconds
         run = prepared("hanabi", {"model": "./model", "gpus": "4+4", "keep_best": 0} | changes, said)
         whole = max(seconds) if run.recipe.trainer.overlap else sum(seconds)
+        play *= max(run.recipe.trainer.max_staleness, 1)  # so many batches are in play together
 
         def supervise(children, watch, *args, **kwargs):
             if saves:

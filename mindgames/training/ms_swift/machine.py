@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mindgames.core import Deal, InputError, Seat
+from mindgames.environments.probe import to_probe
 from mindgames.policies.adapters import lies_on
 from mindgames.rl.pool import meets_past
 from mindgames.runs.recipe import SMALL_MODEL, Recipe
@@ -17,6 +18,7 @@ from mindgames.training.ms_swift.memory import fits_each_gpu, gpu_sizes
 from mindgames.training.ms_swift.preflight import ModelFacts, model_facts
 
 SERVER_MEMORY, MEMORY_BESIDE_COPIES, _COLOCATED_MEMORY = 0.9, 0.5, 0.4  # vLLM's share of a GPU
+_STALENESS = 2  # Tetris learns less with 4; see docs/benchmarks.md
 
 
 class FrozenModels(NamedTuple):
@@ -52,15 +54,18 @@ def usual_deepspeed(recipe: Recipe, layout: Layout) -> str | None:
 
 
 def defaults_of_gpus(recipe: Recipe, layout: Layout, offline: bool) -> dict[str, Any]:
-    deals, memory = recipe.deals(), SERVER_MEMORY
+    deals, memory, staleness = recipe.deals(), SERVER_MEMORY, _STALENESS
     with suppress(InputError):  # the checks of the run will say what is wrong with its games
         seats = {*guest_tables(deals, recipe.pool.named), *map(Seat, recipe.evaluation.seats)}
         if frozen_models(recipe, deals, seats, os.path.expanduser(recipe.model)).copies:
             memory = MEMORY_BESIDE_COPIES
+        # More games at once could pass a cap on cost by more, and an environment may have few sessions.
+        if costs_money(deals) or any(seat.kind == "openai" for seat in seats) or to_probe(deals):
+            staleness = 1
     can_overlap = bool(deals) and layout.mode == "server" and not repeats_batches(recipe)
     defaults = {
         "deepspeed": usual_deepspeed(recipe, layout),
-        "trainer.max_staleness": int(can_overlap and recipe.trainer.correct_sampler),
+        "trainer.max_staleness": staleness if can_overlap and recipe.trainer.correct_sampler else 0,
         "server.gpu_memory_utilization": _COLOCATED_MEMORY if layout.mode == "colocate" else memory,
         "server.tensor_parallel": _tensor_parallel(recipe, layout, memory, offline) or 1,
     }
