@@ -172,7 +172,7 @@ def main():
         finally:
             for server in servers:
                 server.kill()
-        print(f"{count} servers, staleness {staleness}: {rate:.0f} an hour, {cpu:.2f} s of CPU each, age {age:.1f}")
+        print(f"servers {count}, staleness {staleness}: {rate:.0f} an hour, {cpu:.2f} s of CPU each, age {age:.1f}")
 
 
 if __name__ == "__main__":

@@ -98,19 +98,18 @@ def compare_learning(folder, shared, steps, seeds, stalenesses):
                 f"seed {seed}, staleness {staleness}: {found[-1]:.1f}%, age {age:.2f}, drifted {drifted:.2%}",
                 flush=True,
             )
-    first = success[stalenesses[0]]
-    for staleness, found in success.items():
-        low, high = ttest_rel(found, first).confidence_interval()
-        print(
-            f"staleness {staleness}: {fmean(found):.1f}%, {fmean(found) - fmean(first):+.1f} [{low:+.1f}, {high:+.1f}]"
-        )
+    for place, (staleness, found) in enumerate(success.items()):
+        print(f"staleness {staleness}: {fmean(found):.1f}%")
+        for other in stalenesses[: min(place, 2)]:
+            low, high = ttest_rel(found, success[other]).confidence_interval()
+            print(f"  beside {other}: {fmean(found) - fmean(success[other]):+.1f} [{low:+.1f}, {high:+.1f}]")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--learning", action="store_true")
     parser.add_argument("--steps", type=int)
-    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--staleness", type=int, nargs="+", default=[0, 1, 2, 4])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
