@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from swift.infer_engine import protocol
@@ -77,8 +77,11 @@ class GameScheduler(MultiTurnScheduler):
         self._renderer = lru_cache(maxsize=4)(partial(engine_renderer, self.infer_engine, sys.argv))
         self._hosted: tuple[str, Guests, FrozenAdapters] | None = None
         self._gym = Gym(gym_env=kwargs.get("gym_env"), use_gym_env=kwargs.get("use_gym_env"), max_turns=self.max_turns)
-        self.open_games = OpenGames(self.infer_engine.engine, lambda *asked: _or_error(self._play_for_trainer(*asked)))
         self._watching: asyncio.Task[None] | None = None
+
+    @cached_property
+    def open_games(self) -> OpenGames:
+        return OpenGames(self.infer_engine.engine, lambda *asked: _or_error(self._play_for_trainer(*asked)))
 
     async def async_infer(self, infer_requests: list[Any], request_config: Any, use_tqdm: Any = None) -> list[Any]:
         """After Ctrl-C ms-swift's own would end the process as soon as one episode had closed."""

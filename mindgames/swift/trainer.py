@@ -126,7 +126,7 @@ class GameTrainer(BaseTrainer):
             raise SeatLost(f"{lost}. No reward came of it, and the run can resume from step {step}") from None
         except BrokenSync as broken:
             if servers := self._probed_servers():
-                raise BrokenSync(f"at {servers.probed}, {broken}") from None
+                raise BrokenSync(f"{broken}. The sampler is at {servers.probed}") from None
             raise
 
     # One step

@@ -110,7 +110,7 @@ def test_one_server_of_two_that_misses_its_syncs_is_named(qwen, tmp_path):
     broken = ["--out", "broken", "--", "--external_plugins", PLUGINS / "stale_sampler.py"]
     with cluster([*train, *broken], tmp_path) as nodes:
         words = nodes[2].child("rollout").cmdline()
-        assert f"at http://127.0.0.1:{words[words.index('--port') + 1]}, the sampler/trainer" in nodes[1].finish(1)
+        assert f"The sampler is at http://127.0.0.1:{words[words.index('--port') + 1]}" in nodes[1].finish(1)
 
 
 @pytest.fixture

@@ -152,6 +152,7 @@ def test_a_broken_sync_stops_the_trainer(variables, tmp_path, overlap):
     broken = {"EXTERNAL_PLUGINS": PLUGINS / "stale_sampler.py", "MAX_STEPS": 40, "MINDGAMES_OVERLAP": overlap}
     output = run(TRAIN, tmp_path, 1, **variables | broken)
     assert "\nerror: the sampler/trainer log-prob gap was" in output
+    assert f"The sampler is at http://127.0.0.1:{variables['VLLM_SERVER_PORT']}" in output
     gaps = [line["logprob_gap"] for line in metrics(variables["OUTPUT_DIR"])]
     assert gaps[0] < GAP < 0.1 < gaps[-1]
     assert not (variables["OUTPUT_DIR"] / "model").exists()
