@@ -25,7 +25,8 @@ def served(qwen, server, folder, rows, settings=None, **flags):
 
     mend_process()  # ms-swift connects before it loads the plugin
     own = harness.AS_ON_A_GPU | server | {"vllm_server_group_port": harness.free_port()}
-    own["gradient_checkpointing_kwargs"] = {"use_reentrant": False}  # as under torchrun; DDP may outlast another test
+    # ms-swift keeps the way of checkpointing that a process's first trainer chose, which may not suit DDP.
+    own["gradient_checkpointing"] = False
     trainer = build(flags_for(qwen, folder, rows, "server", **own | flags), **settings or {})
     atexit.unregister(trainer.vllm_client.close_communicator)
     return trainer
