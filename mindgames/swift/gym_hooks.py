@@ -7,7 +7,7 @@ from swift.arguments import RLHFArguments
 
 from mindgames.swift.about import ABOUT_ROUTE, AboutServer
 from mindgames.swift.gym import Gym
-from mindgames.swift.ranks import from_first
+from mindgames.swift.ranks import as_on_first
 
 _ANSWER_SECONDS = 60.0
 _STOCK = Gym(rewarded=True)
@@ -32,7 +32,7 @@ def read_gym_flags() -> None:
 
 def _gym_of(parsed: Any) -> Gym:
     gym = Gym.of(vars(parsed))
-    for server in from_first(lambda ranks: [_ask_servers(getattr(parsed, "vllm_client", None))] * ranks):
+    for server in as_on_first(lambda: _ask_servers(getattr(parsed, "vllm_client", None))):
         gym = gym.beside(server)
     gym.check()
     return gym

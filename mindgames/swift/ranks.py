@@ -30,6 +30,11 @@ def from_first(shares: Callable[[int], Sequence[T]]) -> T:
     return made[0] if made else box[0]
 
 
+def as_on_first(make: Callable[[], T]) -> T:
+    """The first rank alone makes it, and every rank gets it."""
+    return from_first(lambda ranks: [make()] * ranks)
+
+
 def to_first(share: T) -> list[T]:
     """Every rank's share, on the first; nothing on the others."""
     if _count() == 1:

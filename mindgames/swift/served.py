@@ -23,7 +23,7 @@ from mindgames.rl.samples import Sample, Span
 from mindgames.rl.schedule import Match
 from mindgames.runtime.waiting import in_thread
 from mindgames.swift.flags import PAUSE_ROUTE, PLAY_ROUTE, RESUME_ROUTE, SCHEDULER
-from mindgames.swift.ranks import from_first
+from mindgames.swift.ranks import as_on_first
 from mindgames.swift.rollouts import Played, Player, RolloutFailed, Rollouts, shared_out
 
 _NO_SCHEDULER = f"does not play games: start it with this release's plugin and `--multi_turn_scheduler {SCHEDULER}`"
@@ -114,7 +114,7 @@ class ServerRollouts(Rollouts):
             raise RolloutFailed(f"the server {_NO_SCHEDULER}")
         self._leads, self._version, self._probed = trainer.accelerator.is_main_process, -1, -1
         self._servers = list(_servers_of(trainer.vllm_client)) if self._leads else []
-        self.urls = from_first(lambda ranks: [[server.url for server in self._servers]] * ranks)
+        self.urls = as_on_first(lambda: [server.url for server in self._servers])
 
     def start(self, matches: Sequence[Match], held_out: Sampling | None = None) -> Callable[[], Played]:
         began = time.perf_counter()
@@ -151,8 +151,7 @@ class ServerRollouts(Rollouts):
     def _tell_all(self, route: str) -> None:
         """Every rank raises a failure, or the others would go on into the sync."""
         posts = [in_thread(partial(server.tell, route)) for server in self._servers]
-        failure = next(filter(None, (post.exception() for post in posts)), None)
-        if failure := from_first(lambda ranks: [failure] * ranks):
+        if failure := as_on_first(lambda: next(filter(None, (post.exception() for post in posts)), None)):
             raise failure
 
     def probe(self, samples: Sequence[Sample], *, again: bool) -> Callable[[], list[Sample]]:

@@ -36,7 +36,7 @@ from mindgames.swift.dealt import Dealt, dealt_rows
 from mindgames.swift.identify import SUPPLIED_SYSTEMS
 from mindgames.swift.limits import refuse_unsupported
 from mindgames.swift.lookahead import Lookahead
-from mindgames.swift.ranks import from_first
+from mindgames.swift.ranks import as_on_first
 from mindgames.swift.rollouts import Rollouts, TransformersRollouts
 from mindgames.swift.served import ServerRollouts
 from mindgames.swift.settings import AS_FLAGS, CHECKPOINT_VERSION, STOP_FILE, PluginSettings, read_best
@@ -225,7 +225,7 @@ class GameTrainer(BaseTrainer):
         for warning in figures.get("warnings", ()):
             logger.warning(warning)
         stop = self.settings.run_dir and self.settings.run_dir / STOP_FILE
-        if from_first(lambda ranks: [bool(stop and stop.exists())] * ranks):
+        if as_on_first(lambda: bool(stop and stop.exists())):
             self.control.should_save = self.control.should_training_stop = True
 
     def _play_held_out(self, matches: Sequence[Match]) -> list[Episode]:

@@ -15,7 +15,7 @@ from mindgames.rl.thinning import TokenWeight
 from mindgames.swift.batches import MicroBatch, divide
 from mindgames.swift.logprobs import LogprobReader, in_rows, padded, reply_mask
 from mindgames.swift.passes import Gradient, base_of
-from mindgames.swift.ranks import from_first, to_first
+from mindgames.swift.ranks import as_on_first, from_first, to_first
 from mindgames.swift.teacher import Lesson, Student
 
 _MEAN_IN_A_SPAN = {"grpo", "sapo"}
@@ -106,7 +106,7 @@ class Update:
 
     def close_with_probe(self, model: Any, fresh: Sequence[Sample]) -> torch.Tensor:
         """Close the step with a pass of no weight, which measures the gap on what these same weights sampled."""
-        samples = from_first(lambda ranks: [divide(fresh, self._budget, 1, fresh[0])[0][0].samples] * ranks)
+        samples = as_on_first(lambda: divide(fresh, self._budget, 1, fresh[0])[0][0].samples)
         return self._pass(model, MicroBatch(samples, counts=False), _PROBE, True)[1]
 
     def drift_figures(self) -> dict[str, float]:

@@ -54,8 +54,8 @@ def check_flags(run: Plan) -> None:
 def check_machines(run: Plan, *, dry_run: bool) -> None:
     """A finished run only prints and publishes, which any one machine can do."""
     layout, gpus = run.layout, len(run.layout.devices)
-    layout.nodes.check_place(needed=not (dry_run or run.is_finished))
-    if not layout.cpu and gpus > max(_MOST_GPUS, len(visible_gpus())):
+    layout.nodes.check_place(needed=layout.nodes.count > 1 and not (dry_run or run.is_finished))
+    if not layout.cpu and gpus > _MOST_GPUS and gpus > len(visible_gpus()):
         counts = "+".join(str(-(-len(side) // USUAL_GPUS)) for side in (layout.serve, layout.train) if side)
         raise InputError(
             f"--gpus counts those of one machine, and none has {gpus}; for machines of {USUAL_GPUS},"

@@ -54,18 +54,19 @@ def usual_deepspeed(recipe: Recipe, layout: Layout) -> str | None:
 
 
 def defaults_of_gpus(recipe: Recipe, layout: Layout, offline: bool) -> dict[str, Any]:
-    deals, memory, staleness = recipe.deals(), SERVER_MEMORY, _STALENESS
+    deals, memory = recipe.deals(), SERVER_MEMORY
+    can_overlap = bool(deals) and layout.mode == "server" and not repeats_batches(recipe)
+    staleness = _STALENESS if can_overlap and recipe.trainer.correct_sampler else 0
     with suppress(InputError):  # the checks of the run will say what is wrong with its games
         seats = {*guest_tables(deals, recipe.pool.named), *map(Seat, recipe.evaluation.seats)}
         if frozen_models(recipe, deals, seats, os.path.expanduser(recipe.model)).copies:
             memory = MEMORY_BESIDE_COPIES
         # More games at once could pass a cap on cost by more, and an environment may have few sessions.
-        if costs_money(deals) or any(seat.kind == "openai" for seat in seats) or to_probe(deals):
+        if staleness and (costs_money(deals) or any(seat.kind == "openai" for seat in seats) or to_probe(deals)):
             staleness = 1
-    can_overlap = bool(deals) and layout.mode == "server" and not repeats_batches(recipe)
     defaults = {
         "deepspeed": usual_deepspeed(recipe, layout),
-        "trainer.max_staleness": staleness if can_overlap and recipe.trainer.correct_sampler else 0,
+        "trainer.max_staleness": staleness,
         "server.gpu_memory_utilization": _COLOCATED_MEMORY if layout.mode == "colocate" else memory,
         "server.tensor_parallel": _tensor_parallel(recipe, layout, memory, offline) or 1,
     }

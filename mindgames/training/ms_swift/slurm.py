@@ -6,11 +6,11 @@ import shlex
 import sys
 from collections.abc import Sequence
 
+from mindgames.runtime.layout import USUAL_GPUS
 from mindgames.runtime.supervisor import Suspended
 from mindgames.training.ms_swift.plan import Plan
 
 _WARNING_SECONDS = 900  # for a step to end and its checkpoint to be written
-_WHOLE_NODE = 8  # GPUs
 
 
 def batch_script(run: Plan, source: str | None, options: Sequence[str], flags: Sequence[str]) -> str:
@@ -18,7 +18,7 @@ def batch_script(run: Plan, source: str | None, options: Sequence[str], flags: S
     layout, folder, gpus = run.layout, run.folder, len(run.layout.devices)
     where = ["--nodes", str(layout.nodes), "--gpus", layout.gpus, "--out", str(folder.path)]
     train = [sys.executable, "-m", "mindgames", "train", *filter(None, [source]), *options, *where]
-    is_whole = layout.cpu or layout.nodes.count > 1 or gpus >= _WHOLE_NODE
+    is_whole = layout.cpu or layout.nodes.count > 1 or gpus >= USUAL_GPUS
     asked = [
         "job-name=" + re.sub(r"[^\w.-]", "_", folder.path.name, flags=re.ASCII),
         f"nodes={layout.nodes.count}",
