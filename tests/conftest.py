@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
@@ -50,26 +51,44 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def qwen(tmp_path_factory):
+def built_once(tmp_path_factory):
+    """Returns the path that `build(folder)` returns. The first worker that asks builds it for all."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def path_of(name, build):
+        built = shared / f"{name}.built"
+        with FileLock(shared / f"{name}.lock"):
+            if not built.exists():
+                built.symlink_to(build(tmp_path_factory.mktemp(name)))
+        return built.readlink()
+
+    return path_of
+
+
+@pytest.fixture(scope="session")
+def qwen(built_once):
     """A tiny Qwen3 in bfloat16 that half knows terse Tetris and Hanabi."""
     from mindgames.training.small.tiny_qwen import build_tiny_qwen
     from tests.swift.harness import HANABI, TETRIS
 
-    return build_tiny_qwen([TETRIS, HANABI], tmp_path_factory.mktemp("qwen"))
+    return built_once("qwen", lambda folder: build_tiny_qwen([TETRIS, HANABI], folder))
 
 
 @pytest.fixture(scope="session")
-def player(tmp_path_factory):
+def player(built_once):
     """A small model that half knows Tetris and Hanabi, so that its episodes differ in length and reward."""
     from mindgames.runs.sections import WarmStart
     from mindgames.training.small.model import build_small_model
     from mindgames.training.small.warm_start import warm_start
     from tests.swift.harness import HANABI, TETRIS
 
-    folder = tmp_path_factory.mktemp("player")
-    untrained = build_small_model([TETRIS, HANABI], folder / "untrained", layers=2)
-    settings = WarmStart(episodes=100, steps=80, batch_size=32, learning_rate=3e-3)
-    return warm_start(untrained, [TETRIS, HANABI], folder / "warm", settings)
+    def build(folder):
+        untrained = build_small_model([TETRIS, HANABI], folder / "untrained", layers=2)
+        settings = WarmStart(episodes=100, steps=80, batch_size=32, learning_rate=3e-3)
+        return warm_start(untrained, [TETRIS, HANABI], folder / "warm", settings)
+
+    return built_once("player", build)
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ def server(qwen, thinking, tmp_path_factory):
     flags = {"model": qwen, "host": "127.0.0.1", "port": port, "vllm_max_model_len": CONTEXT, "vllm_enable_lora": True}
     flags |= {"vllm_engine_kwargs": '{"max_num_batched_tokens": 256}'}  # so that prompts are read in pieces
     start = command("rollout", rollout_flags(cpu=True) | flags | {"use_hf": True, "enable_thinking": thinking})
-    variables = harness.environment(MINDGAMES_ADAPTER_SLOTS="3")
+    variables = harness.environment(MINDGAMES_ADAPTER_SLOTS="3", FORK_SERVER="1")
     with log.open("w") as file:
         process = subprocess.Popen(start, env=variables, stdout=file, stderr=file, start_new_session=True)
     yield {"vllm_server_host": "127.0.0.1", "vllm_server_port": port, "vllm_server_timeout": 600}

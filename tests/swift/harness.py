@@ -67,6 +67,7 @@ def build(flags, **settings):
 
     gc.freeze()  # each trainer collects garbage as it starts, which takes a second among so many modules
     variables = plugin_variables(settings) if settings else {}
+    variables["MASTER_PORT"] = str(free_port())  # another worker may hold the default
     # `datasets.map` leaves a plain copy in the place of `os.environ`, which would carry these into later tests.
     with (
         mock.patch.dict(os.environ, variables),

@@ -16,7 +16,7 @@ ON_TWO_RANKS = AS_ON_A_GPU | {"ddp_backend": "gloo", "temperature": 1}
 def test_the_last_of_many_passes_count_as_much_as_the_first(qwen, tmp_path, zero):
     more = {"deepspeed": zero, "external_plugins": plugins("small_gradients"), "generation_batch_size": 48}
     flags = flags_for(qwen, tmp_path, [TETRIS, HANABI], **ON_TWO_RANKS, **more, log_entropy=True)
-    launch(flags, {"token_budget": 1}, NPROC_PER_NODE="2", PASSES=str(tmp_path / "passes"))
+    launch(flags, {"token_budget": 1}, NPROC_PER_NODE="2", ONLY_GLOO="1", PASSES=str(tmp_path / "passes"))
     passes = int((tmp_path / "passes").read_text())
     assert passes > 25
     assert metrics(tmp_path)[0]["grad_norm"] == pytest.approx(1 + (passes - 1) / 512, abs=0.01)

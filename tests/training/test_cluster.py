@@ -34,10 +34,10 @@ def train_command(qwen, folder, **changes):
 
 
 @contextmanager
-def cluster(argv, folder, count=3):
-    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+def cluster(argv, folder, count=3, **more):
+    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), **more}
     with ExitStack() as stack:
-        yield [stack.enter_context(Running(argv, folder, NODE_RANK=rank, **place)) for rank in range(count)]
+        yield [stack.enter_context(Running(argv, folder, NODE_RANK=rank, **variables)) for rank in range(count)]
 
 
 def engine_of(node):
@@ -50,7 +50,7 @@ def assert_nothing_left(nodes):
 
 def test_two_servers_and_a_trainer_go_on_after_one_of_them_is_killed(qwen, tmp_path):
     train, out = [*train_command(qwen, tmp_path), "--gpus", "cpu", "--nodes", "2+1", "--steps"], tmp_path / "out"
-    with cluster([*train, 100_000], tmp_path) as nodes:
+    with cluster([*train, 100_000], tmp_path, FORK_SERVER=1) as nodes:
         nodes[0].until(lambda: len(metrics(out)) >= 3)
         for server in (node.child("rollout") for node in nodes[1:]):
             port, key = int(server.cmdline()[server.cmdline().index("--port") + 1]), server.environ()[secret.VARIABLE]
@@ -66,7 +66,7 @@ def test_two_servers_and_a_trainer_go_on_after_one_of_them_is_killed(qwen, tmp_p
     assert not [file for file in out.rglob("*") if file.is_file() and key.encode() in file.read_bytes()]
 
     stopped = metrics(out)
-    with cluster([*train, steps := len(stopped) + 6], tmp_path) as nodes:
+    with cluster([*train, steps := len(stopped) + 6], tmp_path, FORK_SERVER=1) as nodes:
         nodes[0].until(lambda: len(metrics(out)) > len(stopped))
         for node in nodes[1:]:
             node.until(lambda: True)

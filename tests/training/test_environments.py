@@ -74,7 +74,8 @@ def test_a_mix_of_all_kinds_trains_and_leaves_no_session_and_no_key(tmp_path, mo
             "swift": {"torch_dtype": "bfloat16"},
         }
         (tmp_path / "mix.yaml").write_text(dump_yaml(recipe))
-        output = run([*MINDGAMES, "train", "mix.yaml", "--gpus", gpus, "--out", "out"], tmp_path, WALK_KEY=KEY)
+        train = [*MINDGAMES, "train", "mix.yaml", "--gpus", gpus, "--out", "out"]
+        output = run(train, tmp_path, WALK_KEY=KEY, FORK_SERVER=1)
         assert (sessions(nemo), openenv.counts(walk)["open"]) == (0, 0)
 
     out, groups = tmp_path / "out", defaultdict(list)
