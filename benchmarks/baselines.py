@@ -1,4 +1,4 @@
-"""Print the table of docs/baselines.md: every game's bots on the same held-out deals, with 95% intervals."""
+"""Print the table of docs/games.md: every game's bots on the same held-out deals, with 95% intervals."""
 
 import argparse
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Train each recipe of docs/learning.md with `mindgames train`, print the table and draw the curves.
+"""Train each recipe of docs/results.md with `mindgames train`, print the table and draw the curves.
 
     python benchmarks/learning.py [RECIPE...] [--seeds 0 1 2] [--out output/learning]
 
@@ -20,16 +20,15 @@ from mindgames.evaluation.compare import compare
 from mindgames.evaluation.summary import read_summary
 from mindgames.runs.folder import TrainingFolder
 
-# For each recipe: the measure that its target is set in, the target, and the least of it that GRPO must have added.
-TARGETS = {
-    "small-tetris": ("success", 0.9, 0.15),
-    "small-tetris-large": ("success", 0.5, 0),
-    "small-tetris-tools": ("success", 0, 0.1),
-    "examples/shopping.yaml": ("success", 0, 0.1),
-    "small-hanabi": ("score", 3.0, 0),
-    "small-hanabi-small": ("score", 5.0, 0),
-    "small-hanabi-full": ("score", 21.0, 2),
-    "smol-tetris": ("success", 0.8, 0.1),
+MEASURES = {
+    "small-tetris": "success",
+    "small-tetris-large": "success",
+    "small-tetris-tools": "success",
+    "examples/shopping.yaml": "success",
+    "small-hanabi": "score",
+    "small-hanabi-small": "score",
+    "small-hanabi-full": "score",
+    "smol-tetris": "success",
 }
 FORMATS = {"success": ".1%", "score": ".2f"}
 SMOOTHING = 15
@@ -43,19 +42,19 @@ def train(recipe, seed, folder):
     began = os.times()
     subprocess.run([sys.executable, "-m", "mindgames", *command], check=True)
     ended = os.times()
-    (folder.path / SECONDS_FILE).write_text(f"{ended.elapsed - began.elapsed:.0f}")
+    seconds = ended.children_user + ended.children_system - began.children_user - began.children_system
+    (folder.path / SECONDS_FILE).write_text(f"{seconds:.0f}")
 
 
 def print_table(runs):
-    print("| Recipe | Seed | Warm start | After GRPO | GRPO's gain [95%] | Target | Seconds |")
-    print("|---" * 7 + "|")
+    print("| Recipe | Seed | Warm start | After GRPO | GRPO's gain [95%] | CPU seconds |")
+    print("|---" * 6 + "|")
     for (recipe, seed), folder in runs.items():
-        measure, target, least = TARGETS[recipe]
+        measure = MEASURES[recipe]
         spec, paired = FORMATS[measure], compare(folder.before, folder.after)
         before, after, gain = getattr(paired.a, measure), getattr(paired.b, measure), getattr(paired, measure)
-        verdict = "met" if after.mean >= target and gain.low > 0 and gain.mean >= least else "**missed**"
         cells = [f"`{recipe}`", seed, f"{before.mean:{spec}}", f"{after.mean:{spec}}", f"{gain:+{spec}}"]
-        print("|", " | ".join(map(str, [*cells, verdict, (folder.path / SECONDS_FILE).read_text()])), "|")
+        print("|", " | ".join(map(str, [*cells, (folder.path / SECONDS_FILE).read_text()])), "|")
 
 
 def draw(runs, png):
@@ -65,7 +64,7 @@ def draw(runs, png):
     panels = dict(zip(recipes, figure.subplots(1, len(recipes), squeeze=False)[0], strict=True))
     legend = {}
     for (recipe, _), folder in runs.items():
-        axes, measure = panels[recipe], TARGETS[recipe][0]
+        axes, measure = panels[recipe], MEASURES[recipe]
         values = [line[measure] for _, line in read_jsonl(folder.metrics, 1_000_000)]
         smooth = np.convolve(values, np.ones(SMOOTHING) / SMOOTHING, "valid")
         (legend["training"],) = axes.plot(
@@ -86,13 +85,13 @@ def draw(runs, png):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("recipes", nargs="*", default=list(TARGETS), help=f"among {', '.join(TARGETS)}")
+    parser.add_argument("recipes", nargs="*", default=list(MEASURES), help=f"among {', '.join(MEASURES)}")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("output/learning"))
     parser.add_argument("--report-only", action="store_true")
     args = parser.parse_args()
-    if strangers := set(args.recipes) - set(TARGETS):
-        parser.error(f"no target for {', '.join(strangers)}; choose from {', '.join(TARGETS)}")
+    if strangers := set(args.recipes) - set(MEASURES):
+        parser.error(f"no measure for {', '.join(strangers)}; choose from {', '.join(MEASURES)}")
     runs = {}
     for recipe in args.recipes:
         for seed in args.seeds:

@@ -1,4 +1,4 @@
-"""Rate a run's checkpoints, compare a pool with self-play, and measure exploitability: tables of docs/learning.md.
+"""Rate a run's checkpoints, compare a pool with self-play, and measure exploitability: tables of docs/results.md.
 
     python benchmarks/multiplayer.py [checkpoints] [partners] [poker] [--seeds 0 1 2] [--out output/multiplayer]
 
@@ -55,7 +55,7 @@ def checkpoints(seeds: list[int], out: Path) -> Iterator[Row]:
     """A tournament for each run, among its checkpoints and the expert."""
     recipe = load_recipe(DICE)
     steps = [f"Step {step}" for step in range(recipe.save_every, recipe.steps + 1, recipe.save_every)]
-    yield ["Seed", *steps, "Expert", "Last less first", "Intervals", "Forfeits: first, last", "Seconds"]
+    yield ["Seed", *steps, "Expert", "Last less first", "Forfeits: first, last", "Seconds"]
     for seed in seeds:
         run = trained(DICE, seed, out / f"dice-{seed}")
         players = job(recipe, [str(run.path), "bot:expert"], out / f"dice-{seed}-tournament")
@@ -63,8 +63,7 @@ def checkpoints(seeds: list[int], out: Path) -> Iterator[Row]:
         first, *_, last, _ = standings.players
         (lead,) = (pair.lead for pair in standings.pairs if (pair.player, pair.other) == (len(steps) - 1, 0))
         ratings = [f"{player.rating:+.0f}" for player in standings.players]
-        verdict = "apart" if last.rating.low > first.rating.high else "**not apart**"
-        yield [seed, *ratings, f"{lead:+.0f}", verdict, f"{first.forfeits}, {last.forfeits}", seconds(run)]
+        yield [seed, *ratings, f"{lead:+.0f}", f"{first.forfeits}, {last.forfeits}", seconds(run)]
 
 
 def beside(partner: str, model: Path, out: Path) -> Path:

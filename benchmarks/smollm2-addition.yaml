@@ -1,4 +1,4 @@
-# A short run of a pretrained model that two CPU cores can pay for. See docs/learning.md.
+# A short run of a pretrained model that two CPU cores can pay for. See docs/results.md.
 game: addition
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 tuner: lora

@@ -1,4 +1,4 @@
-# The warm start imitates a bot that often skips the calculator, and GRPO has to correct that. See docs/learning.md.
+# The warm start imitates a bot that often skips the calculator, and GRPO has to correct that. See docs/results.md.
 game: examples/shopping.py:Shopping
 options: {max_calls: 5}
 model: small

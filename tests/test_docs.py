@@ -12,7 +12,8 @@ import mindgames
 from mindgames.runtime.vllm_server import ENVIRONMENT
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 
 
 def blocks(page, language):
@@ -44,9 +45,23 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+def test_the_tutorial_lists_every_other_page():
+    tutorial = ROOT / "docs" / "tutorial.md"
+    listed = tutorial.read_text().partition("## The rest of the manual")[2]
+    assert [page for page in MANUAL if f"({page.relative_to(tutorial.parent)})" not in listed] == [tutorial]
+
+
+def test_every_page_that_the_code_names_exists():
+    folders = ("mindgames", "tools", "examples", "benchmarks")
+    files = [file for name in folders for file in (ROOT / name).rglob("*") if file.suffix in (".py", ".sh", ".yaml")]
+    named = {page for file in files for page in re.findall(r"\bdocs/[\w/]+\.md", file.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_readme_shows_its_example_whole():
+    (shown,) = blocks(ROOT / "README.md", "python")
+    assert (ROOT / "examples" / "stock.py").read_text().partition("\n\n")[2] == shown
 
 
 def test_the_api_page_lists_every_public_name_and_its_example_runs():
@@ -60,7 +75,7 @@ def test_the_api_page_lists_every_public_name_and_its_example_runs():
 
 
 def test_ms_swifts_own_commands_take_gpus_of_their_own_and_our_variables():
-    (block,) = (block for block in blocks(ROOT / "docs" / "training.md", "sh") if "swift rollout" in block)
+    (block,) = (block for block in blocks(ROOT / "docs" / "launchers.md", "sh") if "swift rollout" in block)
     server, trainer = (set(gpus.split(",")) for gpus in re.findall(r"CUDA_VISIBLE_DEVICES=(\S+)", block))
     assert not server & trainer
     assert [name for name, value in ENVIRONMENT.items() if f"{name}={value}" not in block] == []
