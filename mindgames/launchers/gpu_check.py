@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import Field
+
 from mindgames.core import InputError
 from mindgames.core.errors import require
 from mindgames.launchers.shared import LauncherVariables
@@ -22,21 +24,22 @@ from mindgames.training.recipe import load_recipe
 from mindgames.training.variables import from_flags, from_variables, read_services
 
 
-class _Variables(LauncherVariables):
-    GPUS: str = ""
-    RECIPE: str = ""
+class CheckVariables(LauncherVariables):
+    GPUS: str = Field("", description="The key `gpus`")
+    RECIPE: str = Field("", description="A recipe file in place of its own")
+    OUTPUT_DIR: Path = Field(Path("output"), description="Where the check makes a new folder")
 
 
 def launch(profile: str, words: Sequence[str]) -> None:
     read_services()
-    variables = _Variables.read()
+    variables = CheckVariables.read()
     source = variables.RECIPE or RECIPES / "gpu-check.yaml"
     changes = merge(from_variables("launcher"), {"gpus": variables.GPUS} if variables.GPUS else {})
     changes = merge(changes, as_keys(from_flags(words)))
     layout = layout_of(recipe := load_recipe(source, **changes))
     changes["groups_per_step"] = recipe.groups_per_step * len(layout.train)
     recipe = load_recipe(source, **changes)
-    parent = (variables.OUTPUT_DIR or Path("output")).expanduser()
+    parent = variables.OUTPUT_DIR.expanduser()
     if variables.DRY_RUN:
         print(*pipeline.dry_run(recipe, parent / "gpu-check"), sep="\n\n")
         return
@@ -73,7 +76,7 @@ def _verdicts(recipe: Recipe, first: list[dict], steps: list[dict]) -> dict[str,
     followed = f"the sampler followed the trainer (log-prob gaps {', '.join(f'{gap:.4f}' for gap in gaps)})"
     verdicts = {
         "the steps had gradients": any(step.get("grad_norm") for step in steps[: recipe.steps - 1]),
-        followed: max(gaps) < recipe.trainer.max_logprob_gap,
+        followed: bool(gaps) and max(gaps) < recipe.trainer.max_logprob_gap,
     }
     if versions := {step["weight_versions"] for step in steps if "weight_versions" in step}:
         verdicts["the trainer's ranks held equal weights after every step"] = versions == {1}

@@ -3,10 +3,11 @@
 import os
 import sys
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 
-from mindgames.runtime.environment import Listed, Variables
+from mindgames.runtime.environment import Listed, Variables, given
 from mindgames.runtime.layout import device_list, installed_gpus
 from mindgames.training.ms_swift import preflight
 
@@ -25,21 +26,35 @@ def in_checkout(name: str) -> str:
     return name
 
 
-class LauncherVariables(Variables):
-    """Those that are not just another name for a recipe's key."""
+def _found(names: list[str]) -> list[str]:
+    return list(map(in_checkout, names))
 
-    DRY_RUN: bool = False
-    MODEL: str = ""
-    USE_HF: bool = True
-    DATASET: Listed[str] = []
-    OUTPUT_DIR: Path | None = None
-    EXTERNAL_PLUGINS: Listed[str] = []
-    REWARD_FUNCS: Listed[str] = []
-    VLLM_MAX_MODEL_LEN: PositiveInt | None = None
+
+def _plugins(names: list[str]) -> list[str]:
+    # Commands written for the old launchers name their plugin, whose work ours does.
+    return _found([name for name in names if Path(name).name != "hanabi_gym_plugin.py"])
+
+
+# The variables that several launchers read. A launcher declares only those that it honours.
+Context = Annotated[PositiveInt | None, Field(description="vLLM's context. Unset, a server takes the model's own")]
+Datasets = Annotated[
+    Listed[str], AfterValidator(_found), Field(description="The keys `dataset` and `further_datasets`")
+]
+OutputDir = Annotated[Path | None, Field(description="The training folder")]
+Plugins = Annotated[Listed[str], AfterValidator(_plugins), Field(description="Plugins to load after that of mindgames")]
+Rewards = Annotated[Listed[str], Field(description="Rewards that are added to the game's")]
+UseHf = Annotated[bool, Field(description="`false` downloads from ModelScope. Evaluations then need a local `MODEL`")]
+
+
+class LauncherVariables(Variables):
+    """A launcher's own variables. Those that are just another name for a recipe's key are in `runs/names.py`."""
+
+    DRY_RUN: bool = Field(False, description="Print the commands and start nothing")
 
     def gpus(self, default: str) -> tuple[str, ...]:
-        """None if CUDA_VISIBLE_DEVICES is empty, or if it is unset and MODEL is to run on a machine that has none."""
-        if "CUDA_VISIBLE_DEVICES" not in os.environ and self.MODEL and not self.DRY_RUN and not installed_gpus():
+        """The GPUs to use: none if CUDA_VISIBLE_DEVICES is empty, or if MODEL is set on a machine that has none."""
+        names_a_model = "MODEL" in given(os.environ)
+        if "CUDA_VISIBLE_DEVICES" not in os.environ and names_a_model and not self.DRY_RUN and not installed_gpus():
             say("There is no GPU, so this runs on the CPU")
             return ()
         devices = device_list(os.environ.setdefault("CUDA_VISIBLE_DEVICES", default))
@@ -48,12 +63,8 @@ class LauncherVariables(Variables):
             preflight.check_gpus(devices, f"CUDA_VISIBLE_DEVICES={','.join(devices)}", advice)
         return devices
 
-    @property
-    def plugins(self) -> list[str]:
-        # Commands written for the old launchers name their plugin, whose work ours does.
-        return [in_checkout(name) for name in self.EXTERNAL_PLUGINS if Path(name).name != "hanabi_gym_plugin.py"]
-
     def flags(self, *names: str) -> dict[str, object]:
-        """Those of these variables that are set, as ms-swift's flags of the same names."""
-        values = dict(self) | {"EXTERNAL_PLUGINS": self.plugins, "USE_HF": None if self.USE_HF else "false"}
+        """The named variables that are set, as ms-swift's flags of the same names."""
+        values = dict(self)
+        values["USE_HF"] = "false" if values.get("USE_HF") is False else None  # a flag is needed only to turn it off
         return {name.lower(): values[name] for name in names if values[name]}

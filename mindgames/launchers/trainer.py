@@ -5,12 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from mindgames.core import InputError
 from mindgames.core.errors import AnyCase
 from mindgames.datasets.files import first_games, is_jsonl, with_count
-from mindgames.launchers.shared import LauncherVariables, in_checkout, say
+from mindgames.launchers.shared import (
+    Context,
+    Datasets,
+    LauncherVariables,
+    OutputDir,
+    Plugins,
+    Rewards,
+    UseHf,
+    in_checkout,
+    say,
+)
 from mindgames.runs.names import Layer, as_keys, merge
 from mindgames.runtime.environment import Listed, Port
 from mindgames.swift.about import Nccl
@@ -35,21 +45,39 @@ class _Profile:
 
 
 _PROFILES = {"base": _Profile(), "server_wandb": _Profile(port=8001, reporter="wandb")}
-_DEFAULTS = {"groups_per_step": 1, "sampling": {"max_tokens": 8192}, "evaluation": {"episodes": 0}, "merge": False}
+DEFAULTS = {"groups_per_step": 1, "sampling": {"max_tokens": 8192}, "evaluation": {"episodes": 0}, "merge": False}
+_SERVERS = "Lists that name the servers. Unset, they are `127.0.0.1` and 8000"
 
 
-class _Variables(LauncherVariables):
-    REWARD_MODEL: Listed[str] = []
-    NUM_TRAIN_EPOCHS: PositiveFloat | None = None
-    RUN_NAME: str = ""
-    NPROC_PER_NODE: PositiveInt | None = None
-    MASTER_PORT: Port | None = None
-    USE_VLLM: bool = True
-    VLLM_MODE: Annotated[Literal["server", "colocate"] | None, AnyCase] = None
-    VLLM_SERVER_HOST: Listed[str] = []
-    VLLM_SERVER_PORT: Listed[Port] = []
-    VLLM_SERVER_GROUP_PORT: Listed[Port] = []
-    VLLM_SERVER_TIMEOUT: PositiveInt | None = None
+def profile_of(name: str) -> _Profile:
+    """A game's name stands for its launcher of the 4+4 split."""
+    return _PROFILES.get(name) or _Profile(name, "4,5,6,7", 8000, "wandb", is_split=True)
+
+
+class TrainerVariables(LauncherVariables):
+    DATASET: Datasets = []
+    OUTPUT_DIR: OutputDir = None
+    EXTERNAL_PLUGINS: Plugins = []
+    REWARD_FUNCS: Rewards = []
+    REWARD_MODEL: Rewards = []
+    USE_HF: UseHf = True
+    NUM_TRAIN_EPOCHS: PositiveFloat | None = Field(None, description="Passes over the dataset, if `MAX_STEPS` is unset")
+    RUN_NAME: str = Field("", description="Unset, the `_wandb` scripts name the run `grpo-GAME`")
+    NPROC_PER_NODE: PositiveInt | None = Field(None, description="The trainer's processes, one for each GPU")
+    MASTER_PORT: Port | None = Field(None, description="The port on which those processes meet")
+    USE_VLLM: bool = Field(True, description="`false` samples with transformers")
+    VLLM_MODE: Annotated[Literal["server", "colocate"] | None, AnyCase] = Field(
+        None, description="`server` if a server is named, and otherwise `colocate`"
+    )
+    VLLM_MAX_MODEL_LEN: Context = None
+    VLLM_SERVER_HOST: Listed[str] = Field([], description=_SERVERS)
+    VLLM_SERVER_PORT: Listed[Port] = Field([], description=_SERVERS)
+    VLLM_SERVER_GROUP_PORT: Listed[Port] = Field(
+        [], description="Each server's sync port. Unset, it is a free one, or 51216 and up on other machines"
+    )
+    VLLM_SERVER_TIMEOUT: PositiveInt | None = Field(
+        None, description="Seconds to wait for the servers. Unset, it is 1800"
+    )
 
     def devices(self, profile: _Profile) -> str:
         gpus = self.gpus(profile.gpus)
@@ -76,19 +104,18 @@ class _Variables(LauncherVariables):
 
 
 def launch(name: str, words: Sequence[str]) -> None:
-    """`name` is one of the profiles, or a game for its launcher of the 4+4 split."""
-    profile = _PROFILES.get(name) or _Profile(name, "4,5,6,7", 8000, "wandb", is_split=True)
-    variables, typed, keyed = _Variables.read(), from_flags(words), from_variables("launcher")
+    profile = profile_of(name)
+    variables, typed, keyed = TrainerVariables.read(), from_flags(words), from_variables("launcher")
     flags = typed["swift"]
     reporters = read_services(**{"REPORT_TO": listed(flags["report_to"])} if "report_to" in flags else {}).REPORT_TO
     reporters = reporters or [profile.reporter]
-    first, *further = map(in_checkout, variables.DATASET or [f"data/{profile.game}.grpo.jsonl"])
+    first, *further = variables.DATASET or [in_checkout(f"data/{profile.game}.grpo.jsonl")]
     swift = variables.flags("REWARD_FUNCS", "EXTERNAL_PLUGINS", "USE_HF")
     swift |= variables.sampler_flags(profile, flags) | {"report_to": reporters} | variables.flags("REWARD_MODEL")
     if variables.NUM_TRAIN_EPOCHS and "steps" not in merge(keyed, as_keys(typed)):
         swift["num_train_epochs"] = variables.NUM_TRAIN_EPOCHS
     if "external_plugins" in flags:
-        flags["external_plugins"] = variables.plugins + listed(flags["external_plugins"])
+        flags["external_plugins"] = variables.EXTERNAL_PLUGINS + listed(flags["external_plugins"])
     # Of the files that have a #count, only an environment's are read here.
     counted = (file for file, count in map(with_count, [first, *further]) if count and not first_games(Path(file)))
     if not (
@@ -99,7 +126,7 @@ def launch(name: str, words: Sequence[str]) -> None:
     if "gym_env" in flags and not variables.DATASET:
         del own["dataset"]
     own["wandb"] = {"name": variables.RUN_NAME or (f"grpo-{profile.game}" if profile.port else None)}
-    sources = Sources.of_launcher(_DEFAULTS, own, keyed, from_services(reporters, pushes=profile.is_split), typed)
+    sources = Sources.of_launcher(DEFAULTS, own, keyed, from_services(reporters, pushes=profile.is_split), typed)
     passed_on = Nccl.read().variables(default=not profile.is_split)
     passed_on |= {"MASTER_PORT": str(variables.MASTER_PORT)} if variables.MASTER_PORT else {}
     out, dry_run = variables.OUTPUT_DIR or Path(f"output/qwen3-8b-{profile.game}-grpo"), variables.DRY_RUN

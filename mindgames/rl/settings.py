@@ -37,43 +37,62 @@ def with_staleness(trainer: Mapping[str, Any]) -> dict[str, Any]:
 class TrainerSettings(Settings):
     """The section `trainer`. Each key is also a `MINDGAMES_*` variable."""
 
-    credit: Credit = Field("episode", description="`episode`: one advantage a game; `turn`: return-to-go per seat")
-    discount: float = Field(0.95, gt=0, le=1, description="For `turn` credit: the factor for each later own turn")
+    credit: Credit = Field(
+        "episode",
+        description="`episode` gives a whole game one advantage. `turn` gives each turn its discounted return",
+    )
+    discount: float = Field(
+        0.95, gt=0, le=1, description="The discount for each later turn of the seat, under `turn` credit"
+    )
     # `reinforce_plus_plus` and `gdpo` are for a dataset that is not of games, which ms-swift trains in its own way.
     advantage_estimator: Annotated[Literal["grpo", "rloo", "reinforce_plus_plus"], AnyCase] = Field(
-        "grpo", description="`grpo`: against the group's mean; `rloo`: against that of its other episodes"
+        "grpo", description="`grpo` compares an episode with its group's mean, and `rloo` with the other episodes' mean"
     )
     scale_rewards: Annotated[Literal["group", "batch", "none", "gdpo"], AnyCase] = Field(
-        "group", description="Divide advantages by the deviation of the `group`, of the `batch`, or by `none`"
+        "group",
+        description="Advantages are divided by the deviation of the `group` or the `batch`, or by `none`. The default"
+        " is `group`, or `none` with `rloo`",
     )
-    dynamic_sample: bool = Field(False, description="Play further batches, to replace the groups that are tied")
-    max_resample_times: int = Field(3, ge=0, le=1000, description="The most of those batches in a step")
+    dynamic_sample: bool = Field(False, description="Play further batches to replace tied groups")
+    max_resample_times: int = Field(3, ge=0, le=1000, description="The most such batches in a step")
     added_variance: Adjustable[float] = Field(
-        0.05, ge=0, le=1, description="The variance that thinning may add to the gradient; 0 trains on every turn"
+        0.05,
+        ge=0,
+        le=1,
+        description="The share of variance that thinning may add to the gradient. 0 trains on every turn",
     )
     token_budget: Adjustable[int] = Field(
-        8192, ge=1, description="The most tokens in a micro-batch; a longer turn goes alone"
+        8192, ge=1, description="The most tokens in a micro-batch. A longer sample goes alone"
     )
     spare_memory: Adjustable[float] = Field(
-        0.7, ge=0, le=1, description="The share of free memory that spares layers from gradient checkpointing"
+        0.7, ge=0, le=1, description="The share of free memory that may hold activations. 0 recomputes every layer"
     )
     max_staleness: Adjustable[int] = Field(
-        0, ge=0, le=MAX_STALENESS, description="Batches in play during training; above 0 it needs a server"
+        0,
+        ge=0,
+        le=MAX_STALENESS,
+        description="The batches that a server plays while the trainer learns. The default is usually 2 with a"
+        " server, or 1 for paid games and outside environments, and 0 without",
     )
-    correct_sampler: Adjustable[bool] = Field(True, description="Weigh tokens by the trainer's probability over vLLM's")
-    max_logprob_gap: Adjustable[float] = Field(0.1, gt=0, description="Stop when the log-prob gap stays above this")
-    curriculum: Curriculum | None = Field(None, description="Levels to move through")
-    eval_every: Adjustable[int] = Field(0, ge=0, description="Steps between held-out evaluations; 0 for none")
-    eval_episodes: Adjustable[int] = Field(
-        64, ge=1, le=1_000_000, description="The most held-out deals in each of those evaluations"
+    correct_sampler: Adjustable[bool] = Field(
+        True, description="Weigh each token by the trainer's probability over vLLM's"
     )
+    max_logprob_gap: Adjustable[float] = Field(
+        0.1, gt=0, description="The run stops when the log-prob gap stays above this"
+    )
+    curriculum: Curriculum | None = Field(None, description="Levels of one game, easiest first")
+    eval_every: Adjustable[int] = Field(0, ge=0, description="The steps between held-out evaluations. 0 plays none")
+    eval_episodes: Adjustable[int] = Field(64, ge=1, le=1_000_000, description="The most deals in each of those")
     exploitability: Annotated[int, BeforeValidator(_samples)] = Field(
         0,
         ge=0,
         le=MAX_SAMPLES,
-        description="Measure it with each held-out evaluation, by so many replies at each state; `true` is 64",
+        description="Each held-out evaluation also measures exploitability, with this many replies at each state."
+        " `true` means 64",
     )
-    sample_episodes: Adjustable[int] = Field(2, ge=0, description="Episodes of each step kept for the viewer and W&B")
+    sample_episodes: Adjustable[int] = Field(
+        2, ge=0, description="The episodes of each step that are kept for the viewer and W&B"
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -86,11 +105,13 @@ class TrainerSettings(Settings):
 
 
 class TableSettings(Settings):
-    """Who else plays."""
+    """The keys that say who plays beside the model."""
 
     pool: Pool = Pool()
     rotate_seats: bool | None = Field(
-        None, description="Move everyone on between groups; null for only beside a pool or another model"
+        None,
+        description="Move the players to other seats between groups. This is the default beside a pool or another"
+        " model",
     )
     api: Adjustable[Api] = Api()
 
@@ -104,8 +125,14 @@ SELF_PLAY = TableSettings()
 class LearnerSettings(TableSettings):
     """All that the learner is told. A recipe is one of these."""
 
-    group_size: ForGrpo[int] = Field(16, ge=2, description="Episodes that share a deal")
-    groups_per_step: ForGrpo[int] = Field(8, ge=1, description="Deals in each step")
-    seed: int = Field(0, ge=0, lt=2**31, description="Fixes the training deals")
-    keep_best: Incidental[int] = Field(0, ge=0, le=10_000, description="Checkpoints to keep for their validation score")
+    group_size: ForGrpo[int] = Field(16, ge=2, description="The episodes that share a deal")
+    groups_per_step: ForGrpo[int] = Field(8, ge=1, description="The deals in each step")
+    seed: int = Field(0, ge=0, lt=2**31, description="The seed of the training deals")
+    keep_best: Incidental[int] = Field(
+        0,
+        ge=0,
+        le=10_000,
+        description="How many checkpoints are also kept for their score. The default is 1 if the run has held-out"
+        " deals that cost no money",
+    )
     trainer: ForGrpo[TrainerSettings] = TrainerSettings()

@@ -44,7 +44,7 @@ def is_training_folder(path: Path) -> bool:
 
 
 class TrainingFolder:
-    """Any release's folder reads as one of today's. It is rewritten as one when a run claims it."""
+    """A run's files. An earlier release's folder reads as a current one, and is rewritten when a run claims it."""
 
     kind: Literal["swift", "mint"] = "swift"
 
@@ -116,7 +116,7 @@ class TrainingFolder:
         return migration.unmarked_model_step(self.path)
 
     def finished_steps(self) -> int:
-        """Of the furthest weights that are whole, whether or not training could go on from them."""
+        """The step of the latest whole weights, whether or not training could go on from them."""
         saved = self.last_weights()
         return max(self.step(), self.model_step(), step_of(saved) if saved else 0)
 
@@ -207,7 +207,7 @@ class TrainingFolder:
                 )
 
     def check_held_out_rows(self, recipe: Recipe) -> None:
-        """Other rows are divided otherwise, so those that the run used might now be held out."""
+        """Refuse a file that has changed, since rows that the run trained on might now be held out."""
         known = (self.origin.datasets if self.origin and recipe.rows_of(Part.TRAINING) else {}).items()
         sources = data_sources(recipe) if known else {}
         for key in (key for key, digest in known if key in sources and sources[key].digest() != digest):
@@ -255,7 +255,7 @@ class TrainingFolder:
             set_aside(path)
 
     def drop_replaced(self) -> None:
-        """Once the run is finished."""
+        """Delete the evaluations that were set aside, once the run is finished."""
         for home in (self.after.parent, *self.further.glob("*")):
             for path in (path for stage in STAGES for path in home.glob(aside_of(home / f"{stage}*").name)):
                 shutil.rmtree(path)

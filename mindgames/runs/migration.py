@@ -41,7 +41,7 @@ def _is_old(folder: Path) -> bool:
 
 
 def read_origin(folder: Path) -> Origin | None:
-    """None if no run has begun in the folder."""
+    """The folder's manifest, or None if no run has begun there."""
     manifest = _manifest(folder)
     with stored(folder / ORIGIN_FILE):
         if _is_old(folder):
@@ -98,8 +98,9 @@ def read_recipe(folder: Path) -> dict[str, Any]:
 
 
 def migrate(folder: Path) -> None:
-    """Under the folder's lock. Each step may be repeated, and only the last marks the folder, so a kill loses nothing.
+    """Rewrite an old folder, whose lock the caller holds.
 
+    Each step may be repeated, and only the last marks the folder, so a kill loses nothing.
     The checkpoints move oldest first, so the newest is always where `checkpoints_home` looks.
     """
     if not (_is_old(folder) and (origin := read_origin(folder))):

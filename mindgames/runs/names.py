@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from mindgames.core import InputError
 from mindgames.rl.settings import with_staleness
@@ -14,7 +14,7 @@ Layer = Mapping[str, Any]
 
 
 class Names(NamedTuple):
-    """Each is a list parted by spaces. Of variables the later wins, and of flags the first is what ms-swift is sent."""
+    """A key's other names, as lists parted by spaces. The later variable wins; ms-swift is sent the first flag."""
 
     flag: str = ""  # ms-swift's
     launcher: str = ""  # a variable of the launchers that train
@@ -66,7 +66,7 @@ NAMES = {
     "wandb.artifact_name": Names(service="CKPT_ARTIFACT_NAME"),
     "hub.private": Names(service="HUB_PRIVATE_REPO"),
 }
-SCHEDULES = ("constant", "linear", "cosine")
+Schedule = Literal["constant", "linear", "cosine"]
 
 
 def keys_by(column: str) -> dict[str, str]:
@@ -96,7 +96,7 @@ def as_keys(layer: Layer, but: Collection[str] = _DEPENDING) -> dict[str, Any]:
         flags = _section(section, "swift")
         for name, value in list(flags.items()):
             key = FLAG_KEYS.get(name)
-            is_unknown_schedule = key == "schedule" and meaning(value) not in SCHEDULES
+            is_unknown_schedule = key == "schedule" and meaning(value) not in get_args(Schedule)
             if not key or not key.startswith(spelt) or name in but or is_unknown_schedule:
                 continue
             if name == "warmup_ratio" and isinstance(ratio := meaning(value), float) and ratio >= 1:
@@ -111,7 +111,7 @@ def as_keys(layer: Layer, but: Collection[str] = _DEPENDING) -> dict[str, Any]:
 
 
 def _section(values: Layer, name: str) -> dict[str, Any]:
-    """Checked here, since it is read before the recipe is made, and a later layer would hide what is wrong with it."""
+    """A section of a layer. It is checked now, since a later layer would hide what is wrong with it."""
     if not isinstance(section := values.get(name) or {}, dict):
         raise InputError(f"{name}={str(section)[:80]}: expected keys with their values, as in {name}: {{KEY: VALUE}}")
     return section

@@ -59,7 +59,7 @@ class Origin(BaseModel):
 
 
 def data_sources(recipe: Recipe) -> dict[str, Source]:
-    """Those of a run's rows, by the recipe's key or by their order after the first. `#` begins a count."""
+    """The files of a run's rows and questions, each under the name that `Origin.datasets` has for it."""
     warm = recipe.warm_start
     datasets = [Path(name.partition("#")[0]) for name in (str(recipe.dataset or ""), *recipe.further_datasets)]
     own = Path(with_count(str(recipe.dataset))[0]) if recipe.game and recipe.dataset else recipe.dataset

@@ -30,7 +30,7 @@ from mindgames.rl.pool import pooled
 from mindgames.rl.schedule import Ancestor, with_levels
 from mindgames.rl.seen import Seen
 from mindgames.rl.settings import LearnerSettings, TableSettings
-from mindgames.runs.names import as_keys, merge
+from mindgames.runs.names import Schedule, as_keys, merge
 from mindgames.runs.sections import (
     ALL,
     EXPERT,
@@ -66,7 +66,7 @@ _MAY_BE_NULL = (
     *("small_model.width", "small_model.layers", "small_model.words"),
 )
 # ms-swift's flags have no fields to say what they reach. Any other is for GRPO.
-_FLAG_REACH = {
+FLAG_REACH = {
     "vllm_server_*": Reach.NOTHING,
     **dict.fromkeys(("vllm_*", "use_vllm", "use_hf", "report_to", "num_train_epochs", *BATCH_FLAGS), Reach.PACE),
 }
@@ -88,53 +88,100 @@ class Parent(Settings):
 class Recipe(LearnerSettings):
     version: Literal[1] = 1
 
-    game: str | None = Field(None, description="A name from `mindgames games`, or FILE.py:CLASS")
-    options: dict[str, Any] = Field({}, description="That game's options")
-    seats: Seats = Field((), description="`model`, `pool` or a policy for each; all the model's if empty")
-    mix: tuple[Share, ...] = Field((), max_length=1000, description="Several games, in place of `game`")
-    dataset: Path | None = Field(None, description="A JSONL file of rows: in place of `game`, or an environment's")
+    game: str | None = Field(
+        None, description="A name from `mindgames games`, or `FILE.py:CLASS`. Give one of `game`, `mix` and `dataset`"
+    )
+    options: dict[str, Any] = Field({}, description="The game's options")
+    seats: Seats = Field(
+        (), description="Who sits in each seat: `model`, `pool` or a policy. Unset, the model takes every seat"
+    )
+    mix: tuple[Share, ...] = Field((), max_length=1000, description="Several games to train on")
+    dataset: Path | None = Field(
+        None,
+        description="A JSONL file of games, or of the rows of an environment that `game` names. With"
+        " `--reward_funcs`, it may be any dataset of ms-swift's",
+    )
     # A folder holds these to their rows, and not to their names.
-    further_datasets: Adjustable[tuple[str, ...]] = Field((), description="As ms-swift names them")
-    system_prompt: str | None = Field(None, max_length=MAX_SYSTEM_CHARS, description="That option, for all the games")
+    further_datasets: Adjustable[tuple[str, ...]] = Field(
+        (), description="More datasets beside `dataset`. A resume needs the same rows"
+    )
+    system_prompt: str | None = Field(
+        None, max_length=MAX_SYSTEM_CHARS, description="A system prompt for all the games"
+    )
 
     model: str = Field("Qwen/Qwen3-8B", description="A Hub id, a folder, or `small`")
     small_model: SmallModel = SmallModel()
-    tuner: Annotated[Literal["lora", "full"], AnyCase] = Field("lora", description="`lora`, or `full` for all weights")
-    lora_rank: int = Field(8, ge=1, le=512, description="The size of the adapter")
-    merge: Incidental[bool] = Field(False, description="Merge the adapter into the model that the run ends with")
+    tuner: Annotated[Literal["lora", "full"], AnyCase] = Field(
+        "lora", description="`lora` trains an adapter, and `full` all weights"
+    )
+    lora_rank: int = Field(
+        8,
+        ge=1,
+        le=512,
+        description="The adapter's rank. Colocated vLLM takes only 8, 16, 32, 64, 128, 256, 320 and 512",
+    )
+    merge: Incidental[bool] = Field(
+        False,
+        description="Merge the adapter into the result, by default for a local model. For a finished run, first"
+        " delete `model/`",
+    )
     warm_start: WarmStart = WarmStart(steps=0)
 
-    steps: Adjustable[int] = Field(500, ge=1, le=MAX_STEPS, description="Optimiser steps; each plays one new batch")
-    learning_rate: ForGrpo[float] = Field(gt=0, description="The highest that GRPO reaches")
-    schedule: ForGrpo[Annotated[Literal["constant", "linear", "cosine"], AnyCase]] = Field(
-        "constant", description="Of the rate: `constant`, or falling to 0 as `linear` or `cosine`"
+    steps: Adjustable[int] = Field(500, ge=1, le=MAX_STEPS, description="The number of GRPO steps")
+    learning_rate: ForGrpo[float] = Field(
+        gt=0,
+        description=f"GRPO's peak rate. The default is {LEARNING_RATES['lora']}, or {LEARNING_RATES['full']} for full"
+        " tuning",
+    )
+    schedule: ForGrpo[Annotated[Schedule, AnyCase]] = Field(
+        "constant", description="The rate stays `constant`, or falls to 0 as `linear` or `cosine`"
     )
     warmup_steps: ForGrpo[int | float] = Field(
-        0, ge=0, le=MAX_STEPS, description="Steps in which the rate rises from 0; below 1, a share of all the steps"
+        0,
+        ge=0,
+        le=MAX_STEPS,
+        description="The steps in which the rate rises from 0. A value below 1 is a share of `steps`",
     )
-    beta: ForGrpo[float] = Field(0.0, ge=0, description="The weight of the KL term; above 0 it costs one more pass")
-    max_length: int = Field(4096, ge=1, description="The longest prompt, in tokens; a longer one truncates its episode")
+    beta: ForGrpo[float] = Field(0.0, ge=0, description="The weight of the KL term, which costs one more pass")
+    max_length: int = Field(
+        4096, ge=1, description="The longest prompt, in tokens. A longer one ends its episode as truncated"
+    )
     sampling: Sampling
     evaluation: ForEvaluation[Evaluation] = Evaluation()
 
     gpus: Adjustable[str] = Field(
-        "auto", description="`4+4`: serve + train; `2`: shared; `cpu`; `cpu:1+1`: processes, no GPU"
+        "auto",
+        description="`4+4` serves on four GPUs and trains on four, and `2` shares two. `cpu` and `cpu:1+1` use none",
     )
     nodes: Adjustable[str | None] = Field(
-        None, description="`3+1`: serve + train; `4`: each as `gpus` says; null for as many as it is started on"
+        None,
+        description="`3+1` serves on three machines and trains on one. With a plain count, `gpus` divides each."
+        " Unset, all that start the run join",
     )
-    deepspeed: ForGrpo[str | None] = Field(None, description="`zero2`, another of ms-swift's names, or a JSON file")
+    deepspeed: ForGrpo[str | None] = Field(
+        None,
+        description="`zero0` to `zero3`, `zero2_offload`, `zero3_offload`, or a JSON file. Full tuning on GPUs"
+        " defaults to `zero2`",
+    )
     server: Adjustable[Server] = Server()
-    save_every: Adjustable[int] = Field(25, ge=1, description="Steps between checkpoints")
-    keep_checkpoints: Adjustable[int] = Field(2, ge=1, le=10_000, description="How many of the latest to keep")
+    save_every: Adjustable[int] = Field(25, ge=1, description="The steps between checkpoints")
+    keep_checkpoints: Adjustable[int] = Field(2, ge=1, le=10_000, description="How many recent checkpoints are kept")
     validation_episodes: Incidental[int] = Field(
-        128, ge=1, le=MAX_AT_ONCE, description="The deals that each checkpoint plays for `keep_best`"
+        128,
+        ge=1,
+        le=MAX_AT_ONCE,
+        description="The deals that score each checkpoint. The default is a step's episodes, or the evaluation's if"
+        " fewer",
     )
-    stall_minutes: Incidental[float] = Field(60.0, gt=0, description="Stop when no turn or pass finishes for this long")
+    stall_minutes: Incidental[float] = Field(
+        60.0, gt=0, description="The run stops when nothing finishes for this long"
+    )
     wandb: Incidental[Wandb] = Wandb()
     hub: Incidental[Hub] = Hub()
-    swift: ForGrpo[dict[str, Any]] = Field({}, description="Further flags of `swift rlhf`")
-    parent: Parent | None = Field(None, description="Of a branch. Naming a checkpoint in place of a game sets it")
+    swift: ForGrpo[dict[str, Any]] = Field({}, description="Further flags of `swift rlhf`, by name")
+    parent: Parent | None = Field(
+        None, description="The checkpoint that a branch starts from. Naming it in place of a game sets this"
+    )
 
     @field_validator("gpus", mode="before")
     @classmethod
@@ -174,7 +221,7 @@ class Recipe(LearnerSettings):
     @model_validator(mode="before")
     @classmethod
     def _fill_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Those that follow from another key."""
+        """Fill in the defaults that follow from another key."""
         values = merge(values)
         for section, _, name in (key.rpartition(".") for key in _MAY_BE_NULL):
             if isinstance(keys := values.get(section) if section else values, dict) and keys.get(name, 0) is None:
@@ -210,7 +257,7 @@ class Recipe(LearnerSettings):
 
     @classmethod
     def reach(cls, key: str) -> Reach:
-        flags = (reach for pattern, reach in _FLAG_REACH.items() if fnmatchcase(key, f"swift.{pattern}"))
+        flags = (reach for pattern, reach in FLAG_REACH.items() if fnmatchcase(key, f"swift.{pattern}"))
         return next(flags, reach_of(cls, key))
 
     @property
@@ -243,7 +290,7 @@ class Recipe(LearnerSettings):
 
     @property
     def ancestors(self) -> list[Parent]:
-        """Oldest first."""
+        """The checkpoints that this run descends from, oldest first."""
         return [*self.parent.recipe.ancestors, self.parent] if self.parent else []
 
     @property
@@ -256,7 +303,7 @@ class Recipe(LearnerSettings):
 
     @property
     def row_files(self) -> list[str]:
-        """Each in one spelling."""
+        """The real paths of the dataset files."""
         return [os.path.realpath(name) for name in (self.dataset, *self.further_datasets) if name]
 
     def earlier_groups(self) -> tuple[Ancestor, ...]:
@@ -328,7 +375,7 @@ class Recipe(LearnerSettings):
         return self._read(self.evaluation.dataset) if self.evaluation.dataset else []
 
     def rows_of(self, part: Part) -> list[Deal]:
-        """Where an environment's rows are questions, those of a part. Training gets all that no measure needs."""
+        """One part of an environment's questions. Training gets every row that no measure needs."""
         if not (self.dataset and are_questions(deals := self._given_deals())):
             return []
         reported = self.evaluation_rows() or (None if self.measured_episodes else [])
@@ -336,12 +383,12 @@ class Recipe(LearnerSettings):
         return rows if part is Part.TRAINING else self._new_to_ancestors(rows)
 
     def _new_to_ancestors(self, rows: list[Deal]) -> list[Deal]:
-        """They may have divided an environment's rows otherwise."""
+        """The rows that no ancestor trained on. An ancestor may have divided the same rows otherwise."""
         trained = {row_id(deal) for each in self.ancestors for deal in each.recipe.rows_of(Part.TRAINING)}
         return [deal for deal in rows if row_id(deal) not in trained] if trained else rows
 
     def held_out_deals(self, episodes: int | None = None) -> list[Deal]:
-        """Those of the evaluations before and after."""
+        """The deals of the evaluations before and after GRPO."""
         seats, options = self.evaluation.seats, self.evaluation.options
         most = episodes or (None if self.evaluation.episodes == ALL else self.evaluation.episodes)
         if self.evaluation.dataset:
@@ -357,12 +404,12 @@ class Recipe(LearnerSettings):
         return held_out(_with_options(self._given_deals(), options), most, self, seats, self.seen())
 
     def curve_deals(self) -> list[Deal]:
-        """Those of them that are played every `trainer.eval_every` steps."""
+        """The held-out deals that are played every `trainer.eval_every` steps."""
         most = self.trainer.eval_episodes if self.trainer.eval_every else 0
         return in_proportion(self.held_out_deals(None if self.evaluation.episodes else most), most) if most else []
 
     def validation_deals(self) -> list[Deal]:
-        """Those that choose the best checkpoints. None of them is among the deals that the run reports."""
+        """The deals that choose the best checkpoints. None of them is among the deals that the run reports."""
         if self.rows_of(Part.TRAINING):
             if not (rows := self.rows_of(Part.VALIDATION)):
                 raise InputError(f"{self.dataset} has too few rows to keep one for validation; set keep_best=0")
@@ -379,7 +426,7 @@ class Recipe(LearnerSettings):
         return validate(Recipe, merge(self.model_dump(), as_keys(changes)), "recipe")
 
     def to_yaml(self) -> str:
-        """What is played comes first."""
+        """The recipe as text, beginning with what is played."""
         values = self.model_dump(mode="json")
         return dump_yaml({key: values[key] for key in Recipe.__annotations__ if key != "parent"} | values)
 

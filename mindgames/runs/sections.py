@@ -14,6 +14,7 @@ from mindgames.core.registry import canonical_name
 from mindgames.core.yaml_text import split_list
 from mindgames.evaluation.options import MAX_EPISODES
 from mindgames.runtime.environment import Port
+from mindgames.runtime.ports import FREE_PORTS
 
 EXPERT = "expert"  # as `warm_start.source`: the games of `bot:expert`
 ALL: Final = "all"  # as `evaluation.episodes`: each row of a file of questions
@@ -28,27 +29,31 @@ class Share(Settings):
     game: str
     options: dict[str, Any] = {}
     seats: Seats = ()
-    weight: int = Field(1, ge=1, le=1000, description="How many groups it gets, relative to the others")
+    weight: int = Field(1, ge=1, le=1000, description="The game's share of the groups, relative to the others")
 
 
 class SmallModel(Settings):
-    """For `model: small`."""
+    """The shape of the model that `model: small` builds."""
 
-    width: int = Field(64, ge=1, le=4096, description="Of each layer; a multiple of 32")
-    layers: int = Field(3, ge=1, le=64, description="How many it has")
-    words: int = Field(1024, ge=0, le=200_000, description="The most words with a token each")
-    quick_start: bool = Field(False, description="Imitate a bot with Muon, and learn words by their letters")
+    width: int = Field(64, ge=1, le=4096, description="The width of each layer, a multiple of 32")
+    layers: int = Field(3, ge=1, le=64, description="The number of layers")
+    words: int = Field(1024, ge=0, le=200_000, description="The most words that get a token each")
+    quick_start: bool = Field(False, description="Imitate the bot with Muon, and learn words by their letters")
 
 
 class WarmStart(Settings):
     """Supervised training before GRPO."""
 
-    source: str = Field(EXPERT, description="`expert`, or a JSONL file of SFT rows")
-    bot: Annotated[str, AnyCase] = Field(EXPERT, description="Another bot to stand for the expert, as `random`")
-    episodes: int = Field(1000, ge=1, le=MAX_EPISODES, description="How many of the expert's games to learn from")
-    steps: int = Field(400, ge=0, le=MAX_STEPS, description="Optimiser steps; 0 for no warm start")
-    batch_size: int = Field(64, ge=1, le=MAX_AT_ONCE, description="Turns in each step; a conversation counts as one")
-    learning_rate: float = Field(1e-4, gt=0, description="The highest that the warm start reaches")
+    source: str = Field(EXPERT, description="`expert` imitates a bot. A JSONL file gives SFT rows instead")
+    bot: Annotated[str, AnyCase] = Field(
+        EXPERT, description="The bot to imitate. `random` teaches only the legal moves"
+    )
+    episodes: int = Field(1000, ge=1, le=MAX_EPISODES, description="How many of the bot's games to learn from")
+    steps: int = Field(400, ge=0, le=MAX_STEPS, description="The number of SFT steps. 0 skips the warm start")
+    batch_size: int = Field(
+        64, ge=1, le=MAX_AT_ONCE, description="The turns in each step. A conversation counts as one"
+    )
+    learning_rate: float = Field(1e-4, gt=0, description="The warm start's peak rate")
 
 
 class FurtherGame(Settings):
@@ -56,10 +61,21 @@ class FurtherGame(Settings):
 
     game: Annotated[str, AfterValidator(canonical_name)]
     options: dict[str, Any] = {}
-    name: str | None = Field(None, pattern=r"^\w[\w.-]{0,79}$", description="Of its folder; the game's if unset")
-    episodes: int | None = Field(None, ge=1, le=MAX_EPISODES, description="Unset, every row, or as many as the run's")
+    name: str | None = Field(
+        None, pattern=r"^\w[\w.-]{0,79}$", description="The name of its folder, if that is not the game's"
+    )
+    episodes: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_EPISODES,
+        description="The number of deals. The default is every row of a file, or else `evaluation.episodes`",
+    )
     seats: Seats = ()
-    sampling: Sampling = Field(Sampling(), description="Replaces the keys of the evaluation's that it names")
+    sampling: Sampling = Field(
+        Sampling(),
+        description="Keys that replace the evaluation's. Unless given here, `max_tokens` is at least 512, or 8192"
+        " with thinking",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -75,16 +91,24 @@ class Evaluation(Settings):
     """The held-out games that are played just before GRPO and after it."""
 
     episodes: Annotated[Annotated[int, Field(ge=0, le=MAX_EPISODES)] | Literal["all"], AnyCase] = Field(
-        400, description="Held-out deals; 0 for no evaluation; `all` for every question of a file"
+        400,
+        description="The number of held-out deals. 0 skips both evaluations. The game `qa` starts from `all`, which"
+        " asks every held-out question",
     )
-    options: dict[str, Any] = Field({}, description="Replace training's, such as `file`")
+    options: dict[str, Any] = Field(
+        {}, description="Game options that replace training's. In a mix, each goes to the games that have it"
+    )
     games: Annotated[tuple[FurtherGame, ...], BeforeValidator(split_list)] = Field(
-        (), max_length=100, description="Further games to measure, and not to train on"
+        (), max_length=100, description="Further games that are measured but not trained on"
     )
-    dataset: Path | None = Field(None, description="Rows to play as they are, in place of new deals")
-    seats: Seats = Field((), description="A table in place of training's")
-    workers: Adjustable[int] = Field(256, ge=1, le=MAX_AT_ONCE, description="Episodes in play at once, for each node")
-    sampling: Sampling = Field(Sampling(), description="Replaces the keys of the recipe's `sampling` that it names")
+    dataset: Path | None = Field(
+        None,
+        description="Rows to play in place of new deals. Give it if the training rows fix their content, such as a"
+        " `deck`",
+    )
+    seats: Seats = Field((), description="Seats that replace training's")
+    workers: Adjustable[int] = Field(256, ge=1, le=MAX_AT_ONCE, description="The episodes in play at once on each node")
+    sampling: Sampling = Field(Sampling(), description="Keys that replace those of `sampling`")
 
     @field_validator("episodes", mode="wrap")
     @classmethod
@@ -98,24 +122,40 @@ class Evaluation(Settings):
 class Server(Settings):
     """vLLM, whether it has GPUs of its own or shares the trainer's."""
 
-    host: Incidental[str] = Field("127.0.0.1", description="Where it listens; beyond loopback it asks for a secret")
-    port: Incidental[Port | None] = Field(None, description="For HTTP; null takes a free one at each start")
-    sync_port: Incidental[Port | None] = Field(None, description="For the weight sync, likewise")
-    tensor_parallel: int = Field(1, ge=1, le=MAX_GPUS, description="GPUs for each copy of the model")
-    max_num_seqs: int = Field(256, ge=1, le=MAX_AT_ONCE, description="Replies that each copy writes at once")
-    gpu_memory_utilization: float = Field(0.9, gt=0, le=1, description="vLLM's share of each GPU's memory")
+    host: Incidental[str] = Field(
+        "127.0.0.1", description="Where the server listens. Beyond loopback it asks for a secret"
+    )
+    port: Incidental[Port | None] = Field(
+        None, description=f"The HTTP port. The default is a free one from {FREE_PORTS[0]} to {FREE_PORTS[-1]}"
+    )
+    sync_port: Incidental[Port | None] = Field(None, description="The port of the weight sync, chosen in the same way")
+    tensor_parallel: int = Field(
+        1,
+        ge=1,
+        le=MAX_GPUS,
+        description="The GPUs for each copy of the model. The default is 1 if vLLM is colocated or the model suits"
+        " one GPU, and otherwise all that serve",
+    )
+    max_num_seqs: int = Field(256, ge=1, le=MAX_AT_ONCE, description="The replies that each copy writes at once")
+    gpu_memory_utilization: float = Field(
+        0.9,
+        gt=0,
+        le=1,
+        description="vLLM's share of each GPU's memory. The default is 0.9, or 0.4 if colocated, or 0.5 beside a"
+        " frozen copy",
+    )
     swift: dict[str, Any] = Field({}, description="Further flags of `swift rollout`")
 
 
 class Wandb(Settings):
-    project: str | None = Field(None, description="Turns logging to W&B on")
+    project: str | None = Field(None, description="The project. Naming one turns W&B on")
     entity: str | None = Field(None, description="The user or team")
-    name: str | None = Field(None, description="The run's name; the folder's if unset")
+    name: str | None = Field(None, description="The run's name, if that is not the folder's")
     artifact: bool = Field(True, description="Upload the result as a `model` artifact")
-    artifact_name: str | None = Field(None, description="`<name>-ckpt` if unset")
-    artifact_aliases: tuple[str, ...] = Field(("latest", "end"), description="Further names of that artifact")
+    artifact_name: str | None = Field(None, description="The artifact's name, if that is not `NAME-ckpt`")
+    artifact_aliases: tuple[str, ...] = Field(("latest", "end"), description="The artifact's aliases")
 
 
 class Hub(Settings):
-    repo: str | None = Field(None, description="OWNER/NAME; turns the push on")
-    private: bool = Field(True, description="Whether a new repository is private")
+    repo: str | None = Field(None, description="`OWNER/NAME`. Naming one turns the push on")
+    private: bool = Field(True, description="Make a new repository private")

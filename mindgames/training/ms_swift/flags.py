@@ -26,7 +26,7 @@ from mindgames.training.ms_swift.commands import ENGINE, MODE_FLAGS, SERVER_ADDR
 from mindgames.training.ms_swift.preflight import check_batch
 from mindgames.training.ms_swift.teacher import pinned
 
-_RESERVED = {
+RESERVED = {
     "train_type": "--tuner_type, which is its name since ms-swift 4",
     "dataset": "the recipe's `dataset` (DATASET)",
     "output_dir": "--out (OUTPUT_DIR)",
@@ -46,7 +46,7 @@ _OF_OTHER_ALGORITHMS = """
     sft_alpha lmbda seq_kd gkd_logits_topk
 """.split()  # noqa: SIM905
 _RESUMES = "leave it out; a run resumes from its checkpoints, and its result is the last"
-_FOR_ANY_DATASET: Limits = {
+NEVER: Limits = {
     "rlhf_type": (("grpo",), "these commands train with grpo"),
     "ignore_args_error": ((False,), "leave it out; a flag that ms-swift does not know is always refused"),
     "hub_model_id": ((), "use the recipe's `hub.repo` (HF_REPO_ID)"),
@@ -54,33 +54,38 @@ _FOR_ANY_DATASET: Limits = {
     "save_strategy": (("steps", "epoch"), _RESUMES),
     **dict.fromkeys(_OF_OTHER_ALGORITHMS, ((), "leave it out; GRPO does not read it")),
 }
-_FOR_GAMES: Limits = {
+NOT_FOR_GAMES: Limits = {
     "load_best_model_at_end": ((False,), _RESUMES),
     "eval_strategy": ((False, "steps"), "use --eval_steps, which plays held-out deals"),
 }
-_NO_EPOCHS: Limits = {"num_train_epochs": ((), "leave it out, and count --steps; every step plays new deals")}
-_NO_PIPELINE: Limits = {"vllm_pipeline_parallel_size": ((1,), "use --vllm_tensor_parallel_size")}
+NO_EPOCHS: Limits = {"num_train_epochs": ((), "leave it out, and count --steps; every step plays new deals")}
+NO_PIPELINE: Limits = {"vllm_pipeline_parallel_size": ((1,), "use --vllm_tensor_parallel_size")}
 # Only vLLM's sampler in training reads the first of these, and only ms-swift's loader the second.
-_SAMPLER_ONLY = {"repetition_penalty": (1,), "min_p": (0,), "structured_outputs_regex": ()}
+SAMPLER_ONLY = {"repetition_penalty": (1,), "min_p": (0,), "structured_outputs_regex": ()}
 _LOADER_ONLY = dict.fromkeys(("rope_scaling", "new_special_tokens", "init_strategy", "quant_bits"), ())
-_NOT_AN_ADAPTER_TO_VLLM = ("use_dora", "modules_to_save", "lora_bias", "target_parameters", "trainable_parameters")
-_FOR_VLLM_SERVE = ("enforce_eager", "enable_prefix_caching", "enable_expert_parallel", "quantization")
+NOT_FOR_EVALUATIONS: dict[str, tuple[Any, ...]] = {**SAMPLER_ONLY, **_LOADER_ONLY}
+NOT_AN_ADAPTER_TO_VLLM = ("use_dora", "modules_to_save", "lora_bias", "target_parameters", "trainable_parameters")
+FIXED_REFERENCE: Limits = {
+    "sync_ref_model": ((False,), "an adapter's reference cannot move; leave it out, or tune all weights")
+}
+NEVER_ASLEEP: Limits = {"sleep_level": ((0,), "only a colocated vLLM sleeps; leave it out")}
+FOR_VLLM_SERVE = ("enforce_eager", "enable_prefix_caching", "enable_expert_parallel", "quantization")
 
 
 def refuse_reserved(flags: Mapping[str, Any], keys: Mapping[str, str]) -> None:
-    """`keys` has what to use in the place of each further flag."""
+    """Refuse the flags that mindgames keeps for itself. `keys` adds more, each with the key to use instead."""
     for name in flags:
-        if name in _RESERVED or name in keys:
-            advice = _RESERVED.get(name) or f"`{keys[name]}`"
+        if name in RESERVED or name in keys:
+            advice = RESERVED.get(name) or f"`{keys[name]}`"
             raise InputError(f"--{name} cannot be passed on to ms-swift; use {advice}")
 
 
 def refuse_everywhere(flags: Mapping[str, Any], deals: Sequence[Deal]) -> None:
-    """What no way in can honour. A dataset that is not of games has no `deals`."""
-    refuse_flags(flags, _FOR_ANY_DATASET)
+    """Refuse the flags that no command can honour. A dataset that is not of games has no `deals`."""
+    refuse_flags(flags, NEVER)
     if deals:
         refuse_flags(flags)
-        refuse_flags(flags, _FOR_GAMES)
+        refuse_flags(flags, NOT_FOR_GAMES)
         rewards = len(listed(flags.get("reward_funcs")) + listed(flags.get("reward_model"))) + 1
         if len(listed(flags.get("reward_weights"))) not in (0, rewards):
             raise InputError(f"--reward_weights takes {rewards} here: one for each reward function, then the game's")
@@ -91,7 +96,7 @@ def refuse_everywhere(flags: Mapping[str, Any], deals: Sequence[Deal]) -> None:
 
 
 def sampler_mode(flags: Mapping[str, Any], default: Mode) -> Mode:
-    """What `--use_vllm`, `--vllm_mode` and a server's address choose."""
+    """The sampler that `--use_vllm`, `--vllm_mode` and a server's address choose."""
     uses_vllm, named = map(meaning, map(flags.get, MODE_FLAGS))
     if uses_vllm not in (None, True, False) or named not in (None, "server", "colocate"):
         raise InputError("--use_vllm takes true or false, and --vllm_mode server or colocate")
@@ -212,17 +217,17 @@ def refuse_misplaced(recipe: Recipe, layout: Layout) -> None:
 
 
 def refuse_unshared(recipe: Recipe, layout: Layout, *, games: bool, takes_adapters: bool) -> None:
-    """What the trainer would get, but the sampler or the evaluations would not."""
+    """Refuse the flags that the trainer would get, but the sampler or the evaluations would not."""
     flags, evaluates = recipe.flags, bool(recipe.evaluation.episodes)
-    limits = {**({} if recipe.dataset else _NO_EPOCHS), **(_NO_PIPELINE if layout.serve or evaluates else {})}
+    limits = {**({} if recipe.dataset else NO_EPOCHS), **(NO_PIPELINE if layout.serve or evaluates else {})}
     if layout.mode == "transformers" and games:
-        limits |= {name: (fine, "only vLLM samples that way; leave it out") for name, fine in _SAMPLER_ONLY.items()}
+        limits |= {name: (fine, "only vLLM samples that way; leave it out") for name, fine in SAMPLER_ONLY.items()}
     elif layout.mode != "transformers" and recipe.tuner == "lora" and (evaluates or takes_adapters):
         cure = "leave it out, or give vLLM --vllm_enable_lora false" + " and set evaluation.episodes=0" * evaluates
-        limits |= dict.fromkeys(_NOT_AN_ADAPTER_TO_VLLM, ((False,), f"vLLM cannot load such an adapter; {cure}"))
+        limits |= dict.fromkeys(NOT_AN_ADAPTER_TO_VLLM, ((False,), f"vLLM cannot load such an adapter; {cure}"))
     refuse_flags(flags, limits)
     if evaluates:
-        unread: dict[str, tuple[Any, ...]] = {**_SAMPLER_ONLY, **_LOADER_ONLY}
+        unread = dict(NOT_FOR_EVALUATIONS)
         unread |= {} if os.path.isdir(os.path.expanduser(recipe.model)) else {"use_hf": (True,)}
         if recipe.model == SMALL_MODEL:  # its tokenizer is not there yet, to try another way of writing prompts on
             unread |= dict.fromkeys(PROMPT_FLAGS, ())
@@ -232,17 +237,16 @@ def refuse_unshared(recipe: Recipe, layout: Layout, *, games: bool, takes_adapte
 
 
 def refuse_idle(recipe: Recipe, layout: Layout) -> None:
-    """What the trainer is sure to find not in force, which would be only after the warm start and an evaluation."""
+    """Refuse flags that have no effect. The trainer would notice only after the warm start and an evaluation."""
     if recipe.tuner == "lora" and recipe.beta:
-        cure = "an adapter's reference cannot move; leave it out, or tune all weights"
-        refuse_flags(recipe.swift, {"sync_ref_model": ((False,), cure)})
+        refuse_flags(recipe.swift, FIXED_REFERENCE)
     if layout.mode != "colocate":
-        refuse_flags(recipe.swift, {"sleep_level": ((0,), "only a colocated vLLM sleeps; leave it out")})
+        refuse_flags(recipe.swift, NEVER_ASLEEP)
 
 
 def serve_flags(flags: Mapping[str, Any]) -> list[str]:
     """The flags for vLLM in training that `vllm serve` needs too, in its own spelling."""
-    settings = {name: flags.get(f"vllm_{name}") for name in _FOR_VLLM_SERVE} | {"dtype": flags.get("torch_dtype")}
+    settings = {name: flags.get(f"vllm_{name}") for name in FOR_VLLM_SERVE} | {"dtype": flags.get("torch_dtype")}
     settings |= engine_settings(flags)
     if settings.get("load_format") == "dummy":  # random weights, which in training the first sync replaces
         del settings["load_format"]
