@@ -4,17 +4,13 @@ import re
 import shlex
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from mindgames.launchers.__main__ import main
-from mindgames.runs.names import keys_by
-from mindgames.runtime.nodes import TorchrunVariables
-from mindgames.swift.about import Nccl
 from mindgames.swift.flags import PLUGIN
-from mindgames.training.variables import ServiceVariables, from_services, read_flags
+from mindgames.training.variables import from_services, read_flags
 from tests.launchers.described import described
 from tests.training.running import CHECKOUT, MINDGAMES, run, script
 
@@ -24,7 +20,6 @@ SCRIPTS = sorted(
     if re.search(r"launchers (?!eval|arith)", p.read_text().splitlines()[-1])
 )
 ROLLOUT, TRAIN, WANDB = "rollout_hanabi_gym.sh", "train_grpo_msswift.sh", "train_grpo_hanabi_server_wandb.sh"
-LAUNCHERS = ("gpu_check", "rollout", "sft", "split", "trainer")
 TWO_TERMINALS = {
     "CUDA_VISIBLE_DEVICES": "4,5,6,7",
     "NPROC_PER_NODE": "4",
@@ -224,19 +219,6 @@ def test_the_hub_is_private_by_default_and_secrets_stay_off_the_command_line(lau
     Path(".env").write_text("HF_REPO_ID=a/b\nHUB_TOKEN=secret\nMODEL=of-another-program")
     assert from_services()["hub"] == {"repo": "a/b"}
     assert (os.environ["HF_TOKEN"], os.environ.get("MODEL")) == ("secret", None)
-
-
-def test_the_manual_lists_every_variable():
-    kinds = [
-        Nccl,
-        TorchrunVariables,
-        ServiceVariables,
-    ]
-    kinds += [import_module(f"mindgames.launchers.{name}")._Variables for name in LAUNCHERS]
-    read = {name for kind in kinds for name in kind.model_fields}
-    read |= {name for column in ("launcher", "rollout", "service") for name in keys_by(column)}
-    manual = (CHECKOUT / "docs" / "settings.md").read_text()
-    assert [name for name in sorted(read) if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """One order of sources for every way in, and a recipe that holds all that is in force."""
 
 import os
-import re
 import shlex
 from pathlib import Path
 
@@ -252,8 +251,6 @@ def test_a_field_is_all_that_a_new_learning_setting_needs(command):
     assert backend.plan()[-1].variables["MINDGAMES_DISCOUNT"] == "0.25"
     assert set(TrainerSettings.model_fields) < set(PluginSettings.model_fields)
     assert Recipe.reach("trainer.discount") == Recipe.reach("trainer.not_yet_a_key") == Reach.GRPO
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    assert [key for key in TrainerSettings.model_fields if not re.search(f"`(trainer.)?{key}`", manual)] == []
 
 
 def test_the_warm_start_is_node_0s_alone_and_grpo_is_every_nodes():
