@@ -62,7 +62,7 @@ class TrainerSettings(Settings):
         description="The share of variance that thinning may add to the gradient. 0 trains on every turn",
     )
     token_budget: Adjustable[int] = Field(
-        8192, ge=1, description="The most tokens in a micro-batch. A longer sample goes alone"
+        8192, ge=1, description="The most tokens in a pass. A longer sample goes alone"
     )
     spare_memory: Adjustable[float] = Field(
         0.7, ge=0, le=1, description="The share of free memory that may hold activations. 0 recomputes every layer"
