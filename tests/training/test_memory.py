@@ -222,6 +222,15 @@ def test_evaluation_must_fit_the_trainers_gpus_too(check, monkeypatch):
         check(QWEN_8B, load, gpus)
 
 
+def test_evaluation_has_only_the_share_that_its_server_is_given(check, monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    load = changed({"mode": "server", "serve": "0", "train": "1"}, deepspeed="zero3_offload", token_budget=2048)
+    gpus = f"0, {H100}\n1, {L4}\n"
+    assert "Warning" not in check(QWEN_8B, load, gpus)
+    with pytest.raises(InputError, match="for evaluation, which has 12.1; set server.gpu_memory_utilization=0.8$"):
+        check(QWEN_8B, changed(load, utilization=0.5), gpus)
+
+
 def test_float32_doubles_the_weights(check):
     assert "weights 32.9" in check(QWEN_8B | {"torch_dtype": "float32"}, SPLIT)
     assert "weights 32.9" in check(QWEN_8B, changed(SPLIT, dtype="float32"))

@@ -10,7 +10,8 @@ from mindgames.runtime.vllm_server import START_SECONDS, VllmServer, vllm_lora_r
 from mindgames.training.guests import guest_tables
 from mindgames.training.ms_swift import commands
 from mindgames.training.ms_swift.flags import serve_flags
-from mindgames.training.ms_swift.machine import MEMORY_BESIDE_COPIES, SERVER_MEMORY
+from mindgames.training.ms_swift.machine import MEMORY_BESIDE_COPIES
+from mindgames.training.ms_swift.memory import evaluation_share
 from mindgames.training.ms_swift.plan import Plan
 
 OTHER_SERVERS = "MINDGAMES_EVALUATION_SERVERS"  # for a stage: the host and port of each other node's, in JSON
@@ -45,7 +46,7 @@ class EvaluationServer:
         flags = [f"--tensor-parallel-size={size}", f"--data-parallel-size={copies}"]
         flags += [f"--max-model-len={self.run.evaluation_context}", f"--max-num-seqs={recipe.server.max_num_seqs}"]
         flags += ["--generation-config=vllm", f"--seed={recipe.seed}"]  # a trainer rewrites the model's own settings
-        share = recipe.server.gpu_memory_utilization if layout.mode == "server" else SERVER_MEMORY
+        share = evaluation_share(recipe, layout)
         share = min(share, MEMORY_BESIDE_COPIES) if len(self._frozen) > len(served) else share
         flags += [f"--gpu-memory-utilization={share}"]
         flags += serve_flags({"torch_dtype": "auto"} | recipe.flags)

@@ -14,10 +14,10 @@ from mindgames.runtime.layout import Layout
 from mindgames.swift.flags import meaning
 from mindgames.training.guests import costs_money, guest_tables
 from mindgames.training.ms_swift import commands
-from mindgames.training.ms_swift.memory import fits_each_gpu, gpu_sizes
+from mindgames.training.ms_swift.memory import SERVER_MEMORY, fits_each_gpu, gpu_sizes
 from mindgames.training.ms_swift.preflight import ModelFacts, model_facts
 
-SERVER_MEMORY, MEMORY_BESIDE_COPIES, _COLOCATED_MEMORY = 0.9, 0.5, 0.4  # vLLM's share of a GPU
+MEMORY_BESIDE_COPIES, _COLOCATED_MEMORY = 0.5, 0.4  # vLLM's share of a GPU
 _STALENESS = 2  # Tetris learns less with 4; see docs/benchmarks.md
 
 

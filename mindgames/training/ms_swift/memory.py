@@ -16,7 +16,7 @@ ZERO_STAGES = {"zero0": 0, "zero1": 1, "zero2": 2, "zero3": 3, "zero2_offload": 
 GB = 1e9
 _OVERHEAD = 2 * GB  # a process's CUDA context, buffers and fragments
 _LOGIT_BYTES = 9  # accelerate makes the logits float32, and their gradient is put together from pieces
-_SERVE_UTILIZATION = 0.92  # the default of `vllm serve` 0.23
+SERVER_MEMORY = 0.9  # vLLM's share of a GPU that it has to itself
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,11 @@ def fits_each_gpu(recipe: Recipe, config: Mapping[str, Any], layout: Layout, con
     return max(2 * weights, weights + _OVERHEAD + (context or 0) * shape.cached * shape.weight_bytes) <= room
 
 
+def evaluation_share(recipe: Recipe, layout: Layout) -> float:
+    """The share of each GPU that the evaluations' vLLM gets. A colocated run's own share leaves room for a trainer."""
+    return recipe.server.gpu_memory_utilization if layout.mode == "server" else SERVER_MEMORY
+
+
 def tensor_parallel_sizes(gpus: int, heads: int, kv_heads: int) -> list[int]:
     """Those that vLLM takes. A count of heads that is not known is 0, which suits any."""
     sizes = (size for size in range(1, gpus + 1) if gpus % size == heads % size == 0)
@@ -163,7 +168,8 @@ class Load:
             yield vllm
         if layout.train and self.recipe.evaluation.episodes and layout.mode != "transformers":
             # `vllm serve` has all of the run's GPUs before and after, and casts float32 down.
-            alone = self._vllm("in vLLM's share for evaluation", 2, room(layout.devices, _SERVE_UTILIZATION))
+            share = evaluation_share(self.recipe, layout)
+            alone = self._vllm("in vLLM's share for evaluation", 2, room(layout.devices, share))
             if alone.tight and not vllm.tight:  # otherwise it tells nothing new
                 yield alone
 
