@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from http import HTTPStatus
 from http.client import HTTPException
+from threading import Lock
 from typing import Any
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
@@ -40,12 +41,13 @@ class Server:
     headers: Mapping[str, str] = field(default_factory=dict)
     gpus: int = 1
     dealt: int = 0  # episodes
-    answered: list[None] = field(default_factory=list)  # several threads append, and a list needs no lock
+    answered: int = 0
+    _counting: Lock = field(default_factory=Lock)  # each batch in play has a thread of its own
 
     @property
     def load(self) -> tuple[float, float]:
         """Its unfinished episodes for each GPU. Of servers that are level, the one that has had fewer comes first."""
-        return (self.dealt - len(self.answered)) / self.gpus, self.dealt / self.gpus
+        return (self.dealt - self.answered) / self.gpus, self.dealt / self.gpus
 
     def post(self, route: str, body: Any = None) -> Any:
         headers = {**self.headers, "Content-Type": "application/json"}
@@ -78,7 +80,8 @@ class Server:
         try:
             for place, attempt in self.answers(list(rows.values()), config):
                 attempts[places[place]] = attempt
-                self.answered.append(None)
+                with self._counting:
+                    self.answered += 1
         except RolloutFailed as failure:
             return {places[0]: failure}
         return attempts

@@ -27,7 +27,7 @@ def test_idle_servers_take_turns_when_a_step_has_fewer_groups():
     servers, chosen = [Server(name) for name in "abc"], []
     for _ in range(6):
         (server,) = set(share_out(groups(1), servers))
-        server.answered += [None] * 4
+        server.answered += 4
         chosen.append(server.url)
     assert "".join(chosen) == "abcabc"
 

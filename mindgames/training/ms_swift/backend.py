@@ -75,22 +75,21 @@ class SwiftBackend(Plan):
         self._run_waiting()
 
     def warm_start(self) -> None:
-        folder, steps = self.folder, self.recipe.warm_start.steps
+        folder = self.folder
         if self.is_finished:
             return
         if self.recipe.parent:
             branches.take_start(self, self.recipe.parent)
         elif self.small:
             self._ask_for("build", folder.base)
-        if steps and not self.imitates and not folder.warm_start.exists():
+        if self.runs_sft and not folder.warm_start.exists():
             self._run_waiting()
             self._sft()
             self._keep_warm_start()
-        elif steps:
+        elif self.recipe.warm_start.steps:
             self._ask_for("imitate", folder.warm_start)
         if folder.warm_start.exists():
-            is_local = os.path.isdir(self.first_model)  # and may have moved since
-            name_base(folder.warm_start, os.path.abspath(self.first_model) if is_local else self.first_model)
+            name_base(folder.warm_start, self.first_model_name)  # a local model may have moved since
             shutil.rmtree(folder.sft, ignore_errors=True)
 
     def evaluate(self, stage: str) -> None:

@@ -99,8 +99,7 @@ def _deals_alike(run: Plan, folder: TrainingFolder) -> bool:
 
 def take_start(run: Plan, parent: Parent) -> None:
     """Copy all that the branch needs, so that the parent may then be pruned, moved or deleted."""
-    folder, base = run.folder, run.first_model
-    base = os.path.abspath(base) if os.path.isdir(base) else base
+    folder, base = run.folder, run.first_model_name
     for place, source in run.still_to_copy.items():
         with drafting(place) as draft:
             try:

@@ -8,7 +8,6 @@ from mindgames.core.errors import require
 from mindgames.policies.adapters import base_of, is_adapter
 from mindgames.policies.bot import bot_names
 from mindgames.publishing.publish import describe_services
-from mindgames.rl.schedule import with_levels
 from mindgames.runs.names import as_variable
 from mindgames.runs.recipe import BATCH_FLAGS
 from mindgames.runs.sections import EXPERT
@@ -89,7 +88,7 @@ def check_plan(run: Plan, *, dry_run: bool) -> None:
     if not run.is_trained:
         check_teacher(run, facts, dry_run)
         if dry_run and run.deals:
-            run.display.say(step_tokens(recipe, with_levels(run.deals, recipe.trainer.curriculum), facts))
+            run.display.say(step_tokens(recipe, run.levels, facts))
         _check_model(run, facts, longest, dry_run)
 
 

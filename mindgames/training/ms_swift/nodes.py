@@ -54,7 +54,7 @@ def shown(run: Plan) -> Iterator[str]:
     layout, recipe, own = run.layout, run.recipe, this_member(run.layout)
     members = [own._replace(rank=rank, address=f"node{rank}") for rank in range(layout.nodes.count)]
     yield f"# {layout}"
-    if recipe.warm_start.steps and not run.imitates:
+    if run.runs_sft:
         yield f"# Node 0 makes the warm start:\n{run.sft_command()}"
     if recipe.evaluation.episodes:
         who = "Node 0" if layout.mode == "transformers" else "Every node"

@@ -41,13 +41,19 @@ class Plan(Backend):
         """A trainer launcher gives its variables for the trainer. It shows the trainer's own output."""
         super().__init__(recipe, folder, display, typed)
         self.launcher, self.layout = launcher, layout_of(recipe)
-        self.leads = self.layout.nodes.leads  # of several machines that train together, one keeps the folder
+        self.leads = self.layout.nodes.leads
         self.small = recipe.model == SMALL_MODEL
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         if (parent := recipe.parent) and (parent.base or self.small):
             self.first_model = str(folder.base if parent.base else folder.start)
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
+        self.runs_sft = bool(recipe.warm_start.steps) and not self.imitates
         self.sft_rows = folder.sft / "rows.jsonl"
+
+    @property
+    def first_model_name(self) -> str:
+        """The name by which an adapter finds `first_model` from any working directory."""
+        return os.path.abspath(self.first_model) if os.path.isdir(self.first_model) else self.first_model
 
     @property
     def start_adapter(self) -> str | None:
@@ -126,8 +132,7 @@ class Plan(Backend):
         return commands.context(recipe, self.facts().context)
 
     def plan(self) -> list[Command]:
-        warms = self.recipe.warm_start.steps and not self.imitates
-        return [*([self.sft_command()] if warms else []), *self.grpo_commands()]
+        return [*([self.sft_command()] if self.runs_sft else []), *self.grpo_commands()]
 
     def sft_command(self) -> Command:
         layout = Layout(self.layout.mode, self.layout.cpu, train=self.layout.devices)
