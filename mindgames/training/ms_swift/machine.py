@@ -18,7 +18,7 @@ from mindgames.training.ms_swift.memory import SERVER_MEMORY, fits_each_gpu, gpu
 from mindgames.training.ms_swift.preflight import ModelFacts, model_facts
 
 MEMORY_BESIDE_COPIES, _COLOCATED_MEMORY = 0.5, 0.4  # vLLM's share of a GPU
-_STALENESS = 2  # Tetris learns less with 4; see docs/benchmarks.md
+_STALENESS = 2  # Tetris learns less with 4; see docs/results.md
 
 
 class FrozenModels(NamedTuple):

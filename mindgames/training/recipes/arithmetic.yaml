@@ -1,4 +1,4 @@
-# docs/hanabi_grpo.md names the sources.
+# docs/gpus.md names the sources.
 game: arithmetic
 model: Qwen/Qwen3-4B  # the size that MARSHAL and SPIRAL train
 lora_rank: 32  # verl advises no less

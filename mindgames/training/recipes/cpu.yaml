@@ -1,4 +1,4 @@
-# Laid over a game's small recipe when --model names a pretrained model and there is no GPU: a trial of a few steps.
+# A trial of a few steps, for a pretrained --model on a machine with no GPU. The game's small recipe gives the options.
 tuner: lora
 warm_start: {steps: 0, batch_size: 8, learning_rate: 1e-4}
 steps: 4

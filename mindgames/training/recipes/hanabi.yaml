@@ -1,4 +1,4 @@
-# Built on the published runs that worked. docs/hanabi_grpo.md names the sources.
+# Built on the published runs that worked. docs/gpus.md names the sources.
 game: hanabi
 options: {players: 2}  # as in both successes of a 4B model
 lora_rank: 32  # as in Sparks; verl advises no less

@@ -1,4 +1,4 @@
-# docs/hanabi_grpo.md names the sources. A warm start would teach the model to stop reasoning.
+# docs/gpus.md names the sources. A warm start would teach the model to stop reasoning.
 game: tetris
 model: Qwen/Qwen3-4B  # the size that MARSHAL and SPIRAL train
 lora_rank: 32  # as in UnstableBaselines; verl advises no less
