@@ -121,12 +121,12 @@ class Remote:
         return await self._ask("publishing the weights", in_thread(self._trainer.save_weights_and_get_sampling_client))
 
     async def stored_sampler(self, path: str) -> Any:
-        """For weights that `save_weights` stored."""
+        """A sampler of the weights that `save_weights` stored."""
         opening = in_thread(lambda: self._service.create_sampling_client(model_path=path))
         return await self._ask(f"opening {path}", opening)
 
     async def base_sampler(self) -> Any:
-        """For the model with no adapter, which is where every run begins."""
+        """A sampler of the model with no adapter, which is where every run begins."""
         opening = in_thread(lambda: self._service.create_sampling_client(base_model=self.recipe.model))
         return await self._ask(f"opening {self.recipe.model}", opening)
 

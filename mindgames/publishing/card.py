@@ -62,7 +62,7 @@ def recipe_text(folder: TrainingFolder) -> str:
 
 
 def public_recipe(folder: TrainingFolder) -> Recipe | None:
-    """What is published comes from this or from `recipe_text`, since the stored recipe may hold a key."""
+    """The recipe without its secrets. The stored one may hold a key, so only this or `recipe_text` is published."""
     if not folder.recipe.is_file():
         return None
     text = _without_secrets(folder.stored_recipe().to_yaml())
@@ -86,7 +86,7 @@ def base_model(recipe: Recipe | None) -> str | None:
 
 
 def model_card(path: Path, repo: str | None = None) -> str:
-    """For the Hub's repository, or with none for the model where it lies."""
+    """The model's card, for the Hub's `repo`, or without one for the model where it lies."""
     folder = TrainingFolder(path)
     recipe, stages, adapter = public_recipe(folder), stage_summaries(path), is_adapter(folder.model)
     base = base_model(recipe)
@@ -128,7 +128,7 @@ def _use(folder: TrainingFolder, recipe: Recipe, repo: str | None, is_scored: bo
 
 
 def _caveats(folder: TrainingFolder, recipe: Recipe | None) -> Iterator[str]:
-    """Where the scores or the recipe are not those of the weights."""
+    """A sentence for each way in which the scores or the recipe are not those of the weights."""
     model, after = folder.model, folder.after / RUN_FILE
     scored = read_json(after)["settings"]["policies"][0] if after.is_file() else ""
     if re.search(r"/checkpoint-\d+$", scored) and not is_adapter(model):

@@ -39,7 +39,7 @@ def eval_command(recipe: Recipe, after: Path, model: str, recipe_name: str) -> s
 
 
 def _own_game(recipe: Recipe, first: Episode | None) -> list[str]:
-    """Nothing unless a game and its options say all: for a mix, rows or other seats, it takes the recipe."""
+    """The words that name the game and its options. A mix, rows or other seats get none, and need the recipe."""
     evaluation, game = recipe.evaluation, recipe.game
     has_table = recipe.seats or recipe.pool.members or evaluation.seats or (first and len(set(first.policies)) > 1)
     if not game or has_table or recipe.dataset or evaluation.dataset:
@@ -52,7 +52,7 @@ def _own_game(recipe: Recipe, first: Episode | None) -> list[str]:
 
 
 def _typed(value: Any) -> str:
-    """As `--set` reads it back: bare text, unless that would be JSON, lose its spaces or break the line."""
+    """The value as `--set` reads it back: bare, unless that would be JSON, lose its spaces or break the line."""
     if isinstance(value, str) and value.isprintable() and value == value.strip():
         try:
             json.loads(value)
@@ -71,7 +71,7 @@ def _sampling_flags(sampling: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _api_flags(api: Api) -> Iterator[str]:
-    """These stand in the command, for its reader to see where requests and a key will go. `--recipe` ignores them."""
+    """The API's flags, spelt out so that a reader sees where a key will go. `--recipe` ignores these keys."""
     for name in (name for name in ("base_url", "api_key_env") if getattr(api, name)):
         yield f"--{name.replace('_', '-')}={getattr(api, name)}"
     if api.has_given_cap:  # any cap stops an evaluation of a served model, which reports no cost

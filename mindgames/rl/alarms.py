@@ -51,7 +51,7 @@ class Advisor:
         self._steps = 0
 
     def warnings(self, deals: Sequence[Deal], groups: Sequence[Group], figures: Mapping[str, float]) -> list[str]:
-        """Take in one step, with the deal of each group."""
+        """Take in one step, with the deal of each group, and return the warnings that are due."""
         self._steps += 1
         self._figures.append(figures)
         played = zip(deals, groups, strict=True)

@@ -56,7 +56,7 @@ class Api(Settings):
         return Budget(folder, self.max_cost, self.price, require_cost=self.has_given_cap)
 
     def check(self) -> None:
-        """Not a validator, whose error would quote the value."""
+        """This is no validator, since a validator's error would quote the secret."""
         if self.base_url and "@" in urlsplit(Endpoint.find(self.base_url, "unused").url).netloc:
             raise InputError("api.base_url is stored with the run, so it takes no password; use api.api_key_env")
         if self.api_key_env and not self.api_key_env.isidentifier():

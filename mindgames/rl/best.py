@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Validated:
-    """The checkpoint of one step."""
+    """A checkpoint's step, and its score on the validation deals."""
 
     step: int
     score: float
 
 
 def best_of(checkpoints: Sequence[Validated], count: int) -> list[Validated]:
-    """Best first. Of two that tie, the later has learnt from more games."""
+    """The best checkpoints, best first. Of two that tie, the later wins, for it has learnt from more games."""
     return sorted(checkpoints, key=lambda each: (each.score, each.step), reverse=True)[:count]

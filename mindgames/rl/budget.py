@@ -45,7 +45,7 @@ class Budget:
         self._lock = threading.RLock()  # judges pay from their games' threads
 
     def spent(self) -> float | None:
-        """None until some cost is known."""
+        """The spend so far, or None until some cost is known."""
         self._read_bills()
         return self._spent
 
@@ -83,7 +83,7 @@ class Budget:
             sync(self._bills.path)
 
     def watch(self, seat: str, cost: float | None, may_be_free: bool = False) -> None:
-        """Stop once a seat keeps telling no cost. One that `may_be_free` is taken to be, unless `require_cost`."""
+        """Stop once a seat keeps reporting no cost. One that `may_be_free` is excused, unless `require_cost`."""
         is_unknown = cost is None and (self._require_cost or not may_be_free)
         self.unpriced[seat] = self.unpriced[seat] + 1 if is_unknown else 0
         if self._cap is not None and self.unpriced[seat] >= _UNPRICED_IN_A_ROW:

@@ -54,7 +54,7 @@ def advantages(
 
 
 def batch_deviation(episodes: Sequence[Episode], bonuses: Sequence[float]) -> float:
-    """Of the totals of all the model's seats."""
+    """The standard deviation of the total rewards of all the model's seats in a batch."""
     paid = _judged(episodes, bonuses)
     return _deviation([episode.rewards[seat] + bonus for episode, bonus in paid for seat in episode.own_seats])
 

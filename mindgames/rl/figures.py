@@ -17,7 +17,7 @@ def judged(episodes: Sequence[Episode]) -> list[Episode]:
 
 
 def mean_payoff(episodes: Sequence[Episode]) -> Payoff:
-    """Over those that were judged, of which there must be one."""
+    """The mean over the episodes that were judged. At least one must have been."""
     return Payoff(*map(fmean, zip(*(episode.own for episode in judged(episodes)), strict=True)))
 
 

@@ -15,7 +15,7 @@ from mindgames.runtime import pulse
 
 
 class Guests(Roster):
-    """It lasts as long as the run, so that a model is loaded once. Leaving its block only closes connections.
+    """A run's roster. It lasts for the run, so that a model loads once; leaving its block only closes connections.
 
     `sampling` is training's, which a frozen model keeps in held-out games too: it is the same opponent there.
     `load` makes this process's copy of a local model that has no `host`.
@@ -42,7 +42,7 @@ class Guests(Roster):
         return self._made[seat, ""]
 
     def keep_past(self, snapshots: Iterable[str]) -> set[str]:
-        """Free the copies of those that have left the pool since the last call, and return their names."""
+        """Free the snapshots that have left the pool since the last call, and return their names."""
         earlier, self._past = self._past, set(snapshots)
         gone = [Seat(seat) for seat in earlier - self._past]
         for seat in gone:
@@ -78,7 +78,7 @@ def episodes_or_raise(attempts: Iterable[Episode | MindgamesError]) -> list[Epis
 
 
 class _Frozen(Policy):
-    """Its replies hold no token ids, since nothing learns from them.
+    """A model that does not learn, so its replies hold no token ids.
 
     On the learner's sampler it has the learner's limit on a prompt, and drops out as in self-play. A copy with a
     shorter context would teach the learner to drag games out.

@@ -105,7 +105,7 @@ class Learner:
         self._concluded: Batch | None = None
 
     def state(self) -> LearnerState:
-        """For a checkpoint. The record reaches the disk first, since a resume never writes its lines again."""
+        """The state for a checkpoint. The record is flushed first, since a resume never writes its lines again."""
         if self._record:
             self._record.sync()
         return LearnerState(curriculum=self.standing, pool=self.pool, best=self.best).model_copy(deep=True)
@@ -115,7 +115,7 @@ class Learner:
         self.standing, self.pool, self.best = state.curriculum, state.pool, state.best
 
     def keep_record(self, folder: Path, first_step: int) -> None:
-        """Of several processes that learn in step, one does this."""
+        """Write the metrics and sample episodes to `folder`. Only one of a trainer's processes does so."""
         self._record, self._budget = StepRecord(folder, first_step), Budget(folder)
         self._budget.recall()
 
@@ -125,7 +125,7 @@ class Learner:
         return bool(self._alarm and self._alarm.is_high)
 
     def snapshot_due(self, steps_done: int) -> bool:
-        """If so, the back end stores the weights before it deals, and names their policy to `add_snapshot`."""
+        """Whether the back end must store the weights, and give them to `add_snapshot`, before it deals."""
         return self._meets_past and (steps_done % self._settings.pool.snapshot_every == 0 or not self.pool.snapshots)
 
     def add_snapshot(self, steps_done: int, policy: str) -> None:
@@ -155,8 +155,9 @@ class Learner:
         game_weight: float = 1.0,
         play_more: PlayMore | None = None,
     ) -> Batch:
-        """`bonuses` are what the user's own reward functions pay each episode, and `play_more` gives both anew.
+        """Turn a step's episodes into samples and figures.
 
+        `bonuses` are what the user's own reward functions pay each episode. `play_more` plays a further draw of deals.
         The figures, the curriculum and the pool go by the first draw, since it alone is not chosen by its results.
         """
         if not any(episode.own_turns for episode in episodes):
@@ -221,7 +222,7 @@ class Learner:
     def conclude(
         self, step: int, batch: Batch, measured: Mapping[str, Any], play: PlayHeldOut, *, saves: bool = False
     ) -> dict[str, Any]:
-        """After the optimiser's step, with what the back end has `measured` of it. Returns all of the step's figures.
+        """Record a step after the optimiser has taken it, and return its figures, with those that were `measured`.
 
         `play` gets the held-out games, when they are due. Call this outside any event loop, since it may play bots.
         If the back end `saves` this step, it then keeps the checkpoints of `best` beside its latest.

@@ -1,4 +1,4 @@
-"""Putting the requests of a seat's turn, or of a paid game's own moves, under budgets."""
+"""Charges the requests of a seat's turn, or of a paid game's own moves, to budgets."""
 
 import asyncio
 import math
@@ -19,7 +19,7 @@ _ROUNDING = 1e-9
 
 
 class Meter(Account):
-    """It lies over the account that is open as it is made, so a guest in an evaluation answers to both."""
+    """An account that also charges the one that was open when it was made, such as an evaluation's."""
 
     def __init__(self, *budgets: Budget) -> None:
         self._budgets, self._outer = budgets, open_account()
@@ -57,7 +57,7 @@ class Meter(Account):
 
 
 class GameMeter(Meter):
-    """For one episode. It sees each request of an `openai:` policy, and learns any other cost from `game.spent`."""
+    """The meter of one episode. It sees each `openai:` request, and learns any other cost from `game.spent`."""
 
     def __init__(self, game: Game, *budgets: Budget) -> None:
         super().__init__(*budgets)

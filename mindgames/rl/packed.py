@@ -13,12 +13,12 @@ _UNSAID = Reply("")
 
 
 def packed(prompt: Sequence[int], reply: Sequence[int], logprobs: Sequence[float], earlier: int = 0) -> Tokens:
-    """Arrays are sliced and added as lists are, in a ninth of the memory. A sampler's log-probs are float32 already."""
+    """Tokens in arrays, which take a ninth of the memory of lists. A sampler's log-probs are float32 already."""
     return Tokens(*cast(Any, (array("i", prompt), array("i", reply), array("f", logprobs), earlier)))
 
 
 def unpacked(episode: Episode) -> Episode:
-    """With lists, for JSON and for users' own code."""
+    """The episode with its tokens in lists, for JSON and for users' own code."""
     return _with_tokens(episode, lambda each: Tokens([*each.prompt], [*each.reply], [*each.logprobs], each.earlier))
 
 

@@ -65,7 +65,7 @@ class Pool(Settings):
 
     @property
     def weights(self) -> dict[str, float]:
-        """In an order of their own, so that a draw does not depend on how the recipe was written."""
+        """The members' weights, sorted by name so that a draw does not depend on how the recipe was written."""
         return {name: weight for name, weight in sorted((self.members or _USUAL).items()) if weight}
 
     @property

@@ -50,11 +50,11 @@ class Sample:
 
     @cached_property
     def key(self) -> tuple[tuple[tuple[int, int], ...], bytes]:
-        """Equal for samples that the model needs to read only once."""
+        """A key that is equal for samples which the model needs to read only once."""
         return tuple((span.start, span.end) for span in self.spans), blake2b(self.ids.data, digest_size=16).digest()
 
     def shortened(self, tokens: int) -> "Sample":
-        """The sample up to its first so many sampled tokens."""
+        """The sample, cut off after this many sampled tokens."""
         spans = []
         for span in self.spans:
             if tokens > 0:
@@ -73,7 +73,7 @@ def with_spans(samples: Iterable[Sample], wanted: Callable[[Span], object]) -> l
 
 
 def episode_samples(episode: Episode, advantages: Sequence[float]) -> list[Sample]:
-    """A seat that does not learn gives none, whatever its replies hold. A turn that was not judged is only context."""
+    """The samples of the seats that learn. A turn that was not judged is only context."""
     samples, own_seats = [], episode.own_seats
     latest: dict[int, tuple[list[Sequence[int]], list[Span], int]] = {}  # by seat: its sample's pieces, spans and ids
     for number, (turn, advantage) in enumerate(zip(episode.turns, advantages, strict=True)):
@@ -97,5 +97,5 @@ def episode_samples(episode: Episode, advantages: Sequence[float]) -> list[Sampl
 
 
 def opening_of(messages: Sequence[dict]) -> str:
-    """One object for equal texts, since a step compares and pickles it for every turn."""
+    """The system message, interned, since a step compares and pickles it for every turn."""
     return sys.intern(str(messages[0]["content"])) if messages[0]["role"] == "system" else ""

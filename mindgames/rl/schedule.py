@@ -35,7 +35,7 @@ def with_levels(deals: Sequence[Deal], curriculum: Curriculum | None) -> list[De
 
 
 def checked_levels(deals: Sequence[Deal], curriculum: Curriculum | None, members: Sequence[Seat] = ()) -> list[Deal]:
-    """Each kind is dealt now, so that none fails later."""
+    """The deals with their curriculum's levels. Each kind of game is made now, so that none fails in mid-run."""
     if curriculum and not any(curriculum.teaches(deal.game) for deal in deals):
         raise InputError(f"trainer.curriculum.game is {curriculum.game}, but the run plays {deals[0].game}")
     levels = with_levels(deals, curriculum)
@@ -75,7 +75,7 @@ class Schedule:
         return batch
 
     def places(self, number: int, group: int) -> int:
-        """How far a group's seats move on: one more each time that its row comes up, and than the row before."""
+        """How many places a group's seats rotate. It grows by one from row to row, and from lap to lap."""
         position = self._position(number, group)
         return position // len(self._deals) + self._index_at(position)
 

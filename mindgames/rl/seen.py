@@ -40,7 +40,7 @@ class Seen:
         return not in_chats and self._allows(self._splits_for(deal), asked(game), part)
 
     def rows(self, kind: Deal, total: int) -> Iterator[Deal]:
-        """Of a game that has only so many deals, those that are held out."""
+        """The held-out deals of a game that has only `total` deals."""
         seeds: Iterable[int] = range(total)
         if asks(kind) and (listed := asking(replace(kind, seed=0)).question_split().in_order):
             splits = self._splits_for(kind)  # quicker than dealing every row
@@ -48,7 +48,7 @@ class Seen:
         return filter(self.allows, (replace(kind, seed=seed) for seed in seeds))
 
     def avoided(self, deals: Iterable[Deal], part: Part = Part.HELD_OUT) -> Iterator[Deal]:
-        """Each on another seed if it must be. A kind with no question of that part is left out."""
+        """The deals, each moved to a seed whose question is in `part`. A kind with no such question is left out."""
         has_any: dict[str, bool] = {}
         for deal in deals:
             if has_any.get(deal.kind, True):
@@ -61,7 +61,7 @@ class Seen:
         return question not in self._named and all(split.part(question) in (None, part) for split in splits)
 
     def _splits_for(self, deal: Deal) -> list[Split]:
-        """A sampled one has a part for any question at all, so it counts only where the samples show an overlap."""
+        """Training's splits for this game. A sampled split claims any question, so it counts only on an overlap."""
         if deal.kind not in self._meeting:
             game = asking(deal)
             found = (split for name, split in self._splits if name == game.name)
@@ -82,7 +82,7 @@ class Seen:
 
     @cached_property
     def _said(self) -> set[str]:
-        """All that is said in a warm start's own file. Whoever trains on that reports what is wrong with it."""
+        """The id of every message in a warm start's own file. A malformed row is left for the warm start to report."""
         rows = read_jsonl(self.chats, MAX_ROW_CHARS) if self.chats and self.chats.is_file() else ()
         messages = (each for _, row in rows if isinstance(row.get("messages"), list) for each in row["messages"])
         return {question_id(str(each.get("content"))) for each in messages if isinstance(each, dict)}

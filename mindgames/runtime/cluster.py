@@ -84,7 +84,7 @@ class Cluster:
         return [node.beat for node in self._nodes]
 
     def stacks(self, ranks: Collection[int] = ()) -> str:
-        """Where the processes of those nodes stand, or those of all."""
+        """The stack traces of the processes on those nodes, or on all."""
         asked = [node for node in self._nodes if node.is_busy and (node.member.rank in ranks or not ranks)]
         for node in asked:
             self._send(node, ask="stacks")

@@ -77,7 +77,7 @@ def read_env_file() -> dict[str, str]:
 
 
 def load_env_file(*prefixes: str) -> None:
-    """Add its variables, or those that start so, to the environment, which keeps the values that it already has."""
+    """Add the variables of `.env`, or those with these prefixes, to the environment. One that is set stays."""
     for name, value in read_env_file().items():
         if name.startswith(prefixes or "") and not os.environ.get(name):
             os.environ[name] = value

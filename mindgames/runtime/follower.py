@@ -18,11 +18,11 @@ _SHARING_SECONDS = 120.0  # a network's file system may hide a new file for a mi
 
 
 class _Stop(Exception):
-    """With the order that ends the programs."""
+    """Carries node 0's order to end the programs."""
 
 
 def follow(nodes: Nodes, own: Member, secret_file: Path, patience: float, say: Callable[[str], None]) -> None:
-    """Until the run ends. If it fails on any node, it fails here in the same words."""
+    """Follow node 0's orders until the run ends. A failure on any node is raised here in the same words."""
     with closing(_join(nodes, secret_file, patience)) as link, TemporaryDirectory(prefix="mindgames-") as folder:
         try:
             link.send(**own._replace(address=link.address)._asdict())
@@ -37,7 +37,7 @@ def follow(nodes: Nodes, own: Member, secret_file: Path, patience: float, say: C
 
 
 def _join(nodes: Nodes, secret_file: Path, patience: float) -> Link:
-    """The file that is there may be that of an earlier start, so it is read again for each try."""
+    """Connect to node 0. The secret's file may be from an earlier start, so each try reads it again."""
     deadline, cause = monotonic() + patience, f"node 0 has not answered at {nodes.address}, port {nodes.port}"
     address = nodes.address, nodes.port
     while monotonic() < deadline:

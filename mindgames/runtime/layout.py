@@ -38,14 +38,14 @@ class Layout:
         return self.train if self.nodes.servers else self.serve + self.train
 
     def on(self, nodes: Nodes) -> "Layout":
-        """With this node's devices split, every node does both."""
+        """The layout on these nodes. If a node's own devices are split, every node both serves and trains."""
         if nodes.servers and not self.serve:
             return Layout("server", self.cpu, self.train, self.train, nodes)
         return replace(self, nodes=replace(nodes, servers=0))
 
     @property
     def gpus(self) -> str:
-        """As a recipe's key spells it."""
+        """The layout as a recipe's `gpus` spells it."""
         sides = [self.train] if self.nodes.servers else [self.serve, self.train]
         counts = "+".join(str(len(each)) for each in sides if each)
         return f"cpu:{counts}".removesuffix(":1") if self.cpu else counts
@@ -94,7 +94,7 @@ def device_list(text: str) -> tuple[str, ...]:
 
 
 def gpu_variables(devices: Sequence[str]) -> dict[str, str]:
-    """For a child. Indexes that stand for UUIDs are nvidia-smi's, which goes by the bus where CUDA goes by speed."""
+    """The variables that give a child these GPUs. A UUID's index is nvidia-smi's, which is in the bus's order."""
     by_bus = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if _UUID in os.environ.get("CUDA_VISIBLE_DEVICES", "") else {}
     return {"CUDA_VISIBLE_DEVICES": ",".join(devices)} | by_bus
 

@@ -52,7 +52,7 @@ class Link:
             raise Gone from error
 
     def receive(self, timeout: float | None) -> dict[str, Any]:
-        """Empty if nothing has come in time."""
+        """The next message, or an empty one if nothing has come in time."""
         try:
             return json.loads(self._connection.recv_bytes(_MOST_BYTES)) if self._connection.poll(timeout) else {}
         except (OSError, EOFError) as error:

@@ -37,7 +37,7 @@ class _Slurm(Variables):
 
     @property
     def first_host(self) -> str:
-        """`gpu07` of `gpu[07-09,12],spare`."""
+        """The first name in SLURM's list, such as `gpu07` of `gpu[07-09,12],spare`."""
         return re.sub(r"\[(\d+)[^\]]*\]", r"\1", self.SLURM_STEP_NODELIST or self.SLURM_JOB_NODELIST).partition(",")[0]
 
 
@@ -70,7 +70,7 @@ class Nodes:
         return cls(count, servers, *place, problem=_problem_of_variables(given, count))
 
     def __str__(self) -> str:
-        """As a recipe's key spells it."""
+        """The counts as a recipe's `nodes` spells them."""
         return f"{self.servers}+{self.trainers}" if self.servers else str(self.count)
 
     @property
@@ -91,7 +91,7 @@ class Nodes:
             )
 
     def variables(self, rank: int | None = None) -> dict[str, str]:
-        """torchrun's, for the nodes that train."""
+        """torchrun's variables for the nodes that train."""
         place = {"NODE_RANK": (self.rank or 0) if rank is None else rank, "MASTER_ADDR": self.address or "node0"}
         values = {"NNODES": self.trainers, **place, "MASTER_PORT": self.port}
         return {name: str(value) for name, value in values.items()} if self.count > 1 else {}

@@ -31,7 +31,7 @@ def ask(host: str, port: int, route: str, timeout: float, headers: Mapping[str, 
 
 
 def get(host: str, port: int, route: str, timeout: float, headers: Mapping[str, str]) -> tuple[int, bytes]:
-    """The status is 0 where there is no answer."""
+    """The status and the body of a GET. The status is 0 where there is no answer."""
     with closing(http.client.HTTPConnection(host, port, timeout=timeout)) as link:
         try:
             link.request("GET", route, headers=dict(headers))
@@ -71,7 +71,7 @@ def free_port() -> int:
 
 @contextmanager
 def reserved(port: int, setting: str) -> Iterator[None]:
-    """For a server that binds its port only after minutes of loading. Linux frees the name when its holder dies."""
+    """Hold a port's name while its server loads, which takes minutes. Linux frees it when its holder dies."""
     with socket.socket(socket.AF_UNIX) as claim:
         try:
             claim.bind(f"\0mindgames-port-{port}")

@@ -100,7 +100,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _marked_session() -> int:
-    """For a parent that was killed after it had started the program, and before it could name it."""
+    """Find the program by its variable, if the parent was killed before it could send the program's number."""
     sleep(_LOOK_EVERY)  # the pipe closes a moment before the program has its variables
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):

@@ -24,7 +24,7 @@ Event = MutableMapping[str, Any]
 
 
 def known() -> str:
-    """Empty if there is none yet."""
+    """The secret that this process is given or can read. It is empty if there is none yet."""
     secret, source = os.environ.get(VARIABLE, "").strip(), VARIABLE
     with suppress(OSError, RuntimeError):  # a container may have no home folder, and needs none on loopback
         if not secret:
@@ -35,7 +35,7 @@ def known() -> str:
 
 
 def of_server(host: str) -> str:
-    """Empty for a server on loopback that was given none."""
+    """The secret that a server on `host` asks for. It is empty on loopback, unless one is given."""
     if is_loopback(host) and not os.environ.get(VARIABLE):
         return ""
     if not known():
@@ -47,7 +47,7 @@ def of_server(host: str) -> str:
 
 
 def create(file: Path) -> str:
-    """Only its owner can read the file."""
+    """Write a new secret to a file that only its owner can read."""
     secret = secrets.token_urlsafe()
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -84,7 +84,7 @@ def vllm_lora_rank(rank: int) -> int:
 
 
 def check_gpu_serving(devices: Sequence[str]) -> None:
-    """What vLLM would fail on only once a model has loaded."""
+    """Refuse now what vLLM would fail on only once a model has loaded."""
     for name in (name for name in devices if not name.isdigit()):
         raise InputError(
             f"vLLM takes GPUs by index, and nvidia-smi has none for {name[:80]}; set CUDA_VISIBLE_DEVICES to indexes"
@@ -148,7 +148,7 @@ class VllmServer:
 
     @property
     def variables(self) -> dict[str, str]:
-        """The key is among them, because any user can read a command line."""
+        """The server's variables. The key is among them, because any user can read a command line."""
         wanted = ENVIRONMENT | (CPU_ENVIRONMENT if is_cpu_build() else {})
         defaults = {name: os.environ.get(name, value) for name, value in wanted.items()}
         keys = dict.fromkeys(("VLLM_API_KEY", secret.VARIABLE), self.api_key)

@@ -50,7 +50,7 @@ def retried(
 
 
 def in_thread(call: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, a call that never returns does not keep the process from ending."""
+    """Run `call` in a thread that, unlike an executor's, does not keep the process from ending."""
     future: Future[T] = Future()
 
     def run() -> None:

@@ -12,7 +12,7 @@ _LOGIT_BYTES = 10  # accelerate makes the logits float32, and their gradient is 
 
 
 class PassSize(NamedTuple):
-    """In tokens."""
+    """The size of one forward pass, in tokens."""
 
     real: int  # the shared opening counts once
     lines: int  # as attention lays the samples out: each behind the opening, and padded to the longest
@@ -20,7 +20,7 @@ class PassSize(NamedTuple):
 
 
 def layer_bytes(config: Any, size: PassSize, value_bytes: int = 2) -> int:
-    """At least what a layer of Llama, Qwen2 or Qwen3 holds until the backward pass."""
+    """An upper estimate of the bytes that a layer of Llama, Qwen2 or Qwen3 holds until the backward pass."""
     heads = config.num_attention_heads
     attention = heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
     for_a_token = 14 * config.hidden_size + 7 * attention + 4 * config.intermediate_size
@@ -35,7 +35,7 @@ def is_plain(model: Any) -> bool:
 
 
 def layers_with_room(model: Any, passes: Iterable[PassSize], free: float, share: float) -> int:
-    """`share` is of what stays `free` beside a pass that recomputes every layer."""
+    """How many layers' activations fit in a `share` of what is still free once every layer is recomputed."""
     config, value_bytes = model.config, model.dtype.itemsize
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
 

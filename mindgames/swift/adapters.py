@@ -42,7 +42,7 @@ class FrozenAdapters:
         self._requests: dict[str, Any] = {}
 
     def request(self, model: str) -> Any:
-        """None for the base model itself."""
+        """vLLM's request for a frozen adapter, or None for the base model itself."""
         from vllm.lora.request import LoRARequest
 
         folder = Path(model).expanduser().absolute()

@@ -15,7 +15,7 @@ class MicroBatch:
 
     @cached_property
     def cost(self) -> int:
-        """Its tokens: each distinct sample, padded to the longest."""
+        """The tokens of the micro-batch: each distinct sample, padded to the longest."""
         return len({sample.key for sample in self.samples}) * max(sample.length for sample in self.samples)
 
 
@@ -38,7 +38,7 @@ def divide(samples: Sequence[Sample], budget: int, ranks: int, filler: Sample) -
 
 
 def _runs(samples: Sequence[Sample]) -> list[list[Sample]]:
-    """Equal samples together, by opening and then longest first."""
+    """Lists of equal samples, ordered by opening and then longest first."""
     ordered = sorted(samples, key=lambda sample: (sample.opening, -sample.length, sample.key))
     return [list(run) for _, run in groupby(ordered, lambda sample: sample.key)]
 

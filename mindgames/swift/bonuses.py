@@ -26,7 +26,7 @@ class Rewarder(Protocol):
 
 
 def score_bonuses(trainer: Rewarder, episodes: Sequence[Episode], rows: Sequence[int]) -> list[float]:
-    """Each episode's weighted sum. Every rank scores its share, as in ms-swift, and learns them all."""
+    """The weighted sum of each episode's bonuses. Each rank scores a share, as in ms-swift, and gets them all."""
     if not trainer.reward_funcs:
         return [0.0] * len(episodes)
     size = len(episodes) // trainer.accelerator.num_processes
@@ -56,7 +56,7 @@ def _completion(episode: Episode, row: dict[str, Any], number: int, group: int) 
 
 
 def _as_written(row: dict[str, Any]) -> dict[str, Any]:
-    """A run hands its trainer each of an environment's rows inside one of ours."""
+    """An environment's row as its user wrote it. A run hands it to the trainer inside a row of ours."""
     options = env_config(row)
     if ":" not in (name := str(options.get("name"))) or not environment_class(name):
         return row

@@ -71,7 +71,7 @@ class CheckpointMixin(SwiftMixin):
         return {}
 
     def best_steps(self) -> set[int]:
-        """Those whose checkpoints are kept however old they are."""
+        """The steps whose checkpoints are kept however old they are."""
         return {step_of(Path(best))} if (best := self.state.best_model_checkpoint) else set()
 
     def _remove_older(self, limit: int | None) -> None:

@@ -170,7 +170,7 @@ def load_plugins(files: tuple[str, ...]) -> None:
 
 @cache
 def game_class(name: str) -> type[Game]:
-    """Its plugin may be among the options, so the name is looked up only as a game is dealt."""
+    """The game for a registered Env. Its plugin may be an option, so the name is looked up as a game is dealt."""
     return type(name, (SwiftEnv,), {"registered_as": name, "__module__": __name__, "__doc__": SwiftEnv.__doc__})
 
 

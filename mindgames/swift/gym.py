@@ -61,7 +61,7 @@ class Gym(Settings):
                 raise InputError("with --use_gym_env false nothing would pay a reward; leave it out")
 
     def environment(self, rows: Iterable[Row], has_plugins: bool = True) -> Deal | None:
-        """The one that these rows are for, unless they name their own. None if they are not an environment's."""
+        """The environment of those rows that name none of their own, or None if they are not an environment's."""
         if self.is_stock:
             return None
         if self.multi_turn_scheduler == OPENENV_SCHEDULER:
@@ -77,7 +77,7 @@ class Gym(Settings):
         return Deal(f"swift:{name}") if name and (self.is_asked_for or self.use_gym_env or has_plugins) else None
 
     def deal(self, row: Row, environment: Deal | None) -> Deal | None:
-        """None for a row that is neither a game nor that environment's."""
+        """The row's deal, or None if the row is neither a game nor that environment's."""
         deal = deal_from_row(row, environment)
         return self.limited(deal) if deal else None
 

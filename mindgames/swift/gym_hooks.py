@@ -20,7 +20,7 @@ def trainers_gym() -> Gym:
 
 
 def read_gym_flags() -> None:
-    """As ms-swift checks its own flags, which is before any weights or rows load."""
+    """Read the environment's flags when ms-swift checks its own, which is before any weights or rows load."""
     check = RLHFArguments._check_grpo
 
     def check_with_gym(self: Any) -> None:

@@ -16,7 +16,7 @@ SUPPLIED_SYSTEMS: set[str] = set()  # what this process has added as `--system`:
 
 
 def model_flags(argv: list[str]) -> list[str]:
-    """The words to add to a command line."""
+    """The flags that a command line lacks for ms-swift to load its model and its teacher."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in (*_OF_A_MODEL, *(f"teacher_{each}" for each in _OF_A_MODEL), *_OTHERS):
         parser.add_argument(f"--{name}")

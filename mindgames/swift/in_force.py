@@ -49,7 +49,7 @@ class InForce(TrainerCallback):
 
 
 def given_flags(kind: type, argv: Sequence[str]) -> dict[str, Any]:
-    """Each in its own type, and before ms-swift has rewritten any. A script's own command line holds none."""
+    """The flags as they were typed, before ms-swift has rewritten any. A user's own script has none."""
     if not any(map(Path(argv[0]).match, _PROGRAMS)):
         return {}
     with _patch_get_type_hints():
@@ -72,7 +72,7 @@ def differences(given: Mapping[str, Any], trainer: Any, parsed: Any) -> Iterator
 
 
 def _live(trainer: Any) -> dict[str, Any]:
-    """What the objects that do the work hold. ms-swift reads every other setting from its arguments as it goes."""
+    """The settings that the built objects hold. ms-swift reads any other from its arguments as it goes."""
     args, state, model = trainer.args, trainer.state, trainer.accelerator.unwrap_model(trainer.model)
     found = {"max_length": trainer.template.max_length, "gradient_checkpointing": model.is_gradient_checkpointing}
     found |= {"save_steps": state.save_steps} if args.save_steps >= 1 else {}

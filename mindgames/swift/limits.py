@@ -108,7 +108,7 @@ def refuse_teacher_flags(flags: Mapping[str, Any], *, is_own_base: bool) -> None
 
 
 def refuse_other_tokens(student: Mapping[str, int], teacher: Mapping[str, int], name: str) -> None:
-    """Each is a vocabulary. The teacher's may hold more."""
+    """Refuse a teacher whose vocabulary gives any of the student's tokens another id. It may hold more."""
     if lacking := [token for token, number in student.items() if teacher.get(token) != number]:
         token = min(lacking, key=student.__getitem__)
         theirs = f"id {teacher[token]}" if token in teacher else "no token"
@@ -119,7 +119,7 @@ def refuse_other_tokens(student: Mapping[str, int], teacher: Mapping[str, int], 
 
 
 def refuse_unsupported(parsed: Any, trainer_arguments: dict[str, Any], overlaps: bool) -> None:
-    """For a trainer that ms-swift's own command started, which no launcher has checked."""
+    """Check a trainer that ms-swift's own command started, since no launcher has checked it."""
     args, is_own_base = trainer_arguments["args"], trainer_arguments["teacher_use_disable_adapter"]
     refuse_flags({name: getattr(args, name, None) for name in _LIMITS.keys() - _ONLY_AS_TYPED})
     refuse_kl_in_reward(vars(args))

@@ -48,7 +48,7 @@ class LogprobReader:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Must hold through the backward pass too, where gradient checkpointing runs the layers again."""
+        """Share the opening in the block. It must cover the backward pass, where checkpointing reruns the layers."""
         before = self._config._attn_implementation
         if self.shares:
             self._config._attn_implementation = _ATTENTION
@@ -58,7 +58,7 @@ class LogprobReader:
             self._config._attn_implementation = before
 
     def read(self, model: Any, samples: Sequence[Sample], device: torch.device, entropy: bool = False) -> torch.Tensor:
-        """Float32, a row for each span and a column for each token of the longest; 0 past a span's end.
+        """The log-probs in float32: a row for each span, padded with 0 to the longest.
 
         With `entropy` there are two such tables: the log-probs, and the entropies of the model's distributions.
         """
@@ -77,7 +77,7 @@ class LogprobReader:
         return torch.stack([in_rows(each, mask)[order] for each in (flat, entropies)])
 
     def tokens(self, samples: Sequence[Sample]) -> int:
-        """How many `read` gives the model, less any padding."""
+        """How many tokens `read` gives the model, without padding."""
         if self.shares:
             return pass_size(samples).real
         return sum({sample.key: sample.length - 1 for sample in samples}.values())
@@ -119,7 +119,7 @@ class LogprobReader:
 
 
 def pass_size(samples: Sequence[Sample]) -> PassSize:
-    """As a model reads them that shares their opening."""
+    """The size of a pass in which the samples share their opening."""
     distinct = list({sample.key: sample for sample in samples}.values())
     shared, lengths = _opening(distinct), [sample.length - 1 for sample in distinct]
     replies = sum(len(span.logprobs) for span in spans_of(distinct))
@@ -127,7 +127,7 @@ def pass_size(samples: Sequence[Sample]) -> PassSize:
 
 
 def _opening(samples: Sequence[Sample]) -> int:
-    """The tokens that all share. Each keeps the one before its first span, whose logits give the span's first."""
+    """How many tokens all samples share. Each keeps the one before its first span, whose logits it needs."""
     most = min(sample.spans[0].start for sample in samples) - 1
     starts = np.stack([sample.ids[:most] for sample in samples])
     return int(np.append((starts != starts[0]).any(0), True).argmax())

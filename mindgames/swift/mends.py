@@ -54,7 +54,7 @@ def _mend_trainers() -> None:
         return args
 
     def get_trainer_cls(parsed: Any) -> Any:
-        """Ours are made by functions that also take the parsed command line, which ms-swift gives no trainer."""
+        """Give our trainers the parsed command line too, which ms-swift passes to no trainer."""
         make = choose(parsed)
 
         def build(**kwargs: Any) -> Any:
@@ -86,7 +86,7 @@ def _sum_passes_in_float32(deepspeed: dict[str, Any] | None) -> None:
 
 
 class _BuildLock:
-    """In place of torch's, which is a file that a stopped build leaves behind. This one dies with its holder.
+    """A build lock that dies with its holder. torch's own is a file that a stopped build leaves behind.
 
     Each process takes it in turn and runs ninja, which builds only what is missing.
     """

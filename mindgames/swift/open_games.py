@@ -11,7 +11,7 @@ _LOOK_EVERY, _CLOSING_SECONDS = 1.0, 5.0
 
 
 class OpenGames:
-    """Lives beside the engine. ms-swift's worker runs one command at a time, so none of these waits for a game."""
+    """The games in the engine's process. No method waits for a game, since the worker runs one command at a time."""
 
     def __init__(self, engine: Any, answer: Callable[[dict[str, Any], Any], Awaitable[dict[str, Any]]]) -> None:
         """`engine` is vLLM's. `answer` plays a row, and has the episode's bytes under `packed`."""
@@ -39,13 +39,13 @@ class OpenGames:
         return finished
 
     async def cancel(self, ticket: int | None = None) -> None:
-        """The games of one request, or all. A task that was cancelled twice would be stopped as it closes its game."""
+        """Cancel the games of one request, or all. A second cancellation would interrupt a game as it closes."""
         for task, own in self._tasks.items():
             if ticket in (None, own) and not task.cancelling():
                 task.cancel()
 
     async def pause(self, version: int) -> None:
-        """Before a sync. A reply stops where it is, and vLLM reads it again with the new weights before it goes on."""
+        """Pause for a sync. A reply stops where it is, and vLLM rereads it with the new weights before it goes on."""
         self._weights_are_whole.clear()
         if self._tasks:
             self._is_paused = True
@@ -59,17 +59,17 @@ class OpenGames:
         self._weights_are_whole.set()
 
     async def reset(self) -> None:
-        """For a new trainer. The last may have died with games in play, or in mid-sync."""
+        """Start afresh for a new trainer. The last may have died with games in play, or in mid-sync."""
         await self.cancel()
         await self.resume()
         self.version = None
 
     async def count(self) -> int:
-        """The games that should be moving now."""
+        """How many games should be moving now."""
         return len(self._tasks) if self._weights_are_whole.is_set() else 0
 
     async def until_the_engine_dies(self) -> None:
-        """The games are then closed. A call that was waiting for the engine would never return."""
+        """Wait until the engine dies, and then close the games, whose calls to it would never return."""
         while not self._engine.errored:
             await asyncio.sleep(_LOOK_EVERY)
         await self.cancel()

@@ -53,7 +53,7 @@ class Gradient:
 
     @contextmanager
     def one_pass(self, model: Any, last: bool) -> Iterator[None]:
-        """Around a reading of the model and its `add`. The ranks share their gradients in the `last`."""
+        """Enclose one forward pass and its `add`. The ranks share their gradients in the `last`."""
         trainer, accelerator = self._trainer, self._trainer.accelerator
         # DeepSpeed takes its optimiser step inside the backward pass that syncs, and has its own way of waiting.
         accelerator.gradient_state._set_sync_gradients(last)

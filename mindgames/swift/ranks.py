@@ -22,7 +22,7 @@ class RanksDiffer(MindgamesError):
 
 
 def from_first(shares: Callable[[int], Sequence[T]]) -> T:
-    """The first rank alone makes a share for each of so many ranks. Every rank gets its own, and no other."""
+    """The first rank calls `shares` with the number of ranks, and each rank gets its own item of the result."""
     if _count() == 1:
         return shares(1)[0]
     made, box = None if dist.get_rank() else shares(_count()), list[Any]([None])
@@ -31,7 +31,7 @@ def from_first(shares: Callable[[int], Sequence[T]]) -> T:
 
 
 def as_on_first(make: Callable[[], T]) -> T:
-    """The first rank alone makes it, and every rank gets it."""
+    """The first rank alone calls `make`, and every rank gets the result."""
     return from_first(lambda ranks: [make()] * ranks)
 
 

@@ -17,7 +17,7 @@ _COLLECT_EVERY = 0.02
 
 
 class Relay:
-    """Each call is a method of `OpenGames`. `thread` is the only one that uses the worker's pipe."""
+    """Passes each request on to a method of `OpenGames`. Only `thread` uses the worker's pipe."""
 
     def __init__(self, app: FastAPI, deploy: Any, thread: Executor) -> None:
         self._deploy, self._thread, self._tickets = deploy, thread, count()
@@ -65,7 +65,7 @@ class Relay:
         return await self._call("count") if self._is_used else 0
 
     def reset(self) -> None:
-        """On `thread`. A server that plays no games would log an error."""
+        """Call this on `thread`. It skips a server that has played no games, which would log an error."""
         if self._is_used:
             self._ask("reset", ())
 

@@ -57,7 +57,7 @@ def choose_template(template: Any, thinking: bool, argv: Sequence[str]) -> Templ
 
 
 def template_flags(argv: Sequence[str]) -> list[str]:
-    """Those that were typed, since ms-swift fills in the rest. `--system` is the games' own setting."""
+    """The prompt flags that were typed, since ms-swift fills in the rest. `--system` is the games' own setting."""
     typed = {word.partition("=")[0] for word in argv} - {"--system"}
     return [flag for name in PROMPT_FLAGS if (flag := f"--{name}") in typed]
 

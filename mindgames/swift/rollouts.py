@@ -73,7 +73,7 @@ class Played:
 
 
 def shared_out(attempts: Attempts, seconds: float) -> Played:
-    """From the first rank's attempts. Every rank raises the first failure among them."""
+    """Give every rank the first rank's episodes, or raise the first failure among them on every rank."""
 
     def shares(ranks: int) -> list[Any]:
         outlines = [outline(each) if isinstance(each, Episode) else each for each in attempts] if ranks > 1 else []

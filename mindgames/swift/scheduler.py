@@ -84,16 +84,16 @@ class GameScheduler(MultiTurnScheduler):
         return OpenGames(self.infer_engine.engine, lambda *asked: _or_error(self._play_for_trainer(*asked)))
 
     async def async_infer(self, infer_requests: list[Any], request_config: Any, use_tqdm: Any = None) -> list[Any]:
-        """After Ctrl-C ms-swift's own would end the process as soon as one episode had closed."""
+        """After Ctrl-C, ms-swift's own method would end the process as soon as one episode had closed."""
         return await all_or_none(self.run(_request(each), request_config) for each in infer_requests)
 
     async def manage(self, method: str, *args: Any) -> tuple[Any]:
-        """For `Relay`. The answer comes in a tuple, since ms-swift gives None for a command that failed."""
+        """Call a method of `OpenGames` for `Relay`. The answer is a tuple, since ms-swift gives None for a failure."""
         self._watching = self._watching or asyncio.create_task(self._end_with_the_engine())
         return (await getattr(self.open_games, method)(*args),)
 
     async def _end_with_the_engine(self) -> None:
-        """ms-swift's server would outlive it, and a trainer's next sync would wait for ever."""
+        """ms-swift's server would outlive its engine, and a trainer's next sync would wait for ever."""
         await self.open_games.until_the_engine_dies()
         logger.error("vLLM's engine has died, so the server ends")
         os._exit(1)
@@ -110,7 +110,7 @@ class GameScheduler(MultiTurnScheduler):
         return protocol.RolloutOutput(response=response, rollout_infos=infos)
 
     async def _play_for_any_client(self, row: dict[str, Any], request_config: Any) -> dict[str, Any]:
-        """Nothing for a row that is not a game, which gets one plain completion."""
+        """The episode's record, or nothing for a row that is not a game, which gets one plain completion."""
         if not (deal := self._gym.deal(row, self._gym.environment([row], has_plugins=False))):
             return {}
         if isinstance(episode := await self._play(deal, row, request_config), SeatLost):
@@ -144,7 +144,7 @@ class GameScheduler(MultiTurnScheduler):
             return await roster.play(deal, policy, row.get("repeat", 0))
 
     async def _guests(self, row: dict[str, Any], request_config: Any) -> Guests:
-        """They stay loaded for as long as their trainer is the one that asks."""
+        """The guests of the trainer that asks. They stay loaded until another trainer does."""
         if "guests" not in row:
             raise InputError("only the plugin's own trainer can seat a pool or another model, or pay a judge")
         engine, settings, earlier = self.infer_engine, GuestSettings.model_validate_json(row["guests"]), self._hosted

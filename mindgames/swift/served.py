@@ -46,7 +46,7 @@ class Server:
 
     @property
     def load(self) -> tuple[float, float]:
-        """Its unfinished episodes for each GPU. Of servers that are level, the one that has had fewer comes first."""
+        """The unfinished episodes for each GPU, and then, to break ties, all the episodes dealt for each GPU."""
         return (self.dealt - self.answered) / self.gpus, self.dealt / self.gpus
 
     def post(self, route: str, body: Any = None) -> Any:

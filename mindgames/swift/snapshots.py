@@ -26,7 +26,7 @@ class Snapshots:
         self._trainer, self._folder = trainer, Path(trainer.args.output_dir, POOL_FOLDER).absolute()
 
     def take(self, step: int) -> str:
-        """The policy that plays the weights as they are now."""
+        """Save the weights as they are now, and return the policy that plays them."""
         trainer, folder = self._trainer, self._folder / f"step-{step}"
         with writing(folder):
             trainer.save_model(str(folder))
@@ -37,7 +37,7 @@ class Snapshots:
         return f"hf:{folder}"
 
     def prune(self, kept: Mapping[int, str]) -> None:
-        """Remove those that neither the pool has now, nor a checkpoint that a run may fall back to."""
+        """Remove the snapshots that neither the pool has now, nor a checkpoint that a run may fall back to."""
         if not self._trainer.args.should_save:
             return
         steps = {str(step) for step in kept}
@@ -50,7 +50,7 @@ class Snapshots:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def restore(self, listed: Mapping[int, str], checkpoint: Path) -> dict[int, str]:
-        """Those beside the checkpoint come first, since the run's folder may have been copied or moved."""
+        """Find the snapshots again: beside the checkpoint first, since the folder may have been copied or moved."""
         found = {}
         for step, policy in listed.items():
             places = checkpoint.absolute().parent / POOL_FOLDER / f"step-{step}", Path(Seat(policy).name)

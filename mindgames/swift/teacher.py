@@ -34,7 +34,7 @@ class Student(Trainer, Protocol):
 
 
 class Lesson:
-    """What the teacher makes of one rank's passes over a batch. It holds for all of that batch's iterations."""
+    """The teacher's log-probs for one rank's passes over a batch. They serve all of that batch's iterations."""
 
     def __init__(self, trainer: Student, passes: Sequence[MicroBatch]) -> None:
         self._trainer, self._passes = trainer, passes
@@ -80,7 +80,7 @@ def check_tokens(teacher: Any, tokenizer: Any, parsed: Any) -> None:
 
 
 def fingerprint(teacher: Any, adapters: Sequence[str]) -> str:
-    """Of the ends of the files of weights, which tell two trainings apart without a reading of many gigabytes."""
+    """A digest of the ends of the weights' files, which tells two models apart without reading gigabytes."""
     digest = hashlib.sha256()
     for folder in map(Path, (teacher.model_info.model_dir, *adapters)):
         for file in sorted([*folder.glob(SAFETENSORS), *folder.glob("*model*.bin")]):

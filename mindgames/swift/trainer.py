@@ -179,7 +179,7 @@ class GameTrainer(BaseTrainer):
         return replace(batch, figures=batch.figures | played.figures | {"rollout_seconds": sum(seconds)})
 
     def _probed_servers(self) -> ServerRollouts | None:
-        """The batch's own gap is no sign of a sync's health if it is stale, or if several servers played it."""
+        """The servers, if they need a probe: the gap of a stale batch, or over several servers, hides a bad sync."""
         rollouts = self.rollouts
         return rollouts if isinstance(rollouts, ServerRollouts) and (self._staleness or rollouts.urls[1:]) else None
 
@@ -293,12 +293,12 @@ def _warn_of_repeats(parsed: Any) -> None:
 
 
 def _digest(deals: Sequence[Deal]) -> str:
-    """The same in any order, since ms-swift may have shuffled the rows."""
+    """A digest of the deals in any order, since ms-swift may have shuffled the rows."""
     return hashlib.sha256("".join(sorted(f"{deal.kind}{deal.seed}" for deal in deals)).encode()).hexdigest()
 
 
 def _system_prompt(flag: str | None, deals: Sequence[Deal], settings: PluginSettings) -> str | None:
-    """What every deal gets. ms-swift itself would use `--system` only where a prompt has no rules."""
+    """The system prompt of every deal. ms-swift itself would use `--system` only where a prompt has no rules."""
     if settings.scaffolds is not None:
         return settings.scaffolds.system_prompt
     return flag if flag not in SUPPLIED_SYSTEMS and takes_system_prompt(deals) else None

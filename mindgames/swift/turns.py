@@ -45,7 +45,7 @@ def _encoded(decodings: Decodings, frozen: str | None, request: Request) -> Toke
 
 
 def in_batches(decodings: Decodings, complete: Callable[[list[TokenRequest]], list[Reply]]) -> Respond:
-    """For a sampler that writes all the replies of a batch together."""
+    """Answer turns with a sampler that writes all the replies of a batch together."""
     asks: dict[int, TokenRequest] = {}
     batches = BatchPolicy(MODEL_SEAT, lambda requests: complete([asks.pop(id(request)) for request in requests]))
 
@@ -57,7 +57,7 @@ def in_batches(decodings: Decodings, complete: Callable[[list[TokenRequest]], li
 
 
 class Stream:
-    """For a sampler that takes new turns while it writes others. `advance` returns some of those it was ever given."""
+    """Feeds a sampler that takes new turns while it writes others. `advance` returns the replies that have ended."""
 
     def __init__(self, decodings: Decodings, advance: Callable[[dict[int, TokenRequest]], dict[int, Reply]]) -> None:
         self._decodings, self._advance, self._numbers = decodings, advance, count()

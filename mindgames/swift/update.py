@@ -42,7 +42,7 @@ class Optimiser(Student, Protocol):
 
 
 def token_weight(args: Any, is_taught: bool = False) -> TokenWeight | None:
-    """For thinning, by ms-swift's arguments. None where a turn counts even without an advantage."""
+    """How the loss weighs a token, for thinning. It is None where a turn counts even without an advantage."""
     if is_taught or args.beta or args.log_entropy or args.top_entropy_quantile < 1:
         return None
 
@@ -116,11 +116,11 @@ class Update:
         return {"drifted_share": drifted / max(tokens, 1)}
 
     def tokens(self) -> int:
-        """Those that this rank reads with a gradient, prompts included."""
+        """How many tokens this rank reads with a gradient, prompts included."""
         return sum(self._trainer.reader.tokens(batch.samples) for batch in self.passes if batch.counts)
 
     def entropy_figures(self) -> dict[str, float]:
-        """ms-swift's, for the first rank. Its own way needs as many samples in every rank's pass."""
+        """ms-swift's entropy figures, on the first rank. Its own code needs passes of equal size on every rank."""
         own = [value for means in self._entropies.values() for value in means.tolist()]
         every = [value for share in to_first(own) for value in share]
         if not every:

@@ -64,7 +64,7 @@ class Backend(ABC):
 
     @cached_property
     def measured_deals(self) -> list[Deal]:
-        """Of the evaluations before and after."""
+        """The deals of the evaluations before and after GRPO."""
         return [deal for measure in self.measures for deal in measure.deals]
 
     @cached_property
@@ -98,7 +98,7 @@ class Backend(ABC):
         return False
 
     def check(self, *, dry_run: bool) -> None:
-        """Quickest first. A dry run leaves out what depends on this machine or on a network."""
+        """Refuse what would fail, quickest checks first. A dry run skips those that need this machine or a network."""
         if self.levels:
             refuse_flags(self.recipe.trainer.model_dump(include=set(AS_FLAGS)))
             self._check_held_out()
@@ -169,7 +169,7 @@ class Backend(ABC):
                     set_aside(path)
 
     def evaluation(self, measure: Measure, stage: str, settings: dict[str, Any], nodes: int = 1) -> partial[Any]:
-        """`evaluate`, less its policies and folder. The bots' scores are played once, for the first stage."""
+        """`evaluate` with all but its policies and folder filled in. The bots play once, for the first stage."""
         recipe, deals, workers = self.recipe, measure.deals, self.recipe.evaluation.workers * nodes
         bots = {}
         if measure.name != EXPLOITABILITY:
@@ -193,7 +193,7 @@ class Backend(ABC):
 
     @contextmanager
     def joined(self) -> Iterator[None]:
-        """For the block, any other nodes of the run are at this one's call."""
+        """For the block, the run's other nodes take orders from this one."""
         yield
 
     @abstractmethod

@@ -19,7 +19,7 @@ def is_file_name(source: str) -> bool:
 
 
 def named_folder(name: str) -> TrainingFolder | None:
-    """If `name` is one. The name of a game or of a recipe stays that, even beside a folder of the same name."""
+    """The training folder that `name` names, if any. A game's or a recipe's name wins over a folder's."""
     game, path = canonical_name(name).removeprefix(SMALL), Path(name).expanduser()
     if game in game_names() or canonical_name(name) in variant_names() or library_of(game) or game_file(name)[0]:
         return None
@@ -47,14 +47,14 @@ def recipe_behind(model: str) -> Recipe | None:
 
 
 def measured_options(recipe: Recipe, game: str) -> dict[str, Any]:
-    """With those spelt out that `mindgames eval` would vary, where training has their defaults."""
+    """The options that the run was measured with, including any that `mindgames eval` would otherwise vary."""
     options = recipe.options | recipe.evaluation.options
     options |= {"system_prompt": recipe.system_prompt} if recipe.system_prompt else {}
     return make(game, **options).options.model_dump(mode="json", include=set(standard_mix(game, options)[0].options))
 
 
 def default_folder(source: str, recipe: Recipe, own_seed: Any, suffix: str = "") -> Path:
-    """The same for the same command, so that running it again resumes. Another seed than the source's gets its own."""
+    """A run's folder. The same command gets the same one, and so resumes; another seed adds `-seedN`."""
     if is_file_name(source) or source in variant_names():
         name = Path(source).stem
     else:

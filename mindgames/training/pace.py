@@ -9,7 +9,7 @@ _STEPS, _SECONDS = 10, 60.0  # either is enough to go by
 
 
 class Seconds(NamedTuple):
-    """Of a mean step."""
+    """The seconds of a mean step."""
 
     play: float
     train: float
@@ -17,7 +17,7 @@ class Seconds(NamedTuple):
 
 
 class Pace:
-    """Says it once. The first step loads and compiles much, so it counts only if no other will come in time."""
+    """Says once how long the run will take. The slow first step counts only if no other will come in time."""
 
     def __init__(
         self, say: Callable[[str], None], staleness: int = 0, advise: Callable[[Seconds], str | None] | None = None

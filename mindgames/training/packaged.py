@@ -71,7 +71,7 @@ def _of_game(name: str, changes: Layer, *, small: bool) -> dict[str, Any]:
 
 
 def _suits_a_warm_start(recipe: Recipe) -> bool:
-    """That of a GPU recipe is for self-play of its own game, with LoRA, on a model that is not the user's own work.
+    """A GPU recipe's warm start suits self-play of its own game, with LoRA, on a model that is not the user's own.
 
     Bare moves would teach a model to drop its thoughts and its notes, and other seats have other conventions.
     """

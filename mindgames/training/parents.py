@@ -50,7 +50,7 @@ def _on_record(folder: Path) -> Parent | None:
 
 
 def weights_digest(checkpoint: Path) -> str | None:
-    """None if they are gone or damaged. A branch needs no optimiser."""
+    """A digest of the weights, or None if they are gone or damaged. A branch needs no optimiser."""
     if not is_model(checkpoint) or damage(checkpoint / CHECKPOINT_MARKER, SAFETENSORS):
         return None
     digest, files = hashlib.sha256(), sorted(checkpoint.glob(SAFETENSORS))

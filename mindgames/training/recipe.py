@@ -58,7 +58,7 @@ class Sources:
 
     @classmethod
     def of_launcher(cls, defaults: Layer, *layers: Layer) -> "Sources":
-        """With no recipe of the package."""
+        """A launcher's sources, which include no recipe of the package."""
         return cls("the settings", {}, None, layers, defaults, small=False, spell=as_variable)
 
     @property

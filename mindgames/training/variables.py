@@ -17,7 +17,7 @@ from mindgames.swift.settings import PluginSettings
 
 
 class ServiceVariables(Variables):
-    """Those that take more than a recipe's key to follow."""
+    """The variables for W&B and the Hub that do not map to a single key of a recipe."""
 
     REPORT_TO: Listed[Annotated[str, AnyCase]] = []
     CKPT_ARTIFACT_ALIASES: Listed[str] = []
@@ -43,14 +43,14 @@ def from_variables(column: Literal["launcher", "rollout", "mint", "service"], va
 
 
 def from_learner_variables() -> Layer:
-    """`MINDGAMES_*`, which every way in reads."""
+    """The layer that the `MINDGAMES_*` variables give. Every command and launcher reads it."""
     values = PluginSettings.read().model_dump(exclude_unset=True)
     trainer = {key: values[key] for key in TrainerSettings.model_fields if key in values}
     return {"trainer": trainer} | {key: values[key] for key in TableSettings.model_fields if key in values}
 
 
 def read_services(**flags: Any) -> ServiceVariables:
-    """Also puts the keys for W&B and the Hub where their clients look for them."""
+    """Read the services' variables, and put the keys for W&B and the Hub where their clients look for them."""
     load_env_file("WANDB_", "HF_", "HUB_")  # a name such as MODEL or PORT in that file is likely another program's
     variables = ServiceVariables.read(**flags)
     if variables.HUB_TOKEN:

@@ -45,7 +45,7 @@ class SwiftBackend(Plan):
 
     @cached_property
     def programs(self) -> Programs:
-        """On this machine alone, until other nodes have joined."""
+        """What runs the programs: on this machine alone, until other nodes have joined."""
         return Programs(self, None)
 
     def shown(self) -> Iterable[object]:

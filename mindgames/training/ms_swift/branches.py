@@ -50,7 +50,7 @@ def _check_changes(recipe: Recipe, parent: Parent) -> None:
 
 
 def _check_services(recipe: Recipe) -> None:
-    """The variables that the parent ran with may still be set."""
+    """Refuse to publish over an ancestor's results. The variables that it ran with may still be set."""
     repo, run_id = (recipe.hub.repo or "").strip().lower(), os.environ.get("WANDB_RUN_ID")
     for each in recipe.ancestors:
         if repo and repo == (each.recipe.hub.repo or "").strip().lower():
@@ -115,5 +115,5 @@ def take_start(run: Plan, parent: Parent) -> None:
 
 
 def _loads_float32(run: Plan) -> bool:
-    """Otherwise loading would round a checkpoint's float32 to the nearest, which undoes much of a small update."""
+    """Whether the trainer loads float32. If not, it rounds to the nearest, which undoes much of a small update."""
     return meaning(run.grpo_commands()[-1].flags.get("torch_dtype")) == "float32"

@@ -100,7 +100,7 @@ def check_teacher(run: Plan, student: ModelFacts, dry_run: bool = False) -> None
 
 
 def check_sampler(run: Plan, dry_run: bool = False) -> int | None:
-    """Returns the tokens of the longest prompt. Of another command's servers, it knows those that have answered."""
+    """Check the sampler, and return the longest prompt's tokens. An outside server counts once it has answered."""
     recipe, layout, servers, facts, spell = run.recipe, run.layout, run.servers, run.facts(), _spelling(run)
     if servers:
         servers.check_against(recipe, layout, thinking_is_typed=bool({"sampling", "sampling.thinking"} & {*run.typed}))

@@ -53,7 +53,7 @@ class Command:
         return swift_flags.command(self.program, self.flags)
 
     def updated(self, flags: Mapping[str, Any], variables: Mapping[str, str] | None = None) -> Self:
-        """With other flags, where None removes one. Plugins are added to ours."""
+        """The command with other flags, where None removes one. Plugins are added to ours."""
         merged = self.flags | dict(flags)
         if "external_plugins" in flags:
             merged["external_plugins"] = [*self.flags.get("external_plugins", []), *listed(flags["external_plugins"])]
@@ -133,7 +133,7 @@ class Commands:
         return command.updated({"vllm_engine_kwargs": tokens | engine_settings(recipe.server.swift)})
 
     def trainer(self, folder: TrainingFolder, server: Command | None, deals: int, validates: bool = False) -> Command:
-        """A dataset that is not of games has no `deals`."""
+        """The trainer's command. `deals` is 0 for a dataset that is not of games."""
         recipe, layout, trainer = self.recipe, self.layout, self.recipe.trainer
         datasets = [recipe.dataset, *recipe.further_datasets] if recipe.passes_dataset else [folder.dataset]
         advantages = trainer.model_dump(include=set(AS_FLAGS), exclude_defaults=True)

@@ -28,7 +28,7 @@ class Variant(NamedTuple):
 def advice(
     starts: Sequence[Variant], sizes: Mapping[str, int], spell: Callable[[str], str], is_fixed: Callable[[str], bool]
 ) -> str:
-    """`starts` has the load as it is, and after each change that defaults follow. A folder holds to a fixed key."""
+    """Say how to make a load fit. `starts` has it as it is, and with each other tuner or split of GPUs."""
 
     def spelt(cure: Variant) -> str:
         changes, (learns_else, offloads) = cure.changes, cure.drawbacks
@@ -49,7 +49,7 @@ def advice(
 
 
 def _cures(starts: Sequence[Variant], sizes: Mapping[str, int]) -> Iterator[Variant]:
-    """All with which every side's whole estimate fits: the fewest changes first, and of those the least disruptive."""
+    """Every variant whose whole estimate fits: the fewest changes first, and of those the least disruptive."""
     offers = [(*start, _choices(start.load)) for start in starts]
     for count in range(1, 1 + max(len(first) + len(choices) for first, _, choices in offers)):
         found = []
@@ -61,7 +61,7 @@ def _cures(starts: Sequence[Variant], sizes: Mapping[str, int]) -> Iterator[Vari
 
 
 def _choices(load: Load) -> dict[str, list[Any]]:
-    """The least disruptive first."""
+    """The values to try for each key, the least disruptive first."""
     recipe, share = load.recipe, load.recipe.server.gpu_memory_utilization
     shares = [n / 10 for n in range(1, 10) if load.layout.mode == "colocate" or n / 10 > share]
     is_named = recipe.deepspeed in (None, *ZERO_STAGES)
@@ -84,7 +84,7 @@ def _parallel_sizes(load: Load) -> list[int]:
 
 
 def _with(load: Load, changes: Mapping[str, Any]) -> Load:
-    """Without the validation of `Recipe.replace`, since thousands are tried."""
+    """The load with changed keys. It skips the validation of `Recipe.replace`, since thousands are tried."""
     recipe = load.recipe
     for key, value in changes.items():
         section, _, name = key.rpartition(".")

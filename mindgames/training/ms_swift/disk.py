@@ -37,7 +37,7 @@ def needs(shape: Shape, run: Plan, recipe: Recipe) -> dict[str, float]:
 
 
 def check_disk(run: Plan, facts: ModelFacts, *, dry_run: bool) -> None:
-    """What the folder holds of those parts is room that the run has already."""
+    """Refuse a run that the disk has no room for. What the folder already holds of the run counts as room."""
     recipe, folder, say = run.recipe, run.folder, run.display.say
     if not (shape := Shape.read(facts.config)):
         if dry_run and not run.small:
@@ -67,7 +67,7 @@ def check_disk(run: Plan, facts: ModelFacts, *, dry_run: bool) -> None:
 
 
 def _check_downloads(run: Plan, model: ModelFacts, disk: Path) -> int:
-    """Of the weights that the Hub's cache lacks. Returns the bytes that they will take from `disk`."""
+    """Estimate the weights that the Hub's cache lacks, and return the bytes that they will take from `disk`."""
     named = {run.first_model: model} | ({run.teacher.model: run.teacher.facts(offline=True)} if run.teacher else {})
     wanted = 0
     for name, facts in named.items():

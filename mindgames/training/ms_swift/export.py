@@ -48,7 +48,7 @@ def copy_model(checkpoint: Path, folder: Path, dtype: str | None = None) -> None
 
 
 def copy_adapter(checkpoint: Path, folder: Path, base: str) -> None:
-    """With the tokenizer that it was trained with, and with `base` in the place of the folder that a trainer names."""
+    """Copy an adapter with the tokenizer that it was trained with, and name `base` as its model."""
     copy_model(checkpoint, folder)
     source = Path(base if Path(base).is_dir() else base_of(checkpoint))
     for file in {file for pattern in TOKENIZER_FILES for file in source.glob(pattern) if file.is_file()}:
@@ -57,7 +57,7 @@ def copy_adapter(checkpoint: Path, folder: Path, base: str) -> None:
 
 
 def merge(adapter: str, base: str, folder: Path, dtype: str | None = None) -> None:
-    """One layer at a time is float32, so the memory needed is little more than the model's."""
+    """Merge an adapter into its base. Only one layer at a time is float32, so it needs little further memory."""
     import torch
     from peft import PeftModel
     from peft.tuners.tuners_utils import BaseTunerLayer

@@ -83,7 +83,7 @@ def check_load(
 
 
 def estimate(model: ModelCheck, recipe: Recipe, layout: Layout, teacher: Teacher | None = None) -> Load | None:
-    """Says why, if there is none. A plan for other GPUs is then refused, or it would seem to have fitted them."""
+    """The load on the GPUs, or None, with the reason said. A plan for other GPUs must have one, or is refused."""
     if layout.cpu:
         return None
     given = {name: value for command in model.commands for name, value in command.flags.items()}
@@ -138,7 +138,7 @@ def _others(run: Plan, load: Load) -> Iterator[Variant]:
 
 
 def _splits(run: Plan) -> list[dict[str, Any]]:
-    """Of the nodes, if each has one side, or else of a node's GPUs. The nearest come first."""
+    """The other splits, nearest first: of the nodes if each has one side, or else of a node's GPUs."""
     layout, nodes = run.layout, run.layout.nodes
     if run.launcher is not None or run.servers or layout.mode == "transformers":
         return []

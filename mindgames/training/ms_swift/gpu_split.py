@@ -21,7 +21,7 @@ _WORTH_SAYING = 0.1  # of a step
 
 
 def advice(run: Plan, seconds: Seconds) -> str | None:
-    """Of the splits that the run would accept, the one that saves most by the cautious estimate."""
+    """A sentence on the split that saves most by the cautious estimate, of those that the run would accept."""
     layout = run.layout
     if layout.cpu or not layout.serve or layout.nodes.servers:
         return None
@@ -36,7 +36,7 @@ def advice(run: Plan, seconds: Seconds) -> str | None:
 
 
 def _savings(run: Plan, seconds: Seconds, serve: int, scales: float) -> Iterator[float]:
-    """As shares of a step. A side that loses GPUs slows in full proportion."""
+    """The time that a split may save, as shares of a step. A side that loses GPUs slows in full proportion."""
     layout, trainer = run.layout, run.recipe.trainer
     ratio = len(layout.serve) / serve
     play = seconds.play * max(ratio, 1 - scales + scales * ratio)
@@ -52,7 +52,7 @@ def _together(play: float, train: float, overlapped: float) -> float:
 
 
 def _waits_for_others(run: Plan) -> bool:
-    """For an API, a judge or an environment, which no GPU of this run makes quicker."""
+    """Whether play waits for an API, a judge or an environment, which no GPU of this run makes quicker."""
     games = (deal.make() for deal in each_kind(run.deals))
     is_outside = any(game.paid or game.blocking or waits(game) or has_resources(game) for game in games)
     return is_outside or bool(run.frozen.copies) or any(seat.kind != "hf" for seat in run.guest_tables)

@@ -67,7 +67,7 @@ def as_environment(layers: list[dict[str, Any]], named: str | None, *, asks_serv
 
 
 def _plugins(flags: Layer) -> list[str]:
-    """The user's own. A script for ms-swift's commands names ours too, which is not for the evaluations' process."""
+    """The user's own plugins. A script for ms-swift names ours too, which the evaluations must not load."""
     files = map(str, listed(flags.get("external_plugins")))
     return [file for file in files if Path(file).name != "mindgames_plugin.py" and Path(file).absolute() != PLUGIN]
 
@@ -98,7 +98,7 @@ def _needs_a_server(gym: Gym, rows: Sequence[Row]) -> bool:
 
 
 def _with_servers(gym: Gym, values: Layer, *, waits: bool) -> Gym:
-    """Those that another command runs. One that comes up later is compared with the recipe then."""
+    """Add the flags of servers that another command runs. One that starts later is checked against the recipe."""
     flags = dict(values.get("swift") or {})
     flags |= addresses(flags["vllm_server_base_url"]) if "vllm_server_base_url" in flags else {}
     machine = {key: values[key] for key in ("gpus", "model") if values.get(key)}

@@ -126,13 +126,13 @@ def evaluation_share(recipe: Recipe, layout: Layout) -> float:
 
 
 def tensor_parallel_sizes(gpus: int, heads: int, kv_heads: int) -> list[int]:
-    """Those that vLLM takes. A count of heads that is not known is 0, which suits any."""
+    """The tensor parallel sizes that vLLM takes. An unknown count of heads is 0, which suits any."""
     sizes = (size for size in range(1, gpus + 1) if gpus % size == heads % size == 0)
     return [size for size in sizes if kv_heads % size == 0 or size % kv_heads == 0]
 
 
 def gpu_sizes(layout: Layout) -> dict[str, int]:
-    """Bytes by name: of this machine's GPUs, or of the layout's in a plan for other GPUs."""
+    """The bytes of each GPU by name: this machine's, or the layout's in a plan for other GPUs."""
     if size := planned_size():
         return dict.fromkeys(layout.devices, size)
     report = nvidia_smi("--query-gpu=index,memory.total", "--format=csv,noheader,nounits")

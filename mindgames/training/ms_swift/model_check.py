@@ -99,7 +99,7 @@ class ModelCheck:
 
 
 def _ask(question: Mapping[str, Any], offline: bool) -> None:
-    """In a process of its own, since importing ms-swift takes seconds and a gigabyte that would never come back."""
+    """Ask in a process of its own, since importing ms-swift takes seconds and a gigabyte that is never freed."""
     variables = {"USE_HF": "1"} | ({"HF_HUB_OFFLINE": "1"} if offline else {})
     with tempfile.TemporaryDirectory() as folder:
         file, log = Path(folder, "question.json"), Path(folder, "check.log")

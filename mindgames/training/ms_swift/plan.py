@@ -57,7 +57,7 @@ class Plan(Backend):
 
     @property
     def start_adapter(self) -> str | None:
-        """That of a LoRA warm start or of a branch's checkpoint, which GRPO goes on training."""
+        """The adapter that GRPO goes on training: that of a LoRA warm start or of a branch's checkpoint."""
         if self.recipe.parent:
             return str(self.start) if self.recipe.tuner == "lora" else None
         warm_start, by_lora = self.folder.warm_start, self.recipe.tuner == "lora" and not self.imitates
@@ -140,7 +140,7 @@ class Plan(Backend):
         return command.updated({}, _ALONE if self.layout.nodes.variables() else {})
 
     def grpo_commands(self) -> list[Command]:
-        """The server's, if the run has its own, and then the trainer's. Each call picks ports that are free now."""
+        """The server's command, if the run has one, and then the trainer's. Each call picks ports that are free."""
         facts, slots = self.facts(), commands.adapter_slots(self.frozen.adapters)
         context = commands.context(self.recipe, facts.context)
         planned = Commands(self.recipe, self.layout, self.base_model, facts.config, context, slots, self.start_adapter)

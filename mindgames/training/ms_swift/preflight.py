@@ -52,7 +52,7 @@ class ModelFacts:
 
     @cached_property
     def tokenizer(self) -> Any:
-        """For counting tokens."""
+        """The model's tokenizer, if its file is here, for counting tokens."""
         if not (self.tokenizer_file and self.tokenizer_file.is_file() and find_spec("tokenizers")):
             return None
         from tokenizers import Tokenizer
@@ -156,7 +156,7 @@ def check_tensor_parallel(facts: ModelFacts, size: int, gpus: int, setting: str)
 
 
 def without_servers(deals: Sequence[Deal]) -> list[Deal]:
-    """For a dry run, which contacts none and starts none."""
+    """The deals that a dry run can play, since it neither contacts nor starts a server."""
     here = (deal for deal in deals if library_of(deal.game) not in SERVERS)
     return [replace(deal, options=deal.options | {"mcp": None}) if deal.game == "qa" else deal for deal in here]
 
@@ -185,7 +185,7 @@ def _prompts(kinds: Sequence[Deal]) -> Iterator[list[Message]]:
 
 
 def bot_games(deal: Deal) -> Iterator[tuple[Game, Episode]]:
-    """A few, or none where play would wait, cost money or lack a bot."""
+    """A few games played by a bot, or none where play would wait, cost money or lack a bot."""
     for seed in range(_GAMES_OF_A_KIND):
         game = replace(deal, seed=seed).make()
         has_moves = not has_resources(game) and game.legal_moves()  # or it may know them only once it has started
@@ -195,7 +195,7 @@ def bot_games(deal: Deal) -> Iterator[tuple[Game, Episode]]:
 
 
 def as_counted(messages: list[Message], game: Game) -> list[Message]:
-    """With the tools and calls as text, and a full note: a bot writes none, but a model's must fit too."""
+    """The prompt with tools and calls as text, and with a full note: a bot writes none, but a model's must fit."""
     limit, tools = Scaffolds.of(game.options).notes, tools_of(game)
     messages = in_plain_form(messages, tools) if tools else messages
     return with_note(messages, (_SOME_NOTE * limit)[:limit]) if limit else messages

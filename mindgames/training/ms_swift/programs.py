@@ -58,7 +58,7 @@ class Programs:
     def supervise(
         self, children: Children, watch: Watch, stacks: Callable[[], str] | None = None, *, aloud: bool = False
     ) -> None:
-        """Until the last of node 0's children succeeds."""
+        """Run the children until the last of node 0's succeeds."""
         cluster, minutes = self._cluster, self._run.recipe.stall_minutes
         trainers = [rank for rank, own in children.items() if own[-1].name == "trainer"]
         with cluster.running(children, trainers) if cluster else nullcontext():

@@ -99,7 +99,7 @@ class Servers:
         }
 
     def nccl(self) -> dict[str, str]:
-        """The values of a server on this machine, which replace a launcher's defaults."""
+        """The NCCL variables of a server on this machine, which replace a launcher's defaults."""
         return next((about.nccl for about in self._about.values() if about.machine == socket.gethostname()), {})
 
     def check_against(self, recipe: Recipe, layout: Layout, *, thinking_is_typed: bool) -> None:
@@ -180,7 +180,7 @@ def _check_gym(gym: Gym, recipe: Recipe) -> None:
 
 
 def _check_neighbour(about: AboutServer, layout: Layout) -> None:
-    """A server on the trainer's own machine."""
+    """Refuse a server on the trainer's machine that shares its GPUs, or has other NCCL settings."""
     if shared := [gpu for gpu in layout.train if gpu in about.gpus and not layout.cpu]:
         others = [gpu for gpu in installed_gpus() if gpu not in about.gpus][: len(layout.train)]
         advice = f"set CUDA_VISIBLE_DEVICES={','.join(others)}" if others else "use VLLM_MODE=colocate"

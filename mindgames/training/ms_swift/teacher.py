@@ -72,7 +72,7 @@ class Teacher:
             raise InputError(f"the teacher cannot be loaded: {error}") from None
 
     def check(self, student: ModelFacts, *, offline: bool) -> None:
-        """What the files at hand show. The trainer compares the whole tokenizers."""
+        """Check the teacher against the student by the files at hand. The trainer compares the whole tokenizers."""
         if self.is_own_base:
             return
         own = self.facts(offline=offline)

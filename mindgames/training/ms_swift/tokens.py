@@ -34,7 +34,7 @@ def step_tokens(recipe: Recipe, deals: Sequence[Deal], facts: ModelFacts) -> str
 
 
 def _of_an_episode(recipe: Recipe, deal: Deal, facts: ModelFacts) -> dict[str, float] | None:
-    """Means, over the seats that learn. Play reads each turn's prompt, and training reads a conversation once."""
+    """An episode's mean figures for the seats that learn. Play reads each prompt, and training a conversation once."""
     played, seats = list(bot_games(deal)), deal.model_seats
     conversations = [
         [(as_counted(turn.messages, game), turn.reply.text) for turn in turns]

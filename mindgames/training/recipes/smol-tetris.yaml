@@ -7,7 +7,7 @@ warm_start:
   episodes: 1400
   steps: 280  # after 200, one model won under half of its games
   batch_size: 16
-  learning_rate: 1e-3  # at 1e-4 the model learnt only the form of a reply
+  learning_rate: 1e-3  # at 1e-4, 140 steps taught only the form of a reply
 steps: 80
 group_size: 4
 groups_per_step: 16

@@ -23,7 +23,7 @@ _WITHOUT_THINKING = "{%- set enable_thinking = false %}"
 
 
 def build_tiny_qwen(deals: Sequence[Deal], parent: Path) -> Path:
-    """Write one that half knows these games, so that the episodes of a group differ, and return its folder."""
+    """Write a model that half knows these games, so that a group's episodes differ, and return its folder."""
     with tempfile.TemporaryDirectory() as scratch:
         untrained = Path(scratch, "untrained")
         tokenizer = fit_tokenizer(endless_deals(deals, 0, BEFORE_TRAINING), 0, WORDS, qwen3_chat_template)

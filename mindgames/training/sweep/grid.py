@@ -29,7 +29,7 @@ class Cell:
 
 
 def split_values(text: str) -> list[str]:
-    """At each comma outside brackets and double quotes, so that a value may be a list."""
+    """Split at each comma outside brackets and double quotes, so that a value may be a list."""
     values, depth = [""], 0
     for part in _VALUE_PARTS.findall(text):
         depth += _DEPTH.get(part, 0)
@@ -48,7 +48,7 @@ def seeds_of(text: str) -> list[int]:
 
 
 def cells(fixed: Mapping[str, Any], varied: Mapping[str, Sequence[Any]], seeds: Sequence[int]) -> list[Cell]:
-    """Seed after seed, so that a sweep which is stopped early still compares all of its settings."""
+    """The runs, seed after seed, so that a sweep which is stopped early still compares all of its settings."""
     for key, values in varied.items():
         _check(key, values, fixed)
     if (count := len(seeds) * math.prod(map(len, varied.values()))) > MAX_RUNS:
@@ -82,7 +82,7 @@ def _check(key: str, values: Sequence[Any], fixed: Mapping[str, Any]) -> None:
 
 
 def _label(setting: Mapping[str, Any]) -> str:
-    """Safe as a folder's name and a repository's. Where that loses part of a value, a digest stands for it."""
+    """A name that is safe for a folder or a repository. Where that loses part of a value, a digest is added."""
     spelt = {key: value if isinstance(value, str) else json.dumps(value) for key, value in sorted(setting.items())}
     exact = "-".join(part for pair in spelt.items() for part in pair)
     safe = re.sub(r"[^A-Za-z0-9_]{2,}|[^A-Za-z0-9_.]", "-", exact).strip("-.")

@@ -17,7 +17,7 @@ _OF_PLAY = ("sampling.temperature", "sampling.top_p", "sampling.top_k", "samplin
 
 
 def warm_start_of(run: Backend) -> str | None:
-    """Equal for runs that can share one. None if the run has none."""
+    """A key that is equal for runs that can share a warm start, or None if the run has none."""
     recipe = run.recipe
     if recipe.parent:  # the rest decides whether the weights are rounded
         return json.dumps(
