@@ -42,7 +42,7 @@ class Server:
     gpus: int = 1
     dealt: int = 0  # episodes
     answered: int = 0
-    _counting: Lock = field(default_factory=Lock)  # each batch in play has a thread of its own
+    lock: Lock = field(default_factory=Lock)  # for `answered`, since each batch in play has a thread of its own
 
     @property
     def load(self) -> tuple[float, float]:
@@ -80,7 +80,7 @@ class Server:
         try:
             for place, attempt in self.answers(list(rows.values()), config):
                 attempts[places[place]] = attempt
-                with self._counting:
+                with self.lock:
                     self.answered += 1
         except RolloutFailed as failure:
             return {places[0]: failure}
