@@ -41,17 +41,23 @@ class Plan(Backend):
         """A trainer launcher gives its variables for the trainer. It shows the trainer's own output."""
         super().__init__(recipe, folder, display, typed)
         self.launcher, self.layout = launcher, layout_of(recipe)
-        self.leads = self.layout.nodes.leads  # of several machines that train together, one keeps the folder
+        self.leads = self.layout.nodes.leads
         self.small = recipe.model == SMALL_MODEL
         self.first_model = str(folder.base) if self.small else os.path.expanduser(recipe.model)
         if (parent := recipe.parent) and (parent.base or self.small):
             self.first_model = str(folder.base if parent.base else folder.start)
         self.imitates = self.small and recipe.warm_start.source == EXPERT  # and needs no start of ms-swift for it
+        self.runs_sft = bool(recipe.warm_start.steps) and not self.imitates
         self.sft_rows = folder.sft / "rows.jsonl"
 
     @property
+    def first_model_name(self) -> str:
+        """The name by which an adapter finds `first_model` from any working directory."""
+        return os.path.abspath(self.first_model) if os.path.isdir(self.first_model) else self.first_model
+
+    @property
     def start_adapter(self) -> str | None:
-        """That of a LoRA warm start or of a branch's checkpoint, which GRPO goes on training."""
+        """The adapter that GRPO goes on training: that of a LoRA warm start or of a branch's checkpoint."""
         if self.recipe.parent:
             return str(self.start) if self.recipe.tuner == "lora" else None
         warm_start, by_lora = self.folder.warm_start, self.recipe.tuner == "lora" and not self.imitates
@@ -126,8 +132,7 @@ class Plan(Backend):
         return commands.context(recipe, self.facts().context)
 
     def plan(self) -> list[Command]:
-        warms = self.recipe.warm_start.steps and not self.imitates
-        return [*([self.sft_command()] if warms else []), *self.grpo_commands()]
+        return [*([self.sft_command()] if self.runs_sft else []), *self.grpo_commands()]
 
     def sft_command(self) -> Command:
         layout = Layout(self.layout.mode, self.layout.cpu, train=self.layout.devices)
@@ -135,7 +140,7 @@ class Plan(Backend):
         return command.updated({}, _ALONE if self.layout.nodes.variables() else {})
 
     def grpo_commands(self) -> list[Command]:
-        """The server's, if the run has its own, and then the trainer's. Each call picks ports that are free now."""
+        """The server's command, if the run has one, and then the trainer's. Each call picks ports that are free."""
         facts, slots = self.facts(), commands.adapter_slots(self.frozen.adapters)
         context = commands.context(self.recipe, facts.context)
         planned = Commands(self.recipe, self.layout, self.base_model, facts.config, context, slots, self.start_adapter)
