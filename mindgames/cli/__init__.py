@@ -34,7 +34,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Those that come before a command's name."""
+    """The options that come before a command's name."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -29,7 +29,7 @@ Say = Callable[[str], None]
 
 
 def job_of(context: typer.Context, *, seats_others: bool = False, **changes: Any) -> Job:
-    """`seats_others` lets a trained model meet the opponents of its run."""
+    """The job that the typed arguments describe. With `seats_others`, a trained model meets its run's opponents."""
     load_env_file()
     given = typed(context) | changes
     given["options"] = ({"tool_calls": MAX_CALLS} if given.get("tools") else {}) | parse_options(given.get("options"))

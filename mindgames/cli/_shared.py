@@ -12,7 +12,7 @@ GAME_HELP = "A name from `mindgames games`, or FILE.py:CLASS"
 
 
 def game_names() -> list[str]:
-    """For a shell to complete."""
+    """The names that a shell's completion offers."""
     from mindgames.core import registry
 
     return registry.game_names()

@@ -1,4 +1,4 @@
-"""What a command takes from the training folder that a policy's model lies in. What the user typed goes on top."""
+"""A trained model's game, options and sampling, as a command's defaults. What the user typed overrides them."""
 
 import os
 import shlex
@@ -82,7 +82,7 @@ def _sampling(recipe: "Recipe") -> Given:
 
 
 def _whole_run(recipe: "Recipe", place: str, given: Given, seats_others: bool) -> tuple[Given, list[str]]:
-    """`place` is the recipe's file, or the model."""
+    """The arguments that play all that the run was measured on. `place` is the recipe's file, or the model."""
     from mindgames.training.lookup import folder_behind
 
     if seats_others and len(given["policy"]) == 1 and recipe.deals():

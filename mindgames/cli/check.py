@@ -7,7 +7,7 @@ import typer
 
 from mindgames.cli._shared import GameName, GameOptions, parse_options, print_notes
 
-_DEALS_HELP = "Deals on which rewards are compared  [default: 100, or 12 of an environment]"
+_DEALS_HELP = "How many deals rewards are compared on  [default: 100, or 12 for an environment]"
 
 
 def command(
@@ -16,10 +16,13 @@ def command(
     deals: Annotated[int | None, typer.Option(min=2, max=100_000, help=_DEALS_HELP)] = None,
     max_prompt_chars: Annotated[int, typer.Option(min=1, help="The longest prompt that passes")] = 12_000,
     dataset: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An environment's rows; a few are played")
+        Path | None, typer.Option(metavar="FILE", help="An environment's dataset; a few of its rows are played")
     ] = None,
 ) -> None:
-    """Test a game's contract: termination, determinism, moves, tools, prompts, leaks, forfeits and lazy play."""
+    """Test a game before a model plays it.
+
+    The checks cover termination, determinism, moves, tools, prompts, leaks, forfeits and lazy play.
+    """
     from mindgames.evaluation.check_environment import findings
 
     failed = False

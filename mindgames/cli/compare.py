@@ -7,13 +7,16 @@ import typer
 
 
 def command(
-    a: Annotated[Path, typer.Argument(help="An evaluation's folder or a training folder; alone, its before and after")],
+    a: Annotated[Path, typer.Argument(help="An evaluation's folder, or a training folder")],
     b: Annotated[
-        Path | None, typer.Argument(help="The same, to set against A. A training folder stands for its after")
+        Path | None, typer.Argument(help="A second folder. Leave it out to compare A before and after training")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON")] = False,
 ) -> None:
-    """Pair two evaluations by deal, and give B less A with its interval."""
+    """Compare two evaluations on the same deals.
+
+    The result is B minus A, with its interval. A training folder stands for its evaluation after training.
+    """
     from mindgames.core import InputError
     from mindgames.evaluation import compare, display
     from mindgames.runs.folder import STAGES, is_training_folder

@@ -28,7 +28,7 @@ def command(
         typer.Option(
             "--format",
             case_sensitive=False,
-            help="`tools` and `gymnasium` are NeMo Gym's  [default: tools for tetris, else grpo]",
+            help="`tools` and `gymnasium` are NeMo Gym's formats  [default: tools for tetris, else grpo]",
         ),
     ] = None,
     count: Annotated[
@@ -38,7 +38,7 @@ def command(
             "--episodes",
             min=1,
             max=1_000_000,
-            help=f"Deals  [default: {_COUNT}; for grpo, a row with no seed for each setting of the game's mix]",
+            help=f"How many deals  [default: {_COUNT}; for grpo, one row with no seed for each standard setting]",
         ),
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Chooses the deals  [default: 0]")] = None,
@@ -54,10 +54,13 @@ def command(
         bool, typer.Option("--drop-reasoning", help="With --from: keep the answers without the thoughts before them")
     ] = False,
     drop_system_prompt: Annotated[
-        bool, typer.Option("--drop-system-prompt", help="With --from: leave out the teacher's, and keep the rules")
+        bool, typer.Option("--drop-system-prompt", help="With --from: drop the teacher's, but keep the game's rules")
     ] = False,
 ) -> None:
-    """Write a dataset: deals for GRPO, evaluation or NeMo Gym, or turns for supervised training."""
+    """Write a dataset.
+
+    Its rows are deals for GRPO, evaluation or NeMo Gym, or turns for supervised training.
+    """
     from mindgames.core import game_class
     from mindgames.core.registry import canonical_name, library_of
     from mindgames.datasets import sft as turns

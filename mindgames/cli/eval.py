@@ -10,7 +10,11 @@ from typer import Option
 from mindgames.cli._shared import GameOptions, OptionalGame, lend_options
 from mindgames.evaluation.options import JobOptions
 
-_RECIPE_HELP = "Play a recipe's held-out deals; hf:USER/NAME is a model's; `none` ignores a training folder's"
+_RECIPE_HELP = (
+    "Play this recipe's held-out deals. hf:USER/NAME takes the recipe of a model on the Hub,"
+    " and `none` ignores the recipe in a policy's training folder"
+)
+_UNLESS_REFUSED = "[default: 1, left out if the endpoint refuses it]"
 
 
 def command(
@@ -18,24 +22,33 @@ def command(
     game: OptionalGame = None,
     options: GameOptions = None,
     *,
-    temperature: Annotated[float | None, Option(help="[1, unless the endpoint refuses that]")] = None,
-    top_p: Annotated[float | None, Option(help="[1, likewise]")] = None,
-    top_k: Annotated[int | None, Option(help="Not every API takes it")] = None,
-    max_tokens: Annotated[int | None, Option(help="For one reply, reasoning included")] = None,
-    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Ends a reply; repeatable")] = None,
-    thinking: Annotated[bool | None, Option("--thinking/--no-thinking", help="For models that can do either")] = None,
+    temperature: Annotated[float | None, Option(help=f"0 takes the likeliest token  {_UNLESS_REFUSED}")] = None,
+    top_p: Annotated[float | None, Option(help=f"Nucleus sampling  {_UNLESS_REFUSED}")] = None,
+    top_k: Annotated[
+        int | None, Option(help="Sample from so many of the likeliest tokens. Some APIs refuse it")
+    ] = None,
+    max_tokens: Annotated[int | None, Option(help="The longest reply, reasoning included")] = None,
+    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="A text that ends a reply; repeatable")] = None,
+    thinking: Annotated[
+        bool | None, Option("--thinking/--no-thinking", help="Turn a model's thinking on or off")
+    ] = None,
     optional: Annotated[
         list[str] | None, Option(metavar="NAME", help="A setting, such as top_k, to leave out if it is refused")
     ] = None,
     reasoning_effort: Annotated[str | None, Option(metavar="LEVEL", help="Such as low, medium or high")] = None,
-    extra_body: Annotated[str | None, Option(metavar="JSON", help="Further request fields; null drops one")] = None,
+    extra_body: Annotated[
+        str | None, Option(metavar="JSON", help="Extra request fields; a null removes that field")
+    ] = None,
     recipe: Annotated[str | None, Option(metavar="FILE", help=_RECIPE_HELP)] = None,
     tools: Annotated[bool, Option("--tools", help="Tetris: move by tool calls")] = False,
     export_rollouts: Annotated[Path | None, Option(metavar="FILE", help="Also write NeMo Gym rollouts")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the options and say what would be played")] = False,
     **of_job: Any,
 ) -> None:
-    """Play a game with any policy in any seat, and report the score with its interval and baselines."""
+    """Measure a model on a game.
+
+    Any policy can take any seat. The score comes with its interval and the bots' baselines.
+    """
     from mindgames.cli._jobs import job_of, play_and_print
     from mindgames.evaluation.job import describe, run_job
     from mindgames.reports import rollouts

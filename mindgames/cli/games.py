@@ -18,7 +18,7 @@ _BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "to", "exc
 def command(
     game: Annotated[str | None, typer.Argument(help="Show this game's options, or this library's games")] = None,
 ) -> None:
-    """List the games and their bots, or the tools and options of one game."""
+    """List the games, or one game's bots, tools and options."""
     from mindgames.core import game_class, game_names
     from mindgames.core.dialogue import MAX_CALLS_OPTION
     from mindgames.core.registry import LIBRARIES, SERVERS, adapter, canonical_name

@@ -10,7 +10,10 @@ def command(
     adapter: Annotated[str, typer.Argument(help="A training folder, an adapter's folder, or its id on the Hub")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the whole model")],
 ) -> None:
-    """Merge a LoRA adapter into its base model, in that model's own type, without rounding the update away."""
+    """Merge a LoRA adapter into its base model.
+
+    The result keeps the base model's dtype, and the update is not rounded away.
+    """
     from mindgames.core.errors import InputError, require
     from mindgames.core.files import drafting
 

@@ -11,13 +11,13 @@ def command(
     paths: Annotated[list[Path], typer.Argument(help="A training folder, or .jsonl files and folders of them")],
     repo: Annotated[
         str | None,
-        typer.Option(metavar="USER/NAME", help="Default for a model: where it was last pushed, or HF_REPO_ID"),
+        typer.Option(metavar="USER/NAME", help="The repository  [default for a model: its last one, or $HF_REPO_ID]"),
     ] = None,
     private: Annotated[
-        bool | None, typer.Option("--private/--public", help="Default: private, or as the push being retried")
+        bool | None, typer.Option("--private/--public", help="[default: private; a retried push keeps its choice]")
     ] = None,
 ) -> None:
-    """Publish a trained model, or datasets, on the Hugging Face Hub."""
+    """Publish a model or datasets on the Hugging Face Hub."""
     from mindgames.core.errors import InputError
     from mindgames.publishing import hub
     from mindgames.runs.folder import TrainingFolder

@@ -8,7 +8,7 @@ import typer
 from mindgames.cli import train
 
 Command = train.Command
-_SOURCE_HELP = "The recipe whose model and adapter it is to hold; that of Tetris if left out"
+_SOURCE_HELP = "The recipe that names the model and the adapter to serve  [default: tetris]"
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
     *,
     model: Annotated[str | None, typer.Option(help="A Hub id or a folder")] = None,
     count: Annotated[
-        int | None, typer.Option("--gpus", min=1, help="How many serve  [default: all, or the CPU]")
+        int | None, typer.Option("--gpus", min=1, help="How many GPUs serve  [default: all, or else the CPU]")
     ] = None,
     keys: Annotated[
         list[str] | None,
@@ -25,7 +25,10 @@ def command(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the command")] = False,
 ) -> None:
-    """Start a rollout server on port 8000, for a trainer in another terminal or on another machine."""
+    """Start a rollout server for a trainer.
+
+    The server listens on port 8000. The trainer runs in another terminal, or on another machine.
+    """
     from mindgames.core import InputError
     from mindgames.runs.names import merge
     from mindgames.runs.recipe import DEFAULT_GAME, SMALL_MODEL

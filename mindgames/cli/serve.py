@@ -12,21 +12,22 @@ def command(
     context: typer.Context,
     game: GameName,
     options: GameOptions = None,
-    host: Annotated[str | None, typer.Option(help="Loopback unless given. The server asks for no key")] = None,
-    port: Annotated[int | None, typer.Option(help="0 takes a free one")] = None,
+    host: Annotated[str | None, typer.Option(help="Where to listen. No key is asked for  [default: loopback]")] = None,
+    port: Annotated[int | None, typer.Option(help="The port; 0 takes a free one")] = None,
     reward: Annotated[
         str | None,
         typer.Option(
             metavar="strict|success|score",
-            help="Pay an unfinished game as one given up (the default), pay only wins, or pay as NeMo Gym does",
+            help="strict pays an unfinished game as one given up, success pays only wins, and score pays as"
+            " NeMo Gym does  [default: strict]",
         ),
     ] = None,
-    max_sessions: Annotated[int | None, typer.Option(help="Games open at once")] = None,
+    max_sessions: Annotated[int | None, typer.Option(help="The most games open at once")] = None,
     session_seconds: Annotated[float | None, typer.Option(help="How long a game may stay idle")] = None,
-    max_body_mb: Annotated[float | None, typer.Option(help="The largest request")] = None,
+    max_body_mb: Annotated[float | None, typer.Option(help="The largest request, in MB")] = None,
     config_root: Annotated[
         Path | None,
-        typer.Option("--write-config", metavar="DIR", help="Do not serve; write what `gym env start` needs to do so"),
+        typer.Option("--write-config", metavar="DIR", help="Write the config for `gym env start`, and do not serve"),
     ] = None,
 ) -> None:
     """Serve a single-seat game to NeMo Gym."""

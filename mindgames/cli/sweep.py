@@ -24,15 +24,15 @@ Command = train.Command
 def command(
     context: typer.Context,
     *,
-    out: Annotated[Path, Option(metavar="DIR", help="Gets a training folder for each run. The same command resumes")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for all the runs. The same command resumes them")],
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="A recipe key or a game option, and its values; repeatable")
     ] = None,
     seeds: Annotated[
         str | None,
-        Option("--seeds", "--seed", metavar="0,1,2", help="Every setting runs on each  [default: the recipe's]"),
+        Option("--seeds", "--seed", metavar="0,1,2", help="The seeds of each setting  [default: the recipe's]"),
     ] = None,
-    parallel: Annotated[int, Option(min=1, max=256, help="Runs at once, each on its own share of the GPUs")] = 1,
+    parallel: Annotated[int, Option(min=1, max=256, help="How many runs train at once, each on its own GPUs")] = 1,
     dry_run: Annotated[bool, Option("--dry-run", help="Check every setting, and print the runs' commands")] = False,
     **of_train: Any,
 ) -> None:
@@ -113,7 +113,7 @@ def _runs(source: str | None, grid: Sequence["Cell"], out: Path, kind: str | Non
 
 
 def _problems(settings: Sequence["SweepRun"]) -> dict["SweepRun", Exception]:
-    """What a dry run finds wrong with each. It is said at the start, not days later when that run's turn comes."""
+    """What a dry run finds wrong with each run, so that the user hears of it now and not when its turn comes."""
     from mindgames.core.errors import MindgamesError
 
     problems: dict[SweepRun, Exception] = {}

@@ -27,15 +27,18 @@ def command(
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The tournament's folder. The same command resumes it")],
     episodes: Annotated[
-        int | None, Option("--episodes", "--limit", help="Deals that each seating plays [100, or every row]")
+        int | None, Option("--episodes", "--limit", help="Deals for each seating  [default: 100, or every row]")
     ] = None,
     rate_by: Annotated[
         _RateBy | None,
-        Option(case_sensitive=False, help="Count who won, or by how much [by how much, where wins differ in size]"),
+        Option(case_sensitive=False, help="Rate by wins or by margins  [default: score, if wins differ in size]"),
     ] = None,
     **of_eval: Any,
 ) -> None:
-    """Play every pair of players on the same deals in every seating, and rate them."""
+    """Play several policies against each other, and rate them.
+
+    Every pair plays the same deals in every seating.
+    """
     from mindgames.cli._jobs import job_of, play_and_print
     from mindgames.evaluation.tournament.play import Tournament
 

@@ -14,9 +14,15 @@ if TYPE_CHECKING:
     from mindgames.training.backend import Backend
     from mindgames.training.display import Display
 
-_SOURCE_HELP = "Tetris if left out. A training folder goes on with its own recipe, and a checkpoint starts a branch"
-_GPUS_HELP = "4+4: serve + train; 1: shared with vLLM; cpu; cpu:1+1: a vLLM server without a GPU  [default: all]"
-_NODES_HELP = "3+1: serve + train; 4: each as --gpus says  [default: as many as it is started on]"
+_SOURCE_HELP = "A training folder resumes with its own recipe, and a checkpoint starts a branch  [default: tetris]"
+_GPUS_HELP = (
+    "With 4+4, four GPUs serve and four train. With 1, the trainer shares one GPU with vLLM. cpu uses no GPU,"
+    " and cpu:1+1 adds a vLLM server on the CPU  [default: all]"
+)
+_NODES_HELP = (
+    "With 3+1, three machines serve and one trains. With 4, each of four machines divides its GPUs as --gpus says"
+    "  [default: all that run the command]"
+)
 _NOT_IN_A_SCRIPT = ("words", "gpus", "nodes", "out", "list_keys", "dry_run", "slurm", "gpu_memory")
 
 
@@ -34,7 +40,7 @@ class Command(TyperCommand):
 
 
 def source_argument(about: str) -> Any:
-    """The words that `request_of` reads."""
+    """The argument that holds what to train and then ms-swift's flags. `request_of` reads it."""
     metavar = "[GAME, RECIPE.yaml, FOLDER or CHECKPOINT] [-- MS-SWIFT FLAGS]"
     return typer.Argument(metavar=metavar, help=about, show_default=False, autocompletion=game_names)
 
@@ -57,7 +63,9 @@ def command(
     list_keys: Annotated[
         bool, typer.Option("--keys", help="List the recipe's keys with their values and meanings, and stop")
     ] = False,
-    max_cost: Annotated[float | None, typer.Option(help="The cap on `openai:` seats and judges  [default: 10]")] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(help="The most that `openai:` seats and judges may cost  [default: 10]")
+    ] = None,
     backend: Annotated[str | None, typer.Option(metavar="swift|mint", help="What trains  [default: swift]")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the settings and print the commands")] = False,
     slurm: Annotated[bool, typer.Option("--slurm", help="Check the settings and print a batch script")] = False,
@@ -65,7 +73,9 @@ def command(
         str | None, typer.Option(metavar="GB", help="With --dry-run or --slurm: plan for GPUs of this size, such as 80")
     ] = None,
 ) -> None:
-    """Train a model on a game with GRPO, and measure it before and after. Running it again resumes.
+    """Train a model on a game with GRPO.
+
+    The model is measured before and after. Running the same command again resumes the run.
 
     Every other setting is a key of the recipe: `mindgames train --keys` lists them, and --with sets one.
     """
@@ -121,7 +131,7 @@ def _source_and_flags(given: Mapping[str, Any]) -> tuple[str | None, list[str]]:
 
 
 def request_of(given: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
-    """From this command's arguments: what is to be trained, and the changes to its recipe."""
+    """What the arguments ask to train, and their changes to its recipe."""
     from mindgames.runs.names import as_keys, merge, nested
     from mindgames.training.variables import from_flags
 

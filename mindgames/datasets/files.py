@@ -26,7 +26,7 @@ _ROLES = ("system", "user", "assistant", "tool")
 def read_deals(path: Path | str, given: Deal | None = None, *, is_ours: bool = False) -> list[Deal]:
     """The deal of every row. Each game is dealt once here, so that a wrong option fails before any work.
 
-    `given` is the game and the options that were typed beside the file. A file that a run wrote itself `is_ours`.
+    `given` is the game and the options that were typed beside the file. `is_ours` trusts a file that a run wrote.
     """
     path = Path(path)
     deals = []
@@ -85,7 +85,7 @@ def read_sft_rows(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _as_text(message: Message) -> Message:
-    """HF `datasets` adds None for other messages' keys."""
+    """The message with its content and its calls as text, and without the None values that HF `datasets` adds."""
     content, plain = message.get("content") or "", {key: value for key, value in message.items() if value is not None}
     plain["content"] = content if isinstance(content, str) else "".join(part["text"] for part in content)
     if message["role"] not in _ROLES:

@@ -49,7 +49,7 @@ class _Row(BaseModel):
 
 
 @dataclass(slots=True)
-class Exchange:
+class RolloutTurn:
     """One reply of the model, whose prompt is the first `seen` messages."""
 
     seen: int
@@ -76,7 +76,7 @@ class Rollout:
     truncated: bool | None
     tokens: int | None
     messages: list[Message]
-    turns: list[Exchange]
+    turns: list[RolloutTurn]
 
     @property
     def group(self) -> str | None:
@@ -136,14 +136,14 @@ def _whole(row: Mapping[str, Any], key: str) -> int | None:
     return None
 
 
-def _turns(output: list[Item], messages: list[Message]) -> list[Exchange]:
+def _turns(output: list[Item], messages: list[Message]) -> list[RolloutTurn]:
     """Split the output into replies, and add all of it to `messages`."""
-    turns: list[Exchange] = []
+    turns: list[RolloutTurn] = []
     for by_model, items in groupby(output, _is_models):
         if not by_model:
             messages += map(_message, items)
             continue
-        turns.append(turn := Exchange(len(messages)))
+        turns.append(turn := RolloutTurn(len(messages)))
         for item in items:
             if item.get("type") == "reasoning":
                 turn.reasoning.append(_text(item.get("summary") or item.get("content")))

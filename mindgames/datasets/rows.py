@@ -68,7 +68,7 @@ def takes_system_prompt(deals: Sequence[Deal]) -> bool:
 
 
 def kinds_to_start(deals: Sequence[Deal]) -> list[Deal]:
-    """For a look at first prompts: each kind, but only a few where each takes a session."""
+    """The deals whose first prompts are looked at: one of each kind, but only a few of a game that opens sessions."""
     kinds = each_kind(deals)
     with_sessions = {game for game, deal in {deal.game: deal for deal in kinds}.items() if has_resources(deal.make())}
     costly = [deal for deal in kinds if deal.game in with_sessions]

@@ -65,7 +65,7 @@ def _answer(turn: Turn) -> str:
 
 
 def without_system_prompt(episodes: Iterable[Episode], game: str, of_the_run: str | None) -> Iterator[Episode]:
-    """The game's rules stay. `of_the_run` is an evaluation's `--system-prompt`, which is not among the options."""
+    """Drop the user's system prompt and keep the rules. `of_the_run` is an evaluation's `--system-prompt`."""
     is_scaffold = "system_prompt" in scaffold_options(game_class(game).options_class)
     for episode in episodes:
         own = episode.options.get("system_prompt") if is_scaffold else None
@@ -101,7 +101,7 @@ def _is_valid(turn: Turn) -> bool:
 
 
 def _messages(turns: list[Turn], has_tools: bool) -> list[Message]:
-    """Written from the replies, so they hold each one's reasoning and nothing that a provider attached."""
+    """The conversation, written from the replies: it holds their reasoning, and nothing that a provider attached."""
     messages, taught = list[Message](), set[int]()
     for turn in turns:
         messages += turn.messages[len(messages) :]

@@ -32,7 +32,7 @@ class _Asked:
 
 
 def examples(row: Mapping[str, Any], renderer: Renderer, most: int) -> Iterator[Example]:
-    """One for as long as each prompt extends the last. A conversation ends at a reply that would pass `most` ids."""
+    """A new example begins where a prompt does not extend the last. The row ends at a reply that passes `most` ids."""
     messages, tools, turns, example = row["messages"], row.get("tools") or [], list[Turn](), Example([], [])
     for place, said in enumerate(messages):
         # Replies before the first that is taught may be the opening's own examples, so the template writes them.
@@ -79,7 +79,7 @@ def _as_written(said: Message, tools: list[Schema], template: Template, ending: 
 
 
 def _with_calls(said: Message, tools: list[Schema], template: Template) -> str:
-    """In the form of the model's family, which only its template knows."""
+    """The reply with its calls in the form of the model's family, which only its template knows."""
     asked, results = {"role": "user", "content": "?"}, answering(said, [], "!")
     before = template.text([asked, {"role": "assistant", "content": _MARK}, *results], tools).partition(_MARK)[0]
     whole = template.text([asked, said, *results], tools)

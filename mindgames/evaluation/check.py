@@ -118,7 +118,7 @@ class Checker:
 
     @cached_property
     def positions(self) -> list[Position]:
-        """Some that are spread over those episodes."""
+        """A sample of the positions in `episodes`."""
         chance = _POSITIONS / sum(len(episode.turns) for episode in self.episodes)
         rng, positions = random.Random(0), []
 

@@ -43,7 +43,7 @@ _CALLING = 0.75  # the share of random replies that call a tool, if there is one
 def findings(
     name: str, options: dict[str, Any], deals: int | None, max_prompt_chars: int, dataset: Path | None, say: Say
 ) -> Iterator[Finding]:
-    """Of a game of any kind. Raises `Outage` for a server that cannot be reached."""
+    """The findings for a game or an environment. Raises `Outage` for a server that cannot be reached."""
     given = Deal(canonical_name(name), options=options)
     if environment_class(name):
         rows = [row for row in read_deals(dataset, given) if same_file(row.game, given.game)] if dataset else [given]
@@ -107,7 +107,7 @@ class EnvironmentChecker:
         return self._played([self.best] * len(self.deals))
 
     def _played(self, players: Sequence[Player]) -> list[Episode]:
-        """One for each deal."""
+        """An episode of each deal, by its own player."""
         return _together(play(deal.make(), player) for deal, player in zip(self.deals, players, strict=True))
 
     def start(self) -> Verdict:
@@ -175,7 +175,7 @@ class EnvironmentChecker:
         return "pass", f"{len(leads)} forfeits paid no better than playing on"
 
     def lazy_policies(self) -> Verdict:
-        """An echo may hold a real move, so it cannot fail."""
+        """Echoing the prompt earns only a warning, since an echo may hold a real move."""
         knows_moves = self.best is not _GUESSING or self.sample.bots["random"] is not Environment.bots["random"]
         standard, warnings, accounts = f"{self.best.name} {_mean(self.episodes):.3f}", [], []
         for player in _LAZY:
@@ -210,7 +210,7 @@ _LAZY = (Player("nonsense", lambda request: NONSENSE), Player("an empty reply", 
 
 
 def _finding(title: str, check: Callable[[], Verdict]) -> Finding:
-    """The server has answered by now, so an outage most likely comes of what it was sent."""
+    """An outage fails the check: the server has answered before, so what it was sent is the likely cause."""
     try:
         return Finding(title, *check())
     except (Broken, GameError, Outage) as error:

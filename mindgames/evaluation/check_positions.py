@@ -24,7 +24,7 @@ _GUESSES = 20
 
 @dataclass(frozen=True, slots=True)
 class Position:
-    """A deal and its replies fix it. A copy is quicker than a replay, for a game that holds nothing but data."""
+    """A deal and the replies so far. A game that holds only data is `kept` too, since copying beats replaying."""
 
     deal: Deal
     replies: tuple[Reply, ...]

@@ -98,6 +98,6 @@ def new_chars(episode: Episode) -> Iterator[int]:
 
 
 def _text(turn: Turn) -> str:
-    """Less the seat's own replies, where its prompt grows."""
+    """The turn's prompt, without the seat's own earlier replies."""
     shown = (each for each in turn.messages if not turn.continues or each["role"] != "assistant")
     return "\n\n".join(message["content"] for message in shown)

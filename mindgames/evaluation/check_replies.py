@@ -18,16 +18,16 @@ _RETRIES, _MOST_CALLS = 10, 1000  # as many as the options allow
 
 
 def awkward_replies(deal: Deal, played: Sequence[Episode]) -> Verdict:
-    """The calls that were `played` show which arguments make sense."""
+    """Send odd texts and odd calls. The calls in `played` show which arguments make sense."""
     calls = [call for each in _calls(at_the_start(deal.make(), tools_of), played).values() for call in each]
     run_alone(_turns(deal, [*_TEXTS, *calls]))
     return "pass", f"{len(_TEXTS)} awkward replies{f' and {len(calls)} calls' * bool(calls)} were answered or refused"
 
 
 def served_tools(deal: Deal) -> Verdict:
-    """Of `qa`. Only those that are marked as reading are called, since a made-up call could change what a server keeps.
+    """Check the tools that `qa` gets from a server. Only read-only ones are called, lest a made-up call change data.
 
-    One may read a clock or the web, so a second result that differs is only a warning.
+    A tool may read a clock or the web, so a second result that differs is only a warning.
     """
     offers = at_the_start(deal.make(), lambda game: game._session.tools)  # type: ignore[attr-defined]
     spared = [name for name, offer in offers.items() if not offer.only_reads]

@@ -43,7 +43,7 @@ def tools(deal: Deal, schemas: Sequence[Schema], played: Sequence[Episode]) -> V
 
 
 def calls_by_tool(schemas: Sequence[Schema], made: Sequence[Call]) -> dict[str, list[str]]:
-    """Replies that call each, the most ordinary first."""
+    """For each tool, replies that call it, the most ordinary first."""
     by_tool = {}
     for function in (schema["function"] for schema in schemas):
         name = function["name"]
@@ -82,7 +82,7 @@ def _malformed(name: str) -> list[str]:
 
 
 def _arguments(schema: dict[str, Any], known: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """A usual set of them, and then that set with one argument changed, left out or added."""
+    """A usual set of arguments, and then that set with one of them changed, left out or added."""
     made = _values(schema | {"type": "object"}, schema, _DEPTH)
     usual = known[0] if known else made[0]
     yield from (*known, *made, usual | {"no_such_argument": 1})

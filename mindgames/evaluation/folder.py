@@ -65,7 +65,7 @@ def _check_writable(path: Path) -> None:
 
 
 class EvaluationFolder:
-    """`lock=False` is for one of many inside a folder that is `held`, since each lock takes an open file."""
+    """A tournament locks its own folder and gives its seatings `lock=False`, since each lock takes an open file."""
 
     def __init__(self, path: Path, *, lock: bool = True) -> None:
         self.path, self._lock = path, lock
@@ -150,7 +150,7 @@ class EvaluationFolder:
         return record | {"files": record.get("files", {}) | dict(files)} if files else record
 
     def changes(self, files: Mapping[str, str]) -> list[str]:
-        """A sentence on each of these digests that differs from the one that its episodes were played under."""
+        """A sentence for each of these files that has changed since the folder's episodes were played."""
         with stored(file := self.path / RUN_FILE):
             known = _Optional.model_validate(read_json(file)).files if file.exists() else {}
         return [f"{name} has changed" for name, digest in files.items() if known.get(name, digest) != digest]

@@ -59,7 +59,7 @@ class Job(Settings, JobOptions):
 
     @cached_property
     def rows(self) -> list[Deal]:
-        """Read once, since the dataset may be a pipe."""
+        """The dataset's deals, or a training run's held-out ones. They are read once, since a dataset may be a pipe."""
         given = Deal(canonical_name(self.game or ""), options=self.options)
         rows = read_deals(self.dataset, given) if self.dataset else self.held_out
         if self.dataset and self.game is not None:
@@ -70,7 +70,7 @@ class Job(Settings, JobOptions):
 
     @cached_property
     def deals_left(self) -> int | None:
-        """Of a game that has only so many."""
+        """How many deals the game has from `seed` on. None if they are endless."""
         return deals_left(self.game, self.seed, self.options) if self.game and not self.dataset else None
 
     @property
@@ -81,7 +81,7 @@ class Job(Settings, JobOptions):
         return []
 
     def deals(self) -> Iterator[Deal]:
-        """Dealt as they are read, and refused before the first if there are too many."""
+        """The deals to play, made as they are read. Too many are refused at once."""
         rows = self._dataset_deals(self.rows) if self.rows else None
         count = len(rows) if rows else self.episodes or self.deals_left or EPISODES
         count = min(count, self.deals_left or count)
@@ -114,7 +114,7 @@ class Lineup:
         self._endpoints = self._find_endpoints(key="unused" if dry_run else None)
 
     def policies(self, roster: Roster, progress: Progress, load: bool) -> list[Policy]:
-        """One for each seat. Unless told to `load`, a model's weights stay on the disk."""
+        """A policy for each seat. Without `load`, a local model's weights stay on the disk."""
         job = self._job
         pacer = Pacer(job.requests_per_minute) if job.requests_per_minute else None
         shared = job.model_dump(include={"timeout", "attempts", "price", "optional", "seed_turns"}, exclude_none=True)
@@ -132,7 +132,7 @@ class Lineup:
 
     @cached_property
     def _serves_by_ids(self) -> bool:
-        """vLLM would lose the tools of some models and the reasoning in a conversation, which `hf:` shows."""
+        """Whether the served model gets token ids. vLLM's chat API drops some models' tools, and earlier reasoning."""
         if not self.server or self.server.has_own_chat:
             return False
         games = map(dealt, each_kind(islice(self._job.deals(), _DEALS_AT_ONCE)))
@@ -155,7 +155,7 @@ class Lineup:
         return lines + [f"Would send requests to {endpoint}" for endpoint in dict.fromkeys(self._endpoints) if endpoint]
 
     def _server(self, say: Callable[[str], None]) -> VllmServer | None:
-        """That of the first `openai:` policy."""
+        """The server that --serve starts, for the first `openai:` policy."""
         job = self._job
         if not job.serve:
             if unused := sorted(job.model_fields_set & {"vllm_flags", "vllm_log", "host", "port", "restarts"}):
@@ -172,7 +172,7 @@ class Lineup:
         return VllmServer(model, log, flags, job.host, job.port or 0, key, job.restarts, say=say)
 
     def _find_endpoints(self, key: str | None) -> list[Endpoint | None]:
-        """For each seat. The two flags are given once, or once for each `openai:` policy that is not served here."""
+        """Each seat's endpoint. A URL or a key is given once, or once for each `openai:` policy not served here."""
         server, names = self.server, {i: seat.name for i, seat in enumerate(self.seats) if seat.kind == "openai"}
         remote = [index for index, name in names.items() if not (server and name == server.model)]
         urls = _one_each(self._job.base_url, len(remote), "--base-url")
@@ -223,7 +223,7 @@ def run_job(job: Job, progress: Progress, say: Callable[[str], None]) -> Summary
 def _look_ahead(
     job: Job, lineup: Lineup, opening: list[Deal], say: Callable[[str], None]
 ) -> tuple[list[str], dict[str, Summary]]:
-    """The notes of a probe, before a model is loaded. A finished folder gives its baselines, and needs no server."""
+    """Probe an environment before a model is loaded. Returns the probe's notes, and a finished folder's baselines."""
     # All the rows tell whether they are questions, however few of them are played.
     games = {deal.game for deal in (job.deals() if job.rows else ())}
     deals = [replace(row, options=row.options | job.options) for row in job.rows if row.game in games] or opening

@@ -75,7 +75,7 @@ class Journal:
         self._unsynced = []
 
     def _digest(self, request: Request) -> str:
-        """Of the prompt's JSON. A conversation is not read again from its start at every turn."""
+        """The digest of the prompt's JSON. In a conversation, only the new messages are hashed."""
         messages, known = request.messages, len(self._hashed)
         if not (request.earlier and messages[:known] == self._hashed):
             self._hash, known = hashlib.sha256(b"["), 0
@@ -87,7 +87,7 @@ class Journal:
 
 
 def migrate_journals(folder: EvaluationFolder, plan: Plan) -> None:
-    """Rename the journals that are named for their deals as those were spelt. A kill leaves the rest for next time."""
+    """Rename the journals that an earlier release named by a deal's literal options. This can be interrupted."""
     strays = {key for key in folder.journal_keys() if not plan.asks_for(key)}
     for key, deal in plan.pending() if strays else ():
         if game := dealt(deal):

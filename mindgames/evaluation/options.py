@@ -21,35 +21,53 @@ class JobOptions:
     ]
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder. The same command resumes it")]
     episodes: Annotated[
-        int | None, Option("--episodes", "--limit", help=f"Deals [{EPISODES}, or every row]"), Ge(1), Le(MAX_EPISODES)
+        int | None,
+        Option("--episodes", "--limit", help=f"How many deals  [default: {EPISODES}, or every row]"),
+        Ge(1),
+        Le(MAX_EPISODES),
     ] = None
     seed: Annotated[int, Option(help="The first deal's seed; the others count up"), Ge(0)] = 0
     dataset: Annotated[Path | None, Option(metavar="FILE", help="Take the deals from a dataset's rows")] = None
-    repeats: Annotated[int, Option(help="Episodes of each deal"), Ge(1), Le(1024)] = 1
+    repeats: Annotated[int, Option(help="How often each deal is played"), Ge(1), Le(1024)] = 1
     rotate_seats: Annotated[bool, Option("--rotate-seats", help="Play each deal once from each seat")] = False
-    workers: Annotated[int, Option(help="Episodes in play at once"), Ge(1), Le(4096)] = 16
+    workers: Annotated[int, Option(help="How many episodes are played at once"), Ge(1), Le(4096)] = 16
     baselines: Annotated[bool, Option(help="Also play the game's bots on the same deals")] = True
-    system_prompt: Annotated[str | None, Option(metavar="TEXT", help="Goes ahead of the game's rules")] = None
+    system_prompt: Annotated[str | None, Option(metavar="TEXT", help="Your text, ahead of the game's rules")] = None
 
     base_url: Annotated[
-        list[str], Option(metavar="URL", help="Once, or once for each openai: policy [$OPENAI_BASE_URL]")
+        list[str],
+        Option(metavar="URL", help="The endpoint; once, or once for each openai: policy  [default: $OPENAI_BASE_URL]"),
     ] = []
     api_key_env: Annotated[
-        list[str], Option(metavar="NAME", help="The variable with the key, likewise [OPENAI_API_KEY]")
+        list[str],
+        Option(
+            metavar="NAME", help="The key's variable; once, or once for each openai: policy  [default: OPENAI_API_KEY]"
+        ),
     ] = []
-    timeout: Annotated[float | None, Option(metavar="SECONDS", help="For one whole request [3600]"), Gt(0)] = None
-    attempts: Annotated[int | None, Option(help="Requests before a turn fails its episode [20]"), Ge(1), Le(100)] = None
-    requests_per_minute: Annotated[float | None, Option(help="A cap over all seats, retries included"), Gt(0)] = None
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="The longest wait for one request  [default: 3600]"), Gt(0)
+    ] = None
+    attempts: Annotated[
+        int | None,
+        Option(help="The most requests for one turn, before its episode fails  [default: 20]"),
+        Ge(1),
+        Le(100),
+    ] = None
+    requests_per_minute: Annotated[
+        float | None, Option(help="A limit for all seats together, retries included"), Gt(0)
+    ] = None
     max_cost: Annotated[float | None, Option(help="Send no request once the folder has cost this much"), Gt(0)] = None
     price: Annotated[
         tuple[float, float] | None,
-        Option(metavar="IN OUT", min=0, help="Per million tokens, where no cost is reported"),
+        Option(metavar="IN OUT", min=0, help="The price of a million tokens, if the endpoint reports no cost"),
     ] = None
-    seed_turns: Annotated[bool, Option("--seed-turns", help="Send each turn's seed, so that vLLM repeats")] = False
+    seed_turns: Annotated[
+        bool, Option("--seed-turns", help="Send a seed with each request, so that vLLM repeats its replies")
+    ] = False
 
     serve: Annotated[bool, Option("--serve", help="Start vLLM for the first openai: policy, and stop it")] = False
-    vllm_flags: Annotated[str, Option(metavar="TEXT", help="Passed to `vllm serve`")] = ""
-    vllm_log: Annotated[Path | None, Option(metavar="FILE", help="The server's log [DIR/vllm.log]")] = None
+    vllm_flags: Annotated[str, Option(metavar="TEXT", help="Further flags for `vllm serve`")] = ""
+    vllm_log: Annotated[Path | None, Option(metavar="FILE", help="The server's log  [default: DIR/vllm.log]")] = None
     host: Annotated[str, Option(help="Where the server listens")] = "127.0.0.1"
-    port: Annotated[int | None, Option(help="The server's port [a free one]"), Ge(1), Le(65535)] = None
+    port: Annotated[int | None, Option(help="The server's port  [default: a free one]"), Ge(1), Le(65535)] = None
     restarts: Annotated[int, Option(help="How often a crashed server is started again"), Ge(0)] = 3

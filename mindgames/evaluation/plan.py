@@ -16,7 +16,7 @@ from mindgames.policies.bot import check_table
 
 
 def dealt(deal: Deal) -> Game | None:
-    """None if the game fails on this seed. That is for the episode to report, and holds up no other."""
+    """The deal's game, or None if it fails on this seed. Its own episode reports that, and the others play on."""
     try:
         return deal.make()
     except GameError:
@@ -28,7 +28,7 @@ def options_of(deal: Deal, game: Game | None) -> Options:
 
 
 def _table(deal: Deal, policies: Sequence[Policy]) -> list[Policy]:
-    """For checking: a bot stands in for a model that the deal names, since loading one takes long."""
+    """The table to check. A bot stands in for each model that the deal names, since loading one takes long."""
     if len(policies) == 1 and POOL_SEAT in deal.seats:
         advice = "name a policy in its place, or give one --policy for each seat"
         raise InputError(f"a deal gives a seat to {POOL_SEAT!r}, which only training draws from; {advice}")

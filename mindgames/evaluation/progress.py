@@ -50,7 +50,7 @@ class Progress:
         self.last_retry = reason
 
     def seconds_left(self) -> float | None:
-        """Counted in turns, because many workers end their episodes in waves. Unknown until one episode has ended."""
+        """An estimate by turns, because many workers end their episodes in waves. None until one has ended."""
         if self._started is None or not self.finished or self.turns == self._turns_at_start:
             return None
         left = self.left - self.failed

@@ -135,7 +135,7 @@ class Tally:
         )
 
     def _unjudged(self) -> list[str]:
-        """Those left out may be the hard ones, so the reader is told how far that could have lifted the figure."""
+        """A note on how far the unjudged episodes could lower the success rate, since they may be the hard ones."""
         if not (count := self._endings[Ending.UNJUDGED]):
             return []
         least = self._columns["success"].rate().mean * (1 - count / self.episodes) if count < self.episodes else 0.0

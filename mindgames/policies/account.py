@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 
 class Account:
-    """This one has no cap and keeps no record. A run opens a `Meter` in its place for each turn."""
+    """The default account, with no cap and no record. A run opens a `Meter` in its place for each turn."""
 
     left_out: Collection[str] = ()  # the settings that the endpoint refused earlier in the run
     price: tuple[float, float] | None = None  # for a policy that has none of its own
@@ -17,14 +17,14 @@ class Account:
         """Raise if no more requests may be sent."""
 
     async def wait(self, seconds: float) -> None:
-        """Comes before every request, and raises as `check` does."""
+        """A policy calls this before every request. It raises as `check` does."""
         await asyncio.sleep(seconds)
 
     def billed(self, payee: str, cost: float | None, *, may_be_free: bool = False, wasted: bool = False) -> None:
-        """Follows every attempt that gave a reply, or was `wasted` and billed all the same. None is an unknown cost."""
+        """A policy calls this after each billed attempt. A `wasted` one gave no reply. None is an unknown cost."""
 
     def note(self, text: str, left_out: str | None = None) -> None:
-        """The model is not sampled quite as the settings say."""
+        """Tell the user that the model is not sampled quite as the settings say."""
         logging.getLogger("mindgames").warning(text)
 
     @contextmanager

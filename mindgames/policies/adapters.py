@@ -44,7 +44,7 @@ def base_of(adapter: Path) -> str:
 
 
 def name_base(adapter: Path, base: str) -> None:
-    """PEFT records the folder that the model was loaded from, which may move, and which other machines lack."""
+    """Record `base` as the adapter's base. PEFT records a local folder, which may move and which others lack."""
     if is_adapter(adapter) and base_of(adapter) != base:
         config = read_json(adapter / ADAPTER_CONFIG)
         write_whole(adapter / ADAPTER_CONFIG, json.dumps(config | {BASE_KEY: base}, indent=2))

@@ -62,7 +62,7 @@ class BatchPolicy(Policy):
                 self._in_threads.append((request.game, request.game.seat))
 
     def _starting(self) -> bool:
-        """Or the first session to open would have a call to itself."""
+        """Whether other games are still opening their sessions. Without a wait, the first would be a batch alone."""
         is_early = time.monotonic() < self._last_asked + _START_SECONDS
         return is_early and any_is_starting() and any(not request.turn for request, _ in self._waiting)
 
@@ -81,7 +81,7 @@ async def settle(requests: Sized) -> None:
 
 
 def turn_seed(request: Request) -> str:
-    """Chance that depends on the turn alone, so that play repeats however it is batched or resumed."""
+    """A seed that depends on the turn alone, so that play repeats however it is batched or resumed."""
     return f"{request.game.seed}:{request.repeat}:{request.turn}"
 
 

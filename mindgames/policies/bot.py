@@ -35,7 +35,7 @@ class BotPolicy(Policy):
 
 
 def baseline_bots(deals: Iterable[Deal]) -> list[str]:
-    """`random`, the blind bots and `expert`, of those that all of these games have. None where a move costs money."""
+    """Those of `random`, the blind bots and `expert` that all these games have. A game that costs money has none."""
     games = [deal.make() for deal in each_kind(deals)]
     if not games or any(game.paid for game in games):
         return []

@@ -53,13 +53,13 @@ def checkpoints(folder: Path) -> dict[Path, str | None]:
 
 
 def last_checkpoint(home: Path, only: str = "*") -> Path | None:
-    """The newest that training can go on from. `only` is a pattern for the tensor files that must be whole."""
+    """The newest checkpoint that training can resume. `only` is a pattern for the tensor files that must be whole."""
     newest_first = reversed(marked_checkpoints(home))
     return next((path for path in newest_first if not damage(path / CHECKPOINT_MARKER, only)), None)
 
 
 def last_weights(home: Path) -> Path | None:
-    """The newest whose weights are whole. People delete an optimiser to make room."""
+    """The newest checkpoint whose weights are whole, even if its optimiser was deleted to make room."""
     return last_checkpoint(home, SAFETENSORS)
 
 

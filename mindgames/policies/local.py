@@ -16,7 +16,7 @@ class LocalModel(Policy):
         self._loaded: Policy | None = None
 
     def prepare(self) -> None:
-        """Quieten its loads, and refuse a model that is seen to be wrong without reading its weights."""
+        """Turn off the progress bars of loading, and refuse a model whose config or tokenizer is wrong."""
         require("transformers", "train")
         from transformers.utils import logging
 

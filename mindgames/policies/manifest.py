@@ -47,7 +47,7 @@ def damage(manifest: Path, only: str = "*", *, required: bool = True) -> str | N
 
 
 def add_to_digest(digest: Any, path: Path) -> None:
-    """Training changes a tensor throughout, so in a large file a block from each tells. All would take minutes."""
+    """A large file gives a block of each tensor: training changes them throughout, and a full read takes minutes."""
     size = path.stat().st_size
     digest.update(b"%b %d" % (os.fsencode(path.name), size))
     with path.open("rb") as file:

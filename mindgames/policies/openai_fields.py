@@ -16,7 +16,7 @@ _ABOUT_THINKING = re.compile(r"\bthink|\breasoning\b", re.IGNORECASE)
 
 
 class Fields:
-    """All turns share one, so what a request finds out is found out once. `optional` names what nobody asked for."""
+    """A policy's request fields. All turns share them, so a refusal is met once. `optional` names mere defaults."""
 
     def __init__(self, sampling: Sampling, provider: Provider, optional: Collection[str]) -> None:
         self._sampling, self._provider = sampling, provider
@@ -27,7 +27,7 @@ class Fields:
         self._refused_forms: list[Any] = []  # of the `thinking` field, since the last answer
 
     def recall(self, left_out: Collection[str]) -> None:
-        """A resumed run goes on without them, even if the endpoint would take them now."""
+        """Leave out the settings that were refused before the run resumed, even if the endpoint would take them now."""
         self._left_out |= self._optional.intersection(left_out)
 
     def current(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class Fields:
         return {name: value for name, value in fields.items() if value is not None or name in extra}
 
     def refused(self, sent: dict[str, Any], refusal: BadRequest, account: Account) -> None:
-        """Returns if the request is now another, which is worth sending."""
+        """Change the fields so that the request is worth sending again, or else raise."""
         if sent != self.current():
             return
         switches = [] if self._thinking is None else list(self._switches)

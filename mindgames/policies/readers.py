@@ -123,7 +123,7 @@ class _PackingReader:
         return self._read([[token] for _, token in pairs])[self.rows]
 
     def _distinct(self, texts: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
-        """Give a row to each that differs."""
+        """Give each distinct text a row, and return those texts."""
         rows: dict[tuple[int, ...], int] = {}
         self.rows = [rows.setdefault(text, len(rows)) for text in texts]
         return list(rows)
@@ -195,7 +195,7 @@ def _opening_length(lines: list[tuple[int, ...]]) -> int:
 
 
 def _attend_to_both(query: Any, opening: list[Any], own: list[Any], mask: Any, scale: float) -> torch.Tensor:
-    """To the opening and to a row's own tokens. A fused kernel would need a copy of the opening for each row."""
+    """Attend to the opening and to a row's own tokens. A fused kernel would copy the opening for each row."""
     (first_keys, first_values), (keys, values) = ([each.float() for each in pair] for pair in (opening, own))
     with torch.autocast("cuda" if query.is_cuda else "cpu", enabled=False):  # 16 bits are too few for the scores
         scaled = query.float() * scale
@@ -206,7 +206,7 @@ def _attend_to_both(query: Any, opening: list[Any], own: list[Any], mask: Any, s
 
 
 def _own_logits(model: Any, ids: Any, positions: Any, lasts: list[int] | None, attend: Attend) -> torch.Tensor:
-    """By the model's own forward pass, with `attend` for its attention.
+    """The logits of the model's own forward pass, with `attend` for its attention.
 
     `lasts` is a list, since a tensor would be on the first layer's GPU and is used on the last one's.
     """

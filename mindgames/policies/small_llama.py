@@ -16,7 +16,7 @@ Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor, float], torch.
 
 
 def is_small_llama(model: Any) -> bool:
-    """With no adapter, bias, or other change to the arithmetic."""
+    """Whether it is a narrow Llama on the CPU, with no adapter, bias, or other change to the arithmetic."""
     config = model.config
     if type(model).__name__ != "LlamaForCausalLM" or config.hidden_size > _WIDEST:
         return False
@@ -37,7 +37,7 @@ def _projections(layer: Any) -> list[Any]:
 
 
 class SmallLlama:
-    """Serves until the weights change."""
+    """A model's weights, laid out for sampling. It is valid until they change."""
 
     def __init__(self, model: Any) -> None:
         config, self._decoder, self._head = model.config, model.model, model.lm_head.weight
@@ -53,7 +53,7 @@ class SmallLlama:
         return first_norm, torch.cat([paired, value]), out.T, second_norm, gate, up, down.T
 
     def logits(self, ids: Any, positions: Any, lasts: list[int] | None, attend: Attend) -> torch.Tensor:
-        """For the tokens at `lasts`, or all. The last layer hands `attend` the queries of those alone."""
+        """The logits of the tokens at `lasts`, or of all. The last layer hands `attend` only those tokens' queries."""
         states = self._decoder.embed_tokens(ids)
         angles = torch.outer(positions, self._decoder.rotary_emb.inv_freq).unsqueeze(1)
         turns = torch.complex(angles.cos(), angles.sin())

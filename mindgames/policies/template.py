@@ -82,7 +82,7 @@ class Template:
         return after[after.index(self.end) :]
 
     def ends_turn(self, token: str) -> bool:
-        """Llama 3 has a second token for that, with which it ends a call."""
+        """Whether the token ends a turn. Llama 3 has a second such token, with which it ends a call."""
         return token == self.end or (token in self._source and bool(self._special.fullmatch(token)))
 
     def with_plain_calls(self, reply: str) -> str:
@@ -101,7 +101,7 @@ class Template:
 
     @cached_property
     def tool_form(self) -> _ToolForm | None:
-        """None, for the plain form, unless the template shows tools and results, and its calls can be read back."""
+        """The template's own form, if it shows tools and results and its calls can be read. None is the plain form."""
         called, answered = self._probe(_CALL), self._probe(_SAID)
         if not (self.end and _DESCRIBED in called):
             return None

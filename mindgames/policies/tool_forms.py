@@ -80,7 +80,7 @@ def read_bare_json(answer: str) -> str:
 
 
 def read_by_schema(tokenizer: Any, opener: str, answer: str) -> str:
-    """By the tokenizer's `response_schema`. Its family begins a call with `opener`."""
+    """Read calls by the tokenizer's `response_schema`. The model's family begins a call with `opener`."""
     if opener not in answer:
         return answer
     try:

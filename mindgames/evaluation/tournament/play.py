@@ -12,7 +12,8 @@ from mindgames.core.identity import short_name
 from mindgames.core.registry import canonical_name
 from mindgames.evaluation.fingerprints import fingerprints
 from mindgames.evaluation.folder import TOURNAMENT_FILE, EvaluationFolder, check_free, held
-from mindgames.evaluation.job import MAX_EPISODES, Job, Lineup
+from mindgames.evaluation.job import Job, Lineup
+from mindgames.evaluation.options import MAX_EPISODES
 from mindgames.evaluation.plan import Plan, dealt
 from mindgames.evaluation.progress import Progress
 from mindgames.evaluation.run import Evaluation, Unfinished, local_models, recall
@@ -117,7 +118,7 @@ class Tournament:
         return fingerprints(self._deals[:1], local_models([name], served))
 
     def _count_former_players(self, runs: dict[Seating, Evaluation], progress: Progress) -> None:
-        """Their games are in no figure, but the cap is on all that the folder has cost."""
+        """Count what the games of players who have left cost. They are in no figure, but the cap covers the folder."""
         ours = {run.folder.path for run in runs.values()}
         for file in (self._job.out / GAMES_FOLDER).glob(f"*/{EPISODES_FILE}"):
             if file.parent not in ours:

@@ -56,7 +56,7 @@ class Ratings:
         return _interval(self._fits[:, player])
 
     def lead(self, player: int, other: int) -> Interval:
-        """The two ratings share their luck, so this is not the difference of their bounds."""
+        """One rating minus the other. The two share their luck, so its bounds are not the differences of theirs."""
         return _interval(self._fits[:, player] - self._fits[:, other])
 
 
