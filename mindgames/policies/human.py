@@ -10,6 +10,7 @@ from mindgames.core.calls import CLOSER, OPENER, TOOL_NAME
 from mindgames.core.errors import MindgamesError
 from mindgames.core.signals import as_interrupt
 from mindgames.core.tools import Schema
+from mindgames.terminal import plain
 
 _FENCE = "```"
 _FENCES = re.compile(rf"\A{_FENCE}.*\n|\n{_FENCE}\Z")
@@ -42,7 +43,7 @@ class HumanPolicy(Policy):
             else:
                 show([view] if opening == self._opening else request.messages)
                 if request.tools:
-                    print(_printable("\n".join(["\nTools:", *map(_describe, request.tools), _HOW_TO_CALL])))
+                    print(plain("\n".join(["\nTools:", *map(_describe, request.tools), _HOW_TO_CALL])))
             self._opening = opening
             return Reply(_as_call(_read_reply(), request.tools))
 
@@ -52,6 +53,8 @@ class HumanPolicy(Policy):
         shown, HumanPolicy._seat_on_screen = HumanPolicy._seat_on_screen, (seed, seat)
         if shown and shown[0] == seed and shown[1] != seat and sys.stdin.isatty():
             print(_CLEAR_SCREEN_AND_SCROLLBACK, end="")
+            if readline := sys.modules.get("readline"):
+                readline.clear_history()  # or the Up key would bring back the last seat's sealed bid
             _read_line(f"Pass the keyboard to player {seat}, who presses Enter. ")
             self._opening = []
             return True
@@ -61,7 +64,7 @@ class HumanPolicy(Policy):
 def show(messages: list[Message]) -> None:
     for message in messages:
         mark = {"assistant": "> ", "tool": "→ "}.get(message["role"], "")
-        print(f"\n{mark}{_printable(message['content'])}")
+        print(f"\n{mark}{plain(message['content'])}")
 
 
 def _describe(tool: Schema) -> str:
@@ -90,11 +93,6 @@ def _as_call(typed: str, tools: list[Schema]) -> str:
         value = json.dumps(_FENCES.sub("", given), ensure_ascii=False) if argument.get("type") == "string" else given
         given = f"{{{json.dumps(first)}: {value}}}"
     return f'{OPENER}{{"name": "{name}", "arguments": {given or "{}"}}}{CLOSER}'
-
-
-def _printable(text: str) -> str:
-    """A prompt may quote another seat's model, which must not get to send the terminal commands."""
-    return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)
 
 
 def _read_reply() -> str:

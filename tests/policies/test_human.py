@@ -1,5 +1,6 @@
 import asyncio
 import io
+from types import SimpleNamespace
 
 import pytest
 
@@ -44,9 +45,23 @@ def test_a_seat_gets_its_own_conversation_back_once_the_screen_is_wiped(monkeypa
     assert "Thought 0" in screen and "Thought 1" not in screen
 
 
+def test_the_next_person_cannot_call_up_what_the_last_one_typed(monkeypatch):
+    readline, recallable = pytest.importorskip("readline"), []
+
+    def type_a_line(cue):
+        recallable.append(readline.get_current_history_length())
+        readline.add_history("bet")
+        return "bet" if len(recallable) == 1 else "fold"
+
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True))
+    monkeypatch.setattr("builtins.input", type_a_line)
+    asyncio.run(play(make("examples/kuhn_poker.py:KuhnPoker", 12345), make_policy("human")))
+    assert recallable[1] == 0
+
+
 def test_a_prompt_cannot_command_the_terminal(monkeypatch, capsys):
-    ask(monkeypatch, "ok\n", "[red]hi\033[2J")
-    assert "[red]hi\ufffd[2J" in capsys.readouterr().out
+    ask(monkeypatch, "ok\n", "[red]hi\033[2J\033]0;title\a 10\xa0km")
+    assert "[red]hi\\u001b]0;title\\u0007 10\xa0km" in capsys.readouterr().out
 
 
 class Talkative(Policy):
