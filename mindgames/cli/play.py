@@ -2,7 +2,6 @@
 
 import random
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -24,19 +23,23 @@ def command(
             "--partner",
             "--policy",
             metavar="SPEC",
-            help="bot:NAME, openai:MODEL, hf:MODEL or human; once, or once for each other seat [bot:expert]",
+            help="bot:NAME, openai:MODEL, hf:MODEL or human; once, or once for each other seat  [default: bot:expert]",
         ),
     ] = None,
     seat: Annotated[int, typer.Option(min=0, help="Your seat; seat 0 starts")] = 0,
-    seed: Annotated[int | None, typer.Option(help="The deal [a new one]")] = None,
+    seed: Annotated[int | None, typer.Option(help="The deal  [default: a new one]")] = None,
 ) -> None:
-    """Play a game in the terminal, beside a bot or a model. You see what a model in your seat would see."""
+    """Play a game in the terminal, beside a bot or a model.
+
+    You see what a model in your seat would see. When the game ends, you also see the moves that were hidden from you.
+    """
     import asyncio
 
+    from mindgames.cli._ending import print_ending
     from mindgames.cli._trained import as_trained
     from mindgames.core import Deal, InputError, Sampling, make
     from mindgames.games.libraries import without_rules
-    from mindgames.policies.human import InputEnded, show
+    from mindgames.policies.human import InputEnded
     from mindgames.runtime.environment import load_env_file
 
     with suppress(ImportError):  # gives `input` line editing, where the platform has it
@@ -56,9 +59,7 @@ def command(
     except (InputEnded, KeyboardInterrupt) as stop:
         print(f"\nLeft before the end. --seed {dealt.seed} deals this game again.")
         raise typer.Exit(0 if isinstance(stop, InputEnded) else 130) from None
-    if episode.turns and episode.policies[episode.turns[-1].seat].startswith("human"):
-        show(episode.turns[-1].answers or [])  # no later prompt has shown them
-    print(f"\n{_result(episode, seat)}")
+    print_ending(episode, dealt)
 
 
 def _specs(game: "Game", seat: int, partners: list[str]) -> list[str]:
@@ -84,15 +85,6 @@ async def _play(game: "Game", specs: list[str], sampling: "Sampling") -> "Episod
     async with core.Roster() as roster:
         table = [roster.policy(spec, sampling if core.Seat(spec).kind == "hf" else None) for spec in specs]
         check_table(game, table)
-        print(f"{game.name}, seed {game.seed}. Seats: {', '.join(policy.name for policy in table)}. Ctrl-D leaves.")
+        seats = ", ".join(f"{policy.name} in seat {seat}" for seat, policy in enumerate(table))
+        print(f"{game.name}, seed {game.seed}: {seats}. Ctrl-D leaves.")
         return await core.play(game, table)
-
-
-def _result(episode: "Episode", seat: int) -> str:
-    if not episode.judged:
-        return f"No reply could be judged: {episode.why_ended}."
-    ending = f"Cut short ({episode.ending.replace('_', ' ')})" if episode.truncated else "Game over"
-    own = replace(episode, model_seats=[seat]).own
-    figures = {"score": own.score, "your reward": own.reward, **episode.metrics}
-    listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in figures.items())
-    return f"{ending}{': a success' if own.success else ''}. {listed.capitalize()}."

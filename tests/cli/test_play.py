@@ -4,6 +4,8 @@ from typer.testing import CliRunner
 from mindgames import InputError
 from mindgames.cli import play as play_command
 from tests.cli.commands import alone
+from tests.evaluation.endpoint import Endpoint, completion
+from tests.evaluation.tournaments import CONTEST
 from tests.reports.talking import GUESS, SUMS
 
 MINI = ["hanabi", "--set", "variant=mini", "--set", "deck=R1,R2,Y2,Y1,R1,R1,Y1,Y1", "--seed", "0"]
@@ -13,19 +15,46 @@ def play(*arguments, typed=""):
     return CliRunner().invoke(alone(play_command), list(arguments), input=typed, catch_exceptions=False)
 
 
+def beside_a_model(monkeypatch, replies, *arguments, typed):
+    with Endpoint(lambda request: replies[-1], [lambda request, each=each: each for each in replies]) as endpoint:
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+        return play(*arguments, "--partner", "openai:partner", typed=typed).output
+
+
 def test_a_whole_game_beside_a_bot_with_slips():
     result = play(*MINI, "--partner", "bot:always_play", typed="\npaly 0\nplay 7\nplay 0\nplay 0\n")
     assert result.exit_code == 0
     assert result.output.count("You are playing Hanabi") == 1
     assert "invalid: your slots are 0 to 2" in result.output
     assert "You are player 1" not in result.output
-    assert "Game over. Score 3, your reward 1.8, kept score 3, misplays 1" in result.output
+    assert "You: score 3, reward 1.8.\nThe game's figures: kept score 3, misplays 1" in result.output
+    assert "Game over: the deck ran out, with the fireworks at 3." in result.output
+
+
+def test_sealed_bids_and_forfeits_are_told_only_once_the_game_is_over(monkeypatch):
+    replies = [completion("<think>SECRET</think>77.5<note>SECRET</note>", reasoning="SECRET"), completion("SECRET")]
+    table = [CONTEST, "--set=players=3", "--set=notes=true", "--seat=2", "--seed=1"]
+    before, after = beside_a_model(monkeypatch, replies, *table, typed="3\n").split("\n> ")
+    assert "77.5" not in before and "Seat" not in before and "SECRET" not in before + after
+    assert after.splitlines() == [
+        *["", "The moves:", "Seat 0: 77.5", "Seat 1 forfeits: it has no try left.", "Seat 2: 3"],
+        *["", "Game over: seat 0 won.", "You lost: score 0, reward 0."],
+    ]
+
+
+def test_a_person_who_leaves_learns_no_sealed_bid():
+    assert "2.5" not in play(CONTEST, "--seat=1", "--seed=1", "--partner=bot:gambler").output
+
+
+def test_two_people_each_get_their_result():
+    shown = play(CONTEST, "--partner=human", typed="1\n2\n").output
+    assert shown.endswith("Seat 0 lost: score 0, reward 0.\nSeat 1 won: score 1, reward 1.\n")
 
 
 def test_a_task_shows_its_tools_and_each_result_once():
     shown = play(SUMS, typed='lookup {"key": "x"}\nadd [2, 3]\nlokup {"key": "x"}\nadd {oops\n5\n').output
-    once = ["What is 2 and 3?", "lookup: Read the table.", "key (string) The row.", "→ Row x", "→ 5", "a success"]
-    once += ["→ Error: unknown tool", "→ Error: the call is not valid JSON"]
+    once = ["What is 2 and 3?", "lookup: Read the table.", "key (string) The row.", "→ Row x", "→ 5", "You won"]
+    once += ["→ Error: unknown tool", "→ Error: the call is not valid JSON", "Game over: the answer is right."]
     assert [shown.count(text) for text in once] == [1] * len(once)
 
 

@@ -16,6 +16,7 @@ from mindgames.evaluation.tournament.players import short_labels
 from mindgames.evaluation.tournament.ratings import Games, Ratings
 from mindgames.evaluation.tournament.schedule import Seating
 from mindgames.evaluation.tournament.standings import Pair, Player, RateBy
+from mindgames.policies.commentary import remarks
 
 # A row is one game from the side of one of its players. Any copies of that player are on the same side.
 _FIELDS = {"player": "i", "other": "i", "deal": "q", "repeat": "q", "alone": "b", "won": "d", "score": "d"}
@@ -24,13 +25,9 @@ _FIELDS |= {"margin": "d", "forfeit": "b", "spoilt": "b", "out_of_context": "b",
 
 def forfeiting_seats(episode: Episode) -> set[int]:
     """The seats that ran out of retries, or whose invalid reply ended the game."""
-    seats, run = set(), 0
-    for turn in episode.turns:
-        run = run + 1 if turn.error is not None else 0
-        if run > episode.options.get("retries", 0) or (run and turn is episode.turns[-1] and not episode.truncated):
-            seats.add(turn.seat)
-            run = 0
-    return seats
+    turns = episode.turns if episode.judged else []
+    seats = {each.seat for each in remarks(turns, episode.options.get("retries", 0)) if each.move is None}
+    return seats | {turn.seat for turn in turns[-1:] if turn.error is not None and not episode.truncated}
 
 
 class Scorebook:
