@@ -17,9 +17,11 @@ from mindgames.core.tools import Schema
 class Sampling(Settings):
     """How a model is sampled. None leaves a setting to the model or its server."""
 
-    temperature: float | None = Field(None, ge=0, description="0 always takes the likeliest token")
+    temperature: float | None = Field(
+        None, ge=0, description="The sampling temperature. 0 always takes the likeliest token"
+    )
     top_p: float | None = Field(None, gt=0, le=1, description="Sample from the likeliest tokens up to this share")
-    top_k: int | None = Field(None, ge=-1, description="Sample from so many of the likeliest tokens; -1 for all")
+    top_k: int | None = Field(None, ge=-1, description="Sample from this many of the likeliest tokens. -1 takes all")
     max_tokens: int | None = Field(None, ge=1, description="The longest reply, reasoning included")
     stop: tuple[str, ...] = Field((), description="Texts that end a reply")
     thinking: bool | None = Field(None, description="The chat template's `enable_thinking`")

@@ -24,13 +24,19 @@ _MAX_COST = 10.0
 class Api(Settings):
     """For every `openai:` seat. `max_cost` and `price` cover a judge too. It is stored and sent, so it holds no key."""
 
-    base_url: str | None = Field(None, description="OPENAI_BASE_URL, or OpenAI's, if unset")
-    api_key_env: str | None = Field(None, description="The variable that holds the key; OPENAI_API_KEY if unset")
-    max_cost: float = Field(_MAX_COST, gt=0, description="For the whole training folder")
-    require_cost: bool = Field(False, description="Refuse an unknown cost even on this machine, as giving a cap does")
-    price: tuple[NonNegativeFloat, NonNegativeFloat] | None = Field(None, description="Of a million tokens in and out")
-    attempts: int = Field(ATTEMPTS, ge=1, le=100, description="Requests for one turn before the seat is lost")
-    timeout: float = Field(TIMEOUT, gt=0, description="Seconds for one whole request")
+    base_url: str | None = Field(
+        None, description="The API's address. Unset, it is `OPENAI_BASE_URL`, or else OpenAI's"
+    )
+    api_key_env: str | None = Field(None, description="The variable that holds the key, in place of `OPENAI_API_KEY`")
+    max_cost: float = Field(_MAX_COST, gt=0, description="The most that the whole run may spend")
+    require_cost: bool = Field(
+        False, description="Refuse an unknown cost even from a local server, as giving `max_cost` does"
+    )
+    price: tuple[NonNegativeFloat, NonNegativeFloat] | None = Field(
+        None, description="The prices of a million tokens in and out"
+    )
+    attempts: int = Field(ATTEMPTS, ge=1, le=100, description="The requests for one turn before the seat is lost")
+    timeout: float = Field(TIMEOUT, gt=0, description="The seconds that one request may take")
     sampling: ForRun[Sampling] = Sampling()
 
     @model_validator(mode="before")

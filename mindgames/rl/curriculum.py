@@ -20,7 +20,7 @@ class Curriculum(Settings):
     game: str
     levels: list[dict[str, Any]] = Field(min_length=1, description="Options that replace the deal's, for each level")
     promote_at: float = Field(description="The mean score that ends a level")
-    window: int = Field(256, ge=1, description="How many of the level's latest episodes that mean is over")
+    window: int = Field(256, ge=1, description="How many recent episodes that mean covers")
 
     def teaches(self, game: str) -> bool:
         return same_file(canonical_name(self.game), canonical_name(game))

@@ -24,13 +24,15 @@ _MEMORY = 0.8  # what a member's running score keeps of itself at each group
 
 class Pool(Settings):
     members: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(
-        {}, max_length=MAX_MEMBERS, description="`model`, `past` and policies: a list, or each with its weight"
+        {},
+        max_length=MAX_MEMBERS,
+        description="Who may take a `pool` seat: `model`, `past` and policies, as a list or with weights",
     )
     draw: Annotated[Literal["weights", "hardest"], AnyCase] = Field(
-        "weights", description="By `weights`, or favouring the `hardest` members"
+        "weights", description="`weights` draws by weight, and `hardest` favours the hardest members"
     )
-    snapshot_every: int = Field(10, ge=1, description="Steps between the snapshots that `past` stands for")
-    snapshots: int = Field(4, ge=1, le=MAX_SNAPSHOTS, description="How many of the latest are kept")
+    snapshot_every: int = Field(10, ge=1, description="The steps between the snapshots that `past` stands for")
+    snapshots: int = Field(4, ge=1, le=MAX_SNAPSHOTS, description="How many recent snapshots are kept")
 
     @model_validator(mode="before")
     @classmethod

@@ -19,7 +19,7 @@ _LOSSES = ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "fipo")
 Limits = Mapping[str, tuple[tuple[Any, ...], str]]
 """For each flag, the values that are fine, and what to do about any other."""
 
-_LIMITS: Limits = {
+LIMITS: Limits = {
     "val_dataset": ((), _HELD_OUT),
     "split_dataset_ratio": ((0,), _HELD_OUT),
     "advantage_estimator": (("grpo", "rloo"), "use grpo or rloo"),
@@ -47,28 +47,28 @@ _ONLY_AS_TYPED = {"loss_scale", "truncation_strategy", "vllm_use_async_engine"}
 _ONLY_AS_TYPED |= {"multi_turn_scheduler", "gym_env", "max_turns"}
 
 _IN_THE_TRAINER = "the trainer loads the teacher; name it with --teacher_model"
-_OF_A_TEACHER: Limits = {
+OF_A_TEACHER: Limits = {
     "teacher_model_server": ((), _IN_THE_TRAINER),
     "teacher_tag_key": (("dataset",), _IN_THE_TRAINER),
     "teacher_deepspeed": ((), "leave it out; --deepspeed zero3 divides the teacher too"),
 }
-_NEED_A_TEACHER = ("teacher_kl_coef", "teacher_adapters", "teacher_model_type", "teacher_model_revision")
+NEED_A_TEACHER = ("teacher_kl_coef", "teacher_adapters", "teacher_model_type", "teacher_model_revision")
 _ONE_ADVANTAGE = "it needs one advantage for a whole reply, and a teacher gives one to each token"
-_BESIDE_A_TEACHER: Limits = {
+BESIDE_A_TEACHER: Limits = {
     "loss_type": (tuple(name for name in _LOSSES if name != "fipo"), f"{_ONE_ADVANTAGE}; use dapo"),
     "off_policy_sequence_mask_delta": ((), f"{_ONE_ADVANTAGE}; leave it out"),
 }
 
 
-def unsupported(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> list[str]:
+def unsupported(flags: Mapping[str, Any], limits: Limits = LIMITS) -> list[str]:
     """Takes values as they were typed, or as ms-swift has parsed them."""
     return [name for name, (allowed, _) in limits.items() if meaning(flags.get(name)) not in (None, *allowed)]
 
 
-def refuse_flags(flags: Mapping[str, Any], limits: Limits = _LIMITS) -> None:
+def refuse_flags(flags: Mapping[str, Any], limits: Limits = LIMITS) -> None:
     for name in unsupported(flags, limits):
         refuse_scheduler({name: flags[name]})
-        opening = "games cannot be trained" if limits is _LIMITS else "this run cannot be made"
+        opening = "games cannot be trained" if limits is LIMITS else "this run cannot be made"
         raise InputError(f"{opening} with --{name} {str(flags[name])[:80]}: {limits[name][1]}")
 
 
@@ -89,13 +89,13 @@ def refuse_kl_in_reward(flags: Mapping[str, Any]) -> None:
 
 def refuse_teacher_flags(flags: Mapping[str, Any], *, is_own_base: bool) -> None:
     """`is_own_base` says that the teacher is the student without its adapter, so that no second model is loaded."""
-    refuse_flags(flags, _OF_A_TEACHER)
+    refuse_flags(flags, OF_A_TEACHER)
     if not flags.get("teacher_model"):
         cure = "there is no teacher; add --teacher_model, or leave it out"
-        idle: Limits = {**dict.fromkeys(_NEED_A_TEACHER, ((), cure)), "offload_teacher_model": ((False,), cure)}
+        idle: Limits = {**dict.fromkeys(NEED_A_TEACHER, ((), cure)), "offload_teacher_model": ((False,), cure)}
         refuse_flags(flags, idle)
         return
-    refuse_flags(flags, _BESIDE_A_TEACHER)
+    refuse_flags(flags, BESIDE_A_TEACHER)
     if is_own_base:
         cure = "the teacher is the student's own base, and is not loaded again; leave it out"
         revisions = (meaning(flags.get("model_revision")),)
@@ -121,7 +121,7 @@ def refuse_other_tokens(student: Mapping[str, int], teacher: Mapping[str, int], 
 def refuse_unsupported(parsed: Any, trainer_arguments: dict[str, Any], overlaps: bool) -> None:
     """Check a trainer that ms-swift's own command started, since no launcher has checked it."""
     args, is_own_base = trainer_arguments["args"], trainer_arguments["teacher_use_disable_adapter"]
-    refuse_flags({name: getattr(args, name, None) for name in _LIMITS.keys() - _ONLY_AS_TYPED})
+    refuse_flags({name: getattr(args, name, None) for name in LIMITS.keys() - _ONLY_AS_TYPED})
     refuse_kl_in_reward(vars(args))
     as_typed = {"teacher_model": parsed.model} if is_own_base else {}
     as_typed |= {"teacher_kl_coef": None} if parsed.teacher_kl_coef == 1 else {}
