@@ -26,7 +26,8 @@ from mindgames.runs.sections import EXPERT
 Row = dict[str, Any]
 
 _MOST_ROWS = 1000  # spread over the file
-_GAMES_PLAYED = 32
+_MOST_GAMES = 32
+_ENOUGH_TURNS = 200  # a few long games show as much as many short ones, and every start waits for them
 _AGAIN = "write the rows again with `mindgames data --sft --from RUN --drop-reasoning`"
 
 
@@ -143,8 +144,13 @@ def _file_rows(path: Path) -> Iterator[Row]:
 
 
 def _expert_episodes(deals: Sequence[Deal], bot: str) -> Iterator[Episode]:
-    kinds = some_kinds(deals)
-    for number in range(_GAMES_PLAYED):  # on training's seeds, since a game may hold other questions out
+    kinds, turns = some_kinds(deals), 0
+    for number in range(_MOST_GAMES):  # on training's seeds, since a game may hold other questions out
+        if turns >= _ENOUGH_TURNS and number % len(kinds) == 0:
+            return
         deal = replace(kinds[number % len(kinds)], seed=training_seed(0, BEFORE_TRAINING, number))
         game = deal.make()
-        yield from [first_reply(game, bot)] if game.blocking else expert_episodes([deal], bot)  # a move takes time
+        # A blocking game's move takes time.
+        for episode in [first_reply(game, bot)] if game.blocking else expert_episodes([deal], bot):
+            turns += len(episode.turns)
+            yield episode
