@@ -13,7 +13,6 @@ from mindgames.games.libraries import without_rules
 from mindgames.games.libraries.exploitability import of_replies
 from mindgames.policies.folders import branch_command
 from mindgames.publishing.publish import check_services, published
-from mindgames.reports.plots import plot_learning_curve
 from mindgames.runs.folder import TrainingFolder
 from mindgames.runs.names import dotted
 from mindgames.runs.recipe import Recipe
@@ -132,6 +131,8 @@ def _conclude(backend: Backend) -> Result:
     for place, each in islice(folder.best().items(), 1):
         display.say(f"Best checkpoint, with {each.score:.2f} on the validation deals: {place}")
     if backend.deals:
+        from mindgames.reports.plots import plot_learning_curve  # matplotlib is slow to load, and only the end needs it
+
         plot_learning_curve(folder.metrics, folder.curve, result.baselines)
         display.say(f"Learning curve: {folder.curve}")
     return result
