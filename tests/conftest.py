@@ -15,7 +15,7 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 # A shell's background job ignores Ctrl-C and passes that on, and some tests send it to the programs that they start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# Two files run at a time, and torch's threads spin while they wait for a core.
+# Several files run at a time, and torch's threads spin while they wait for a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).with_name("site"))
 # Or, under PYTHONDONTWRITEBYTECODE, each of the hundreds of commands that the tests run would compile the package.
@@ -25,21 +25,28 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# These go first, so that no worker is left with one at the end.
+# These go first, so that no worker is left with one at the end. Files that start vLLM are spread out, for its memory.
 LONGEST = (
     "test_rehearsal",
     "test_two_terminals",
-    "test_matrix",
-    "test_pools",
-    "test_finished",
     "test_docs",
-    "test_stock_flags",
-    "test_trainer",
-    "test_sweep",
+    "test_finished",
+    "test_pools",
     "test_in_force",
+    "test_cluster",
+    "test_train",
+    "test_check",
+    "test_staleness",
+    "test_trainer",
+    "test_pipeline",
+    "test_environments",
+    "test_supervisor",
+    "test_small_model",
+    "test_matrix",
+    "test_zero",
+    "test_ranks",
     "test_libraries",
     "test_guests",
-    "test_pipeline",
 )
 
 
