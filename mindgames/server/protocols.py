@@ -16,6 +16,7 @@ from mindgames.core.loop import Referee
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.datasets.nemo_gym import refuse_notes
 from mindgames.datasets.rows import deal_from_row, with_typed_only
+from mindgames.environments.responses import PARAMS
 from mindgames.environments.rows import env_config, read_seed
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.replies import read_action
@@ -82,7 +83,7 @@ def check_scaffolds(game: Game, row: Body) -> None:
 
 
 def row_texts(row: Body) -> list[str]:
-    params = row.get("responses_create_params")
+    params = row.get(PARAMS)
     given = params.get("input") if isinstance(params, dict) else None
     contents = [item.get("content") for item in given if isinstance(item, dict)] if isinstance(given, list) else []
     return [content for content in contents if isinstance(content, str)]
@@ -106,9 +107,7 @@ async def tool_step(session: Session, names: Any) -> Body:
 async def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body:
     if session is None:
         return _unscored("unknown, expired or failed session")
-    game = session.referee.game
-    # The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board.
-    if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
+    if not _was_dealt_from(row, session.referee.game, settings):
         return _unscored("the session was dealt from another row")
     results = session.referee.results()
     reward = results["score"]
@@ -117,6 +116,14 @@ async def verify(session: Session | None, row: Body, settings: ServerSettings) -
     elif settings.reward == "strict" and not session.referee.done:
         reward = min(reward, (await session.given_up()).score)
     return {"reward": reward, "success": results["success"]}
+
+
+def _was_dealt_from(row: Body, game: Game, settings: ServerSettings) -> bool:
+    """The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board."""
+    if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
+        return False
+    is_whole_row = PARAMS in row  # an agent sends one. A bare request says nothing of the options
+    return not (is_whole_row and isinstance(game, Tetris)) or deal_game(row, settings).options == game.options
 
 
 def _unscored(reason: str) -> Body:

@@ -12,13 +12,13 @@ from typing import Literal, TypeVar
 
 from fastapi import HTTPException
 
-from mindgames.core import Deal, Game, Reply, Turn
+from mindgames.core import Game, Reply, Turn
 from mindgames.core.dialogue import grows
 from mindgames.core.episode import Payoff
 from mindgames.core.errors import MindgamesError
-from mindgames.core.identity import recorded_options
 from mindgames.core.lifetime import started
 from mindgames.core.loop import Referee
+from mindgames.core.registry import made_again
 
 T = TypeVar("T")
 Form = Literal["tools", "gymnasium", "native"]
@@ -61,8 +61,7 @@ class Session:
     async def given_up(self) -> Payoff:
         """What this deal comes to if every turn is forfeited. It is dealt again, since the agent may yet play on."""
         if self._given_up is None:
-            game = self.referee.game
-            async with started(Deal(game.name, game.seed, recorded_options(game.options)).make()) as again:
+            async with started(made_again(self.referee.game)) as again:
                 await give_up(twin := Referee(again))
                 self._given_up = twin.episode([""]).own
         return self._given_up

@@ -15,6 +15,7 @@ from tests.server.test_server import client, says
 GAMES = """
 import asyncio
 import mindgames
+from mindgames.core.reach import Adjustable
 
 class Relay(mindgames.Conversation):
     log = []
@@ -46,6 +47,14 @@ class Helped(Relay):
     @mindgames.tool
     def hint(self):
         return self.word
+
+class Locked(Relay):
+    class options_class(mindgames.ConversationOptions):
+        api_key_env: Adjustable[str | None] = None  # as an environment's is, so no record holds it
+
+    async def start(self):
+        assert self.options.api_key_env
+        await super().start()
 """
 
 
@@ -97,6 +106,12 @@ def test_a_game_is_closed_however_its_session_ends(relay, seed, route, body):
         http.post(route, json=body)
         wait_until_closed(relay)
         assert http.get("/health").json()["sessions"] == 0
+
+
+def test_the_game_that_prices_giving_up_has_all_of_the_sessions_options(relay):
+    with client(relay.replace(":Relay", ":Locked"), options={"api_key_env": "KEY"}) as http:
+        assert http.post("/reset", json={"seed": 0}).status_code == 200
+        assert http.post("/step", json=says("go")).status_code == 200
 
 
 def test_an_idle_game_is_closed_with_no_further_request(relay, monkeypatch):

@@ -303,11 +303,16 @@ def test_bad_requests_open_no_session(body, status, cause):
     assert http.get("/health").json()["sessions"] == 0
 
 
-def test_a_win_on_another_deal_is_not_paid():
+@pytest.mark.parametrize(
+    "row",
+    [LOSS | {"seed": 1}, nemo_row(Deal("tetris", 0), 0, tools=True), {"responses_create_params": {"input": []}}],
+    ids=["another seed", "the same seed on a larger board", "no seed"],
+)
+def test_a_win_on_another_deal_is_not_paid(row):
     http = client()
     http.post("/seed_session", json=WIN)
     assert http.post("/step", json={"actions": ["Down"]}).json()["total_reward"] == 19.9
-    verdict = http.post("/verify", json=LOSS | {"seed": 1}).json()
+    verdict = http.post("/verify", json=row).json()
     assert (verdict["reward"], verdict["success"], verdict["mask_sample"]) == (0, False, True)
 
 
