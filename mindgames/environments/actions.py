@@ -13,6 +13,7 @@ from mindgames.core.calls import read_calls
 from mindgames.core.dialogue import call_fault
 from mindgames.core.task import random_word
 from mindgames.core.tools import Schema
+from mindgames.environments.base import as_object
 
 TOOL = "step"
 _OBJECT = re.compile(r'\{\s*["}]')
@@ -86,11 +87,6 @@ class Actions:
         if legal and action:
             action[next(iter(action))] = rng.choice(legal)
         return {"tool_name": function["name"], "arguments": action} if function else action
-
-
-def as_object(given: Any) -> dict[str, Any]:
-    """A part of a server's answer that ought to be an object. Anything else says nothing."""
-    return given if isinstance(given, dict) else {}
 
 
 def _tidied(schema: Schema) -> Schema:

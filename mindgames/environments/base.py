@@ -140,6 +140,11 @@ class Environment(Conversation):
         ]
 
 
+def as_object(given: Any) -> dict[str, Any]:
+    """A part of a server's answer that ought to be a JSON object, or an empty one if it is anything else."""
+    return given if isinstance(given, dict) else {}
+
+
 def _recordable(info: Any) -> bytes:
     """As JSON, unless it is empty or too large to keep with every turn."""
     try:

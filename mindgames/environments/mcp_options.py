@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from mindgames.core import InputError, TaskOptions
 from mindgames.core.errors import AnyCase
 from mindgames.core.reach import Adjustable
+from mindgames.core.yaml_text import split_list
 from mindgames.environments.base import REPLAYS_OPTION, TIMEOUT_OPTION
 from mindgames.environments.session import KeyVariable, checked_address
 
@@ -43,7 +44,7 @@ def _checked(given: str | None) -> str | None:
 
 
 def _names(given: Any) -> Any:
-    return ([name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given) or None
+    return split_list(given) or None
 
 
 class McpOptions(TaskOptions):

@@ -34,8 +34,9 @@ def offers(
         raise InputError("the MCP server lists no tools")
     names = _callable_names(tools, taken)
     own_names = {name: own for own, name in names.items()} | {own: own for own in tools}
-    for name in (name for name in wanted or () if name not in own_names):
-        raise InputError(clean(f"mcp_tools: {unknown('tool', name, tools)}")[:500])
+    for name in wanted or ():
+        if name not in own_names:
+            raise InputError(clean(f"mcp_tools: {unknown('tool', name, tools)}")[:500])
     chosen = sorted({own_names[name] for name in wanted}) if wanted else list(tools)
     texts = [clean(json.dumps(_schema(names[own], tools[own]), ensure_ascii=False)) for own in chosen]
     if len(chosen) + len(taken) > MAX_TOOLS or sum(map(len, texts)) > MAX_SCHEMA_CHARS:

@@ -87,8 +87,9 @@ class Nemo(RemoteEnvironment):
             return Outcome(greeting[NATIVE]["messages"])
         if session.protocol == "gymnasium":
             return Outcome(_observed(greeting), info=info_of(greeting))
-        for name in (name for name in self._names if name in _OWN_ROUTES):
-            raise self.fault(f"the row offers {name} as a tool, and a model must not reach that route")
+        for name in self._names:
+            if name in _OWN_ROUTES:
+                raise self.fault(f"the row offers {name} as a tool, and a model must not reach that route")
         return Outcome()  # what `/seed_session` answers is for the agent, and may give the answer away
 
     def _protocols(self) -> list[Protocol]:
@@ -174,8 +175,9 @@ class Nemo(RemoteEnvironment):
 
     async def _gymnasium_turn(self, reply: str) -> Outcome:
         items, calls = responses.output_items(reply, self.steps, bool(self._tools), self.cut_off)
-        for fault in (call.fault for call in calls if call.fault):
-            raise IllegalMove(fault)
+        for call in calls:
+            if call.fault:
+                raise IllegalMove(call.fault)
         step = await self._step(self._row | {"response": responses.response(items, self.cut_off)})
         info = dict(info_of(step))
         results = {each.get("call_id"): each.get("output") for each in info.pop("tool_outputs", None) or ()}
@@ -224,11 +226,10 @@ class Nemo(RemoteEnvironment):
         if not answer.ok:
             raise self.session.outage(f"{route} answered {answer}")
         body = self.session.json(answer.text, route)
-        for part in (
-            part for part in (body, info_of(body)) if part.get("mask_sample") or part.get("_ng_failure_class")
-        ):
-            cause = part.get("failure_reason") or part.get("failure_kind") or "it gave no reason"
-            raise self.session.outage(f"the server says that its reward does not count: {cause}")
+        for part in (body, info_of(body)):
+            if part.get("mask_sample") or part.get("_ng_failure_class"):
+                cause = part.get("failure_reason") or part.get("failure_kind") or "it gave no reason"
+                raise self.session.outage(f"the server says that its reward does not count: {cause}")
         return body
 
 

@@ -9,9 +9,9 @@ from http import HTTPStatus
 from typing import Any, Literal
 
 from mindgames.core import Outage
-from mindgames.environments.actions import as_object
+from mindgames.environments.base import as_object
 from mindgames.environments.responses import NATIVE, Item, message_item, response
-from mindgames.environments.session import Patience
+from mindgames.environments.session import SessionOptions
 from mindgames.environments.web import Answer, WebSession
 
 Protocol = Literal["tools", "gymnasium"]
@@ -32,7 +32,7 @@ class NemoSession(WebSession):
     protocol: Protocol | None = None  # once it is open
     is_native = False  # the server is `mindgames serve`
 
-    def __init__(self, address: str, options: Patience, row: Item) -> None:
+    def __init__(self, address: str, options: SessionOptions, row: Item) -> None:
         super().__init__(address, options)
         self._row = row
         self._farewell: tuple[str, Item] | None = None  # the request that would free it
@@ -56,6 +56,7 @@ class NemoSession(WebSession):
 
     def _opened(self, protocol: Protocol, greeting: Item) -> None:
         self.protocol, self.is_native = protocol, NATIVE in greeting
+        self.ends_with_verifier = protocol == "tools" and not self.is_native
         self._watch = _Watch.joined(self.address, self._options)
         self._outages_before = self._watch.outages
         if self.is_native or info_of(greeting).get("supports_explicit_close") is True:
@@ -94,13 +95,13 @@ class _Watch(WebSession):
     A cookie outlives its server (nemo-gym 0.7), and many then play on from an empty state: blackjack pays a loss.
     """
 
-    def __init__(self, address: str, options: Patience) -> None:
+    def __init__(self, address: str, options: SessionOptions) -> None:
         super().__init__(address, options)
         self.outages = self._sessions = 0
         self._asking = asyncio.create_task(self._keep_asking())
 
     @classmethod
-    def joined(cls, address: str, options: Patience) -> "_Watch":
+    def joined(cls, address: str, options: SessionOptions) -> "_Watch":
         if address not in _watches:
             _watches[address] = cls(address, options)
         _watches[address]._sessions += 1

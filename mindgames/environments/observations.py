@@ -7,7 +7,7 @@ from typing import Any
 from mindgames.core import InputError
 from mindgames.core.errors import unknown
 from mindgames.core.tools import Schema
-from mindgames.environments.actions import as_object
+from mindgames.environments.base import as_object
 
 Fields = dict[str, Any]
 

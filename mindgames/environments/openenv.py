@@ -10,8 +10,8 @@ from pydantic import Field
 from mindgames.core import Deal, IllegalMove
 from mindgames.core.errors import AnyCase
 from mindgames.core.tools import Schema
-from mindgames.environments.actions import Actions, as_object
-from mindgames.environments.base import Outcome
+from mindgames.environments.actions import Actions
+from mindgames.environments.base import Outcome, as_object
 from mindgames.environments.observations import Fields, as_text, call_result, check_opening, legend, shown_fields
 from mindgames.environments.openenv_socket import Greeting, Socket
 from mindgames.environments.rows import env_config, read_seed, row_deal

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import aiohttp
 
 from mindgames.core.tools import Schema
-from mindgames.environments.actions import as_object
+from mindgames.environments.base import as_object
 from mindgames.environments.session import MAX_ANSWER_BYTES, Full
 from mindgames.environments.web import Answer, WebSession
 

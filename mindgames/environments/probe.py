@@ -70,7 +70,8 @@ def to_probe(deals: Sequence[Deal]) -> list[list[Deal]]:
             continue
         for deal in some_kinds(own):
             with suppress(GameError):
-                found += [[deal]] * has_resources(deal.make())
+                if has_resources(deal.make()):
+                    found.append([deal])
     return found
 
 
@@ -123,7 +124,7 @@ class Probe:
     @property
     def is_dear(self) -> bool:
         """Whether every session ends with a call of a verifier, as under NeMo Gym's protocol of tools."""
-        return getattr(self.session, "protocol", None) == "tools" and not getattr(self.session, "is_native", False)
+        return bool(self.session and self.session.ends_with_verifier)
 
     async def seeds(self) -> Finding | None:
         pairs: list[tuple[Trial, Trial]] = []

@@ -89,8 +89,9 @@ def _text(content: Any) -> str:
     if isinstance(content, str) or content is None:
         return content or ""
     parts = _objects(content, "a message's content")
-    for kind in (kind for part in parts if (kind := str(part.get("type"))) not in _TEXT_IN):
-        raise InputError(f"the row has content of type {kind[:80]!r}, and only text can be played")
+    for part in parts:
+        if (kind := str(part.get("type"))) not in _TEXT_IN:
+            raise InputError(f"the row has content of type {kind[:80]!r}, and only text can be played")
     return "".join(str(part.get(_TEXT_IN[part["type"]]) or "") for part in parts)
 
 

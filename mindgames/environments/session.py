@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Annotated, Any, ClassVar, Protocol, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from mindgames.core import InputError, Outage
 from mindgames.core.reach import Adjustable
@@ -42,14 +42,13 @@ def _named(variable: str | None) -> str | None:
 
 
 KeyVariable = Adjustable[Annotated[str | None, AfterValidator(_named)]]
-KEY_OPTION: Any = Field(None, description="The variable that holds the server's key, which is sent as a bearer token")
 
 
 class Full(Outage):
     """The server has no free session."""
 
 
-class Patience(Protocol):
+class SessionOptions(Protocol):
     """The options that a session reads."""
 
     @property
@@ -74,8 +73,9 @@ class Session(ABC):
     """Its three public methods are for the episode. All else runs in the network's thread."""
 
     lost: ClassVar[tuple[type[Exception], ...]] = (OSError,)  # what its client raises in an outage
+    ends_with_verifier = False  # each episode calls the server's verifier, which may be a paid judge
 
-    def __init__(self, address: str, options: Patience) -> None:
+    def __init__(self, address: str, options: SessionOptions) -> None:
         self.address, self._options = address, options
         self.key = os.environ.get(options.api_key_env or "", "").strip()
         if options.api_key_env and not self.key:

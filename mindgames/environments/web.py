@@ -16,7 +16,6 @@ from mindgames.core.reach import Adjustable
 from mindgames.environments.base import Environment, EnvironmentOptions
 from mindgames.environments.session import (
     KEEP_ALIVE_SECONDS,
-    KEY_OPTION,
     LOOPBACK,
     MAX_ANSWER_BYTES,
     Full,
@@ -32,7 +31,9 @@ class RemoteOptions(EnvironmentOptions):
     errors: Adjustable[Annotated[Literal["outage", "invalid"], AnyCase]] = Field(
         "outage", description="What it means when the environment raises on an action: `invalid` blames the reply"
     )
-    api_key_env: KeyVariable = KEY_OPTION
+    api_key_env: KeyVariable = Field(
+        None, description="The variable that holds the server's key, which is sent as a bearer token"
+    )
 
 
 class Answer(NamedTuple):

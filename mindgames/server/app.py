@@ -16,7 +16,7 @@ from mindgames.core import Game, InputError, PolicyError
 from mindgames.core.errors import GameError
 from mindgames.core.loop import Referee
 from mindgames.environments.responses import NATIVE
-from mindgames.server import native, protocols
+from mindgames.server import metrics, native, protocols
 from mindgames.server.protocols import Body
 from mindgames.server.sessions import Form, Sessions
 from mindgames.server.settings import ServerSettings
@@ -129,7 +129,7 @@ def build_app(settings: ServerSettings) -> FastAPI:
 
     @app.post("/aggregate_metrics")
     async def aggregate_metrics(request: Request) -> Response:
-        return _json(protocols.aggregate(await _read(request, limit * _AGGREGATE_BODIES)))
+        return _json(metrics.aggregate(await _read(request, limit * _AGGREGATE_BODIES)))
 
     return app
 

@@ -1,12 +1,9 @@
 """What each of NeMo Gym's requests does to a game. Bodies come in and go out as JSON data."""
 
-import math
 import secrets
-from collections import defaultdict
-from statistics import fmean, median
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from mindgames.core import Game, InputError, PolicyError, Reply, game_class, make, training_seed
 from mindgames.core.dialogue import tools_of
@@ -27,7 +24,6 @@ from mindgames.server.settings import ServerSettings
 
 Body = dict[str, Any]
 
-_TASK_INDEX = "_ng_task_index"
 _OUT_OF_TOKENS = ("max_output_tokens", "max_tokens", "length")
 _MAX_UNPLAYED = 3
 _REMINDER = f"{LEGEND}. Reply as in <answer>left down</answer> or <action>Left</action><action>Down</action>."
@@ -238,42 +234,3 @@ def _observation(referee: Referee) -> str:
         return "\n\n".join(message["content"] for message in answers)
     view, game = referee.prompt()[-1]["content"], referee.game
     return f"{view}\n\n{_REMINDER}" if isinstance(game, Tetris) and game.options.style == "full" else view
-
-
-class _Rollout(BaseModel):
-    task: int | None = Field(None, alias=_TASK_INDEX)
-    reward: float | None = None
-    success: bool | None = None
-    info: dict[str, Any] | None = None
-    mask_sample: bool | None = None
-
-    @property
-    def won(self) -> bool:
-        return bool(self.success or (self.info or {}).get("success"))
-
-
-class _Rollouts(BaseModel):
-    verify_responses: list[_Rollout]
-
-
-def aggregate(body: Body) -> Body:
-    """Figures for each task and for all, under NeMo Gym's names. Masked rollouts count in none."""
-    rollouts = validate(_Rollouts, body, "/aggregate_metrics").verify_responses
-    scored = [each for each in rollouts if each.reward is not None and math.isfinite(each.reward)]
-    scored = [each for each in scored if not each.mask_sample]
-    by_task = defaultdict(list)
-    for rollout in scored:
-        by_task[rollout.task].append(rollout)
-    overall = _figures(scored) if scored else {}
-    return {
-        "group_level_metrics": [{_TASK_INDEX: task, **_figures(group)} for task, group in by_task.items()],
-        "agent_metrics": overall,
-        "key_metrics": {name: value for name, value in overall.items() if name.startswith("mean/")},
-    }
-
-
-def _figures(rollouts: list[_Rollout]) -> dict[str, float]:
-    rewards = [rollout.reward or 0.0 for rollout in rollouts]
-    figures = {"mean": fmean(rewards), "median": median(rewards), "min": min(rewards), "max": max(rewards)}
-    success = fmean(rollout.won for rollout in rollouts)
-    return {f"{name}/reward": value for name, value in figures.items()} | {"mean/success": success}

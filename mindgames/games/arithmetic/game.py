@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from mindgames.core import IllegalMove, Task, TaskOptions
 from mindgames.core.task import graded
+from mindgames.core.yaml_text import split_list
 from mindgames.games.arithmetic.reading import CANONICAL_INTEGER, last_integer, read_integer
 from mindgames.games.arithmetic.rules import LEVELS, Level, draw_expression, evaluate, residue
 
@@ -31,11 +32,7 @@ _QUESTIONS = {
 _ASKED = re.compile(r"^(?:Expression: )?(.+)(?:\nM:| mod) (\d+)\Z", re.MULTILINE)
 
 
-def _split_commas(value: Any) -> Any:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-
-
-_Operators = Annotated[tuple[Literal["+", "-", "*"], ...], Field(min_length=1), BeforeValidator(_split_commas)]
+_Operators = Annotated[tuple[Literal["+", "-", "*"], ...], Field(min_length=1), BeforeValidator(split_list)]
 
 
 class ArithmeticOptions(TaskOptions):

@@ -114,7 +114,7 @@ class Code(Asks):
         return Split.of_texts({Part.TRAINING: [self.options.problem]} if self.options.problem else _PARTS)
 
     def prompt(self) -> list[Message]:
-        examples = "\n".join(f"{self.problem.call(case)} == {case.expected!r}" for case in self.examples)
+        examples = "\n".join(map(self.problem.assertion, self.examples))
         parts = [f"```python\n{self.problem.stub}\n```", f"For example:\n{examples}"]
         if self.attempts:
             last = self.attempts[-1]
@@ -190,7 +190,7 @@ class Code(Asks):
     def state(self) -> dict[str, Any]:
         return {
             "problem": self.problem.name,
-            "tests": [f"{self.problem.call(case)} == {case.expected!r}" for case in self.cases],
+            "tests": list(map(self.problem.assertion, self.cases)),
             "steps": self.steps,
             "outcomes": [attempt.outcome.value for attempt in self.attempts],
             "feedback": self.attempts[-1].feedback if self.attempts else None,

@@ -55,6 +55,9 @@ class Problem:
     def call(self, case: Case) -> str:
         return f"{self.name}({', '.join(map(repr, case.arguments))})"
 
+    def assertion(self, case: Case) -> str:
+        return f"{self.call(case)} == {case.expected!r}"
+
 
 def problem(*draws: Draw) -> Callable[[Callable[..., Any]], Problem]:
     """The function must stand alone, since the sandbox runs its source, and its docstring must be one line."""

@@ -5,7 +5,7 @@ import random
 from functools import cached_property
 from typing import NamedTuple
 
-from mindgames.games.hanabi.cards import MATCHING, Card, chance, color_of, holds, members, rank_of, within
+from mindgames.games.hanabi.cards import MATCHING, Card, chance, color_of, holds, members, present, rank_of, within
 from mindgames.games.hanabi.conventions import Notes, chop, is_short_handed, read_long, read_short, table_notes
 from mindgames.games.hanabi.rules import View, known_plays, needs, touched_by
 
@@ -62,7 +62,7 @@ class _Turn:
         self.unseen = view.unseen()
         self.next = view.others()[0]
         self.in_sight = sum({1 << card for hand in view.hands for card in hand})
-        hidden = sum([1 << card for card in members(view.rules.kinds) if self.unseen[card]])
+        hidden = present(tuple(self.unseen))
         self.said = [cards & hidden for cards in view.table.knowledge[view.seat]]
         self.own = [cards & hidden or said for cards, said in zip(self.notes[view.seat], self.said, strict=True)]
         self.plays = [slot for slot, cards in enumerate(self.own) if within(cards, self.wanted.playable)]

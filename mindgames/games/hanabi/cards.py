@@ -47,6 +47,12 @@ def members(cards: CardSet) -> tuple[Card, ...]:
     return tuple(card for card in range(len(NAMES)) if holds(cards, card))
 
 
+@lru_cache(maxsize=1024)
+def present(copies: tuple[int, ...]) -> CardSet:
+    """The cards that have a copy, given the number of copies of each."""
+    return sum(1 << card for card, count in enumerate(copies) if count)
+
+
 def chance(cards: CardSet, among: CardSet, copies: Sequence[int]) -> float:
     """How likely a card that is one of `cards` is to be one of `among`, given the copies that it could be."""
     return sum(copies[card] for card in members(cards & among)) / sum(copies[card] for card in members(cards))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from mindgames.games.hanabi.cards import RANKS, CardSet, within
+from mindgames.games.hanabi.cards import RANKS, CardSet, present, within
 from mindgames.games.hanabi.rules import Event, Needs, Table, View, knowledge_after, needs, replaced
 
 Notes = tuple[CardSet, ...]
@@ -84,18 +84,13 @@ def _remembered(history: tuple[Event, ...]) -> tuple[Notes, ...]:
         kept = notes[event.seat][: event.slot] + notes[event.seat][event.slot + 1 :]
         notes = replaced(notes, event.seat, kept + event.after.knowledge[event.seat][len(kept) :])
     # A partner with other conventions can make a note impossible. What the hints said outright is still true.
-    present = _present(event.after.left)
+    left = present(event.after.left)
     return tuple(
-        tuple([cards & present or said & present for cards, said in zip(hand, knowledge, strict=True)])
+        tuple([cards & left or said & left for cards, said in zip(hand, knowledge, strict=True)])
         for hand, knowledge in zip(notes, event.after.knowledge, strict=True)
     )
 
 
 def still_in_play(hand: Notes, table: Table) -> Notes:
-    present = _present(table.left)
-    return tuple([cards & present for cards in hand])
-
-
-@lru_cache(maxsize=1024)
-def _present(left: tuple[int, ...]) -> CardSet:
-    return sum(1 << card for card, copies in enumerate(left) if copies)
+    left = present(table.left)
+    return tuple([cards & left for cards in hand])

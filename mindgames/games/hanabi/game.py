@@ -23,8 +23,7 @@ class Hanabi(Game):
     """Build fireworks as a team, seeing every hand but your own."""
 
     options_class = HanabiOptions
-    bots = {"expert": expert, "literal": literal, "by_rank": by_rank, "indirect": indirect, "always_play": always_play}
-    bots |= {"forgetful": forgetful}
+    bots = {bot.__name__: bot for bot in (expert, literal, by_rank, indirect, always_play, forgetful)}
     blind_bots = ("always_play",)
 
     options: HanabiOptions

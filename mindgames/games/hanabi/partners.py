@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from mindgames.games.hanabi.cards import RANKS, Card, holds, within
 from mindgames.games.hanabi.conventions import Notes, chop, has_play, still_in_play
-from mindgames.games.hanabi.prompt import counted
 from mindgames.games.hanabi.rules import Needs, View, knowledge_after, known_plays, needs, touched_by
 
 _Convention = Callable[[str, Sequence[int], Sequence[int]], Sequence[int]]
@@ -43,7 +42,7 @@ class _Hint(NamedTuple):
 
 
 def _move(view: View, convention: _Convention) -> str:
-    table, wanted, own = view.table, needs(view.table), counted(view)
+    table, wanted, own = view.table, needs(view.table), view.counted()
     if view.history and (last := view.history[-1]).target == view.seat:
         said = still_in_play(table.knowledge[view.seat], table)
         slot = _asked(convention, last.clue, last.touched, said, wanted)

@@ -51,12 +51,6 @@ def known(cards: CardSet, deduction: Deduction) -> str:
     return f"{letters} {ranks}"
 
 
-def counted(view: View) -> list[CardSet]:
-    """What each of the viewer's cards can be, given the hints and every copy in sight."""
-    hidden = sum(1 << card for card, copies in enumerate(view.unseen()) if copies)
-    return [cards & hidden for cards in view.table.knowledge[view.seat]]
-
-
 def odds(cards: CardSet, wanted: Needs, unseen: list[int]) -> str:
     playable, critical = chance(cards, wanted.playable, unseen), chance(cards, wanted.critical, unseen)
     return f"playable {playable:.0%}, last copy {critical:.0%}"
@@ -109,7 +103,7 @@ def _counted_hand(view: View) -> list[str]:
     unseen, wanted = view.unseen(), needs(view.table)
     return [
         f"{_own_card(slot, cards, 'counting')} {odds(cards, wanted, unseen)}"
-        for slot, cards in enumerate(counted(view))
+        for slot, cards in enumerate(view.counted())
     ]
 
 

@@ -17,6 +17,7 @@ from mindgames.games.hanabi.cards import (
     color_of,
     holds,
     members,
+    present,
     rank_of,
     within,
 )
@@ -120,6 +121,11 @@ class View(NamedTuple):
                 counts[card] -= 1
         return counts
 
+    def counted(self) -> list[CardSet]:
+        """What each of the viewer's cards can be, given the hints and every copy in sight."""
+        hidden = present(tuple(self.unseen()))
+        return [cards & hidden for cards in self.table.knowledge[self.seat]]
+
 
 _CLUES = COLORS + RANKS
 _CLUE_BITS = [1 << color | 1 << len(COLORS) + rank for color in range(len(COLORS)) for rank in range(len(RANKS))]
@@ -220,17 +226,17 @@ class Position:
     def play(self, slot: int) -> Event:
         card = self._card(slot)
         fits = self.table.piles[color_of(card)] == rank_of(card) - 1
-        return self._give_up(slot, "play" if fits else "misplay")
+        return self._remove_card(slot, "play" if fits else "misplay")
 
     def discard(self, slot: int) -> Event:
         self._card(slot)
         if self.table.tokens == self.rules.max_info_tokens:
             raise IllegalMove("you cannot discard while the hint tokens are full")
-        return self._give_up(slot, "discard")
+        return self._remove_card(slot, "discard")
 
     def forfeit(self) -> Event:
         """Lose the oldest card and a life, which is never better than playing that card."""
-        return self._give_up(0, "forfeit")
+        return self._remove_card(0, "forfeit")
 
     def hint(self, target: int, clue: str) -> Event:
         table = self.table
@@ -269,7 +275,7 @@ class Position:
             raise IllegalMove(f"your slots are 0 to {len(hand) - 1}")
         return hand[slot]
 
-    def _give_up(self, slot: int, kind: Literal["play", "misplay", "discard", "forfeit"]) -> Event:
+    def _remove_card(self, slot: int, kind: Literal["play", "misplay", "discard", "forfeit"]) -> Event:
         piles, tokens, lives, deck_size, discards, left, knowledge, turns_left = self.table
         hand, known = self.hands[self.seat], list(knowledge[self.seat])
         card = hand.pop(slot)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mindgames.games.hanabi.cards import COLORS, LETTERS, MATCHING, NAMES, CardSet
 from mindgames.games.hanabi.options import HanabiOptions
-from mindgames.games.hanabi.prompt import counted, known, odds
+from mindgames.games.hanabi.prompt import known, odds
 from mindgames.games.hanabi.rules import Rules, Table, View, needs, touched_by
 from mindgames.games.hanabi.terse import status
 
@@ -68,7 +68,7 @@ def told(state: State, seat: int, options: HanabiOptions) -> list[list[CardInfo]
     counting, wanted, unseen = options.deduction == "counting", needs(view.table), view.unseen()
     knowledge = list(view.table.knowledge)
     if counting:
-        knowledge[seat] = tuple(counted(view))
+        knowledge[seat] = tuple(view.counted())
 
     def remark(holder: int, slot: int, cards: CardSet) -> str:
         if options.style == "terse":

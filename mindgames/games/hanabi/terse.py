@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from mindgames.games.hanabi.cards import LETTERS, NAMES, RANKS, CardSet, within
 from mindgames.games.hanabi.options import Deduction
-from mindgames.games.hanabi.prompt import counted, known
+from mindgames.games.hanabi.prompt import known
 from mindgames.games.hanabi.rules import Event, Needs, View, needs
 
 
@@ -23,7 +23,7 @@ def terse_prompt(view: View, deduction: Deduction, moves: int | None = None) -> 
         for slot, (card, cards) in enumerate(zip(view.hands[seat], table.knowledge[seat], strict=True)):
             place = f"+{offset}/{slot}"
             words += [f"{place}={NAMES[card]},{status(1 << card, wanted)}", f"{place}:{_known(cards, deduction)}"]
-    own = counted(view) if deduction == "counting" else table.knowledge[view.seat]
+    own = view.counted() if deduction == "counting" else table.knowledge[view.seat]
     for slot, (cards, mark) in enumerate(zip(own, _marks(view), strict=True)):
         words += [f"me{slot}={mark},{status(cards, wanted)}", f"me{slot}:{_known(cards, deduction)}"]
     past = [_last_move(view)] if moves is None else [_listed(event, view) for event in view.history]

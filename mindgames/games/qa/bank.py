@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from mindgames.core import InputError
 from mindgames.games.qa import answers, choices
-from mindgames.games.qa.cells import Unanswerable, at, parsed, plain, text
+from mindgames.games.qa.cells import Unanswerable, at, normal_name, parsed, text
 from mindgames.games.qa.columns import HEAD, Columns, answers_of, choice_columns, columns_of, question_of
 from mindgames.games.qa.options import LAYOUT, Comparison, QAOptions
 from mindgames.games.qa.reading import read_letter, tidy
@@ -97,8 +97,8 @@ def _reported(where: str, options: QAOptions) -> Iterator[None]:
 def _filled(table: Iterable[Record]) -> Iterator[Record]:
     """The records with names in one spelling, less the empty rows and repeated headers that spreadsheets leave."""
     for record in table:
-        cells = {plain(name): cell for name, cell in record.cells.items()}
-        texts = ((name, plain(cell[:200]) if isinstance(cell, str) else cell) for name, cell in cells.items())
+        cells = {normal_name(name): cell for name, cell in record.cells.items()}
+        texts = ((name, normal_name(cell[:200]) if isinstance(cell, str) else cell) for name, cell in cells.items())
         if any(said not in (None, "", name) for name, said in texts):
             yield record._replace(cells=cells)
 

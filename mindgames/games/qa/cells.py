@@ -17,7 +17,11 @@ _CHAT = re.compile(r"""\s*+\[\s*+\{\s*+["'](?:role|content|from)["']""")
 _ROLES = {"human": "user", "gpt": "assistant", "developer": "system"}
 
 
-def plain(name: str) -> str:
+class Unanswerable(ValueError):
+    """No reply could be right: the row has no usable answer, or cannot be shown whole."""
+
+
+def normal_name(name: str) -> str:
     """The one spelling of `Correct Answer` and `correct_answer`."""
     return "_".join(name.lower().split())
 
@@ -31,7 +35,7 @@ def at(cells: Cells, name: str) -> Any:
     for step in steps:
         value = parsed(value)
         if isinstance(value, dict):
-            value = next((inner for key, inner in value.items() if plain(str(key)) == step), None)
+            value = next((inner for key, inner in value.items() if normal_name(str(key)) == step), None)
         elif isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", step) and -len(value) <= int(step) < len(value):
             value = value[int(step)]
         else:
@@ -96,7 +100,3 @@ def _message(message: Cells, column: str) -> tuple[str, str]:
             raise Unanswerable(f"{column!r} holds more than text, and only text can be shown")
         content = "\n".join(text(part.get("text"), column) for part in content)
     return _ROLES.get(role.lower(), role.lower()), text(content, column)
-
-
-class Unanswerable(ValueError):
-    """No reply could be right: the row has no usable answer, or cannot be shown whole."""

@@ -9,7 +9,7 @@ from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 from mindgames.games.qa import answers, choices
-from mindgames.games.qa.cells import Cells, Unanswerable, asked, at, is_empty, parsed, plain, text
+from mindgames.games.qa.cells import Cells, Unanswerable, asked, at, is_empty, normal_name, parsed, text
 from mindgames.games.qa.options import AnswerList, QAOptions
 
 HEAD = 20  # rows by which the columns are chosen
@@ -173,7 +173,8 @@ def _may_belong(other: str, question: str) -> str:
 
 
 def _named(head: Sequence[Cells], option: str, given: str) -> tuple[str, ...]:
-    names = [plain(given)] if plain(given) in head[0] else [plain(name) for name in given.split(",") if name.strip()]
+    parts = [given] if normal_name(given) in head[0] else given.split(",")  # a column's own name may hold a comma
+    names = [normal_name(name) for name in parts if name.strip()]
     return tuple(_usual(head, option, (name,)) for name in names or [given])
 
 

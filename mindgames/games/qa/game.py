@@ -13,10 +13,10 @@ from mindgames.core.task import graded
 from mindgames.core.tools import Tool, tool
 from mindgames.games.code import sandbox
 from mindgames.games.qa import choices, maths
-from mindgames.games.qa.apart import row_key, split_of
 from mindgames.games.qa.bank import bank_of
 from mindgames.games.qa.options import QAOptions
 from mindgames.games.qa.reading import BARE, BOX, TAG, read_answer, read_choice, spelling, unwrapped
+from mindgames.games.qa.splits import row_key, split_of
 
 if TYPE_CHECKING:
     from mindgames.environments.mcp import McpSession

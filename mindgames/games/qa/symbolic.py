@@ -18,10 +18,8 @@ from sympy.core.relational import Relational
 
 _NORMALIZATION = NormalizationConfig(malformed_operators=True, boxed="none")
 _REWRITES = (
-    (
-        r"(?<![\\a-zA-Z{])(?!and\b|sqrt|inf|abc)(?=[a-zA-Z]*[aeiou])[a-zA-Z]{3,}+",
-        r"\\text{\g<0>}",
-    ),  # a word, no product
+    # A word is not a product of its letters.
+    (r"(?<![\\a-zA-Z{])(?!and\b|sqrt|inf|abc)(?=[a-zA-Z]*[aeiou])[a-zA-Z]{3,}+", r"\\text{\g<0>}"),
     # The parser takes these letters for the imaginary unit, Euler's constant and a transpose.
     (r"(?<![\\a-zA-Z])I(?![a-z]{2})", r"\\Upsilon "),
     (r"\\gamma", r"\\upsilon"),
