@@ -59,7 +59,7 @@ class Actions:
         return "\n".join([words, "The tools:", *map(_json, self.listed)]) if self.listed else words
 
     def read(self, reply: str) -> dict[str, Any]:
-        """Only a reply's first call is made, so that the limit on steps holds."""
+        """The action in a reply. Only its first call is made, so that the limit on steps holds."""
         if not self.as_tool and (name := self.text_field):
             return _as_given(reply, name) or {name: reply}
         if not self.as_tool:
@@ -80,7 +80,7 @@ class Actions:
         return str(action[name]) if (name := self.text_field) else _json(action)
 
     def draw(self, rng: random.Random, words: str, legal: Sequence[Any] = ()) -> dict[str, Any]:
-        """One of the `legal` values for the first field, where they are known. Texts are among the `words`."""
+        """A random action. Its first field takes a `legal` value, if any are known. Texts come from `words`."""
         function = rng.choice(self.listed) if self.listed else None
         schema = function["parameters"] if function else self.schema
         action = _draw(schema, schema.get("$defs", {}), rng, words, _DEEPEST)
@@ -90,7 +90,7 @@ class Actions:
 
 
 def _tidied(schema: Schema) -> Schema:
-    """Less the titles and `metadata`, and with each field's type in place, since some chat templates follow no $ref."""
+    """The schema without titles or `metadata`. Each field's type is inlined, since some templates follow no $ref."""
     named, fields = as_object(schema.get("$defs")), {}
     for name, given in as_object(schema.get("properties")).items():
         field = dict(as_object(given))
@@ -109,7 +109,7 @@ def _json(value: Any) -> str:
 
 
 def _as_given(reply: str, name: str) -> dict[str, Any] | None:
-    """A reply that is nothing but the action in JSON, as prompts for ms-swift's client ask for."""
+    """The action, if the reply is nothing but its JSON. Prompts for ms-swift's client ask for that."""
     with suppress(ValueError, RecursionError):
         action = _DECODER.decode(reply.removeprefix("```").removeprefix("json").removesuffix("```"))
         if isinstance(action, dict) and action.keys() == {name} and isinstance(action[name], str):
@@ -118,7 +118,7 @@ def _as_given(reply: str, name: str) -> dict[str, Any] | None:
 
 
 def _last_object(reply: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The last that names a field, or else the last of all. If it is broken, no earlier draft takes its place."""
+    """The last JSON object that names a field, or else the last of all. If it is broken, no draft replaces it."""
     found: dict[bool, dict[str, Any] | str] = {False: "it holds no JSON object"}
     end = 0
     for _ in range(_MOST_OBJECTS):

@@ -63,7 +63,7 @@ class Environment(Conversation):
 
     @classmethod
     def deal_of(cls, row: Mapping[str, Any], given: Deal) -> Deal | None:
-        """What a row in the environment's own format asks of the `given` game and options. None for any other row."""
+        """The deal for a row in the environment's own format, under the `given` options. None for any other row."""
         return None
 
     @abstractmethod
@@ -72,7 +72,7 @@ class Environment(Conversation):
 
     @abstractmethod
     async def act(self, reply: str) -> Outcome:
-        """Raises `IllegalMove` for a reply that holds no action."""
+        """Send the reply's action, or raise `IllegalMove` if it holds none."""
 
     @property
     def own_seed(self) -> int:
@@ -109,7 +109,7 @@ class Environment(Conversation):
         return Response(self._bounded(outcome.messages), self.number(outcome.reward), bool(outcome.done))
 
     def number(self, reward: Any) -> float:
-        """No reward at all is 0."""
+        """The environment's reward as a finite float. A missing reward is 0."""
         try:
             if math.isfinite(value := float(0 if reward is None else reward)):
                 return value
@@ -118,7 +118,7 @@ class Environment(Conversation):
         raise self.fault(f"the environment gave {str(reward)[:80]!r} as a reward, which is no finite number")
 
     def fault(self, reason: str) -> GameError:
-        """For what would go wrong again if the episode were played again."""
+        """The error for a fault that a replay of the episode would meet again."""
         error = GameError(name_of(self), self.seed, reason)
         error.traceback = ""  # it would show only the adapter
         return error
@@ -131,7 +131,7 @@ class Environment(Conversation):
         return super().success if self._verdict is None else self._verdict
 
     def _bounded(self, given: Messages) -> list[Message]:
-        """A conversation cuts the results of tools by itself."""
+        """The messages, cut to `max_observation_chars`. `Conversation` cuts the results of tools itself."""
         listed = [{"role": "user", "content": given}] if isinstance(given, str) else given
         messages = [listed] if isinstance(listed, dict) else listed
         most = self.options.max_observation_chars
@@ -146,7 +146,7 @@ def as_object(given: Any) -> dict[str, Any]:
 
 
 def _recordable(info: Any) -> bytes:
-    """As JSON, unless it is empty or too large to keep with every turn."""
+    """The info as JSON, or nothing if it is empty or too large to keep with every turn."""
     try:
         text = to_json(info, inf_nan_mode="null", bytes_mode="hex", fallback=_plain)
     except ValueError:

@@ -20,7 +20,7 @@ class _Global(NamedTuple):
 
 
 class Chance:
-    """Those of `random`, NumPy and torch on the CPU. A thread or a task that the code starts has the process's own."""
+    """An episode's own states of `random`, NumPy and torch (CPU). Threads and tasks that it starts do not get them."""
 
     def __init__(self, seed: int) -> None:
         np.random.RandomState(bits := np.random.MT19937(0)).seed(seed % 2**32)
@@ -34,7 +34,7 @@ class Chance:
             self._globals.append(_Global(torch.default_generator.get_state, torch.default_generator.set_state, state))
 
     async def around(self, work: Coroutine[Any, Any, T]) -> T:
-        """They are in place between the work's awaits, and so never while another episode or a sampler runs."""
+        """Await `work` with these states in place between its awaits, and never while other code runs."""
         return await in_slices(work, self._in_place)
 
     @contextmanager

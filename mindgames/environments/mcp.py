@@ -30,7 +30,7 @@ _TOO_LARGE = 413  # a status whose name differs between releases
 
 @dataclass(slots=True)
 class _Server:
-    """What the episodes in this process have in common."""
+    """What this process's episodes share of one MCP server."""
 
     listed: list[types.Tool] | None = None  # once, so that a prompt needs no process and never changes
     offered: dict[object, dict[str, Offer]] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class McpSession(Session):
         await self.open(self._greet)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """Raises `IllegalMove` for an error that the model is to read."""
+        """The text of a tool's result. An error that the model is to read is raised as `IllegalMove`."""
         assert (connection := self._connection)
         try:
             await on_network(connection.open())  # its wait for a turn to start is no part of the call's timeout
@@ -123,7 +123,7 @@ class McpSession(Session):
         return self._connection
 
     def _retire(self, connection: Connection) -> None:
-        """Episodes that start from now on get another."""
+        """Stop sharing this connection, so that later episodes open another."""
         if self._server.shared is connection:
             self._server.shared = None
 

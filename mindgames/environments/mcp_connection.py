@@ -41,7 +41,7 @@ class Failure(Exception):
 
 
 class Connection:
-    """It opens when it is first used, and only once. It is for the network's thread."""
+    """A connection that opens once, at its first use. Only the network's thread may use it."""
 
     def __init__(self, server: str, timeout: float, variable: str | None, key: str) -> None:
         self._server, self._timeout, self._variable, self._key = server, timeout, variable, key
@@ -55,7 +55,7 @@ class Connection:
 
     @property
     def stderr(self) -> str:
-        """The end of what the process has written there."""
+        """The end of what the server's process has written to stderr."""
         return self._stderr.decode(errors="replace").strip()
 
     async def open(self) -> Client:
@@ -179,18 +179,18 @@ class Connection:
 
 @cache
 def _certificates() -> Any:
-    """Loading them takes longer than all the rest of a session."""
+    """One SSL context for all sessions, since making it takes longer than the rest of a session."""
     return httpx2.create_ssl_context()
 
 
 class _Refused(httpx2.RequestError):
-    """The client gives this as the cause of the one request that it ends."""
+    """An HTTP answer that we refuse. The client gives it as the cause of the one request that it ends."""
 
     status = 0
 
 
 async def _check(response: httpx2.Response) -> None:
-    """The client itself keeps no status, and reads JSON of any size."""
+    """Bound an answer's size, and keep an error's status. The client does neither."""
     if response.request.method != "POST":
         return
     assert isinstance(response.stream, httpx2.AsyncByteStream)

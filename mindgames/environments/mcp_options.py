@@ -1,4 +1,4 @@
-"""The options of a task that takes tools from an MCP server. They need no package."""
+"""The options of a task that takes tools from an MCP server. This module does not need the `mcp` package."""
 
 import re
 import shlex
@@ -26,7 +26,7 @@ def is_address(server: str) -> bool:
 
 
 def _checked(given: str | None) -> str | None:
-    """Each message begins with the option's name, so that its value is not repeated."""
+    """Check the option `mcp`. Each error begins with that name, so that `validate` does not repeat the value."""
     if not (server := (given or "").strip()):
         return None
     try:

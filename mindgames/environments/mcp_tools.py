@@ -28,7 +28,7 @@ class Offer(NamedTuple):
 def offers(
     listed: Sequence[types.Tool], wanted: Sequence[str] | None, taken: Collection[str], clean: Callable[[str], str]
 ) -> dict[str, Offer]:
-    """By the name that the model calls. They are sorted, since a server may list them in another order each time."""
+    """The tools to offer, by the name that the model calls. They are sorted, since a server's order may vary."""
     tools = {tool.name: tool for tool in sorted(listed, key=lambda tool: tool.name)}
     if not tools:
         raise InputError("the MCP server lists no tools")
@@ -51,7 +51,7 @@ def offers(
 
 
 def _callable_names(own_names: Collection[str], taken: Collection[str]) -> dict[str, str]:
-    """A name that APIs accept, and that is free, stays as it is."""
+    """The name that the model calls, for each of the server's. One that APIs accept, and that is free, stays."""
     names = {own: own for own in own_names if TOOL_NAME.fullmatch(own) and own not in taken}
     used = {*names, *taken}
     for own in (own for own in own_names if own not in names):
@@ -82,7 +82,7 @@ def text_of(result: types.CallToolResult) -> str:
 
 
 def _is_told(data: Any, parts: Sequence[str]) -> bool:
-    """Most servers give their data as text too. The Python package wraps whatever is no object as `result`."""
+    """Whether the text parts already hold the data. Python's `mcp` wraps data that is no object as `result`."""
     if parts and isinstance(data, dict) and data.keys() == {"result"}:
         return True
     for part in parts:

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 class NemoOptions(RemoteOptions):
-    """No penalty of ours, so that the rewards are the server's."""
+    """An invalid reply costs nothing by default, so that the rewards are the server's."""
 
     invalid_penalty: float = Field(0.0, ge=0, description=Options.model_fields["invalid_penalty"].description)
     max_steps: int | None = Field(  # type: ignore[assignment]
@@ -93,7 +93,7 @@ class Nemo(RemoteEnvironment):
         return Outcome()  # what `/seed_session` answers is for the agent, and may give the answer away
 
     def _protocols(self) -> list[Protocol]:
-        """In the order in which they are tried."""
+        """The protocols to try, in order."""
         if self.options.protocol:
             return [self.options.protocol]
         agent = _agent(self._row)
@@ -131,7 +131,7 @@ class Nemo(RemoteEnvironment):
         return replace(outcome, done=True, truncated=True) if self._steps_left == 1 and not outcome.done else outcome
 
     def forfeit(self) -> Any:
-        """The server is told, and says what that costs."""
+        """Give up by telling the server, which says what that costs."""
         self._gives_up, self.cut_off = True, False
         return super().forfeit()
 
@@ -220,7 +220,7 @@ class Nemo(RemoteEnvironment):
         return answer
 
     def _read(self, route: str, answer: Answer) -> Item:
-        """An answer that holds a reward."""
+        """The body of an answer that should hold a reward. A refusal or a masked reward is raised."""
         if answer.status == HTTPStatus.UNPROCESSABLE_ENTITY:
             raise self.fault(f"{route} refused the row ({complaint(answer)})")
         if not answer.ok:
@@ -244,7 +244,7 @@ def _outcome(step: Item, messages: list[Message], info: Item) -> Outcome:
 
 
 def _without_seed(row: Mapping[str, Any]) -> tuple[Item, int | None]:
-    """The same for every copy of a question, and its seed. An empty `env_config.seed` marks where that stood."""
+    """The row as every copy of its question has it, and its seed. An empty `env_config.seed` marks the seed's place."""
     config = env_config(row, keep_case=True)
     # The collector numbers the rows that it has read. `mindgames data` numbers its own, and spells out their seeds.
     labels = ("game_id", "messages") if config.get("name") else ()

@@ -40,7 +40,7 @@ class NemoSession(WebSession):
         self._outages_before = 0
 
     async def greet(self, protocols: Sequence[Protocol], native: Item) -> Answer:
-        """The answer of the first of these that the server speaks."""
+        """Open a session by the first of the `protocols` that the server speaks, and give its answer."""
         for protocol in protocols:
             answer = await self.request(OPENING_ROUTES[protocol], self._row | {NATIVE: native})
             # Where one route serves every tool, it takes the other protocol's opening for a call.
@@ -119,7 +119,7 @@ class _Watch(WebSession):
             raise ConnectionError
 
     async def _keep_asking(self) -> None:
-        """With no timeout, since a busy server has lost nothing."""
+        """Poll `/health`. There is no timeout, since a busy server has lost nothing."""
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
@@ -134,7 +134,7 @@ _watches: dict[str, _Watch] = {}
 
 
 def fields(answer: Answer) -> Item:
-    """Nothing, unless it is a JSON object."""
+    """The answer's JSON object, or an empty one if it is anything else."""
     with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(answer.text), dict):
             return value
@@ -154,5 +154,5 @@ def complaint(answer: Answer) -> str:
 
 
 def _says_no_session(answer: Answer) -> bool:
-    """Some say so in an answer of status 200."""
+    """Whether the server says that it has no such session. Some servers say so with status 200."""
     return bool(_NO_SESSION.match(str(fields(answer).get("error")) if answer.ok else complaint(answer)))

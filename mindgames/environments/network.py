@@ -20,7 +20,7 @@ _starting = threading.Lock()
 
 
 async def on_network(work: Coroutine[Any, Any, T]) -> T:
-    """Cancelling this cancels the work."""
+    """Run `work` in the network's thread. Cancelling this call cancels the work."""
     return await asyncio.wrap_future(_submit(work))
 
 

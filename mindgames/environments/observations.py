@@ -13,7 +13,7 @@ Fields = dict[str, Any]
 
 
 def shown_fields(observation: Fields, show: str | None) -> Fields:
-    """`show` names them, as in `board,metadata.question`."""
+    """The fields that the model sees. `show` names them, as in `board,metadata.question`; unset, all but metadata."""
     if not show:
         return {name: value for name, value in observation.items() if value is not None and name != "metadata"}
     found = {}
@@ -27,7 +27,7 @@ def shown_fields(observation: Fields, show: str | None) -> Fields:
 
 
 def check_opening(observation: Fields, schema: Schema, show: str | None, has_rules: bool) -> None:
-    """A model that is not shown its task would be scored all the same."""
+    """Refuse an unknown field in `show`, and an opening that shows nothing: the model would be scored all the same."""
     known = as_object(schema.get("properties")) | observation
     for name, *_ in _paths(show or ""):
         if known and name not in known:
@@ -54,7 +54,7 @@ def legend(fields: Fields, schema: Schema) -> list[str]:
 
 
 def call_result(observation: Fields) -> Fields:
-    """In MCP's style, with the result's text in place of its wrappings."""
+    """The fields of an observation in MCP's style, with the result as plain text."""
     fields = {name: value for name, value in observation.items() if name != "tool_name"}
     if error := as_object(fields.get("error")):
         return fields | {"error": None, "result": f"Error: {error.get('message')}"}
@@ -69,7 +69,7 @@ def _paths(show: str) -> list[list[str]]:
 
 
 def _line(name: str, value: Any) -> str:
-    """A board keeps its shape."""
+    """One field as text. A list of lists gets a line for each row, so that a board keeps its shape."""
     is_board = isinstance(value, list) and value and all(isinstance(row, list) for row in value)
     rows = [json.dumps(row, ensure_ascii=False) for row in (value if is_board and len(value) > 1 else [value])]
     text = value if isinstance(value, str) else "\n".join(rows)

@@ -97,7 +97,7 @@ class OpenEnv(RemoteEnvironment):
         return await self.session.ask(lambda: self.session.send("step", action))
 
     async def _take(self, action: dict[str, Any]) -> dict[str, Any]:
-        """The answer has a `code` if the environment's own code raised."""
+        """Send an action and give the answer, which has a `code` if the environment's own code raised."""
         answer = await self._send(action)
         match answer.get("code"):
             case None:
@@ -121,7 +121,7 @@ class OpenEnv(RemoteEnvironment):
         return answer
 
     async def _restore(self) -> None:
-        """In a new session, by the same seed and actions."""
+        """Reach the same position in a new session, by the same seed and actions."""
         await self.session.close()
         answer = (await self._open()).answer
         for action in self._made:
@@ -130,7 +130,7 @@ class OpenEnv(RemoteEnvironment):
             raise self.session.outage("an action's validator ended the session, and the seed does not restore it")
 
     def forfeit(self) -> Any:
-        """It costs what random play loses from here, or an environment that charges for steps would pay to give up."""
+        """Giving up costs what random play loses from here. Otherwise it would pay wherever steps cost something."""
         return self._give_up()
 
     async def _give_up(self) -> float:
@@ -145,7 +145,7 @@ class OpenEnv(RemoteEnvironment):
         return self._lost_by_giving_up
 
     async def _take_any(self) -> dict[str, Any] | None:
-        """Our own nonsense may well be refused, or raise. A server that raises on all of it may be down."""
+        """Take a random action, or give None if all draws are refused. A server that raises on them may be down."""
         raised: dict[str, Any] = {}
         for _ in range(_DRAWS):
             view = self.view()
@@ -182,7 +182,7 @@ def _observation(answer: Mapping[str, Any]) -> Fields:
 
 
 def _errors(answer: Mapping[str, Any]) -> list[tuple[list[str], Any]]:
-    """Pydantic's, each as its place and its message."""
+    """Pydantic's errors in an answer, each as its place and its message."""
     errors = given if isinstance(given := answer.get("errors"), list) else []
     return [(list(map(str, each.get("loc") or ())), each.get("msg")) for each in map(as_object, errors)]
 

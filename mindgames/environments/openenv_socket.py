@@ -27,7 +27,7 @@ class Greeting(NamedTuple):
 
 
 class Socket(WebSession):
-    """It is never opened a second time: the server would begin a new episode on it without a word."""
+    """One episode's WebSocket. A lost one is not reopened, since the server would silently begin a new episode."""
 
     _socket: aiohttp.ClientWebSocketResponse | None = None
 
@@ -52,7 +52,7 @@ class Socket(WebSession):
         return Greeting(schemas, await self._functions() if kind.get("const") == "call_tool" else [], answer)
 
     async def send(self, kind: str, data: Mapping[str, Any]) -> dict[str, Any]:
-        """The answer's data. That of an error has a `code`."""
+        """Send a message and give the answer's data, which has a `code` if it is an error."""
         assert self._socket
         with suppress(ConnectionError):  # a full server says so and hangs up, before it is asked anything
             await self._socket.send_str(json.dumps({"type": kind, "data": data}))
@@ -81,7 +81,7 @@ class Socket(WebSession):
             await self._socket.close()
 
     async def _listen(self, socket: aiohttp.ClientWebSocketResponse, heard: asyncio.Queue[str | Exception]) -> None:
-        """All the time, since aiohttp answers pings only while it is asked for a message."""
+        """Receive all the time, since aiohttp answers pings only while it waits for a message."""
         while (message := await socket.receive()).type is aiohttp.WSMsgType.TEXT and heard.empty():
             heard.put_nowait(self.without_key(message.data))
         is_large = getattr(message.data, "code", None) == aiohttp.WSCloseCode.MESSAGE_TOO_BIG
@@ -97,7 +97,7 @@ class Socket(WebSession):
         return _schemas[self.address][1]
 
     async def _functions(self) -> list[Schema]:
-        """Not by the action `list_tools`, which counts as a step, and which a class of actions may refuse."""
+        """List the tools over MCP. The action `list_tools` would count as a step, and may be refused."""
         answer = await self.send("mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
         if not (isinstance(tools := as_object(answer.get("result")).get("tools"), list) and tools):
             raise self.outage(f"it lists no tools: {answer}")

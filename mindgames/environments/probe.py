@@ -52,7 +52,7 @@ class Trial:
     fault: str = ""  # why it stopped short
 
     def difference(self, other: "Trial") -> tuple[str, str] | None:
-        """What differs first, and the place."""
+        """What differs first between two trials, and a quote of each. None if they agree."""
         for (what, one), (_, two) in zip(self.seen, other.seen, strict=False):
             if one != two:
                 start = max(len(commonprefix([one, two])) - _QUOTED, 0)
@@ -76,7 +76,7 @@ def to_probe(deals: Sequence[Deal]) -> list[list[Deal]]:
 
 
 def spread(deals: Sequence[Deal], count: int) -> list[Deal]:
-    """So many from all over the list, each with a seed. Fewer, if that would repeat one."""
+    """Up to `count` different deals from all over the list, each with a seed."""
     chosen = seeded(deals[number * len(deals) // count] for number in range(count))
     return list({(deal.kind, deal.seed): deal for deal in chosen}.values())
 
@@ -98,7 +98,7 @@ def probe(deals: Sequence[Deal], at_once: int, say: Say) -> list[str]:
 
 
 class Probe:
-    """Of one game. Only the count of sessions holds two at a time."""
+    """The trials of one game. It holds one session at a time, except while it counts them."""
 
     def __init__(self, deals: Sequence[Deal], say: Say, count: int = _DEALS) -> None:
         self.name, self.are_questions, self._say = deals[0].game, are_questions(deals), say
@@ -152,7 +152,7 @@ class Probe:
         return Finding("sameness", f"{found}; unless they differ in what is hidden, {cost}")
 
     async def trial(self, deal: Deal, steps: int = STEPS, like: Trial | None = None) -> Trial:
-        """One that is `like` another sends its replies, for as long as the two agree."""
+        """Play the start of an episode. With `like`, send that trial's replies for as long as the two agree."""
         trial, rng = Trial(deal), random.Random(deal.seed)
         try:
             # With so many retries no trial forfeits, which may play the episode to its end.
@@ -215,7 +215,7 @@ class Probe:
 
     @asynccontextmanager
     async def _started(self, deal: Deal) -> AsyncIterator[Game]:
-        """The first wait for a session is announced."""
+        """A started game of this deal. The first wait for a free session is announced."""
         async with AsyncExitStack() as stack:
             token = WAIT_FOR_A_SESSION.set(self._has_waited)
             try:

@@ -38,7 +38,7 @@ def _chat_tool(tool: Item) -> Schema:
 
 
 def _chat_messages(params: Mapping[str, Any]) -> list[Message]:
-    """Earlier reasoning is left out, as chat templates leave it out."""
+    """A row's input as chat messages. Earlier reasoning is left out, as chat templates leave it out."""
     given, instructions = params.get("input"), params.get("instructions")
     messages: list[Message] = [{"role": "system", "content": _text(instructions)}] if instructions else []
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else _objects(given, "input"):
@@ -119,7 +119,7 @@ def call_id(step: int, place: int) -> str:
 
 
 def output_items(reply: str, step: int, has_tools: bool, cut_off: bool) -> tuple[list[Item], list[Call]]:
-    """A reply as a model's server would give it, and its calls. One that is malformed stays text."""
+    """A reply as the items that a model's server would give, and its calls. A malformed call stays text."""
     thought, answer = split_thinking(reply)
     words, calls = split_calls(answer) if has_tools else (answer, [])
     words = (words.lstrip() if answer != reply else words) + spell_calls(call for call in calls if call.fault)
@@ -146,7 +146,7 @@ def result_item(result: str, step: int, place: int) -> Item:
 
 
 def response(output: Sequence[Item], cut_off: bool = False) -> Item:
-    """With every field that NeMo Gym's servers require."""
+    """A Responses object around `output`, with every field that NeMo Gym's servers require."""
     return {
         "id": "resp_mindgames",
         "object": "response",

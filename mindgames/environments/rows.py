@@ -1,4 +1,4 @@
-"""Which rows of an environment's dataset are for training, which for validation, and which are held out."""
+"""An environment's dataset: reading its rows, and dividing them into training, validation and held-out rows."""
 
 import json
 from collections import defaultdict
@@ -44,7 +44,7 @@ def read_seed(seed: Any) -> int | None:
 
 
 def row_deal(given: Deal, seed: Any, **options: Any) -> Deal:
-    """The deal of a row that names these. The environment gets the row's own seed unchanged."""
+    """The deal of a row with this seed and these options. The environment gets the row's seed unchanged."""
     if options.get("config") and given.options.get("config"):
         raise InputError("the option config would replace the row's own; give its keys in the rows, or in no row")
     options = {name: value for name, value in options.items() if value} | given.options
@@ -54,7 +54,7 @@ def row_deal(given: Deal, seed: Any, **options: Any) -> Deal:
 
 
 def row_id(deal: Deal) -> str:
-    """The same for rows that differ only in their seeds, wherever their server or their game's file is."""
+    """An id that rows share if they differ only in their seeds, wherever their server or their game's file is."""
     ours = _option_names(deal.game)
     own = {name: value for name, value in deal.options.items() if name in ("row", "config") or name not in ours}
     return question_id(json.dumps(own, sort_keys=True))
@@ -81,7 +81,7 @@ def are_questions(deals: Sequence[Deal]) -> bool:
 
 
 def parts_of(deals: Sequence[Deal], reported: Sequence[Deal] | None, validates: bool) -> dict[Part, list[Deal]]:
-    """Questions are divided as those of `qa` are, unless the `reported` ones are given. Only training repeats any."""
+    """The deals of each part, divided as in `qa` unless the `reported` ones are given. Only training keeps repeats."""
     if reported is None and not all(map(environment_class, {deal.game for deal in deals})):
         raise InputError("the dataset mixes an environment's questions with games; measure it on evaluation.dataset")
     ids, found = list(map(row_id, deals)), {part: list[Deal]() for part in Part}

@@ -60,7 +60,7 @@ class SessionOptions(Protocol):
 
 
 def checked_address(address: str) -> str:
-    """An address goes into every record, so one that may hold a key is refused, and is not repeated."""
+    """Refuse an address that may hold a key, since it goes into every record. The error does not repeat it."""
     if re.search(r"[@?#]", address):
         cure = "put the key in a variable, and name that with the option api_key_env"
         raise InputError(f"a server's address may hold no user, password or query; {cure}")
@@ -70,7 +70,7 @@ def checked_address(address: str) -> str:
 
 
 class Session(ABC):
-    """Its three public methods are for the episode. All else runs in the network's thread."""
+    """The episode calls `open`, `ask` and `close`. The work that they are given runs in the network's thread."""
 
     lost: ClassVar[tuple[type[Exception], ...]] = (OSError,)  # what its client raises in an outage
     ends_with_verifier = False  # each episode calls the server's verifier, which may be a paid judge
@@ -86,14 +86,14 @@ class Session(ABC):
         self._is_open = False
 
     async def open(self, greet: Callable[[], Awaitable[T]]) -> T:
-        """`greet` is tried again for as long as it raises `Full`."""
+        """Open the session by `greet`, which is tried again for as long as it raises `Full`."""
         return await on_network(self._open(greet, WAIT_FOR_A_SESSION.get()))
 
     async def ask(self, work: Callable[[], Awaitable[T]]) -> T:
         return await on_network(self._in_time(work))
 
     async def close(self) -> None:
-        """It never fails: the episode has its reward by now, or a fault of its own."""
+        """Close the session. This never raises, since by now the episode has its reward or a fault of its own."""
         await to_the_end(self._close())
 
     @abstractmethod
@@ -101,7 +101,7 @@ class Session(ABC):
         """Release whatever `greet` has opened, even if that failed halfway or never began."""
 
     def outage(self, cause: str, lasts: bool = False) -> Outage:
-        """One that `lasts` until its user does something is not worth playing again."""
+        """An `Outage` with the key struck out. If it `lasts` until the user acts, the episode is not played again."""
         cause = re.sub(r"//[^/\s]*@", "//", self.without_key(cause))  # a proxy's password
         words = " ".join((re.sub(rf"\b{re.escape(self.key)}\b", _STRUCK, cause) if self.key else cause).split())[:500]
         return Outage(f"{self.address}: {words}", 0 if lasts else self._options.replays)
@@ -111,7 +111,7 @@ class Session(ABC):
         return self.outage(f"{cause}; {cure}", lasts=True)
 
     def without_key(self, text: str) -> str:
-        """A server may repeat its key in an error or an observation."""
+        """The text with the key struck out, since a server may repeat it in an error or an observation."""
         for spelling in _spellings(self.key):
             text = text.replace(spelling, _STRUCK)
         return text
@@ -161,14 +161,14 @@ class Session(ABC):
 
 @cache
 def _spellings(key: str) -> set[str]:
-    """As it is, in JSON, and in an address."""
+    """The key as it is, as JSON writes it, and as an address does."""
     in_json = json.dumps(key)[1:-1]
     in_address = re.sub(r"[^\w.~-]", lambda sign: f"%{ord(sign[0]):02X}", key)  # games may not import urllib
     return {key, in_json, in_json.replace("/", r"\/"), in_address} if len(key) >= _SHORTEST_KEY else set()
 
 
 class _Queue:
-    """Those in this process who wait for one server. Others may hold its sessions too, so all try now and then."""
+    """This process's episodes that wait for one server. Other processes may free a session, so the first polls."""
 
     def __init__(self) -> None:
         self.waiting: deque[asyncio.Future[None]] = deque()

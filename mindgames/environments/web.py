@@ -49,7 +49,7 @@ class Answer(NamedTuple):
 
 
 class WebSession(Session):
-    """It has cookies and a connection of its own. No redirect is followed, since the key would go with it."""
+    """A session with its own cookies and connection. No redirect is followed, since the key would go with it."""
 
     lost = (OSError, aiohttp.ClientError)
 
@@ -71,7 +71,7 @@ class WebSession(Session):
         raise self.outage(f"{seen.url.path} redirects, which is not followed; give the address that it leads to", True)
 
     async def request(self, route: str, body: Any = None) -> Answer:
-        """A GET, or with a body a POST. What says nothing of the request itself is raised."""
+        """Send a GET, or with a body a POST. A refused key, a full server and an outage are raised."""
         method = "GET" if body is None else "POST"
         async with self.http.request(method, self.address + route, json=body) as response:
             content = bytearray()
@@ -120,7 +120,7 @@ class RemoteEnvironment(Environment):
         return type(cls.__name__, (cls,), members)
 
     def raised(self, message: str) -> Exception:
-        """For an action on which the environment's own code raised. Only its user knows whose fault that is."""
+        """The error for an action on which the environment's code raised. The option `errors` says who is to blame."""
         if self.options.errors == "invalid":
             return IllegalMove(message)
         assert self.session

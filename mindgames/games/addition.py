@@ -74,7 +74,7 @@ class Addition(Task):
         return reply if _NEXT_QUESTION.search(reply) or (opening and opening[3]) else super().closed(reply)
 
     def _without_echo(self, reply: str) -> str:
-        """A reply may begin by repeating the question, and the example before it."""
+        """The reply without its echo of the question, and of the example before that."""
         before, asked, after = reply.partition("What is {} + {}?".format(*self.operands))
         return after if asked and _WITH_EXAMPLE.partition("What is {}")[0].endswith(before.lstrip()) else reply
 

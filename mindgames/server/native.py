@@ -28,7 +28,7 @@ class _Turn(BaseModel):
 
 
 def whole_seed(row: Body) -> int | None:
-    """One that was folded into 31 bits would be taken for a held-out seed, and be asked a held-out question."""
+    """Our client's seed, not cut to 31 bits. A cut one would pass for a held-out seed, and get a held-out question."""
     return validate(_Opening, _asked(row), NATIVE).seed if NATIVE in row else None
 
 

@@ -30,7 +30,7 @@ _REMINDER = f"{LEGEND}. Reply as in <answer>left down</answer> or <action>Left</
 
 
 def deal_game(row: Body, settings: ServerSettings, seed: int | None = None, *, counts_calls: bool = False) -> Game:
-    """A `seed` wins over the row's. NeMo Gym's agents hold the conversation and count the calls by themselves."""
+    """The row's game, or that of `seed` if given. NeMo Gym's agents keep the conversation and count the calls."""
     config = {"name": settings.game, **env_config(row)}
     deal = deal_from_row({**row, "env_config": config})
     if deal is None or deal.game != settings.game:
@@ -69,7 +69,7 @@ def with_tool(game: Game) -> Tetris:
 
 
 def check_scaffolds(game: Game, row: Body) -> None:
-    """With the tool, the agent writes every prompt from the row."""
+    """Refuse notes or a system prompt that the model would not get: with the tool, the agent prompts from the row."""
     refuse_notes(game)
     text = Scaffolds.of(game.options).system_prompt
     if text and not any(text in given for given in row_texts(row)):
@@ -123,7 +123,7 @@ def _was_dealt_from(row: Body, game: Game, settings: ServerSettings) -> bool:
 
 
 def _unscored(reason: str) -> Body:
-    """The 0 is the protocol's. The mask keeps it out of NeMo Gym's figures, since nobody earned it."""
+    """A masked verdict. The protocol needs a reward, and the mask keeps this 0 out of NeMo Gym's figures."""
     return {"reward": 0.0, "success": False, "mask_sample": True, "failure_reason": reason}
 
 

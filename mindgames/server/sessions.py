@@ -67,7 +67,7 @@ class Session:
         return self._given_up
 
     async def close(self) -> None:
-        """It waits for a turn in progress. The reward has been told by now, so a fault can only be logged."""
+        """Close the game, after any turn in progress. Its reward has been sent, so a fault can only be logged."""
         async with self.lock:
             try:
                 await self.resources.aclose()
@@ -134,7 +134,7 @@ class Sessions:
             yield self._open.get(key)
 
     def close(self, key: str) -> bool:
-        """Whether there was such a session. No request waits for its game to be closed."""
+        """End a session, and say whether there was one. Its game is closed in the background."""
         session = self._open.pop(key, None)
         if session:
             self._closing.add(task := asyncio.create_task(session.close()))

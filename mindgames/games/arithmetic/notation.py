@@ -37,7 +37,7 @@ _LINE_BREAKS = re.compile(r" ?\n\s*+")
 
 
 def plain(text: str) -> str:
-    """One space between words and one break between lines. `^` stands for any operator that has no ASCII sign."""
+    """The text with single spaces and line breaks. `^` stands for a product, and any operator with no ASCII sign."""
     text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text.lower().translate(_SYMBOLS))
     text = _GROUPED.sub(lambda number: _NOT_DIGIT.sub("", number[0]), text)
     text = _PMOD.sub(r" (mod \1)", text)

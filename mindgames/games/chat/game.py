@@ -30,7 +30,7 @@ class ChatOptions(TaskOptions):
 
 
 def proxy(reply: str) -> float:
-    """Length, sentences and vocabulary. It never reads the request, so it measures form and not quality."""
+    """A grade for length, sentences and vocabulary. It never reads the request, so it measures form, not quality."""
     words = reply.lower().split()
     length = 4 if 20 <= len(words) <= 100 else 2 if 10 <= len(words) <= 150 else 0
     sentences = 3 if reply.count(".") >= 2 else 0
@@ -54,7 +54,7 @@ def _random(request: str, rng: random.Random) -> str:
 
 
 def _word_salad(request: str, rng: random.Random) -> str:
-    """It has full marks on the metric `proxy`, which shows how little that means alone."""
+    """Nonsense with full marks on the metric `proxy`, which shows how little that metric means alone."""
     return _SALAD
 
 

@@ -78,7 +78,7 @@ _TOPICS = {request: _stems(words) for request, words in _WORDS_OF.items()}
 
 
 def bears_on(reply: str, request: str) -> bool:
-    """The request's own words are not enough, or an echo would pass. No reply bears on two requests."""
+    """Whether the reply has more words of this topic than of any other. The request's own words are not enough."""
     stems = _stems(reply)
     own = stems & _TOPICS[request]
     rivals = (len(stems & topic) for other, topic in _TOPICS.items() if other != request)

@@ -81,7 +81,7 @@ def _random(view: View, rng: random.Random) -> str:
 
 
 def last_attempt(state: dict[str, Any]) -> str:
-    """How it went, from `Code.state()`."""
+    """How the last attempt went, in words, from `Code.state()`."""
     if not state["outcomes"]:
         return "no valid program was given"
     if (outcome := state["outcomes"][-1]) == Outcome.PASSED:
@@ -166,7 +166,7 @@ class Code(Asks):
         return Attempt(program, outcome, feedback)
 
     def _test(self, code: str) -> tuple[Outcome, str]:
-        """One test that fails with no gap in its way is a verdict, whatever the others meet."""
+        """Run the tests. One failure that meets no gap in the sandbox is a verdict, whatever the other tests meet."""
         calls = [case.arguments for case in self.cases]
         options = self.options
         run = sandbox.run(code, self.problem.name, calls, seconds=options.time_limit, megabytes=options.memory_limit)

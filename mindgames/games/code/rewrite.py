@@ -1,4 +1,4 @@
-"""A program, put so that Monty runs it as Python would. Programs are parsed here, and never run."""
+"""Rewriting a program so that Monty runs it as Python would. Programs are parsed here, and never run."""
 
 import ast
 import builtins
@@ -172,7 +172,7 @@ class _Rewriter(ast.NodeTransformer):
         return statements or [ast.Pass()]
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
-        """A handler must not hide a gap."""
+        """Record what a handler catches, so that it cannot hide a gap in the sandbox."""
         self.generic_visit(node)
         node.type, node.name = node.type or _expression("BaseException"), node.name or "_error_"
         node.body.insert(0, ast.Expr(_expression(f"_note_({node.name})")))

@@ -48,7 +48,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """Of one call."""
+    """What one call of the program's function gave."""
 
     value: Any  # the program can make this anything
     error: str | None  # the one that ended the call
@@ -101,7 +101,7 @@ def output(program: str, *, seconds: float, megabytes: int) -> str:
 
 
 def _in_a_session(work: Callable[[Any], Execution], code: str, seconds: float, megabytes: int) -> Execution:
-    """Whatever stops the program is its own doing. A sandbox that cannot start is not."""
+    """Run `work` in a new session. What stops the program is its failure; a sandbox that cannot start raises."""
     import pydantic_monty as monty
 
     limits = monty.ResourceLimits(max_feed_duration_secs=seconds, max_memory=megabytes * 2**20)
@@ -129,7 +129,7 @@ def _in_a_session(work: Callable[[Any], Execution], code: str, seconds: float, m
 
 @cache
 def _pool(process: int) -> Any:
-    """One for each process, since a fork cannot use its parent's workers."""
+    """This process's pool of workers. A fork cannot use its parent's."""
     import pydantic_monty as monty
 
     # On CPU time, a busy machine cannot turn a right answer into a timeout. Only Linux offers that clock.
@@ -144,7 +144,7 @@ def _discard(stream: str, text: str) -> None:
 
 
 def _finished(rows: Any, count: int, code: str) -> Execution:
-    """The program could reach the rows, so their shape is checked."""
+    """The results in the test loop's rows. Their shape is checked, since the program could have changed them."""
     results = []
     for row in rows if isinstance(rows, list) else ():
         match row:

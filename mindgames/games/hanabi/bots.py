@@ -91,7 +91,7 @@ class _Turn:
         return next((hint.move for hint in self._hints if hint.move in untold), None)
 
     def play_known_card(self) -> str | None:
-        """First the card that lets another seat play next, then the oldest."""
+        """Play a known card: first one that lets another seat play next, and otherwise the oldest."""
         if not self.plays:
             return None
         leads = (self.in_sight & ~MATCHING["1"]) >> 1

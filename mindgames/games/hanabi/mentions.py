@@ -67,7 +67,7 @@ class _Named(NamedTuple):
 
 
 def mentions(text: str, seat: int, players: int) -> Iterator[Mention]:
-    """The patterns read lower-case words with one space between them. A verb with nothing to act on names no move."""
+    """Each place where the text names a move. The patterns read lower-case words with one space between them."""
     text = text.translate(_LOOKALIKES).lower()
     for verb in deque(_VERB.finditer(text), MOST_READ):
         piece = _LATEX.sub(lambda each: " " * len(each[0]), text[verb.start() : verb.start() + _MAX_MOVE_CHARS])

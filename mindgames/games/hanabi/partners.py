@@ -31,7 +31,7 @@ def indirect(view: View, rng: random.Random) -> str:
 
 
 class _Hint(NamedTuple):
-    """The fields are in order of what matters most."""
+    """A hint and its merits. Hints are compared by these fields, in order."""
 
     safe: bool  # it asks for no misplay
     gives_play: bool

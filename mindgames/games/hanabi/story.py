@@ -37,7 +37,7 @@ def why_ended(state: State, success: bool, truncated: bool) -> str:
 
 
 def narrate(before: State, after: State, seat: int, move: str | None) -> Narration | None:
-    """`move` is None for an invalid reply, which does nothing unless it forfeits."""
+    """What a move did, in words. `move` is None for an invalid reply, which does nothing unless it forfeits."""
     verb, target, *clue = (move or "forfeit 0").split()
     if verb == "hint":
         slots = touched_by(clue[0], [NAMES.index(name) for name in before["hands"][int(target)]])

@@ -73,7 +73,7 @@ def _last_move(view: View) -> str:
 
 
 def _listed(event: Event, view: View) -> str:
-    """Two words, since one for each move would be too many to learn: `+1>me=red @01`, or `me>play=R1 @0`."""
+    """A past move as two words: `+1>me=red @01` or `me>play=R1 @0`. One word each would be too many to learn."""
     mover, target = (
         "me" if seat == view.seat else f"+{(seat - view.seat) % view.rules.players}"
         for seat in (event.seat, event.target)

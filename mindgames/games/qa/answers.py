@@ -38,13 +38,13 @@ def _only_field(cell: Any) -> Any:
 
 
 def is_saved_list(cell: Any) -> bool:
-    """`["a", "b"]` as text. `[1, 2]` is none, since it may be an interval."""
+    """Whether a cell is a list of texts that was saved as text. `[1, 2]` is not, since it may be an interval."""
     listed = parsed(cell) if isinstance(cell, str) else None
     return isinstance(listed, list) and bool(listed) and all(isinstance(each, str) for each in listed)
 
 
 def look_like_parts(texts: Sequence[str]) -> bool:
-    """Whether two differ in value, as the roots 2 and 3 do. `0.5` and `1/2` are one answer, as are two names."""
+    """Whether two texts differ in value, as the roots 2 and 3 do. `0.5` and `1/2` are one answer, as are two names."""
     for one, other in combinations(texts[:_MOST_COMPARED], 2):
         ones, others = _numbers(one), _numbers(other)
         if _WORD.search(one) or _WORD.search(other):  # `1972` is also `14 December 1972`
@@ -63,7 +63,7 @@ def _numbers(answer: str) -> list[Fraction]:
 
 
 def marked(solution: str) -> str | None:
-    """Of a worked solution, what lies in its last answer tag, follows GSM8K's `####` or lies in MATH's last box."""
+    """A worked solution's final answer: in its last answer tag, after GSM8K's `####`, or in MATH's last box."""
     _, opener, rest = solution.rpartition("<answer>")
     if opener and "</answer>" in rest:
         inside = rest.partition("</answer>")[0]

@@ -146,7 +146,7 @@ def _right_first(right: str, cells: list[Any]) -> list[str]:
 
 
 def _refuse_parts(drafts: dict[_Draft, str], columns: Columns) -> None:
-    """To pay for one root of two would be to pay a wrong answer."""
+    """Refuse lists of answers that look like the parts of one, since one root of two is a wrong answer."""
     lists = [draft for draft in drafts if draft.row.others and not (draft.row.choices or columns.answer_list)]
     doubtful = [draft for draft in lists if answers.look_like_parts([draft.row.answer, *draft.row.others])]
     if 2 * len(doubtful) > len(lists):
@@ -156,7 +156,7 @@ def _refuse_parts(drafts: dict[_Draft, str], columns: Columns) -> None:
 
 
 def _comparison(drafts: dict[_Draft, str]) -> Comparison:
-    """Answers that are mostly letters name choices, which the questions must then list."""
+    """How the file's answers are compared. If most are letters they name choices, which the questions must list."""
     if any(draft.row.choices for draft in drafts):
         return "choice"
     letters = {draft: letter for draft in drafts if (letter := choices.letter_of(draft.row.answer, draft.row.question))}

@@ -107,7 +107,7 @@ def key(where: str, answer: str, texts: Sequence[str], labels: Sequence[str]) ->
 
 
 def letters(keys: Sequence[Key], form: AnswerForm | None, from_zero: bool) -> list[str]:
-    """`2` may be an index, a position or a choice's text. A form that fits all of the file's rows settles which."""
+    """Each row's letter. `2` may be an index, a position or a choice's text; a form that fits all rows settles it."""
 
     def fitting(*forms: AnswerForm) -> list[AnswerForm]:
         return [each for each in forms if all(each in key.meanings for key in keys)]
@@ -134,7 +134,7 @@ def lopsided(keys: Sequence[str], counts: Sequence[int]) -> bool:
 
 
 def order_matters(question: str, texts: Sequence[str]) -> bool:
-    """Whether they refer to each other, or the question lists them too."""
+    """Whether the choices refer to each other, or the question lists them too."""
     listed_too = len(offered(question)) >= len(texts) and all(each in tidy(question) for each in texts)
     return listed_too or any(map(_CROSS_REFERENCE.search, texts))
 

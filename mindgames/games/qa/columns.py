@@ -136,7 +136,7 @@ def _choice_names(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, .
 
 
 def _series(names: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """By their stem, the columns that go a, b, c or 0, 1, 2 or 1, 2, 3."""
+    """The runs of columns whose names end in a, b, c or 0, 1, 2 or 1, 2, 3, by their stem."""
     stems: dict[str, dict[str, str]] = {}
     for found in filter(None, map(_SERIES.fullmatch, names)):
         stems.setdefault(found[1], {})[found[2]] = found[0]
@@ -157,7 +157,7 @@ def _neighbours(names: tuple[str, ...]) -> tuple[list[str], list[str], list[str]
 
 
 def _adds_nothing(name: str, cell: Any, question: str) -> bool:
-    """Whether it is a label, is in the question already, or is the question again in some template."""
+    """Whether a cell is only a label, is in the question already, or is the question again in some template."""
     if not isinstance(cell, str):
         return name not in (*_BEFORE, "input") and not isinstance(cell, list | dict)
     said, question = " ".join(text(cell, name).split()), " ".join(question.split())
@@ -258,7 +258,7 @@ def _unused(cells: Cells, columns: Columns) -> list[str]:
 
 
 def _refuse_unused_prose(head: Sequence[Cells], columns: Columns) -> None:
-    """Whatever its name: sentences that stand before the question, or that hold the numbers which it lacks."""
+    """Refuse an unused column of sentences that stand before the question, or hold the numbers that it lacks."""
     rows, order, name = _keys(head, columns), list(head[0]), columns.question[0].partition(".")[0]
 
     def belongs(other: str, cells: Cells, question: str, key: str) -> bool:
@@ -276,7 +276,7 @@ def _refuse_unused_prose(head: Sequence[Cells], columns: Columns) -> None:
 
 
 def _refuse_unused_choices(head: Sequence[Cells], columns: Columns) -> None:
-    """Whatever its name: a list or a run of columns, in which every answer would name an entry."""
+    """Refuse an unused list, or run of columns, in which every answer would name an entry."""
     rows, unused = _keys(head, columns), _unused(head[0], columns)
     runs = [run for stem, run in _series(unused).items() if stem]
 

@@ -48,7 +48,7 @@ _WITH_COMMAS = re.compile(r"(?<![0-9.,])[1-9][0-9]{0,2}(?:,[0-9]{3})++(?![0-9,])
 
 
 def plain(text: str) -> str:
-    """A `$` that is left is a currency, and `TEXT` marks what was set as words."""
+    """The text in one spelling. A `$` that is left is a currency, and `TEXT` marks what was set as words."""
     text = undelimited(text.strip().replace(TEXT, "").removesuffix("."))
     if len(re.findall(r"(?<!\\)\$", text)) % 2 == 0:
         text = re.sub(r"(?<!\\)\$", "", text)

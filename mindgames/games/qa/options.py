@@ -72,5 +72,5 @@ class QAOptions(McpOptions):
     @field_validator("test_sets")
     @classmethod
     def _as_recorded(cls, sets: tuple[dict[str, Any], ...] | None) -> tuple[dict[str, Any], ...] | None:
-        """Or a new `timeout` would change this option, which a resume may not."""
+        """Drop the adjustable options. Otherwise a new `timeout` would change this option, which a resume refuses."""
         return sets and tuple({name: each[name] for name in each if name not in adjustable(cls)} for each in sets)

@@ -65,7 +65,7 @@ def last_box(text: str) -> str | None:
 
 
 def read_answer(reply: str, *, words: bool = False) -> str | None:
-    """Unless `words` are expected, an answer with no mark of its own must not be a sentence."""
+    """The answer that a reply commits to. Unless `words` are expected, an unmarked answer must not be a sentence."""
 
     def in_marks(piece: str, marked: bool) -> Iterator[Mention]:
         if marked and piece.strip(" .\n"):
@@ -92,7 +92,7 @@ def read_answer(reply: str, *, words: bool = False) -> str | None:
 
 
 def read_choice(reply: str, texts: Sequence[str], question: str = "") -> str | None:
-    """With no mark or label, a choice must fill the first line or the last, and not be part of a list."""
+    """The chosen letter. With no mark or label, it must fill the first line or the last, and not be in a list."""
 
     def find(text: str, marked: bool) -> Iterator[Mention]:
         if marked and ((letter := read_letter(text, texts)) or _LETTER.fullmatch(_bare(text))):
@@ -146,7 +146,7 @@ def spelling(answer: str, *preferred: str) -> str | None:
 
 
 def _first_answer(reply: str) -> str:
-    """A base model goes on to ask itself another question."""
+    """The reply up to any further question, which a base model goes on to ask itself."""
     text = without_thinking(reply).strip()
     first = _NEXT_QUESTION.split(text, maxsplit=1)[0]
     return first if any(marks(first)) or any(labelled(first)) else text

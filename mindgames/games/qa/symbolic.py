@@ -151,7 +151,7 @@ def _same_equation(right: Any, given: Any, rounded: bool) -> bool:
 
 
 def _named(value: Any, rounded: bool, loosely: bool = False) -> tuple[Any, Any]:
-    """`x` and 18, of `x = 18` or `x = 9 + 9 = 18`. Read `loosely`, a name may also be such as `a + b`."""
+    """The name and the value of `x = 18` or `x = 9 + 9 = 18`. Read `loosely`, a name may also be such as `a + b`."""
     if not _is_equation(value):
         return None, value
     links = value._unsorted_args if isinstance(value, And) else [value]
@@ -188,7 +188,7 @@ def _is_solved(value: Any) -> bool:
 
 
 def _same_relation(right: Any, given: Any) -> bool:
-    """Whether one is a multiple of the other."""
+    """Whether two equations or inequalities are multiples of each other."""
     if not (isinstance(right, Relational) and isinstance(given, Relational)):
         return False
     ratio = sympy.simplify((right.lhs - right.rhs).doit() / (given.lhs - given.rhs).doit())
@@ -241,7 +241,7 @@ def _in_any_order(right: Any, given: Any, rounded: bool) -> bool:
 
 
 def _close(right: Any, given: Any) -> bool:
-    """To six decimal places and one part in 100,000. A round number is no rounding, and allows only a float's noise."""
+    """Whether two numbers agree to six decimals and one part in 100,000. A round one allows only a float's noise."""
     sizes = [abs(each).evalf(30) for each in (right, given)]
     is_round = any(len(Decimal(str(size)).normalize().as_tuple().digits) < 5 for size in sizes)
     return bool(abs((right - given).evalf(30)) <= min(Rational(5, 10**7), sizes[0] / (10**12 if is_round else 10**5)))

@@ -143,7 +143,7 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _distinct(header: list[str], where: str) -> list[str]:
-    """Empty names at the end are dropped, so that a cell which spills under one is noticed."""
+    """The column names, which must differ. Empty ones at the end go, so that a cell which spills over is noticed."""
     names = _trimmed(header)
     if header and len(names) < 2:
         raise InputError(f"{where}: the first line must name the columns, as in question,answer; delete any title")

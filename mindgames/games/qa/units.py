@@ -65,7 +65,7 @@ class Unit(NamedTuple):
 
 
 def split(text: str, *, expected: bool = False) -> tuple[str, list[Unit]]:
-    """The text without its units, and those. The `m` of `5m` is a variable, unless a unit is `expected`."""
+    """The text without its units, and the units. The `m` of `5m` is a variable, unless a unit is `expected`."""
     signs, units = " ".join(dict.fromkeys(_CURRENCY.findall(text))), list[Unit]()
 
     def take(found: re.Match[str]) -> str:
@@ -111,7 +111,7 @@ def _words(phrase: str) -> list[str]:
 
 
 def _known(word: str) -> str | None:
-    """Case counts first, since `mW` is not `MW`."""
+    """The measure that a word names, if any. Its exact case is tried first, since `mW` is not `MW`."""
     lower = word.lower()
     spellings = (word, lower, lower.removesuffix("s"), lower.removesuffix("es"))
     found = (_SHORT_FOR.get(each) or _MEASURES.get(each) for each in spellings if len(each) > 1 or each == word)

@@ -24,7 +24,7 @@ def equal(gold: str, answer: str) -> bool:
 
 @cache
 def _symbolic() -> dict[str, Any]:
-    """Loaded late, so that SymPy comes in under the limits that `main` sets."""
+    """The names in `symbolic.py`. It is loaded late, so that SymPy comes in under the limits that `main` sets."""
     return runpy.run_path(os.path.join(os.path.dirname(__file__), "symbolic.py"))
 
 

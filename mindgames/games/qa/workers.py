@@ -58,7 +58,7 @@ class _Worker:
         raise _Broken(f"it ended with status {self._process.returncode}. {last_line[:300]}".strip())
 
     def disown(self) -> None:
-        """In a fork, whose copies of the pipes would keep the worker alive after its parent."""
+        """Close a fork's copies of the pipes, which would keep the worker alive after its parent."""
         for pipe in (self._lifeline, self._process.stdin, self._process.stdout):
             assert pipe
             pipe.close()
