@@ -178,8 +178,9 @@ def test_only_right_answers_are_paid(gold, right, wrong):
 
 
 def our_workers(parent=None):
+    """A subprocess may reach the package through a link, so the program is told by its name."""
     children = psutil.Process(parent).children(recursive=True)
-    return [each for each in children if alive(each) and verifier.__file__ in each.cmdline()]
+    return [each for each in children if alive(each) and "verifier.py" in map(os.path.basename, each.cmdline())]
 
 
 def alive(process):
