@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 class NemoOptions(RemoteOptions):
-    """No penalty of ours, so that the rewards are the server's."""
+    """An invalid reply costs nothing by default, so that the rewards are the server's."""
 
     invalid_penalty: float = Field(0.0, ge=0, description=Options.model_fields["invalid_penalty"].description)
     max_steps: int | None = Field(  # type: ignore[assignment]
@@ -87,12 +87,13 @@ class Nemo(RemoteEnvironment):
             return Outcome(greeting[NATIVE]["messages"])
         if session.protocol == "gymnasium":
             return Outcome(_observed(greeting), info=info_of(greeting))
-        for name in (name for name in self._names if name in _OWN_ROUTES):
-            raise self.fault(f"the row offers {name} as a tool, and a model must not reach that route")
+        for name in self._names:
+            if name in _OWN_ROUTES:
+                raise self.fault(f"the row offers {name} as a tool, and a model must not reach that route")
         return Outcome()  # what `/seed_session` answers is for the agent, and may give the answer away
 
     def _protocols(self) -> list[Protocol]:
-        """In the order in which they are tried."""
+        """The protocols to try, in order."""
         if self.options.protocol:
             return [self.options.protocol]
         agent = _agent(self._row)
@@ -130,7 +131,7 @@ class Nemo(RemoteEnvironment):
         return replace(outcome, done=True, truncated=True) if self._steps_left == 1 and not outcome.done else outcome
 
     def forfeit(self) -> Any:
-        """The server is told, and says what that costs."""
+        """Give up by telling the server, which says what that costs."""
         self._gives_up, self.cut_off = True, False
         return super().forfeit()
 
@@ -174,8 +175,9 @@ class Nemo(RemoteEnvironment):
 
     async def _gymnasium_turn(self, reply: str) -> Outcome:
         items, calls = responses.output_items(reply, self.steps, bool(self._tools), self.cut_off)
-        for fault in (call.fault for call in calls if call.fault):
-            raise IllegalMove(fault)
+        for call in calls:
+            if call.fault:
+                raise IllegalMove(call.fault)
         step = await self._step(self._row | {"response": responses.response(items, self.cut_off)})
         info = dict(info_of(step))
         results = {each.get("call_id"): each.get("output") for each in info.pop("tool_outputs", None) or ()}
@@ -218,17 +220,16 @@ class Nemo(RemoteEnvironment):
         return answer
 
     def _read(self, route: str, answer: Answer) -> Item:
-        """An answer that holds a reward."""
+        """The body of an answer that should hold a reward. A refusal or a masked reward is raised."""
         if answer.status == HTTPStatus.UNPROCESSABLE_ENTITY:
             raise self.fault(f"{route} refused the row ({complaint(answer)})")
         if not answer.ok:
             raise self.session.outage(f"{route} answered {answer}")
         body = self.session.json(answer.text, route)
-        for part in (
-            part for part in (body, info_of(body)) if part.get("mask_sample") or part.get("_ng_failure_class")
-        ):
-            cause = part.get("failure_reason") or part.get("failure_kind") or "it gave no reason"
-            raise self.session.outage(f"the server says that its reward does not count: {cause}")
+        for part in (body, info_of(body)):
+            if part.get("mask_sample") or part.get("_ng_failure_class"):
+                cause = part.get("failure_reason") or part.get("failure_kind") or "it gave no reason"
+                raise self.session.outage(f"the server says that its reward does not count: {cause}")
         return body
 
 
@@ -243,7 +244,7 @@ def _outcome(step: Item, messages: list[Message], info: Item) -> Outcome:
 
 
 def _without_seed(row: Mapping[str, Any]) -> tuple[Item, int | None]:
-    """The same for every copy of a question, and its seed. An empty `env_config.seed` marks where that stood."""
+    """The row as every copy of its question has it, and its seed. An empty `env_config.seed` marks the seed's place."""
     config = env_config(row, keep_case=True)
     # The collector numbers the rows that it has read. `mindgames data` numbers its own, and spells out their seeds.
     labels = ("game_id", "messages") if config.get("name") else ()

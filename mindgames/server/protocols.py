@@ -1,12 +1,9 @@
 """What each of NeMo Gym's requests does to a game. Bodies come in and go out as JSON data."""
 
-import math
 import secrets
-from collections import defaultdict
-from statistics import fmean, median
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from mindgames.core import Game, InputError, PolicyError, Reply, game_class, make, training_seed
 from mindgames.core.dialogue import tools_of
@@ -16,6 +13,7 @@ from mindgames.core.loop import Referee
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
 from mindgames.datasets.nemo_gym import refuse_notes
 from mindgames.datasets.rows import deal_from_row, with_typed_only
+from mindgames.environments.responses import PARAMS
 from mindgames.environments.rows import env_config, read_seed
 from mindgames.games.tetris import Tetris
 from mindgames.games.tetris.replies import read_action
@@ -26,14 +24,13 @@ from mindgames.server.settings import ServerSettings
 
 Body = dict[str, Any]
 
-_TASK_INDEX = "_ng_task_index"
 _OUT_OF_TOKENS = ("max_output_tokens", "max_tokens", "length")
 _MAX_UNPLAYED = 3
 _REMINDER = f"{LEGEND}. Reply as in <answer>left down</answer> or <action>Left</action><action>Down</action>."
 
 
 def deal_game(row: Body, settings: ServerSettings, seed: int | None = None, *, counts_calls: bool = False) -> Game:
-    """A `seed` wins over the row's. NeMo Gym's agents hold the conversation and count the calls by themselves."""
+    """The row's game, or that of `seed` if given. NeMo Gym's agents keep the conversation and count the calls."""
     config = {"name": settings.game, **env_config(row)}
     deal = deal_from_row({**row, "env_config": config})
     if deal is None or deal.game != settings.game:
@@ -72,7 +69,7 @@ def with_tool(game: Game) -> Tetris:
 
 
 def check_scaffolds(game: Game, row: Body) -> None:
-    """With the tool, the agent writes every prompt from the row."""
+    """Refuse notes or a system prompt that the model would not get: with the tool, the agent prompts from the row."""
     refuse_notes(game)
     text = Scaffolds.of(game.options).system_prompt
     if text and not any(text in given for given in row_texts(row)):
@@ -82,7 +79,7 @@ def check_scaffolds(game: Game, row: Body) -> None:
 
 
 def row_texts(row: Body) -> list[str]:
-    params = row.get("responses_create_params")
+    params = row.get(PARAMS)
     given = params.get("input") if isinstance(params, dict) else None
     contents = [item.get("content") for item in given if isinstance(item, dict)] if isinstance(given, list) else []
     return [content for content in contents if isinstance(content, str)]
@@ -106,9 +103,7 @@ async def tool_step(session: Session, names: Any) -> Body:
 async def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body:
     if session is None:
         return _unscored("unknown, expired or failed session")
-    game = session.referee.game
-    # The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board.
-    if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
+    if not _was_dealt_from(row, session.referee.game, settings):
         return _unscored("the session was dealt from another row")
     results = session.referee.results()
     reward = results["score"]
@@ -119,8 +114,16 @@ async def verify(session: Session | None, row: Body, settings: ServerSettings) -
     return {"reward": reward, "success": results["success"]}
 
 
+def _was_dealt_from(row: Body, game: Game, settings: ServerSettings) -> bool:
+    """The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board."""
+    if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
+        return False
+    is_whole_row = PARAMS in row  # an agent sends one. A bare request says nothing of the options
+    return not (is_whole_row and isinstance(game, Tetris)) or deal_game(row, settings).options == game.options
+
+
 def _unscored(reason: str) -> Body:
-    """The 0 is the protocol's. The mask keeps it out of NeMo Gym's figures, since nobody earned it."""
+    """A masked verdict. The protocol needs a reward, and the mask keeps this 0 out of NeMo Gym's figures."""
     return {"reward": 0.0, "success": False, "mask_sample": True, "failure_reason": reason}
 
 
@@ -231,42 +234,3 @@ def _observation(referee: Referee) -> str:
         return "\n\n".join(message["content"] for message in answers)
     view, game = referee.prompt()[-1]["content"], referee.game
     return f"{view}\n\n{_REMINDER}" if isinstance(game, Tetris) and game.options.style == "full" else view
-
-
-class _Rollout(BaseModel):
-    task: int | None = Field(None, alias=_TASK_INDEX)
-    reward: float | None = None
-    success: bool | None = None
-    info: dict[str, Any] | None = None
-    mask_sample: bool | None = None
-
-    @property
-    def won(self) -> bool:
-        return bool(self.success or (self.info or {}).get("success"))
-
-
-class _Rollouts(BaseModel):
-    verify_responses: list[_Rollout]
-
-
-def aggregate(body: Body) -> Body:
-    """Figures for each task and for all, under NeMo Gym's names. Masked rollouts count in none."""
-    rollouts = validate(_Rollouts, body, "/aggregate_metrics").verify_responses
-    scored = [each for each in rollouts if each.reward is not None and math.isfinite(each.reward)]
-    scored = [each for each in scored if not each.mask_sample]
-    by_task = defaultdict(list)
-    for rollout in scored:
-        by_task[rollout.task].append(rollout)
-    overall = _figures(scored) if scored else {}
-    return {
-        "group_level_metrics": [{_TASK_INDEX: task, **_figures(group)} for task, group in by_task.items()],
-        "agent_metrics": overall,
-        "key_metrics": {name: value for name, value in overall.items() if name.startswith("mean/")},
-    }
-
-
-def _figures(rollouts: list[_Rollout]) -> dict[str, float]:
-    rewards = [rollout.reward or 0.0 for rollout in rollouts]
-    figures = {"mean": fmean(rewards), "median": median(rewards), "min": min(rewards), "max": max(rewards)}
-    success = fmean(rollout.won for rollout in rollouts)
-    return {f"{name}/reward": value for name, value in figures.items()} | {"mean/success": success}

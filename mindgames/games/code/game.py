@@ -81,7 +81,7 @@ def _random(view: View, rng: random.Random) -> str:
 
 
 def last_attempt(state: dict[str, Any]) -> str:
-    """How it went, from `Code.state()`."""
+    """How the last attempt went, in words, from `Code.state()`."""
     if not state["outcomes"]:
         return "no valid program was given"
     if (outcome := state["outcomes"][-1]) == Outcome.PASSED:
@@ -114,7 +114,7 @@ class Code(Asks):
         return Split.of_texts({Part.TRAINING: [self.options.problem]} if self.options.problem else _PARTS)
 
     def prompt(self) -> list[Message]:
-        examples = "\n".join(f"{self.problem.call(case)} == {case.expected!r}" for case in self.examples)
+        examples = "\n".join(map(self.problem.assertion, self.examples))
         parts = [f"```python\n{self.problem.stub}\n```", f"For example:\n{examples}"]
         if self.attempts:
             last = self.attempts[-1]
@@ -166,7 +166,7 @@ class Code(Asks):
         return Attempt(program, outcome, feedback)
 
     def _test(self, code: str) -> tuple[Outcome, str]:
-        """One test that fails with no gap in its way is a verdict, whatever the others meet."""
+        """Run the tests. One failure that meets no gap in the sandbox is a verdict, whatever the other tests meet."""
         calls = [case.arguments for case in self.cases]
         options = self.options
         run = sandbox.run(code, self.problem.name, calls, seconds=options.time_limit, megabytes=options.memory_limit)
@@ -190,7 +190,7 @@ class Code(Asks):
     def state(self) -> dict[str, Any]:
         return {
             "problem": self.problem.name,
-            "tests": [f"{self.problem.call(case)} == {case.expected!r}" for case in self.cases],
+            "tests": list(map(self.problem.assertion, self.cases)),
             "steps": self.steps,
             "outcomes": [attempt.outcome.value for attempt in self.attempts],
             "feedback": self.attempts[-1].feedback if self.attempts else None,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from mindgames.core import InputError
 from mindgames.games.qa import answers, choices
-from mindgames.games.qa.cells import Unanswerable, at, parsed, plain, text
+from mindgames.games.qa.cells import Unanswerable, at, normal_name, parsed, text
 from mindgames.games.qa.columns import HEAD, Columns, answers_of, choice_columns, columns_of, question_of
 from mindgames.games.qa.options import LAYOUT, Comparison, QAOptions
 from mindgames.games.qa.reading import read_letter, tidy
@@ -97,8 +97,8 @@ def _reported(where: str, options: QAOptions) -> Iterator[None]:
 def _filled(table: Iterable[Record]) -> Iterator[Record]:
     """The records with names in one spelling, less the empty rows and repeated headers that spreadsheets leave."""
     for record in table:
-        cells = {plain(name): cell for name, cell in record.cells.items()}
-        texts = ((name, plain(cell[:200]) if isinstance(cell, str) else cell) for name, cell in cells.items())
+        cells = {normal_name(name): cell for name, cell in record.cells.items()}
+        texts = ((name, normal_name(cell[:200]) if isinstance(cell, str) else cell) for name, cell in cells.items())
         if any(said not in (None, "", name) for name, said in texts):
             yield record._replace(cells=cells)
 
@@ -146,7 +146,7 @@ def _right_first(right: str, cells: list[Any]) -> list[str]:
 
 
 def _refuse_parts(drafts: dict[_Draft, str], columns: Columns) -> None:
-    """To pay for one root of two would be to pay a wrong answer."""
+    """Refuse lists of answers that look like the parts of one, since one root of two is a wrong answer."""
     lists = [draft for draft in drafts if draft.row.others and not (draft.row.choices or columns.answer_list)]
     doubtful = [draft for draft in lists if answers.look_like_parts([draft.row.answer, *draft.row.others])]
     if 2 * len(doubtful) > len(lists):
@@ -156,7 +156,7 @@ def _refuse_parts(drafts: dict[_Draft, str], columns: Columns) -> None:
 
 
 def _comparison(drafts: dict[_Draft, str]) -> Comparison:
-    """Answers that are mostly letters name choices, which the questions must then list."""
+    """How the file's answers are compared. If most are letters they name choices, which the questions must list."""
     if any(draft.row.choices for draft in drafts):
         return "choice"
     letters = {draft: letter for draft in drafts if (letter := choices.letter_of(draft.row.answer, draft.row.question))}
