@@ -18,6 +18,7 @@ from mindgames.core.tools import Schema, Tool, marked_tools, result_text
 MAX_CALLS = 10
 MAX_CALLS_OPTION: Any = Field(None, ge=1, le=1000, description=f"With tools: the most calls; by default {MAX_CALLS}")
 NOT_MADE = "This call was not made."
+REFUSED = "Error: "  # how the result of a bad call begins
 
 
 class Exchange(NamedTuple):
@@ -89,7 +90,7 @@ class Dialogue(Game):
                 self._good_results.append(result)
             except IllegalMove as illegal:
                 faults.append(str(illegal) or "the tool refused the call")
-                result = result_text(f"Error: {faults[-1]}", self.max_result_chars)
+                result = result_text(REFUSED + faults[-1], self.max_result_chars)
             answers.append({"role": "tool", "content": result})
         self._record_exchange(move, answers, faults[0] if faults else None)
 

@@ -23,6 +23,7 @@ METRICS_FILE = "metrics.jsonl"  # of a training run, whose sample episodes are i
 ROLLOUTS_FOLDER = "rollouts"
 DATASET_FILE = "dataset.jsonl"  # the deals that a training run writes for its trainer
 MAX_EPISODE_CHARS = 512_000_000
+NO_REASON = "the game gave no reason"  # for refusing a move, or for leaving it unjudged
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,16 @@ class Turn:
         return [*self.messages, self.said(has_tools), *(self.answers or ())]
 
 
+@dataclass(frozen=True, slots=True)
+class Dropout:
+    """The turns in a row that a seat forfeited because it had run out of context. They have no prompt and no reply."""
+
+    seat: int
+    after: int  # how many of the episode's turns came first
+    state: dict[str, Any]  # the referee's view before it
+    rewards: list[float]  # by seat. They are a part of the last turn's too, since credit follows turns
+
+
 class Ending(StrEnum):
     """Why an episode stopped."""
 
@@ -141,8 +152,10 @@ class Episode:
     why_ended: str | None = None  # in the game's own words
     metrics: dict[str, float] = field(default_factory=dict)
     state: dict[str, Any]  # the referee's view at the end
+    final_view: str | None = None  # what the seat that acted last sees at the end, where the game tells
     tools: list[dict[str, Any]] | None = None  # the schemas that were offered
     turns: list[Turn]
+    dropouts: list[Dropout] | None = None
 
     @property
     def truncated(self) -> bool:
@@ -230,6 +243,8 @@ def upgrade(record: Mapping[str, Any]) -> Episode:
     given = {name: value for name, value in record.items() if value is not None}
     episode, found = _unfolded(_adapter().validate_python(given)), dict[str, Any]()
     seats, paid_apart = len(episode.policies), len(set(episode.rewards)) > 1
+    if any(turn.error == "" for turn in episode.turns):
+        found["turns"] = [replace(turn, error=NO_REASON) if turn.error == "" else turn for turn in episode.turns]
     if "setup" not in given:  # a game's defaults cannot be known without running its file, so every option counts
         found["setup"] = episode.options
     if not episode.scores and paid_apart:

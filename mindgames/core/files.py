@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -25,17 +25,35 @@ _MAX_DIGESTED_ROW_CHARS = 64_000_000
 _AROUND_A_LINE = "\ufeff\r\n"  # which count toward no limit
 
 
+class Span(NamedTuple):
+    """Where a line lies in its file, in bytes."""
+
+    start: int
+    size: int
+
+
 class JsonlReader:
     """Reads each object of a JSON Lines file once. Blank lines are skipped; a line past `max_chars` is refused."""
 
     def __init__(self, path: Path, max_chars: int) -> None:
         self.path, self._max_chars = path, max_chars
         self.number, self._offset, self._last = 0, 0, b""
+        self.restarts = 0  # how often the file was found rewritten, and read from its start
 
     @property
     def where(self) -> str:
         """The place of the object that was read last."""
         return f"{self.path}, line {self.number}"
+
+    @property
+    def span(self) -> Span:
+        """Of the object that was read last."""
+        return Span(self._offset - len(self._last), len(self._last))
+
+    def read_at(self, span: Span) -> dict[str, Any]:
+        with self.path.open("rb") as file:
+            file.seek(span.start)
+            return parse_line(as_text(file.read(span.size), self.path), str(self.path))
 
     def read(self, *, growing: bool = False) -> Iterator[dict[str, Any]]:
         """The objects that have not been read yet. The torn last line of a file that is `growing` is left for later."""
@@ -46,6 +64,7 @@ class JsonlReader:
                 file.seek(self._offset - len(self._last))
                 if file.read(len(self._last)) != self._last:
                     self.number, self._offset, self._last = 0, file.seek(0), b""
+                    self.restarts += 1
             lines = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")  # a torn line may end mid-character
             for text in iter(partial(lines.readline, self._max_chars + len(_AROUND_A_LINE)), ""):
                 line = text.encode(errors="surrogateescape")

@@ -149,6 +149,10 @@ class Game(ABC):
         """A few words on how the game came to be `done`, for the record. Never shown to a seat."""
         return None
 
+    def final_view(self, seat: int) -> str | None:
+        """What `seat` may know once the game is `done`: the final position and any closing words. It is for replays."""
+        return None
+
     def redeal(self, rng: random.Random) -> None:
         """Shuffle all that the seat to move cannot see. With this, `mindgames check` can test for leaks."""
         raise NotImplementedError

@@ -7,7 +7,7 @@ from typing import Any
 
 from mindgames.core.calls import read_calls
 from mindgames.core.dialogue import Dialogue, Exchange, grows, tools_of, waits
-from mindgames.core.episode import Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
+from mindgames.core.episode import NO_REASON, Dropout, Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
 from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError, Outage
 from mindgames.core.game import Game, Reward
 from mindgames.core.guard import finished, guarded, guarding, in_a_thread, name_of, resolved, storable
@@ -77,13 +77,13 @@ def _brief(fault: object) -> str:
     return str(fault)[:200].rstrip(".")
 
 
-def _why_ended(game: Game) -> str | None:
-    """A game may use the name for something of its own, and a remark must not cost an episode its score."""
+def _last_words(game: Game, hook: str, *arguments: int) -> str:
+    """A game may use the hook's name for something of its own, and a remark must not cost an episode its score."""
     with suppress(Exception):
-        words: Any = game.why_ended if game.done else None
-        if isinstance(words := words() if callable(words) else words, str):
-            return " ".join(words.split())[:MAX_WHY_CHARS].encode(errors="replace").decode() or None
-    return None
+        words: Any = getattr(game, hook) if game.done else None
+        if isinstance(words := words(*arguments) if callable(words) else words, str):
+            return words.encode(errors="replace").decode()
+    return ""
 
 
 class Referee:
@@ -93,6 +93,9 @@ class Referee:
         self.game, self._around_turn = game, around_turn
         self.turns: list[Turn] = []
         self.out: set[int] = set()  # the seats that have run out of context
+        self._dropouts: list[Dropout] = []
+        self._last_seat = 0
+        self._fault = ""  # in the game's own words, which a retry repeats
         self._scaffolds = Scaffolds.of(game.options)
         self._notes: dict[int, str | None] = {}  # by seat. No game can reach them
         self._tools, self._game_answers = tools_of(game), grows(game)
@@ -139,7 +142,7 @@ class Referee:
         if not (self._failures or self._unjudged):
             return None
         last = last or self.turns[-1]
-        what = f"was invalid: {last.error}" if last.unjudged is None else f"could not be judged: {last.unjudged}"
+        what = f"was invalid: {self._fault}" if last.unjudged is None else f"could not be judged: {last.unjudged}"
         return f"Your last reply {what}{'' if what.endswith('?') else '.'} Try again."
 
     def drop_out(self) -> None:
@@ -162,13 +165,14 @@ class Referee:
             return await guarded(self.game, self._judge(messages, reply))
 
     def judge(self, messages: list[Message], reply: Reply | None) -> Turn:
-        """A seat that is out has no reply and leaves no turn. What that costs is added to the last turn."""
+        """A seat that is out has no reply and leaves a dropout. What that costs is added to the last turn."""
         with self._around_turn(), guarding(self.game):
             return finished(self._judge(messages, reply))
 
     async def _judge(self, messages: list[Message], reply: Reply | None) -> Turn:
         game = self.game
         seat, state = game.seat, storable(game, "state()", game.state())
+        self._last_seat = seat
         move = error = unjudged = None
         reward: Reward = 0.0
         penalty, noted = 0.0, self._noted(reply.text if reply else "")
@@ -177,12 +181,13 @@ class Referee:
             reward = await resolved(game.step(move))
             self._failures = self._unjudged = self._slips[seat] = 0
         except IllegalMove as illegal:
-            error = _brief(illegal)
+            self._fault = _brief(illegal)
+            error = self._fault or NO_REASON
             penalty = game.penalize() if self._slips[seat] < MAX_PENALTIES else 0.0
             self._failures += 1
             self._slips[seat] += 1
         except CannotJudge as cause:
-            unjudged = str(cause)[:MAX_WHY_CHARS].rstrip(".") or "the game gave no reason"
+            unjudged = str(cause)[:MAX_WHY_CHARS].rstrip(".") or NO_REASON
             self._unjudged += 1
         self._replies += 1
         # Once a reply has been judged the episode counts, or a seat could wipe out a bad start.
@@ -191,7 +196,7 @@ class Referee:
             self._failures = self._unjudged = 0
         answers, fault = (game.take_exchange() if isinstance(game, Dialogue) else None) or Exchange([])
         if fault:
-            error, penalty = _brief(fault), game.penalize()
+            error, penalty = _brief(fault) or NO_REASON, game.penalize()
         if noted.note or error is None:  # an invalid reply does not cost the seat the note that it had
             self._notes[seat] = noted.note
         turn = Turn(seat, state, messages, reply or Reply(""), [0.0] * game.seats, move, error, noted.note, unjudged)
@@ -200,18 +205,25 @@ class Referee:
         if reply:
             self.turns.append(turn)
         rewards = self.turns[-1].rewards if self.turns else self._before_any_turn
-        self._pay(rewards, seat, reward, penalty)
+        self._pay([rewards] if reply else [rewards, self._dropout(seat, state).rewards], seat, reward, penalty)
         if self._replies == MAX_TURNS and not (game.done or self.out):
             await self._end_stall(rewards)
         return turn
 
+    def _dropout(self, seat: int, state: dict[str, Any]) -> Dropout:
+        """The one that this forfeit belongs to. Partners stop together, and so share one."""
+        last = self._dropouts[-1] if self._dropouts else None
+        if not (last and last.after == len(self.turns) and (last.seat == seat or not self._apart)):
+            self._dropouts.append(Dropout(seat, len(self.turns), state, [0.0] * self.game.seats))
+        return self._dropouts[-1]
+
     async def _end_stall(self, rewards: list[float]) -> None:
         """The seat to move forfeits. Any seat may be the one that stalled, so all end level with the last."""
         game, before = self.game, self._payoffs()
-        self._pay(rewards, game.seat, await resolved(game.forfeit()), 0.0)
+        self._pay([rewards], game.seat, await resolved(game.forfeit()), 0.0)
         worst = Payoff(*map(min, zip(*before, *self._payoffs(), strict=True)))
         self._at_most = dict.fromkeys(range(game.seats), worst)
-        self._pay(rewards, game.seat, 0.0, 0.0)
+        self._pay([rewards], game.seat, 0.0, 0.0)
         game.truncated = True
 
     def episode(self, policies: list[str], repeat: int = 0) -> Episode:
@@ -236,10 +248,12 @@ class Referee:
             ending=Ending.CONTEXT if self.out else ending,
             tools=self._tools or None,
             turns=self.turns,
+            dropouts=self._dropouts or None,
             **standing,
         )
 
-    def _pay(self, rewards: list[float], mover: int, reward: Any, penalty: float) -> None:
+    def _pay(self, accounts: list[list[float]], mover: int, reward: Any, penalty: float) -> None:
+        """Add what the move earned each seat to each of `accounts`."""
         game, by_seat = self.game, isinstance(reward, Collection)
         others = -reward / max(game.seats - 1, 1) if game.competitive and not by_seat else reward
         implied = [reward if seat == mover else others for seat in range(game.seats)]
@@ -250,19 +264,22 @@ class Referee:
                 held, guilty, amount = self._shared_penalties.pop()
                 held[:] = [each - amount * (seat != guilty) for seat, each in enumerate(held)]
         elif penalty and not self._apart:
-            self._shared_penalties.append((rewards, mover, penalty))
+            self._shared_penalties += [(rewards, mover, penalty) for rewards in accounts]
         storable(game, "a penalty", float(penalty))
         for seat, each in enumerate(storable(game, "a reward", list(map(float, earned)))):
             if seat in self._at_most:
                 each = min(each, self._at_most[seat].reward - self._earned[seat])
             self._earned[seat] += each
-            rewards[seat] += each + (penalty if seat == mover or not self._apart else 0.0)
+            for rewards in accounts:
+                rewards[seat] += each + (penalty if seat == mover or not self._apart else 0.0)
 
     def _standing(self) -> dict[str, Any]:
         with guarding(game := self.game):
             figures = {str(name): each if type(each) is int else float(each) for name, each in game.metrics().items()}
             metrics, state = storable(game, "metrics()", figures), storable(game, "state()", game.state())
-            return self.results() | {"metrics": metrics, "state": state, "why_ended": _why_ended(game)}
+            why = " ".join(_last_words(game, "why_ended").split())[:MAX_WHY_CHARS]
+            words = {"why_ended": why or None, "final_view": _last_words(game, "final_view", self._last_seat) or None}
+            return self.results() | {"metrics": metrics, "state": state} | words
 
     def results(self) -> dict[str, Any]:
         """The scores and successes so far, under the names that an episode gives them."""

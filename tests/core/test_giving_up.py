@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from mindgames import ContextFull, Options, Policy, Reply, make, make_policy, play
-from mindgames.core import Ending, loop
+from mindgames.core import Ending, Episode, loop
 from tests.core.test_seats import KUHN
 from tests.core.toy import Count, Duel, Script
 
@@ -73,6 +73,19 @@ def test_an_opponent_plays_on_and_a_seat_that_is_out_can_only_lose():
 
     episode = played(Lenient(0, Options()), Until(), Always("2"))
     assert episode.state["moves"] == [9, 2, 9, 2] and episode.rewards[0] == pytest.approx(-2.4)
+
+
+def test_a_seat_that_is_out_leaves_a_dropout_whose_rewards_the_last_turn_holds_too():
+    episode = played(Duel(0, Options()), Always("2"), Until())
+    assert [(each.seat, each.after, each.state) for each in episode.dropouts] == [
+        (1, 1, {"moves": [2]}),
+        (1, 2, {"moves": [2, -1, 2]}),
+    ]
+    assert [each.rewards for each in episode.dropouts] == [pytest.approx([1, -1.2])] * 2
+    assert [turn.rewards for turn in episode.turns] == [pytest.approx([3, -3.2])] * 2
+    assert Episode.from_dict(episode.to_dict()) == episode
+    (shared,) = played(Count(0, Options()), Until()).dropouts  # partners stop together
+    assert (shared.seat, shared.after, shared.rewards) == (0, 0, pytest.approx([-4.8, -4.8]))
 
 
 class Long(Count):

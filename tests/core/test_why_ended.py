@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from mindgames.core import Episode, Task, TaskOptions, play
+from mindgames.core import Episode, IllegalMove, Task, TaskOptions, play
 from mindgames.core.loop import MAX_WHY_CHARS
 from mindgames.policies.bot import BotPolicy
 
@@ -38,3 +38,16 @@ def test_a_game_may_keep_its_reason_in_an_attribute():
         return True
 
     assert played(verify=verify).why_ended == "said so"
+
+
+def test_the_final_view_is_stored_as_the_game_gives_it():
+    assert played(final_view=lambda self, seat: f"x .\n. {seat}").final_view == "x .\n. 0"
+    for episode in (played(), played(final_view=[]), played(final_view=lambda self: "another use")):
+        assert episode.score == 0.5 and "final_view" not in episode.to_dict()
+
+
+def test_a_refusal_with_no_message_is_recorded_as_one():
+    def parse(self, reply):
+        raise IllegalMove
+
+    assert [turn.error for turn in played(parse=parse).turns] == ["the game gave no reason"]
