@@ -55,6 +55,13 @@ class Patient(BotPolicy):
         return await super().reply(request)
 
 
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_game_with_a_view_records_its_end_as_the_last_mover_sees_it(name):
+    episode = asyncio.run(play(spiel(name), RANDOM))
+    assert episode.final_view and episode.final_view not in episode.turns[-1].messages[-1]["content"]
+    assert "A call costs" not in episode.final_view and "The prize now" not in episode.final_view
+
+
 def test_108_games_are_offered():
     assert len(PLAYABLE) == 108
 
@@ -77,6 +84,7 @@ def test_every_game_replays_from_its_seed_among_others(name):
         assert replayed.prompt() == turn.messages
         replayed.step(turn.move)
     assert replayed.done and replayed.state() == first.state
+    assert replayed.final_view(first.turns[-1].seat) == (first.final_view or "")
     searched = spiel(name, expert_simulations=2)
     if not searched.spiel.has_secrets and "expert" in bot_names(searched):
         assert BotPolicy("expert").move(searched) in searched.legal_moves()

@@ -13,7 +13,7 @@ from mindgames.core import ContextFull, IllegalMove, make, make_policy, play
 from mindgames.evaluation.check_players import Player
 from mindgames.games.libraries.textarena import catalogue
 from mindgames.games.libraries.textarena.fixes.rules import _CORRECTED
-from mindgames.games.libraries.textarena.profiles import PROFILES
+from mindgames.games.libraries.textarena.profiles import PROFILES, Profile
 
 PLAYABLE = [name.removesuffix("-v0") for name, remark in catalogue() if not remark.startswith("Refused")]
 on_312 = pytest.mark.skipif(sys.version_info < (3, 12), reason="TextArena's code for the game needs Python 3.12")
@@ -438,3 +438,31 @@ def test_ultimate_holdem_ends_with_the_last_chip():
     game = deal("UltimateTexasHoldem")
     table(game)["chips"] = 0
     assert [game.step(move) for move in ("[check]", "[check]", "[fold]")][-1] == [-1]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PLAYABLE if PROFILES[name].final_board is not Profile("").final_board]
+)
+def test_a_final_board_is_drawn_as_the_game_draws_it_for_that_seat(name):
+    game = deal(name)
+    board = PROFILES[name].final_board(env(game), game.seat)
+    assert board.count("\n") >= 3 and board.strip() in seen(game)
+
+
+def test_a_game_ends_on_the_board_after_its_last_move_unless_it_is_played_blind():
+    moves = ["[col 0]", "[col 1]"] * 3 + ["[col 0]"]
+    game = deal("ConnectFour", 0, *moves)
+    assert game.state()["board"].count("X") == 4
+    assert all(game.final_view(seat).endswith(game.state()["board"]) for seat in range(2))
+    assert "X ." not in deal("ConnectFour-v0-blind", 0, *moves).final_view(0)
+
+
+@pytest.mark.parametrize("name", ["KuhnPoker", "LiarsDice", "ColonelBlotto", "IndianPoker", "IteratedMatchingPennies"])
+def test_no_round_is_opened_after_the_last(name):
+    game, rng = deal(name), random.Random(0)
+    while not game.done:
+        before, mover = game.state()["game_state"], game.seat
+        game.step(random_move(game, rng))
+    dealt = before.keys() & {"round", "current_round", "player_cards", "dice_rolls"}
+    assert dealt and all(game.state()["game_state"][each] == before[each] for each in dealt)
+    assert not re.search(r"round 4 out of|New round|COLONEL BLOTTO - Round", game.final_view(mover))

@@ -91,7 +91,7 @@ class SpielGame(Game):
         who = f"You are player {self.seat}.\n" if self.seats > 1 else ""
         return [
             {"role": "system", "content": f"{rules}\n\n{_HOW_TO_REPLY}"},
-            {"role": "user", "content": f"{who}{self._seen()}\nLegal moves:{listed}"},
+            {"role": "user", "content": f"{who}{self._seen(self.seat)}\nLegal moves:{listed}"},
         ]
 
     def view(self) -> View:
@@ -145,6 +145,9 @@ class SpielGame(Game):
             return f"{self._moves} moves were made"
         returns = ", ".join(f"{each:g}" for each in self.returns)
         return f"the rules ended it after seat {self.seat}'s move, and pay {returns}"
+
+    def final_view(self, seat: int) -> str:
+        return self._seen(seat)
 
     @property
     def score(self) -> list[float]:
@@ -217,10 +220,10 @@ class SpielGame(Game):
         self._forget_moves()
         return self._pay(returns)
 
-    def _seen(self) -> str:
-        spiel, seat = self.spiel, self.seat
+    def _seen(self, seat: int) -> str:
+        spiel = self.spiel
         if self._text:
-            return "The game is over." if self.done else self._text.view(self._state, seat)
+            return self._text.view(self._state, seat)
         parts = {"The last moves": "\n".join(self._last_moves)}
         if self._memories:
             parts["What you have seen, oldest first"] = self._memories[seat].recalled()

@@ -87,6 +87,8 @@ class Leduc(_Poker):
             deeds = [("folded", "called", "raised")[int(action)] for action in known[f"Round{number}"].split()]
             told = ", ".join(f"{_who(next(movers).player, seat)} {deed}" for deed in deeds)
             lines.append(f"Round {number}: {told or 'nothing yet'}")
+        if state.is_terminal():
+            return "\n".join(lines)
         left = list(map(float, known["Money"].split()))
         return "\n".join([*lines, f"Pot: {known['Pot']}. A call costs you {left[seat] - min(left):g}."])
 
@@ -207,15 +209,14 @@ class Goofspiel(Text):
 
     def view(self, state: Any, seat: int) -> str:
         known = {name: told.split() for name, told in re.findall(r"(.+):(.*)", state.information_state_string(seat))}
-        *prizes, prize = known["Point card sequence"]
-        lines = []
-        for number, (won, winner) in enumerate(zip(prizes, map(int, known["Win sequence"]), strict=True)):
+        prizes, lines = known["Point card sequence"], []
+        for number, (won, winner) in enumerate(zip(prizes, map(int, known["Win sequence"]), strict=False)):
             bid = f"; your bid was {int(bids[number]) + 1}" if (bids := known.get(f"P{seat} action sequence")) else ""
             lines.append(f"Prize {won} went to {_who(winner, seat) if winner >= 0 else 'nobody'}{bid}")
         for player, points in enumerate(known["Points"]):
             hand = f"; cards {' '.join(known[name])}" if (name := f"P{player} hand") in known else ""
             lines.append(f"{_who(player, seat).capitalize()}: {points} points{hand}")
-        return "\n".join([*lines, f"The prize now: {prize}"])
+        return "\n".join(lines if state.is_terminal() else [*lines, f"The prize now: {prizes[-1]}"])
 
     def aliases(self, state: Any, move: str) -> Iterable[str]:
         return (card := _numbers(move)[-1]), f"bid {card}"

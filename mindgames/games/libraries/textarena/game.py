@@ -108,12 +108,14 @@ class TextArenaGame(Game):
             raise IllegalMove("the game is over")
         if self._turn is Turn.MOVE and self.parse(move) != move:  # some games take any text for their default move
             raise IllegalMove("it names no move")
-        self._position = self._position.after(move)
+        before, self._position = self._position.env.state.game_state, self._position.after(move)
         self._steps += 1
         self._played[self.seat].append(move)
-        self._catch_up()
         state = self._position.env.state
+        self._catch_up(is_last=state.done or self._steps >= self.options.max_steps)
         if state.done:
+            # Many games count on to a round that is never played.
+            state.game_state.update({name: before[name] for name in ("round", "current_round") if name in before})
             paid = state.rewards or {}
             return self._end([self._as_reward(paid.get(seat)) for seat in range(self.seats)])
         if self._steps >= self.options.max_steps:
@@ -148,6 +150,9 @@ class TextArenaGame(Game):
 
     def why_ended(self) -> str | None:
         return self._ruling or self._position.env.state.game_info[0].get("reason")
+
+    def final_view(self, seat: int) -> str:
+        return "\n".join(line.text for line in self._logs[seat])
 
     @property
     def score(self) -> list[float]:
@@ -220,10 +225,10 @@ class TextArenaGame(Game):
         self.done, self._rewards = True, rewards
         return list(rewards)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, is_last: bool = False) -> None:
         state = self._position.env.state
         for seat, messages in self._position.messages().items():
-            log = self._logs[seat]
+            log, new = self._logs[seat], list[_Line]()
             for sender, text, kind in messages:
                 if isinstance(kind, str):  # three games give their arguments in another order
                     sender, text, kind = text, kind, sender
@@ -233,9 +238,13 @@ class TextArenaGame(Game):
                     continue
                 if kind.name == "PLAYER_ACTION" and sender == _THE_GAME:
                     sender = self.seat
-                log += self._lines(sender, text, kind.name == "GAME_BOARD")
+                new += self._lines(sender, text, kind.name == "GAME_BOARD")
+            if is_last and not any(line.kind == "board" for line in new):  # many games send none after the last move
+                log = [line for line in log if line.kind != "board"]
+                if board := self.profile.final_board(self._position.env, seat):
+                    new += self._lines(_THE_GAME, f"Final board:\n{board}", is_board=True)
             room = self.options.prompt_chars - len(self._rules[seat]) - len(_LEFT_OUT) - len(_YOUR_TURN) - 1
-            self._logs[seat] = _fitted(log, room)
+            self._logs[seat] = _fitted(log + new, room)
         self.seat = state.current_player_id
 
     def _lines(self, sender: int, text: str, is_board: bool) -> list[_Line]:

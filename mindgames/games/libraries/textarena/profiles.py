@@ -48,6 +48,7 @@ class Profile:
     listing: Callable[[Any, str], str] | None = None  # given the board too: a text that names just the legal moves
     refusals_tell: bool = False  # a wrong guess is an invalid move, so to list the valid ones would solve the game
     board: str | None = None  # a pattern for where a board begins, in a game that does not mark its boards
+    final_board: Callable[[Any, int], str] = lambda env, seat: ""  # as a seat may see it, if the game ends without one
     fix: Any = None  # a subclass of `Fix`
     side: Callable[[Any, int], object] | None = None  # given a seat too: what it has in common with its allies
     pays: Callable[[float], float] = float
@@ -75,9 +76,21 @@ def _on_the_board(env: Any, board: str) -> str:
     return board
 
 
+def _drawn(env: Any, seat: int) -> str:
+    return env._render_board() if getattr(env, "is_open", True) else ""
+
+
 def _armies(env: Any) -> str:
     share = 2 * env.num_total_units // env.num_fields
     return f"[{' '.join(f'{field}<0..{share}+>' for field in env.field_names)}]"
+
+
+def _trails(env: Any, seat: int) -> str:
+    return env._ascii_board(env.state.game_state["board"], env.state.game_state["players"])
+
+
+def _lights(env: Any, seat: int) -> str:
+    return env._grid_to_string(env.state.game_state["grid"])
 
 
 def _marks(env: Any) -> str:
@@ -119,15 +132,19 @@ PROFILES = {
     "GuessTheNumber": _solo("[<1..max_number>]", fix=TurnLimit),
     # It pays less than nothing for lighting more, so that giving up would pay.
     "LightsOut": _solo(
-        "[<0..size> <0..size>]", board="Current grid state", pays=lambda gain: max(gain, 0.0), fix=puzzles.LightsOut
+        "[<0..size> <0..size>]",
+        board="Current grid state",
+        pays=lambda gain: max(gain, 0.0),
+        fix=puzzles.LightsOut,
+        final_board=_lights,
     ),
     "LogicPuzzle": _solo(_marks, several=True),
     "Mastermind": _solo(lambda env: f"[{' '.join(['<1..num_numbers>'] * env.code_length)}]", fix=TurnLimit),
     "Minesweeper": _solo(
         lambda env: f"[<0..{env.rows - 1}> <0..{env.cols - 1}>]", refusals_tell=True, keeps_progress=True
     ),
-    "PegJump": _solo("[<1..15> <1..15>]", fix=puzzles.PegJump),
-    "RushHour": _solo("[<A..26><+|->]", max_steps=200),
+    "PegJump": _solo("[<1..15> <1..15>]", fix=puzzles.PegJump, final_board=_drawn),
+    "RushHour": _solo("[<A..26><+|->]", max_steps=200, final_board=_drawn),
     "Secretary": _solo("[<accept|continue>]"),
     "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", fix=puzzles.Set, solved=20),
     "Slitherlink": _solo("[<h|v> <0..R> <0..C>]", fix=puzzles.Slitherlink),
@@ -140,17 +157,19 @@ PROFILES = {
     ),
     "Alquerque": Profile("[<a..5><1..5> <a..5><1..5>]", fix=boards.Blockade),
     "Battleship": Profile("[<A..grid_size><0..grid_size>]", board="Your updated board", fix=boards.Battleship),
-    "Breakthrough": Profile("[<a..board_size><1..board_size><a..board_size><1..board_size>]", fix=boards.Breakthrough),
+    "Breakthrough": Profile(
+        "[<a..board_size><1..board_size><a..board_size><1..board_size>]", fix=boards.Breakthrough, final_board=_drawn
+    ),
     "Briscola": Profile("[play <1..3>]", fix=cards.Briscola),  # with more seats, it and Golf raise on the last move
-    "Checkers": Profile("[<0..7> <0..7> <0..7> <0..7>]", fix=boards.Blockade),
+    "Checkers": Profile("[<0..7> <0..7> <0..7> <0..7>]", fix=boards.Blockade, final_board=_drawn),
     "Chess": Profile(
         "[<a..8><1..8><a..8><1..8>]; [<a..8><1..8><a..8><1..8><q|r|b|n>]",
         listing=lambda env, board: "".join(f"[{move.uci()}]" for move in env.state.game_state["board"].legal_moves),
     ),
     "Chopsticks": Profile("[attack <0..1> <0..1>]; [split <0..8> <0..8>]"),
-    "ColonelBlotto": Profile(_armies),
-    "ConnectFour": Profile("[col? <0..num_cols>]"),
-    "Crusade": Profile("[<a..8><1..8> <a..8><1..8>]", listing=_on_the_board),
+    "ColonelBlotto": Profile(_armies, fix=boards.ColonelBlotto),
+    "ConnectFour": Profile("[col? <0..num_cols>]", final_board=_drawn),
+    "Crusade": Profile("[<a..8><1..8> <a..8><1..8>]", listing=_on_the_board, final_board=_drawn),
     "GameOfPureStrategy": Profile(_CARD),
     "GermanWhist": Profile("[play <1..13>]"),
     "Golf": Profile("[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]", fix=cards.Golf),
@@ -163,8 +182,8 @@ PROFILES = {
     "IteratedTwoThirdsAverage": Profile("[<amount>]"),
     "IteratedUltimatumGame": Profile("[Offer: $<0..pool>]; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE),
     "KuhnPoker": Profile("[<check|bet|call|fold>]", fix=cards.KuhnPoker),
-    "LinesOfAction": Profile("[<a..8><1..8><a..8><1..8>]", fix=boards.LinesOfAction),
-    "MemoryGame": Profile("[<0..grid_size> <0..grid_size> <0..grid_size> <0..grid_size>]"),
+    "LinesOfAction": Profile("[<a..8><1..8><a..8><1..8>]", fix=boards.LinesOfAction, final_board=_drawn),
+    "MemoryGame": Profile("[<0..grid_size> <0..grid_size> <0..grid_size> <0..grid_size>]", final_board=_drawn),
     "NewRecruit": Profile(
         f"[Propose] {'<A|B|C|D|E>' * 8}; [<Accept|Reject>]", turn=lambda env: Turn.TALK_AND_MOVE, fix=talk.NewRecruit
     ),
@@ -185,12 +204,18 @@ PROFILES = {
         listing=_on_the_board,
         fix=cards.SpiteAndMalice,
     ),
-    "Stratego": Profile("[<A..10><0..9> <A..10><0..9>]", listing=_on_the_board, fix=boards.Stratego),
+    "Stratego": Profile(
+        "[<A..10><0..9> <A..10><0..9>]",
+        listing=_on_the_board,
+        fix=boards.Stratego,
+        final_board=lambda env, seat: env._render_board(seat),
+    ),
     "Tak": Profile(
         "[place () {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
         "[move (<0..board_size>,<0..board_size>) {(<0..board_size>,<0..board_size>): [<F|W|C><0..1>]}];"
         "[move (<0..board_size>,<0..board_size>) {<stacks>}]",
         fix=boards.Tak,
+        final_board=_drawn,
     ),
     "TicTacToe": Profile("[<0..8>]"),
     "TruthAndDeception": Profile("[Fact <1..2>]", turn=_when(lambda env: env.state.turn < env.max_turns - 1)),
@@ -228,7 +253,7 @@ PROFILES = {
         fix=talk.SettlersOfCatan,
     ),
     "Snake": Profile(_KEYS, most=15),
-    "Surround": Profile(_KEYS, most=15),
+    "Surround": Profile(_KEYS, most=15, final_board=_trails),
     "Taboo": Profile(
         "[<guess>]",
         4,

@@ -4,6 +4,8 @@ import re
 from itertools import pairwise, product
 from typing import Any
 
+from textarena import ObservationType
+
 from mindgames.games.libraries.textarena.fixes.base import Fix
 
 _Square = tuple[int, int]
@@ -126,6 +128,15 @@ class Battleship(Fix):
         """TextArena reports a shot at A12 as one at A1."""
         super().step(action)
         self.reword(f" at {action[1:3]}!", f" at {action[1:-1]}!")
+
+
+class ColonelBlotto(Fix):
+    def _check_gameover(self) -> None:
+        """TextArena opens a round after the last."""
+        super()._check_gameover()
+        if self.state.done:
+            for messages in self.state.observations.values():
+                messages[:] = [message for message in messages if message[2] is not ObservationType.GAME_BOARD]
 
 
 class Othello(Fix):

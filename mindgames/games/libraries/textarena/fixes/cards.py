@@ -1,5 +1,6 @@
 """Fixes for the games of cards and dice."""
 
+from copy import deepcopy
 from typing import Any
 
 from mindgames.games.libraries.textarena.fixes.base import Fix
@@ -58,18 +59,29 @@ class IndianPoker(Fix):
 
 class KuhnPoker(Fix):
     def step(self, action: str) -> None:
-        """TextArena moves no chip for a bet or a call, and takes antes for a round after the last."""
+        """TextArena moves no chip for a bet or a call."""
         chips = self.table["player_chips"]
         if action in ("[bet]", "[call]"):
             chips[self.seat] -= 1
             self.table["pot"] += 1
         super().step(action)
-        if self.state.done:
-            chips.update({seat: held + self.ante for seat, held in chips.items()})
-            self.table["pot"] = 0
+
+    def _init_round(self) -> None:
+        """After the last round TextArena names the winner, and then deals another."""
+        if self.table["current_round"] < self.max_rounds:
+            super()._init_round()
+            return
+        table, unread, seat = deepcopy(self.table), deepcopy(self.state.observations), self.seat
+        super()._init_round()
+        self.state.game_state, self.state.observations, self.state.current_player_id = table | {"pot": 0}, unread, seat
 
 
 class LiarsDice(Fix):
+    def _roll_new_dice(self) -> None:
+        """TextArena rolls for a round after the last, which hides the dice that decided the game."""
+        if sum(map(bool, self.table["remaining_dice"].values())) > 1:
+            super()._roll_new_dice()
+
     def _is_valid_bid(self, quantity: int, face: int, standing: dict[str, Any]) -> tuple[bool, str]:
         """TextArena takes a bid of no dice, and then refuses the call that answers it."""
         return super()._is_valid_bid(quantity, face, standing) if quantity else (False, "Bid at least one die.")
