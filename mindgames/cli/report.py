@@ -16,6 +16,6 @@ def command(
     """Write Markdown, plots (PNG, PDF) and tables (CSV) about runs. Those that differ only by seed are grouped."""
     from mindgames.publishing.report import log_report
     from mindgames.reports.document import write_report
+    from mindgames.reports.sources import home_of
 
-    home = runs[0] if len(runs) == 1 and runs[0].is_dir() else Path()
-    print(f"Wrote {write_report(runs, out or home / 'report', log_report if wandb else None)}")
+    print(f"Wrote {write_report(runs, out or home_of(runs) / 'report', log_report if wandb else None)}")

@@ -1,7 +1,7 @@
 """What all plots share. None touches pyplot, so none needs a display or disturbs a caller's figures."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
@@ -54,6 +54,11 @@ def draw_baselines(axes: Axes, baselines: Mapping[str, Summary], figure: str) ->
         axes.axhline(getattr(summary, figure).mean, color=GREY, ls=style, linewidth=1.1, label=short(f"bot:{bot}"))
         for (bot, summary), style in zip(baselines.items(), cycle(("--", ":", "-.", (0, (8, 2)))))
     ]
+
+
+def column(steps: Sequence[Mapping[str, Any]], name: str) -> np.ndarray:
+    """A figure at each of a run's steps. NaN where a step has none."""
+    return np.array([value if isinstance(value := line.get(name), int | float) else np.nan for line in steps], float)
 
 
 def smoothed(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from mindgames.core import InputError
-from mindgames.core.episode import EPISODES_FILE, METRICS_FILE
+from mindgames.core.episode import EPISODES_FILE
 from mindgames.core.files import write_whole
 from mindgames.evaluation.cells import shown
 from mindgames.evaluation.compare import Comparison, compare
@@ -21,7 +21,7 @@ from mindgames.reports.experiment.runs import find_settings
 from mindgames.reports.experiment.section import afters, settings_section
 from mindgames.reports.files import ReportFiles
 from mindgames.reports.markdown import code
-from mindgames.reports.sources import Source, find_sources, natural_key, short_names, with_sweeps_opened
+from mindgames.reports.sources import Source, find_metrics, find_sources, natural_key, short_names, with_sweeps_opened
 from mindgames.rl.record import read_steps
 from mindgames.runs.folder import is_training_folder
 
@@ -58,7 +58,7 @@ class _Report:
             grouped = {run.folder for setting in self.settings for run in setting.runs}
             named = {name: path for name, path in named.items() if path not in grouped}
             sources = [source for source in sources if source.file in paths or grouped.isdisjoint(source.file.parents)]
-        self.metrics = {n: p / METRICS_FILE for n, p in named.items() if (p / METRICS_FILE).is_file()}
+        self.metrics = {name: file for name, file in find_metrics(paths).items() if name in named}
         self.standings = {n: read_standings(p) for n, p in named.items() if (p / TOURNAMENT_FILE).is_file()}
         analyses = {source: Analysis(source.episodes()) for source in sources}
         self.sources = [source for source, analysis in analyses.items() if analysis.episodes]

@@ -14,7 +14,7 @@ from mindgames.evaluation.stats import Interval
 from mindgames.evaluation.summary import Summary
 from mindgames.evaluation.tournament.standings import Standings
 from mindgames.reports.analysis import Analysis, Slice
-from mindgames.reports.canvas import COLORS, GREY, canvas, draw_baselines, short, smoothed, whole_ticks
+from mindgames.reports.canvas import COLORS, GREY, canvas, column, draw_baselines, short, smoothed, whole_ticks
 from mindgames.reports.sources import natural_key
 from mindgames.rl.record import read_steps
 
@@ -95,11 +95,11 @@ def _pair_matrix(axes: Axes, standings: Standings) -> None:
     if size > _MAX_LABELLED_PLAYERS:
         axes.figure.colorbar(image, format=PercentFormatter(1) if competitive else None)
     else:
-        for row, column in np.argwhere(np.isfinite(values)):
-            value = values[row, column]
+        for y, x in np.argwhere(np.isfinite(values)):
+            value = values[y, x]
             ink = "white" if np.mean(image.cmap(image.norm(value))[:3]) < 0.55 else "black"
             text = f"{value:.0%}" if competitive else f"{value:.3g}"
-            axes.text(column, row, text, color=ink, ha="center", va="center", fontsize=8)
+            axes.text(x, y, text, color=ink, ha="center", va="center", fontsize=8)
     axes.set(
         title="The row's share against the column" if competitive else "The row's score with the column", yticks=[]
     )
@@ -166,8 +166,8 @@ def plot_health(metrics_file: Path, file: Path) -> None:
 
 
 def _series(steps: Sequence[Mapping[str, Any]], name: str) -> np.ndarray:
-    points = [(line["step"], line[name]) for line in steps if isinstance(line.get(name), int | float)]
-    return np.array(points, float).reshape(-1, 2).T
+    points = np.array([column(steps, "step"), column(steps, name)])
+    return points[:, ~np.isnan(points[1])]
 
 
 def _curve(axes: Axes, steps: Sequence[Mapping[str, Any]], name: str, color: str, label: str) -> None:

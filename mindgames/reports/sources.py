@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mindgames.core import Episode, InputError
-from mindgames.core.episode import EPISODES_FILE, ROLLOUTS_FOLDER
+from mindgames.core.episode import EPISODES_FILE, METRICS_FILE, ROLLOUTS_FOLDER
 from mindgames.datasets.rollouts import ROLLOUTS_FILE, Rollout, is_rollout, read_rollout
 from mindgames.evaluation.folder import TOURNAMENT_FILE
 from mindgames.evaluation.summary import SUMMARY_FILE, Summary, read_summary
@@ -30,28 +30,38 @@ class Matchup(NamedTuple):
 class Source:
     name: str
     file: Path
-    unscored: int = 0  # the rollouts that `episodes` has passed over
     seating: Matchup | None = None
+    folder: str | None = None  # the name of its training folder
+    stage: str | None = None  # which part of that it is: `before`, `after` or `rollouts`
+    unscored: int = 0  # the rollouts that `read` has passed over
+    from_nemo_gym: bool | None = None  # the first row tells
 
     def episodes(self) -> Iterator[Episode | Rollout]:
-        """Ours, or NeMo Gym's if the first row is."""
-        log, from_nemo_gym, self.unscored = Log(self.file), None, 0
-        for record in log.records():
-            from_nemo_gym = is_rollout(record) if from_nemo_gym is None else from_nemo_gym
-            if from_nemo_gym and (rollout := read_rollout(record, log.where)):
-                yield rollout
-            elif from_nemo_gym:
-                self.unscored += 1
-            elif "version" in record:
-                yield Episode.from_dict(record, log.where)
-            else:
-                raise InputError(f"{log.where}: neither an episode with a format version nor a rollout of NeMo Gym's")
+        log, self.unscored = Log(self.file), 0
+        return (played for record in log.records() if (played := self.read(record, log.where)))
+
+    def read(self, record: dict[str, Any], where: str) -> Episode | Rollout | None:
+        """None for a rollout that failed or was masked."""
+        if self.from_nemo_gym is None:
+            self.from_nemo_gym = is_rollout(record)
+        if self.from_nemo_gym:
+            rollout = read_rollout(record, where)
+            self.unscored += rollout is None
+            return rollout
+        if "version" not in record:
+            raise InputError(f"{where}: neither an episode with a format version nor a rollout of NeMo Gym's")
+        return Episode.from_dict(record, where)
 
 
 def stage_summaries(folder: Path) -> dict[str, Summary]:
     """The held-out evaluations that the folder has so far, by stage."""
     folders = {stage: folder / place for stage, place in STAGES.items()}
     return {stage: read_summary(place) for stage, place in folders.items() if (place / SUMMARY_FILE).is_file()}
+
+
+def home_of(paths: Sequence[Path]) -> Path:
+    """Where a page or a report goes by default: in the run's folder if just one is named, or else here."""
+    return paths[0] if len(paths) == 1 and paths[0].is_dir() else Path()
 
 
 def with_sweeps_opened(paths: Sequence[Path]) -> list[Path]:
@@ -74,7 +84,7 @@ def natural_key(label: str) -> list[Any]:
     return [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", label))]
 
 
-def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
+def find_sources(paths: Sequence[Path], *, rollouts: bool, may_be_empty: bool = False) -> list[Source]:
     """Each path is a file of episodes or rollouts, its folder, or a folder of several: training's or a tournament's."""
     folders = STAGES | ({ROLLOUTS_FOLDER: ROLLOUTS_FOLDER} if rollouts else {})
     sources: list[Source] = []
@@ -89,12 +99,20 @@ def find_sources(paths: Sequence[Path], *, rollouts: bool) -> list[Source]:
             sources.append(Source(name, path / ROLLOUTS_FILE))
         elif not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        elif not (is_training_folder(path) or any(file.is_file() for file in parts.values())):
+        elif not (may_be_empty or is_training_folder(path) or any(file.is_file() for file in parts.values())):
             raise InputError(f"{path} holds no {EPISODES_FILE}; name the --out folder of `mindgames eval` or `train`")
         else:
             prefix = f"{name}/" if len(paths) > 1 else ""
-            sources += [Source(prefix + part, file) for part, file in parts.items() if file.is_file()]
+            sources += [
+                Source(prefix + part, file, folder=name, stage=part) for part, file in parts.items() if file.is_file()
+            ]
     return sources
+
+
+def find_metrics(paths: Sequence[Path]) -> dict[str, Path]:
+    """The `metrics.jsonl` of each training folder that has one, by the folder's name."""
+    files = {name: path / METRICS_FILE for name, path in short_names(with_sweeps_opened(paths)).items()}
+    return {name: file for name, file in files.items() if file.is_file()}
 
 
 def _tables(name: str, folder: Path) -> Iterator[Source]:

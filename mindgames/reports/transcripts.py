@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from mindgames.core import Deal, Episode, IllegalMove, InputError, Message, Turn
 from mindgames.core.calls import Call, answering, read_calls
-from mindgames.core.dialogue import NOT_MADE
+from mindgames.core.dialogue import NOT_MADE, REFUSED
 from mindgames.games.tetris.tools import ToolTetris
-
-_REFUSED = "Error: "  # how the result of a bad call begins
 
 
 class Answered(NamedTuple):
@@ -36,9 +34,9 @@ def answers_of(episode: Episode, turn: Turn) -> tuple[list[Answered], list[Messa
     calls, answers = read_calls(turn.reply.text) if episode.tools else [], turn.answers or []
     results = [answer["content"] for answer in answers[: len(calls)]]
     # A turn's error is that of its first bad call. Before that one, such a result is a tool's own words.
-    first = next((place for place, result in enumerate(results) if result.startswith(f"{_REFUSED}{turn.error}")), 0)
+    first = next((place for place, result in enumerate(results) if result.startswith(f"{REFUSED}{turn.error}")), 0)
     answered = [
-        Answered(call, result, turn.error is not None and place >= first and result.startswith(_REFUSED))
+        Answered(call, result, turn.error is not None and place >= first and result.startswith(REFUSED))
         for place, (call, result) in enumerate(zip(calls, results, strict=False))
     ]
     return answered + [Answered(call, None, False) for call in calls[len(results) :]], answers[len(calls) :]

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from mindgames.evaluation.summary import Summary
-from mindgames.reports.canvas import COLORS, canvas, draw_baselines, short, smoothed, whole_ticks
+from mindgames.reports.canvas import COLORS, canvas, column, draw_baselines, short, smoothed, whole_ticks
 from mindgames.reports.experiment.runs import FIGURES, SeedRun, Setting
 
 _MAX_POINTS = 1000
@@ -29,8 +29,8 @@ class Axis(NamedTuple):
     def places(self, run: SeedRun) -> np.ndarray:
         """Where each of the run's steps lies on this axis. NaN if the run did not record them all."""
         if not self.adds_up:
-            return _column(run.steps, "step")
-        amounts = _column(run.steps, self.adds_up)
+            return column(run.steps, "step")
+        amounts = column(run.steps, self.adds_up)
         return np.full(len(amounts), np.nan) if np.isnan(amounts).any() else amounts.cumsum() / self.unit
 
 
@@ -106,7 +106,7 @@ def _band(runs: Sequence[SeedRun], axis: Axis, figure: str) -> tuple[np.ndarray,
     """Places that all of the runs have reached, and each run's value at those."""
     curves = []
     for run in runs:
-        x, y = axis.places(run), _column(run.steps, figure)
+        x, y = axis.places(run), column(run.steps, figure)
         if (known := np.isfinite(y)).any():
             curves.append((x[known], y[known] if figure.startswith("eval_") else smoothed(y[known])))
     if not curves:
@@ -115,7 +115,3 @@ def _band(runs: Sequence[SeedRun], axis: Axis, figure: str) -> tuple[np.ndarray,
     count = min(max(len(x) for x, _ in curves), _MAX_POINTS)
     places = np.linspace(first, last, count) if first < last else np.array([(first + last) / 2])
     return places, np.array([np.interp(places, x, y) for x, y in curves])
-
-
-def _column(steps: Sequence[Mapping[str, Any]], name: str) -> np.ndarray:
-    return np.array([value if isinstance(value := line.get(name), int | float) else np.nan for line in steps], float)
