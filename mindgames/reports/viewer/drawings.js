@@ -1,4 +1,4 @@
-// How a position is drawn. A drawing takes a frame: {episode, state, next, turn, seat, asSeat}.
+// How a position is drawn. A drawing takes a frame: {episode, at, state, next, turn, seat, asSeat}.
 // `turn` and `next` are absent at the end of the game; `seat` is then the last to have moved.
 
 const labelled = (label, ...content) => h("div", "labelled", h("h3", "", label), ...content);
@@ -44,7 +44,7 @@ function hand(frame, seat, everything) {
     return h("div", `slot ${isTouched(frame, seat, slot, name) ? "touched" : ""}`,
       face, possibilities(knowledge, everything), h("small", "remark", remark));
   });
-  const moving = turn?.seat === seat;
+  const moving = turn?.seat === seat && !turn.anonymous;
   const owner = h("div", "owner", h("b", "", `Seat ${seat}`), h("span", "", episode.policies[seat]), moving && h("em", "", "to move"));
   return h("div", `hand ${moving ? "moving" : ""}`, owner, h("div", "cards", slots));
 }
@@ -102,25 +102,24 @@ function drawTetris({ state, next, turn }) {
 
 // Any other game
 
-const isCell = (value) => value === null || (typeof value !== "object" && String(value).length <= 3);
-const isGrid = (rows) => rows.every((row) => Array.isArray(row) && row.length === rows[0].length && row.every(isCell));
-
-function drawValue(value) {
-  if (value === null || typeof value !== "object") return h("pre", value === null ? "muted" : "", String(value ?? "none"));
-  if (!Array.isArray(value)) {
-    return h("dl", "", Object.entries(value).map(([key, inner]) => [h("dt", "", key), h("dd", "", drawValue(inner))]));
-  }
-  if (value.length && isGrid(value)) {
-    return h("table", "grid", value.map((row) => h("tr", "", row.map((cell) => h("td", "", String(cell ?? ""))))));
-  }
-  return h("div", "items", value.map(drawValue));
+/** The states that the last move, and the seat's own last move, were made in. An invalid reply changes none. */
+function earlierStates({ episode, at, seat, state }) {
+  const now = JSON.stringify(state);
+  const moved = (isWanted) => episode.turns.slice(0, at).findLast((turn) => isWanted(turn) && JSON.stringify(turn.state) !== now);
+  return [moved(() => true), moved((turn) => turn.seat === seat)].filter(Boolean).map((turn) => turn.state);
 }
 
 /** Nothing says which parts of an unknown game's state are secret, so its seat sees its prompt and no more. */
-function drawAny({ episode, state, turn, asSeat }) {
-  if (!asSeat) return h("div", "state", drawValue(state));
-  const prompt = (turn ?? episode.turns.at(-1))?.messages.at(-1);
-  return h("div", "state", drawValue(prompt === undefined ? null : episode.messages[prompt].content));
+function drawAny(frame) {
+  const { episode, at, turn, seat, asSeat } = frame;
+  if (!asSeat) return h("div", "state", drawValue(frame.state, earlierStates(frame)));
+  const own = episode.turns.slice(0, at).filter((each) => each.seat === seat && !each.dropout);
+  const textOf = (numbers) => episode.messages[numbers?.at(-1)]?.content;
+  const seen = (text, earlier, label) => h("div", "state", label && h("h3", "", label), h("div", "log", drawValue(text ?? null, earlier)));
+  const now = turn ? textOf(turn.messages) : (episode.final_view ?? textOf(own.at(-1)?.answers));
+  // The marks, too, come only from what this seat was shown.
+  if (isKnown(now)) return seen(now, [textOf(own.findLast((each) => !each.error)?.messages)]);
+  return seen(textOf(own.at(-1)?.messages), [], `Seat ${seat}'s last prompt. What it saw next is not recorded`);
 }
 
 // A rollout of NeMo Gym's, which holds no state: only what the environment told the model

@@ -1,4 +1,4 @@
-// What every other script uses: elements, numbers as text, and the page's own data.
+// What every other script uses: elements, and numbers as text.
 
 /** An element. Strings become text nodes, which is what keeps a model's text from being read as HTML. */
 function h(tag, classes, ...children) {
@@ -23,15 +23,9 @@ const rounded = (value) => Number(Math.abs(value) < 1 ? value.toPrecision(3) : v
 const number = (value) => String(typeof value === "number" ? rounded(value) : (value ?? ""));
 const signed = (value) => (value > 0 ? "+" : "") + number(value);
 const tone = (value) => (value > 0 ? "good" : value < 0 ? "bad" : "muted");
+const collator = new Intl.Collator("en", { numeric: true });
+const overflows = (element) => element.scrollHeight > element.clientHeight + 1;
 
-const OUTCOMES = { won: "good", lost: "bad", draw: "muted", ended: "muted", "cut short": "bad", forfeit: "bad" };
-const outcomePill = ({ outcome }) => outcome && h("span", `pill outcome ${OUTCOMES[outcome] ?? "muted"}`, outcome);
-
-async function unpack(element) {
-  const bytes = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
-}
-
-const { rows, notes } = await unpack($("index"));
-rows.forEach((row, place) => (row.place = place));
+const OUTCOMES = { won: "good", lost: "bad", draw: "muted", ended: "muted", "cut short": "bad", "not judged": "muted" };
+const outcomePill = ({ outcome }) => outcome && h("span", `pill outcome ${OUTCOMES[outcome]}`, outcome);
 

@@ -1,6 +1,7 @@
 """What happened in each turn, in words, and what a game's drawing needs besides its state.
 
 A turn may get `event`; `unseen`, which is the event as the seat's view may tell it; and `mishap`, a word for the list.
+A move that comes with talk gets `move` and `talk`, each by itself.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from mindgames.games.hanabi import story as hanabi
 from mindgames.games.hanabi.options import HanabiOptions
 from mindgames.games.tetris.story import actions_made
 from mindgames.reports.transcripts import answers_of
+from mindgames.reports.viewer import textarena
 
 Remarks = dict[str, Any]
 
@@ -29,6 +31,9 @@ class Step(NamedTuple):
 def describe(episode: Episode) -> tuple[str, list[Remarks]]:
     """The name of its drawing, and remarks on each turn and then on the end."""
     steps = list(_steps(episode))
+    if episode.game.startswith("textarena:"):
+        remarks = [_any(step) | textarena.move_and_talk(step.turn) for step in steps]
+        return "any", [*remarks, {"state": textarena.final_state(episode)}]
     if tell := _GAMES.get(episode.game):
         with suppress(LookupError, ValueError):  # a record that only bears the name is shown as any other game's
             return episode.game, tell(episode, steps)

@@ -2,47 +2,116 @@
 
 const ORDERS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
 const EQUALITIES = { "=": true, "==": true, "!=": false };
+const [AND, OR] = [/^(and|&&?)?$/, /^(or|\|\|?)$/];
+const SIGNS = { "≤": "<=", "≥": ">=", "≠": "!=" };
 
 /** A size reads the same as `4x4`, `4,4` and `[4,4]`. */
 const searchable = (value) => number(value).toLowerCase().replace(/(?<=\d)[x×](?=\d)/g, ",").replace(/^\[(.*)\]$/, "$1");
-const filterName = (column) => column.name.toLowerCase().replace(/^seat /, "seat").replaceAll(" ", "_");
+const filterName = (name) => name.toLowerCase().replace(/^seat (?=\d)/, "seat").replaceAll(" ", "_");
+const columnNamed = (name, columns) => columns.find((column) => [column.name, column.alias ?? ""].map(filterName).includes(name));
 const unquoted = (text) => text.replaceAll('"', "");
 
-/** A test of a row, or else a sentence on why the word makes none. */
-function condition(word, columns) {
-  const [, name, sign, rest] = word.match(/^([^"<>=!]*)([<>=]|![<>=])(.*)$/) ?? [];
-  if (!sign) {
-    const wanted = searchable(unquoted(word));
-    // A reason such as "seat 1 won" must not bring a lost game up under `won`.
-    if (wanted === "won" || wanted === "lost") return (row) => row.outcome === wanted;
-    return (row) => columns.some((column) => searchable(column.of(row)).includes(wanted));
-  }
-  const [, more, value] = rest.match(/^([<>=!]*)(.*)$/);
-  const [test, wanted] = [sign + more, unquoted(value)];
-  const column = columns.find((each) => filterName(each) === name);
-  if (!column) return name ? `there is no column ${name}` : "it names no column";
-  if (!(test in ORDERS || test in EQUALITIES)) return "compare with =, !=, <, <=, > or >=";
-  if (!wanted) return "it has no value";
-  const bound = Number(wanted);
-  if (Number.isNaN(bound) && (test in ORDERS || column.onlyNumbers)) return `${wanted} is not a number`;
-  if (test in ORDERS) {
-    if (!column.numeric) return `${name} holds no numbers`;
-    return (row) => typeof column.of(row) === "number" && ORDERS[test](column.of(row), bound);
-  }
-  const equals = (cell) => cell === bound || searchable(cell) === searchable(wanted);
-  return (row) => isKnown(column.of(row)) && equals(column.of(row)) === EQUALITIES[test];
+/** The player that a word names in full, or else the only one whose name holds it. */
+function playerNamed(text) {
+  const names = [...new Set(index.rows.flatMap((row) => row.seats ?? []))];
+  const holding = /\p{L}{3}/u.test(text) ? names.filter((name) => name.toLowerCase().includes(text)) : [];
+  return names.find((name) => name.toLowerCase() === text) ?? (holding.length === 1 ? holding[0] : null);
 }
 
-function readFilter(text, columns) {
-  const closeUp = (found) => (found[0] === '"' ? found : found.trim());
-  const joined = text.toLowerCase().replace(/"[^"]*"|\s*(?:[<>=]|!=)\s*|(?<=\d,)\s+(?=\d)/g, closeUp);
-  const words = joined.replace(/\bseat (?=\d+[<>=!])/g, "seat").match(/(?:"[^"]*"?|[^\s"])+/g) ?? [];
-  const read = words.map((word) => ({ word, test: condition(word, columns) }));
-  const tests = read.filter(({ test }) => typeof test === "function").map(({ test }) => test);
-  const faults = read.filter(({ test }) => typeof test === "string");
-  return {
-    holds: (row) => tests.every((test) => test(row)),
-    faults: faults.map(({ word, test }) => `“${word}” was not understood, and is left out: ${test}.`),
-  };
+/** An outcome is never looked for as text: a reason such as "seat 1 won" would bring up a lost game. */
+function wordTest(text, columns) {
+  const wanted = searchable(text);
+  const isWritten = (row) => columns.some((column) => searchable(column.of(row)).includes(wanted));
+  if (Object.hasOwn(OUTCOMES, text)) return { test: (row) => row.outcome === text };
+  if (Object.hasOwn(CHANGES, text) && columnNamed("change", columns)) return { test: (row) => CHANGES[text].includes(row.change) };
+  if (/^forfeit(s|ed)?$/.test(text)) return { test: (row) => row.forfeits ?? isWritten(row) };
+  const player = playerNamed(text);
+  if (!player) return { test: isWritten };
+  const isInFull = player.toLowerCase() === text; // `step-1` is not `step-10`
+  const sits = (row) => row.seats?.includes(player);
+  return { test: (row) => sits(row) || (!(isInFull && row.seats?.length) && isWritten(row)), names: (row) => sits(row) && player };
+}
+
+/** A `test` of a row, or else a `fault`. If the word is about a player, `names` gives that player in a row. */
+function condition(word, columns) {
+  if (/^\([^)]*$|^[^("]*\)$/.test(word)) return { fault: "brackets do not group words" };
+  const [, name, sign, rest] = word.match(/^([^"<>=!]*)([<>=]|![<>=])(.*)$/) ?? [];
+  if (!sign) return wordTest(unquoted(word), columns);
+  const [, more, value] = rest.match(/^([<>=!]*)(.*)$/);
+  const [relation, wanted] = [sign + more, unquoted(value)];
+  const column = name && columnNamed(name, columns);
+  if (!column) return { fault: name ? `there is no column ${name}` : "it names no column" };
+  if (!(relation in ORDERS || relation in EQUALITIES)) return { fault: "compare with =, !=, <, <=, > or >=" };
+  if (!wanted) return { fault: "it has no value" };
+  const bound = Number(wanted);
+  if (Number.isNaN(bound) && (relation in ORDERS || column.onlyNumbers)) return { fault: `${wanted} is not a number` };
+  if (relation in ORDERS) {
+    if (!column.numeric) return { fault: `${name} holds no numbers` };
+    return { test: (row) => typeof column.of(row) === "number" && ORDERS[relation](column.of(row), bound) };
+  }
+  const equals = (cell) => cell === bound || searchable(cell) === searchable(wanted);
+  const names = EQUALITIES[relation] && /^(player|seat\d+)$/.test(name) && column.of;
+  return { test: (row) => isKnown(column.of(row)) && equals(column.of(row)) === EQUALITIES[relation], names };
+}
+
+/** The arguments for a `replace` that leaves what is in quotes alone. */
+const outsideQuotes = (pattern, change) => [
+  new RegExp(`"[^"]*"|${pattern.source}`, "g"),
+  (found, ...groups) => (found[0] === '"' ? found : change(found, ...groups)),
+];
+
+/** Quotes may be of any kind, and `outcome:lost` is `outcome=lost`, though `bot:random` is a name. */
+function wordsOf(text, columns) {
+  const colonAsSign = (found, name, sign) => (columnNamed(name, columns) ? name + (sign || "=") : found);
+  const plain = text.toLowerCase()
+    .replace(/[“”„«»]/g, '"').replace(/[‘’]/g, "'").replace(/(?<=^|[\s=:])'([^']*)'(?=[\s,]|$)/g, '"$1"')
+    .replace(/[≤≥≠]/g, (sign) => SIGNS[sign])
+    .replace(/\bseat (?=\d+\s*[<>=!:])/g, "seat")
+    .replace(...outsideQuotes(/(?<=^|[\s!-])([\w.]+):\s*([<>=!]?)/, colonAsSign))
+    .replace(...outsideQuotes(/\s*(?:[<>=]|!=)\s*|(?<=\d,)\s+(?=\d)/, (found) => found.trim()))
+    .replace(...outsideQuotes(/(?<=^|\s)[!-](?=[a-z"])/, () => "not "));
+  return (plain.match(/(?:"[^"]*"?|[^\s"])+/g) ?? []).map((word) => word.replace(/[,;]$/, "")).filter((word) => !AND.test(word));
+}
+
+/** The alternatives that `or` parts, each a list of conditions. */
+function alternativesOf(text, columns) {
+  const alternatives = [[]];
+  let isNegated = false;
+  for (const word of wordsOf(text, columns)) {
+    if (OR.test(word)) alternatives.push([]);
+    else if (word !== "not") {
+      const { test, fault, names } = condition(word, columns);
+      alternatives.at(-1).push(isNegated && test ? { word: `not ${word}`, test: (row) => !test(row) } : { word, test, fault, names });
+    }
+    isNegated = word === "not" && !isNegated;
+  }
+  return alternatives;
+}
+
+/** A tournament's game has a result for each player. The row takes the first that passes, or else seat 0's. */
+function takesAResult(row, test) {
+  if (!row.results) return test(row);
+  const passed = row.results.find((result) => test(Object.assign(row, result)));
+  Object.assign(row, passed ?? row.results[0]);
+  return Boolean(passed);
+}
+
+/** In a tournament, the result is that of the first player whom the conditions name. */
+function allHold(conditions, row) {
+  const named = row.results && conditions.map(({ names }) => names && names(row)).find(Boolean);
+  return (!named || named === row.player) && conditions.every(({ test }) => test(row));
+}
+
+/** The rows that the filter keeps, and sentences on the words that it could not use or that match nothing. */
+function filtered(text, columns) {
+  const read = alternativesOf(text, columns);
+  const understood = read.map((conditions) => conditions.filter(({ test }) => test)).filter((conditions) => conditions.length);
+  const holds = (row) => !understood.length || understood.some((conditions) => allHold(conditions, row));
+  const kept = index.rows.filter((row) => takesAResult(row, holds));
+  const faults = read.flat().filter(({ fault }) => fault).map(({ word, fault }) => `“${word}” was not understood, and is left out: ${fault}.`);
+  const matchesNothing = ({ test }) => !index.rows.some((row) => takesAResult(row, test));
+  const inVain = kept.length || !index.rows.length ? [] : understood.flat().filter(matchesNothing);
+  const unknownColumn = (word) => (/^\w+:/.test(word) ? `, and there is no column ${word.split(":")[0]}` : "");
+  return { kept, faults: [...faults, ...inVain.map(({ word }) => `“${word}” matches no episode${unknownColumn(word)}.`)] };
 }
 

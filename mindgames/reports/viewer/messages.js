@@ -5,7 +5,7 @@ function promptOf({ turns, messages }, turn) {
   if (!turn.messages) return messages.slice(0, turn.seen);
   const parts = [];
   for (let each = turn; each; each = turns[each.continues]) parts.push(each.messages);
-  return parts.reverse().flat().map((index) => messages[index]);
+  return parts.reverse().flat().map((place) => messages[place]);
 }
 
 /** It is drawn once it is opened, and then stays open from turn to turn. */
@@ -23,7 +23,7 @@ function folded(name, title, draw) {
 function message({ role, content, tool_call_id: id, tool_calls: calls, ...rest }) {
   const line = (call) => (call.function ? `${call.id}: ${call.function.name} ${call.function.arguments}` : call);
   const texts = [content ?? "", ...(calls ?? []).map(line), ...(Object.keys(rest).length ? [rest] : [])];
-  const blocks = texts.map((text) => h("pre", "", typeof text === "string" ? text : JSON.stringify(text, null, 2)));
+  const blocks = texts.map((text) => drawText(typeof text === "string" ? text : JSON.stringify(text, null, 2)));
   const element = h("details", "message", h("summary", "", role, id && h("span", "muted", ` ${id}`)), blocks);
   element.open = role !== "system" || reading.open.has("rules");
   if (role === "system") element.firstChild.onclick = () => void reading.open[element.open ? "delete" : "add"]("rules");
@@ -57,7 +57,7 @@ function toolCall(call, result, refusedWhole) {
 }
 
 function answers({ messages }, { toolCalls = [], answers = [], error }) {
-  const texts = answers.map((index) => h("pre", "", messages[index].content));
+  const texts = answers.map((place) => drawText(messages[place].content));
   const rest = texts.slice(toolCalls.length);
   const refusedWhole = Boolean(error) && !toolCalls.some((call) => call.bad);
   return [
