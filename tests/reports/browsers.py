@@ -15,8 +15,13 @@ from itertools import count
 import pytest
 
 PATIENCE = 30
+_LOADS = count()
+# One renderer then serves every page, which saves about a third of a load.
+_FRUGAL = ["--disable-gpu", "--in-process-gpu", "--disable-site-isolation-trials"]
+_FRUGAL += ["--disable-features=BackForwardCache,PaintHolding,RenderDocument,SpareRendererForSitePerProcess"]
 _KEYS = {"Enter": "\ue007", "Escape": "\ue00c", "End": "\ue010", "Home": "\ue011"}
 _KEYS |= {"ArrowLeft": "\ue012", "ArrowUp": "\ue013", "ArrowRight": "\ue014", "ArrowDown": "\ue015"}
+_KEYS |= {"PageUp": "\ue00e", "PageDown": "\ue00f"}
 _FIND = "[...document.querySelectorAll(selector)].filter((each) => each.textContent.includes(text))"
 # What is at each corner of an element tells whether it is scrolled away, clipped or covered.
 _IN_VIEW = """(element) => {
@@ -50,8 +55,8 @@ class Page(ABC):
 
     def open(self, url):
         """Loads it afresh, as a link from elsewhere does."""
-        self.visit("about:blank")
-        self.visit(url)
+        page, mark, place = url.partition("#")
+        self.visit(f"{page}?{next(_LOADS)}{mark}{place}")
         self.wait("#status[hidden]")
 
     def each(self, selector, function, text=""):
@@ -64,6 +69,14 @@ class Page(ABC):
     def text(self, selector):
         (text,) = self.texts(selector)
         return text
+
+    def entry(self, name):
+        """What the drawn state holds under that name."""
+        return dict(self.each(".state dt", "(each) => [each.textContent, each.nextSibling.textContent]"))[name]
+
+    def scrolled(self, selector):
+        """For each pane, the pixels that are out of sight above and below."""
+        return self.each(selector, "(pane) => [pane.scrollTop, pane.scrollHeight - pane.scrollTop - pane.clientHeight]")
 
     def count(self, selector):
         return len(self.texts(selector))
@@ -104,9 +117,9 @@ class Page(ABC):
         )
 
     def filter(self, text):
-        self.press("/")
-        self.evaluate("document.activeElement.select()")
-        self.press(*text)
+        """Pastes it, since a key at a time is slow."""
+        paste = f"(box.focus(), box.select(), document.execCommand('insertText', false, {json.dumps(text)}))"
+        assert self.each("#filter", f"(box) => {paste}") == [True]
 
     def _middle(self, selector, text=""):
         find = "(each) => (each.scrollIntoView({block: 'nearest'}), each.getBoundingClientRect().toJSON())"
@@ -203,7 +216,7 @@ def chromium(folder):
 
     program = _program("chromium", "google-chrome")
     with sync_playwright() as playwright:
-        yield Chromium(playwright.chromium.launch(executable_path=program, args=["--disable-gpu"]).new_page())
+        yield Chromium(playwright.chromium.launch(executable_path=program, args=_FRUGAL).new_page())
 
 
 @contextmanager

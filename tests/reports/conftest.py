@@ -26,6 +26,6 @@ def show(browser, tmp_path):
     browser.errors.clear()
     browser.requests.clear()
     yield show
-    browser.visit("about:blank")
+    browser.evaluate("0")  # what the page has reported comes with the next answer
     assert browser.errors == []
     assert [url for url in browser.requests if not url.startswith((file.as_uri(), "about:", "data:"))] == []

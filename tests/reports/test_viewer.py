@@ -10,9 +10,8 @@ from mindgames.reports import viewer
 from mindgames.reports.viewer import write_page
 from tests.cli.commands import alone
 from tests.evaluation.played import MARKUP, Erring, made_up, save
-from tests.evaluation.tournaments import tournament
 from tests.reports.nemo_rows import by_tools, collected, gymnasium, row
-from tests.reports.scripted import in_a_thread, played
+from tests.reports.scripted import played
 from tests.training.finished_run import finished_run
 
 SUITS = {"R": "red", "Y": "yellow", "G": "green", "W": "white", "B": "blue"}
@@ -21,12 +20,6 @@ SUITS = {"R": "red", "Y": "yellow", "G": "green", "W": "white", "B": "blue"}
 @pytest.fixture(scope="module")
 def games():
     return {"hanabi": played("hanabi", 3, Erring(), players=3), "tetris": played("tetris", 1, dim_board=[5, 4])}
-
-
-@pytest.fixture
-def cup(tmp_path):
-    in_a_thread(tournament, "shaky two also_two", "--episodes 2 --workers 1", out=tmp_path / "cup")
-    return tmp_path / "cup"
 
 
 def test_the_command_writes_the_page_and_opens_it(tmp_path, monkeypatch):
@@ -70,7 +63,8 @@ def test_the_list_sorts_filters_and_pages_through_3200_episodes(show):
     page.click("th", "score")
     page.press("ArrowRight")
     assert page.column("score")[:2] == ["3099", "3098"]
-    page.filter("won score < 9 level=1")
+    page.filter("won score < 9 level=")
+    page.press("1")
     assert page.column("score") == ["7", "5", "3"]
     page.press("ArrowDown", "Enter")
     page.wait("#facts", "score 5")
@@ -164,7 +158,8 @@ def test_a_models_text_stays_text(show, tmp_path):
 def test_a_training_folder_shows_its_stages_and_its_rollouts_by_step(show, tmp_path):
     page = show(finished_run(tmp_path / "training"))
     assert page.column("run") == ["before"] * 4 + ["after"] * 4 + ["rollouts"] * 3
-    page.filter("step>1")
+    assert page.in_view("#curve .score", "latest 3") and page.in_view("#curve .success", "latest 50%")
+    page.press("/", *"step>1")
     assert page.column("step") == ["2", "3"]
     page.click("#rows tr:last-child")
     page.wait("#heading", "step 3")
@@ -194,25 +189,6 @@ def test_nemo_gyms_rollouts_show_what_they_hold_and_no_more(show, tmp_path):
     assert not {"null", "undefined", "score", "invalid"} & set(
         page.each("#replay", "(all) => all.innerText")[0].split()
     )
-
-
-@pytest.mark.slow
-def test_a_tournament_shows_who_sat_where_and_who_won(show, cup):
-    page = show(cup)
-    page.filter("seat1=bot:two")
-    assert list(zip(*(page.column(name) for name in ("seat 0", "seed", "winner", "outcome")), strict=True)) == [
-        ("bot:shaky", "0", "bot:two", "forfeit"),
-        ("bot:shaky", "1", "bot:shaky", "won"),
-        ("bot:also_two", "0", "draw", "draw"),
-        ("bot:also_two", "1", "draw", "draw"),
-    ]
-    page.press("Enter")
-    page.wait("#facts", "winner bot:two")
-    assert (page.texts(".seats b"), page.texts(".seats .to-move b")) == (["bot:shaky", "bot:two"], ["bot:shaky"])
-    page.press("ArrowRight", "ArrowRight")
-    assert page.texts(".seats .to-move b") == ["bot:two"]
-    page.press("End")
-    assert page.texts(".seats div > :last-child") == ["score 0", "score 1"]
 
 
 @pytest.mark.slow

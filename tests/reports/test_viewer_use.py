@@ -6,14 +6,14 @@ import pytest
 
 from mindgames.core import Reply
 from tests.evaluation.played import Erring, made_up, save
-from tests.reports.scripted import Script, played
+from tests.reports.scripted import Script, calls, played
 
 pytestmark = pytest.mark.slow
 
-PHONE, LAPTOP, WIDE = (400, 750), (1024, 700), (1600, 900)
+PHONE, LAPTOP, WIDE = (375, 700), (1024, 700), (1600, 900)
 
 
-@pytest.mark.parametrize(("size", "players"), [(PHONE, 2), (PHONE, 5), (LAPTOP, 4), (LAPTOP, 5)], ids=str)
+@pytest.mark.parametrize(("size", "players"), [(PHONE, 2), ((400, 750), 5), (LAPTOP, 4), (LAPTOP, 5)], ids=str)
 def test_the_move_and_the_lives_stay_in_view(show, size, players):
     episode = played("hanabi", 3, Erring(), players=players, deduction="counting")
     page = show([episode], at="#episode=0&view=seat", size=size)
@@ -52,7 +52,7 @@ def test_the_filter_finds_the_rows_or_says_what_it_did_not_understand(show):
         "dim_board=[5, 4]": "2",
         "dim_board!=4,4": "23",
         "box==3 game=demo": "0123",
-        'outcome="cut short"': "",
+        'outcome!="cut short"': "0123",
     }
     for text, seeds in understood.items():
         page.filter(text)
@@ -62,6 +62,133 @@ def test_the_filter_finds_the_rows_or_says_what_it_did_not_understand(show):
         page.filter(f"seed<2 {text}")
         assert page.in_view("#faults p", f"“{text}” was not understood") and fault in page.text("#faults")
         assert page.column("seed") == ["0", "1"]
+
+
+def test_the_filter_reads_colons_and_or_not_and_curly_quotes(show):
+    reasons = ["the top row is full", "the row on top", "both and neither", "out of time"]
+    page = show([made_up(n, 2.0 * (n > 1), why_ended=why, policies=[f"bot:b{n}"]) for n, why in enumerate(reasons)])
+    understood = {
+        "outcome:lost": "01",
+        "Outcome: won, seed:>2": "3",
+        "bot:b1": "1",
+        "policy:bot:b1": "1",
+        "lost and seed>0": "1",
+        "lost && seed=0 or won AND seed≥3": "03",
+        "not lost -time": "2",
+        "“top row”": "0",
+        "‘top row’ or reason='out of time'": "03",
+        '"both and"': "2",
+    }
+    for text, seeds in understood.items():
+        page.filter(text)
+        assert ("".join(page.column("seed")), page.text("#faults")) == (seeds, ""), text
+    faults = {
+        "lost outcom:won": "“outcom:won” matches no episode, and there is no column outcom.",
+        "lost but row": "“but” matches no episode.",
+        "(lost": "“(lost” was not understood, and is left out: brackets do not group words.",
+    }
+    for text, fault in faults.items():
+        page.filter(text)
+        assert page.text("#faults") == fault and page.in_view("#faults p")
+
+
+def test_tetris_by_tool_calls_has_one_meaning_for_each_columns_name(show):
+    tetris = [played("tetris", 1, Script(calls("left"), "Done."), tool_calls=most) for most in (3, 5)]
+    page = show([*tetris, made_up(7, 1.0, options={"seed": 2, "Turns": 9}, metrics={"turns": 4})])
+    assert len(names := page.texts("#columns th")) == len(set(map(str.lower, names)))
+    assert (page.column("tool_calls"), page.column("option.tool_calls")) == (["1", "1", ""], ["3", "5", ""])
+    for text, count in {"tool_calls=1": 2, "tool_calls=5": 0, "option.tool_calls=5": 1, "metric.turns=4": 1}.items():
+        page.filter(text)
+        assert page.count("#rows tr") == count, text
+
+
+# The texts with a digit of which a part is cut off by an element round them, or lies beyond the window.
+_CLIPPED = r"""(part) => {
+  const clipped = [], texts = document.createTreeWalker(part, NodeFilter.SHOW_TEXT), range = new Range();
+  while (texts.nextNode()) {
+    range.selectNode(texts.currentNode);
+    const { right, width } = range.getBoundingClientRect();
+    let edge = innerWidth;
+    for (let each = texts.currentNode.parentElement; each; each = each.parentElement) {
+      if (getComputedStyle(each).overflowX !== 'visible') edge = Math.min(edge, each.getBoundingClientRect().right);
+    }
+    if (width && right > edge + 1 && /\d/.test(texts.currentNode.data)) clipped.push(texts.currentNode.data);
+  }
+  return clipped;
+}"""
+
+
+def test_a_replay_375_pixels_wide_clips_no_number(show, tmp_path):
+    seats = {"policies": ["openai:a-model-with-a-long-name-32b", "bot:random"], "competitive": True}
+    place = {"game": "textarena:IteratedUltimatumGame-v0", "step": 1250}
+    for name, score in (("before", 18.7), ("after", -123456.75)):
+        save(tmp_path / "training/eval" / name, [made_up(281474976710656, score, rewards=[score, 0], **seats, **place)])
+    page = show(tmp_path / "training", at="#episode=0", size=PHONE)
+    assert page.in_view("#facts .score", "score 18.7")
+    for keys in ([], ["End"]):
+        for _ in range(2):
+            page.press(*keys)
+            assert not any(page.each("#replay > :is(header, footer), .caption", _CLIPPED))
+            page.go("s")
+
+
+def test_the_view_changes_without_losing_the_place_and_down_and_page_down_work_at_once(show):
+    episode = played("hanabi", 3)
+    turns = [replace(turn, reply=Reply(turn.reply.text, "A thought.\n" * 200)) for turn in episode.turns[:15]]
+    episodes, pane = [replace(episode, turns=turns, game="unknown")], ".reasoning .content"
+    page = show(episodes, at="#episode=0", size=PHONE)
+    page.press("ArrowDown")
+    assert 0 < (a_line := page.scrolled(".side")[0][0]) < 100
+    page.press("PageDown")
+    assert page.scrolled(".side")[0][0] > a_line + 300
+    page.press("t", "ArrowDown", "PageDown", "ArrowUp")
+    assert page.text("#position") == "Turn 11 of 15" and page.in_view("#moves .chosen")
+    page.press("Enter", *["PageDown"] * 6)
+    for size in (PHONE, LAPTOP):
+        page.resize(*size)
+        page.click(pane)
+        page.press("PageDown")
+        [(read, _)], top = page.scrolled(pane), page.boxes(pane)[0]["top"]
+        page.press("v")
+        assert page.scrolled(pane)[0][0] == read > 0 and page.boxes(pane)[0]["top"] == pytest.approx(top, abs=1)
+
+
+def evaluated(folder, before, after):
+    """Each stage's scores, by seed. A list is a deal's repeats."""
+    for stage, scores in {"before": before, "after": after}.items():
+        repeats = {seed: each if isinstance(each, list) else [each] for seed, each in scores.items()}
+        said = Reply(f"{folder.name} {stage}")
+        episodes = [made_up(n, x, repeat=r, reply=said) for n, each in repeats.items() for r, x in enumerate(each)]
+        save(folder / "eval" / stage, episodes)
+    return folder
+
+
+def test_side_by_side_n_goes_to_the_next_pair_of_the_same_training_folder(show, tmp_path):
+    folders = [evaluated(tmp_path / name, dict.fromkeys(range(4), 0.0), dict.fromkeys((0, 1, 3), 2.0)) for name in "ab"]
+    page = show(*folders, at="#episode=11&sort=seed")  # b's `after`
+    for key, seed in (("s", 0), ("n", 1), ("n", 3)):
+        page.go(key)
+        assert (page.text("#heading"), page.texts(".reply pre")) == (f"demo seed {seed}", ["b before", "b after"])
+    last = page.place
+    page.press("n")
+    assert page.place == last
+    page.go("p")
+    assert (page.text("#heading"), page.count(".side")) == ("demo seed 1", 2)
+
+
+def test_a_training_folders_list_narrows_to_the_deals_whose_result_changed(show, tmp_path):
+    before, after = {0: 0.0, 1: 3.0, 2: 0.5, 3: [0.0, 2.0], 4: 0.0}, {0: 2.0, 1: 2.5, 2: 0.5, 3: [2.0, 0.0]}
+    page = show(evaluated(tmp_path / "a", before, after), evaluated(tmp_path / "b", {2: 9.0}, {}), size=PHONE)
+    assert page.texts("#changes button") == ["All 4", "Changed 2", "Better 1", "Worse 1"]
+    assert page.in_view("#changes button")
+    page.filter("run=a/after")
+    page.click("#changes button", "Changed")
+    rows = zip(*map(page.column, ("seed", "change", "gain")), strict=True)
+    assert list(rows) == [("0", "better", "+2"), ("1", "worse", "-0.5")] and "changed" in page.place
+    page.filter("worse")
+    assert (page.column("run"), page.text("#changes [aria-pressed=true]")) == (["a/before", "a/after"], "Worse 1")
+    page.click("#changes button", "All")
+    assert page.count("#rows tr") == 12
 
 
 def test_a_link_keeps_its_game_its_filter_and_its_sort_when_the_run_has_grown(show, tmp_path):
@@ -81,7 +208,7 @@ def test_a_link_keeps_its_game_its_filter_and_its_sort_when_the_run_has_grown(sh
 
     page = show(run([2, 1, 0], [1, 2, 3, 4]), at=link)
     assert (page.text("#heading"), page.text("#position")) == ("demo seed 7 · step 3 · rollouts", "Turn 2 of 3")
-    assert (page.text("[aria-pressed=true]"), page.place) == ("Seat 0", link)
+    assert (page.text("#replay [aria-pressed=true]"), page.place) == ("Seat 0", link)
     page.go("Escape")
     assert (page.column("step"), page.texts("th[aria-sort=descending]")) == (["4", "3", "2"], ["score"])
     assert show(tmp_path / "training", at=to_the_list).column("step") == ["4", "3", "2"]
@@ -93,7 +220,7 @@ def test_a_link_keeps_its_game_its_filter_and_its_sort_when_the_run_has_grown(sh
 
 def test_an_address_of_an_earlier_release_still_opens(show):
     page = show([made_up(seed, 1.0, turns=20) for seed in range(5)], at="#episode=3&turn=12&view=seat")
-    shown = [page.text(each) for each in ("#heading", "#position", "[aria-pressed=true]")]
+    shown = [page.text(each) for each in ("#heading", "#position", "#replay [aria-pressed=true]")]
     assert shown == ["demo seed 3 · run", "Turn 12 of 20", "Seat 0"]
 
 
@@ -104,7 +231,7 @@ def test_long_reasoning_gets_room_and_scrolls(show, size):
     page, pane = show([replace(episode, turns=turns)], at="#episode=0&turn=5", size=size), ".reasoning .content"
 
     def unread():
-        return page.each(pane, "(pane) => pane.scrollHeight - pane.scrollTop - pane.clientHeight")[0]
+        return page.scrolled(pane)[0][1]
 
     shared = page.boxes(pane)[0]["height"]
     assert shared > size[1] / 2
@@ -155,6 +282,7 @@ def test_a_deal_is_shown_before_and_after_training_in_step(show, tmp_path, size)
     assert page.texts(".headline b") == ["The end", after[1].turns[len(before[0].turns) + 3].move]
     page.go("n")
     assert (page.text("#heading"), page.texts(".headline b")) == ("hanabi seed 1", ["play 0", after[0].turns[0].move])
+    page.go("s")
     page.go("n")
     assert page.count(".side") == 1 and not page.in_view("#pair")
 
