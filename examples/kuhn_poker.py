@@ -23,6 +23,7 @@ class KuhnPoker(mindgames.Game):
 
     seats = 2
     competitive = True
+    moves_are_public = True
     bots = {"expert": expert, "always_bet": lambda view, rng: "call" if "bet" in view[1] else "bet"}
     blind_bots = ("always_bet",)
 

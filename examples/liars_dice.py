@@ -43,6 +43,7 @@ class LiarsDice(mindgames.Game):
 
     seats = 2
     competitive = True
+    moves_are_public = True
     bots = {"expert": expert, "always_liar": lambda view, rng: moves_after(view[1])[0]}
     blind_bots = ("always_liar",)
 

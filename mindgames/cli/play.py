@@ -31,7 +31,8 @@ def command(
 ) -> None:
     """Play a game in the terminal, beside a bot or a model.
 
-    You see what a model in your seat would see. When the game ends, you also see the moves that were hidden from you.
+    You see what a model in your seat would see, and the other seats' moves: at once if the game makes them public,
+    and otherwise when it ends.
     """
     import asyncio
 

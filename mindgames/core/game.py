@@ -69,6 +69,7 @@ class Game(ABC):
     paid: bool = False  # `step` costs money: it is under a run's cap on spend, and no bot is played unasked
     spent: float = 0.0  # what it has cost so far, which counts toward a cap on spend
     held_out_deals: int | None = None  # seeds from 0 up to this all differ, and later ones repeat them; None is endless
+    moves_are_public: bool = False  # every seat may know each move at once, so a person who plays is told them
     seats: int = 1
     seat: int = 0  # whose turn it is
     done: bool = False

@@ -122,7 +122,8 @@ class Referee:
 
     def request(self, repeat: int = 0) -> Request:
         transcript = self._transcripts.get(self.game.seat)
-        return Request(self.prompt(), self.game, len(self.turns), repeat, tuple(transcript.turns) if transcript else ())
+        earlier = tuple(transcript.turns) if transcript else ()
+        return Request(self.prompt(), self.game, len(self.turns), repeat, earlier, self.turns, self._dropouts)
 
     def prompt(self) -> list[Message]:
         game, retry, transcript = self.game, self._retry(), self._transcripts.get(self.game.seat)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from mindgames.core.dialogue import tools_of
-from mindgames.core.episode import Message, Reply, Turn
+from mindgames.core.episode import Dropout, Message, Reply, Turn
 from mindgames.core.errors import Settings
 from mindgames.core.game import Game
 from mindgames.core.tools import Schema
@@ -37,6 +37,8 @@ class Request:
     turn: int = 0  # how many turns the episode has had
     repeat: int = 0
     earlier: Sequence[Turn] = ()  # the seat's turns that `messages` continues
+    turns: Sequence[Turn] = ()  # the referee's record so far, which holds every seat's secrets
+    dropouts: Sequence[Dropout] = ()  # likewise
 
     @property
     def tools(self) -> list[Schema]:

@@ -10,6 +10,7 @@ from mindgames.core.calls import CLOSER, OPENER, TOOL_NAME
 from mindgames.core.errors import MindgamesError
 from mindgames.core.signals import as_interrupt
 from mindgames.core.tools import Schema
+from mindgames.policies.commentary import news
 from mindgames.terminal import plain
 
 _FENCE = "```"
@@ -23,7 +24,7 @@ class InputEnded(MindgamesError):
 
 
 class HumanPolicy(Policy):
-    """Shows a person the prompt that a model would get and nothing else, so that they know no more than it would."""
+    """Shows a person the prompt that a model would get, and the moves since their turn if those are public."""
 
     # There is one screen, however many of these policies sit at the table.
     _seat_on_screen: tuple[int, int] | None = None  # the deal's seed, and the seat
@@ -44,6 +45,8 @@ class HumanPolicy(Policy):
                 show([view] if opening == self._opening else request.messages)
                 if request.tools:
                     print(plain("\n".join(["\nTools:", *map(_describe, request.tools), _HOW_TO_CALL])))
+            if told := news(request.game, request.game.seat, request.turns, request.dropouts):
+                print("", *told, sep="\n")
             self._opening = opening
             return Reply(_as_call(_read_reply(), request.tools))
 

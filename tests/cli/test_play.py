@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 from mindgames import InputError
 from mindgames.cli import play as play_command
 from tests.cli.commands import alone
-from tests.evaluation.endpoint import Endpoint, completion
+from tests.evaluation.endpoint import Endpoint, completion, error
 from tests.evaluation.tournaments import CONTEST
 from tests.reports.talking import GUESS, SUMS
 
@@ -40,6 +40,41 @@ def test_sealed_bids_and_forfeits_are_told_only_once_the_game_is_over(monkeypatc
         *["", "The moves:", "Seat 0: 77.5", "Seat 1 forfeits: it has no try left.", "Seat 2: 3"],
         *["", "Game over: seat 0 won.", "You lost: score 0, reward 0."],
     ]
+
+
+def test_public_moves_are_told_once_each_to_the_last():
+    shown = play(*MINI, "--partner", "bot:always_play", typed="play 0\nplay 7\nplay 0\n").output
+    assert [part.count("Seat 1: play 0") for part in shown.split("\n> ")] == [0, 1, 0, 1]
+    assert "Seat 0:" not in shown
+
+
+def test_a_partners_forfeit_is_told_without_the_hint_that_was_refused(monkeypatch):
+    table = [*MINI, "--set=deck=R1,R2,R1,Y1,Y2,Y1,R1,Y1", "--set=retries=1", "--set=history=0"]
+    shown = beside_a_model(monkeypatch, [completion("hint 0 yellow")], *table, typed="hint 1 yellow\n")
+    assert "Seat 1 forfeits: it has no try left.\n> " in shown
+    assert "Seat 1: " not in shown and "hint 0" not in shown
+
+
+def test_a_partner_that_runs_out_of_context_is_named(monkeypatch):
+    full = error(400, "This model's maximum context length is 8 tokens")
+    shown = beside_a_model(monkeypatch, [full], *MINI, typed="play 0\n")
+    assert "Seat 1 forfeits: it has run out of context.\n\nCut short: out of context" in shown
+
+
+def test_a_person_is_told_of_their_own_forfeit():
+    shown = play(*MINI, "--set=retries=0", "--set=max_life_tokens=3", typed="oops\n").output
+    assert "Seat 0 forfeits: it has no try left.\nSeat 1: " in shown
+
+
+@pytest.mark.parametrize(("game", "is_told"), [("tic_tac_toe", True), ("matrix_rps", False), ("phantom_ttt", False)])
+def test_openspiel_tells_a_move_only_where_nothing_is_hidden(game, is_told):
+    assert ("Seat 0: " in play(f"openspiel:{game}", "--seat=1", "--partner=bot:random").output) == is_told
+
+
+def test_the_final_view_is_the_persons_own_when_an_opponent_moves_last():
+    shown = play("openspiel:kuhn_poker", "--seed=1", "--partner=bot:random", typed="bet\n").output
+    first, last = (line for line in shown.splitlines() if line.startswith("Your card"))
+    assert first == last and "So far: you bet, player 1 " in shown
 
 
 def test_a_person_who_leaves_learns_no_sealed_bid():

@@ -25,6 +25,7 @@ class Hanabi(Game):
     options_class = HanabiOptions
     bots = {bot.__name__: bot for bot in (expert, literal, by_rank, indirect, always_play, forgetful)}
     blind_bots = ("always_play",)
+    moves_are_public = True
 
     options: HanabiOptions
 

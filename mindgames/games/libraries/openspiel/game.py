@@ -58,7 +58,7 @@ class SpielGame(Game):
             vars(self).update(
                 zip(("bots", "slow_bots"), experts(spiel), strict=True), competitive=spiel.is_constant_sum
             )
-        self.seats = spiel.game.num_players()
+        self.seats, self.moves_are_public = spiel.game.num_players(), not spiel.has_secrets
         self.returns = [0.0] * self.seats
         self._text = VIEWS[spiel.name](spiel.parameters) if spiel.name in VIEWS else None
         self._inner_seed, self._moves = self.rng.getrandbits(31), 0
