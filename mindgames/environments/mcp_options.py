@@ -1,4 +1,4 @@
-"""The options of a task that takes tools from an MCP server. They need no package."""
+"""The options of a task that takes tools from an MCP server. This module does not need the `mcp` package."""
 
 import re
 import shlex
@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from mindgames.core import InputError, TaskOptions
 from mindgames.core.errors import AnyCase
 from mindgames.core.reach import Adjustable
+from mindgames.core.yaml_text import split_list
 from mindgames.environments.base import REPLAYS_OPTION, TIMEOUT_OPTION
 from mindgames.environments.session import KeyVariable, checked_address
 
@@ -25,7 +26,7 @@ def is_address(server: str) -> bool:
 
 
 def _checked(given: str | None) -> str | None:
-    """Each message begins with the option's name, so that its value is not repeated."""
+    """Check the option `mcp`. Each error begins with that name, so that `validate` does not repeat the value."""
     if not (server := (given or "").strip()):
         return None
     try:
@@ -43,7 +44,7 @@ def _checked(given: str | None) -> str | None:
 
 
 def _names(given: Any) -> Any:
-    return ([name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given) or None
+    return split_list(given) or None
 
 
 class McpOptions(TaskOptions):

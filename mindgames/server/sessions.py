@@ -12,13 +12,13 @@ from typing import Literal, TypeVar
 
 from fastapi import HTTPException
 
-from mindgames.core import Deal, Game, Reply, Turn
+from mindgames.core import Game, Reply, Turn
 from mindgames.core.dialogue import grows
 from mindgames.core.episode import Payoff
 from mindgames.core.errors import MindgamesError
-from mindgames.core.identity import recorded_options
 from mindgames.core.lifetime import started
 from mindgames.core.loop import Referee
+from mindgames.core.registry import made_again
 
 T = TypeVar("T")
 Form = Literal["tools", "gymnasium", "native"]
@@ -61,14 +61,13 @@ class Session:
     async def given_up(self) -> Payoff:
         """What this deal comes to if every turn is forfeited. It is dealt again, since the agent may yet play on."""
         if self._given_up is None:
-            game = self.referee.game
-            async with started(Deal(game.name, game.seed, recorded_options(game.options)).make()) as again:
+            async with started(made_again(self.referee.game)) as again:
                 await give_up(twin := Referee(again))
                 self._given_up = twin.episode([""]).own
         return self._given_up
 
     async def close(self) -> None:
-        """It waits for a turn in progress. The reward has been told by now, so a fault can only be logged."""
+        """Close the game, after any turn in progress. Its reward has been sent, so a fault can only be logged."""
         async with self.lock:
             try:
                 await self.resources.aclose()
@@ -135,7 +134,7 @@ class Sessions:
             yield self._open.get(key)
 
     def close(self, key: str) -> bool:
-        """Whether there was such a session. No request waits for its game to be closed."""
+        """End a session, and say whether there was one. Its game is closed in the background."""
         session = self._open.pop(key, None)
         if session:
             self._closing.add(task := asyncio.create_task(session.close()))

@@ -23,9 +23,9 @@ class Hanabi(Game):
     """Build fireworks as a team, seeing every hand but your own."""
 
     options_class = HanabiOptions
-    bots = {"expert": expert, "literal": literal, "by_rank": by_rank, "indirect": indirect, "always_play": always_play}
-    bots |= {"forgetful": forgetful}
+    bots = {bot.__name__: bot for bot in (expert, literal, by_rank, indirect, always_play, forgetful)}
     blind_bots = ("always_play",)
+    moves_are_public = True
 
     options: HanabiOptions
 
