@@ -47,6 +47,7 @@ def test_the_default_way_of_training_passes_its_own_check(tmp_path):
         proxy = {"http_proxy": f"http://127.0.0.1:{free_port()}", "NO_PROXY": "localhost"}
         variables = hub.environment(tmp_path) | proxy | {"HF_ENDPOINT": hub.url.replace("127.0.0.1", "localhost")}
         hub.url, variables["KEPT"] = variables["HF_ENDPOINT"], str(tmp_path / "kept.jsonl")
+        variables["FORK_SERVER"] = "1"  # the server of test_two_terminals.py is spawned
         output = run(script("gpu_check.sh"), tmp_path, GPUS="cpu:1+2", RECIPE="check.yaml", **variables)
         (out,) = tmp_path.glob("output/gpu-check-*")
         pushed = hub.repos["models/tester/tetris"].files
