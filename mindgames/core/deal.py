@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from mindgames.core.errors import blaming
 from mindgames.core.game import Game
 from mindgames.core.registry import game_class, library_of, make
 from mindgames.core.splits import FIRST_TRAINING_SEED, FIRST_VALIDATION_SEED
@@ -57,9 +56,7 @@ class Deal:
         object.__setattr__(self, "seats", tuple(map(Seat, self.seats)))
 
     def make(self) -> Game:
-        game_class(self.game)  # a file that does not load is no fault of one deal
-        with blaming(self.game, self.seed or 0):
-            return make(self.game, seed=self.seed or 0, **self.options)
+        return make(self.game, seed=self.seed or 0, **self.options)
 
     @property
     def competitive(self) -> bool:

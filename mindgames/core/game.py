@@ -147,7 +147,7 @@ class Game(ABC):
         return {}
 
     def why_ended(self) -> str | None:
-        """A few words on how the game came to be `done`, for the record. Never shown to a seat."""
+        """A few words on how the game came to be `done`. No model sees them."""
         return None
 
     def final_view(self, seat: int) -> str | None:

@@ -165,6 +165,11 @@ def storable(game: Game, source: str, value: T) -> T:
     return value
 
 
+def mistyped(game: Game, source: str, value: object, wanted: str) -> GameError:
+    """The error for a value of the wrong type, which would otherwise fail far from the code that gave it."""
+    return GameError(name_of(game), game.seed, f"{type(game).__name__}.{source} gave {repr(value)[:80]}; give {wanted}")
+
+
 def name_of(game: Game) -> str:
     return game.name or type(game).__name__
 

@@ -10,7 +10,7 @@ from mindgames.core.dialogue import Dialogue, Exchange, grows, tools_of, waits
 from mindgames.core.episode import NO_REASON, Dropout, Ending, Episode, Message, Payoff, Reply, Turn, from_earnings
 from mindgames.core.errors import CannotJudge, ContextFull, GameError, IllegalMove, InputError, Outage
 from mindgames.core.game import Game, Reward
-from mindgames.core.guard import finished, guarded, guarding, in_a_thread, name_of, resolved, storable
+from mindgames.core.guard import finished, guarded, guarding, in_a_thread, mistyped, name_of, resolved, storable
 from mindgames.core.identity import recorded_options, setup_of
 from mindgames.core.lifetime import started
 from mindgames.core.notes import Noted, split_note
@@ -131,6 +131,8 @@ class Referee:
             return list(transcript.messages)
         with guarding(game):
             messages = storable(game, "prompt()", game.prompt())
+            if isinstance(messages, str | Mapping | None):
+                raise mistyped(game, "prompt", messages, 'a list such as [{"role": "user", "content": text}]')
             # In a conversation a note is still there, in the reply that it came with.
             messages = self._scaffolds.around(messages, None if transcript else self._notes.get(game.seat))
             if transcript and transcript.turns:
@@ -256,6 +258,8 @@ class Referee:
     def _pay(self, accounts: list[list[float]], mover: int, reward: Any, penalty: float) -> None:
         """Add what the move earned each seat to each of `accounts`."""
         game, by_seat = self.game, isinstance(reward, Collection)
+        if reward is None:
+            raise mistyped(game, "step or forfeit", reward, "the reward, which may be 0")
         others = -reward / max(game.seats - 1, 1) if game.competitive and not by_seat else reward
         implied = [reward if seat == mover else others for seat in range(game.seats)]
         earned = self._by_seat("step or forfeit", reward, implied)
@@ -287,6 +291,8 @@ class Referee:
         game = self.game
         score: Any = game.score
         success: Any = game.success
+        if methods := [name for name, value in (("score", score), ("success", success)) if callable(value)]:
+            raise GameError(name_of(game), game.seed, f"put @property above {' and '.join(methods)}")
         implied: tuple[list[Any], list[Any]] = [score] * game.seats, [success] * game.seats
         if self._apart:
             implied = from_earnings(score, success, [round(each, 9) for each in self._earned])
@@ -305,8 +311,7 @@ class Referee:
             return implied
         if isinstance(value, Mapping | Set | str) or len(value) != self.game.seats:
             wanted = f"one value, or a list with one for each of the {self.game.seats} seats"
-            reason = f"{type(self.game).__name__}.{source} gave {str(value)[:80]}; give {wanted}"
-            raise GameError(name_of(self.game), self.game.seed, reason)
+            raise mistyped(self.game, source, value, wanted)
         return list(value)
 
     def _noted(self, text: str) -> Noted:

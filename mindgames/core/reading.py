@@ -6,6 +6,7 @@ from mindgames.core.dialogue import call_fault, opening_of, runs_calls, tools_of
 from mindgames.core.episode import Reply
 from mindgames.core.errors import IllegalMove, PolicyError
 from mindgames.core.game import Game
+from mindgames.core.guard import mistyped
 from mindgames.core.notes import Noted
 from mindgames.core.text import without_thinking
 
@@ -45,6 +46,8 @@ def read_move(game: Game, reply: Reply | None, noted: Noted) -> str:
     if move is None:
         unread = "it names no move outside its note" if has_note else "it names no move"
         raise IllegalMove("it ran out of tokens before naming a move" if cut_off else _bad_call(game, text) or unread)
+    if not isinstance(move, str):
+        raise mistyped(game, "parse", move, "the move as a string, or None")
     return move
 
 

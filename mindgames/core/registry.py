@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
 
-from mindgames.core.errors import InputError, require, unknown, validate
-from mindgames.core.game import Game
+from mindgames.core.errors import InputError, blaming, require, unknown, validate
+from mindgames.core.game import Game, Options
 from mindgames.core.game_files import load_file
 from mindgames.core.policy import Policy, Sampling
 from mindgames.core.splits import Asks
@@ -100,6 +100,8 @@ def game_class(name: str) -> type[Game]:
         raise InputError(unknown("game", name, _games()))
     if not _is_game(found):
         raise InputError(f"{name} is not a subclass of mindgames.Game")
+    if not issubclass(found.options_class, Options):
+        raise InputError(f"{name}: its options_class must subclass mindgames.Options, or TaskOptions for a task")
     return found
 
 
@@ -126,9 +128,14 @@ def make(name: str, /, seed: int = 0, **options: Any) -> Game:
         # `random.Random` would give -1 the deal of 1, and None a deal that nobody can repeat.
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}")
     kind = game_class(name)
-    game = kind(seed, validate(kind.options_class, options, name))
-    if isinstance(game, Asks):
-        game = game.kept_apart()
+    with blaming(name, seed):
+        try:
+            game = kind(seed, validate(kind.options_class, options, name))
+            game = game.kept_apart() if isinstance(game, Asks) else game
+        except AttributeError as error:
+            if isinstance(error.obj, kind) and error.name in ("seed", "options", "rng"):
+                raise InputError(f"{name}: __init__ must call super().__init__(seed, options) first") from None
+            raise
     game.name = canonical_name(name)
     return game
 

@@ -12,6 +12,7 @@ from mindgames.core.calls import Message, read_calls
 from mindgames.core.dialogue import MAX_CALLS_OPTION, Dialogue, opening_of
 from mindgames.core.errors import GameError, IllegalMove
 from mindgames.core.game import Options
+from mindgames.core.guard import mistyped
 from mindgames.core.splits import Asks, SampledSplit, Split
 from mindgames.core.text import without_thinking
 
@@ -79,6 +80,8 @@ class Task(Asks, Dialogue):
         self.submitted: str | None = None
         self._verdict = 0.0
         self._question = self.question()
+        if not isinstance(self._question, str):
+            raise mistyped(self, "question", self._question, "the text alone, and keep the answer on self")
 
     @abstractmethod
     def question(self) -> str:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mindgames.core import Deal, Episode, Game, InputError, PolicyError, game_class, make
+from mindgames.core import Deal, Episode, Game, InputError, PolicyError, Task, game_class, make
 from mindgames.core.dialogue import Dialogue, grows, tools_of
 from mindgames.core.lifetime import at_the_start
 from mindgames.core.loop import MAX_TURNS
@@ -165,10 +165,11 @@ class Checker:
             raise Broken("a seed gave another episode when played beside others; draw from self.rng; share no state")
         if in_another_process(interleaved_records, self.deal, len(self.seeds)) != expected:
             raise Broken("a seed gave another episode in another process; sort a set before you use its order")
-        starts = {json.dumps([episode.turns[0].state, episode.turns[0].messages]) for episode in self.episodes}
+        starts = {each.question or json.dumps([each.turns[0].state, each.turns[0].messages]) for each in self.episodes}
         if len(self.seeds) > 1 and len(starts) == 1:
-            alike = f"all {len(self.seeds)} seeds start from the same prompt and state(), so held-out deals are not new"
-            return "warn", f"{alike}; if they differ in what is hidden, show that in state()"
+            alike = f"all {len(self.seeds)} seeds start alike, so held-out deals are not new"
+            where = "question_key()" if isinstance(self.sample, Task) else "state()"
+            return "warn", f"{alike}; if they differ in what is hidden, show that in {where}"
         return "pass", "a seed gives the same episode alone, interleaved and in another process"
 
     def moves(self) -> Verdict:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import NormalDist, covariance, fmean
 
-from mindgames.core import Deal, Episode, Game
+from mindgames.core import Deal, Episode, Game, Task
 from mindgames.evaluation.check_players import Broken, Player, Verdict, branching, own_players, play_seed
 
 UNSETTLED = "more --deals would tell"
@@ -50,7 +50,7 @@ class RewardChecks:
         """Each lazy player takes a seat from the best bot, on the same deals. If seats share rewards, it takes all."""
         best, seats = self.best, range(self.sample.seats if self.apart else 1)
         lazy = [player for player in players if player.name != best.name]
-        warnings, closest = [], []
+        warnings, closest, slips = [], [], self._slips_of_the_expert()
         for player in lazy:
             ties = 0
             for seat in seats:
@@ -70,14 +70,26 @@ class RewardChecks:
                 # One seat may be lost whoever plays it, so only a tie in all of them counts.
                 always_ties = ties == len(seats) and self.deals >= _FEWEST_TIES
                 if always_ties or (suspect and is_proven(leads, len(lazy) * len(seats))):
-                    return "FAIL", f"{account}; training would learn that"
+                    return "FAIL", "; ".join([account, "training would learn that", *slips])
                 warnings += [account] * suspect
                 closest.append((sum(leads), account))
-        if warnings:
-            return "warn", "; ".join([*warnings, UNSETTLED])
+        if warnings or slips:
+            return "warn", "; ".join([*warnings, *[UNSETTLED] * bool(warnings), *slips])
         if best.name != "bot:expert":
             return "warn", "only nonsense and stalling were tested; add an `expert` bot to test blind play"
         return "pass", f"the closest: {max(closest)[1]}"
+
+    def _slips_of_the_expert(self) -> list[str]:
+        """A warm start would teach them, and they can make lazy play look good."""
+        played = self.standard if self.best.name == "bot:expert" else []
+        for episode in played:
+            for turn in episode.turns:
+                if turn.error is not None:
+                    return [f"on seed {episode.seed}, bot:expert's {turn.reply.text[:100]!r} is invalid: {turn.error}"]
+        wrong = [each for each in played if isinstance(self.sample, Task) and not each.success]
+        return [
+            f"bot:expert fails {len(wrong)} of {len(played)} questions, as on seed {each.seed}" for each in wrong[:1]
+        ]
 
     def forfeits(self, ordinary: Sequence[Episode]) -> Verdict:
         """In each of the best bot's games, one seat forfeits once, at any turn."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from mindgames.core import Deal, Game, InputError, Policy, Reply, Request, Sampling, each_kind
 from mindgames.core.errors import unknown
-from mindgames.core.guard import guarding
+from mindgames.core.guard import guarding, mistyped
 from mindgames.core.reading import spell_move
 
 
@@ -31,7 +31,10 @@ class BotPolicy(Policy):
 
     async def reply(self, request: Request) -> Reply:
         with guarding(request.game):
-            return Reply(spell_move(request.game, self.move(request.game, request.turn, request.repeat)))
+            move = self.move(request.game, request.turn, request.repeat)
+            if not isinstance(move, str):
+                raise mistyped(request.game, f"bots[{self.bot!r}]", move, "the move as a string")
+            return Reply(spell_move(request.game, move))
 
 
 def baseline_bots(deals: Iterable[Deal]) -> list[str]:

@@ -170,7 +170,7 @@ class _Report:
         elif any(analysis.ungrouped for analysis in self.runs.values()):
             yield "That cannot be told from rollouts that do not say which task they played."
         else:
-            yield "No deal was played twice. Evaluate with `--repeats 16`, at the training temperature, to find out."
+            yield "No evaluation played a deal twice. Use `--repeats 16`, at the training temperature, to find out."
 
     def breakdowns(self) -> Iterable[str]:
         by_run = {name: analysis.breakdowns() for name, analysis in self.runs.items()}

@@ -74,7 +74,7 @@ class Advisor:
         if self._mean("success") >= MOSTLY:
             cure = "The model has mastered these deals: make the game harder, or add a curriculum."
         elif self._mean("cut_off_rate") >= 0.5:
-            cure = "Most replies run out of tokens: allow longer replies, or turn thinking off."
+            cure = "Most replies run out of tokens: allow longer replies, turn thinking off, or warm-start the model."
         elif self._mean("invalid_rate") >= 0.5:
             cure = "Most replies are invalid: warm-start the model on the expert's games."
         else:

@@ -51,7 +51,8 @@ def of_each_kind(found: list[Deal], wanted: Sequence[Deal]) -> list[Deal]:
     for deal in (deal for deal in wanted if deal.kind not in kinds):
         raise InputError(
             f"training may ask every question of {deal.game}, so none is held out; give it more questions, measure"
-            " others with evaluation.options, drop the dataset's seeds if it has any, or set evaluation.episodes=0"
+            " others with evaluation.options, drop the dataset's seeds if it has any, or set evaluation.episodes=0."
+            " If your task's questions differ only in what its tools find, show that in its question_key()"
         )
     return found
 

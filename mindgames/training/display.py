@@ -68,8 +68,9 @@ def results_table(
     runs: Mapping[str, Summary], change: Comparison | None, baselines: Mapping[str, Summary], game: str = ""
 ) -> Table:
     """Each of `runs`, the paired change from the first to the last, and the bots on the same deals."""
-    episodes = next(iter(runs.values())).episodes
-    title = f"{episodes} held-out deals{f' of {game}' if game else ''}, with 95% intervals"
+    first = next(iter(runs.values()))
+    distinct = f" ({first.deals} different)" * (first.deals < first.episodes)
+    title = f"{first.episodes} held-out deals{f' of {game}' if game else ''}{distinct}, with 95% intervals"
     notes = "\n".join(f"{name}: {note}" for name, summary in runs.items() for note in summary.notes)
     table = Table(title=title, title_justify="left", box=None, caption=Text(notes) or None, caption_justify="left")
     for heading in ("", "score", "success", "invalid"):

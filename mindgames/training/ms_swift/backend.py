@@ -68,7 +68,10 @@ class SwiftBackend(Plan):
         if recipe.parent:
             self.display.say(f"This is a branch of {recipe.parent.checkpoint}")
         elif self.small and not recipe.warm_start.steps:
-            self.display.warn("there is no warm start (no `expert` bot, no SFT rows), so the model may learn little")
+            self.display.warn(
+                "there is no warm start. The small model begins with random weights and reads no English, so it will"
+                " hardly make a valid move to learn from. Give the game an `expert` bot, or name a pretrained --model"
+            )
         self._waiting: list[str] = []  # stages that one process will run, since each start of torch costs seconds
         self._exports = self._scores_anew = False
         yield
