@@ -7,9 +7,9 @@ from mindgames.core import Episode, Turn
 _ROUNDS = ("round", "current_round")
 # What else these games overwrote, besides their boards, as they opened a round after the last.
 _OVERWRITTEN = {
-    "ColonelBlotto": (),
-    "KuhnPoker": ("player_cards", "starting_player", "current_legal_action_tree"),
-    "LiarsDice": ("dice_rolls", "current_bid", "last_bidder_id"),
+    "colonelblotto": (),
+    "kuhnpoker": ("player_cards", "starting_player", "current_legal_action_tree"),
+    "liarsdice": ("dice_rolls", "current_bid", "last_bidder_id"),
 }
 
 
@@ -24,10 +24,12 @@ def final_state(episode: Episode) -> dict[str, Any]:
     state, last = dict(episode.state), episode.turns[-1] if episode.turns else None
     if episode.final_view is not None or not last or last.error is not None or last.move is None:
         return state
-    overwritten = None if episode.truncated else _OVERWRITTEN.get(episode.game.partition(":")[2].partition("-")[0])
+    family = episode.game.partition(":")[2].partition("-")[0].lower()
+    overwritten = None if episode.truncated else _OVERWRITTEN.get(family)
     if overwritten is not None or any(turn.state.get("board") == state.get("board") for turn in episode.turns[-2:]):
         state.pop("board", None)
     if not episode.truncated and isinstance(before := last.state.get("game_state"), dict) and "game_state" in state:
-        kept = {name: before[name] for name in (*_ROUNDS, *(overwritten or ())) if name in before}
+        counters = () if family == "poker" else _ROUNDS  # its blinds alone may play further hands
+        kept = {name: before[name] for name in (*counters, *(overwritten or ())) if name in before}
         state["game_state"] = state["game_state"] | kept
     return state

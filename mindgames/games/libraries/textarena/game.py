@@ -114,8 +114,7 @@ class TextArenaGame(Game):
         state = self._position.env.state
         self._catch_up(is_last=state.done or self._steps >= self.options.max_steps)
         if state.done:
-            # Many games count on to a round that is never played.
-            state.game_state.update({name: before[name] for name in ("round", "current_round") if name in before})
+            state.game_state.update({name: before[name] for name in self.profile.round_counters if name in before})
             paid = state.rewards or {}
             return self._end([self._as_reward(paid.get(seat)) for seat in range(self.seats)])
         if self._steps >= self.options.max_steps:

@@ -49,6 +49,7 @@ class Profile:
     refusals_tell: bool = False  # a wrong guess is an invalid move, so to list the valid ones would solve the game
     board: str | None = None  # a pattern for where a board begins, in a game that does not mark its boards
     final_board: Callable[[Any, int], str] = lambda env, seat: ""  # as a seat may see it, if the game ends without one
+    round_counters: tuple[str, ...] = ("round", "current_round")  # the last move takes them to a round never played
     fix: Any = None  # a subclass of `Fix`
     side: Callable[[Any, int], object] | None = None  # given a seat too: what it has in common with its allies
     pays: Callable[[float], float] = float
@@ -226,7 +227,8 @@ PROFILES = {
     "WildTicTacToe": Profile("[<X|O> <0..8>]"),
     "LiarsDice": Profile("[Call]; [Bid: <1..10+>, <1..6>]", most=15, max_steps=3000, fix=cards.LiarsDice),
     "MarketEntryGame": Profile("[<E|S>]", 4, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), fix=talk.HighestTotal),
-    "Poker": Profile(_BETS.format(100), most=15, max_steps=9000, fix=Poker),
+    # The blinds alone may play further hands after the last move.
+    "Poker": Profile(_BETS.format(100), most=15, max_steps=9000, fix=Poker, round_counters=()),
     "PublicGoodsGame": Profile(
         "[<0..endowment>]", 3, 2, 15, _when(_conversing, Turn.TALK_IN_BRACES), fix=talk.HighestTotal
     ),
