@@ -13,7 +13,10 @@ def command(
     ] = None,
     wandb: Annotated[bool, typer.Option("--wandb", help="Also log the figures and plots to W&B")] = False,
 ) -> None:
-    """Write Markdown, plots (PNG, PDF) and tables (CSV) about runs. Those that differ only by seed are grouped."""
+    """Write Markdown, plots and tables about runs.
+
+    Runs that differ only by seed are grouped.
+    """
     from mindgames.publishing.report import log_report
     from mindgames.reports.document import write_report
     from mindgames.reports.sources import home_of

@@ -22,7 +22,7 @@ def command(
     ] = None,
     show: Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a browser")] = True,
 ) -> None:
-    """Replay episodes turn by turn, in one self-contained HTML page, or watch a run as it trains."""
+    """Replay episodes in a browser, or watch a run as it trains."""
     from mindgames.core import InputError
 
     if watch and (out or limit):

@@ -95,7 +95,6 @@ class Referee:
         self.out: set[int] = set()  # the seats that have run out of context
         self._dropouts: list[Dropout] = []
         self._last_seat = 0
-        self._fault = ""  # in the game's own words, which a retry repeats
         self._scaffolds = Scaffolds.of(game.options)
         self._notes: dict[int, str | None] = {}  # by seat. No game can reach them
         self._tools, self._game_answers = tools_of(game), grows(game)
@@ -145,7 +144,7 @@ class Referee:
         if not (self._failures or self._unjudged):
             return None
         last = last or self.turns[-1]
-        what = f"was invalid: {self._fault}" if last.unjudged is None else f"could not be judged: {last.unjudged}"
+        what = f"was invalid: {last.error}" if last.unjudged is None else f"could not be judged: {last.unjudged}"
         return f"Your last reply {what}{'' if what.endswith('?') else '.'} Try again."
 
     def drop_out(self) -> None:
@@ -184,8 +183,7 @@ class Referee:
             reward = await resolved(game.step(move))
             self._failures = self._unjudged = self._slips[seat] = 0
         except IllegalMove as illegal:
-            self._fault = _brief(illegal)
-            error = self._fault or NO_REASON
+            error = _brief(illegal) or NO_REASON
             penalty = game.penalize() if self._slips[seat] < MAX_PENALTIES else 0.0
             self._failures += 1
             self._slips[seat] += 1

@@ -87,9 +87,7 @@ class RewardChecks:
                 if turn.error is not None:
                     return [f"on seed {episode.seed}, bot:expert's {turn.reply.text[:100]!r} is invalid: {turn.error}"]
         wrong = [each for each in played if isinstance(self.sample, Task) and not each.success]
-        return [
-            f"bot:expert fails {len(wrong)} of {len(played)} questions, as on seed {each.seed}" for each in wrong[:1]
-        ]
+        return [f"bot:expert fails {len(wrong)} of {len(played)} deals, as on seed {wrong[0].seed}"] if wrong else []
 
     def forfeits(self, ordinary: Sequence[Episode]) -> Verdict:
         """In each of the best bot's games, one seat forfeits once, at any turn."""
