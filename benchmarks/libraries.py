@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from mindgames.core import InputError, game_class
 from mindgames.core.registry import LIBRARIES, adapter
-from mindgames.evaluation.check_rewards import UNSETTLED
+from mindgames.evaluation.check.rewards import UNSETTLED
 
 _ENOUGH_DEALS = 50
 

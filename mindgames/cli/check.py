@@ -23,7 +23,7 @@ def command(
 
     The checks cover termination, determinism, moves, tools, prompts, leaks, forfeits and lazy play.
     """
-    from mindgames.evaluation.check_environment import findings
+    from mindgames.evaluation.check.environment import findings
 
     failed = False
     for finding in findings(game, parse_options(options), deals, max_prompt_chars, dataset, lambda x: print_notes([x])):

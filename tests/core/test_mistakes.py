@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import mindgames
-from mindgames.evaluation.check import Checker
+from mindgames.evaluation.check.game import Checker
 
 GAMES = '''
 import mindgames

@@ -13,8 +13,8 @@ from mindgames import InputError, Outage
 from mindgames.cli import build_app
 from mindgames.core import Deal, loop
 from mindgames.datasets.nemo_gym import nemo_row
-from mindgames.evaluation import check_environment
-from mindgames.evaluation.check_replies import served_tools
+from mindgames.evaluation.check import environment as check_environment
+from mindgames.evaluation.check.replies import served_tools
 from tests.environments.nemo_servers import StandIn, ours, serving, written
 
 GUESSING = Path(__file__).with_name("guessing.py")

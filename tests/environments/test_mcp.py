@@ -22,7 +22,7 @@ from mindgames.core.identity import episode_deal, recorded_options
 from mindgames.core.lifetime import at_the_start
 from mindgames.datasets.files import read_deals
 from mindgames.datasets.nemo_gym import nemo_row
-from mindgames.evaluation.check import Checker
+from mindgames.evaluation.check.game import Checker
 from mindgames.policies import batch
 from tests.core.toy import Script
 

@@ -8,8 +8,8 @@ import pytest
 
 from mindgames import InputError
 from mindgames.core import game_names
-from mindgames.evaluation.check import CHECKS, Checker
-from mindgames.evaluation.check_rewards import is_proven
+from mindgames.evaluation.check.game import CHECKS, Checker
+from mindgames.evaluation.check.rewards import is_proven
 
 BROKEN = Path(__file__).with_name("broken_games.py")
 ROOT = Path(__file__).parents[2]
@@ -73,7 +73,7 @@ def test_each_fault_fails_its_check_with_the_cause(game, check, cause):
 )
 def test_a_fault_fails_no_check_but_its_own(game, check, cause, monkeypatch):
     in_one_process = {title: check for title, check in CHECKS.items() if title != "determinism"}
-    monkeypatch.setattr("mindgames.evaluation.check.CHECKS", in_one_process)
+    monkeypatch.setattr("mindgames.evaluation.check.game.CHECKS", in_one_process)
     failed = {each.check: each.detail for each in checker(f"{BROKEN}:{game}", 40).findings() if each.status == "FAIL"}
     assert list(failed) == [check] * bool(check)
     assert re.search(cause, failed.get(check, ""))

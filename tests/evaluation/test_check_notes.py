@@ -3,7 +3,7 @@
 from mindgames import Options
 from mindgames.core import loop
 from mindgames.core.notes import split_note
-from mindgames.evaluation.check import Checker
+from mindgames.evaluation.check.game import Checker
 from tests.core.toy import Count
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from mindgames.core import game_class
-from mindgames.evaluation import check, check_tools
-from mindgames.evaluation.check import Checker
+from mindgames.evaluation.check import game as check_game
+from mindgames.evaluation.check import tools as check_tools
+from mindgames.evaluation.check.game import Checker
 
 GAMES = Path(__file__).with_name("tool_games.py")
 slow = pytest.mark.slow
@@ -16,7 +17,7 @@ slow = pytest.mark.slow
 
 @pytest.fixture
 def one_process(monkeypatch):
-    for module in check, check_tools:
+    for module in check_game, check_tools:
         monkeypatch.setattr(module, "in_another_process", lambda work, *given: asyncio.run(work(*given)))
 
 

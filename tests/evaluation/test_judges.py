@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from mindgames import InputError, make_policy
 from mindgames.cli import data
 from mindgames.core import Deal, Sampling
-from mindgames.evaluation.check import Checker
+from mindgames.evaluation.check.game import Checker
 from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.summary import read_summary
 from mindgames.evaluation.tournament.standings import read_standings

@@ -14,7 +14,7 @@ from mindgames.cli import games as games_command
 from mindgames.core import Deal, training_seed
 from mindgames.core.registry import adapter
 from mindgames.datasets.rows import deal_from_row, row_from_deal
-from mindgames.evaluation.check import Checker
+from mindgames.evaluation.check.game import Checker
 from mindgames.games.libraries.openspiel.views import VIEWS
 from mindgames.policies.bot import BotPolicy, baseline_bots, bot_names
 from tests.cli.commands import alone

@@ -9,7 +9,7 @@ import pytest
 from mindgames import InputError, PolicyError, make, play, tool_call
 from mindgames.core import training_seed
 from mindgames.core.identity import episode_deal
-from mindgames.evaluation.check import Checker
+from mindgames.evaluation.check.game import Checker
 from mindgames.games.code import sandbox
 from tests.core.toy import Script
 

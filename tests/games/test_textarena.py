@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from mindgames.core import IllegalMove, InputError, game_class, make, make_policy, play
-from mindgames.evaluation.check import Checker
-from mindgames.evaluation.check_players import Player
+from mindgames.evaluation.check.game import Checker
+from mindgames.evaluation.check.players import Player
 from mindgames.games.libraries.textarena import catalogue
 from mindgames.games.libraries.textarena.profiles import PROFILES
 

@@ -10,7 +10,7 @@ from itertools import combinations, cycle
 import pytest
 
 from mindgames.core import ContextFull, IllegalMove, make, make_policy, play
-from mindgames.evaluation.check_players import Player
+from mindgames.evaluation.check.players import Player
 from mindgames.games.libraries.textarena import catalogue
 from mindgames.games.libraries.textarena.fixes.rules import _CORRECTED
 from mindgames.games.libraries.textarena.profiles import PROFILES, Profile

@@ -23,12 +23,12 @@ from mindgames.datasets.files import read_deals
 from mindgames.environments.base import Environment
 from mindgames.environments.probe import Probe, Say, Trial, guess, spread
 from mindgames.environments.rows import environment_class
-from mindgames.evaluation.check import Checker, Finding
-from mindgames.evaluation.check_players import NONSENSE, Broken, Player, Verdict, own_players, repeating
-from mindgames.evaluation.check_process import in_another_process
-from mindgames.evaluation.check_prompts import new_chars
-from mindgames.evaluation.check_replies import awkward_replies, served_tools
-from mindgames.evaluation.check_rewards import UNSETTLED, is_proven
+from mindgames.evaluation.check.game import Checker, Finding
+from mindgames.evaluation.check.players import NONSENSE, Broken, Player, Verdict, own_players, repeating
+from mindgames.evaluation.check.process import in_another_process
+from mindgames.evaluation.check.prompts import new_chars
+from mindgames.evaluation.check.replies import awkward_replies, served_tools
+from mindgames.evaluation.check.rewards import UNSETTLED, is_proven
 from mindgames.rl.settings import LearnerSettings
 from mindgames.runtime.waiting import all_or_none
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import NormalDist, covariance, fmean
 
 from mindgames.core import Deal, Episode, Game, Task
-from mindgames.evaluation.check_players import Broken, Player, Verdict, branching, own_players, play_seed
+from mindgames.evaluation.check.players import Broken, Player, Verdict, branching, own_players, play_seed
 
 UNSETTLED = "more --deals would tell"
 

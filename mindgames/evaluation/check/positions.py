@@ -14,7 +14,7 @@ from mindgames.core.dialogue import call_fault, grows, runs_calls, tools_of, wai
 from mindgames.core.guard import guarded, in_a_thread, resolved
 from mindgames.core.lifetime import has_resources, started
 from mindgames.core.loop import Referee
-from mindgames.evaluation.check_players import NONSENSE, Broken, Player, Verdict
+from mindgames.evaluation.check.players import NONSENSE, Broken, Player, Verdict
 
 _MOVES_READ = 40
 _MOVES_MADE = 4  # fewer, since each takes a game of its own

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mindgames.core import Deal
-from mindgames.evaluation.check_players import Broken
+from mindgames.evaluation.check.players import Broken
 
 
 def in_another_process(work: Callable[[Deal, Any], Awaitable[list[str]]], deal: Deal, argument: Any) -> list[str]:

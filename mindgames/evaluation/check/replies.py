@@ -9,8 +9,8 @@ from mindgames.core.dialogue import tools_of
 from mindgames.core.lifetime import at_the_start, run_alone, started
 from mindgames.core.loop import Referee
 from mindgames.core.tools import Schema
-from mindgames.evaluation.check_players import NONSENSE, Broken, Verdict
-from mindgames.evaluation.check_tools import calls_by_tool
+from mindgames.evaluation.check.players import NONSENSE, Broken, Verdict
+from mindgames.evaluation.check.tools import calls_by_tool
 
 _TEXTS = ("", " ", NONSENSE, "é\n中", "-1", "1 / 0", "{}", '{"action": null}', "<think>It is", "word " * 2000)
 _CALLS = 40  # in all, but one of each tool at least

@@ -18,8 +18,8 @@ from mindgames.core.dialogue import Dialogue, grows, tools_of
 from mindgames.core.lifetime import at_the_start
 from mindgames.core.loop import MAX_TURNS
 from mindgames.core.scaffolds import Scaffolds, scaffold_options
-from mindgames.evaluation import check_positions, check_tools
-from mindgames.evaluation.check_players import (
+from mindgames.evaluation.check import positions, tools
+from mindgames.evaluation.check.players import (
     Broken,
     Player,
     Status,
@@ -31,9 +31,9 @@ from mindgames.evaluation.check_players import (
     repeating,
     taking_notes,
 )
-from mindgames.evaluation.check_positions import DeadEnds, Position, Watched
-from mindgames.evaluation.check_process import in_another_process
-from mindgames.evaluation.check_prompts import (
+from mindgames.evaluation.check.positions import DeadEnds, Position, Watched
+from mindgames.evaluation.check.process import in_another_process
+from mindgames.evaluation.check.prompts import (
     blank_move,
     leaked_note,
     mixed_conversations,
@@ -41,7 +41,7 @@ from mindgames.evaluation.check_prompts import (
     new_chars,
     placeholders,
 )
-from mindgames.evaluation.check_rewards import RewardChecks, check_stall
+from mindgames.evaluation.check.rewards import RewardChecks, check_stall
 
 _WATCHED_DEALS = 10
 _SCAFFOLDED_DEALS = 3  # played again with notes, and as conversations
@@ -120,16 +120,16 @@ class Checker:
     def positions(self) -> list[Position]:
         """A sample of the positions in `episodes`."""
         chance = _POSITIONS / sum(len(episode.turns) for episode in self.episodes)
-        rng, positions = random.Random(0), []
+        rng, sample = random.Random(0), []
 
         async def watch(game: Game, here: Callable[[], Position]) -> None:
             if rng.random() < chance:
-                positions.append(here())
+                sample.append(here())
 
         for player in own_players(self.sample) + self.lazy:
             for seed in self.seeds:
                 play_seed(self.deal, seed, Watched(self.deal, player, watch))
-        return positions
+        return sample
 
     @cached_property
     def rewards(self) -> RewardChecks:
@@ -156,7 +156,7 @@ class Checker:
                 return
 
     def contract(self) -> Verdict:
-        return asyncio.run(check_positions.contract(self.positions))
+        return asyncio.run(positions.contract(self.positions))
 
     def determinism(self) -> Verdict:
         players = own_players(self.sample)
@@ -173,14 +173,14 @@ class Checker:
         return "pass", "a seed gives the same episode alone, interleaved and in another process"
 
     def moves(self) -> Verdict:
-        return asyncio.run(check_positions.moves(self.positions))
+        return asyncio.run(positions.moves(self.positions))
 
     def tools(self) -> Verdict:
         if not (schemas := at_the_start(game := self.deal.make(), tools_of)):
             return "skip", "the game offers none"
         if isinstance(game, Dialogue) and any(tool.arguments is None for tool in game.offered_tools().values()):
             return "skip", f"{len(schemas)} tools are offered, and made-up calls could change what their server keeps"
-        return check_tools.tools(self.deal, schemas, self.episodes)
+        return tools.tools(self.deal, schemas, self.episodes)
 
     def prompt_length(self) -> Verdict:
         sizes = (
@@ -205,7 +205,7 @@ class Checker:
     def leaks(self) -> Verdict:
         if type(self.sample).redeal is Game.redeal:
             return "skip", "the game has no redeal(); write one if a seat must not see something"
-        return asyncio.run(check_positions.leaks(self.positions))
+        return asyncio.run(positions.leaks(self.positions))
 
     def notes(self) -> Verdict:
         """Plays the same games with notes off and on, whichever the options ask for."""

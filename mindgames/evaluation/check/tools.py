@@ -11,8 +11,8 @@ from mindgames.core.errors import GameError
 from mindgames.core.lifetime import started
 from mindgames.core.loop import Referee
 from mindgames.core.tools import Schema
-from mindgames.evaluation.check_players import NONSENSE, Broken, Verdict
-from mindgames.evaluation.check_process import in_another_process
+from mindgames.evaluation.check.players import NONSENSE, Broken, Verdict
+from mindgames.evaluation.check.process import in_another_process
 
 _VALUES: dict[str, list[Any]] = {
     "string": ["1", "", "word", "Two words", "it's", "1 + 1", "1 / 0", "SELECT 1", "é\n中", NONSENSE, "x" * 300],

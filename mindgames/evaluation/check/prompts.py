@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from mindgames.core import Episode, Message, Turn
-from mindgames.evaluation.check_players import Verdict, secret
+from mindgames.evaluation.check.players import Verdict, secret
 
 _PLACEHOLDER = re.compile(r"(?<![\w\\^{}\]])\{[A-Za-z_][\w.]{2,60}\}")  # and not LaTeX's \boxed{answer}
 _SPEAKER = re.compile(r"^\W{0,3}(?:player|seat) (\d{1,3})(?: said| played)?[\]:]{1,2} (.*)", re.I | re.M)
