@@ -17,13 +17,13 @@ def command(
     from mindgames.core.errors import InputError, require
     from mindgames.core.files import drafting
 
+    out = out.expanduser().absolute()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is already there; name a new folder")
     require("peft", "train")
     from mindgames.policies.hf import find_model
     from mindgames.training.ms_swift.export import merge
 
-    out = out.expanduser().absolute()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is already there; name a new folder")
     base, found, _ = find_model(adapter)
     if not found:
         raise InputError(f"{adapter} is a whole model already, and not an adapter")
