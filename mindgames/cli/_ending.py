@@ -19,7 +19,8 @@ def print_ending(episode: Episode, game: Game) -> None:
     if not episode.judged:
         print(plain(f"\nNo reply could be judged: {episode.why_ended}."))
         return
-    _print_moves(episode, game, people)
+    if game.seats > 1:
+        _print_moves(episode, game, people)
     if view := _final_view(episode, game, people):
         print(plain(f"\n{view}"))
     heading = ": ".join(filter(None, ["Cut short" if episode.truncated else "Game over", reason(episode)]))

@@ -41,10 +41,10 @@ def remarks(turns: Sequence[Turn], retries: int) -> Iterator[Remark]:
 
 
 def commentary(game: Game, turns: Sequence[Turn], dropouts: Sequence[Dropout]) -> list[Remark]:
-    """The remarks, with one for each dropout in its place. A game of one seat needs none."""
+    """The remarks, with one for each dropout in its place."""
     told = [Remark(each.after - 0.5, each.seat, None, "it has run out of context") for each in dropouts]
     told += remarks(turns, game.options.retries)
-    return sorted(told, key=lambda remark: remark.turn) if game.seats > 1 else []
+    return sorted(told, key=lambda remark: remark.turn)
 
 
 def news(game: Game, seat: int, turns: Sequence[Turn], dropouts: Sequence[Dropout]) -> list[Remark]:

@@ -58,7 +58,7 @@ def test_a_partners_forfeit_is_told_without_the_hint_that_was_refused(monkeypatc
 def test_a_partner_that_runs_out_of_context_is_named(monkeypatch):
     full = error(400, "This model's maximum context length is 8 tokens")
     shown = beside_a_model(monkeypatch, [full], *MINI, typed="play 0\n")
-    assert "Seat 1 forfeits: it has run out of context.\n\nCut short: out of context" in shown
+    assert "Seat 1 forfeits: it has run out of context.\n" in shown and "\nCut short: out of context" in shown
 
 
 def test_a_person_is_told_of_their_own_forfeit():
@@ -75,6 +75,17 @@ def test_the_final_view_is_the_persons_own_when_an_opponent_moves_last():
     shown = play("openspiel:kuhn_poker", "--seed=1", "--partner=bot:random", typed="bet\n").output
     first, last = (line for line in shown.splitlines() if line.startswith("Your card"))
     assert first == last and "So far: you bet, player 1 " in shown
+
+
+def test_a_person_alone_is_told_of_a_forfeit_and_sees_the_final_board():
+    shown = play("tetris", "--seed=1", "--set=retries=0", typed="oops\n" + "down down down\n" * 9).output
+    assert "Seat 0 forfeits: it has no try left." in shown and "The moves:" not in shown
+    assert "#" in shown.rpartition("> ")[2].partition("Game over")[0]
+
+
+def test_the_card_that_ends_a_game_of_hanabi_is_named():
+    last = play("hanabi", "--seed=1", "--partner=bot:always_play", typed="play 0\n" * 9).output.rpartition("> ")[2]
+    assert "misplayed" in last and "Piles: " in last
 
 
 def test_a_person_who_leaves_learns_no_sealed_bid():

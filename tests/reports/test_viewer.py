@@ -158,7 +158,7 @@ def test_a_models_text_stays_text(show, tmp_path):
 def test_a_training_folder_shows_its_stages_and_its_rollouts_by_step(show, tmp_path):
     page = show(finished_run(tmp_path / "training"))
     assert page.column("run") == ["before"] * 4 + ["after"] * 4 + ["rollouts"] * 3
-    assert page.in_view("#curve .score", "latest 3") and page.in_view("#curve .success", "latest 50%")
+    assert page.in_view("#curve .score", "last step 3") and page.in_view("#curve .success", "last step 50%")
     page.press("/", *"step>1")
     assert page.column("step") == ["2", "3"]
     page.click("#rows tr:last-child")

@@ -79,7 +79,7 @@ def test_other_libraries_games_and_code_say_why_they_ended(show):
     (code, failure), *others = results(page)
     assert code == "lost" and failure.startswith("30 of 30 tests went wrong. sign(")
     assert others == [
-        ("draw", "the rules ended it after seat 0's move, and pay 0, 0"),
+        ("draw", "seat 0 moved last, and the seats are paid 0, 0"),
         ("lost", "seat 0 forfeited"),
         ("lost", "Player 1 has won!"),
     ]

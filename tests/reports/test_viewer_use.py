@@ -74,6 +74,9 @@ def test_the_filter_reads_colons_and_or_not_and_curly_quotes(show):
         "policy:bot:b1": "1",
         "lost and seed>0": "1",
         "lost && seed=0 or won AND seed≥3": "03",
+        "seed>0 won or lost": "123",
+        "won or lost seed<3": "012",
+        "not judged or seed=1": "1",
         "not lost -time": "2",
         "“top row”": "0",
         "‘top row’ or reason='out of time'": "03",
@@ -179,14 +182,14 @@ def test_side_by_side_n_goes_to_the_next_pair_of_the_same_training_folder(show, 
 def test_a_training_folders_list_narrows_to_the_deals_whose_result_changed(show, tmp_path):
     before, after = {0: 0.0, 1: 3.0, 2: 0.5, 3: [0.0, 2.0], 4: 0.0}, {0: 2.0, 1: 2.5, 2: 0.5, 3: [2.0, 0.0]}
     page = show(evaluated(tmp_path / "a", before, after), evaluated(tmp_path / "b", {2: 9.0}, {}), size=PHONE)
-    assert page.texts("#changes button") == ["All 4", "Changed 2", "Better 1", "Worse 1"]
+    assert list(map(str.strip, page.texts("#changes button"))) == ["All", "Changed 2", "Better 1", "Worse 1"]
     assert page.in_view("#changes button")
     page.filter("run=a/after")
     page.click("#changes button", "Changed")
     rows = zip(*map(page.column, ("seed", "change", "gain")), strict=True)
     assert list(rows) == [("0", "better", "+2"), ("1", "worse", "-0.5")] and "changed" in page.place
     page.filter("worse")
-    assert (page.column("run"), page.text("#changes [aria-pressed=true]")) == (["a/before", "a/after"], "Worse 1")
+    assert (page.column("run"), page.text("#changes [aria-pressed=true]")) == (["a/after"], "Worse 1")
     page.click("#changes button", "All")
     assert page.count("#rows tr") == 12
 

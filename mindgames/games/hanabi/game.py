@@ -10,7 +10,7 @@ from mindgames.games.hanabi.bots import always_play, expert, forgetful
 from mindgames.games.hanabi.cards import LETTERS, NAMES, CardSet, holds, outline
 from mindgames.games.hanabi.options import HanabiOptions
 from mindgames.games.hanabi.partners import by_rank, indirect, literal
-from mindgames.games.hanabi.prompt import full_prompt
+from mindgames.games.hanabi.prompt import closing, full_prompt
 from mindgames.games.hanabi.reading import read_move
 from mindgames.games.hanabi.rules import Event, Position, View, needs
 from mindgames.games.hanabi.story import why_ended
@@ -47,6 +47,9 @@ class Hanabi(Game):
         write = terse_prompt if self.options.style == "terse" else full_prompt
         rules, view = write(self._position.view(), self.options.deduction, self.options.history)
         return [{"role": "system", "content": rules}, {"role": "user", "content": view}]
+
+    def final_view(self, seat: int) -> str:
+        return closing(self.view())
 
     def legal_moves(self) -> list[str]:
         return [] if self.done else self.view().legal_moves()

@@ -43,6 +43,11 @@ def full_prompt(view: View, deduction: Deduction, moves: int | None = None) -> t
     return _rules_text(rules, deduction), "\n".join(lines)
 
 
+def closing(view: View) -> str:
+    """The last move and the piles, which every seat sees alike."""
+    return "\n".join([*map(_describe, view.recalling(1).history), _piles(view.table.piles)])
+
+
 def known(cards: CardSet, deduction: Deduction) -> str:
     """A card's possible colours and ranks, as two words."""
     letters, ranks = outline(cards)

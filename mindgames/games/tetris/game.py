@@ -74,6 +74,9 @@ class Tetris(Game):
     def spell(self, move: str) -> str:
         return move if self.options.style == "terse" else f"<answer>{move}</answer>"
 
+    def final_view(self, seat: int) -> str:
+        return self.view().board.render()
+
     def legal_moves(self) -> list[str]:
         return [] if self.done else list(ACTIONS)
 

@@ -1,6 +1,6 @@
 // How each deal of a training folder came out after training, against before.
 
-/** The filter's words, and the values of `change` that each keeps. */
+/** The filter's words, and the values of `change` that each keeps. They keep a deal's rows from after training. */
 const CHANGES = { changed: ["better", "worse"], better: ["better"], worse: ["worse"] };
 
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
@@ -25,16 +25,17 @@ function markChanges() {
 const filterWords = () => $("filter").value.split(/\s+/).filter(Boolean);
 const isChangeWord = (word) => Object.hasOwn(CHANGES, word.toLowerCase());
 
-/** A button writes its word in the filter, so that the address keeps it. */
+/** A button writes its word in the filter, so that the address keeps it, and puts the largest changes first. */
 function showChanges(changes) {
   const chosen = filterWords().find(isChangeWord)?.toLowerCase() ?? "all";
   $("changes").hidden = !changes.length;
   for (const button of $("changes").querySelectorAll("button")) {
     const word = button.value;
-    button.lastChild.textContent = changes.filter((change) => CHANGES[word]?.includes(change) ?? true).length.toLocaleString("en");
+    if (word !== "all") button.lastChild.textContent = changes.filter((change) => CHANGES[word].includes(change)).length.toLocaleString("en");
     button.setAttribute("aria-pressed", word === chosen);
     button.onclick = () => {
       $("filter").value = [...(word === "all" ? [] : [word]), ...filterWords().filter((each) => !isChangeWord(each))].join(" ");
+      list.order = { all: FIRST_ORDER, worse: "gain" }[word] ?? "-gain";
       $("filter").oninput();
     };
   }

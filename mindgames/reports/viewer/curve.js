@@ -34,17 +34,18 @@ function chart(name, worded, runs) {
   ]);
   const latest = (label, series) => runs.length === 1 && series.length > 0 && h("span", "", label, h("b", "", worded(series.at(-1)[1])));
   return h("figure", name,
-    h("figcaption", "", h("h2", "", name), latest("latest ", lines[0].trained), latest("● held-out ", lines[0].heldOut)),
+    h("figcaption", "", h("h2", "", name), latest("last step ", lines[0].trained), latest("● held-out ", lines[0].heldOut)),
     h("div", "y", h("span", "", worded(high)), h("span", "", low < high && worded(low))),
     svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `${name} by step` }, paths),
     h("div", "x", h("span", "", first < last && first), h("span", "", `step ${last}`)));
 }
 
+const briefly = (value) => number(Math.abs(value) < 100 ? Number(value.toPrecision(3)) : Math.round(value));
 const colorOfRun = (place) => CURVE_COLORS[place % CURVE_COLORS.length];
 
 function drawCurve() {
   const runs = [...new Set(index.points.map((point) => point.run))].sort(collator.compare);
-  const charts = [chart("score", number, runs), chart("success", (share) => `${number(100 * share)}%`, runs)].filter(Boolean);
+  const charts = [chart("score", briefly, runs), chart("success", (share) => `${briefly(100 * share)}%`, runs)].filter(Boolean);
   const key = (run, place) => {
     const swatch = h("i", "", "● ");
     swatch.style.color = colorOfRun(place);

@@ -94,7 +94,7 @@ function arrows(turn) {
 function drawTetris({ state, next, turn }) {
   // The piece that was dealt after a clear never came into play.
   const drawn = ({ board: cells, success }) => board(success ? cells.replaceAll("X", "_") : cells);
-  const boards = turn ? [labelled("Before", drawn(state)), labelled("After", drawn(next))] : labelled("At the end", drawn(state));
+  const boards = turn ? [labelled("Position", drawn(state)), labelled("After the move", drawn(next))] : labelled("At the end", drawn(state));
   const { steps, lines } = next ?? state;
   return h("div", "tetris",
     h("div", "boards", boards), arrows(turn), h("p", "muted", `Actions so far: ${steps}. Lines cleared: ${lines}.`));
@@ -132,7 +132,7 @@ function observation({ content }) {
 function drawRollout({ episode: { messages, turns }, turn }) {
   const told = (label, message) => message && message.role !== "assistant" && labelled(label, observation(message));
   const answer = turn && messages.slice(turn.seen + 1, turns[turns.indexOf(turn) + 1]?.seen).at(-1);
-  const shown = turn ? [told("Before", messages[turn.seen - 1]), told("After", answer)] : told("At the end", messages.at(-1));
+  const shown = turn ? [told("Position", messages[turn.seen - 1]), told("After the move", answer)] : told("At the end", messages.at(-1));
   return h("div", "tetris", h("div", "boards", shown), arrows(turn));
 }
 

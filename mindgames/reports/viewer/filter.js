@@ -2,7 +2,7 @@
 
 const ORDERS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
 const EQUALITIES = { "=": true, "==": true, "!=": false };
-const [AND, OR] = [/^(and|&&?)?$/, /^(or|\|\|?)$/];
+const [AND, OR] = [/^(and|&&?)$/, /^(or|\|\|?)$/];
 const SIGNS = { "≤": "<=", "≥": ">=", "≠": "!=" };
 
 /** A size reads the same as `4x4`, `4,4` and `[4,4]`. */
@@ -23,7 +23,7 @@ function wordTest(text, columns) {
   const wanted = searchable(text);
   const isWritten = (row) => columns.some((column) => searchable(column.of(row)).includes(wanted));
   if (Object.hasOwn(OUTCOMES, text)) return { test: (row) => row.outcome === text };
-  if (Object.hasOwn(CHANGES, text) && columnNamed("change", columns)) return { test: (row) => CHANGES[text].includes(row.change) };
+  if (Object.hasOwn(CHANGES, text) && columnNamed("change", columns)) return { test: (row) => row.stage === "after" && CHANGES[text].includes(row.change) };
   if (/^forfeit(s|ed)?$/.test(text)) return { test: (row) => row.forfeits ?? isWritten(row) };
   const player = playerNamed(text);
   if (!player) return { test: isWritten };
@@ -65,27 +65,34 @@ function wordsOf(text, columns) {
   const colonAsSign = (found, name, sign) => (columnNamed(name, columns) ? name + (sign || "=") : found);
   const plain = text.toLowerCase()
     .replace(/[“”„«»]/g, '"').replace(/[‘’]/g, "'").replace(/(?<=^|[\s=:])'([^']*)'(?=[\s,]|$)/g, '"$1"')
+    .replace(...outsideQuotes(/\b(?:not judged|cut short)\b/, (found) => `"${found}"`))
     .replace(/[≤≥≠]/g, (sign) => SIGNS[sign])
     .replace(/\bseat (?=\d+\s*[<>=!:])/g, "seat")
     .replace(...outsideQuotes(/(?<=^|[\s!-])([\w.]+):\s*([<>=!]?)/, colonAsSign))
     .replace(...outsideQuotes(/\s*(?:[<>=]|!=)\s*|(?<=\d,)\s+(?=\d)/, (found) => found.trim()))
     .replace(...outsideQuotes(/(?<=^|\s)[!-](?=[a-z"])/, () => "not "));
-  return (plain.match(/(?:"[^"]*"?|[^\s"])+/g) ?? []).map((word) => word.replace(/[,;]$/, "")).filter((word) => !AND.test(word));
+  return (plain.match(/(?:"[^"]*"?|[^\s"])+/g) ?? []).map((word) => word.replace(/[,;]$/, "")).filter(Boolean);
 }
 
-/** The alternatives that `or` parts, each a list of conditions. */
-function alternativesOf(text, columns) {
-  const alternatives = [[]];
-  let isNegated = false;
+/**
+ * The clauses, which must all hold. Each is a list of alternatives, and each of those a list of conditions.
+ * A space binds less than `or`, so `run=after won or lost` keeps only that run. A written `and` binds more.
+ */
+function clausesOf(text, columns) {
+  const clauses = [];
+  let [joint, isNegated] = [null, false];
   for (const word of wordsOf(text, columns)) {
-    if (OR.test(word)) alternatives.push([]);
-    else if (word !== "not") {
+    if (AND.test(word) || OR.test(word)) joint = word;
+    else if (word === "not") isNegated = !isNegated;
+    else {
+      if (!joint || !clauses.length) clauses.push([[]]);
+      else if (OR.test(joint)) clauses.at(-1).push([]);
       const { test, fault, names } = condition(word, columns);
-      alternatives.at(-1).push(isNegated && test ? { word: `not ${word}`, test: (row) => !test(row) } : { word, test, fault, names });
+      clauses.at(-1).at(-1).push(isNegated && test ? { word: `not ${word}`, test: (row) => !test(row) } : { word, test, fault, names });
+      [joint, isNegated] = [null, false];
     }
-    isNegated = word === "not" && !isNegated;
   }
-  return alternatives;
+  return clauses;
 }
 
 /** A tournament's game has a result for each player. The row takes the first that passes, or else seat 0's. */
@@ -97,20 +104,22 @@ function takesAResult(row, test) {
 }
 
 /** In a tournament, the result is that of the first player whom the conditions name. */
-function allHold(conditions, row) {
-  const named = row.results && conditions.map(({ names }) => names && names(row)).find(Boolean);
-  return (!named || named === row.player) && conditions.every(({ test }) => test(row));
+function allHold(clauses, row) {
+  const namedBy = (conditions) => row.results && conditions.map(({ names }) => names && names(row)).find(Boolean);
+  const naming = clauses.find((clause) => namedBy(clause.flat()));
+  const isWhose = (conditions) => (namedBy(conditions) || row.player) === row.player;
+  return clauses.every((clause) => clause.some((conditions) => conditions.every(({ test }) => test(row)) && (clause !== naming || isWhose(conditions))));
 }
 
 /** The rows that the filter keeps, and sentences on the words that it could not use or that match nothing. */
 function filtered(text, columns) {
-  const read = alternativesOf(text, columns);
-  const understood = read.map((conditions) => conditions.filter(({ test }) => test)).filter((conditions) => conditions.length);
-  const holds = (row) => !understood.length || understood.some((conditions) => allHold(conditions, row));
-  const kept = index.rows.filter((row) => takesAResult(row, holds));
-  const faults = read.flat().filter(({ fault }) => fault).map(({ word, fault }) => `“${word}” was not understood, and is left out: ${fault}.`);
+  const read = clausesOf(text, columns);
+  const pruned = (lists, each) => lists.map(each).filter((part) => part.length);
+  const understood = pruned(read, (clause) => pruned(clause, (conditions) => conditions.filter(({ test }) => test)));
+  const kept = index.rows.filter((row) => takesAResult(row, (each) => allHold(understood, each)));
+  const faults = read.flat(2).filter(({ fault }) => fault).map(({ word, fault }) => `“${word}” was not understood, and is left out: ${fault}.`);
   const matchesNothing = ({ test }) => !index.rows.some((row) => takesAResult(row, test));
-  const inVain = kept.length || !index.rows.length ? [] : understood.flat().filter(matchesNothing);
+  const inVain = kept.length || !index.rows.length ? [] : understood.flat(2).filter(matchesNothing);
   const unknownColumn = (word) => (/^\w+:/.test(word) ? `, and there is no column ${word.split(":")[0]}` : "");
   return { kept, faults: [...faults, ...inVain.map(({ word }) => `“${word}” matches no episode${unknownColumn(word)}.`)] };
 }

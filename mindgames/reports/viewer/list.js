@@ -103,7 +103,8 @@ function columnHeading({ name, numeric }) {
 function listCell(row, { name, of, numeric, alias }) {
   const text = name === "gain" && !alias ? signed(of(row)) : number(of(row));
   const pill = !alias && { outcome: outcomePill, change: changePill }[name]?.(row);
-  const cell = h("td", numeric ? "numeric" : "", pill || text);
+  const brief = name === "policy" && text.length > 30 ? text.replace(/^hf:\S*(?=(\/[^/\s]+){2}$)/, "hf:…") : text; // a path tells most at its end
+  const cell = h("td", numeric ? "numeric" : "", pill || brief);
   if (text.length > 30) cell.title = text;
   return cell;
 }

@@ -144,7 +144,7 @@ class SpielGame(Game):
         if self.truncated:
             return f"{self._moves} moves were made"
         returns = ", ".join(f"{each:g}" for each in self.returns)
-        return f"the rules ended it after seat {self.seat}'s move, and pay {returns}"
+        return f"seat {self.seat} moved last, and the seats are paid {returns}"
 
     def final_view(self, seat: int) -> str:
         return self._seen(seat)
