@@ -32,9 +32,10 @@ class BotPolicy(Policy):
     async def reply(self, request: Request) -> Reply:
         with guarding(request.game):
             move = self.move(request.game, request.turn, request.repeat)
-            if not isinstance(move, str):
-                raise mistyped(request.game, f"bots[{self.bot!r}]", move, "the move as a string")
-            return Reply(spell_move(request.game, move))
+            text = spell_move(request.game, move) if isinstance(move, str) else request.game.spell(move)
+            if not isinstance(text, str):
+                raise mistyped(request.game, f"bots[{self.bot!r}]", text, "the move as a string")
+            return Reply(text)
 
 
 def baseline_bots(deals: Iterable[Deal]) -> list[str]:

@@ -29,7 +29,7 @@ def without_tokens(episode: Episode) -> Episode:
 def outline(episode: Episode) -> Episode:
     """Who moved, how, and for what reward: all that a process needs to keep its curriculum and its pool in step."""
     turns = [replace(turn, state={}, messages=[], reply=_UNSAID, note=None, answers=None) for turn in episode.turns]
-    return replace(episode, turns=turns, tools=None)
+    return replace(episode, turns=turns, tools=None, final_view=None, dropouts=None)
 
 
 def to_bytes(episode: Episode) -> bytes:

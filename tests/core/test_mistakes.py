@@ -63,6 +63,12 @@ def test_a_mistake_is_named(tmp_path, base, member, cause):
         asyncio.run(mindgames.play(mindgames.make(name), mindgames.make_policy("bot:expert")))
 
 
+def test_a_bot_may_give_whatever_its_game_can_spell(tmp_path):
+    name = written(tmp_path, "Coin", "bots = {'expert': lambda view, rng: 7}; spell = lambda self, move: f'{move}!'")
+    episode = asyncio.run(mindgames.play(mindgames.make(name), mindgames.make_policy("bot:expert")))
+    assert episode.turns[0].move == "7!"
+
+
 @pytest.mark.parametrize(
     ("member", "check", "status", "words"),
     [

@@ -457,6 +457,14 @@ def test_a_game_ends_on_the_board_after_its_last_move_unless_it_is_played_blind(
     assert "X ." not in deal("ConnectFour-v0-blind", 0, *moves).final_view(0)
 
 
+@pytest.mark.parametrize("name", ["2048", "Golf", "Set"])
+def test_a_game_that_sends_no_last_board_still_ends_on_one(name):
+    game, rng = deal(name), random.Random(0)
+    while not game.done:
+        game.step(random_move(game, rng))
+    assert len(game.final_view(0).partition("Final board:")[2].splitlines()) > 2
+
+
 @pytest.mark.parametrize("name", ["KuhnPoker", "LiarsDice", "ColonelBlotto", "IndianPoker", "IteratedMatchingPennies"])
 def test_no_round_is_opened_after_the_last(name):
     game, rng = deal(name), random.Random(0)

@@ -116,7 +116,8 @@ class Watch:
     def _caught_up(self, file: _File, source: Source | None) -> _Tail:
         if tail := self._tails.get(file):
             tail.read_on()
-        if not tail or tail.log.restarts:
+        is_relabelled = tail and tail.source and source and tail.source.seating != source.seating  # a player has joined
+        if not tail or tail.log.restarts or is_relabelled:
             tail = _Tail(file, source)
             tail.read_on()
         return tail

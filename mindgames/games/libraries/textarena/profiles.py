@@ -94,6 +94,10 @@ def _lights(env: Any, seat: int) -> str:
     return env._grid_to_string(env.state.game_state["grid"])
 
 
+def _tiles(env: Any, seat: int) -> str:
+    return "\n".join(" ".join(f"{tile or '.':>5}" for tile in row) for row in env.state.game_state["board"])
+
+
 def _marks(env: Any) -> str:
     grids = env.game_board.values()
     rows = sorted({row for grid in grids for row in grid})
@@ -120,7 +124,7 @@ _TRADES = "[Offer: <offer>]; [<Accept|Deny{}>]"
 _VOTE = f"[<{'|'.join(f'{seat}/Player {seat}/Player{seat}' for seat in range(15))}>]"
 
 PROFILES = {
-    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True, fix=puzzles.Game2048),
+    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True, fix=puzzles.Game2048, final_board=_tiles),
     # It pays the regret of the last choice, so that the worst button earns most.
     "Bandit": _solo(lambda env: f"[<{'|'.join(env.buttons)}>]", pays=lambda regret: float(regret == 0)),
     "Blackjack": _solo("[<hit|stand>]"),
@@ -147,7 +151,9 @@ PROFILES = {
     "PegJump": _solo("[<1..15> <1..15>]", fix=puzzles.PegJump, final_board=_drawn),
     "RushHour": _solo("[<A..26><+|->]", max_steps=200, final_board=_drawn),
     "Secretary": _solo("[<accept|continue>]"),
-    "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", fix=puzzles.Set, solved=20),
+    "Set": _solo(
+        "[<1..12+>, <1..12+>, <1..12+>]", fix=puzzles.Set, solved=20, final_board=lambda env, seat: env.get_board_str()
+    ),
     "Slitherlink": _solo("[<h|v> <0..R> <0..C>]", fix=puzzles.Slitherlink),
     "Sokoban": _solo(_KEYS),
     "Sudoku": _solo("[<1..9> <1..9> <1..9>]", refusals_tell=True, keeps_progress=True),
@@ -173,7 +179,11 @@ PROFILES = {
     "Crusade": Profile("[<a..8><1..8> <a..8><1..8>]", listing=_on_the_board, final_board=_drawn),
     "GameOfPureStrategy": Profile(_CARD),
     "GermanWhist": Profile("[play <1..13>]"),
-    "Golf": Profile("[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]", fix=cards.Golf),
+    "Golf": Profile(
+        "[<draw|take|discard|knock>]; [<swap|peek> <1..num_rows> <1..num_columns>]",
+        fix=cards.Golf,
+        final_board=lambda env, seat: env._render_player_hand(seat),
+    ),
     "HighSociety": Profile("[<1..11>]", max_steps=200, fix=cards.HighSociety),
     "IndianPoker": Profile(_BETS.format(10), fix=cards.IndianPoker),
     "IteratedMatchingPennies": Profile("[<heads/h|tails/t>]"),
