@@ -64,7 +64,7 @@ def test_sound_games_pass_and_each_is_closed(game, options, tested, one_process)
         pytest.param("ListsASet", "tools", "FAIL .*letters.*another process", marks=slow),
         ("BotCallsNoTool", "moves", "FAIL .*unknown tool 'quarry'"),
         pytest.param("RefusesAll", "tools", "warn every call of enter was refused", marks=slow),
-        pytest.param("AlwaysTheSame", "determinism", "warn all 4 seeds start from the same", marks=slow),
+        pytest.param("AlwaysTheSame", "determinism", "warn all 4 seeds start alike", marks=slow),
     ],
 )
 def test_each_fault_is_found_and_leaves_no_game_open(game, name, found):

@@ -233,6 +233,7 @@ def test_a_damaged_checkpoint_is_named_and_not_left_out():
 
 
 @pytest.mark.slow
+@pytest.mark.matrix
 def test_at_most_two_local_models_are_in_memory_and_a_changed_one_is_refused(monkeypatch):
     from mindgames.policies import hf
 

@@ -446,7 +446,7 @@ def test_ultimate_holdem_ends_with_the_last_chip():
 def test_a_final_board_is_drawn_as_the_game_draws_it_for_that_seat(name):
     game = deal(name)
     board = PROFILES[name].final_board(env(game), game.seat)
-    assert board.count("\n") >= 3 and board.strip() in seen(game)
+    assert board.count("\n") >= 2 and board.strip() in seen(game)
 
 
 def test_a_game_ends_on_the_board_after_its_last_move_unless_it_is_played_blind():

@@ -82,6 +82,7 @@ def test_nemo_gyms_names_for_the_model_and_the_gpus_are_read(machine):
 
 
 @pytest.mark.slow
+@pytest.mark.matrix
 def test_crashes_are_survived_and_a_stopped_run_resumes(tmp_path):
     pytest.importorskip("aiohttp")
     package = tmp_path / "vllm" / "entrypoints" / "cli"

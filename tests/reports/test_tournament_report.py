@@ -9,6 +9,7 @@ from mindgames.evaluation.run import Unfinished
 from mindgames.evaluation.tournament.standings import read_standings
 from mindgames.reports.document import write_report
 from mindgames.reports.viewer import write_page
+from mindgames.reports.viewer.watch import Watch
 from tests.evaluation.endpoint import COST, Endpoint, completion
 from tests.evaluation.played import MARKUP, made_up, save
 from tests.evaluation.tournaments import RACE, tournament
@@ -69,3 +70,11 @@ def test_a_limit_holds_for_each_seating_and_the_report_needs_no_games(tmp_path):
     assert (tmp_path / "view.html").read_text().count('<script type="text/plain">') == 12
     shutil.rmtree(tmp_path / "cup" / "games")
     assert "| `bot:two` | `bot:also_two` | 0-6-0 |" in write_report([tmp_path / "cup"], tmp_path).read_text()
+
+
+def test_a_watched_tournament_takes_its_players_new_labels(tmp_path):
+    tournament("one two", "--episodes 1", out=tmp_path)
+    watch, standings = Watch([tmp_path]), json.loads((tmp_path / "tournament.json").read_text())
+    standings["players"][0]["label"] = "renamed"
+    (tmp_path / "tournament.json").write_text(json.dumps(standings))
+    assert {name for row in watch.news("", 0, 0)["rows"] for name in row["seats"]} == {"renamed", "bot:two"}

@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 import pytest
 from typer.testing import CliRunner
 
-from mindgames.cli import tournament as tournament_command
 from mindgames.cli import view as view_command
 from mindgames.core import InputError, Reply
 from mindgames.reports.sources import Source
@@ -159,15 +158,3 @@ def test_the_curve_and_the_list_follow_a_run_and_the_reader_keeps_their_place(br
     assert page.text(".reply pre") == "again 2" and "filter=seed" in page.place
     assert page.errors == [] and all(url.startswith((server.url, "about:", "data:")) for url in page.requests)
     page.visit("about:blank")
-
-
-def test_a_watched_tournament_takes_its_players_new_labels(tmp_path):
-    players = ["--policy=bot:expert", "--policy=bot:random"]
-    played = CliRunner().invoke(
-        alone(tournament_command), ["hanabi", "--set=variant=mini", *players, "--episodes=1", f"--out={tmp_path}"]
-    )
-    assert played.exit_code == 0, played.output
-    watch, standings = Watch([tmp_path]), json.loads((tmp_path / "tournament.json").read_text())
-    standings["players"][0]["label"] = "renamed"
-    (tmp_path / "tournament.json").write_text(json.dumps(standings))
-    assert {name for row in watch.news("", 0, 0)["rows"] for name in row["seats"]} == {"renamed", "bot:random"}

@@ -36,6 +36,7 @@ def games_in_play(server):
     return int(ask("127.0.0.1", server["vllm_server_port"], GAMES_ROUTE, 60))
 
 
+@pytest.mark.matrix
 def test_async_generate_trains_on_batches_as_stale_as_stock_ms_swifts(qwen, server, tmp_path):
     """Ours runs on two ranks, with the other flags that make them wait for each other."""
     flags = harness.AS_ON_A_GPU | server | {"tuner_type": "lora", "async_generate": True, "max_steps": 3}

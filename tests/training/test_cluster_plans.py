@@ -109,6 +109,7 @@ def test_staleness_has_a_default_and_overlap_as_its_switch(changes, variables, e
     assert load_recipe("hanabi", gpus="4+4", **changes).trainer.max_staleness == expected
 
 
+@pytest.mark.matrix
 def test_a_run_that_stored_overlap_keeps_it_and_can_move_to_one_gpu(command):  # noqa: F811
     begin(run := command("hanabi --gpus 4+4 --out run"))
     run.folder.recipe.write_text(run.folder.recipe.read_text().replace("max_staleness: 2", "overlap: true"))

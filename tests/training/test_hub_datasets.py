@@ -39,6 +39,7 @@ def test_questions_that_have_changed_are_refused_and_a_new_card_is_not(tmp_path)
         assert "hf:tester/sums has changed since the run" in run(claim, tmp_path, 1, **variables)
 
 
+@pytest.mark.matrix
 def test_rows_of_games_that_ms_swift_fetches_by_name_are_watched_too(player, tmp_path):
     fetched, info = tmp_path / "fetched.jsonl", tmp_path / "info.json"
 

@@ -120,6 +120,7 @@ def test_a_measure_that_cannot_be_made_is_refused_before_any_work(game, changes,
         checked(game, **changes)
 
 
+@pytest.mark.matrix
 def test_greedy_probes_are_warned_of(capsys):
     checked(KUHN, evaluation={"sampling": {"temperature": 0}})
     assert "exploitability will be high" in capsys.readouterr().out

@@ -179,6 +179,7 @@ def test_a_game_that_hangs_stops_training_with_its_seed_and_traceback(variables,
     assert "in step\n" in output
 
 
+@pytest.mark.matrix
 def test_an_env_trains_by_ms_swifts_flags_and_resumes_after_an_outage(rollout_server, qwen, tmp_path):
     configs = ({"seed": seed, "folder": str(tmp_path)} for seed in range(3))
     (tmp_path / "rows.jsonl").write_text("\n".join(json.dumps({"query": "Down", "env_config": c}) for c in configs))

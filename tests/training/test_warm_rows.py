@@ -99,6 +99,7 @@ def test_a_folder_that_has_its_warm_start_goes_on(recipe):
 
 
 @pytest.mark.slow
+@pytest.mark.matrix
 def test_the_small_models_rows_are_counted_as_soon_as_it_has_a_tokenizer(machine):
     reply = {"role": "assistant", "content": "left" * 20}  # one word, which it must spell out
     Path("rows.jsonl").write_text(json.dumps({"messages": [{"role": "user", "content": "?"}, reply]}))

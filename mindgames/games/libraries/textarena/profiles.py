@@ -94,8 +94,10 @@ def _lights(env: Any, seat: int) -> str:
     return env._grid_to_string(env.state.game_state["grid"])
 
 
-def _tiles(env: Any, seat: int) -> str:
-    return "\n".join(" ".join(f"{tile or '.':>5}" for tile in row) for row in env.state.game_state["board"])
+def _observed(env: Any, seat: int) -> str:
+    """The board that a game of one seat draws only into its messages."""
+    env._observe_state()
+    return env.state.observations[seat].pop()[1]
 
 
 def _marks(env: Any) -> str:
@@ -124,7 +126,7 @@ _TRADES = "[Offer: <offer>]; [<Accept|Deny{}>]"
 _VOTE = f"[<{'|'.join(f'{seat}/Player {seat}/Player{seat}' for seat in range(15))}>]"
 
 PROFILES = {
-    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True, fix=puzzles.Game2048, final_board=_tiles),
+    "2048": _solo(_ARROWS, max_steps=9000, keeps_progress=True, fix=puzzles.Game2048, final_board=_observed),
     # It pays the regret of the last choice, so that the worst button earns most.
     "Bandit": _solo(lambda env: f"[<{'|'.join(env.buttons)}>]", pays=lambda regret: float(regret == 0)),
     "Blackjack": _solo("[<hit|stand>]"),
@@ -151,9 +153,7 @@ PROFILES = {
     "PegJump": _solo("[<1..15> <1..15>]", fix=puzzles.PegJump, final_board=_drawn),
     "RushHour": _solo("[<A..26><+|->]", max_steps=200, final_board=_drawn),
     "Secretary": _solo("[<accept|continue>]"),
-    "Set": _solo(
-        "[<1..12+>, <1..12+>, <1..12+>]", fix=puzzles.Set, solved=20, final_board=lambda env, seat: env.get_board_str()
-    ),
+    "Set": _solo("[<1..12+>, <1..12+>, <1..12+>]", fix=puzzles.Set, solved=20, final_board=_observed),
     "Slitherlink": _solo("[<h|v> <0..R> <0..C>]", fix=puzzles.Slitherlink),
     "Sokoban": _solo(_KEYS),
     "Sudoku": _solo("[<1..9> <1..9> <1..9>]", refusals_tell=True, keeps_progress=True),
