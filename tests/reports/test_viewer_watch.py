@@ -47,7 +47,9 @@ def serve():
 
 def get(url, path, host=None, method="GET"):
     with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)) as connection:
-        connection.request(method, path, headers={} if host is None else {"Host": host})
+        connection.request(
+            method, urlsplit(url).path.rstrip("/") + path, headers={} if host is None else {"Host": host}
+        )
         response = connection.getresponse()
         return response.status, response.read().decode()
 
@@ -105,6 +107,8 @@ def test_the_server_has_only_the_page_and_its_data_and_only_for_its_own_host(tmp
         assert [get(server.url, path, host)[0] for path in ("/", news)] == [403, 403]
     for path in ("/.env", "/recipe.yaml", "/../metrics.jsonl", "/replay?id=../.env", "/news?edition=&rows=x&points=0"):
         assert get(server.url, path)[0] == 404
+    for stranger in (server.url.replace(server.root, ""), server.url.replace(server.root, "/" + "x" * 24)):
+        assert [get(stranger, path)[0] for path in ("/", news)] == [403, 403]
     assert get(server.url, "/", method="POST")[0] == 501
 
 

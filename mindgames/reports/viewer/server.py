@@ -1,6 +1,7 @@
 """The server of `view --watch`. It listens on loopback, and has only the page, its index and its replays."""
 
 import re
+import secrets
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,6 +28,7 @@ class PageServer(ThreadingTCPServer):
     def __init__(self, paths: Sequence[Path], port: int = 0) -> None:
         """Port 0 is any that is free."""
         self.watch, self.page, self.lock = Watch(paths), "".join(render(paths)), threading.Lock()
+        self.root = f"/{secrets.token_urlsafe(18)}"  # other users of the machine can reach loopback too
         try:
             super().__init__((_LOOPBACK, port), _Handler)
         except OSError as error:
@@ -34,7 +36,7 @@ class PageServer(ThreadingTCPServer):
 
     @property
     def url(self) -> str:
-        return f"http://{_LOOPBACK}:{self.server_address[1]}/"
+        return f"http://{_LOOPBACK}:{self.server_address[1]}{self.root}/"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -45,20 +47,23 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
+        root, path = self.path[: len(self.server.root)], self.path[len(self.server.root) :]
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
             self._send(HTTPStatus.FORBIDDEN, f"Open this page at {_LOOPBACK} or localhost.")
-        elif self.path.partition("?")[0] == "/":
+        elif not secrets.compare_digest(root.encode(), self.server.root.encode()):
+            self._send(HTTPStatus.FORBIDDEN, "Open the whole address that the command printed.")
+        elif path.partition("?")[0] == "/":
             self._send(HTTPStatus.OK, self.server.page, "text/html")
-        elif data := self._data():
+        elif data := self._data(path):
             self._send(HTTPStatus.OK, data)
         else:
             self._send(HTTPStatus.NOT_FOUND, "There is nothing here.")
 
-    def _data(self) -> str | None:
+    def _data(self, path: str) -> str | None:
         with self.server.lock:
-            if asked := _NEWS.fullmatch(self.path):
+            if asked := _NEWS.fullmatch(path):
                 return pack(self.server.watch.news(asked[1], int(asked[2]), int(asked[3])))
-            if asked := _REPLAY.fullmatch(self.path):
+            if asked := _REPLAY.fullmatch(path):
                 return pack({"replay": self.server.watch.replay(asked[1])})
         return None
 
