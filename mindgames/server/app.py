@@ -52,12 +52,14 @@ def build_app(settings: ServerSettings) -> FastAPI:
         title="mindgames", docs_url=None, redoc_url=None, openapi_url=None, lifespan=lambda _: sessions.serving()
     )
 
-    async def opened(game: Game, row: Body, form: Form, greeting: Callable[[Referee], Body]) -> Response:
+    async def opened(
+        request: Request, game: Game, row: Body, form: Form, greeting: Callable[[Referee], Body]
+    ) -> Response:
         def greet(referee: Referee) -> Body:
             protocols.refuse_tools(game)  # some have theirs only once they are started
             return native.greeting(referee, row) if NATIVE in row else greeting(referee)
 
-        key, body = await sessions.open(game, "native" if NATIVE in row else form, greet)
+        key, body = await sessions.open(game, "native" if NATIVE in row else form, greet, _key(request))
         response = _json(body)
         response.headers["set-cookie"] = _cookie(key)
         return response
@@ -92,13 +94,13 @@ def build_app(settings: ServerSettings) -> FastAPI:
         row = await _read(request, limit)
         game = protocols.deal_game(row, settings, native.whole_seed(row), counts_calls=NATIVE in row)
         protocols.check_scaffolds(protocols.with_tool(game), row)
-        return await opened(game, row, "tools", lambda _: {"observation": game.state()["board"]})
+        return await opened(request, game, row, "tools", lambda _: {"observation": game.state()["board"]})
 
     @app.post("/reset")
     async def reset(request: Request) -> Response:
         row = await _read(request, limit)
         game = protocols.deal_game(row, settings, native.whole_seed(row))
-        return await opened(game, row, "gymnasium", lambda referee: protocols.reset(referee, row))
+        return await opened(request, game, row, "gymnasium", lambda referee: protocols.reset(referee, row))
 
     @app.post("/step")
     async def step(request: Request) -> Response:

@@ -103,7 +103,7 @@ async def tool_step(session: Session, names: Any) -> Body:
 async def verify(session: Session | None, row: Body, settings: ServerSettings) -> Body:
     if session is None:
         return _unscored("unknown, expired or failed session")
-    if not _was_dealt_from(row, session.referee.game, settings):
+    if not _was_dealt_from(row, session, settings):
         return _unscored("the session was dealt from another row")
     results = session.referee.results()
     reward = results["score"]
@@ -114,11 +114,14 @@ async def verify(session: Session | None, row: Body, settings: ServerSettings) -
     return {"reward": reward, "success": results["success"]}
 
 
-def _was_dealt_from(row: Body, game: Game, settings: ServerSettings) -> bool:
+def _was_dealt_from(row: Body, session: Session, settings: ServerSettings) -> bool:
     """The agent posts any tool name that a model invents, so a model could call `seed_session` for an easier board."""
-    if read_seed(env_config(row).get("seed", row.get("seed"))) not in (None, game.seed):
+    game, seed = session.referee.game, read_seed(env_config(row).get("seed", row.get("seed")))
+    if seed not in (None, game.seed):
         return False
     is_whole_row = PARAMS in row  # an agent sends one. A bare request says nothing of the options
+    if is_whole_row and session.form != "native" and (session.is_restart or (seed is None and session.is_second)):
+        return False  # an agent opens one session for a row, so the model began again, or chose this deal
     return not (is_whole_row and isinstance(game, Tetris)) or deal_game(row, settings).options == game.options
 
 

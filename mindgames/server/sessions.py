@@ -40,6 +40,8 @@ class Session:
     resources: AsyncExitStack
     room: int  # characters that a game which keeps its conversation may still take
     form: Form
+    is_second: bool = False  # the request that opened it carried the cookie of an earlier one
+    is_restart: bool = False  # and that one was still in play
     last_used: float = field(default_factory=time.monotonic)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     unplayed: int = 0  # replies in a row that ended abnormally
@@ -106,7 +108,7 @@ class Sessions:
                 self.close(key)
             await asyncio.gather(*self._closing)
 
-    async def open(self, game: Game, form: Form, greeting: Callable[[Referee], T]) -> tuple[str, T]:
+    async def open(self, game: Game, form: Form, greeting: Callable[[Referee], T], cookie: str) -> tuple[str, T]:
         """The new session's key, and the first answer. Where that fails, no session is left."""
         if len(self) + self._starting >= self._limit:
             advice = "finish some, or raise --max-sessions"
@@ -116,7 +118,9 @@ class Sessions:
             async with AsyncExitStack() as resources:
                 referee = Referee(await resources.enter_async_context(started(game)))
                 key, answer = secrets.token_urlsafe(18), greeting(referee)
-                self._open[key] = Session(referee, resources.pop_all(), self._room, form)
+                self._open[key] = Session(
+                    referee, resources.pop_all(), self._room, form, bool(cookie), cookie in self._open
+                )
         finally:
             self._starting -= 1
         return key, answer

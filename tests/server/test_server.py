@@ -413,3 +413,20 @@ def test_a_thousand_sessions_at_once_never_mix(tmp_path):
 
     with launched(tmp_path) as address:
         assert asyncio.run(everyone(address)) == 0
+
+
+@pytest.mark.parametrize("picks_its_deal", [False, True])
+def test_a_model_that_picks_the_deal_of_a_row_with_no_seed_is_not_paid(picks_its_deal):
+    http, row = client(), {"responses_create_params": {"input": []}}
+    http.post("/seed_session", json=row)
+    if picks_its_deal:
+        http.post("/seed_session", json={"seed": 7})
+    assert bool(http.post("/verify", json=row).json().get("mask_sample")) == picks_its_deal
+
+
+def test_a_model_that_starts_its_deal_again_is_not_paid():
+    http, row = client(), nemo_row(Deal("tetris", 0), 0, tools=True)
+    for starts in (1, 2, 1):  # the client keeps the cookie of a session that has ended
+        for _ in range(starts):
+            http.post("/seed_session", json=row)
+        assert bool(http.post("/verify", json=row).json().get("mask_sample")) == (starts == 2)
